@@ -1,0 +1,59 @@
+"""The encoders: build a new one by name, or find a saved one again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from chaincrf.errors import InputError
+from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, TrainingDefaults, Units
+
+__all__ = [
+    "BUILT_IN",
+    "Batch",
+    "Encoder",
+    "Projection",
+    "TrainingDefaults",
+    "Units",
+    "build_encoder",
+    "load_encoder",
+]
+
+BUILT_IN = ("bilstm", "cnn")
+
+
+def build_encoder(
+    name: str, sentences: Sequence[Units], *, unit: str, vectors: Path | None = None
+) -> Encoder:
+    """A new encoder for these training sentences, whose `unit` is "char" or "word".
+
+    A name that is not built in is a Hugging Face encoder's name or folder. `vectors` is a word2vec
+    or GloVe text file.
+    """
+    if name in BUILT_IN:
+        return _built_in(name).build(sentences, unit=unit, vectors=vectors)
+    if vectors is not None:
+        raise InputError(
+            f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "
+            "its own. Leave out the vectors, or choose one of those encoders."
+        )
+    from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
+
+    return PretrainedEncoder.build(name, unit=unit)
+
+
+def load_encoder(kind: str, folder: Path) -> Encoder:
+    """The encoder of this `Encoder.kind` that was saved in the folder, without its weights."""
+    if kind in BUILT_IN:
+        return _built_in(kind).load(folder)
+    if kind != "pretrained":
+        raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
+    from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
+
+    return PretrainedEncoder.load(folder)
+
+
+def _built_in(name: str):
+    from chaincrf.tagger.encoders.builtin import BiLstmEncoder, CnnEncoder
+
+    return BiLstmEncoder if name == "bilstm" else CnnEncoder
