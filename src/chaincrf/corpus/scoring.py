@@ -1,0 +1,171 @@
+"""Exact-match scores for entities, words and parts of speech.
+
+All three are sets of labelled stretches of text. Stretches are measured in characters that are not
+white space, so two files agree on them however each has cut or spaced its tokens.
+"""
+
+from collections import Counter
+from collections.abc import Container, Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from chaincrf.corpus.sentence import TASKS, Corpus, Sentence
+from chaincrf.errors import InputError
+
+Scores = dict[str, Any]
+Item = tuple[int, int, str]
+
+JOINT_WEIGHTS = {"cws": 1.0, "pos": 0.3, "ner": 0.2}
+_LAYERS = {"ner": "entities", "cws": "word boundaries", "pos": "POS tags"}
+
+
+def score(
+    gold: Sequence[Sentence],
+    predicted: Sequence[Sentence],
+    tasks: Iterable[str],
+    *,
+    known_words: Container[str] | None = None,
+    mode: str = "conlleval",
+) -> Scores:
+    """`{task: scores, ..., "joint": number}`, with every rate a fraction.
+
+    `known_words`, the words seen in training, adds out-of-vocabulary recall to `cws`. `mode` only
+    names how illegal moves were treated when the sentences were read.
+    """
+    check_alignment(gold, predicted)
+    result: Scores = {}
+    for task in tasks:
+        pairs = labelled_pairs(gold, predicted, task)
+        result[task] = _score_items(pairs, task)
+        if task == "ner":
+            result[task]["mode"] = mode
+        elif task == "cws" and known_words is not None:
+            result[task] |= _recall_by_vocabulary(pairs, known_words)
+        elif task == "pos" and all(_same_words(*pair) for pair in pairs):
+            result[task]["accuracy"] = result[task]["recall"]
+    result["joint"] = sum(JOINT_WEIGHTS[task] * scores["f1"] for task, scores in result.items())
+    return result
+
+
+def labelled_pairs(
+    gold: Sequence[Sentence], predicted: Sequence[Sentence], task: str
+) -> list[tuple[Sentence, Sentence]]:
+    """The pairs whose gold sentence has labels for `task`."""
+    if task not in TASKS:
+        raise InputError(f"unknown task {task!r}: choose from {', '.join(TASKS)}")
+    pairs = [pair for pair in zip(gold, predicted, strict=True) if _has_layer(pair[0], task)]
+    if not pairs:
+        raise InputError(f"{_name(gold, 'gold')} has no {_LAYERS[task]} to score for {task}")
+    if not any(_has_layer(guess, task) for _, guess in pairs):
+        raise InputError(f"{_name(predicted, 'predicted')} has no {_LAYERS[task]} to score")
+    return pairs
+
+
+def items(sentence: Sentence, task: str) -> list[Item]:
+    """What `task` counts in a sentence: one item for each entity, or for each token."""
+    before = [0, *accumulate(not character.isspace() for character in sentence.text)]
+    if task == "ner":
+        return [(before[e.start], before[e.stop], e.type) for e in sentence.entities or ()]
+    labels = (sentence.pos or ()) if task == "pos" else [""] * len(sentence.offsets)
+    return [(before[a], before[b], x) for (a, b), x in zip(sentence.offsets, labels, strict=False)]
+
+
+def check_alignment(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:
+    """Raise at the first place where the two differ in anything but white space."""
+    names = _name(gold, "gold"), _name(predicted, "predicted")
+    remedy = "Both must hold the same sentences in the same order"
+    for pair in zip(gold, predicted, strict=False):
+        if pair[0].text == pair[1].text:
+            continue
+        a, b = (_squeeze(sentence.text) for sentence in pair)
+        if a != b:
+            shared = min(len(a), len(b))
+            at = next((i for i in range(shared) if a[i] != b[i]), shared)
+            places = [_describe(name, s, at) for name, s in zip(names, pair, strict=True)]
+            raise InputError(f"{places[1]} where {places[0]}. {remedy}")
+    if len(gold) != len(predicted):
+        longer = int(len(predicted) > len(gold))
+        shared = min(len(gold), len(predicted))
+        raise InputError(
+            f"{names[longer]}, line {(gold, predicted)[longer][shared].line}: sentence "
+            f"{shared + 1} starts here, but {names[1 - longer]} has only {shared}. {remedy}"
+        )
+
+
+def _describe(name: str, sentence: Sentence, at: int) -> str:
+    lines = sentence.token_lines or [sentence.line] * max(1, len(sentence.tokens))
+    for (_, stop, _), token, line in zip(
+        items(sentence, "cws"), sentence.tokens, lines, strict=False
+    ):
+        if stop > at:
+            return f"{name}, line {line} has {token!r}"
+    return f"{name}, line {lines[-1] + bool(sentence.token_lines)} ends the sentence"
+
+
+def _name(sentences: Sequence[Sentence], role: str) -> str:
+    return sentences.path if isinstance(sentences, Corpus) else f"the {role} data"
+
+
+def _squeeze(text: str) -> str:
+    return "".join(text.split())
+
+
+def _has_layer(sentence: Sentence, task: str) -> bool:
+    if task == "cws":
+        return sentence.has_words
+    return (sentence.entities if task == "ner" else sentence.pos) is not None
+
+
+def _same_words(gold: Sentence, predicted: Sentence) -> bool:
+    return gold.tokens == predicted.tokens or items(gold, "cws") == items(predicted, "cws")
+
+
+def _counted(sentence: Sentence, task: str) -> Counter[Item]:
+    # White space between words is no word, though some files give it a line of its own.
+    return Counter(item for item in items(sentence, task) if task != "cws" or item[0] < item[1])
+
+
+def _rates(gold: int, predicted: int, correct: int) -> Scores:
+    return {
+        "precision": correct / predicted if predicted else 0.0,
+        "recall": correct / gold if gold else 0.0,
+        "f1": 2 * correct / (gold + predicted) if correct else 0.0,
+        "gold": gold,
+        "predicted": predicted,
+        "correct": correct,
+    }
+
+
+def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Scores:
+    counts: tuple[Counter[str], ...] = (Counter(), Counter(), Counter())
+    for gold, predicted in pairs:
+        truth, guess = _counted(gold, task), _counted(predicted, task)
+        for count, found in zip(counts, (truth, guess, truth & guess), strict=True):
+            count.update(item[2] for item in found.elements())
+    scores = _rates(*(count.total() for count in counts))
+    if task != "cws":
+        types = {x: _rates(*(c[x] for c in counts)) for x in sorted(counts[0] | counts[1])}
+        scores["macro"] = {
+            key: sum(rates[key] for rates in types.values()) / max(1, len(types))
+            for key in ("precision", "recall", "f1")
+        }
+        scores["types"] = types
+    return scores
+
+
+def _recall_by_vocabulary(
+    pairs: Sequence[tuple[Sentence, Sentence]], known_words: Container[str]
+) -> Scores:
+    total, found = [0, 0], [0, 0]
+    for gold, predicted in pairs:
+        guess = _counted(predicted, "cws")
+        for word, item in zip(gold.tokens, items(gold, "cws"), strict=True):
+            if item[0] < item[1]:
+                known = word in known_words
+                total[known] += 1
+                found[known] += item in guess
+    return {
+        "oov_rate": total[0] / max(1, sum(total)),
+        "oov_recall": found[0] / total[0] if total[0] else None,
+        "iv_recall": found[1] / total[1] if total[1] else None,
+    }

@@ -1,0 +1,111 @@
+"""A small tokeniser that keeps offsets, and the rules for text in unspaced scripts."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from itertools import chain
+
+Offsets = tuple[tuple[int, int], ...]
+
+_UNSPACED = (
+    "\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar, Khmer
+    "\u3005-\u3007\u3040-\u30ff\u3100-\u312f\u31f0-\u31ff\uff66-\uff9f"  # kana, bopomofo
+    "\u2e80-\u2fdf\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Han
+)
+_UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_SPACED_WORD = re.compile(rf"[^\W\d_{_UNSPACED}]+")
+_SPACED_CHARACTER = re.compile(rf"[^\W_{_UNSPACED}]")
+_WIDE_PUNCTUATION = re.compile("[\u3001\u3002\u3008-\u3011\uff01-\uff5e]")
+_NOT_SPACE = re.compile(r"\S+")
+_CLITIC = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORECASE)
+
+
+def is_unspaced(text: str) -> bool:
+    """Whether `text` is mainly in a script with no spaces between words, such as Chinese.
+
+    A character of such a script weighs as much as a whole word of any other.
+    """
+    if text.isascii():
+        return False
+    count = len(_UNSPACED_CHARACTER.findall(text))
+    words = len(_SPACED_WORD.findall(text))
+    return count >= words if count else not words and bool(_WIDE_PUNCTUATION.search(text))
+
+
+@cache
+def _token_pattern() -> re.Pattern[str]:
+    # `\w` leaves out combining marks, without which Hindi and decomposed accents fall apart.
+    points = chain(range(0x300, 0x3100), range(0xA600, 0x1F000), range(0xE0100, 0xE01F0))
+    marks = "".join(c for c in map(chr, points) if unicodedata.category(c)[0] == "M")
+    letter = rf"[^\W{_UNSPACED}]"
+    word = rf"{letter}(?:{letter}|[{marks}\u00ad\u200c\u200d])*"
+    modifiers = rf"[{marks}\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]*"
+    return re.compile(
+        rf"""(?:https?://|www\.)[!#-;=?-~]*[A-Za-z0-9/=]
+        | [A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+
+        | (?:[A-Za-z]\.){{2,}}(?!{letter})
+        | (?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs)\.
+        | \d+(?:[.,:/]\d+)+
+        | (?<!\w)[@\#]{word}
+        | (?P<word>{word}(?:['’]{word})*)
+        | [:;]-?[()DP](?!\w)
+        | [!?]+ | \.+ | -+ | \*+ | =+
+        | [\U0001f1e6-\U0001f1ff]{{2}}
+        | \S{modifiers}(?:\u200d\S{modifiers})*""",
+        re.VERBOSE,
+    )
+
+
+def tokenize(text: str) -> Offsets:
+    """The half-open offsets of the tokens of `text`. Only white space lies in no token.
+
+    Punctuation, hyphens and English clitics (`n't`, `'s`) are split off. Addresses, numbers,
+    @names, #tags and emoji stay whole. Unspaced scripts give a token a character.
+    """
+    offsets = []
+    for match in _token_pattern().finditer(text):
+        start, stop = match.span()
+        if match.lastgroup == "word" and (clitic := _CLITIC.search(match[0])):
+            offsets.append((start, start + clitic.start()))
+            start += clitic.start()
+        offsets.append((start, stop))
+    return tuple(offsets)
+
+
+def split_at_spaces(text: str) -> Offsets:
+    """The offsets of text that is already tokenised."""
+    return tuple(match.span() for match in _NOT_SPACE.finditer(text))
+
+
+def split_characters(text: str) -> Offsets:
+    """The offsets of every character that is not white space."""
+    return tuple((i, i + 1) for i, character in enumerate(text) if not character.isspace())
+
+
+def join(tokens: Sequence[str], *, separator: str | None = None) -> tuple[str, Offsets]:
+    """Text for tokens that came without any, and their offsets in it.
+
+    By default spaced words get a space between them. In an unspaced sentence only two foreign
+    words or numbers do, as nothing else would show where the first one ends.
+    """
+    keep_apart = False
+    if separator is None:
+        keep_apart = is_unspaced(" ".join(tokens))
+        separator = "" if keep_apart else " "
+    pieces: list[str] = []
+    offsets = []
+    at = 0
+    for token in tokens:
+        if pieces:
+            foreign = keep_apart and _is_foreign(pieces[-1][-1:]) and _is_foreign(token[:1])
+            pieces.append(" " if foreign else separator)
+            at += len(pieces[-1])
+        pieces.append(token)
+        offsets.append((at, at + len(token)))
+        at += len(token)
+    return "".join(pieces), tuple(offsets)
+
+
+def _is_foreign(character: str) -> bool:
+    return bool(_SPACED_CHARACTER.match(character))
