@@ -61,6 +61,13 @@ class Projection(nn.Module):
         emissions: Tensor = self.linear(hidden)
         return emissions
 
+    def experts(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
+        """The emissions to train on: the head's loss is the mean of its loss on each of these.
+
+        Their mean is what `forward` gives.
+        """
+        return [self(hidden, batch)]
+
 
 class Encoder(nn.Module, ABC):
     """Turns each unit of a sentence into a vector that does not depend on the rest of the batch.
