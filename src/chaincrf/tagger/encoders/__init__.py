@@ -7,6 +7,7 @@ from pathlib import Path
 
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, TrainingDefaults, Units
+from chaincrf.tagger.encoders.builtin import BiLstmEncoder, BuiltInEncoder, CnnEncoder
 
 __all__ = [
     "BUILT_IN",
@@ -19,19 +20,24 @@ __all__ = [
     "load_encoder",
 ]
 
-BUILT_IN = ("bilstm", "cnn")
+BUILT_IN: dict[str, type[BuiltInEncoder]] = {"bilstm": BiLstmEncoder, "cnn": CnnEncoder}
 
 
 def build_encoder(
-    name: str, sentences: Sequence[Units], *, unit: str, vectors: Path | None = None
+    name: str,
+    sentences: Sequence[Units],
+    *,
+    unit: str,
+    vectors: Path | None = None,
+    dropout: float | None = None,
 ) -> Encoder:
     """A new encoder for these training sentences, whose `unit` is "char" or "word".
 
     A name that is not built in is a Hugging Face encoder's name or folder. `vectors` is a word2vec
-    or GloVe text file.
+    or GloVe text file. A `dropout` of 0 leaves nothing random in training.
     """
     if name in BUILT_IN:
-        return _built_in(name).build(sentences, unit=unit, vectors=vectors)
+        return BUILT_IN[name].build(sentences, unit=unit, vectors=vectors, dropout=dropout)
     if vectors is not None:
         raise InputError(
             f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "
@@ -39,21 +45,15 @@ def build_encoder(
         )
     from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
 
-    return PretrainedEncoder.build(name, unit=unit)
+    return PretrainedEncoder.build(name, unit=unit, dropout=dropout)
 
 
 def load_encoder(kind: str, folder: Path) -> Encoder:
     """The encoder of this `Encoder.kind` that was saved in the folder, without its weights."""
     if kind in BUILT_IN:
-        return _built_in(kind).load(folder)
+        return BUILT_IN[kind].load(folder)
     if kind != "pretrained":
         raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
     from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
 
     return PretrainedEncoder.load(folder)
-
-
-def _built_in(name: str):
-    from chaincrf.tagger.encoders.builtin import BiLstmEncoder, CnnEncoder
-
-    return BiLstmEncoder if name == "bilstm" else CnnEncoder

@@ -80,6 +80,8 @@ class Encoder(nn.Module, ABC):
     """The name under which a saved model finds the class again."""
     width: int
     defaults: TrainingDefaults
+    notices: Sequence[str] = ()
+    """What the user should be told about a newly built encoder."""
 
     @abstractmethod
     def prepare(self, sentences: Sequence[Units]) -> Sequence[Any]:
@@ -92,6 +94,10 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
         """(B, L, width), with dropout in training mode. What padding holds is finite and unused."""
+
+    def auxiliary_loss(self, hidden: Tensor, batch: Batch) -> Tensor:
+        """A loss of the encoder's own, summed over the batch, that training adds to the heads'."""
+        return hidden.new_zeros((), dtype=torch.float32)
 
     def projection(self, num_tags: int) -> Projection:
         """A new output layer for one head."""

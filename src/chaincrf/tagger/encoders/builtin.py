@@ -1,0 +1,158 @@
+"""The encoders that learn from the training text alone: a small network over feature embeddings.
+
+Each head gets two experts: a layer on the network, and a linear model on window features, as in a
+classic CRF. Each is trained to do the whole task, and tagging takes their mean.
+"""
+
+from __future__ import annotations
+
+import json
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from chaincrf.errors import InputError
+from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, Units
+from chaincrf.tagger.encoders.embeddings import FeatureDropout, FeatureSum
+from chaincrf.tagger.encoders.features import Features, Template, by_sentence
+from chaincrf.tagger.encoders.fixed_vectors import FixedVectors
+from chaincrf.tagger.encoders.networks import BiLstm, DilatedCnn, Dropout
+from chaincrf.tagger.encoders.recipe import TRAINING, Recipe, recipe_for
+
+_EMBEDDING_SPREAD = 0.1
+_LINEAR_RANK = 32
+"""The linear expert has a row for each feature, so with many tags its columns are shared."""
+
+
+class BuiltInEncoder(Encoder):
+    """All but the network, which a subclass supplies."""
+
+    DEFAULT_WIDTH: ClassVar[int]
+    defaults = TRAINING
+
+    def __init__(self, recipe: Recipe, features: Features, vectors: FixedVectors | None) -> None:
+        super().__init__()
+        self.recipe, self.features, self.vectors = recipe, features, vectors
+        self.width = recipe.width
+        self.notices = () if vectors is None else vectors.notices
+        hiding = FeatureDropout(recipe.input_feature_dropout, recipe.input_rarity)
+        self.inputs = nn.ModuleList(
+            FeatureSum(features, _parse(names), width, least, hiding, _EMBEDDING_SPREAD)
+            for names, width, least in recipe.inputs
+        )
+        input_width = sum(width for _, width, _ in recipe.inputs)
+        self.network = self._network(input_width + (0 if vectors is None else vectors.width))
+        self.dropout = Dropout(recipe.dropout)
+
+    @abstractmethod
+    def _network(self, inputs: int) -> nn.Module:
+        """A module from (B, L, inputs) and the mask to (B, L, width)."""
+
+    @classmethod
+    def build(
+        cls,
+        sentences: Sequence[Units],
+        *,
+        unit: str,
+        vectors: Path | None = None,
+        dropout: float | None = None,
+    ) -> BuiltInEncoder:
+        if not any(sentences):
+            raise InputError("There is no text to train on: every sentence is empty.")
+        recipe = recipe_for(unit, cls.DEFAULT_WIDTH)
+        if dropout is not None:
+            recipe = recipe.with_dropout(dropout)
+        names = [*(name for names, _, _ in recipe.inputs for name in names), *recipe.linear]
+        features = Features.collect(_parse(list(dict.fromkeys(names))), sentences)
+        fixed = None if vectors is None else FixedVectors.read(vectors, sentences, unit)
+        return cls(recipe, features, fixed)
+
+    def prepare(self, sentences: Sequence[Units]) -> list[NDArray[np.int32]]:
+        rows = self.features.extract(sentences)
+        if self.vectors is not None:
+            rows = np.column_stack([rows, self.vectors.find(sentences)])
+        return by_sentence(rows, sentences)
+
+    def collate(self, prepared: Sequence[NDArray[np.int32]]) -> Batch:
+        lengths = np.fromiter(map(len, prepared), np.int64, len(prepared))
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        numbers = np.zeros((*mask.shape, prepared[0].shape[1]), np.int32)
+        numbers[mask] = np.concatenate(prepared)
+        return Batch(torch.from_numpy(mask), {"features": torch.from_numpy(numbers)})
+
+    def forward(self, batch: Batch) -> Tensor:
+        numbers = batch.tensors["features"]
+        parts = [part(numbers) for part in self.inputs]
+        if self.vectors is not None:
+            parts.append(self.vectors(numbers[:, :, -1]))
+        hidden: Tensor = self.dropout(self.network(self.dropout(torch.cat(parts, -1)), batch.mask))
+        return hidden
+
+    def projection(self, num_tags: int) -> Projection:
+        return _TwoExperts(self.recipe, self.features, num_tags)
+
+    def embedding_parameters(self) -> list[nn.Parameter]:
+        return list(self.inputs.parameters())
+
+    def save(self, folder: Path) -> None:
+        settings = {"recipe": asdict(self.recipe), "vectors": self.vectors is not None}
+        (folder / "encoder.json").write_text(json.dumps(settings, indent=1), encoding="ascii")
+        self.features.save(folder)
+        if self.vectors is not None:
+            self.vectors.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> BuiltInEncoder:
+        settings = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
+        vectors = FixedVectors.load(folder) if settings["vectors"] else None
+        return cls(Recipe(**settings["recipe"]), Features.load(folder), vectors)
+
+
+class BiLstmEncoder(BuiltInEncoder):
+    kind = "bilstm"
+    DEFAULT_WIDTH = 192
+
+    def _network(self, inputs: int) -> nn.Module:
+        return BiLstm(inputs, self.width)
+
+
+class CnnEncoder(BuiltInEncoder):
+    kind = "cnn"
+    DEFAULT_WIDTH = 128
+
+    def _network(self, inputs: int) -> nn.Module:
+        return DilatedCnn(inputs, self.width, self.recipe.dropout)
+
+
+class _TwoExperts(Projection):
+    def __init__(self, recipe: Recipe, features: Features, num_tags: int) -> None:
+        super().__init__(recipe.width, num_tags)
+        hiding = FeatureDropout(recipe.linear_feature_dropout, recipe.linear_rarity)
+        rank = min(num_tags, _LINEAR_RANK)
+        self.window = FeatureSum(
+            features, _parse(recipe.linear), rank, recipe.linear_min_count, hiding, 0.0
+        )
+        self.mixing = None
+        if num_tags > rank:
+            # Starting from the identity, a head that outgrows the rank keeps what it has learned.
+            further = torch.randn(rank, num_tags - rank) / rank**0.5
+            self.mixing = nn.Parameter(torch.cat([torch.eye(rank), further], 1))
+
+    def experts(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
+        window = self.window(batch.tensors["features"])
+        return [self.linear(hidden), window if self.mixing is None else window @ self.mixing]
+
+    def forward(self, hidden: Tensor, batch: Batch) -> Tensor:
+        network, window = self.experts(hidden, batch)
+        return (network + window) / 2
+
+
+def _parse(names: Sequence[str]) -> list[Template]:
+    return [Template.parse(name) for name in names]
