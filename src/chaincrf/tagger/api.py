@@ -1,0 +1,176 @@
+"""`Tagger`: train, load, tag and evaluate. The commands are thin shells over it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from chaincrf.corpus import Sentence
+from chaincrf.errors import InputError
+from chaincrf.tagger import atomic
+from chaincrf.tagger.decoding import Query, Reading, decode
+from chaincrf.tagger.dictionary import Dictionary, DictionarySource
+from chaincrf.tagger.evaluation import Exam
+from chaincrf.tagger.model import Model
+from chaincrf.tagger.options import MAX_TOP_K, TrainingOptions
+from chaincrf.tagger.parallel import choose_device
+from chaincrf.tagger.results import as_json
+from chaincrf.tagger.sources import Files, assign, note, read_sources
+from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.units import view_text
+
+Texts = Iterable[str | Sequence[str]]
+Device = str | torch.device | None
+
+
+class Tagger:
+    """A trained model for entities, word segmentation and POS. Get one from `train` or `load`."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
+        """Load a model folder, onto the GPU where there is one. No code in the folder is run."""
+        return cls(load_model(Path(folder)).to(choose_device(device)))
+
+    @classmethod
+    def train(
+        cls,
+        files: Files,
+        out: str | os.PathLike[str],
+        *,
+        dev: Files = (),
+        resume: bool = False,
+        overwrite: bool = False,
+        progress: bool = False,
+        device: Device = None,
+        format: str | None = None,
+        encoding: str | None = None,
+        columns: str | None = None,
+        labels: str | None = None,
+        **options: Any,
+    ) -> Tagger:
+        """Train a model, keep its best epoch in the folder `out`, and return that.
+
+        `files` and `dev` are each a path or several. `"PATH:ner,cws"` names the heads that a file
+        feeds, and a list of `chaincrf.corpus.Sentence` may stand for a file. `options` are those
+        of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20, loss_weights={"ner": 2}`.
+        """
+        from chaincrf.tagger.training import train
+
+        model = train(
+            files,
+            dev or (),
+            Path(out),
+            TrainingOptions(**options),
+            reading={"format": format, "encoding": encoding, "columns": columns, "labels": labels},
+            device=choose_device(device),
+            resume=resume,
+            overwrite=overwrite,
+            progress=progress,
+        )
+        return cls(model)
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """The model's heads, among "cws", "pos" and "ner"."""
+        return self._model.tasks
+
+    @property
+    def unit(self) -> str:
+        """What gets a tag: each "char" or each "word"."""
+        return self._model.unit
+
+    def __repr__(self) -> str:
+        return (
+            f"Tagger(tasks={self.tasks}, unit={self.unit!r}, encoder={self._model.encoder.kind!r})"
+        )
+
+    def tag(
+        self,
+        texts: Texts,
+        *,
+        pretokenized: bool = False,
+        dictionary: DictionarySource | None = None,
+        top_k: int | None = None,
+    ) -> list[dict[str, Any]]:
+        """For each text, the object that `chaincrf tag` prints: `text`, `entities` and `tokens`.
+
+        A text is a string, or a list of words. With `pretokenized`, white space in a string
+        separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
+        them. `top_k` adds each head's k most probable results as `alternatives`.
+        """
+        readings = self._read(texts, pretokenized, dictionary, top_k)
+        return [as_json(reading, alternatives=top_k is not None) for reading in readings]
+
+    def annotate(
+        self,
+        texts: Texts,
+        *,
+        pretokenized: bool = False,
+        dictionary: DictionarySource | None = None,
+    ) -> list[Sentence]:
+        """As `tag`, but gives the sentences that `chaincrf.corpus` writes and scores."""
+        return [reading.sentence() for reading in self._read(texts, pretokenized, dictionary, None)]
+
+    def evaluate(
+        self,
+        files: Files,
+        *,
+        pretokenized: bool = False,
+        report: str | os.PathLike[str] | None = None,
+        format: str | None = None,
+        encoding: str | None = None,
+        columns: str | None = None,
+        labels: str | None = None,
+    ) -> dict[str, Any]:
+        """The scores of each head that the files have labels for, and their `joint` score.
+
+        A character model works from the raw text, or with `pretokenized` from the files' words.
+        `report` names an HTML page to write.
+        """
+        reading = {"format": format, "encoding": encoding, "columns": columns, "labels": labels}
+        tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
+        if not tasks:
+            raise InputError("With --pretokenized a segmenter has nothing to do: leave it out.")
+        sources = assign(read_sources(files, reading), tasks, self.unit)
+        if not sources:
+            raise InputError("Give at least one file to evaluate on.")
+        exam = Exam(self._model, sources, keep_words=pretokenized)
+        if unscored := [task for task in tasks if task not in exam.tasks]:
+            note(f"not scored, for want of labels: {', '.join(unscored)}")
+        if report is None:
+            return exam.scores()
+        scores, page = exam.report(", ".join(Path(source.name).name for source in sources))
+        atomic.write_text(Path(report), page)
+        return scores
+
+    def _read(
+        self,
+        texts: Texts,
+        pretokenized: bool,
+        dictionary: DictionarySource | None,
+        top_k: int | None,
+    ) -> list[Reading]:
+        if isinstance(texts, str | bytes):
+            raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
+        if top_k is not None and not (isinstance(top_k, int) and 1 <= top_k <= MAX_TOP_K):
+            raise InputError(f"--top-k must be a whole number from 1 to {MAX_TOP_K}, not {top_k}.")
+        query = Query(top_k=top_k)
+        if dictionary is not None:
+            if "cws" not in self.tasks:
+                raise InputError(
+                    "A dictionary guides the segmenter, and this model has none (its tasks: "
+                    f"{', '.join(self.tasks)}). Train one with --task cws."
+                )
+            if pretokenized:
+                raise InputError("--pretokenized fixes the words already: leave out --dictionary.")
+            query = replace(query, dictionary=Dictionary.of(dictionary))
+        views = [view_text(text, self.unit, pretokenized=pretokenized) for text in texts]
+        return decode(self._model, views, query)

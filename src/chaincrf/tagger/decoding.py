@@ -1,0 +1,231 @@
+"""From views of texts to their best words, POS tags and entities, a batch at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chaincrf.corpus import Entity, Sentence
+from chaincrf.corpus.tokenize import Offsets, split_characters
+from chaincrf.distribution import LinearChain
+from chaincrf.errors import InputError
+from chaincrf.tagger.batching import tagging_batches
+from chaincrf.tagger.dictionary import Dictionary
+from chaincrf.tagger.encoders import Batch
+from chaincrf.tagger.heads import BEGIN, END, MIDDLE, OFF, SINGLE, CharacterPosHead, places
+from chaincrf.tagger.model import Model
+from chaincrf.tagger.units import View
+
+# Positions a batch. Larger batches fall out of a CPU's cache and run slower.
+_BUDGET = {"cpu": 4096, "cuda": 16384}
+
+_IS_SPACE = np.array([chr(point).isspace() for point in range(0x3002)])
+
+
+@dataclass(slots=True)
+class Reading:
+    """What the model makes of one text. All offsets are code points of that text."""
+
+    text: str
+    words: Offsets | None = None
+    pos: tuple[str, ...] | None = None
+    entities: tuple[Entity, ...] | None = None
+    confidence: dict[str, list[float]] = field(default_factory=dict)
+    """Where asked for: by task, the probability of each word, or of its tag."""
+    alternatives: list[tuple[str, float, Reading]] = field(default_factory=list)
+    """Where asked for: (task, probability, that task's result), best first within a task."""
+
+    def sentence(self) -> Sentence:
+        offsets = split_characters(self.text) if self.words is None else self.words
+        tokens = tuple([self.text[start:stop] for start, stop in offsets])
+        return Sentence(self.text, tokens, offsets, self.entities, self.pos, self.words is not None)
+
+
+@dataclass(frozen=True)
+class Query:
+    """What is wanted beyond the best reading."""
+
+    dictionary: Dictionary | None = None
+    top_k: int | None = None
+    confidence: bool = False
+
+
+def decode(model: Model, views: Sequence[View], query: Query | None = None) -> list[Reading]:
+    """The reading of each view, in order. The model must be in evaluation mode."""
+    readings = [_empty_reading(model, view) for view in views]
+    budget = _BUDGET.get(model.device.type, _BUDGET["cpu"])
+    work = [(view, reading) for view, reading in zip(views, readings, strict=True) if view.units]
+    prepared = model.encoder.prepare([view.units for view, _ in work]) if work else []
+    with torch.inference_mode():
+        for indices in tagging_batches([len(view.units) for view, _ in work], budget):
+            batch = model.encoder.collate([prepared[index] for index in indices]).to(model.device)
+            decoder = _BatchDecoder(model, [work[i][0] for i in indices], batch, query or Query())
+            decoder.fill([work[i][1] for i in indices])
+    return readings
+
+
+def _empty_reading(model: Model, view: View) -> Reading:
+    words: Offsets | None = () if "cws" in model.tasks else None
+    if model.unit == "word":
+        words = view.offsets
+    elif view.words is not None:
+        words = tuple(view.locate(*word) for word in view.words)
+    pos, entities = (() if task in model.tasks else None for task in ("pos", "ner"))
+    return Reading(view.text, words, pos, entities)
+
+
+class _BatchDecoder:
+    def __init__(self, model: Model, views: Sequence[View], batch: Batch, query: Query) -> None:
+        self.model, self.views, self.batch, self.query = model, views, batch, query
+        self.hidden: Tensor = model.encoder(batch)
+
+    def fill(self, readings: Sequence[Reading]) -> None:
+        place = None
+        if "cws" in self.model.tasks:
+            place = self._segment(readings)
+        if "pos" in self.model.tasks:
+            self._tag_words(readings, place)
+        if "ner" in self.model.tasks:
+            self._find_entities(readings)
+
+    @cached_property
+    def _space(self) -> Tensor:
+        """(B, L), true at the characters that are white space."""
+        text = "".join(cast(str, view.units) for view in self.views)
+        points = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+        found = torch.from_numpy(_IS_SPACE.take(points, mode="clip")).to(self.hidden.device)
+        return torch.zeros_like(self.batch.mask).masked_scatter_(self.batch.mask, found)
+
+    def _chain(self, task: str, allowed: Tensor | None = None) -> LinearChain:
+        head = self.model.head(task)
+        emissions = head.emissions(self.hidden, self.batch)
+        return head.crf.distribution(emissions, self.batch.mask, allowed=allowed)
+
+    def _segment(self, readings: Sequence[Reading]) -> Tensor:
+        """Put in the words, and give each character's place in them."""
+        chain = self._chain("cws", self._allowed_places())
+        tags = self._best("cws", chain, readings, self._put_words)
+        place = self._without_spaces(tags)
+        if self.query.confidence:
+            spans = _spans(place)
+            probabilities = chain.span_log_probs(tags, spans).exp().tolist()
+            for reading, row in zip(readings, self._by_row(spans, probabilities), strict=True):
+                reading.confidence["cws"] = list(row)
+        return place
+
+    def _allowed_places(self) -> Tensor:
+        fixed = np.full(tuple(self.batch.mask.shape), OFF)
+        for row, view in enumerate(self.views):
+            length = len(view.units)
+            if view.words is not None:
+                fixed[row, :length] = places(view.words, length, between=SINGLE)
+            elif self.query.dictionary is not None:
+                words = self.query.dictionary.find(cast(str, view.units))
+                fixed[row, :length] = places(words, length)
+        given = torch.from_numpy(fixed).to(self.hidden.device)[:, :, None]
+        tags = torch.arange(4, device=given.device)
+        on_space = (tags == SINGLE) | ((tags == MIDDLE) & self.model.spaces_in_words)
+        return torch.where(given == OFF, on_space | ~self._space[:, :, None], given == tags)
+
+    def _without_spaces(self, tags: Tensor) -> Tensor:
+        return tags.masked_fill(self._space & (tags == SINGLE), OFF)
+
+    def _put_words(self, readings: Sequence[Reading], tags: Tensor) -> None:
+        spans = _spans(self._without_spaces(tags))
+        rows = self._by_row(spans, zip(spans[:, 1].tolist(), spans[:, 2].tolist(), strict=True))
+        for reading, view, words in zip(readings, self.views, rows, strict=True):
+            located = words if view.offsets is None else (view.locate(*word) for word in words)
+            reading.words = tuple(located)
+
+    def _tag_words(self, readings: Sequence[Reading], place: Tensor | None) -> None:
+        head = self.model.head("pos")
+        if isinstance(head, CharacterPosHead) and place is not None:
+            emissions, opens = head.by_word(head.emissions(self.hidden, self.batch), place)
+            chain = head.crf.distribution(emissions, opens)
+        else:
+            chain = self._chain("pos")
+        tags = self._best("pos", chain, readings, self._put_pos)
+        if self.query.confidence:
+            chosen = chain.marginals().gather(2, tags.clamp(min=0)[:, :, None]).squeeze(2)
+            for reading, row, on in zip(readings, chosen, tags >= 0, strict=True):
+                reading.confidence["pos"] = row[on].tolist()
+
+    def _put_pos(self, readings: Sequence[Reading], tags: Tensor) -> None:
+        on = tags >= 0
+        labels = map(self.model.head("pos").labels.__getitem__, tags[on].tolist())
+        for reading, count in zip(readings, on.sum(1).tolist(), strict=True):
+            reading.pos = tuple(islice(labels, count))
+
+    def _find_entities(self, readings: Sequence[Reading]) -> None:
+        allowed = None
+        if self.model.unit == "char" and bool(self._space.any()):
+            # White space may lie inside an entity, but at neither end.
+            tags = torch.arange(len(self.model.head("ner").tags), device=self.hidden.device)
+            allowed = ~self._space[:, :, None] | (tags == 0) | ((tags - 1) % 4 == MIDDLE)
+        chain = self._chain("ner", allowed)
+        self._best("ner", chain, readings, partial(self._put_entities, chain))
+
+    def _put_entities(self, chain: LinearChain, readings: Sequence[Reading], tags: Tensor) -> None:
+        spans = _spans(torch.where(tags > 0, (tags - 1) % 4, OFF))
+        labels = self.model.head("ner").labels
+        types = ((tags[spans[:, 0], spans[:, 1]] - 1) // 4).tolist()
+        # BIOES marks both ends, so a span's own tags settle that it is whole.
+        scores = chain.span_log_probs(tags, spans).exp().tolist() if types else []
+        rows = self._by_row(spans, zip(spans.tolist(), types, scores, strict=True))
+        for reading, view, row in zip(readings, self.views, rows, strict=True):
+            reading.entities = tuple(
+                Entity(*view.locate(start, stop), labels[index], _rounded(score))
+                for (_, start, stop), index, score in row
+            )
+
+    def _best(
+        self,
+        task: str,
+        chain: LinearChain,
+        readings: Sequence[Reading],
+        put: Callable[[Sequence[Reading], Tensor], None],
+    ) -> Tensor:
+        """Let `put` write the best path into the readings, and the k best into alternatives."""
+        tags, scores = chain.viterbi()
+        if not bool(scores.isfinite().all()):
+            raise InputError(
+                f"The model's {task} scores are not finite: its weights have diverged. Train it "
+                "again with a lower --lr and --head-lr."
+            )
+        put(readings, tags)
+        if self.query.top_k is not None:
+            paths, scores = chain.top_k(self.query.top_k)
+            log_probs = (scores - chain.log_partition()[:, None]).clamp(max=0).double()
+            for path, column in zip(paths.unbind(1), log_probs.unbind(1), strict=True):
+                others = [Reading(r.text, r.words if task == "pos" else None) for r in readings]
+                put(others, path)
+                for reading, other, value in zip(readings, others, column.tolist(), strict=True):
+                    if value > -np.inf:
+                        reading.alternatives.append((task, _rounded(np.exp(value)), other))
+        return tags
+
+    def _by_row(self, spans: Tensor, items: Any) -> Iterator[Iterator[Any]]:
+        """One item a span, dealt out to the rows. Each row must be used up before the next."""
+        remaining = iter(items)
+        for count in torch.bincount(spans[:, 0], minlength=len(self.views)).tolist():
+            yield islice(remaining, count)
+
+
+def _spans(place: Tensor) -> Tensor:
+    """(N, 3): row, start and stop of each span. The constraints pair up starts and stops."""
+    single = place == SINGLE
+    opens = (single | (place == BEGIN)).nonzero()
+    closes = (single | (place == END)).nonzero()
+    return torch.cat([opens, closes[:, 1:] + 1], dim=1)
+
+
+def _rounded(probability: float) -> float:
+    """Float32 is good for six digits; more would be noise."""
+    return float(f"{probability:.6g}")

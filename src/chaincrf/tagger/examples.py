@@ -1,0 +1,87 @@
+"""Training sentences with their features and gold tags, all computed once."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from chaincrf.corpus import Notice, Sentence
+from chaincrf.tagger.encoders import Batch
+from chaincrf.tagger.heads import OFF, entity_spans
+from chaincrf.tagger.model import Model
+from chaincrf.tagger.plan import Plan
+from chaincrf.tagger.sources import Source, has_labels, note
+from chaincrf.tagger.units import View, view_sentence
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    source: str
+    sentence: Sentence
+    view: View
+    tasks: tuple[str, ...]
+
+
+def gather_examples(plan: Plan) -> list[Example]:
+    """Every sentence that has something to teach, with a note on whatever had to be changed."""
+    return [example for source in plan.train for example in _gather(source, plan.unit)]
+
+
+class TrainingSet:
+    def __init__(self, examples: Sequence[Example], model: Model) -> None:
+        self.examples = examples
+        self.lengths = [len(example.view.units) for example in examples]
+        self._encoder = model.encoder
+        self._prepared = model.encoder.prepare([example.view.units for example in examples])
+        self._gold = {
+            task: [
+                model.head(task).gold(e.sentence, e.view) if task in e.tasks else None
+                for e in examples
+            ]
+            for task in model.tasks
+        }
+
+    def collate(
+        self, indices: Sequence[int], device: torch.device
+    ) -> tuple[Batch, dict[str, Tensor]]:
+        """A batch and each head's gold tags. A row is off for a head that it has no labels for."""
+        batch = self._encoder.collate([self._prepared[index] for index in indices])
+        gold = {}
+        for task, rows in self._gold.items():
+            padded = np.full(tuple(batch.mask.shape), OFF, np.int64)
+            for row, index in enumerate(indices):
+                if (tags := rows[index]) is not None:
+                    padded[row, : len(tags)] = tags
+            gold[task] = torch.from_numpy(padded).to(device)
+        return batch.to(device), gold
+
+    def describe(self, indices: Sequence[int]) -> str:
+        """Where the first few of these sentences stand."""
+        chosen = [self.examples[index] for index in indices]
+        places = [f"{example.source}:{example.sentence.line}" for example in chosen]
+        return ", ".join(places[:3]) + (f" and {len(places) - 3} more" if len(places) > 3 else "")
+
+
+def _gather(source: Source, unit: str) -> list[Example]:
+    examples, skipped, moved = [], [], []
+    for sentence in source.corpus:
+        view = view_sentence(sentence, unit)
+        tasks = tuple(task for task in source.tasks if has_labels(sentence, task, unit))
+        if not tasks or not view.units:
+            skipped.append(sentence.line)
+            continue
+        examples.append(Example(source.name, sentence, view, tasks))
+        if "ner" in tasks and sentence.entities:
+            kept = {view.locate(start, stop) for start, stop, _ in entity_spans(sentence, view)}
+            moved += [sentence.line for e in sentence.entities if (e.start, e.stop) not in kept]
+    for message, lines in (
+        ("sentences with no text or no labels for these heads are not trained on", skipped),
+        ("entities that cut a token or have white space at an end are trained as whole", moved),
+    ):
+        if lines:
+            note(f"{source.name}: {Notice('training', message, len(lines), tuple(lines[:5]))}")
+    return examples

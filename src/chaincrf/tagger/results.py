@@ -1,0 +1,37 @@
+"""A reading as the JSON object that `Tagger.tag` and `chaincrf tag` give."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chaincrf.tagger.decoding import Reading
+
+
+def as_json(reading: Reading, *, alternatives: bool = False) -> dict[str, Any]:
+    result = {"text": reading.text, **_layers(reading)}
+    if alternatives:
+        result["alternatives"] = [
+            {"task": task, "score": score, **_layers(other)}
+            for task, score, other in reading.alternatives
+        ]
+    return result
+
+
+def _layers(reading: Reading) -> dict[str, Any]:
+    text = reading.text
+    layers: dict[str, Any] = {}
+    if reading.entities is not None:
+        layers["entities"] = [
+            {"start": start, "end": end, "label": label, "text": text[start:end], "score": score}
+            for start, end, label, score in reading.entities
+        ]
+    if reading.words is not None and reading.pos is not None:
+        layers["tokens"] = [
+            {"start": start, "end": end, "text": text[start:end], "pos": pos}
+            for (start, end), pos in zip(reading.words, reading.pos, strict=True)
+        ]
+    elif reading.words is not None:
+        layers["tokens"] = [
+            {"start": start, "end": end, "text": text[start:end]} for start, end in reading.words
+        ]
+    return layers
