@@ -83,12 +83,23 @@ SIZES = {
     "pad_token_id": 1,
 }
 BERT = {**SIZES, "intermediate_size": 32, "max_position_embeddings": WINDOW}
+FUNNEL = {
+    "vocab_size": 400,
+    "block_sizes": [1, 1, 1],
+    "num_decoder_layers": 1,
+    "d_model": 32,
+    "n_head": 2,
+    "d_head": 16,
+    "d_inner": 32,
+    "architectures": ["FunnelModel"],
+}
 KINDS = {
     "bert": ("bert", BERT, save_fast(wordpiece)),
     "roberta": ("roberta", {**BERT, "max_position_embeddings": WINDOW + 2}, save_fast(byte_level)),
     "sentencepiece": ("albert", {**BERT, "embedding_size": 8}, save_fast(sentencepiece)),
     "no-offsets": ("bert", BERT, save_without_offsets),
     "leaks-padding": ("convbert", {**BERT, "embedding_size": 32}, save_fast(wordpiece)),
+    "pools": ("funnel", FUNNEL, save_fast(wordpiece)),
     "has-decoder": ("t5", {**SIZES, "d_ff": 32, "d_kv": 8}, save_fast(sentencepiece)),
     "no-specials": ("gpt2", {**SIZES, "n_positions": WINDOW}, save_fast(unframed)),
 }

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,6 +28,8 @@ from chaincrf.tagger.encoders.base import Batch, Encoder, TrainingDefaults, Unit
 
 _FILE = "encoder.json"
 _PIECES_A_PASS = 8192
+# Models that pool along the text (CANINE, Funnel) fail on fewer positions.
+_SHORTEST_PASS = 8
 
 # How a unit stands to its pieces. The middle three share a piece with a neighbour.
 _OWN, _OPENS, _CLOSES, _INSIDE, _UNKNOWN, _DROPPED = _PLACES = range(6)
@@ -167,9 +169,11 @@ class PretrainedEncoder(Encoder):
             ) from error
 
     def embedding_parameters(self) -> list[nn.Parameter]:
-        tables = [m.weight for m in self.model.modules() if isinstance(m, nn.Embedding)]
-        # The largest is that of the pieces; not every model has get_input_embeddings.
-        return [cast(nn.Parameter, max((t for t in tables if t.requires_grad), key=len))]
+        try:
+            return [self.model.get_input_embeddings().weight]
+        except NotImplementedError:  # CANINE hashes characters into several tables.
+            tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
+            return [weight for table in tables for weight in table.parameters()]
 
     def prepare(self, sentences: Sequence[Units]) -> list[_Prepared]:
         split = self._splitter.split(sentences, " " if self._settings.unit == "word" else "")
@@ -196,6 +200,8 @@ class PretrainedEncoder(Encoder):
     def collate(self, prepared: Sequence[_Prepared]) -> Batch:
         windows = [window for sentence in prepared for window in sentence.windows]
         ids = pad_sequence(windows, batch_first=True, padding_value=self._settings.padding)
+        shortfall = max(0, _SHORTEST_PASS - ids.shape[1])
+        ids = nn.functional.pad(ids, (0, shortfall), value=self._settings.padding)
         # The windows of a sentence are of one length, so its indices split into row and column.
         first_rows = accumulate((len(sentence.windows) for sentence in prepared), initial=0)
         ends = []
@@ -217,7 +223,7 @@ class PretrainedEncoder(Encoder):
         ids, lengths = batch.tensors["ids"], batch.tensors["lengths"]
         mask = (torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]).long()
         pieces = self.details.output.weight.new_zeros(*ids.shape, self.width)
-        for rows, length in self._passes(lengths.tolist()):
+        for rows, length in self._passes(lengths.clamp(min=_SHORTEST_PASS).tolist()):
             hidden = _transformer.run(self.model, ids[rows, :length], mask[rows, :length])
             pieces[rows, :length] = hidden.to(pieces.dtype)
         # Unlike indexing, `embedding` sums its gradient in a fixed order on any number of threads.
