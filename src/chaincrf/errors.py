@@ -13,3 +13,7 @@ class MissingExtraError(ImportError):
             f"{purpose} needs the '{extra}' extra. "
             f'Install it from the chaincrf folder with: pip install ".[{extra}]"'
         )
+
+
+class BackendError(RuntimeError):
+    """The back end or instruction set that was asked for cannot run here."""

@@ -12,7 +12,7 @@ from importlib import import_module
 
 import typer
 
-from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.errors import BackendError, InputError, MissingExtraError
 
 
 def _build_app() -> typer.Typer:
@@ -36,6 +36,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # The reader has gone (`| head`); keep the flush at exit from failing again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
-    except (InputError, MissingExtraError, OSError) as error:
+    except (BackendError, InputError, MissingExtraError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

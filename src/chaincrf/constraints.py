@@ -1,0 +1,64 @@
+"""The moves that a layer allows."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from chaincrf.schemes import TagSet
+
+
+class Constraints:
+    """The three masks as one (T + 2, T) table, and the tags' names if they are known.
+
+    The table is no buffer of the layer: it stays out of the state dict, and it keeps its values
+    when a model is built on the meta device and filled in later.
+    """
+
+    def __init__(self, source: TagSet | Sequence[Any], num_tags: int) -> None:
+        self.labels: list[str] | None = None
+        if isinstance(source, TagSet):
+            if len(source) != num_tags:
+                raise ValueError(
+                    f"constraints has {len(source)} labels, but num_tags is {num_tags}"
+                )
+            self.labels = list(source.labels)
+            source = source.allowed_moves()
+        if not isinstance(source, Sequence) or len(source) != 3 or isinstance(source[0], str):
+            raise ValueError(
+                "constraints must be a TagSet, such as TagSet(labels), or three boolean masks "
+                f"(transitions, start, end), got {source!r:.80}"
+            )
+        transitions = _mask("transitions", source[0], (num_tags, num_tags))
+        start, end = _mask("start", source[1], (num_tags,)), _mask("end", source[2], (num_tags,))
+        self._table = torch.cat([transitions, start[None], end[None]])
+        self._copies: dict[torch.device, Tensor] = {}
+
+    def beside(self, tensor: Tensor) -> Tensor:
+        """The table, on the device of `tensor`."""
+        if tensor.is_cpu and self._table.is_cpu:
+            return self._table
+        if tensor.device not in self._copies:
+            # Made in inference mode, the copy could never be saved for a backward pass.
+            with torch.inference_mode(False):
+                self._copies[tensor.device] = self._table.to(tensor.device)
+        return self._copies[tensor.device]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_copies": {}}
+
+
+def _mask(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
+    if isinstance(value, Tensor) and value.is_meta:
+        raise ValueError(
+            f"the {name} mask of constraints is on the meta device and holds no values; "
+            'make it with device="cpu", or pass a TagSet'
+        )
+    mask = torch.as_tensor(value, device="cpu")
+    if mask.shape != shape or mask.dtype is not torch.bool:
+        raise ValueError(
+            f"the {name} mask of constraints must be boolean with shape {shape}, true where "
+            f"allowed, got {mask.dtype} with shape {tuple(mask.shape)}"
+        )
+    return mask

@@ -1,0 +1,92 @@
+"""The checks that read tensor values. They run after a kernel, if it reports something suspect."""
+
+from torch import Tensor
+
+from chaincrf.kernels.interface import Chain, Spans, positions_on
+
+
+def _first(flags: Tensor) -> list[int] | None:
+    """The index of the first true entry, if there is one."""
+    found = flags.nonzero()
+    return found[0].tolist() if len(found) else None
+
+
+def first_position_is_on(mask: Tensor | None) -> None:
+    if mask is not None and (place := _first(~mask[:, :1])):
+        raise ValueError(
+            f"mask of the first timestep must all be on, but it is off in row {place[0]}; "
+            "CRF.loss and CRF.distribution take any mask"
+        )
+
+
+def tags_in_range(tags: Tensor, on: Tensor, num_tags: int) -> None:
+    """`tags` is (B, L) or (B, n, L), and `on` broadcasts to it."""
+    if place := _first(on & ((tags < 0) | (tags >= num_tags))):
+        raise ValueError(
+            f"tag {int(tags[tuple(place)])} at row {place[0]}, position {place[-1]} is out of "
+            f"range: expected 0 to {num_tags - 1} wherever the mask is on"
+        )
+
+
+def path_is_allowed(tags: Tensor, on: Tensor, moves: Tensor, labels: list[str] | None) -> None:
+    """Name the first move of `tags` that `moves` forbids. The tags must be in range."""
+    rows, positions = on.nonzero(as_tuple=True)
+    path = tags[rows, positions]
+    opens = rows.diff(prepend=rows.new_full((1,), -1)) != 0
+    closes = opens.roll(-1)
+    # The row of `moves` after the transitions is the start: treat it as one more tag to leave.
+    previous = path.roll(1).masked_fill(opens, len(moves) - 2)
+    entered, ended = moves[previous, path], moves[-1, path] | ~closes
+    place = _first(~(entered & ended))
+    if place is None:
+        return
+
+    def name(tag: Tensor) -> str:
+        return labels[int(tag)] if labels else f"tag {int(tag)}"
+
+    i = place[0]
+    if entered[i]:
+        move = f"{name(path[i])} -> end"
+    else:
+        move = f"{'start' if opens[i] else name(previous[i])} -> {name(path[i])}"
+    raise ValueError(
+        f"the tags break the layer's constraints at row {int(rows[i])}, position "
+        f"{int(positions[i])}: {move} is not allowed; mend the tags, or pass "
+        "constrain_loss=False to constrain decoding only"
+    )
+
+
+def every_row_has_a_path(best_scores: Tensor) -> None:
+    place = _first(best_scores.isnan() | best_scores.isneginf())
+    if place is None:
+        return
+    if best_scores[place[0]].isnan():
+        raise ValueError(
+            f"cannot decode row {place[0]}: its emissions or the transitions hold NaN or +inf"
+        )
+    raise ValueError(
+        f"cannot decode row {place[0]}: -inf scores or the constraints rule out every path"
+    )
+
+
+def spans_in_range(chain: Chain, spans: Spans) -> None:
+    batch, length, num_tags = chain.emissions.shape
+    row, start, stop = spans.bounds.unbind(1)
+    if place := _first((row < 0) | (row >= batch) | (start < 0) | (start > stop) | (stop > length)):
+        raise ValueError(
+            f"span {place[0]} is {tuple(spans.bounds[place[0]].tolist())}: expected (row, start, "
+            f"stop) with 0 <= row < {batch} and 0 <= start <= stop <= {length}"
+        )
+    edges = row.new_zeros(batch, length + 1)
+    edges.index_put_((row, start), row.new_ones(()), accumulate=True)
+    edges.index_put_((row, stop), -row.new_ones(()), accumulate=True)
+    covered = edges.cumsum(1)[:, :-1] > 0
+    tags_in_range(spans.tags, covered & positions_on(chain), num_tags)
+
+
+def cost_is_a_margin(cost: Tensor) -> None:
+    if place := _first(~(cost.isfinite() & (cost >= 0)) | (cost.diagonal() != 0).diag()):
+        raise ValueError(
+            "cost must be finite and non-negative with a zero diagonal, "
+            f"got {cost[tuple(place)].item()} at {place}"
+        )

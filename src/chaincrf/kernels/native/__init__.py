@@ -1,0 +1,9 @@
+from chaincrf.kernels.portable import Portable
+
+
+class NotBuiltError(RuntimeError):
+    pass
+
+
+def default() -> Portable:
+    return Portable()

@@ -1,0 +1,63 @@
+"""A kernel and its checks as one step, with no autograd.
+
+Everything that branches on a tensor's values happens inside these functions, so that each can
+stand as one opaque operator in a compiled graph.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from chaincrf.kernels import checks
+from chaincrf.kernels.dispatch import backend_for
+from chaincrf.kernels.interface import (
+    LATE_START,
+    NOT_FINITE,
+    Chain,
+    Likelihood,
+    Objective,
+    Spans,
+    positions_on,
+)
+
+
+class Checks(NamedTuple):
+    """Which faults in the input are errors. The others give NaN or -inf."""
+
+    tags: bool = False
+    moves: bool = False
+    first_position: bool = False
+    labels: list[str] | None = None  # the tags' names, for messages
+
+
+def likelihood(
+    chain: Chain, objective: Objective, with_gradient: bool, wanted: Checks
+) -> Likelihood:
+    result = backend_for(chain.emissions).likelihood(chain, objective, with_gradient)
+    if wanted.first_position and result.suspect & LATE_START:
+        checks.first_position_is_on(chain.mask)
+    tags = objective.tags
+    suspect = wanted.tags and result.suspect & NOT_FINITE
+    if suspect and tags is not None and not result.rows.isfinite().all():
+        on = positions_on(chain, objective)
+        checks.tags_in_range(tags, on, len(chain.start))
+        if wanted.moves and chain.moves is not None:
+            checks.path_is_allowed(tags, on, chain.moves, wanted.labels)
+    return result
+
+
+def decode(chain: Chain, check_first_position: bool) -> list[list[int]]:
+    backend = backend_for(chain.emissions)
+    paths, suspect = backend.decode(chain)
+    if check_first_position and suspect & LATE_START:
+        checks.first_position_is_on(chain.mask)
+    if suspect & NOT_FINITE:
+        checks.every_row_has_a_path(backend.top_k(chain, 1)[1][:, 0])
+    return paths
+
+
+def span_log_probs(chain: Chain, spans: Spans, validate: bool) -> Tensor:
+    log_probs, suspect = backend_for(chain.emissions).span_log_probs(chain, spans)
+    if validate and suspect & NOT_FINITE:
+        checks.spans_in_range(chain, spans)
+    return log_probs

@@ -1,0 +1,95 @@
+"""The probabilities of spans, in plain torch."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from chaincrf.kernels.interface import Spans
+from chaincrf.kernels.portable.posterior import Posterior, forward
+from chaincrf.kernels.portable.rows import Rows
+
+
+def span_log_probs(rows: Rows, on: Tensor, spans: Spans) -> Tensor:
+    """The paths up to the span, times the span, times the paths after it, over all paths."""
+    if rows.batch == 0:
+        return rows.offset.new_full((len(spans.bounds),), torch.nan, dtype=rows.dtype)
+    asked_row, asked_start, asked_stop = spans.bounds.unbind(1)
+    row = asked_row.clamp(0, rows.batch - 1)
+    start, stop = asked_start.clamp(0, rows.width), asked_stop.clamp(0, rows.width)
+    stray = (row != asked_row) | (start != asked_start) | (stop != asked_stop) | (start > stop)
+    compacted = pad(on.cumsum(1), (1, 0))
+    start, stop = compacted[row, start], compacted[row, stop]
+
+    posterior = Posterior(rows)
+    sides = _Sides(rows, posterior, row, spans)
+    tags = rows.gather(spans.tags)
+    path = tags.clamp(0, rows.num_tags - 1)
+
+    def total(values: Tensor, first: Tensor) -> Tensor:
+        """The sum of each span's `values` (L, B) from position `first` on."""
+        running = pad(values.cumsum(0), (0, 0, 1, 0))
+        return running[stop, row] - running[first.minimum(stop), row]
+
+    first, last = start.minimum(rows.last[row]), (stop - 1).clamp(min=0)
+    # Running sums cannot hold -inf, and a huge score would swamp those that follow it.
+    steps = rows.path_scores(path) - posterior.shifts
+    huge, ruled_out = steps.abs() > 1e6, steps.isneginf()
+    inside = total(steps.where(~huge, 0), start + 1)
+    inside += total(steps.where(huge & ~ruled_out, 0), start + 1)
+    inside.masked_fill_(total(ruled_out, start + 1) > 0, -torch.inf)
+    log_probs = sides.enter(first, path[first, row]) + inside + sides.leave(last, path[last, row])
+
+    log_probs = log_probs.where(stop > start, sides.gap(start)).clamp(max=0)
+    log_probs = log_probs.where(posterior.alive[row], posterior.log_partition[row])
+    stray |= total(path != tags, start) > 0
+    return log_probs.masked_fill(stray, torch.nan).to(rows.dtype)
+
+
+class _Sides:
+    """The mass on each side of N spans, scaled so that enter + leave at one position is the log
+    of its marginal."""
+
+    def __init__(self, rows: Rows, posterior: Posterior, row: Tensor, spans: Spans) -> None:
+        self.rows, self.posterior, self.row = rows, posterior, row
+        free = rows.offset.new_zeros(len(row), rows.num_tags)
+        self.before, self.after = (
+            free if side is None else free.where(side, -torch.inf) for side in spans[2:]
+        )
+        # The backward algorithm is the forward algorithm on the mirrored chain.
+        emissions, transitions, _, end = rows.scores
+        steps = torch.arange(len(emissions), device=row.device)[:, None]
+        mirror = (rows.last - steps).where(rows.on, steps), rows.index
+        beta, shifts, _ = forward(emissions[mirror], transitions.T, end)
+        self.beta = beta[mirror]
+        excess = (shifts[mirror] - posterior.shifts).where(rows.on, 0)
+        self.scale = excess.flip(0).cumsum(0).flip(0) - posterior.closing
+
+    def _previous(self, t: Tensor) -> Tensor:
+        return self.posterior.alpha[(t - 1).clamp(min=0), self.row] + self.before
+
+    def _next(self, t: Tensor) -> Tensor:
+        t = t.minimum(self.rows.last[self.row])
+        return self.beta[t, self.row] + self.scale[t, self.row, None] + self.after
+
+    def enter(self, t: Tensor, tag: Tensor) -> Tensor:
+        emissions, transitions, start, _ = self.rows.scores
+        arriving = (self._previous(t) + transitions.T[tag]).logsumexp(1).where(t > 0, start[tag])
+        return arriving + emissions[t, self.row, tag] - self.posterior.shifts[t, self.row]
+
+    def leave(self, t: Tensor, tag: Tensor) -> Tensor:
+        _, transitions, _, end = self.rows.scores
+        onward = (transitions[tag] + self._next(t + 1)).logsumexp(1)
+        return onward.where(t < self.rows.last[self.row], end[tag] - self.posterior.closing[self.row])
+
+    def gap(self, t: Tensor) -> Tensor:
+        """For a span that holds no position: only its neighbours, t - 1 and t, are restricted."""
+        _, transitions, start, end = self.rows.scores
+        previous = self._previous(t)
+        arriving = torch.empty_like(previous)
+        # In slices, each no larger than the emissions or one step of the recursion.
+        size = max(self.rows.batch, self.beta.numel() // transitions.numel())
+        for part, result in zip(previous.split(size), arriving.split(size), strict=True):
+            torch.logsumexp(part[:, :, None] + transitions, 1, out=result)
+        between = (arriving.where(t[:, None] > 0, start) + self._next(t)).logsumexp(1)
+        closing = (previous + end).logsumexp(1) - self.posterior.closing[self.row]
+        return between.where(t < self.rows.lengths[self.row], closing)

@@ -1,0 +1,226 @@
+"""The CRF layer: it owns the parameters and delegates the rest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from chaincrf import arguments
+from chaincrf.constraints import Constraints
+from chaincrf.distribution import LinearChain
+from chaincrf.kernels import autograd, checks, ops
+from chaincrf.kernels.interface import Chain, Objective, positions_on
+from chaincrf.schemes import TagSet
+
+_REDUCTIONS = ("none", "sum", "mean", "token_mean")
+
+
+class CRF(nn.Module):
+    """A linear-chain conditional random field, and a drop-in for pytorch-crf's.
+
+    Emissions are (L, B, T), and tags and masks (L, B); with `batch_first`, (B, L, T) and (B, L).
+    A position where the mask is zero is cut out of the chain. Half precision is computed and
+    returned in float32.
+
+    Args:
+        num_tags: T.
+        batch_first: whether the batch is the first dimension.
+        constraints: a `TagSet`, or boolean masks `(transitions, start, end)`, true where allowed.
+        constrain_loss: whether the constraints also hold in `forward` and the two losses.
+        validate: whether to run the checks that read tensor values. Without them a tag out of
+            range gives NaN for its row.
+
+    Attributes:
+        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        start_transitions: (T,), the score of each first tag.
+        end_transitions: (T,), the score of each last tag.
+    """
+
+    def __init__(
+        self,
+        num_tags: int,
+        batch_first: bool = False,
+        *,
+        constraints: TagSet | Sequence[Any] | None = None,
+        constrain_loss: bool = True,
+        validate: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if num_tags <= 0:
+            raise ValueError(f"invalid number of tags: {num_tags}")
+        super().__init__()
+        self.num_tags = num_tags
+        self.batch_first = batch_first
+        self.constrain_loss = constrain_loss
+        self.validate = validate
+        self._constraints = None if constraints is None else Constraints(constraints, num_tags)
+        self.start_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
+        self.end_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
+        self.transitions = nn.Parameter(torch.empty(num_tags, num_tags, device=device, dtype=dtype))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw every parameter from uniform(-0.1, 0.1)."""
+        for parameter in (self.start_transitions, self.end_transitions, self.transitions):
+            nn.init.uniform_(parameter, -0.1, 0.1)
+
+    def extra_repr(self) -> str:
+        constrained = "" if self._constraints is None else ", constrained"
+        return f"num_tags={self.num_tags}{constrained}"
+
+    def forward(
+        self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
+    ) -> Tensor:
+        """The log-likelihood of `tags`: negate it to train, or call `loss`.
+
+        Each row's first position must be on. `reduction` is "none", giving (B,); "sum"; "mean",
+        the sum over B; or "token_mean", the sum over the count of positions that are on.
+        """
+        chain = self._chain(emissions, mask, self.constrain_loss)
+        objective = Objective(self._tags(tags, emissions))
+        return _reduce(chain, objective, reduction, self._checks(first_position=True))
+
+    def loss(
+        self,
+        emissions: Tensor,
+        tags: Tensor,
+        mask: Tensor | None = None,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        sample_weight: Tensor | None = None,
+        cost: Tensor | None = None,
+    ) -> Tensor:
+        """The negative log-likelihood of `tags`, under any mask.
+
+        Args:
+            reduction: as in `forward`. The weights do not change the divisor.
+            ignore_index: a position that holds this tag is off.
+            sample_weight: (B,), multiplies each row's loss. A row of weight 0 counts for nothing.
+            cost: (T, T), indexed [gold, predicted], non-negative with a zero diagonal. It is
+                added to the scores inside the partition function (softmax-margin).
+        """
+        chain = self._chain(emissions, mask, self.constrain_loss)
+        tags = self._tags(tags, emissions)
+        if cost is not None:
+            arguments.check_shape("cost", cost, (self.num_tags, self.num_tags), emissions)
+            if self.validate:
+                checks.cost_is_a_margin(cost)
+            # The diagonal is zero, so the gold path's own score stays as it is.
+            margins = nn.functional.embedding(
+                tags.clamp(0, self.num_tags - 1), cost.to(chain.emissions.dtype)
+            )
+            chain = chain._replace(emissions=chain.emissions + margins)
+        objective = Objective(tags, ignore_index, _weights(sample_weight, chain), -1.0)
+        return _reduce(chain, objective, reduction, self._checks(first_position=False))
+
+    def partial_loss(
+        self,
+        emissions: Tensor,
+        allowed: Tensor,
+        mask: Tensor | None = None,
+        *,
+        reduction: str = "mean",
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Minus the log of the probability of all the paths that keep to `allowed`.
+
+        `allowed` is boolean and shaped as the emissions: the tags that each position may take.
+        A row where it leaves no path has loss +inf and no gradient.
+        """
+        chain = self._chain(emissions, mask, self.constrain_loss)
+        arguments.check_flags("allowed", allowed, emissions.shape, emissions)
+        objective = _reduction(Objective(weights=_weights(sample_weight, chain)), reduction, chain)
+        restricted = arguments.restrict(chain, self._by_row(allowed))
+        inside = autograd.rows(restricted, Objective(), ops.Checks())
+        losses = autograd.rows(chain, Objective(), ops.Checks()) - inside
+        losses = autograd.not_below_zero(losses).masked_fill(inside.isneginf(), torch.inf)
+        return _weigh(losses, chain, objective, reduction)
+
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
+        """Each row's best path, with one tag for each position that is on.
+
+        Each row's first position must be on. A row with no possible path, or with NaN or +inf
+        among its scores, is a `ValueError`.
+        """
+        return ops.decode(self._chain(emissions, mask, True), self.validate)
+
+    def distribution(
+        self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None
+    ) -> LinearChain:
+        """The distribution over paths: marginals, entropy, n-best, samples, span probabilities.
+
+        It takes any mask. With `allowed`, it is renormalised over the paths that keep to it.
+        """
+        if not self.batch_first:
+            raise ValueError(
+                "distribution needs a layer made with batch_first=True: "
+                "its arguments and results all have the batch first"
+            )
+        return LinearChain._of(self._chain(emissions, mask, True), allowed, self.validate)
+
+    def _by_row(self, tensor: Tensor) -> Tensor:
+        return tensor if self.batch_first else tensor.transpose(0, 1)
+
+    def _chain(self, emissions: Tensor, mask: Tensor | None, constrained: bool) -> Chain:
+        arguments.check_emissions(emissions, self.num_tags)
+        mask = arguments.as_mask(mask, emissions)
+        constraints = self._constraints if constrained else None
+        return arguments.make_chain(
+            self._by_row(emissions),
+            self.transitions,
+            self.start_transitions,
+            self.end_transitions,
+            None if mask is None else self._by_row(mask),
+            None if constraints is None else constraints.beside(emissions),
+        )
+
+    def _tags(self, tags: Tensor, emissions: Tensor) -> Tensor:
+        arguments.check_per_position("tags", tags, emissions)
+        return self._by_row(arguments.as_indices("tags", tags))
+
+    def _checks(self, first_position: bool) -> ops.Checks:
+        if not self.validate:
+            return ops.Checks()
+        labels = None if self._constraints is None else self._constraints.labels
+        return ops.Checks(True, True, first_position, labels)
+
+
+def _weights(sample_weight: Tensor | None, chain: Chain) -> Tensor | None:
+    if sample_weight is None:
+        return None
+    emissions = chain.emissions
+    arguments.check_shape("sample_weight", sample_weight, emissions.shape[:1], emissions)
+    return sample_weight.to(emissions.dtype)
+
+
+def _reduction(objective: Objective, reduction: str, chain: Chain) -> Objective:
+    """The objective, divided as `reduction` asks."""
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"invalid reduction: {reduction}; expected {', '.join(_REDUCTIONS)}")
+    tags, ignore_index, weights, scale, _ = objective
+    if reduction == "mean":
+        scale /= max(chain.emissions.shape[0], 1)
+    return Objective(tags, ignore_index, weights, scale, reduction == "token_mean")
+
+
+def _reduce(chain: Chain, objective: Objective, reduction: str, wanted: ops.Checks) -> Tensor:
+    """The reduced log-likelihood: inside the kernel, unless autograd has to see the rows."""
+    objective = _reduction(objective, reduction, chain)
+    weights = objective.weights
+    if reduction != "none" and (weights is None or not weights.requires_grad):
+        return autograd.total(chain, objective, wanted)
+    rows = autograd.rows(chain, Objective(objective.tags, objective.ignore_index), wanted)
+    return _weigh(rows, chain, objective, reduction)
+
+
+def _weigh(rows: Tensor, chain: Chain, objective: Objective, reduction: str) -> Tensor:
+    if objective.weights is not None:
+        rows = objective.weights * rows.where(rows.isfinite() | (objective.weights != 0), 0)
+    if reduction != "none":
+        rows = rows.sum()
+    if objective.per_token:
+        rows = rows / positions_on(chain, objective).sum().clamp(min=1)
+    return (rows * objective.scale).to(chain.emissions.dtype)
