@@ -1,8 +1,9 @@
 """The options of every command that reads a corpus."""
 
+import io
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TextIO
 
 import typer
 
@@ -62,3 +63,10 @@ def read_corpus(
     corpus = read(path, format=format, encoding=encoding, columns=columns, labels=labels)
     print_notices(corpus)
     return corpus
+
+
+def utf8_stdout() -> TextIO:
+    """Standard output in UTF-8 with bare line feeds, whatever the locale: it is data."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    return sys.stdout

@@ -1,12 +1,28 @@
-"""From a path to a corpus."""
+"""From a path to a corpus: tell the format by the content, and hand over to its reader."""
 
 import os
+import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from chaincrf.corpus.sentence import Corpus, Sentence, entities_at
-from chaincrf.corpus.tokenize import join
-from chaincrf.schemes import TagSet
+from chaincrf.corpus.decoding import Decoded, load
+from chaincrf.corpus.formats import brat, cells, inline
+from chaincrf.corpus.formats.conllu import looks_like_conllu, read_conllu
+from chaincrf.corpus.formats.json_values import looks_like_json
+from chaincrf.corpus.formats.records import read_records
+from chaincrf.corpus.formats.table import read_table
+from chaincrf.corpus.options import Options
+from chaincrf.corpus.sentence import Corpus, Sentence
+from chaincrf.corpus.source import Source, quote, unify_line_ends
+
+_DELIMITERS = {
+    "conll": cells.PLAIN_DELIMITERS,
+    "tsv": (cells.TAB,),
+    "csv": (*cells.CSV_DELIMITERS, cells.TAB),
+    None: (*cells.PLAIN_DELIMITERS[:1], *cells.CSV_DELIMITERS, *cells.PLAIN_DELIMITERS[1:]),
+}
 
 
 def read(
@@ -16,28 +32,174 @@ def read(
     encoding: str | None = None,
     columns: str | None = None,
     labels: str | Sequence[str] | None = None,
+    scheme: str | None = None,
+    strict: bool = False,
 ) -> Corpus:
-    """Read a tab-separated column or CoNLL-U file."""
-    blocks: list[list[list[str]]] = [[]]
-    for line in Path(path).read_text(encoding or "utf-8").split("\n"):
-        if not line.strip():
-            blocks.append([])
-        elif "\t" in line:
-            blocks[-1].append(line.split("\t"))
-    blocks = [block for block in blocks if block]
-    width = len(blocks[0][0])
-    if width == 10:
-        words = [[row for row in block if row[0].isdigit()] for block in blocks]
-        sentences = [
-            Sentence.from_tokens([r[1] for r in b], None, [r[3] for r in b]) for b in words
-        ]
-        return Corpus(tuple(sentences), str(path), "conllu", "utf-8")
-    token = int(width > 2)
-    tagset = TagSet(sorted({row[token + 1] for block in blocks for row in block}))
-    sentences = []
-    for block in blocks:
-        tokens = tuple(row[token] for row in block)
-        text, offsets = join(tokens)
-        entities = entities_at(tagset.spans(row[token + 1] for row in block), offsets)
-        sentences.append(Sentence(text, tokens, offsets, entities))
-    return Corpus(tuple(sentences), str(path), "conll", "utf-8", tagset.scheme)
+    """Read a labelled file, or a folder of brat files. The options settle what it cannot tell.
+
+    `columns` is as in "token,_,ner" or "token=2,ner=Tag". `labels` names integer tags: a list, a
+    string with commas, or a file. `scheme` names the scheme of the entity tags. With `strict`, a
+    span that holds an illegal move is left out and not repaired.
+
+    Whatever was guessed, repaired or left out is in the corpus's `notices`. A file that cannot be
+    read without doubt raises `InputError`, a `ValueError`.
+    """
+    return read_with(os.fspath(path), Options.of(format, encoding, columns, labels, scheme, strict))
+
+
+def read_with(path: str, options: Options) -> Corpus:
+    if os.path.isdir(path):
+        return _read_brat_folder(Source(path, ""), options.encoding)
+    return parse(path, load(path, options.encoding), options)
+
+
+def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
+    """The corpus in text that is already loaded."""
+    format, encoding = options.format, options.encoding
+    source = Source(
+        path, decoded.text, options.columns, options.labels, options.scheme, options.strict
+    )
+    if decoded.guess:
+        source.log.add("encoding", decoded.guess)
+    if format == "brat" or (format is None and _is_brat(source)):
+        format, sentences = "brat", _read_brat(source, encoding)
+    else:
+        source.text = unify_line_ends(source.text)
+        if "\n\ufeff" in source.text:
+            source.log.add("mark", "byte-order marks left by joining files were dropped")
+            source.text = source.text.replace("\n\ufeff", "\n")
+        format, sentences = _read_text(source, format)
+    return _finish(sentences, source, format, decoded.encoding)
+
+
+def _finish(sentences: list[Sentence], source: Source, format: str, encoding: str) -> Corpus:
+    if not sentences:
+        raise source.error(None, "there are no sentences in it. Give a file of labelled text")
+    types = {entity.type for sentence in sentences for entity in sentence.entities or ()}
+    folded = Counter(type_.lower() for type_ in types)
+    if alike := sorted(type_ for type_ in types if folded[type_.lower()] > 1):
+        source.log.add("case", f"types that differ only in case were kept apart: {quote(alike)}")
+    return Corpus(
+        tuple(sentences),
+        source.name,
+        format,
+        encoding,
+        source.found_scheme,
+        source.log.notices(),
+        source.token_count,
+    )
+
+
+def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]:
+    if format in ("json", "jsonl") or (format is None and looks_like_json(source.text)):
+        one_a_line = re.match(r"\s*\{[^\n]*\}[ \t]*(?:\n|$)", source.text)
+        return "jsonl" if one_a_line else "json", read_records(source)
+    lines = cells.sample_lines(source)
+    if not lines:
+        return "", []
+    if format == "conllu" or (format is None and looks_like_conllu(lines)):
+        return "conllu", read_conllu(source)
+    if format == "segmented":
+        return format, inline.read_segmented(source)
+    mark = inline.tag_separator(lines)
+    if format == "tagged":
+        return format, inline.read_tagged(source, mark or "/")
+    if format is None:
+        _refuse_other_formats(lines, source)
+    shape = cells.best_shape(lines, _DELIMITERS[format])
+    if format is None and not shape.labelled and mark:
+        return "tagged", inline.read_tagged(source, mark)
+    if format is None and not _is_table(shape, lines, source):
+        inline.refuse_unsegmented(lines, source)
+        source.log.add("format", "no tags were found, so the file was read as segmented text")
+        return "segmented", inline.read_segmented(source)
+    if shape.delimiter in cells.CSV_DELIMITERS:
+        return "csv", read_table(source, shape, quoted=True)[0]
+    quoted = format != "conll" and shape.delimiter == cells.TAB and cells.is_quoted_tsv(source)
+    if quoted and format is None:
+        source.log.add("format", "quotes were read as a spreadsheet's; --format conll keeps them")
+    sentences, by_column = read_table(source, shape, quoted)
+    tsv = shape.delimiter == cells.TAB and (quoted or by_column)
+    return format or ("tsv" if tsv else "conll"), sentences
+
+
+def _is_table(shape: cells.Shape, lines: Sequence[str], source: Source) -> bool:
+    """For a file with no column that is plainly tags: is it too regular to be running text?"""
+    if shape.labelled or source.columns or source.labels:
+        return True
+    if shape.width > 1 and shape.regularity >= 0.9:
+        spaced = any(" " in line for line in lines)
+        numbered = all(re.search(r"[ \t,][0-9]{1,3}$", line) for line in lines) and shape.rows > 1
+        return (
+            numbered
+            or shape.rows >= 8
+            or shape.delimiter == cells.TAB
+            or not (spaced or shape.delimiter == cells.WIDE_SPACE)
+        )
+    # One token a line, with blank lines between the sentences and no labels.
+    single = not any(re.search("[ \t\u3000]", line.strip()) for line in lines)
+    short = sum(map(len, lines)) < 8 * len(lines)
+    return single and short and bool(re.search(r"\S\n\S[^\n]{0,99}\n[ \t]*\n", source.text))
+
+
+def _refuse_other_formats(lines: Sequence[str], source: Source) -> None:
+    if re.match(r"\s*<(?:\?xml|!doctype|html)", lines[0], re.IGNORECASE):
+        raise source.error(1, "this is XML or HTML, which is not read. Export CoNLL or JSON")
+    if sum(looks_like_json(line) for line in lines) > len(lines) / 2 or any(
+        line.strip() in ("[", "{")
+        and after.lstrip()[:1] in '{"'
+        and line[0] in "[{"
+        and after[0] in " \t"
+        for line, after in zip(lines[:5], lines[1:], strict=False)
+    ):
+        raise source.error(
+            1, "JSON follows, but the file does not start with it. Remove what is above"
+        )
+
+
+def _is_brat(source: Source) -> bool:
+    first = re.search(r"^T[0-9]+[\t ][^\r\n]*", source.text[:10000], re.MULTILINE)
+    if first and brat.SPAN_LINE.fullmatch(first[0].strip()):
+        return True
+    if source.name.lower().endswith(".ann") and not source.text.strip():
+        return True
+    return source.name.lower().endswith((".txt", ".txt.gz")) and bool(
+        brat.partner(source.name, ".ann")
+    )
+
+
+def _read_brat(source: Source, encoding: str | None) -> list[Sentence]:
+    """`source` is either file of the pair."""
+    given_text = not re.search(r"\.ann(?:\.gz)?$", source.name.lower()) and brat.partner(
+        source.name, ".ann"
+    )
+    other = given_text or brat.partner(source.name, ".txt")
+    if not other:
+        raise source.error(
+            None, "brat needs a .txt and an .ann of the same name. Put both in one folder"
+        )
+    loaded = load(other, encoding)
+    if loaded.guess:
+        source.log.add("encoding", f"{other}: {loaded.guess}")
+    names = (source.name, other) if given_text else (other, source.name)
+    texts = (source.text, loaded.text) if given_text else (loaded.text, source.text)
+    annotations = replace(source, name=names[1], text=unify_line_ends(texts[1]))
+    sentences = brat.read_brat(replace(source, name=names[0], text=texts[0]), annotations)
+    source.token_count += sum(len(sentence.tokens) for sentence in sentences)
+    return sentences
+
+
+def _read_brat_folder(source: Source, encoding: str | None) -> Corpus:
+    paths = sorted(Path(source.name).rglob("*.ann"))
+    if not paths:
+        raise source.error(None, "this is a folder with no brat .ann files in it. Name a file")
+    sentences: list[Sentence] = []
+    encodings = set()
+    for path in paths:
+        decoded = load(str(path), encoding)
+        document = Source(str(path), decoded.text)
+        sentences += _read_brat(document, encoding)
+        source.token_count += document.token_count
+        source.log.absorb(document.log, path.stem)
+        encodings.add(decoded.encoding)
+    return _finish(sentences, source, "brat", ", ".join(sorted(encodings)))

@@ -53,10 +53,10 @@ def labelled_pairs(
     """The pairs whose gold sentence has labels for `task`."""
     if task not in TASKS:
         raise InputError(f"unknown task {task!r}: choose from {', '.join(TASKS)}")
-    pairs = [pair for pair in zip(gold, predicted, strict=True) if _has_layer(pair[0], task)]
+    pairs = [pair for pair in zip(gold, predicted, strict=True) if has_layer(pair[0], task)]
     if not pairs:
         raise InputError(f"{_name(gold, 'gold')} has no {_LAYERS[task]} to score for {task}")
-    if not any(_has_layer(guess, task) for _, guess in pairs):
+    if not any(has_layer(guess, task) for _, guess in pairs):
         raise InputError(f"{_name(predicted, 'predicted')} has no {_LAYERS[task]} to score")
     return pairs
 
@@ -110,7 +110,7 @@ def _squeeze(text: str) -> str:
     return "".join(text.split())
 
 
-def _has_layer(sentence: Sentence, task: str) -> bool:
+def has_layer(sentence: Sentence, task: str) -> bool:
     if task == "cws":
         return sentence.has_words
     return (sentence.entities if task == "ner" else sentence.pos) is not None

@@ -85,8 +85,35 @@ class Notice:
     def __str__(self) -> str:
         if not self.count:
             return self.message
-        places = ", ".join(map(str, self.lines)) + (", ..." if self.count > len(self.lines) else "")
-        return f"{self.message} ({self.count}, at line {places})"
+        lines = [str(line) for line in dict.fromkeys(self.lines) if line]
+        if not lines:
+            return f"{self.message}: {self.count}"
+        more = ", ..." if self.count > len(self.lines) else ""
+        word = "lines" if len(lines) > 1 else "line"
+        return f"{self.message}: {self.count} ({word} {', '.join(lines)}{more})"
+
+
+class NoticeLog:
+    """Gathers like events into one notice each."""
+
+    def __init__(self) -> None:
+        self._events: dict[tuple[str, str], list[int]] = {}
+
+    def add(self, kind: str, message: str, line: int | None = None) -> None:
+        lines = self._events.setdefault((kind, message), [])
+        if line is not None:
+            lines.append(line)
+
+    def absorb(self, other: "NoticeLog", name: str) -> None:
+        """Take in the events of one file of a folder."""
+        for (kind, message), lines in other._events.items():
+            self._events[kind, f"{name}: {message}"] = lines
+
+    def notices(self) -> tuple[Notice, ...]:
+        return tuple(
+            Notice(kind, message, len(lines), tuple(sorted(lines)[:5]))
+            for (kind, message), lines in self._events.items()
+        )
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,14 @@ def is_unspaced(text: str) -> bool:
     """
     if text.isascii():
         return False
-    count = len(_UNSPACED_CHARACTER.findall(text))
+    count = count_unspaced(text)
     words = len(_SPACED_WORD.findall(text))
     return count >= words if count else not words and bool(_WIDE_PUNCTUATION.search(text))
+
+
+def count_unspaced(text: str) -> int:
+    """How many characters of `text` belong to an unspaced script."""
+    return 0 if text.isascii() else len(_UNSPACED_CHARACTER.findall(text))
 
 
 @cache
@@ -47,8 +52,7 @@ def _token_pattern() -> re.Pattern[str]:
         | (?:[A-Za-z]\.){{2,}}(?!{letter})
         | (?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs)\.
         | \d+(?:[.,:/]\d+)+
-        | (?<!\w)[@\#]{word}
-        | (?P<word>{word}(?:['’]{word})*)
+        | (?P<word>(?:(?<!\w)[@\#])?{word}(?:['’]{word})*)
         | [:;]-?[()DP](?!\w)
         | [!?]+ | \.+ | -+ | \*+ | =+
         | [\U0001f1e6-\U0001f1ff]{{2}}
@@ -83,29 +87,41 @@ def split_characters(text: str) -> Offsets:
     return tuple((i, i + 1) for i, character in enumerate(text) if not character.isspace())
 
 
-def join(tokens: Sequence[str], *, separator: str | None = None) -> tuple[str, Offsets]:
+def join(tokens: Sequence[str], *, unspaced: bool | None = None) -> tuple[str, Offsets]:
     """Text for tokens that came without any, and their offsets in it.
 
-    By default spaced words get a space between them. In an unspaced sentence only two foreign
-    words or numbers do, as nothing else would show where the first one ends.
+    Spaced words get a space between them. In an unspaced sentence only two foreign words or
+    numbers do, as nothing else would show where the first one ends.
     """
-    keep_apart = False
-    if separator is None:
-        keep_apart = is_unspaced(" ".join(tokens))
-        separator = "" if keep_apart else " "
+    spaced = " ".join(tokens)
+    tight = is_unspaced(spaced) if unspaced is None else unspaced
     pieces: list[str] = []
     offsets = []
     at = 0
     for token in tokens:
-        if pieces:
-            foreign = keep_apart and _is_foreign(pieces[-1][-1:]) and _is_foreign(token[:1])
-            pieces.append(" " if foreign else separator)
-            at += len(pieces[-1])
+        if pieces and (not tight or _both_foreign(pieces[-1], token)):
+            pieces.append(" ")
+            at += 1
         pieces.append(token)
         offsets.append((at, at + len(token)))
         at += len(token)
     return "".join(pieces), tuple(offsets)
 
 
-def _is_foreign(character: str) -> bool:
-    return bool(_SPACED_CHARACTER.match(character))
+def align(text: str, tokens: Sequence[str]) -> Offsets | None:
+    """Where `tokens` lie in `text`, or None unless they are all of it but white space."""
+    offsets = []
+    at = 0
+    for token in tokens:
+        while not text.startswith(token, at):
+            if not text[at : at + 1].isspace():
+                return None
+            at += 1
+        offsets.append((at, at + len(token)))
+        at += len(token)
+    return None if text[at:].strip() else tuple(offsets)
+
+
+def _both_foreign(left: str, right: str) -> bool:
+    # Two single letters are more likely one word, spelt a character a token.
+    return len(left) + len(right) > 2 and all(map(_SPACED_CHARACTER.match, (left[-1:], right[:1])))

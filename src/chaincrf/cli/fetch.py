@@ -1,0 +1,48 @@
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from chaincrf.errors import InputError
+
+
+def command(
+    name: Annotated[str | None, typer.Argument(help="The corpus; leave it out for a list.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="The folder to fill; data/NAME by default.")
+    ] = None,
+    mirror: Annotated[
+        str | None,
+        typer.Option(help="A URL that serves OWNER/REPOSITORY/COMMIT/FILE in GitHub's place."),
+    ] = None,
+) -> None:
+    """Download an open corpus, check it, and print its credit and licence."""
+    from chaincrf.corpus.fetching import SOURCE, catalogue, fetch
+
+    corpora = catalogue()
+    if name is None:
+        for key, entry in corpora.items():
+            print(f"{key:<17}{entry.job} ({entry.licence})")
+        return
+    if name not in corpora:
+        raise InputError(f"no corpus is named {name!r}: choose from {', '.join(corpora)}")
+    corpus = corpora[name]
+    folder = out or Path("data", name)
+    print(f"{name}: {corpus.job}")
+    print(f"Credit:  {corpus.credit}")
+    print(f"Licence: {corpus.licence}" + " (no commercial use)" * ("-NC" in corpus.licence))
+    print(f"Source:  https://github.com/{corpus.repository}/tree/{corpus.commit}", flush=True)
+    for path, downloaded in fetch(corpus, folder, mirror or SOURCE):
+        print(
+            f"  {path}: {'downloaded' if downloaded else 'already there'}, SHA-256 checked",
+            flush=True,
+        )
+
+    paths = {file.role: str(folder / file.name) for file in corpus.files}
+    if "train" in paths:
+        tasks = [word for task in corpus.tasks for word in ("--task", task)]
+        next_ = ["train", paths["train"], "--dev", paths["dev"], *tasks, "--out", f"{name}-model"]
+    else:
+        next_ = ["check", paths["dev"], paths["test"]]
+    print(f"Next:\n  chaincrf {shlex.join(next_)}")

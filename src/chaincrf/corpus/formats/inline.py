@@ -1,0 +1,183 @@
+"""One sentence a line: segmented text, and `word/TAG` with the People's Daily forms."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from sys import intern
+
+from chaincrf.corpus.layers import build_sentences
+from chaincrf.corpus.roles import LAYERS, parse_columns
+from chaincrf.corpus.sentence import Entity, Sentence, entities_at
+from chaincrf.corpus.source import Rows, Source, quote
+from chaincrf.corpus.standoff import without_overlaps
+from chaincrf.corpus.tags import is_typed_or_outside, share
+from chaincrf.corpus.tokenize import count_unspaced
+from chaincrf.schemes import Span
+
+LINE_ID = re.compile(r"[0-9]{8}-[0-9]{2}-[0-9]{3}-[0-9]{3}(?:/m)?")
+
+_ITEM = re.compile("[^ \t\u3000]+")
+_PINYIN = re.compile(r"(?<=[^\0-\x7f])\{(?:[a-zü]+[1-5])+\}")
+_CLOSERS = re.compile(r"(.+/[A-Za-z]\w{0,9})((?:\]/?[A-Za-z]\w{0,9}){1,9})")
+_SPAN_TAG_LAST = re.compile(r"(.+)_([BIMELSU]_[^_]+)")
+_NAME_TAGS = {"nr": "nr", "nrf": "nr", "nrg": "nr", "ns": "ns", "nt": "nt", "nz": "nz"}
+
+
+def tag_separator(lines: Sequence[str]) -> str | None:
+    """`/` or `_`, if most items are a word, that mark and a tag."""
+    items = Counter(item for line in lines for item in _ITEM.findall(line))
+
+    def tagged(item: str, mark: str) -> bool:
+        word, _, tag = item.rpartition(mark)
+        return bool(word and tag) and (tag.isascii() or mark not in word) and not tag.isdecimal()
+
+    slash, underscore = (share(items, lambda item: tagged(item, x)) for x in "/_")  # noqa: B023
+    return None if max(slash, underscore) <= 0.5 else "/" if slash >= underscore else "_"
+
+
+def refuse_unsegmented(lines: Sequence[str], source: Source) -> None:
+    """Any text can be cut at its spaces, so stop where that would give nonsense."""
+    items = Counter(item for line in lines for item in _ITEM.findall(line))
+    unspaced = Counter(count_unspaced(item) for item in items.elements())
+    del unspaced[0]
+    anyway = "If its words really are set apart by spaces, pass --format segmented"
+    if share(items, is_typed_or_outside) > 0.15:
+        problem = (
+            "the file holds tags, but not in regular columns. Give one token and its tag a line"
+        )
+    elif (
+        share(items, lambda item: len(item) > 1 and item[-1] in "/|") > 0.5
+        or share(items, "/|".__contains__) > 0.3
+    ):
+        problem = "the words seem to be set apart by / or |. Put spaces in their place"
+    elif share(items, lambda item: len(item) > 200) > 0.5 or (
+        2 * unspaced.total() > items.total()
+        and sum(unspaced.elements()) > 5 * unspaced.total()
+        and share(items, _is_thai_like) < 0.5
+    ):
+        problem = "this is raw text, with no labels and no spaces between its words"
+    else:
+        return
+    raise source.error(None, f"{problem}. {anyway}")
+
+
+def _is_thai_like(item: str) -> bool:
+    # Words in these alphabets run to many more characters than Chinese ones do.
+    return "\u0e00" <= item[0] <= "\u17ff" and len(item) < 20
+
+
+def _items_by_line(source: Source) -> Iterator[tuple[int, list[str]]]:
+    for number, line in source.lines():
+        items = _ITEM.findall(line) if line.strip() else []
+        if items and LINE_ID.fullmatch(items[0]):
+            source.log.add("line-id", "People's Daily line ids, which were dropped", number)
+            items = items[1:]
+            if "{" in line and _PINYIN.search(line):
+                source.log.add(
+                    "pinyin", "lines whose readings, as in 的{de5}, were dropped", number
+                )
+                items = [_PINYIN.sub("", item) for item in items]
+        yield number, items
+
+
+def read_segmented(source: Source) -> list[Sentence]:
+    rows = Rows(are_words=True)
+    for number, items in _items_by_line(source):
+        if items:
+            rows.starts.append(len(rows.tokens))
+            rows.tokens += map(intern, items)
+            rows.lines.extend([number] * len(items))
+    return build_sentences(rows, source)
+
+
+def read_tagged(source: Source, mark: str) -> list[Sentence]:
+    asked = parse_columns(source.columns) if source.columns else {}
+    tags: list[str] = []
+    rows = Rows(layers={next((x for x in LAYERS if x in asked), "tag"): tags}, are_words=True)
+    compounds: dict[int, list[Span]] = {}
+    # With never two items on a line, it is blank lines that end the sentences.
+    vertical = not re.search(r"\S[ \t\u3000]+\S", source.text) and bool(
+        re.search(r"\S\s*?\n\s*?\n\s*\S", source.text[:100000])
+    )
+    inside = False
+    for number, items in _items_by_line(source):
+        if items and items[0] == "#":
+            source.log.add("comment", "comment lines, which were skipped", number)
+            continue
+        if any(item.startswith(mark) and mark not in item[1:] and item != mark for item in items):
+            source.log.add("space", "lines with a tagged space, which was dropped", number)
+            items = [x for x in items if not x.startswith(mark) or mark in x[1:] or x == mark]
+        if items and not (vertical and inside):
+            rows.starts.append(len(rows.tokens))
+        inside = bool(items)
+        if mark == "/" and (spans := _open_compounds(items, number, source)):
+            compounds[len(rows.starts) - 1] = spans
+        for item in items:
+            word, tag = _split_item(item, mark, number, source)
+            rows.tokens.append(intern(word))
+            tags.append(intern(tag))
+            rows.lines.append(number)
+    sentences = build_sentences(rows, source)
+    if not compounds or source.found_scheme or vertical:
+        return sentences
+    source.log.add(
+        "compounds",
+        "the entities are the bracketed compounds and the words tagged nr, ns, nt or nz",
+    )
+    return [_with_names(x, compounds.get(i, []), source) for i, x in enumerate(sentences)]
+
+
+def _split_item(item: str, mark: str, number: int, source: Source) -> tuple[str, str]:
+    if mark == "_" and len(item) < 1000 and (match := _SPAN_TAG_LAST.fullmatch(item)):
+        return match[1], match[2]
+    cut = item.rfind(mark, 1, -1)
+    if cut < 0:
+        raise source.error(
+            number,
+            f"{quote(item)} has no tag, where the others are word{mark}TAG. Add one, or pass "
+            "--format segmented if the file has no tags",
+        )
+    return item[:cut], item[cut + 1 :]
+
+
+def _open_compounds(items: list[str], number: int, source: Source) -> list[Span]:
+    """Take the brackets of `[中央/n 电台/n]nt` off the items, and give the spans they marked."""
+    spans = []
+    opened: list[int] = []
+    for index, item in enumerate(items):
+        if item[0] == "[":
+            # `[/w` is the bracket itself, and `[1]/m` a word that holds its own pair.
+            word = item.lstrip("[")
+            count = len(item) - len(word) - (word[:1] == "/" and word[1:2] != "/")
+            opened += [index] * (0 if "]" in word.partition("/")[0] else count)
+        if "]" in item and len(item) < 1000 and (match := _CLOSERS.fullmatch(item)):
+            items[index] = match[1]
+            for type_ in match[2].replace("/", "").split("]")[1:]:
+                if not opened:
+                    raise source.error(
+                        number,
+                        f"{quote(item)} closes a compound that no [ opened. Add the [ or remove the ]",
+                    )
+                start = opened.pop()
+                items[start] = items[start][1:]
+                spans.append(Span(start, index + 1, type_))
+    if opened:
+        source.log.add("bracket", "lines with a [ that never closes, kept in its word", number)
+    return spans
+
+
+def _with_names(sentence: Sentence, compounds: list[Span], source: Source) -> Sentence:
+    covered = {index for span in compounds for index in range(span.start, span.stop)}
+    spans = list(compounds)
+    surname = False
+    for index, tag in enumerate(sentence.pos or ()):
+        type_ = None if index in covered else _NAME_TAGS.get(tag)
+        if surname and type_ == "nr":  # 江/nr 泽民/nr is one person
+            spans[-1], surname = Span(index - 1, index + 1, "nr"), False
+            continue
+        if type_:
+            spans.append(Span(index, index + 1, type_))
+        surname = type_ == "nr" and (tag == "nrf" or len(sentence.tokens[index]) == 1)
+    entities: Sequence[Entity] = entities_at(spans, sentence.offsets)
+    return replace(sentence, entities=without_overlaps(entities, source, sentence.line))

@@ -1,0 +1,284 @@
+"""One token a row: CoNLL columns, CSV and TSV."""
+
+import re
+from array import array
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from sys import intern
+
+from chaincrf.corpus.formats import cells as cutting
+from chaincrf.corpus.layers import build_sentences
+from chaincrf.corpus.roles import LAYERS, assign_roles, is_header
+from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.source import Rows, Source, quote
+from chaincrf.corpus.tags import NUMBER, PLACEHOLDERS, kind_of, may_be_pos, span_parts
+from chaincrf.corpus.tokenize import count_unspaced
+
+Row = tuple[int, str, list[str]]
+
+# A spreadsheet would run such a cell as a formula, so writers put an apostrophe in front of it.
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_METADATA = re.compile(r"#\s*(?:newdoc|newpar|([\w. -]{1,40}?)\s*=\s?(.*))")
+_MAX_TITLE_ROWS = 20
+_MAX_COLUMNS = 1000
+
+
+@dataclass
+class _Table:
+    columns: list[list[str]]
+    names: list[str]
+    lines: "array[int]" = field(default_factory=lambda: array("l"))
+    starts: list[int] = field(default_factory=list)
+    texts: dict[int, str] = field(default_factory=dict)
+
+
+class _Pattern:
+    """What the rows of a file look like, to tell them from titles, headers and comments."""
+
+    def __init__(self, rows: list[Row], width: int) -> None:
+        full = [cells for _, _, cells in rows if len(cells) == width and any(cells)]
+        self.width = max((_filled(cells) for cells in full), default=width)
+        plain = [cells for cells in full if not cells[0].startswith("#")] or full
+        # The first row may be a header of unknown words, so it does not vouch for itself.
+        plain = plain[1:] if len(plain) > 2 else plain
+        self._values = [Counter(column) for column in zip(*plain, strict=True)][: self.width]
+        self._kinds = [kind_of(values) for values in self._values]
+        self._has_spans = "span" in self._kinds
+
+    def has_width(self, cells: list[str]) -> bool:
+        return len(cells) == self.width or _filled(cells) <= self.width < len(cells)
+
+    def fits(self, cells: list[str]) -> bool:
+        if not self.has_width(cells):
+            return False
+        for cell, kind, values in zip(cells, self._kinds, self._values, strict=False):
+            if cell in values or cell in PLACEHOLDERS:
+                continue
+            if kind == "span" and not span_parts(cell):
+                return False
+            if (
+                kind == "number"
+                and len(values) > 1
+                and not NUMBER.fullmatch(cell)
+                and self.width > 2
+            ):
+                return False
+        last = cells[self.width - 1]
+        if self._has_spans or not self._kinds or self._kinds[-1] not in ("pos", "io"):
+            return True
+        return last in self._values[-1] or may_be_pos(last) or not cells[0].startswith("#")
+
+    def is_slip(self, cells: list[str]) -> bool:
+        """Whether a first row that does not fit is a token with a bad tag, and not a title."""
+        if _filled(cells) == 1:
+            return " " not in cells[0] and count_unspaced(cells[0]) < 5
+        types = {part[1] for x in self._values for tag in x if (part := span_parts(tag))} - {""}
+        return any(cell in ("O", "0") or any(cell.endswith(x) for x in types) for cell in cells[1:])
+
+
+def read_table(source: Source, shape: cutting.Shape, quoted: bool) -> tuple[list[Sentence], bool]:
+    """The sentences, and whether a column and not blank lines sets them apart."""
+    table = _read_cells(source, shape, quoted)
+    if not table.lines:
+        return [], False
+    if rows := _unfold_sentence_rows(table, source):
+        return build_sentences(rows, source), False
+    roles = assign_roles(table.columns, table.names, len(table.starts) > 1, source)
+    layers = {
+        role: [tag.strip() for tag in table.columns[roles[role]]]
+        for role in LAYERS
+        if role in roles
+    }
+    tokens = table.columns[roles["token"]]
+    if "sentence" in roles:
+        table.starts = _starts_by_id(table, roles, source)
+        tokens = _without_formula_guards(tokens, source)
+        layers = {role: _without_formula_guards(tags, source) for role, tags in layers.items()}
+    elif "index" in roles:
+        numbers = table.columns[roles["index"]]
+        table.starts = [row for row, number in enumerate(numbers) if number == numbers[0]]
+    rows = Rows(tokens, table.lines, table.starts, layers, table.texts)
+    return build_sentences(rows, source), "sentence" in roles
+
+
+def _filled(cells: list[str]) -> int:
+    """The number of cells, less the empty ones at the end."""
+    count = len(cells)
+    while count and not cells[count - 1].strip():
+        count -= 1
+    return count
+
+
+def _read_cells(source: Source, shape: cutting.Shape, quoted: bool) -> _Table:
+    if shape.width > _MAX_COLUMNS:
+        raise source.error(None, f"more than the limit of {_MAX_COLUMNS} columns. Check --format")
+    rows = cutting.cut_lines(source, shape.delimiter, quoted)
+    head = list(islice(rows, 2000))
+    pattern = _Pattern(head, shape.width)
+    names, skipped = _read_heading(head, pattern, source)
+    table = _Table([[] for _ in range(pattern.width)], names)
+    inside = False
+    for number, line, cells in chain(head[skipped:], rows):
+        if (
+            not "".join(cells).strip()
+            or cutting.DOCUMENT_MARK in cells[:2]
+            or line.startswith(cutting.DOCUMENT_MARK)
+        ):
+            inside = False
+            continue
+        if line[0] == "#" and not pattern.fits(cells) and _is_comment(line, cells, inside, pattern):
+            _read_comment(line, number, table, source)
+            continue
+        if names and cells[: len(names)] == names:
+            source.log.add("title", "repeated headers, which were skipped", number)
+            inside = False
+            continue
+        if not pattern.has_width(cells):
+            cells = _mend_width(line, cells, number, pattern, shape.delimiter, source)
+        if not inside:
+            table.starts.append(len(table.lines))
+            inside = True
+        table.lines.append(number)
+        for column, cell in zip(table.columns, cells, strict=False):
+            column.append(intern(cell))
+    return table
+
+
+def _is_comment(line: str, cells: list[str], inside: bool, pattern: _Pattern) -> bool:
+    """For a line that starts with `#` and is no regular row: a comment, or a token with a fault?"""
+    if _METADATA.match(line) or not pattern.has_width(cells):
+        return not inside or " " in line.strip()
+    return not inside and not pattern.is_slip(cells)
+
+
+def _read_comment(line: str, number: int, table: _Table, source: Source) -> None:
+    if not (match := _METADATA.match(line)):
+        source.log.add("comment", "comment lines, which were skipped", number)
+    elif match[1] == "text":
+        table.texts[len(table.lines)] = match[2]
+
+
+def _read_heading(head: list[Row], pattern: _Pattern, source: Source) -> tuple[list[str], int]:
+    """The header's names, if there is one, and the number of rows before the data."""
+    titles: list[int] = []
+    names: list[str] = []
+    end = 0
+    for index, (_, line, cells) in enumerate(head):
+        if not any(map(str.strip, cells)) or line.startswith(cutting.DOCUMENT_MARK):
+            continue
+        named = cells[1:] if cells[0] == "#" and len(cells) > pattern.width else cells
+        if (
+            not names
+            and is_header(named)
+            and pattern.has_width(named)
+            and not _METADATA.match(line)
+        ):
+            names, end = named[: pattern.width], index + 1
+            break
+        if line.startswith("#") and not pattern.fits(cells):
+            continue
+        if len(titles) == _MAX_TITLE_ROWS:
+            return [], 0
+        if pattern.fits(cells):
+            # A title can look like a row by chance, as `Exported,2024` does, but a header ends it.
+            if (
+                any(is_header(x) and pattern.has_width(x) for _, _, x in head[index : index + 5])
+                and not any(map(span_parts, cells))
+                and not any(map(may_be_pos, filter(None, cells[1:])))
+            ):
+                titles.append(index)
+                continue
+            if titles and titles[-1] == index - 1 and pattern.is_slip(head[index - 1][2]):
+                titles.pop()
+            end = titles[-1] + 1 if titles else 0
+            break
+        if pattern.has_width(cells) and _filled(cells) > 1 and pattern.is_slip(cells):
+            end = titles[-1] + 1 if titles else 0
+            break
+        titles.append(index)
+    else:
+        return [], 0
+    for number, line, _ in (head[index] for index in titles):
+        source.log.add("title", f"line {number}, {quote(line)}, was skipped as a title or header")
+    if not names and titles and _filled(last := head[titles[-1]][2]) == pattern.width:
+        names = last[: pattern.width]
+    return names, end
+
+
+def _mend_width(
+    line: str, cells: list[str], number: int, pattern: _Pattern, delimiter: str, source: Source
+) -> list[str]:
+    # Files with one character a line give a space in the text a line of its own.
+    if delimiter == cutting.SPACES and line[0] == " " and pattern.fits([" ", *cells]):
+        return [" ", *cells]
+    if len(cells) < pattern.width:
+        remedy = "Add what is missing, or remove the line"
+    elif delimiter == cutting.SPACES:
+        remedy = "A token that holds a space needs tabs between the columns"
+    else:
+        remedy = f"Remove the extra {delimiter!r}, or in CSV put the token in quotes"
+    raise source.error(
+        number,
+        f"{quote(line)} has {len(cells)} column{'s' * (len(cells) != 1)} where the other rows have "
+        f"{pattern.width}. {remedy}; if the file is not a table, pass --format",
+    )
+
+
+def _starts_by_id(table: _Table, roles: dict[str, int], source: Source) -> list[int]:
+    ids = table.columns[roles["sentence"]]
+    if "" in ids and not any(a and a == b for a, b in zip(ids, ids[1:], strict=False)):
+        return [row for row, name in enumerate(ids) if name.strip() or not row]
+    documents = table.columns[roles["document"]] if "document" in roles else [""] * len(ids)
+    starts: list[int] = []
+    seen: set[tuple[str, str]] = set()
+    current = ("", "")
+    for row, (document, name) in enumerate(zip(documents, ids, strict=True)):
+        key = (document or current[0], name or current[1])
+        if key != current or not row:
+            if key in seen:
+                message = "sentence ids that come again later, each time read as a new sentence"
+                source.log.add("sentence-id", message, table.lines[row])
+            starts.append(row)
+            seen.add(key)
+            current = key
+    return starts
+
+
+def _without_formula_guards(cells: list[str], source: Source) -> list[str]:
+    risky = {cell for cell in set(cells) if FORMULA.match(cell)}
+    if not risky or not all(cell.startswith("'") for cell in risky):
+        return cells
+    source.log.add("formula", "the apostrophe that guards a cell such as '=1 was taken off")
+    return [cell[1:] if cell in risky else cell for cell in cells]
+
+
+def _unfold_sentence_rows(table: _Table, source: Source) -> Rows | None:
+    """Rows that each hold a sentence and all its tags, as PaddleNLP's corpora do."""
+    tagged = [column for column in table.columns if cutting.holds_tag_lists(column[:200])]
+    if len(tagged) != 1 or len(table.columns) < 2:
+        return None
+    texts = max(
+        (x for x in table.columns if x is not tagged[0]), key=lambda x: len("".join(x[:200]))
+    )
+    rows = Rows(layers={"tag": []})
+    for line, text, cell in zip(table.lines, texts, tagged[0], strict=True):
+        tags = cutting.tag_list(cell)
+        tokens = next((x for x in _ways_to_cut(text) if len(x) == len(tags)), None)
+        if tokens is None:
+            raise source.error(
+                line,
+                f"{len(tags)} tags for {len(cutting.tag_list(text))} tokens. Give one tag a token",
+            )
+        rows.starts.append(len(rows.tokens))
+        rows.tokens += tokens
+        rows.layers["tag"] += tags
+        rows.lines.extend([line] * len(tags))
+    return rows
+
+
+def _ways_to_cut(text: str) -> Iterator[list[str]]:
+    yield cutting.tag_list(text)
+    if count_unspaced(text) and "\x02" not in text:
+        yield list(text)

@@ -1,0 +1,228 @@
+"""The HTML page that shows where a model goes wrong."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from chaincrf.corpus.page import CLOSING, escape, mark, opening
+from chaincrf.corpus.scoring import Scores, has_layer, items
+from chaincrf.corpus.sentence import TASKS, Sentence
+
+Transitions = tuple[Sequence[str], Sequence[Sequence[float]]]
+
+_TITLES = {"ner": "Entities", "cws": "Word segmentation", "pos": "Parts of speech"}
+_MISTAKES_SHOWN = 50
+_CONTEXT = 30  # characters on each side of a mistake
+_ROOMY = 26  # labels in a grid that still has room for numbers
+
+
+class _Mistake(NamedTuple):
+    confidence: float | None
+    line: int
+    text: str
+    start: int
+    stop: int
+    predicted: str
+    gold: str
+
+
+def render_report(
+    gold: Sequence[Sentence],
+    predicted: Sequence[Sentence],
+    scores: Scores,
+    *,
+    transitions: Mapping[str, Transitions],
+    title: str,
+    token_scores: Mapping[str, Sequence[Sequence[float]]] | None = None,
+) -> str:
+    """One self-contained page, with a section for each task in `scores`.
+
+    `transitions[task]` is the labels and their matrix, [from][to], with -inf where a move is
+    forbidden. Mistakes are ranked by `Entity.score`, or by `token_scores[task][sentence][token]`.
+    """
+    parts = [opening(title), f'<p class="note">{len(gold):,} sentences.</p>']
+    for task in (task for task in TASKS if task in scores):
+        kept = [index for index, sentence in enumerate(gold) if has_layer(sentence, task)]
+        confidences = (token_scores or {}).get(task)
+        mistakes = [
+            mistake
+            for i in kept
+            for mistake in _mistakes(
+                gold[i], predicted[i], task, confidences[i] if confidences else None
+            )
+        ]
+        parts += [
+            f"<h2>{_TITLES[task]}</h2>",
+            _scores_html(scores[task]),
+            _confusion_html([(gold[i], predicted[i]) for i in kept], task),
+            _transitions_html(*transitions[task]) if task in transitions else "",
+            _mistakes_html(mistakes),
+        ]
+    return "\n".join([*parts, CLOSING])
+
+
+def _section(heading: str, note: str, kind: str, head: str, rows: Sequence[str]) -> str:
+    body = "\n".join(rows)
+    return (
+        f'<h3>{heading}</h3><p class="note">{note}</p><div class="scroll"><table class="{kind}">'
+        f"<thead><tr>{head}</tr></thead>\n<tbody>{body}</tbody></table></div>"
+    )
+
+
+def _scores_html(scores: Scores) -> str:
+    def row(name: str, rates: Scores, kind: str = "") -> str:
+        cells = [f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")]
+        cells += [f"{rates[x]:,}" if x in rates else "" for x in ("gold", "predicted", "correct")]
+        return f'<tr class="{kind}"><th>{escape(name)}</th><td>{"</td><td>".join(cells)}</td></tr>'
+
+    rows = [row("all (micro)" if "macro" in scores else "words", scores, "total")]
+    if "macro" in scores:
+        rows.append(row("mean of types (macro)", scores["macro"], "total"))
+    rows += [row(name, rates) for name, rates in scores.get("types", {}).items()]
+    extras = {"accuracy": "Accuracy", "oov_recall": "Recall of words not seen in training"}
+    note = "Exact matches, in per cent." + "".join(
+        f" {name}: {100 * scores[key]:.2f}."
+        for key, name in extras.items()
+        if scores.get(key) is not None
+    )
+    if "mode" in scores:
+        note += f" Illegal moves: {escape(scores['mode'])}."
+    head = "".join(
+        f"<th>{x}</th>" for x in ("", "Precision", "Recall", "F1", "Gold", "Predicted", "Correct")
+    )
+    return _section("Scores", note, "scores", head, rows)
+
+
+def _grid(
+    heading: str, note: str, labels: Sequence[str], cell: Callable[[int, int], str], dense: bool
+) -> str:
+    names = [escape(label) for label in labels]
+    upright = all(len(label) <= 4 for label in labels) and not dense
+    head = "<th></th>" + "".join(
+        f"<th>{x}</th>" if upright else f"<th><span>{x}</span></th>" for x in names
+    )
+    rows = [
+        f"<tr><th>{name}</th>{''.join(cell(i, j) for j in range(len(names)))}</tr>"
+        for i, name in enumerate(names)
+    ]
+    return _section(heading, note, "grid dense" if dense else "grid", head, rows)
+
+
+def _shade(strength: float, positive: bool) -> str:
+    return f'style="background:hsl({210 if positive else 15} 85% 52% / {0.65 * strength:.2f})"'
+
+
+def _labelled_stretches(sentence: Sentence, task: str) -> dict[tuple[int, int], str]:
+    if task != "cws":
+        return {(start, stop): label for start, stop, label in items(sentence, task)}
+    return {
+        (at, at + 1): "S"
+        if stop - start == 1
+        else "B"
+        if at == start
+        else "E"
+        if at == stop - 1
+        else "M"
+        for start, stop, _ in items(sentence, task)
+        for at in range(start, stop)
+    }
+
+
+def _confusion_html(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> str:
+    counts = Counter[tuple[str | None, str | None]]()
+    for pair in pairs:
+        truth, guess = (_labelled_stretches(sentence, task) for sentence in pair)
+        counts.update((truth.get(place), guess.get(place)) for place in truth | guess)
+    seen = {label for pair in counts for label in pair}
+    labels: list[str | None] = [
+        *("BMES" if task == "cws" else sorted(x for x in seen if x is not None))
+    ]
+    note = "Rows are gold and columns predicted; the shade is the share of the row."
+    if task == "cws":
+        note += " Each character begins a word, is in its middle, ends it or is a single word."
+    if None in seen:
+        labels.append(None)
+        note += " (none) is a span that the other side does not have with the same boundaries."
+    totals = [sum(counts[truth, guess] for guess in labels) for truth in labels]
+
+    def cell(i: int, j: int) -> str:
+        count = counts[labels[i], labels[j]]
+        return (
+            f"<td {_shade(math.sqrt(count / totals[i]), i == j)}>{count}</td>"
+            if count
+            else "<td></td>"
+        )
+
+    names = ["(none)" if label is None else label for label in labels]
+    return _grid("Confusion matrix", note, names, cell, dense=False)
+
+
+def _transitions_html(labels: Sequence[str], matrix: Sequence[Sequence[float]]) -> str:
+    largest = max((abs(x) for row in matrix for x in row if math.isfinite(x)), default=0.0)
+    dense = len(labels) > _ROOMY
+
+    def cell(i: int, j: int) -> str:
+        value = matrix[i][j]
+        if not math.isfinite(value):
+            return '<td class="forbidden"></td>'
+        title = escape(f"{labels[i]} → {labels[j]}: {value:.3f}")
+        shown = "" if dense else f"{value:.2f}"
+        return f'<td {_shade(abs(value) / (largest or 1), value > 0)} title="{title}">{shown}</td>'
+
+    note = (
+        "The score of moving from the row's tag to the column's. Blue is favoured, red is "
+        f"disfavoured, hatched is forbidden. The deepest shade is ±{largest:.2f}."
+    )
+    return _grid("Learned transitions", note, labels, cell, dense)
+
+
+def _mistakes(
+    gold: Sentence, predicted: Sentence, task: str, confidences: Sequence[float] | None
+) -> Iterator[_Mistake]:
+    """Each predicted item that is wrong, with the gold items that lie under it."""
+    truth = items(gold, task)
+    right = set(truth)
+    entities = predicted.entities or ()
+    places = [entity[:2] for entity in entities] if task == "ner" else predicted.offsets
+    gold_places = [entity[:2] for entity in gold.entities or ()] if task == "ner" else gold.offsets
+    first = 0
+    for index, item in enumerate(items(predicted, task)):
+        if item in right or item[0] == item[1]:
+            continue
+        while first < len(truth) and truth[first][1] <= item[0]:
+            first += 1
+        under = []
+        for k in range(first, len(truth)):
+            if truth[k][0] >= item[1]:
+                break
+            under.append(
+                f"{gold.text[slice(*gold_places[k])]}/{truth[k][2]}".removesuffix(
+                    "/" * (task == "cws")
+                )
+            )
+        confidence = (
+            entities[index].score if task == "ner" else confidences[index] if confidences else None
+        )
+        yield _Mistake(
+            confidence, gold.line, predicted.text, *places[index], item[2], "  ".join(under)
+        )
+
+
+def _mistakes_html(mistakes: list[_Mistake]) -> str:
+    heading = "Most confident mistakes"
+    if not mistakes:
+        return f'<h3>{heading}</h3><p class="note">Nothing that was predicted is wrong.</p>'
+    rows = []
+    for x in sorted(mistakes, key=lambda x: -(x.confidence or 0))[:_MISTAKES_SHOWN]:
+        before = "…" * (x.start > _CONTEXT) + x.text[max(0, x.start - _CONTEXT) : x.start]
+        after = x.text[x.stop : x.stop + _CONTEXT] + "…" * (len(x.text) > x.stop + _CONTEXT)
+        shown = escape(before) + mark(escape(x.text[x.start : x.stop]), x.predicted) + escape(after)
+        confidence = "" if x.confidence is None else f"{x.confidence:.4f}"
+        rows.append(
+            f'<tr><td>{confidence}</td><td>{x.line or ""}</td><td class="sentence" dir="auto">{shown}</td>'
+            f'<td dir="auto">{escape(x.gold) or "(none)"}</td></tr>'
+        )
+    note = f"{len(rows)} of {len(mistakes):,} wrong predictions. A sure one is often a slip in the gold labels."
+    head = "".join(f"<th>{x}</th>" for x in ("Probability", "Line", "Predicted", "Gold"))
+    return _section(heading, note, "mistakes", head, rows)

@@ -1,0 +1,314 @@
+"""Writing sentences, each as soon as it comes, so that a stream takes constant memory."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, TextIO
+
+from chaincrf.corpus import page
+from chaincrf.corpus.formats.cells import DOCUMENT_MARK
+from chaincrf.corpus.formats.table import FORMULA
+from chaincrf.corpus.sentence import Notice, NoticeLog, Sentence
+from chaincrf.corpus.standoff import cut_at_entities
+from chaincrf.corpus.tags import NO_LABEL
+from chaincrf.corpus.tokenize import split_characters
+from chaincrf.errors import InputError
+from chaincrf.schemes import Span, TagSet, scheme_name
+
+_BREAKS = re.compile("[\t\r\n]")
+_SPACES = re.compile("[ \t\r\n\u3000]")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The label columns of a file. `seg` writes a character a row, with BMES tags for the words."""
+
+    ner: bool
+    pos: bool
+    seg: bool = False
+
+    @classmethod
+    def of(cls, sentences: Sequence[Sentence]) -> "Layout":
+        return cls(
+            any(sentence.entities is not None for sentence in sentences),
+            any(sentence.pos is not None for sentence in sentences),
+        )
+
+
+@lru_cache(maxsize=1024)
+def _tagset(types: frozenset[str], scheme: str) -> TagSet:
+    return TagSet.for_types(types, scheme)
+
+
+def _tags(spans: list[Span], length: int, scheme: str) -> list[str]:
+    return _tagset(frozenset(span.type for span in spans), scheme).tags(spans, length)
+
+
+class _Writer:
+    """One method a format, each writing one sentence."""
+
+    def __init__(self, stream: TextIO, scheme: str, layout: Layout) -> None:
+        self.stream, self.scheme, self.layout = stream, scheme, layout
+        self.log = NoticeLog()
+        self.count = 0
+
+    def conll(self, sentence: Sentence) -> None:
+        columns = self._columns(sentence)
+        if DOCUMENT_MARK in columns["token"]:
+            message = f"sentences with the token {DOCUMENT_MARK}, which readers will skip"
+            self.log.add("token", message, sentence.line)
+        rows = zip(*(self._without_breaks(x, sentence) for x in columns.values()), strict=True)
+        self.stream.write("".join("\t".join(row) + "\n" for row in rows) + "\n")
+
+    def csv(self, sentence: Sentence, delimiter: str = ",") -> None:
+        columns = self._columns(sentence)
+        if self.count == 1:
+            self.stream.write(delimiter.join(["sentence", *columns]) + "\n")
+        for row in zip(*(self._without_breaks(x, sentence) for x in columns.values()), strict=True):
+            cells = (_spreadsheet_cell(cell, delimiter) for cell in row)
+            self.stream.write(delimiter.join([str(self.count), *cells]) + "\n")
+
+    def tsv(self, sentence: Sentence) -> None:
+        self.csv(sentence, "\t")
+
+    def conllu(self, sentence: Sentence) -> None:
+        sentence = self._fitted(sentence)
+        tags = self._entity_tags(sentence) if sentence.entities is not None else None
+        if tags and re.search("[|\t\r\n]", "".join(tags)):
+            raise InputError(
+                "a type holds a | or a tab, which CoNLL-U cannot: choose another format"
+            )
+        forms = self._without_breaks(sentence.tokens, sentence)
+        pos = self._without_breaks(sentence.pos or [NO_LABEL] * len(forms), sentence)
+        lines = [f"# sent_id = {self.count}", f"# text = {_BREAKS.sub(' ', sentence.text)}"]
+        for i, (_, stop) in enumerate(sentence.offsets):
+            misc = [f"NE={tags[i]}"] if tags else []
+            if i + 1 < len(forms) and sentence.offsets[i + 1][0] == stop:
+                misc.append("SpaceAfter=No")
+            lines.append(
+                "\t".join([str(i + 1), forms[i], "_", pos[i], *"_____", "|".join(misc) or "_"])
+            )
+        self.stream.write("\n".join(lines) + "\n\n")
+
+    def segmented(self, sentence: Sentence) -> None:
+        if not sentence.has_words:
+            self.log.add("words", "sentences whose tokens are not known to be words", sentence.line)
+        self._note_lost(sentence, "entities", "pos")
+        self.stream.write(" ".join(self._words(sentence)) + "\n")
+
+    def tagged(self, sentence: Sentence) -> None:
+        if self.layout.pos:
+            self._note_lost(sentence, "entities")
+            tags = list(sentence.pos or [NO_LABEL] * len(sentence.tokens))
+        elif self.layout.ner:
+            sentence = self._fitted(sentence)
+            tags = self._entity_tags(sentence)
+        else:
+            raise InputError("there are no tags to write as word/TAG: choose the format segmented")
+        if any(re.search(r"[\s/]", tag) for tag in tags):
+            raise InputError(
+                "a tag holds a space or a /, which word/TAG cannot: choose another format"
+            )
+        pairs = zip(self._words(sentence), tags, strict=True)
+        self.stream.write(" ".join(f"{word}/{tag}" for word, tag in pairs) + "\n")
+
+    def text(self, sentence: Sentence) -> None:
+        """For people: `[Ada Lovelace]PER wrote`, with spaces and /POS where they were predicted."""
+        if sentence.pos is None and not page.shows_words(sentence):
+            pieces = [
+                f"[{text}]{entity.type}" if entity else text for text, entity in page.runs(sentence)
+            ]
+            self.stream.write(re.sub("[\r\n]", " ", "".join(pieces)) + "\n")
+            return
+        sentence = self._fitted(sentence)
+        words = [re.sub("[\r\n]", " ", token) for token in sentence.tokens]
+        if sentence.pos is not None:
+            words = [f"{word}/{tag}" for word, tag in zip(words, sentence.pos, strict=True)]
+        for start, stop, type_ in sentence.spans():
+            words[start] = "[" + words[start]
+            words[stop - 1] += "]" + type_
+        self.stream.write(" ".join(words) + "\n")
+
+    def html(self, sentence: Sentence) -> None:
+        self.stream.write(page.sentence_html(sentence) + "\n")
+
+    def jsonl(self, sentence: Sentence) -> None:
+        self.stream.write(self._tag_record(sentence) + "\n")
+
+    def json(self, sentence: Sentence) -> None:
+        self.stream.write(",\n" * (self.count > 1) + self._tag_record(sentence))
+
+    def spans(self, sentence: Sentence) -> None:
+        record: dict[str, Any] = {"text": sentence.text}
+        if sentence.entities is not None:
+            record["entities"] = [
+                {"start": start, "end": stop, "label": type_, "text": sentence.text[start:stop]}
+                | ({} if score is None else {"score": score})
+                for start, stop, type_, score in sentence.entities
+            ]
+        if sentence.has_words or sentence.pos is not None:
+            record["tokens"] = [
+                {"start": start, "end": stop, "text": sentence.tokens[i]}
+                | ({} if sentence.pos is None else {"pos": sentence.pos[i]})
+                for i, (start, stop) in enumerate(sentence.offsets)
+            ]
+        self.stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+    def doccano(self, sentence: Sentence) -> None:
+        self._note_lost(sentence, "pos")
+        record: dict[str, Any] = {"text": sentence.text}
+        if sentence.entities is not None:
+            record["label"] = [entity[:3] for entity in sentence.entities]
+        self.stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+
+    def _tag_record(self, sentence: Sentence) -> str:
+        columns = self._columns(sentence)
+        record: dict[str, Any] = {"text": sentence.text, "tokens": columns.pop("token")}
+        record |= {f"{role}_tags": x for role, x in columns.items() if set(x) != {NO_LABEL}}
+        return json.dumps(record, ensure_ascii=False)
+
+    def _columns(self, sentence: Sentence) -> dict[str, Sequence[str]]:
+        columns: dict[str, Sequence[str]] = {}
+        if self.layout.seg:
+            sentence, columns["seg"] = _by_character(sentence)
+        sentence = self._fitted(sentence)
+        if self.layout.pos:
+            columns["pos"] = sentence.pos or [NO_LABEL] * len(sentence.tokens)
+        if self.layout.ner:
+            columns["ner"] = self._entity_tags(sentence)
+        return {"token": sentence.tokens, **columns}
+
+    def _entity_tags(self, sentence: Sentence) -> list[str]:
+        if sentence.entities is None:
+            return [NO_LABEL] * len(sentence.tokens)
+        return _tags(sentence.spans(), len(sentence.tokens), self.scheme)
+
+    def _fitted(self, sentence: Sentence) -> Sentence:
+        """The sentence with its tokens split where an entity cuts them, so that tags can hold it."""
+        if not sentence.entities:
+            return sentence
+        offsets, origins = cut_at_entities(sentence.offsets, sentence.entities)
+        if len(offsets) == len(sentence.offsets):
+            return sentence
+        message = "sentences in which a token was split because an entity cuts it"
+        self.log.add("cut-token", message, sentence.line)
+        return replace(
+            sentence,
+            tokens=tuple(sentence.text[start:stop] for start, stop in offsets),
+            offsets=offsets,
+            pos=sentence.pos and tuple(sentence.pos[index] for index in origins),
+        )
+
+    def _without_breaks(self, cells: Sequence[str], sentence: Sentence) -> Sequence[str]:
+        if not _BREAKS.search("".join(cells)):
+            return cells
+        message = "sentences in which a tab or line end in a token or tag became a space"
+        self.log.add("token", message, sentence.line)
+        return [_BREAKS.sub(" ", cell) for cell in cells]
+
+    def _words(self, sentence: Sentence) -> list[str]:
+        if not _SPACES.search("".join(sentence.tokens)):
+            return list(sentence.tokens)
+        message = "sentences in which a space in a token became a no-break space"
+        self.log.add("token", message, sentence.line)
+        return [_SPACES.sub("\xa0", token) for token in sentence.tokens]
+
+    def _note_lost(self, sentence: Sentence, *layers: str) -> None:
+        for layer in layers:
+            if getattr(sentence, layer):
+                name = "POS tags" if layer == "pos" else layer
+                self.log.add("lost", f"the format has no place for the {name}, which were left out")
+
+
+FORMATS = (
+    "conll",
+    "conllu",
+    "csv",
+    "tsv",
+    "jsonl",
+    "json",
+    "spans",
+    "doccano",
+    "segmented",
+    "tagged",
+    "text",
+    "html",
+)
+
+
+def write(
+    sentences: Iterable[Sentence],
+    stream: TextIO,
+    format: str,
+    *,
+    scheme: str = "BIO",
+    layout: Layout | None = None,
+) -> list[Notice]:
+    """Write in one of `FORMATS`, and return notices of whatever the format could not hold.
+
+    Without a `layout`, the first sentence that has tokens decides the columns.
+    """
+    if format not in FORMATS:
+        raise InputError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
+    if scheme_name(scheme) == "none":
+        raise InputError("entities need a scheme: choose BIO, IOB1, BIOES, BILOU or BMES")
+    writer = _Writer(stream, scheme_name(scheme), layout or Layout(ner=False, pos=False))
+    write_one: Callable[[Sentence], None] = getattr(writer, format)
+    opening, closing = {
+        "html": (page.opening("Tagged text"), page.CLOSING),
+        "json": ("[\n", "\n]\n"),
+    }.get(format, ("", ""))
+    stream.write(opening)
+    for sentence in sentences:
+        if layout is None and sentence.tokens:
+            writer.layout = layout = Layout.of([sentence])
+        writer.count += 1
+        write_one(sentence)
+    stream.write(closing)
+    return list(writer.log.notices())
+
+
+def write_brat(sentences: Iterable[Sentence], text: TextIO, annotations: TextIO) -> list[Notice]:
+    """Write the .txt and the .ann of a brat document, a sentence a line."""
+    log = NoticeLog()
+    at = count = 0
+    for sentence in sentences:
+        line = _BREAKS.sub(" ", sentence.text)
+        if line != sentence.text:
+            log.add("token", "sentences in which a tab or line end became a space", sentence.line)
+        if sentence.pos is not None:
+            log.add("lost", "the format has no place for the POS tags, which were left out")
+        text.write(line + "\n")
+        for start, stop, type_, _ in sentence.entities or ():
+            name = "_".join(type_.split()) or "Entity"
+            if name != type_:
+                log.add("type", f"the type {type_!r} was written as {name!r}")
+            count += 1
+            annotations.write(f"T{count}\t{name} {at + start} {at + stop}\t{line[start:stop]}\n")
+        at += len(line) + 1
+    return list(log.notices())
+
+
+def _spreadsheet_cell(cell: str, delimiter: str) -> str:
+    cell = "'" + cell if FORMULA.match(cell) else cell
+    # The csv module would leave a space bare, and readers would take it for padding.
+    plain = delimiter not in cell and '"' not in cell and not cell.startswith(" ")
+    return cell if plain else '"' + cell.replace('"', '""') + '"'
+
+
+def _by_character(sentence: Sentence) -> tuple[Sentence, list[str]]:
+    """The sentence with a token a character, and the BMES tags that give back its words."""
+    offsets: list[tuple[int, int]] = []
+    words, pos = [], []
+    for index, (start, stop) in enumerate(sentence.offsets):
+        inside = [(start + a, start + b) for a, b in split_characters(sentence.text[start:stop])]
+        if inside:
+            words.append(Span(len(offsets), len(offsets) + len(inside), ""))
+            offsets += inside
+            pos += [sentence.pos[index]] * len(inside) if sentence.pos else []
+    tokens = tuple(sentence.text[start] for start, _ in offsets)
+    spelt = replace(sentence, tokens=tokens, offsets=tuple(offsets), pos=tuple(pos) or None)
+    known = sentence.has_words
+    return spelt, _tags(words, len(tokens), "BMES") if known else [NO_LABEL] * len(tokens)
