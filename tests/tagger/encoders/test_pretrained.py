@@ -164,6 +164,14 @@ def test_a_saved_encoder_needs_nothing_from_its_source(folder, tmp_path):
         assert torch.equal(encode(twin, [AWKWARD])[0], encode(encoder, [AWKWARD])[0])
 
 
+def test_loading_writes_nothing_to_a_log_and_restores_the_library_settings(folders, capsys):
+    logging = transformers.utils.logging
+    before = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    build(folders["bert"])
+    assert capsys.readouterr() == ("", "")
+    assert (logging.get_verbosity(), logging.is_progress_bar_enabled()) == before
+
+
 def test_half_precision_weights_are_trained_in_float32(bert):
     transformers.AutoModel.from_pretrained(bert).bfloat16().save_pretrained(bert)
     assert {weight.dtype for weight in build(bert).parameters()} == {torch.float32}

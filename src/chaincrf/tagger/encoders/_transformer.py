@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import sys
 from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
@@ -172,13 +173,21 @@ def _cannot_fetch(name: str, error: Exception) -> str:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Hold back the report on unused pretraining heads; weights that matter are checked here."""
+    """Hold back the report on unused pretraining heads; weights that matter are checked here.
+
+    Progress bars are for a terminal, and would litter a log.
+    """
     from transformers.utils import logging
 
     library: Any = logging
     verbosity = library.get_verbosity()
     library.set_verbosity_error()
+    hide_bars = library.is_progress_bar_enabled() and not (sys.stderr and sys.stderr.isatty())
+    if hide_bars:
+        library.disable_progress_bar()
     try:
         yield
     finally:
         library.set_verbosity(verbosity)
+        if hide_bars:
+            library.enable_progress_bar()
