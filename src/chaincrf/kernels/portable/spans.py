@@ -79,7 +79,9 @@ class _Sides:
     def leave(self, t: Tensor, tag: Tensor) -> Tensor:
         _, transitions, _, end = self.rows.scores
         onward = (transitions[tag] + self._next(t + 1)).logsumexp(1)
-        return onward.where(t < self.rows.last[self.row], end[tag] - self.posterior.closing[self.row])
+        return onward.where(
+            t < self.rows.last[self.row], end[tag] - self.posterior.closing[self.row]
+        )
 
     def gap(self, t: Tensor) -> Tensor:
         """For a span that holds no position: only its neighbours, t - 1 and t, are restricted."""

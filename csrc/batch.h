@@ -1,0 +1,165 @@
+// A batch as rows with their off positions cut out, shared out among threads.
+#pragma once
+
+#include <atomic>
+#include <numeric>
+
+#include "api.h"
+#include "buffer.h"
+#include "simd.h"
+
+namespace chaincrf {
+
+struct Row {
+  int64_t index, length;
+  const int64_t* positions;  // where in the padded input each of its `length` steps stands
+
+  template <class E>
+  E* at(const Grid& grid, int64_t t) const {
+    return grid.at<E>(index, positions[t]);
+  }
+};
+
+// Longest first, so that those still running at any step are the first few.
+using Rows = std::vector<Row>;
+
+inline std::atomic<int64_t> rows_redone{0};
+
+class Batch {
+ public:
+  // A position is also off where `tags`, if given, holds `ignore_index`.
+  explicit Batch(const Chain& chain, const Grid* tags = nullptr, int64_t ignore_index = 0)
+      : chain_(chain), positions_((chain.batch + 1) * chain.length) {
+    std::iota(positions_.data(), positions_.data() + chain.length, int64_t{0});
+    Rows rows(chain.batch);
+    for (int64_t b = 0; b < chain.batch; ++b) {
+      rows[b] = compact(b, tags, ignore_index);
+      tokens_ += rows[b].length;
+    }
+    std::sort(rows.begin(), rows.end(), [](const Row& a, const Row& b) {
+      return a.length != b.length ? a.length > b.length : a.index < b.index;
+    });
+    share_out(rows);
+  }
+
+  int64_t tokens() const { return tokens_; }
+  int64_t tasks() const { return int64_t(tasks_.size()); }
+  void report(Status flag) { status_.fetch_or(flag, std::memory_order_relaxed); }
+  int64_t status() const { return status_; }
+
+  // Call body(task, rows) for each task. Which rows a task has does not depend on timing, so sums
+  // over rows repeat bit for bit.
+  template <class Body>
+  void run(Body body) {
+    auto guarded = [&](int64_t task) {
+      FlushDenormals mode;
+      try {
+        body(task, tasks_[task]);
+      } catch (const std::exception&) {
+        report(kFailed);
+      }
+    };
+    const RangeTask range = [](int64_t begin, int64_t end, void* context) {
+      for (; begin < end; ++begin) (*static_cast<decltype(guarded)*>(context))(begin);
+    };
+    if (tasks() == 1) range(0, 1, &guarded);
+    else if (chain_.parallel_for(0, tasks(), 1, range, &guarded) != 0) report(kFailed);
+    if (status() == kFailed) throw std::bad_alloc();
+  }
+
+ private:
+  Row compact(int64_t b, const Grid* tags, int64_t ignore_index) {
+    const int64_t length = chain_.length;
+    if (length == 0 || (!chain_.mask.data && !tags)) return {b, length, positions_.data()};
+    const uint8_t always = 1;
+    const uint8_t* on = chain_.mask.data ? chain_.mask.at<uint8_t>(b) : &always;
+    const int64_t on_stride = chain_.mask.data ? chain_.mask.position_stride : 0;
+    const int64_t* tag = tags ? tags->at<int64_t>(b) : nullptr;
+    const int64_t tag_stride = tags ? tags->position_stride : 0;
+    if (!on[0]) report(kLateStart);
+    int64_t* positions = &positions_[(b + 1) * length];
+    int64_t count = 0;
+    for (int64_t p = 0; p < length; ++p) {
+      positions[count] = p;
+      count += (on[p * on_stride] != 0) & (!tag || tag[p * tag_stride] != ignore_index);
+    }
+    return {b, count, positions};
+  }
+
+  void share_out(const Rows& rows) {
+    // In multiply-adds: a token's fixed cost, and the work that repays waking a thread.
+    constexpr double kPerToken = 300, kPerTask = 100000;
+    const double work = double(tokens_) * (double(chain_.tags) * double(chain_.tags) + kPerToken);
+    const int64_t most = chain_.parallel_for ? std::min(chain_.threads, chain_.batch) : 1;
+    tasks_.resize(std::max<int64_t>(1, int64_t(std::min(double(most), work / kPerTask))));
+    std::vector<int64_t> loads(tasks_.size());
+    for (const Row& row : rows) {
+      const auto lightest = std::min_element(loads.begin(), loads.end());
+      *lightest += row.length + 1;
+      tasks_[lightest - loads.begin()].push_back(row);
+    }
+  }
+
+  const Chain& chain_;
+  Buffer<int64_t> positions_;
+  std::vector<Rows> tasks_;
+  int64_t tokens_ = 0;
+  std::atomic<int64_t> status_{0};
+};
+
+// Call body(position) for each of the `width` padded positions that is off in the row.
+template <class Body>
+void each_position_off(const Row& row, int64_t width, Body body) {
+  if (row.length == width) return;
+  for (int64_t t = 0, p = 0; t <= row.length; ++t, ++p) {
+    for (const int64_t next = t < row.length ? row.positions[t] : width; p < next; ++p) body(p);
+  }
+}
+
+// Set the T values of each position that is off to 0.
+template <class IO>
+void clear_positions_off(const Chain& chain, const Row& row, const Grid& out) {
+  const Lanes<IO> lanes(int(chain.tags));
+  each_position_off(row, chain.length, [&](int64_t p) {
+    lanes.write(out.at<IO>(row.index, p), [](int) { return Lanes<IO>::splat(0); });
+  });
+}
+
+// Set the T values of each position that is on to `value`.
+template <class IO>
+void fill_positions_on(const Chain& chain, const Row& row, const Grid& out, double value) {
+  for (int64_t t = 0; t < row.length; ++t) std::fill_n(row.at<IO>(out, t), chain.tags, IO(value));
+}
+
+// Hand the rows to `engine` a group at a time, then each to answer(row), which returns false if
+// the engine was not exact enough for it. Returns those rows.
+template <class Engine, class Answer>
+Rows in_groups(Engine& engine, const Rows& rows, Answer answer) {
+  Rows refused;
+  for (size_t first = 0; first < rows.size();) {
+    const size_t count = std::min(rows.size() - first, size_t(engine.group_size(rows[first])));
+    engine.sweep(&rows[first], int(count));
+    for (size_t slot = 0; slot < count; ++slot, ++first) {
+      if (!engine.select(int(slot)) || !answer(rows[first])) refused.push_back(rows[first]);
+    }
+  }
+  rows_redone += int64_t(refused.size());
+  return refused;
+}
+
+// How many rows to sweep together. Side by side they hide each other's latency and share each
+// load of the transitions, but their tables should stay in cache.
+inline int group_size(int64_t bytes_per_row) { return bytes_per_row <= (96 << 10) ? 8 : 4; }
+constexpr int kMostInGroup = 8;
+
+// The entry point of a kernel: body(float()) or body(double()), with no exception let out.
+template <class Body>
+int64_t with_dtype(const Chain& chain, Body body) {
+  try {
+    return chain.is_double ? body(double()) : body(float());
+  } catch (const std::exception&) {
+    return kFailed;
+  }
+}
+
+}  // namespace chaincrf

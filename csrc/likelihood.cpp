@@ -1,0 +1,138 @@
+// The log-likelihood or log-partition with its gradient, and the marginals.
+#include "posterior.h"
+
+namespace chaincrf {
+namespace {
+
+template <class IO>
+double weight_of(const LikelihoodArgs& args, int64_t row) {
+  return args.weights ? static_cast<const IO*>(args.weights)[row] : 1;
+}
+
+template <class IO>
+struct Likelihood : Context {
+  static constexpr bool kInFloat = true;
+
+  const LikelihoodArgs& args;
+  const double& scale;
+  const std::vector<Table<double>>& counts;  // empty if no gradient is asked for
+
+  template <class Engine>
+  bool answer(Engine& engine, const Row& row) {
+    if (args.tags.data && !tags_in_range(row)) return settle(row, kNaN), true;
+    // Rounding can take a log-likelihood above 0. The gradient is not cut with it.
+    args.rows[row.index] = args.tags.data
+                               ? std::min(gold_score(engine, row) - engine.log_partition(), 0.0)
+                               : engine.log_partition() + total_shift(engine, row);
+    if (counts.empty()) return true;
+
+    const double weight = scale * weight_of<IO>(args, row.index);
+    const double expected = args.tags.data ? -weight : weight;
+    clear_positions_off<IO>(chain, row, args.gradient.emissions);
+    write_marginals<IO>(engine, row, args.gradient.emissions, expected);
+    add_counts(engine, row, expected, counts[task]);
+    if (args.tags.data) add_gold_counts(row, weight);
+    return true;
+  }
+
+  void settle(const Row& row, double log_z) {
+    if (args.tags.data && !tags_in_range(row)) log_z = kNaN;
+    args.rows[row.index] = log_z;
+    if (counts.empty()) return;
+    const bool spoilt = std::isnan(log_z) && weight_of<IO>(args, row.index) != 0;
+    settle_gradient<IO>(chain, row, spoilt, args.gradient.emissions, counts[task]);
+  }
+
+  int64_t tag(const Row& row, int64_t t) const { return *row.at<int64_t>(args.tags, t); }
+
+  bool tags_in_range(const Row& row) const {
+    bool in_range = true;
+    for (int64_t t = 0; t < row.length; ++t) in_range &= uint64_t(tag(row, t)) < uint64_t(chain.tags);
+    return in_range;
+  }
+
+  template <class Engine>
+  double total_shift(const Engine& engine, const Row& row) const {
+    double total = moves.path_shift(row.length);
+    for (int64_t t = 0; t < row.length; ++t) total += engine.shift(t);
+    return total;
+  }
+
+  template <class Engine>
+  double gold_score(const Engine& engine, const Row& row) const {
+    double total = 0;
+    int64_t previous = chain.tags;  // the start is the line after the transitions
+    for (int64_t t = 0; t < row.length; ++t) {
+      const int64_t j = tag(row, t);
+      total += (row.at<IO>(chain.scores.emissions, t)[j] - engine.shift(t)) + moves[previous][j];
+      previous = j;
+    }
+    return total + moves.end()[previous];
+  }
+
+  void add_gold_counts(const Row& row, double weight) const {
+    const Table<double>& table = counts[task];
+    int64_t previous = chain.tags;
+    for (int64_t t = 0; t < row.length; ++t) {
+      const int64_t j = tag(row, t);
+      row.at<IO>(args.gradient.emissions, t)[j] += IO(weight);
+      table[previous][j] += weight;
+      previous = j;
+    }
+    table.end()[previous] += weight;
+  }
+};
+
+template <class IO>
+int64_t likelihood(const Chain& chain, const LikelihoodArgs& args) {
+  Batch batch(chain, args.tags.data && args.ignores ? &args.tags : nullptr, args.ignore_index);
+  const double scale = args.scale / double(args.per_token ? std::max<int64_t>(batch.tokens(), 1) : 1);
+  const bool with_gradient = args.gradient.transitions;
+  const auto counts = with_gradient ? zero_tables(batch, chain.tags) : std::vector<Table<double>>();
+  run_query<IO, Likelihood<IO>>(batch, chain, args, scale, counts);
+  if (with_gradient) write_sum<IO>(counts, args.gradient);
+
+  double total = 0;
+  for (int64_t b = 0; b < chain.batch; ++b) {
+    if (!std::isfinite(args.rows[b])) batch.report(kNotFinite);
+    if (const double weight = weight_of<IO>(args, b); weight != 0) total += weight * args.rows[b];
+  }
+  *static_cast<IO*>(args.total) = IO(scale * total + 0.0);  // adding 0 turns -0 into 0
+  return batch.status();
+}
+
+template <class IO>
+struct Marginals : Context {
+  static constexpr bool kInFloat = true;
+
+  const MarginalsArgs& args;
+
+  template <class Engine>
+  bool answer(const Engine& engine, const Row& row) {
+    clear_positions_off<IO>(chain, row, args.marginals);
+    write_marginals<IO>(engine, row, args.marginals, 1);
+    return true;
+  }
+
+  void settle(const Row& row, double log_z) {
+    clear_positions_off<IO>(chain, row, args.marginals);
+    fill_positions_on<IO>(chain, row, args.marginals, std::isnan(log_z) ? kNaN : 0);
+  }
+};
+
+}  // namespace
+}  // namespace chaincrf
+
+using namespace chaincrf;
+
+int64_t chaincrf_likelihood(const Chain* chain, const LikelihoodArgs* args) {
+  return with_dtype(*chain, [&](auto io) { return likelihood<decltype(io)>(*chain, *args); });
+}
+
+int64_t chaincrf_marginals(const Chain* chain, const MarginalsArgs* args) {
+  return with_dtype(*chain, [&](auto io) {
+    Batch batch(*chain);
+    run_query<decltype(io), Marginals<decltype(io)>>(batch, *chain, *args);
+    return batch.status();
+  });
+}

@@ -1,0 +1,116 @@
+// Runs a query on each row with the fastest engine that is exact for it.
+#pragma once
+
+#include "log_domain.h"
+#include "scaled.h"
+
+namespace chaincrf {
+
+// Float's roundings add up over as many steps as the chain remembers, and transitions that are s
+// apart can make it remember e^s. Past this many, the marginals could be off by more than 1e-5.
+constexpr int64_t kLongestFloatMemory = 256;
+
+inline bool remembers_long(const Moves& moves) {
+  const double vanishes = std::log(std::numeric_limits<float>::min());
+  return moves.spread(vanishes) > std::log(double(kLongestFloatMemory));
+}
+
+// The tiers are scaled float, scaled double and the log domain. A query has:
+//
+//   kInFloat                 whether float arithmetic may serve it
+//   answer(engine, row)      false if the engine is not exact enough for what was asked
+//   settle(row, log_z)       for a row with no distribution: log_z is 0 if the row is empty, -inf
+//                            if it has no path, and NaN if it holds NaN or +inf
+template <class IO, class Query>
+void for_each_posterior(const Chain& chain, const Moves& moves, const Rows& rows, Query& query) {
+  const int tags = int(chain.tags);
+  constexpr bool kInFloat = Query::kInFloat && std::is_same_v<IO, float>;
+  const bool has_long = !rows.empty() && rows[0].length > kLongestFloatMemory;
+  const bool long_in_double = kInFloat && has_long && remembers_long(moves);
+  Rows in_float, in_double;
+  for (const Row& row : rows) {
+    if (row.length == 0 || moves.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);
+    else if (!kInFloat || (long_in_double && row.length > kLongestFloatMemory)) in_double.push_back(row);
+    else in_float.push_back(row);
+  }
+
+  const auto scaled = [&](auto lanes, const Rows& some) {
+    Scaled<decltype(lanes), IO> engine(lanes, chain, moves);
+    return in_groups(engine, some, [&](const Row& row) { return query.answer(engine, row); });
+  };
+  if constexpr (kInFloat) {
+    if (!in_float.empty()) {
+      with_float_lanes(tags, [&](auto lanes) {
+        for (const Row& row : scaled(lanes, in_float)) in_double.push_back(row);
+      });
+    }
+  }
+  if (in_double.empty()) return;
+  const Rows in_logs = scaled(Lanes<double>(tags), in_double);
+  if (in_logs.empty()) return;
+  LogDomain<IO> engine(chain, moves);
+  for (const Row& row : in_logs) {
+    engine.sweep(row);
+    if (std::isfinite(engine.log_partition())) query.answer(engine, row);
+    else query.settle(row, engine.log_partition());
+  }
+}
+
+// The whole of a kernel whose query is built as Query(chain, args, moves, more...).
+template <class IO, class Query, class Args, class... More>
+void run_query(Batch& batch, const Chain& chain, const Args& args, More&... more) {
+  batch.run([&](int64_t task, const Rows& rows) {
+    const Moves moves(chain, IO());
+    Query query{{chain, moves, task}, args, more...};
+    for_each_posterior<IO>(chain, moves, rows, query);
+  });
+}
+
+// What every query knows.
+struct Context {
+  const Chain& chain;
+  const Moves& moves;
+  int64_t task;
+};
+
+// out[t] = factor * marginals[t], for each step of the selected row.
+template <class IO, class Engine>
+void write_marginals(const Engine& engine, const Row& row, const Grid& out, double factor) {
+  const auto lanes = engine.lanes;
+  const auto scale = typename Engine::S(factor);
+  const auto* marginals = engine.marginals(0);
+  IO* to = out.at<IO>(row.index);
+  const int64_t stride = out.position_stride;
+  for (int64_t t = 0; t < row.length; ++t, marginals += lanes.size()) {
+    lanes.write(to + row.positions[t] * stride, [&](int j) { return lanes.load(marginals + j) * scale; });
+  }
+}
+
+// Add `weight` times the expected count of each move in the selected row.
+template <class Engine>
+void add_counts(Engine& engine, const Row& row, double weight, const Table<double>& counts) {
+  engine.add_transition_counts(weight, counts);
+  const auto *first = engine.marginals(0), *last = engine.marginals(row.length - 1);
+  for (int64_t j = 0; j < counts.tags(); ++j) {
+    counts.start()[j] += weight * first[j];
+    counts.end()[j] += weight * last[j];
+  }
+}
+
+// One table of zeros for each task to add its rows' gradients to.
+inline std::vector<Table<double>> zero_tables(const Batch& batch, int64_t tags) {
+  std::vector<Table<double>> tables;
+  for (int64_t task = 0; task < batch.tasks(); ++task) tables.emplace_back(tags, 0.0);
+  return tables;
+}
+
+// The gradient of a row with no distribution: NaN everywhere if `spoilt`, or else 0.
+template <class IO>
+void settle_gradient(const Chain& chain, const Row& row, bool spoilt, const Grid& emissions,
+                     const Table<double>& moves) {
+  clear_positions_off<IO>(chain, row, emissions);
+  fill_positions_on<IO>(chain, row, emissions, spoilt ? kNaN : 0);
+  if (spoilt) std::fill_n(moves[0], moves.size(), kNaN);
+}
+
+}  // namespace chaincrf

@@ -1,0 +1,102 @@
+// The matrix product that every recursion spends its time in, over either semiring.
+#pragma once
+
+#include "simd.h"
+
+namespace chaincrf {
+
+struct SumProduct {
+  template <class V>
+  static CHAINCRF_INLINE V times(V a, V b) { return a * b; }
+  template <class V>
+  static CHAINCRF_INLINE V plus(V a, V b) { return a + b; }
+};
+
+struct MaxSum {
+  template <class V>
+  static CHAINCRF_INLINE V times(V a, V b) { return a + b; }
+  template <class V>
+  static CHAINCRF_INLINE V plus(V a, V b) { return a > b ? a : b; }
+};
+
+template <class S>
+struct Operands {
+  const S* a;  // [row, k]
+  int64_t a_row, a_depth;
+  const S* b;  // [k, column]
+  int64_t b_depth;
+  S* c;  // [row, column]
+  int64_t c_row;
+  int64_t depth;
+};
+
+// R rows by N vectors of the result, held in registers throughout.
+template <class Ring, class S, int W, int R, int N>
+CHAINCRF_NOINLINE void tile(const Operands<S>& m, int64_t row, int64_t column) {
+  using X = Simd<S, W>;
+  const S *a = m.a + row * m.a_row, *b = m.b + column;
+  const int64_t a_row = m.a_row, a_depth = m.a_depth, b_depth = m.b_depth;
+  typename X::V c[R][N];
+  CHAINCRF_UNROLL for (int r = 0; r < R; ++r) {
+    CHAINCRF_UNROLL for (int n = 0; n < N; ++n) {
+      c[r][n] = Ring::times(X::splat(a[r * a_row]), X::load(b + n * W));
+    }
+  }
+  for (int64_t k = m.depth - 1; k > 0; --k) {
+    a += a_depth;
+    b += b_depth;
+    typename X::V line[N];
+    CHAINCRF_UNROLL for (int n = 0; n < N; ++n) line[n] = X::load(b + n * W);
+    CHAINCRF_UNROLL for (int r = 0; r < R; ++r) {
+      const auto factor = X::splat(a[r * a_row]);
+      CHAINCRF_UNROLL for (int n = 0; n < N; ++n) {
+        c[r][n] = Ring::plus(c[r][n], Ring::times(factor, line[n]));
+      }
+    }
+  }
+  CHAINCRF_UNROLL for (int r = 0; r < R; ++r) {
+    CHAINCRF_UNROLL for (int n = 0; n < N; ++n) {
+      X::store(m.c + (row + r) * m.c_row + column + n * W, c[r][n]);
+    }
+  }
+}
+
+// N vectors of columns, for every row.
+template <class Ring, class S, int W, int N>
+CHAINCRF_INLINE void panel(const Operands<S>& m, int64_t rows, int64_t column) {
+  int64_t row = 0;
+  if constexpr (8 * N <= kRegisters / 2) {
+    for (; row + 8 <= rows; row += 8) tile<Ring, S, W, 8, N>(m, row, column);
+  }
+  for (; row + 4 <= rows; row += 4) tile<Ring, S, W, 4, N>(m, row, column);
+  if (rows - row == 3) tile<Ring, S, W, 3, N>(m, row, column);
+  if (rows - row == 2) tile<Ring, S, W, 2, N>(m, row, column);
+  if (rows - row == 1) tile<Ring, S, W, 1, N>(m, row, column);
+}
+
+// c[row, :] = plus over k of times(a[row, k], b[k, :]), for depth >= 1. Each entry takes its
+// terms in the order of k, so a row's result does not depend on the rows beside it.
+template <class Ring, class L>
+CHAINCRF_INLINE void product(L lanes, int64_t rows, const Operands<typename L::Scalar>& m) {
+  using S = typename L::Scalar;
+  constexpr int W = L::kWidth;
+  if constexpr (L::kVectors) {
+    panel<Ring, S, W, L::kVectors>(m, rows, 0);
+  } else {
+    constexpr int N = kRegisters == 32 ? 4 : 3;
+    const int64_t size = lanes.size();
+    int64_t column = 0;
+    // A last panel of one vector would wait on its own sums: leave N + 1 for two panels.
+    for (; size - column >= N * W && size - column != (N + 1) * W; column += N * W) {
+      panel<Ring, S, W, N>(m, rows, column);
+    }
+    if (const int64_t left = (size - column) / W; left == 3 || left == 5) {
+      panel<Ring, S, W, 3>(m, rows, column);
+      column += 3 * W;
+    }
+    for (; size - column >= 2 * W; column += 2 * W) panel<Ring, S, W, 2>(m, rows, column);
+    if (column < size) panel<Ring, S, W, 1>(m, rows, column);
+  }
+}
+
+}  // namespace chaincrf

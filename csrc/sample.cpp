@@ -1,0 +1,58 @@
+// Exact samples: draw the last tag, then each tag given the one after it.
+#include "posterior.h"
+
+namespace chaincrf {
+namespace {
+
+struct Sample : Context {
+  static constexpr bool kInFloat = true;
+
+  const SampleArgs& args;
+  const Buffer<double> cumulative{chain.tags};
+
+  template <class Engine>
+  bool answer(const Engine& engine, const Row& row) {
+    const Buffer<typename Engine::S> weights(engine.lanes.size());
+    settle(row, 0);
+    for (int64_t n = 0; n < args.count; ++n) {
+      const int64_t offset = (row.index * args.count + n) * chain.length;
+      int64_t tag = 0;
+      for (int64_t t = row.length - 1; t >= 0; --t) {
+        const bool last = t == row.length - 1;
+        if (!last) engine.predecessors(t + 1, tag, weights.data());
+        const int64_t at = offset + row.positions[t];
+        args.tags[at] = tag = draw(last ? engine.marginals(t) : weights.data(), args.uniforms[at]);
+      }
+    }
+    return true;
+  }
+
+  void settle(const Row& row, double) {
+    const int64_t size = args.count * chain.length;
+    std::fill_n(args.tags + row.index * size, size, -1);
+  }
+
+  // Never a tag of weight 0: the threshold lies below the total, since uniform < 1.
+  template <class S>
+  int64_t draw(const S* weights, double uniform) const {
+    double total = 0;
+    for (int64_t j = 0; j < chain.tags; ++j) cumulative[j] = total += weights[j];
+    const double threshold = uniform * total;
+    int64_t passed = 0;
+    for (int64_t j = 0; j < chain.tags - 1; ++j) passed += cumulative[j] <= threshold;
+    return passed;
+  }
+};
+
+}  // namespace
+}  // namespace chaincrf
+
+using namespace chaincrf;
+
+int64_t chaincrf_sample(const Chain* chain, const SampleArgs* args) {
+  return with_dtype(*chain, [&](auto io) {
+    Batch batch(*chain);
+    run_query<decltype(io), Sample>(batch, *chain, *args);
+    return batch.status();
+  });
+}

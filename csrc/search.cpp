@@ -1,0 +1,141 @@
+// The best path as a list, and the k best paths.
+#include "viterbi.h"
+
+namespace chaincrf {
+namespace {
+
+struct Decode {
+  const Chain& chain;
+  const DecodeArgs& args;
+  Batch& batch;
+
+  template <class Engine>
+  bool answer(const Engine& engine, const Row& row) {
+    args.lengths[row.index] = row.length;
+    std::copy_n(engine.path(), row.length, args.tags + row.index * chain.length);
+    return true;
+  }
+
+  void settle(const Row& row, double score) {
+    args.lengths[row.index] = 0;
+    if (score != 0) batch.report(kNotFinite);
+  }
+};
+
+// Every path but the best is a path found before it, changed at one step to the next best choice
+// there and continued backwards by best choices. A path offers such a turn at the step where it
+// turned itself and at each earlier one, so each path is offered exactly once. After the one
+// sweep, a path costs O(L T).
+template <class IO>
+struct TopK {
+  struct Turn {
+    double loss;  // against the best path
+    int64_t parent, step;
+    int32_t tag;
+  };
+
+  const Chain& chain;
+  const TopKArgs& args;
+  std::vector<Turn> turns{};
+
+  int64_t* tags(const Row& row, int64_t rank) const {
+    return args.tags + (row.index * args.k + rank) * chain.length;
+  }
+  IO* scores(const Row& row) const { return static_cast<IO*>(args.scores) + row.index * args.k; }
+
+  void settle(const Row& row, double score) {
+    std::fill_n(tags(row, 0), args.k * chain.length, -1);
+    std::fill_n(scores(row), args.k, IO(std::isnan(score) ? kNaN : -kInf));
+    scores(row)[0] = IO(score);
+  }
+
+  template <class Engine>
+  bool answer(const Engine& engine, const Row& row) {
+    const double best = engine.score();
+    settle(row, best);
+    for (int64_t t = 0; t < row.length; ++t) tags(row, 0)[row.positions[t]] = engine.path()[t];
+
+    const auto worse = [&](const Turn& a, const Turn& b) { return ranks_below(row, a, b); };
+    turns.clear();
+    Turn taken{0, 0, row.length - 1, 0};
+    for (int64_t rank = 1; rank < args.k; ++rank) {
+      each_turn(engine, row, rank - 1, taken, [&](const Turn& turn) {
+        turns.push_back(turn);
+        std::push_heap(turns.begin(), turns.end(), worse);
+      });
+      if (turns.empty()) break;
+      std::pop_heap(turns.begin(), turns.end(), worse);
+      taken = turns.back();
+      turns.pop_back();
+      if (taken.loss > Engine::kLargestExact) return false;
+      follow(engine, row, taken, tags(row, rank));
+      scores(row)[rank] = IO(best - taken.loss);
+    }
+    return true;
+  }
+
+  template <class Engine, class Offer>
+  void each_turn(const Engine& engine, const Row& row, int64_t parent, const Turn& taken,
+                 Offer offer) const {
+    const int64_t* path = tags(row, parent);
+    for (int64_t t = 0; t <= taken.step; ++t) {
+      const int32_t next = t + 1 < row.length ? int32_t(path[row.positions[t + 1]]) : Engine::kEnd;
+      const auto own = engine.choice(t, next, int32_t(path[row.positions[t]]));
+      const auto other = engine.runner_up(t, next, own);
+      if (other.score == -kInf) continue;
+      offer({taken.loss + (double(own.score) - double(other.score)), parent, t, other.tag});
+    }
+  }
+
+  template <class Engine>
+  void follow(const Engine& engine, const Row& row, const Turn& turn, int64_t* path) const {
+    const int64_t* parent = tags(row, turn.parent);
+    std::copy_n(parent, chain.length, path);
+    int32_t tag = turn.tag;
+    // Once it meets the parent, the rest of the way is the parent's: that took best choices too.
+    for (int64_t t = turn.step; t >= 0 && tag != parent[row.positions[t]]; --t) {
+      path[row.positions[t]] = tag;
+      if (t > 0) tag = engine.best(t - 1, tag).tag;
+    }
+  }
+
+  // By loss, and then by the tags from the end back. Two turns differ at a step that both fix.
+  bool ranks_below(const Row& row, const Turn& a, const Turn& b) const {
+    if (a.loss != b.loss) return a.loss > b.loss;
+    const auto tag = [&](const Turn& turn, int64_t t) {
+      return t == turn.step ? turn.tag : tags(row, turn.parent)[row.positions[t]];
+    };
+    const int64_t fixed = std::max(a.step, b.step);
+    for (int64_t t = a.parent == b.parent ? fixed : row.length - 1; t >= fixed; --t) {
+      if (tag(a, t) != tag(b, t)) return tag(a, t) > tag(b, t);
+    }
+    return false;
+  }
+};
+
+}  // namespace
+}  // namespace chaincrf
+
+using namespace chaincrf;
+
+int64_t chaincrf_decode(const Chain* chain, const DecodeArgs* args) {
+  return with_dtype(*chain, [&](auto io) {
+    Batch batch(*chain);
+    batch.run([&](int64_t, const Rows& rows) {
+      Decode query{*chain, *args, batch};
+      for_each_best_path<decltype(io)>(*chain, rows, query);
+    });
+    return batch.status();
+  });
+}
+
+int64_t chaincrf_top_k(const Chain* chain, const TopKArgs* args) {
+  return with_dtype(*chain, [&](auto io) {
+    Batch batch(*chain);
+    batch.run([&](int64_t, const Rows& rows) {
+      TopK<decltype(io)> query{*chain, *args};
+      for_each_best_path<decltype(io)>(*chain, rows, query);
+    });
+    return batch.status();
+  });
+}

@@ -1,0 +1,278 @@
+// Short vectors, on the vector extensions of GCC and Clang.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+#define CHAINCRF_INLINE inline __attribute__((always_inline))
+#define CHAINCRF_NOINLINE __attribute__((noinline))
+#define CHAINCRF_UNROLL _Pragma("GCC unroll 16")
+
+namespace chaincrf {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int kRegisters = 32;
+#else
+constexpr int kRegisters = 16;
+#endif
+
+constexpr double kInf = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+constexpr double kLn2 = 0.693147180559945309417;
+
+template <class S, int W>
+struct VecOf {
+  typedef S type __attribute__((vector_size(sizeof(S) * W)));
+};
+template <class S, int W>
+using Vec = typename VecOf<S, W>::type;
+
+template <class To, class From>
+CHAINCRF_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  std::memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+template <class S>
+struct Format {
+  using Bits = std::conditional_t<sizeof(S) == 4, uint32_t, uint64_t>;
+  static constexpr int kFraction = std::numeric_limits<S>::digits - 1;
+  static constexpr int kBias = std::numeric_limits<S>::max_exponent - 1;
+
+  // floor(log2(x)), for a normal x > 0.
+  static CHAINCRF_INLINE int exponent(S x) { return int(bit_cast<Bits>(x) >> kFraction) - kBias; }
+  static CHAINCRF_INLINE S power_of_two(int n) { return bit_cast<S>(Bits(n + kBias) << kFraction); }
+};
+
+// W lanes of S.
+template <class S, int W = kVectorBytes / sizeof(S)>
+struct Simd {
+  using Scalar = S;
+  using V = Vec<S, W>;
+  static constexpr int kWidth = W;
+
+  static CHAINCRF_INLINE V splat(S x) { return x - V{}; }
+  static CHAINCRF_INLINE V max(V a, V b) { return a > b ? a : b; }
+
+  static CHAINCRF_INLINE V lane_numbers() {
+    V v;
+    CHAINCRF_UNROLL for (int i = 0; i < W; ++i) v[i] = S(i);
+    return v;
+  }
+
+  template <class From>
+  static CHAINCRF_INLINE V load(const From* from) {
+    Vec<From, W> v;
+    std::memcpy(&v, from, sizeof v);
+    return __builtin_convertvector(v, V);
+  }
+
+  template <class To>
+  static CHAINCRF_INLINE void store(To* to, V v) {
+    // A typed store: after a memcpy the compiler would reload every pointer and size.
+    typedef To Unaligned __attribute__((vector_size(sizeof(To) * W), aligned(sizeof(To))));
+    *reinterpret_cast<Unaligned*>(to) = __builtin_convertvector(v, Vec<To, W>);
+  }
+
+  // The first `count` <= W values, then `fill`. No memory past them is touched.
+  template <class From>
+  static CHAINCRF_INLINE V load_first(const From* from, int count, S fill) {
+    V v{};
+    [[maybe_unused]] constexpr bool kFloat = std::is_same_v<From, float>;
+#if defined(__AVX512F__)
+    const unsigned on = (1u << count) - 1;
+    if constexpr (!kFloat) v = _mm512_maskz_loadu_pd(on, from);
+    else if constexpr (W == 16) v = _mm512_maskz_loadu_ps(on, from);
+    else if constexpr (W == 8) v = __builtin_convertvector(_mm256_maskz_loadu_ps(on, from), V);
+    else v = _mm_maskz_loadu_ps(on, from);
+#elif defined(__AVX2__)
+    const auto on = Simd<From, W>::lane_numbers() < From(count);
+    if constexpr (!kFloat) v = _mm256_maskload_pd(from, __m256i(on));
+    else if constexpr (W == 8) v = _mm256_maskload_ps(from, __m256i(on));
+    else v = __builtin_convertvector(_mm_maskload_ps(from, __m128i(on)), V);
+#else
+    CHAINCRF_UNROLL for (int i = 0; i < W; ++i) v[i] = from[i < count ? i : 0];
+#endif
+    return lane_numbers() < S(count) ? v : splat(fill);
+  }
+
+  template <class To>
+  static CHAINCRF_INLINE void store_first(To* to, V v, int count) {
+#if defined(__AVX512F__)
+    const unsigned on = (1u << count) - 1;
+    if constexpr (std::is_same_v<To, double>) _mm512_mask_storeu_pd(to, on, v);
+    else if constexpr (W == 16) _mm512_mask_storeu_ps(to, on, v);
+    else if constexpr (W == 8) _mm256_mask_storeu_ps(to, on, __builtin_convertvector(v, __m256));
+    else _mm_mask_storeu_ps(to, on, v);
+#else
+    // In pieces of falling size: AVX2's masked store is microcoded on AMD processors.
+    if (count == W) return store(to, v);
+    To lanes[W];
+    store(lanes, v);
+    int done = 0;
+    CHAINCRF_UNROLL for (int piece = W / 2; piece > 0; piece /= 2) {
+      if (!(count & piece)) continue;
+      std::memcpy(to + done, lanes + done, piece * sizeof(To));
+      done += piece;
+    }
+#endif
+  }
+
+  static CHAINCRF_INLINE S sum(V v) {
+    return fold(v, [](auto a, auto b) { return a + b; });
+  }
+  static CHAINCRF_INLINE S highest(V v) {
+    return fold(v, [](auto a, auto b) { return a > b ? a : b; });
+  }
+
+  template <class Op>
+  static CHAINCRF_INLINE S fold(V v, Op op) {
+    if constexpr (W == 2) {
+      return op(v[0], v[1]);
+    } else if constexpr (W == 4 && sizeof(S) == 4) {
+      v = op(v, V{v[2], v[3], v[2], v[3]});
+      return op(v[0], v[1]);
+    } else {
+      Vec<S, W / 2> low, high;
+      CHAINCRF_UNROLL for (int i = 0; i < W / 2; ++i) low[i] = v[i], high[i] = v[W / 2 + i];
+      return Simd<S, W / 2>::fold(op(low, high), op);
+    }
+  }
+
+  // The nearest whole number, for |x| < 2^22.
+  static CHAINCRF_INLINE S nearest(S x) { return (x + kRounder) - kRounder; }
+
+  // exp(x) / 2^k for a whole k, to about one rounding; 0 where that underflows; NaN for NaN.
+  // Subtracting a maximum from x first would cost 30 roundings' worth at scores of 30.
+  // Needs |k| <= 2^12 and x below (k + 1) ln 2.
+  static CHAINCRF_INLINE V exp(V x, S k = 0) {
+    using F = Format<S>;
+    using Bits = Vec<typename F::Bits, W>;
+    // Few enough bits that its product with any n here is exact.
+    constexpr double kLn2High = sizeof(S) == 4 ? 355.0 / 512 : 2977044472.0 / 4294967296.0;
+    constexpr double kLn2Low = sizeof(S) == 4 ? kLn2 - kLn2High : -4.2009150726810847e-11;
+    const V rounded = x * S(1 / kLn2) + kRounder;
+    const V n = rounded - kRounder;
+    const V r = (x - n * S(kLn2High)) - n * S(kLn2Low);
+    // Taylor's series, which on |r| <= ln(2) / 2 is below one rounding at this degree.
+    constexpr int kDegree = sizeof(S) == 4 ? 7 : 13;
+    V series = splat(S(1 / factorial(kDegree)));
+    CHAINCRF_UNROLL for (int i = kDegree - 1; i >= 0; --i) series = series * r + S(1 / factorial(i));
+    // The low bits of `rounded` hold n as an integer.
+    const V scale = V(Bits(rounded + (S(F::kBias) - k)) << F::kFraction);
+    return n < k + S(2 - F::kBias) ? V{} : series * scale;
+  }
+
+ private:
+  // Adding this pushes every fractional bit out of the significand.
+  static constexpr S kRounder = S(1.5) * S(uint64_t{1} << Format<S>::kFraction);
+
+  static constexpr double factorial(int n) {
+    constexpr double kTable[] = {1,    1,     2,      6,       24,       120,       720,
+                                 5040, 40320, 362880, 3628800, 39916800, 479001600, 6227020800};
+    return kTable[n];
+  }
+};
+
+// One value for each tag, padded to whole vectors. A count of vectors N > 0 is known at compile
+// time, which unrolls every loop over tags; N = 0 leaves it to run time.
+template <class S, int W = kVectorBytes / sizeof(S), int N = 0>
+struct Lanes : Simd<S, W> {
+  using Base = Simd<S, W>;
+  using typename Base::V;
+  static constexpr int kVectors = N;
+
+  int tags;
+
+  explicit Lanes(int tags) : tags(tags) {}
+
+  CHAINCRF_INLINE int64_t size() const { return N ? N * W : (tags + W - 1) / W * W; }
+
+  // body(j) for the first tag j of each vector.
+  template <class Body>
+  CHAINCRF_INLINE void each(Body body) const {
+    if constexpr (N) {
+      CHAINCRF_UNROLL for (int j = 0; j < N * W; j += W) body(j);
+    } else {
+      for (int j = 0; j < tags; j += W) body(j);
+    }
+  }
+
+  // body(j, values) over an array of exactly `tags` values, with `fill` for the padding.
+  template <class From, class Body>
+  CHAINCRF_INLINE void read(const From* from, S fill, Body body) const {
+    const int last = int(size()) - W;
+    for (int j = 0; j < last; j += W) body(j, Base::load(from + j));
+    body(last, Base::load_first(from + last, tags - last, fill));
+  }
+
+  // Fill an array of exactly `tags` values with values(j).
+  template <class To, class Values>
+  CHAINCRF_INLINE void write(To* to, Values values) const {
+    const int last = int(size()) - W;
+    for (int j = 0; j < last; j += W) Base::store(to + j, values(j));
+    Base::store_first(to + last, values(last), tags - last);
+  }
+};
+
+// Call body(lanes) with the float layout that suits this many tags.
+template <class Body>
+void with_float_lanes(int tags, Body body) {
+  constexpr int W = kVectorBytes / sizeof(float);
+  if (tags <= 4) return body(Lanes<float, 4, 1>(tags));
+  if constexpr (W >= 8) {
+    if (tags <= 8) return body(Lanes<float, 8, 1>(tags));
+  }
+  if constexpr (W >= 16) {
+    if (tags <= 16) return body(Lanes<float, 16, 1>(tags));
+  }
+  if (tags <= 2 * W) return body(Lanes<float, W, 2>(tags));
+  if (tags <= 3 * W) return body(Lanes<float, W, 3>(tags));
+  body(Lanes<float, W>(tags));
+}
+
+// Treats denormals as zero on this thread while it lives: they cost a hundred cycles each.
+class FlushDenormals {
+ public:
+  FlushDenormals() : saved_(get()) { set(saved_ | kFlags); }
+  ~FlushDenormals() { set(saved_); }
+  FlushDenormals(const FlushDenormals&) = delete;
+
+ private:
+#if defined(__x86_64__)
+  static constexpr uint64_t kFlags = 0x8040;
+  static uint64_t get() { return _mm_getcsr(); }
+  static void set(uint64_t mode) { _mm_setcsr(unsigned(mode)); }
+#elif defined(__aarch64__)
+  static constexpr uint64_t kFlags = 1 << 24;
+  static uint64_t get() {
+    uint64_t mode;
+    asm volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
+  }
+  static void set(uint64_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#else
+  static constexpr uint64_t kFlags = 0;
+  static uint64_t get() { return 0; }
+  static void set(uint64_t) {}
+#endif
+  uint64_t saved_;
+};
+
+}  // namespace chaincrf

@@ -1,0 +1,160 @@
+"""Tensors in, the structs of csrc/api.h out. Each call here is on the clock: keep it thin."""
+
+import ctypes
+from array import array
+from collections.abc import Callable
+from struct import Struct
+
+import torch
+from torch import Tensor
+
+from chaincrf.kernels.interface import Chain, Likelihood, Objective, Scores, Spans
+from chaincrf.kernels.native.library import parallel_for
+
+_CHAIN = Struct("16q")
+_LIKELIHOOD = Struct("6qd9q")
+_NO_GRID = (0, 0, 0)
+_NO_SCORES = (0,) * 6
+
+
+def _pack(*fields: int) -> bytes:
+    return array("q", fields).tobytes()
+
+
+def _grid(tensor: Tensor | None) -> tuple[int, ...]:
+    return _NO_GRID if tensor is None else (tensor.data_ptr(), *tensor.stride()[:2])
+
+
+def _address(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
+def _fields(scores: Scores) -> tuple[int, ...]:
+    emissions, transitions, start, end = scores
+    return *_grid(emissions), transitions.data_ptr(), start.data_ptr(), end.data_ptr()
+
+
+def _dense(tensor: Tensor | None) -> Tensor | None:
+    return None if tensor is None else tensor.contiguous()
+
+
+def _readable(scores: Scores | Chain) -> Scores:
+    """The scores as the kernels read them: contiguous along the tags. Hold on to the result."""
+    emissions = scores[0] if scores[0].stride(2) == 1 else scores[0].contiguous()
+    return Scores(emissions, scores[1].contiguous(), scores[2].contiguous(), scores[3].contiguous())
+
+
+def _empty_like(scores: Scores) -> Scores:
+    """Room for a gradient, time-major if the emissions are, which saves autograd a copy."""
+    emissions, transitions, start, end = scores
+    like = torch.empty_like(emissions)
+    if like.stride(2) != 1:
+        like = emissions.new_empty(emissions.shape)
+    return Scores(
+        like, torch.empty_like(transitions), torch.empty_like(start), torch.empty_like(end)
+    )
+
+
+class Native:
+    """See `Backend` for what each kernel computes."""
+
+    def __init__(self, instruction_set: str, library: ctypes.CDLL) -> None:
+        self.instruction_set = instruction_set
+        self._library = library
+        self._parallel_for = parallel_for()
+
+    def threads(self) -> int:
+        return torch.get_num_threads() if self._parallel_for else 1
+
+    def rows_redone(self) -> int:
+        """How many rows so far were done again by a slower, more exact method."""
+        return int(self._library.chaincrf_rows_redone())
+
+    def _run(self, kernel: Callable[[bytes, bytes], int], chain: Chain, arguments: bytes) -> int:
+        scores = _readable(chain)
+        batch, length, num_tags = scores[0].shape
+        packed = _CHAIN.pack(
+            scores[0].dtype is torch.float64,
+            batch,
+            length,
+            num_tags,
+            *_fields(scores),
+            *_grid(chain.mask),
+            _address(chain.moves),
+            self._parallel_for,
+            torch.get_num_threads(),
+        )
+        status = kernel(packed, arguments)
+        if status < 0:
+            raise MemoryError(f"no memory for a CRF over {batch} x {length} x {num_tags} scores")
+        return status
+
+    def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
+        tags, ignore_index, weights, scale, per_token = objective
+        emissions, weights = chain.emissions, _dense(weights)
+        rows = emissions.new_empty(emissions.shape[0], dtype=torch.float64)
+        total = emissions.new_empty(())
+        gradient = _empty_like(_readable(chain)) if with_gradient else None
+        arguments = _LIKELIHOOD.pack(
+            *_grid(tags),
+            ignore_index is not None,
+            ignore_index or 0,
+            _address(weights),
+            scale,
+            per_token,
+            rows.data_ptr(),
+            total.data_ptr(),
+            *(_NO_SCORES if gradient is None else _fields(gradient)),
+        )
+        status = self._run(self._library.chaincrf_likelihood, chain, arguments)
+        return Likelihood(rows, total, gradient, status)
+
+    def marginals(self, chain: Chain) -> Tensor:
+        marginals = chain.emissions.new_empty(chain.emissions.shape)
+        self._run(self._library.chaincrf_marginals, chain, _pack(*_grid(marginals)))
+        return marginals
+
+    def expectation(self, chain: Chain, direction: Scores) -> Tensor:
+        direction = _readable(direction)
+        values = chain.emissions.new_empty(chain.emissions.shape[0], dtype=torch.float64)
+        arguments = _pack(*_fields(direction), values.data_ptr())
+        self._run(self._library.chaincrf_expectation, chain, arguments)
+        return values
+
+    def covariance(self, chain: Chain, direction: Scores, weights: Tensor) -> tuple[Tensor, Scores]:
+        direction, weights = _readable(direction), weights.contiguous()
+        expected, product = torch.empty_like(weights), _empty_like(_readable(chain))
+        arguments = _pack(
+            *_fields(direction), weights.data_ptr(), expected.data_ptr(), *_fields(product)
+        )
+        self._run(self._library.chaincrf_covariance, chain, arguments)
+        return expected, product
+
+    def top_k(self, chain: Chain, k: int) -> tuple[Tensor, Tensor]:
+        batch, length, _ = chain.emissions.shape
+        tags = chain.emissions.new_empty((batch, k, length), dtype=torch.int64)
+        scores = chain.emissions.new_empty((batch, k))
+        self._run(self._library.chaincrf_top_k, chain, _pack(k, tags.data_ptr(), scores.data_ptr()))
+        return tags, scores
+
+    def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
+        batch, length, _ = chain.emissions.shape
+        # Plain arrays: they turn into lists several times faster than tensors do.
+        tags, lengths = array("i", [0]) * (batch * length), array("q", [0]) * batch
+        arguments = _pack(tags.buffer_info()[0], lengths.buffer_info()[0])
+        status = self._run(self._library.chaincrf_decode, chain, arguments)
+        return [tags[b * length : b * length + n].tolist() for b, n in enumerate(lengths)], status
+
+    def sample(self, chain: Chain, uniforms: Tensor) -> Tensor:
+        uniforms = uniforms.contiguous()
+        tags = torch.empty_like(uniforms, dtype=torch.int64)
+        arguments = _pack(uniforms.shape[1], uniforms.data_ptr(), tags.data_ptr())
+        self._run(self._library.chaincrf_sample, chain, arguments)
+        return tags
+
+    def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Tensor, int]:
+        arrays = [_dense(part) for part in spans[1:]]
+        count = spans.bounds.shape[0]
+        log_probs = chain.emissions.new_empty(count)
+        arguments = _pack(*_grid(spans.tags), count, *map(_address, arrays), log_probs.data_ptr())
+        return log_probs, self._run(self._library.chaincrf_spans, chain, arguments)

@@ -1,0 +1,182 @@
+"""Slow, plain answers in float64, and the cases to compare them on."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+import torch
+from hypothesis import strategies as st
+
+from chaincrf import CRF, LinearChain
+
+INF = float("inf")
+
+
+@dataclass
+class Case:
+    emissions: torch.Tensor
+    transitions: torch.Tensor
+    start: torch.Tensor
+    end: torch.Tensor
+    mask: torch.Tensor
+    constraints: tuple | None = None
+
+    @property
+    def scores(self):
+        return [self.emissions, self.transitions, self.start, self.end]
+
+    @property
+    def num_tags(self):
+        return len(self.start)
+
+    def to(self, dtype):
+        """A copy whose scores are new leaves."""
+        leaves = [part.detach().to(dtype).clone().requires_grad_() for part in self.scores]
+        return Case(*leaves, self.mask, self.constraints)
+
+    def layer(self, **options):
+        """A layer that uses this case's own tensors, so that gradients reach them."""
+        crf = CRF(self.num_tags, True, constraints=self.constraints, **options)
+        del crf.transitions, crf.start_transitions, crf.end_transitions
+        crf.transitions, crf.start_transitions, crf.end_transitions = self.scores[1:]
+        return crf
+
+    def chain(self):
+        if self.constraints is None:
+            return LinearChain(*self.scores, mask=self.mask)
+        return self.layer().distribution(self.emissions, self.mask)
+
+    def moves(self):
+        if self.constraints is None:
+            return self.scores[1:]
+        pairs = zip(self.scores[1:], self.constraints, strict=True)
+        return [part.masked_fill(~allowed, -INF) for part, allowed in pairs]
+
+    def random_tags(self, seed=0):
+        generator = torch.Generator().manual_seed(seed)
+        return torch.randint(self.num_tags, self.mask.shape, generator=generator)
+
+    def gradients(self, value):
+        """Of the sum of `value`'s finite entries, each with a weight of its own."""
+        weights = torch.arange(value.numel(), dtype=value.dtype).cos().view(value.shape)
+        total = (value.where(value.isfinite(), 0) * weights).sum()
+        if not total.requires_grad:
+            return [torch.zeros_like(part) for part in self.scores]
+        return torch.autograd.grad(total, self.scores, materialize_grads=True, retain_graph=True)
+
+
+def random_case(batch, length, tags, *, scale=1.0, holes=0.0, dtype=torch.float32, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    shapes = [(batch, length, tags), (tags, tags), (tags,), (tags,)]
+    scores = [(torch.rand(shape, generator=generator) * 2 - 1) * scale for shape in shapes]
+    return Case(*scores, torch.rand(batch, length, generator=generator) >= holes).to(dtype)
+
+
+@st.composite
+def small_cases(draw, *, scales=(0.5, 5, 30, 120, 1000), whole=False):
+    """Few enough paths to list, with holes, empty rows, -inf, constraints and junk off the mask."""
+    batch, tags = draw(st.integers(1, 3)), draw(st.sampled_from([3, 2, 4, 1, 5, 9]))
+    length = draw(st.integers(0, 3 if tags == 9 else 5))
+    seed = draw(st.integers(0, 2**16))
+    case = random_case(
+        batch,
+        length,
+        tags,
+        scale=draw(st.sampled_from(scales)),
+        holes=draw(st.sampled_from([0, 0.25, 0.6])),
+        seed=seed,
+    )
+    generator = torch.Generator().manual_seed(seed + 1)
+
+    def some(like, share):
+        return torch.rand(like.shape, generator=generator) < share
+
+    share, low = draw(st.sampled_from([0, 0.1, 0.4])), draw(st.sampled_from([-INF, -INF, -1e4]))
+    scores = [part.detach().round() if whole else part.detach() for part in case.scores]
+    scores = [part.masked_fill(some(part, share), low) for part in scores]
+    scores[0][~case.mask] = draw(st.sampled_from([float("nan"), INF, -INF, 7.0]))
+    constraints = tuple(~some(part, 0.3) for part in scores[1:]) if draw(st.booleans()) else None
+    dtype = draw(st.sampled_from([torch.float32, torch.float64]))
+    return Case(*scores, case.mask, constraints).to(dtype)
+
+
+class Enumeration:
+    """Every possible path of one row: `paths` (P, L), with -1 off the mask, and their `scores`."""
+
+    def __init__(self, case, row):
+        self.case, self.row = case, row
+        self.on = case.mask[row].nonzero()[:, 0]
+        # Ordered by last tag, then by its predecessor, and so on: the order that ties go in.
+        every = [p[::-1] for p in itertools.product(range(case.num_tags), repeat=len(self.on))]
+        paths = torch.full((len(every), case.mask.shape[1]), -1)
+        paths[:, self.on] = torch.tensor(every, dtype=torch.int64).view(len(every), len(self.on))
+        scores = self.score(paths)
+        self.paths, self.scores = paths[scores > -INF], scores[scores > -INF]
+        self.log_partition = self.scores.logsumexp(0)
+        self.log_probs = self.scores - self.log_partition
+        self.probs = self.log_probs.exp()
+
+    def score(self, paths):
+        transitions, start, end = self.case.moves()
+        tags = paths[:, self.on]
+        total = self.case.emissions[self.row, self.on, tags].sum(1)
+        if len(self.on):
+            total = total + transitions[tags[:, :-1], tags[:, 1:]].sum(1)
+            total = total + start[tags[:, 0]] + end[tags[:, -1]]
+        return total
+
+    def log_prob(self, paths):
+        if not len(self.paths):
+            return torch.full((len(paths),), -INF, dtype=torch.float64)
+        return self.score(paths) - self.log_partition
+
+    def marginals(self):
+        chosen = self.paths[..., None] == torch.arange(self.case.num_tags)
+        return (chosen * self.probs[:, None, None]).sum(0)
+
+    def entropy(self):
+        return -(self.probs * self.log_probs).sum()
+
+    def kl(self, other):
+        theirs = other.log_prob(self.paths)
+        if theirs.isneginf().any():
+            return torch.tensor(INF, dtype=torch.float64)
+        return (self.probs * (self.log_probs - theirs)).sum()
+
+    def log_prob_of(self, event):
+        return self.log_probs[event].logsumexp(0)
+
+
+def enumerate_rows(case):
+    """The case in float64, and an Enumeration of each of its rows."""
+    exact = case.to(torch.float64)
+    return exact, [Enumeration(exact, row) for row in range(len(case.mask))]
+
+
+def textbook_log_partition(case):
+    """(B,): the forward algorithm as it is taught, for finite scores too many to enumerate."""
+    results = []
+    for emissions, on in zip(case.emissions, case.mask, strict=True):
+        steps = emissions[on].unbind()
+        alpha = case.start + steps[0] if steps else None
+        for step in steps[1:]:
+            alpha = (alpha[:, None] + case.transitions).logsumexp(0) + step
+        results.append((alpha + case.end).logsumexp(0) if steps else emissions[on].sum())
+    return torch.stack(results)
+
+
+def rescaled(case, factor):
+    return replace(case, emissions=case.emissions.detach() * factor).to(case.emissions.dtype)
+
+
+def assert_matches(actual, exact, case, slack=1.0):
+    """Within what the case's dtype promises. Infinities must be the same."""
+    assert actual.dtype == case.emissions.dtype
+    unit = (1e-6 if actual.dtype == torch.float32 else 1e-11) * slack
+    positions = max(case.mask.shape[1], 1)
+    torch.testing.assert_close(actual.double(), exact, rtol=unit, atol=unit * positions)
+
+
+def assert_same_gradients(case, value, exact_case, exact_value, slack=1.0):
+    pairs = zip(case.gradients(value), exact_case.gradients(exact_value), strict=True)
+    for actual, exact in pairs:
+        assert_matches(actual, exact, case, slack * 2)
