@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import re
+import sys
 import zlib
 from collections.abc import Iterator
 from itertools import chain
@@ -15,7 +16,7 @@ from chaincrf.errors import InputError
 
 MAX_BYTES = 2**30  # a corpus is held in memory; this also stops a gzip bomb
 
-_BLOCK = 2**16
+_BLOCK = 2**18
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -72,15 +73,15 @@ def load(path: str, encoding: str | None = None) -> Decoded:
     return Decoded(text.removeprefix("\ufeff"), encoding or "utf-8", guess)
 
 
-def stream_lines(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[str]:
-    """Lines without their ends, each as soon as it has arrived, in constant memory.
+def stream_blocks(stream: IO[bytes], name: str, encoding: str | None = None) -> Iterator[list[str]]:
+    """Lines without their ends, in constant memory: each list holds those that one read brought.
 
-    With nothing to look ahead at, no encoding is guessed: text that is not UTF-8 needs a
-    byte-order mark or `encoding`.
+    So a file comes in large batches, and a terminal line by line. The encoding is settled by the
+    first read, and a guess is told on standard error.
     """
     blocks = _blocks(stream, name)
     head = next(blocks, b"")
-    encoding = _choose(head, encoding, name) or "utf-8"
+    encoding = _choose(head, encoding, name) or _guess_from_head(head, name)
     decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
     number, rest, fresh = 0, "", True
     for block in chain([head], blocks, [b""]):
@@ -94,15 +95,29 @@ def stream_lines(stream: IO[bytes], name: str, encoding: str | None = None) -> I
         if fresh and text:
             text, fresh = text.removeprefix("\ufeff"), False
         *lines, rest = (rest + text).split("\n")
-        for line in lines:
-            number += 1
+        for offset, line in enumerate([*lines, rest], 1):
             if len(line) > MAX_LINE:
-                raise error_at(name, number, TOO_LONG)
-            yield line
-        if len(rest) > MAX_LINE:
-            raise error_at(name, number + 1, TOO_LONG)
+                raise error_at(name, number + offset, TOO_LONG)
+        number += len(lines)
+        if lines:
+            yield lines
     if rest:
-        yield rest
+        yield [rest]
+
+
+def _guess_from_head(head: bytes, name: str) -> str:
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError as error:
+        # The read may have stopped inside a character, but not after a line end.
+        whole = head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+        line = 1 + head.count(b"\n", 0, error.start)
+        encoding, notice = guess_legacy_encoding(
+            whole if len(whole) > error.start else head, name, line
+        )
+        print(f"note: {name}: {notice}", file=sys.stderr)
+        return encoding
+    return "utf-8"
 
 
 class _Rejoined(io.RawIOBase):
