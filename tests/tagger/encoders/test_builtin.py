@@ -4,9 +4,10 @@ from torch import nn
 
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders import build_encoder, load_encoder
-from chaincrf.tagger.encoders.embeddings import FeatureDropout, FeatureSum
+from chaincrf.tagger.encoders.embeddings import FeatureSum
 from chaincrf.tagger.encoders.features import Features, Template
 from chaincrf.tagger.encoders.networks import BiLstm, Dropout
+from chaincrf.tagger.encoders.recipe import Table
 
 TEXT = {
     "char": ["我在北京工作", "他", "北京 is 2008年的主办城市,我在那里。"] * 2,
@@ -35,6 +36,11 @@ def build(name, unit, num_tags=5, **options):
     for parameter in network.projection.parameters():
         nn.init.normal_(parameter, std=0.3)
     return network.eval()
+
+
+def auxiliary_loss(encoder, sentences):
+    batch = encoder.collate(encoder.prepare(sentences))
+    return encoder.auxiliary_loss(encoder(batch), batch)
 
 
 @every_encoder
@@ -88,11 +94,18 @@ def test_every_parameter_gets_a_dense_gradient(name, num_tags):
     network = build(name, "word", num_tags).train()
     emissions = network(TEXT["word"])
     assert emissions.shape == (6, 7, num_tags)
-    emissions.square().sum().backward()
+    (emissions.square().sum() + auxiliary_loss(network.encoder, TEXT["word"])).backward()
     for key, parameter in network.named_parameters():
         assert parameter.grad.layout == torch.strided, key
         assert parameter.grad.any(), key
     assert set(network.encoder.embedding_parameters()) < set(network.parameters())
+
+
+def test_the_auxiliary_loss_is_a_sum_over_sentences_and_counts_no_padding():
+    encoder = build("bilstm", "char").encoder
+    alone = [auxiliary_loss(encoder, [sentence]) for sentence in TEXT["char"]]
+    assert [bool(loss > 0) for loss in alone] == [len(sentence) > 1 for sentence in TEXT["char"]]
+    torch.testing.assert_close(auxiliary_loss(encoder, TEXT["char"]), sum(alone))
 
 
 def test_emissions_are_the_mean_of_the_experts():
@@ -122,10 +135,10 @@ def test_dropout_keeps_the_mean():
     assert float(dropped.mean()) == pytest.approx(1, abs=0.01)
 
 
-def feature_sum(text, names, min_count=1, rate=0.0, rarity=0.0):
+def feature_sum(text, names, hiding=0.0, rarity=0.0):
     templates = [Template.parse(name) for name in names]
     features = Features.collect(templates, [text])
-    table = FeatureSum(features, templates, 2, min_count, FeatureDropout(rate, rarity), 1.0)
+    table = FeatureSum(features, Table(names, 2, hiding, rarity), 1.0)
     return table, lambda units: torch.from_numpy(features.extract([units]))[None]
 
 
@@ -138,16 +151,17 @@ def test_a_feature_sum_has_the_true_gradient():
     assert torch.autograd.gradcheck(summed, table.weight.detach().double().requires_grad_())
 
 
-def test_features_under_the_least_count_share_the_vector_of_the_unseen():
-    table, numbers = feature_sum("aab", ["lower 0"], min_count=2)
+@pytest.mark.parametrize(("template", "shared"), [("lower 0", False), ("form 0", True)])
+def test_a_feature_seen_once_is_unknown_unless_it_is_the_unit(template, shared):
+    table, numbers = feature_sum("aab", [template])
     common, rare, unseen = table(numbers("abx"))[0]
-    assert torch.equal(rare, unseen)
+    assert torch.equal(rare, unseen) == shared
     assert not torch.equal(common, unseen)
 
 
 def test_rare_features_are_hidden_most():
     torch.manual_seed(0)
-    table, numbers = feature_sum("a" * 9 + "b", ["lower 0"], rate=0.2, rarity=1.0)
+    table, numbers = feature_sum("a" * 9 + "b", ["lower 0"], hiding=0.2, rarity=1.0)
     shown = (table(numbers("ab" * 5000))[0] != table.weight[0]).all(1).view(-1, 2).float().mean(0)
     assert shown.tolist() == pytest.approx([0.8 * 0.9, 0.8 * 0.5], abs=0.03)
 

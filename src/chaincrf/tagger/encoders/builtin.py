@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -20,34 +20,33 @@ from torch import Tensor, nn
 
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, Units
-from chaincrf.tagger.encoders.embeddings import FeatureDropout, FeatureSum
+from chaincrf.tagger.encoders.embeddings import UNIT, FeatureSum
 from chaincrf.tagger.encoders.features import Features, Template, by_sentence
 from chaincrf.tagger.encoders.fixed_vectors import FixedVectors
 from chaincrf.tagger.encoders.networks import BiLstm, DilatedCnn, Dropout
-from chaincrf.tagger.encoders.recipe import TRAINING, Recipe, recipe_for
+from chaincrf.tagger.encoders.recipe import Recipe, recipe_for, training_defaults
 
 _EMBEDDING_SPREAD = 0.1
-_LINEAR_RANK = 32
-"""The linear expert has a row for each feature, so with many tags its columns are shared."""
+_NEIGHBOURS = 256
+"""The BiLSTM predicts which of the commonest units comes next; the last class is all others."""
+_NEIGHBOUR_WEIGHT = 0.1
 
 
 class BuiltInEncoder(Encoder):
     """All but the network, which a subclass supplies."""
 
     DEFAULT_WIDTH: ClassVar[int]
-    defaults = TRAINING
 
     def __init__(self, recipe: Recipe, features: Features, vectors: FixedVectors | None) -> None:
         super().__init__()
         self.recipe, self.features, self.vectors = recipe, features, vectors
         self.width = recipe.width
         self.notices = () if vectors is None else vectors.notices
-        hiding = FeatureDropout(recipe.input_feature_dropout, recipe.input_rarity)
+        self.defaults = training_defaults(recipe.unit, int(features.counts(UNIT).sum()))
         self.inputs = nn.ModuleList(
-            FeatureSum(features, _parse(names), width, least, hiding, _EMBEDDING_SPREAD)
-            for names, width, least in recipe.inputs
+            FeatureSum(features, table, _EMBEDDING_SPREAD) for table in recipe.inputs
         )
-        input_width = sum(width for _, width, _ in recipe.inputs)
+        input_width = sum(table.width for table in recipe.inputs)
         self.network = self._network(input_width + (0 if vectors is None else vectors.width))
         self.dropout = Dropout(recipe.dropout)
 
@@ -69,8 +68,8 @@ class BuiltInEncoder(Encoder):
         recipe = recipe_for(unit, cls.DEFAULT_WIDTH)
         if dropout is not None:
             recipe = recipe.with_dropout(dropout)
-        names = [*(name for names, _, _ in recipe.inputs for name in names), *recipe.linear]
-        features = Features.collect(_parse(list(dict.fromkeys(names))), sentences)
+        names = [name for table in (*recipe.inputs, recipe.linear) for name in table.templates]
+        features = Features.collect(list(dict.fromkeys(map(Template.parse, names))), sentences)
         fixed = None if vectors is None else FixedVectors.read(vectors, sentences, unit)
         return cls(recipe, features, fixed)
 
@@ -112,15 +111,36 @@ class BuiltInEncoder(Encoder):
     def load(cls, folder: Path) -> BuiltInEncoder:
         settings = json.loads((folder / "encoder.json").read_text(encoding="utf-8"))
         vectors = FixedVectors.load(folder) if settings["vectors"] else None
-        return cls(Recipe(**settings["recipe"]), Features.load(folder), vectors)
+        return cls(Recipe.from_json(settings["recipe"]), Features.load(folder), vectors)
 
 
 class BiLstmEncoder(BuiltInEncoder):
     kind = "bilstm"
     DEFAULT_WIDTH = 192
 
+    def __init__(self, recipe: Recipe, features: Features, vectors: FixedVectors | None) -> None:
+        super().__init__(recipe, features, vectors)
+        self.next_unit = nn.Linear(self.width // 2, _NEIGHBOURS)
+        self.previous_unit = nn.Linear(self.width // 2, _NEIGHBOURS)
+
     def _network(self, inputs: int) -> nn.Module:
         return BiLstm(inputs, self.width)
+
+    def auxiliary_loss(self, hidden: Tensor, batch: Batch) -> Tensor:
+        """Each LSTM predicts the unit that it reads next, which teaches it more than tags can."""
+        numbers = batch.tensors["features"][:, :, self.features.templates.index(UNIT)]
+        units = numbers.clamp(max=_NEIGHBOURS - 1).long()
+        ahead, behind = hidden.chunk(2, -1)
+        scores = self.next_unit(ahead[:, :-1]), self.previous_unit(behind[:, 1:])
+        losses = [
+            nn.functional.cross_entropy(
+                score.flatten(0, 1),
+                gold.masked_fill(~batch.mask[:, 1:], -100).flatten(),
+                reduction="sum",
+            )
+            for score, gold in zip(scores, (units[:, 1:], units[:, :-1]), strict=True)
+        ]
+        return _NEIGHBOUR_WEIGHT * (losses[0] + losses[1])
 
 
 class CnnEncoder(BuiltInEncoder):
@@ -134,11 +154,8 @@ class CnnEncoder(BuiltInEncoder):
 class _TwoExperts(Projection):
     def __init__(self, recipe: Recipe, features: Features, num_tags: int) -> None:
         super().__init__(recipe.width, num_tags)
-        hiding = FeatureDropout(recipe.linear_feature_dropout, recipe.linear_rarity)
-        rank = min(num_tags, _LINEAR_RANK)
-        self.window = FeatureSum(
-            features, _parse(recipe.linear), rank, recipe.linear_min_count, hiding, 0.0
-        )
+        rank = min(num_tags, recipe.linear.width)
+        self.window = FeatureSum(features, replace(recipe.linear, width=rank), spread=0.0)
         self.mixing = None
         if num_tags > rank:
             # Starting from the identity, a head that outgrows the rank keeps what it has learned.
@@ -152,7 +169,3 @@ class _TwoExperts(Projection):
     def forward(self, hidden: Tensor, batch: Batch) -> Tensor:
         network, window = self.experts(hidden, batch)
         return (network + window) / 2
-
-
-def _parse(names: Sequence[str]) -> list[Template]:
-    return [Template.parse(name) for name in names]

@@ -1,9 +1,7 @@
-"""From feature numbers to vectors: learned tables, and pretrained vectors beside them."""
+"""From feature numbers to learned vectors."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,25 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from chaincrf.tagger.encoders.features import Features, Template
+from chaincrf.tagger.encoders.recipe import Table
 
-
-@dataclass(frozen=True)
-class FeatureDropout:
-    """Training hides a feature seen n times with probability 1 - (1 - rate) n / (n + rarity).
-
-    A hidden feature looks like one never seen. Hiding the rare ones most shows the model unknown
-    words in the places where it will meet them.
-    """
-
-    rate: float
-    rarity: float
+UNIT = Template("lower")
 
 
 class FeatureSum(nn.Module):
     """The sum of a learned vector for each of a unit's features.
 
-    Each template has its own rows. The first is for the features that were seen fewer than
-    `min_count` times, or never.
+    Each template has its own rows, of which the first is for unknown features. A feature seen only
+    once counts as unknown, unless it is the unit itself: that leaves out most of the rows, and with
+    them most of the optimiser's work.
     """
 
     columns: Tensor
@@ -37,28 +27,23 @@ class FeatureSum(nn.Module):
     starts: Tensor
     kept: Tensor
 
-    def __init__(
-        self,
-        features: Features,
-        templates: Sequence[Template],
-        width: int,
-        min_count: int,
-        dropout: FeatureDropout,
-        spread: float,
-    ) -> None:
+    def __init__(self, features: Features, table: Table, spread: float) -> None:
         super().__init__()
-        counts = [features.counts(template) for template in templates]
-        counts = [np.append(1, seen[seen >= min_count]) for seen in counts]
+        templates = [Template.parse(name) for name in table.templates]
+        counts = []
+        for template in templates:
+            times = features.counts(template)
+            counts.append(np.append(1, times if template == UNIT else times[times > 1]))
         sizes = torch.tensor([len(seen) for seen in counts])
         seen = torch.from_numpy(np.concatenate(counts)).float()
         columns = torch.tensor([features.templates.index(template) for template in templates])
         self.register_buffer("columns", columns, persistent=False)
         self.register_buffer("sizes", sizes.int(), persistent=False)
         self.register_buffer("starts", (sizes.cumsum(0) - sizes).int(), persistent=False)
-        kept = (1 - dropout.rate) * seen / (seen + dropout.rarity)
+        kept = (1 - table.hiding) * seen / (seen + table.rarity)
         self.register_buffer("kept", kept, persistent=False)
-        self.drops = bool(dropout.rate or dropout.rarity)
-        self.weight = nn.Parameter(torch.zeros(len(seen), width))
+        self.drops = bool(table.hiding or table.rarity)
+        self.weight = nn.Parameter(torch.zeros(len(seen), table.width))
         if spread:
             nn.init.normal_(self.weight, std=spread / len(templates) ** 0.5)
 
@@ -70,7 +55,7 @@ class FeatureSum(nn.Module):
             shown = torch.rand(rows.shape, device=rows.device) < self.kept[rows]
             rows = torch.where(shown, rows, self.starts)
         summed: Tensor = _SumRows.apply(self.weight, rows)  # type: ignore[no-untyped-call]
-        return summed.unflatten(0, numbers.shape[:2])
+        return summed.view(*numbers.shape[:2], -1)
 
 
 class _SumRows(torch.autograd.Function):

@@ -65,4 +65,4 @@ class DilatedCnn(nn.Module):
 
 def _take(x: Tensor, index: Tensor) -> Tensor:
     """The vectors of x, numbered along its first two dimensions, in the shape of `index`."""
-    return x.flatten(0, 1).index_select(0, index.flatten()).unflatten(0, index.shape)
+    return x.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, -1)

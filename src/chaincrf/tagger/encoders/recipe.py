@@ -6,62 +6,85 @@ A saved model carries its own copy of `Recipe`, so that these values can change.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from chaincrf.tagger.encoders.base import TrainingDefaults
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """Templates are written as an attribute and the distances that it is read at."""
+class Table:
+    """One learned vector for each feature of these templates.
 
-    inputs: list[tuple[list[str], int, int]]
-    """The parts of the network's input: templates whose vectors are summed, width, least count."""
-    linear: list[str]
-    """The templates of each head's linear expert."""
+    Training hides a feature seen n times with probability 1 - (1 - hiding) n / (n + rarity). A
+    hidden feature looks like one never seen, so the model meets unknown words while it learns, and
+    in the places where rare words stand.
+    """
+
+    templates: list[str]
+    """Each an attribute and the distances that it is read at, as in "lower -1 0"."""
     width: int
-    dropout: float = 0.3
-    input_feature_dropout: float = 0.1
-    input_rarity: float = 1.0
-    linear_feature_dropout: float = 0.3
-    linear_rarity: float = 1.0
-    linear_min_count: int = 1
+    hiding: float
+    rarity: float
+
+    def scaled(self, share: float) -> Table:
+        return replace(self, hiding=share * self.hiding, rarity=share * self.rarity)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    unit: str
+    inputs: list[Table]
+    """Side by side, these are the network's input."""
+    linear: Table
+    """Each head's linear expert. A head with more tags than its width shares the columns."""
+    width: int
+    dropout: float = 0.25
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Recipe:
+        inputs = [Table(**table) for table in saved["inputs"]]
+        return cls(**{**saved, "inputs": inputs, "linear": Table(**saved["linear"])})
 
     def with_dropout(self, dropout: float) -> Recipe:
         """Less dropout also means less hiding of features, so that 0 leaves nothing random."""
         share = min(1.0, dropout / self.dropout)
-        return replace(
-            self,
-            dropout=dropout,
-            input_feature_dropout=share * self.input_feature_dropout,
-            input_rarity=share * self.input_rarity,
-            linear_feature_dropout=share * self.linear_feature_dropout,
-            linear_rarity=share * self.linear_rarity,
-        )
+        inputs = [table.scaled(share) for table in self.inputs]
+        return replace(self, inputs=inputs, linear=self.linear.scaled(share), dropout=dropout)
 
 
-_WINDOW = [*(f"lower {at}" for at in range(-2, 3)), "shape 0", "outline -1 0 1"]
 _BIGRAMS = ["lower -1 0", "lower 0 1"]
+_WINDOW = [*(f"lower {at}" for at in range(-2, 3)), *_BIGRAMS, "shape 0", "outline -1 0 1"]
 _AFFIXES = [f"{end}{length} 0" for end in ("prefix", "suffix") for length in range(1, 5)]
 
 
 def recipe_for(unit: str, width: int) -> Recipe:
     """Characters take their detail from their neighbours, words from their own spelling."""
     if unit == "char":
-        inputs = [(["lower 0"], 64, 1), (_BIGRAMS, 32, 2), (["shape 0"], 8, 1)]
-        linear = [*_WINDOW, *_BIGRAMS, "lower -2 -1", "lower 1 2", "lower -1 1"]
+        detail = Table(_BIGRAMS, 32, hiding=0.2, rarity=8.0)
+        linear = [*_WINDOW, "lower -2 -1", "lower 1 2", "lower -1 1"]
     else:
-        inputs = [(["lower 0"], 64, 2), (_AFFIXES, 48, 2), (["shape 0"], 16, 2)]
+        detail = Table(_AFFIXES, 48, hiding=0.05, rarity=2.0)
         linear = [*_WINDOW, *_AFFIXES, "form 0"]
-    return Recipe(inputs, linear, width)
+    inputs = [Table(["lower 0"], 64, 0.05, 2.0), detail, Table(["shape 0"], 16, 0.05, 2.0)]
+    return Recipe(unit, inputs, Table(linear, 25, hiding=0.15, rarity=1.0), width)
 
 
-TRAINING = TrainingDefaults(
-    epochs=10,
-    batch_size=32,
-    encoder_lr=6e-3,
-    head_lr=6e-3,
-    crf_lr_multiplier=3.0,
-    clip=5.0,
-    patience=10,
-    miss_cost=2.0,
-)
+def training_defaults(unit: str, units: int) -> TrainingDefaults:
+    """For a training text of this many units."""
+    epochs = min(max(round(_UNITS_A_RUN / units), 6), 20)
+    return TrainingDefaults(
+        epochs=epochs,
+        batch_size=32,
+        encoder_lr=0.015,
+        head_lr=0.015,
+        crf_lr_multiplier=3.0,
+        weight_decay=0.1,
+        clip=2.5,
+        # Much of the gain comes at the end of the schedule, as the rate nears zero.
+        patience=10,
+        # The cost is paid for each unit of a missed entity, and a word is several characters.
+        miss_cost=0.5 if unit == "char" else 2.5,
+    )
+
+
+_UNITS_A_RUN = 2_400_000
