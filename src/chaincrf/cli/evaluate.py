@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from chaincrf.cli._corpus_options import Columns, Encoding, Format, Json, Labels
+from chaincrf.cli._corpus_options import Columns, Encoding, Format, Json, Labels, utf8_stdout
 
 
 def command(
@@ -27,6 +27,9 @@ def command(
     pretokenized: Annotated[
         bool, typer.Option("--pretokenized", help="Give a character model the files' words.")
     ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Leave out gold spans that hold an illegal move.")
+    ] = False,
     device: Annotated[str | None, typer.Option(help="Such as cpu. Default: a GPU, if any.")] = None,
     format: Format = None,
     encoding: Encoding = None,
@@ -34,11 +37,13 @@ def command(
     labels: Labels = None,
 ) -> None:
     """Score a model on labelled files."""
+    from chaincrf.corpus.tables import print_scores
     from chaincrf.tagger import Tagger
 
     scores = Tagger.load(model, device=device).evaluate(
         files,
         pretokenized=pretokenized,
+        strict=strict,
         report=report,
         format=format,
         encoding=encoding,
@@ -46,8 +51,6 @@ def command(
         labels=labels,
     )
     if as_json:
-        print(json.dumps(scores, indent=2))
+        print(json.dumps(scores, ensure_ascii=False, indent=2), file=utf8_stdout())
     else:
-        from chaincrf.corpus.tables import print_scores
-
         print_scores(scores)

@@ -1,12 +1,13 @@
 """`chaincrf tag`"""
 
-import io
 import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from chaincrf.cli._corpus_options import utf8_stdout
 
 
 def command(
@@ -38,8 +39,6 @@ def command(
     from chaincrf.tagger import Tagger
     from chaincrf.tagger.streaming import tag_stream
 
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
     path = None if file == Path("-") else file
     with path.open("rb") if path else nullcontext(sys.stdin.buffer) as source:
         tagger = Tagger.load(model, device=device)
@@ -48,7 +47,7 @@ def command(
         tag_stream(
             tagger,
             stream_blocks(source, str(path or "standard input"), encoding),
-            sys.stdout,
+            utf8_stdout(),
             format=format,
             pretokenized=pretokenized,
             dictionary=dictionary,

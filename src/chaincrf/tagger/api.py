@@ -11,8 +11,8 @@ from typing import Any
 import torch
 
 from chaincrf.corpus import Sentence
+from chaincrf.corpus.tokenize import is_unspaced
 from chaincrf.errors import InputError
-from chaincrf.tagger import atomic
 from chaincrf.tagger.decoding import Query, Reading, decode
 from chaincrf.tagger.dictionary import Dictionary, DictionarySource
 from chaincrf.tagger.evaluation import Exam
@@ -27,12 +27,15 @@ from chaincrf.tagger.units import view_text
 Texts = Iterable[str | Sequence[str]]
 Device = str | torch.device | None
 
+_READING = ("format", "encoding", "columns", "labels", "scheme")
+
 
 class Tagger:
     """A trained model for entities, word segmentation and POS. Get one from `train` or `load`."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self._warned_of_script = False
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
@@ -50,10 +53,6 @@ class Tagger:
         overwrite: bool = False,
         progress: bool = False,
         device: Device = None,
-        format: str | None = None,
-        encoding: str | None = None,
-        columns: str | None = None,
-        labels: str | None = None,
         **options: Any,
     ) -> Tagger:
         """Train a model, keep its best epoch in the folder `out`, and return that.
@@ -64,12 +63,13 @@ class Tagger:
         """
         from chaincrf.tagger.training import train
 
+        reading = {name: options.pop(name) for name in _READING if name in options}
         model = train(
             files,
             dev or (),
             Path(out),
             TrainingOptions(**options),
-            reading={"format": format, "encoding": encoding, "columns": columns, "labels": labels},
+            reading=reading,
             device=choose_device(device),
             resume=resume,
             overwrite=overwrite,
@@ -124,31 +124,28 @@ class Tagger:
         files: Files,
         *,
         pretokenized: bool = False,
+        strict: bool = False,
         report: str | os.PathLike[str] | None = None,
-        format: str | None = None,
-        encoding: str | None = None,
-        columns: str | None = None,
-        labels: str | None = None,
+        **reading: Any,
     ) -> dict[str, Any]:
         """The scores of each head that the files have labels for, and their `joint` score.
 
         A character model works from the raw text, or with `pretokenized` from the files' words.
-        `report` names an HTML page to write.
+        `report` names an HTML page to write. `strict` and `reading` go to `chaincrf.corpus.read`.
         """
-        reading = {"format": format, "encoding": encoding, "columns": columns, "labels": labels}
         tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
         if not tasks:
             raise InputError("With --pretokenized a segmenter has nothing to do: leave it out.")
-        sources = assign(read_sources(files, reading), tasks, self.unit)
+        sources = assign(read_sources(files, {**reading, "strict": strict}), tasks, self.unit)
         if not sources:
             raise InputError("Give at least one file to evaluate on.")
-        exam = Exam(self._model, sources, keep_words=pretokenized)
+        exam = Exam(self._model, sources, keep_words=pretokenized, strict=strict)
         if unscored := [task for task in tasks if task not in exam.tasks]:
             note(f"not scored, for want of labels: {', '.join(unscored)}")
         if report is None:
             return exam.scores()
         scores, page = exam.report(", ".join(Path(source.name).name for source in sources))
-        atomic.write_text(Path(report), page)
+        Path(report).write_text(page, encoding="utf-8")
         return scores
 
     def _read(
@@ -172,5 +169,16 @@ class Tagger:
             if pretokenized:
                 raise InputError("--pretokenized fixes the words already: leave out --dictionary.")
             query = replace(query, dictionary=Dictionary.of(dictionary))
+        texts = list(texts)
+        if self.unit == "word" and not pretokenized:
+            self._warn_of_unspaced(texts)
         views = [view_text(text, self.unit, pretokenized=pretokenized) for text in texts]
         return decode(self._model, views, query)
+
+    def _warn_of_unspaced(self, texts: Texts) -> None:
+        if not self._warned_of_script and any(isinstance(t, str) and is_unspaced(t) for t in texts):
+            self._warned_of_script = True
+            note(
+                "this model tags words, and some of the text has no spaces between its words, so "
+                "each character is taken for one. Segment it first and use --pretokenized."
+            )

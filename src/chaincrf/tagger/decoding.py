@@ -60,13 +60,15 @@ class Query:
 def decode(model: Model, views: Sequence[View], query: Query | None = None) -> list[Reading]:
     """The reading of each view, in order. The model must be in evaluation mode."""
     readings = [_empty_reading(model, view) for view in views]
-    budget = _BUDGET.get(model.device.type, _BUDGET["cpu"])
+    query = query or Query()
+    # The k best paths take k times the memory of one.
+    budget = _BUDGET.get(model.device.type, _BUDGET["cpu"]) // (1 + (query.top_k or 0) // 16)
     work = [(view, reading) for view, reading in zip(views, readings, strict=True) if view.units]
     prepared = model.encoder.prepare([view.units for view, _ in work]) if work else []
     with torch.inference_mode():
         for indices in tagging_batches([len(view.units) for view, _ in work], budget):
             batch = model.encoder.collate([prepared[index] for index in indices]).to(model.device)
-            decoder = _BatchDecoder(model, [work[i][0] for i in indices], batch, query or Query())
+            decoder = _BatchDecoder(model, [work[i][0] for i in indices], batch, query)
             decoder.fill([work[i][1] for i in indices])
     return readings
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from chaincrf.corpus.decoding import stream_blocks
 from chaincrf.errors import InputError
 from chaincrf.tagger.units import fold
 
@@ -58,8 +59,6 @@ def _inside_run(text: str, at: int) -> bool:
 
 
 def _read(path: Path) -> Iterator[str]:
-    from chaincrf.corpus.decoding import stream_blocks
-
     with path.open("rb") as file:
         lines = [line for block in stream_blocks(file, str(path)) for line in block]
     for number, line in enumerate(lines, 1):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from chaincrf.corpus import Sentence
+from chaincrf.corpus.report import render_report
 from chaincrf.corpus.scoring import score
 from chaincrf.tagger.decoding import Query, Reading, decode
 from chaincrf.tagger.model import Model
@@ -22,8 +23,16 @@ class Exam:
     A character model sees their raw text, or with `keep_words` their words too.
     """
 
-    def __init__(self, model: Model, sources: Sequence[Source], *, keep_words: bool = False):
+    def __init__(
+        self,
+        model: Model,
+        sources: Sequence[Source],
+        *,
+        keep_words: bool = False,
+        strict: bool = False,
+    ) -> None:
         self.model = model
+        self.mode = "strict" if strict else "conlleval"
         self.tasks = [task for task in model.tasks if any(task in s.tasks for s in sources)]
         self.views = [
             view_sentence(sentence, model.unit, keep_words=keep_words)
@@ -39,8 +48,6 @@ class Exam:
 
     def report(self, title: str) -> tuple[Scores, str]:
         """The scores, and a page of HTML on them."""
-        from chaincrf.corpus.report import render_report
-
         readings = decode(self.model, self.views, Query(confidence=True))
         predicted = [reading.sentence() for reading in readings]
         scores = self._score(predicted)
@@ -56,7 +63,8 @@ class Exam:
         return scores, page
 
     def _score(self, predicted: Sequence[Sentence]) -> Scores:
-        return score(self.gold, predicted, self.tasks, known_words=self.model.words or None)
+        known = self.model.words or None
+        return score(self.gold, predicted, self.tasks, known_words=known, mode=self.mode)
 
 
 def _only(sentence: Sentence, tasks: Sequence[str], unit: str) -> Sentence:

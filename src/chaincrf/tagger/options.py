@@ -19,6 +19,9 @@ UNITS = ("char", "word")
 MAX_TOP_K = 1000
 """Decoding holds k paths for each position and tag of a batch."""
 
+# A small corpus gets smaller batches, or its run would end after a handful of steps.
+_STEPS_AN_EPOCH = 50
+
 _CHOICES = {"unit": UNITS, "precision": ("float32", "bfloat16")}
 
 # name: (lowest, highest, whether the lowest itself is allowed)
@@ -79,8 +82,10 @@ class TrainingOptions:
                         f"--init-from brings its encoder as it was built: leave out --{name}."
                     )
 
-    def over(self, defaults: TrainingDefaults) -> TrainingDefaults:
+    def over(self, defaults: TrainingDefaults, sentences: int) -> TrainingDefaults:
         """The encoder's training defaults, with what the user has set in their place."""
+        fitting = max(2, sentences // _STEPS_AN_EPOCH)
+        defaults = replace(defaults, batch_size=min(defaults.batch_size, fitting))
         given: dict[str, Any] = {"encoder_lr": self.lr}
         given |= {f.name: getattr(self, f.name) for f in fields(defaults) if hasattr(self, f.name)}
         return replace(defaults, **{name: v for name, v in given.items() if v is not None})

@@ -51,6 +51,8 @@ class RunFolder:
     def open(self, run: dict[str, Any], *, resume: bool, overwrite: bool) -> bool:
         """Take the folder for this run, and say whether the run has finished already."""
         self._run = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(run))}
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. A model is a folder: choose another --out.")
         self.path.mkdir(parents=True, exist_ok=True)
         self._take_lock()
         if resume and (self.path / RUN).exists():

@@ -4,16 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
 from chaincrf.corpus import Sentence
+from chaincrf.corpus.writing import write
 from chaincrf.errors import InputError
 from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.dictionary import Dictionary
+from chaincrf.tagger.options import MAX_TOP_K
 from chaincrf.tagger.sources import note
 
 FORMATS = ("jsonl", "conll", "conllu", "text", "html")
+
+_RESULTS_AT_ONCE = 4 * MAX_TOP_K
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
@@ -39,17 +45,19 @@ def tag_stream(
     tagger.tag([], top_k=top_k, **options)  # bad options fail now, not after the first line
 
     def sentences() -> Iterator[Sentence]:
+        numbers = count(1)
         for block in blocks:
-            yield from tagger.annotate(block, **options)
+            yield from (replace(s, line=next(numbers)) for s in tagger.annotate(block, **options))
             out.flush()
 
     if format == "jsonl":
         for block in blocks:
-            out.writelines(map(_json_line, tagger.tag(block, top_k=top_k, **options)))
+            size = _RESULTS_AT_ONCE // (top_k or 1)
+            for start in range(0, len(block), size):
+                results = tagger.tag(block[start : start + size], top_k=top_k, **options)
+                out.writelines(map(_json_line, results))
             out.flush()
     else:
-        from chaincrf.corpus.writing import write
-
         for notice in write(sentences(), out, format):
             note(str(notice))
         out.flush()

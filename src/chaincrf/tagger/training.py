@@ -63,7 +63,7 @@ def train(
         if group.on_leader(lambda: folder.open(run, resume=resume, overwrite=overwrite)):
             display.say("this run has finished already")
         else:
-            settings = options.over(model.encoder.defaults)
+            settings = options.over(model.encoder.defaults, len(examples))
             learner = Learner(model, TrainingSet(examples, model), settings, options, group)
             display.say(_summary(model, group))
             Loop(learner, Exam(model, plan.dev), folder, options, display).run()

@@ -1,0 +1,169 @@
+"""`train`, `evaluate` and `tag`, run in this process."""
+
+import gzip
+import io
+import json
+import sys
+
+import pytest
+
+from chaincrf.cli import main
+from chaincrf.corpus import read
+from chaincrf.tagger import Tagger
+from chaincrf.tagger.streaming import tag_stream
+from tests.tagger import toy
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    def run(*arguments, stdin=b"", status=0):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        assert (stop.value.code or 0) == status, captured.err
+        return captured
+
+    return run
+
+
+@pytest.fixture
+def model(tmp_path_factory):
+    return toy.model_folder(tmp_path_factory, "zh")
+
+
+def results(captured):
+    return [json.loads(line) for line in captured.out.splitlines()]
+
+
+def test_train_prints_what_feeds_what_and_a_dev_score_each_epoch(run, tmp_path):
+    made = toy.sentences("zh", 24)
+    ner = toy.write_entities(tmp_path / "[bold]ner.txt", made, by_character=True)
+    pos = toy.write_pos(tmp_path / "pos.conllu", made)
+    options = [
+        "--task",
+        "ner",
+        "--task",
+        "pos",
+        "--epochs",
+        "2",
+        "--encoder",
+        "cnn",
+        "--loss-weight",
+        "ner=2",
+    ]
+    captured = run("train", ner, pos, "--dev", ner, "--dev", pos, "--out", tmp_path / "m", *options)
+    lines = captured.err.splitlines()
+    assert f"train {ner} (24 sentences) -> ner" in lines
+    assert f"train {pos} (24 sentences) -> cws, pos" in lines
+    assert sum(line.startswith("epoch") and "joint" in line for line in lines) == 2
+    assert captured.out == ""
+    assert Tagger.load(tmp_path / "m").tasks == ("cws", "pos", "ner")
+
+
+def test_the_corpus_options_reach_the_reader(run, tmp_path):
+    path = tmp_path / "numbers.txt"
+    path.write_text("1 Zoë\n0 sings\n\n0 hear\n1 Zoë\n", encoding="cp1252")
+    reading = [
+        "--format",
+        "conll",
+        "--encoding",
+        "cp1252",
+        "--columns",
+        "ner,token",
+        "--labels",
+        "O,B-PER",
+    ]
+    run("train", path, "--dev", path, "--out", tmp_path / "m", "--epochs", "1", *reading)
+    scores = json.loads(run("evaluate", tmp_path / "m", path, "--json", *reading).out)
+    assert scores["ner"]["types"]["PER"]["gold"] == 2
+
+
+def test_evaluate_prints_json_or_a_table_and_writes_a_report(run, model, tmp_path):
+    made = toy.sentences("zh", 10, seed=4)
+    files = toy.write_entities(tmp_path / "a", made), toy.write_pos(tmp_path / "b", made)
+    scores = json.loads(run("evaluate", model, *files, "--json").out)
+    assert scores == Tagger.load(model).evaluate(files)
+    assert scores["joint"] == pytest.approx(1.5)
+    assert "PER" in run("evaluate", model, *files, "--report", tmp_path / "report.html").out
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "B-PER" in page and "PROPN" in page
+
+
+def test_tag_keeps_order_and_empty_lines(run, model):
+    lines = ["李华去上海。", "", "  ", "书\u2028书\x85", "王小明喜欢北京。"]
+    tagged = results(run("tag", model, stdin="\r\n".join(lines).encode("utf-8-sig")))
+    assert tagged == Tagger.load(model).tag(lines)
+    assert tagged[1] == {"text": "", "entities": [], "tokens": []}
+
+
+def test_tag_reads_a_compressed_file_in_another_encoding(run, model, tmp_path):
+    path = tmp_path / "raw.gz"
+    path.write_bytes(gzip.compress("李华去上海。\n".encode("gb18030")))
+    (result,) = results(run("tag", model, path, "--encoding", "gb18030"))
+    assert [entity["text"] for entity in result["entities"]] == ["李华", "上海"]
+
+
+def test_tag_takes_a_dictionary_and_gives_alternatives(run, model, tmp_path):
+    (tmp_path / "words").write_text("去上海\n", encoding="utf-8")
+    options = ["--dictionary", tmp_path / "words", "--top-k", 2]
+    (result,) = results(run("tag", model, *options, stdin="李华去上海。".encode()))
+    assert [other["task"] for other in result["alternatives"]] == [
+        "cws",
+        "cws",
+        "pos",
+        "pos",
+        "ner",
+        "ner",
+    ]
+    for other in (result, *result["alternatives"][:4]):
+        assert "去上海" in [token["text"] for token in other["tokens"]]
+
+
+def test_tag_writes_other_formats(run, model, tmp_path):
+    raw = "李华去上海。\n".encode()
+    (tmp_path / "out").write_text(run("tag", model, "--format", "conll", stdin=raw).out, "utf-8")
+    (sentence,) = read(tmp_path / "out")
+    assert sentence.tokens == ("李华", "去", "上海", "。")
+    assert [entity[:3] for entity in sentence.entities] == [(0, 2, "PER"), (3, 5, "LOC")]
+    assert "去/VERB" in run("tag", model, "--format", "text", stdin=raw).out
+    page = run("tag", model, "--format", "html", stdin=raw + b"<marquee>").out
+    assert "上海" in page and "&lt;" in page and "<marquee>" not in page
+
+
+@pytest.mark.parametrize("format", ["jsonl", "conll", "text", "html"])
+def test_each_block_is_answered_before_the_next_is_read(model, format):
+    raw = io.BytesIO()
+    out = io.TextIOWrapper(raw, encoding="utf-8")
+
+    def blocks():
+        for word in ("北京", "上海", "杭州"):
+            yield [word]
+            assert word in raw.getvalue().decode()
+
+    tag_stream(Tagger.load(model), blocks(), out, format=format)
+    assert "杭州" in raw.getvalue().decode()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "message"),
+    [
+        ("tag {model} --format xml", b"", "--format must be one of"),
+        ("tag {model} --format text --top-k 2", b"", "no place for --top-k"),
+        ("tag {model} --top-k 0", b"", "--top-k must be"),
+        ("tag {model} --device abacus", b"", "Cannot use the device 'abacus'"),
+        ("tag {model} {tmp}/missing.txt", b"", "missing.txt"),
+        ("tag {model}", b"ok\n\xb1\xb1\xbe\xa9\xff\n", "--encoding"),
+        ("tag {tmp}", b"", "not a chaincrf model"),
+        ("evaluate {model} {tmp}/missing.txt", b"", "missing.txt"),
+        ("train {tmp}/missing.txt --out {model}", b"", "already holds a model"),
+        ("train {tmp}/missing.txt --out {tmp}/m --loss-weight ner", b"", "TASK=WEIGHT"),
+        ("train {tmp}/missing.txt --out {tmp}/m --resume --overwrite", b"", "pick one"),
+    ],
+)
+def test_bad_input_exits_with_status_2_and_its_cause(
+    run, model, tmp_path, arguments, stdin, message
+):
+    arguments = [argument.format(model=model, tmp=tmp_path) for argument in arguments.split()]
+    assert message in run(*arguments, stdin=stdin, status=2).err
+    assert not (tmp_path / "m").exists()

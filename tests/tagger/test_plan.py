@@ -1,0 +1,119 @@
+import pytest
+
+from chaincrf.errors import InputError
+from chaincrf.tagger.encoders import TrainingDefaults
+from chaincrf.tagger.options import TrainingOptions
+from chaincrf.tagger.plan import make_plan
+from chaincrf.tagger.sources import read_sources
+from tests.tagger import toy
+
+CHINESE, ENGLISH = toy.sentences("zh", 60), toy.sentences("en", 60)
+
+
+def plan(train, dev=(), **options):
+    return make_plan(
+        read_sources(train, {}), read_sources(dev, {}), TrainingOptions(**options), None
+    )
+
+
+@pytest.fixture
+def files(tmp_path):
+    return {
+        "characters": toy.write_entities(tmp_path / "chars.txt", CHINESE, by_character=True),
+        "words": toy.write_entities(tmp_path / "words.txt", CHINESE),
+        "pos": toy.write_pos(tmp_path / "pos.conllu", CHINESE),
+    }
+
+
+@pytest.mark.parametrize(
+    ("sentences", "tasks", "unit"),
+    [
+        (toy.without(CHINESE, "pos"), ("ner",), "char"),
+        (toy.without(CHINESE, "entities"), ("cws", "pos"), "char"),
+        (toy.without(CHINESE, "entities", "pos"), ("cws",), "char"),
+        (toy.without(ENGLISH, "entities"), ("pos",), "word"),
+        (ENGLISH, ("pos", "ner"), "word"),
+    ],
+)
+def test_tasks_and_unit_come_from_the_file(sentences, tasks, unit):
+    made = plan(sentences)
+    assert (made.tasks, made.unit) == (tasks, unit)
+
+
+def test_the_unit_can_be_overridden():
+    assert plan(CHINESE, tasks=["pos"], unit="word").tasks == ("pos",)
+    assert plan(ENGLISH, tasks=["ner"], unit="char").unit == "char"
+
+
+def test_each_file_feeds_the_heads_that_it_has_labels_for(files):
+    made = plan(list(files.values()), tasks=["ner", "cws", "pos"])
+    assert [source.tasks for source in made.train] == [("ner",), ("cws", "ner"), ("cws", "pos")]
+
+
+def test_the_user_can_name_the_heads_of_a_file(files):
+    made = plan([f"{files['words']}:ner,cws", f"{files['pos']}:pos"])
+    assert made.tasks == ("cws", "pos", "ner")
+    assert [source.tasks for source in made.train] == [("cws", "ner"), ("pos",)]
+
+
+def test_one_character_a_line_never_trains_the_segmenter(files):
+    for train, tasks in ((files["characters"], ["ner", "cws"]), (f"{files['characters']}:cws", [])):
+        with pytest.raises(InputError, match="says nothing about words"):
+            plan(train, tasks=tasks)
+
+
+def test_a_file_that_would_feed_nothing_is_refused(files):
+    with pytest.raises(InputError, match=r"pos.conllu has no entities.*labels for: cws, pos"):
+        plan([files["words"], files["pos"]], tasks=["ner"])
+
+
+def test_a_share_is_held_out_and_no_file_trains_on_it(files):
+    made = plan([files["words"], files["pos"]], tasks=["ner", "pos"], dev_share=0.2)
+    held = {sentence.text for source in made.dev for sentence in source.corpus}
+    assert len(held) == round(0.2 * len({sentence.text for sentence in CHINESE}))
+    assert not held & {sentence.text for source in made.train for sentence in source.corpus}
+    assert len(made.train[0].corpus) + len(made.dev[0].corpus) == len(CHINESE)
+
+
+def test_only_heads_without_a_dev_file_get_held_out_sentences(files):
+    made = plan([files["characters"], files["pos"]], files["characters"])
+    assert [(s.tasks, s.held_out) for s in made.dev] == [(("ner",), False), (("cws", "pos"), True)]
+
+
+def test_dev_labels_that_training_lacks_are_noted(caplog):
+    plan([s for s in ENGLISH if "NUM" not in s.pos], ENGLISH)
+    assert "pos labels that the training data lacks: NUM" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tasks": ["chunk"]}, "Unknown task 'chunk'"),
+        ({"tasks": ["cws"], "unit": "word"}, "tags characters"),
+        ({"unit": "byte"}, "--unit must be char or word"),
+        ({"epochs": 0}, "--epochs must be at least 1"),
+        ({"epochs": 1.5}, "--epochs must be a whole number"),
+        ({"lr": float("nan")}, "--lr must be at least 0"),
+        ({"dev_share": 1}, "--dev-share must be above 0 and below 1"),
+        ({"loss_weights": {"ner": -1}}, "must be above 0"),
+        ({"loss_weights": {"ner": 2}, "tasks": ["cws"]}, "ner, which is not being trained"),
+        ({"init_from": "old", "encoder": "cnn"}, "leave out --encoder"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(InputError, match=message):
+        plan(CHINESE, **options)
+
+
+def test_too_little_data_is_refused():
+    with pytest.raises(InputError, match="Give a dev file"):
+        plan(CHINESE[:1])
+    with pytest.raises(InputError, match="nothing to learn"):
+        plan([s for s in CHINESE if not s.entities], tasks=["ner"])
+
+
+def test_a_small_corpus_gets_small_batches_unless_the_user_says_otherwise():
+    defaults = TrainingDefaults(epochs=1, batch_size=32, encoder_lr=1, head_lr=1)
+    sizes = [TrainingOptions().over(defaults, count).batch_size for count in (10, 200, 5000)]
+    assert sizes == [2, 4, 32]
+    assert TrainingOptions(batch_size=64).over(defaults, 200).batch_size == 64

@@ -1,0 +1,121 @@
+import json
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+
+from chaincrf.errors import InputError
+from chaincrf.tagger import Tagger, learner, loop
+from chaincrf.tagger.run_folder import RunFolder
+from tests.tagger import toy
+
+TRAIN, DEV = toy.sentences("zh", 16), toy.sentences("zh", 6, seed=1)
+
+
+def train(out, sentences=TRAIN, **options):
+    return Tagger.train(sentences, out, **{**toy.QUICK, "epochs": 2, "dev": DEV, **options})
+
+
+def outcome(folder):
+    """All that a run leaves, but for its timings. The manifest holds the weights' checksum."""
+    records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    names = sorted(path.name for path in folder.iterdir())
+    return names, (folder / "model.json").read_bytes(), [r | {"seconds": 0} for r in records]
+
+
+def interrupt_at(monkeypatch, stop):
+    step = learner.Learner.step
+
+    def interrupted(self, number, indices):
+        if number == stop:
+            raise KeyboardInterrupt
+        return step(self, number, indices)
+
+    monkeypatch.setattr(learner.Learner, "step", interrupted)
+    return pytest.raises(KeyboardInterrupt)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    train(folder)
+    return folder
+
+
+def test_a_kill_around_any_write_leaves_a_model_and_resumes_to_the_same_end(
+    unbroken, tmp_path, monkeypatch
+):
+    """A copy of the folder, taken just before or after a rename, is what a kill there leaves."""
+    out, states, rename = tmp_path / "out", [], os.replace
+
+    def snapshot():
+        states.append(shutil.copytree(out, tmp_path / f"state-{len(states)}"))
+
+    def watched(source, target):
+        if target.name != "metrics.jsonl":
+            snapshot()
+        rename(source, target)
+        if target.name in ("model.json", "checkpoint.safetensors", "training.json"):
+            snapshot()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(out), "replace", watched)
+        train(out)
+
+    has_model = [(state / "model.json").exists() for state in states]
+    assert has_model == sorted(has_model) and sum(has_model) > 8
+    for state, loads in zip(states, has_model, strict=True):
+        assert not loads or Tagger.load(state).tag(["北京"])[0]["tokens"]
+        train(state, resume=True)
+        assert outcome(state) == outcome(unbroken), state.name
+
+
+def test_a_long_epoch_resumes_from_its_middle(unbroken, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path)
+    monkeypatch.undo()
+    train(tmp_path, resume=True, progress=True)
+    assert "at step 4" in capsys.readouterr().err
+    assert outcome(tmp_path) == outcome(unbroken)
+
+
+def test_overwriting_keeps_the_old_model_until_there_is_a_new_one(unbroken, tmp_path, monkeypatch):
+    old = train(tmp_path, tasks=["ner"]).tag(["李华去上海"])
+    with interrupt_at(monkeypatch, 1):
+        train(tmp_path, overwrite=True)
+    monkeypatch.undo()
+    assert Tagger.load(tmp_path, device="cpu").tag(["李华去上海"]) == old
+    train(tmp_path, resume=True)
+    assert outcome(tmp_path) == outcome(unbroken)
+
+
+def test_another_run_cannot_be_resumed(unbroken):
+    before = outcome(unbroken)
+    with pytest.raises(InputError, match="--epochs was 2 and is now 5"):
+        train(unbroken, resume=True, epochs=5)
+    with pytest.raises(InputError, match="sentences have changed"):
+        train(unbroken, TRAIN[1:], resume=True)
+    assert outcome(unbroken) == before
+
+
+def test_a_damaged_checkpoint_is_named_with_its_remedy(unbroken, tmp_path, monkeypatch):
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path)
+    monkeypatch.undo()
+    checkpoint = tmp_path / "checkpoint.safetensors"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
+    with pytest.raises(InputError, match=r"checkpoint.safetensors is damaged.*Delete it"):
+        train(tmp_path, resume=True)
+    checkpoint.unlink()
+    train(tmp_path, resume=True)
+    assert outcome(tmp_path) == outcome(unbroken)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="the folder is locked with flock")
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with closing(RunFolder(tmp_path)) as first:
+        first.open({}, resume=False, overwrite=False)
+        with pytest.raises(InputError, match="Another run is training"):
+            train(tmp_path, overwrite=True)
