@@ -79,7 +79,11 @@ class _Details(nn.Module):
         self.spellings = nn.Embedding(_SPELLINGS, _DETAIL_WIDTH)
         self.output = nn.Linear(_DETAIL_WIDTH, 2 * width, bias=False)
         nn.init.normal_(self.spellings.weight, std=0.5)
-        nn.init.normal_(self.output.weight, std=0.02)
+        # These move at the encoder's slow rate, so the shift starts as large as a piece's vector,
+        # where the heads can read it at once. A large scale would blur the piece itself.
+        scale, shift = self.output.weight.detach().chunk(2)
+        nn.init.normal_(scale, std=0.02)
+        nn.init.normal_(shift, std=0.1)
 
     def forward(self, vectors: Tensor, details: Tensor) -> Tensor:
         place, rank, spelling = details.unbind(-1)
