@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TextIO
 
 from chaincrf.corpus import writing
-from chaincrf.corpus.sentence import Corpus, Notice
+from chaincrf.corpus.sentence import Corpus, Notice, Sentence
 from chaincrf.errors import InputError
-from chaincrf.schemes import scheme_name
+from chaincrf.schemes import SCHEMES, scheme_name
 
 FORMATS = (*writing.FORMATS, "brat")
 
@@ -40,10 +40,7 @@ def convert(
     if missing := [task for task in tasks if task not in corpus.tasks]:
         has = ", ".join(corpus.tasks) or "none"
         raise InputError(f"{corpus.path} has no labels for {missing[0]!r}. Its tasks: {has}")
-    dropped = {
-        x: None for x, task in (("entities", "ner"), ("pos", "pos")) if tasks and task not in tasks
-    }
-    sentences = [replace(x, **dropped) for x in corpus] if dropped else corpus.sentences  # type: ignore[arg-type]
+    sentences = [_keeping(tasks, sentence) for sentence in corpus] if tasks else corpus.sentences
     layout = writing.Layout.of(sentences)
     # With nothing else to tag, BMES can only be meant for the words.
     words_only = scheme is not None and scheme_name(scheme) == "BMES" and not layout.ner
@@ -51,15 +48,7 @@ def convert(
         raise InputError(f"--characters is for the formats {', '.join(_BY_CHARACTER)}")
     if (by_character or words_only) and any(sentence.has_words for sentence in sentences):
         layout = replace(layout, seg=True)
-    scheme = (
-        scheme
-        or (
-            corpus.scheme
-            if corpus.scheme not in (None, "IO") and "cws" not in corpus.tasks[:1]
-            else None
-        )
-        or "BIO"
-    )
+    scheme = scheme or (corpus.scheme if corpus.scheme in SCHEMES else None) or "BIO"
     if not isinstance(output, Path):
         if format == "brat":
             raise InputError("brat is two files: name the output, as in corpus.ann")
@@ -72,6 +61,14 @@ def convert(
         _replacing(output.with_suffix(".ann"), corpus) as annotations,
     ):
         return writing.write_brat(sentences, text, annotations)
+
+
+def _keeping(tasks: Sequence[str], sentence: Sentence) -> Sentence:
+    return replace(
+        sentence,
+        entities=sentence.entities if "ner" in tasks else None,
+        pos=sentence.pos if "pos" in tasks else None,
+    )
 
 
 def _format_of(output: Path | TextIO) -> str:

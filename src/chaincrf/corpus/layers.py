@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from chaincrf.corpus.sentence import Sentence, entities_at
 from chaincrf.corpus.source import Rows, Source, quote
@@ -16,11 +17,13 @@ from chaincrf.corpus.tags import (
     share,
     span_parts,
 )
-from chaincrf.corpus.tokenize import Offsets, align, count_unspaced, join
+from chaincrf.corpus.tokenize import Offsets, align, count_unspaced, is_unspaced, join
+from chaincrf.schemes import Span
 
 _SEGMENT_TYPES = {"", "cws", "seg", "w", "word"}
 _POSITIONED = re.compile(r"(.+?)([0-9]{1,3})", re.DOTALL)
 _LONG_SENTENCE = 2000
+_ENOUGH_TOKENS = 30
 
 
 def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
@@ -29,47 +32,47 @@ def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
         line = rows.lines[rows.tokens.index("")]
         raise source.error(line, "a token is empty. Fill it in or remove it")
     _strip_word_positions(rows, source)
-    vocabulary = Counter(rows.tokens)
-    characters = _are_characters(vocabulary, rows.are_words)
-    only_characters = characters and share(vocabulary, lambda token: len(token) == 1) >= 0.9
+    characters = _are_characters(Counter(rows.tokens))
     layers = _settle_layers(rows, characters, source)
-    spans = {
-        role: read_spans(layers[role], role, rows, source)
+    unlabelled = [None] * len(rows.starts)
+    words, names = (
+        read_spans(layers[role], role, rows, source) if role in layers else unlabelled
         for role in ("seg", "ner")
-        if role in layers
-    }
+    )
+    # A few short words prove nothing against a format that says they are words.
+    if rows.are_words and "seg" not in layers and len(rows.tokens) < _ENOUGH_TOKENS:
+        characters = False
 
     sentences = []
-    shared: dict[
-        tuple[int, int], tuple[int, int]
-    ] = {}  # offsets repeat, and are most of the memory
-    for index, (start, stop) in enumerate(rows.bounds()):
-        tokens = tuple(rows.tokens[start:stop])
-        line = rows.lines[start]
-        found, words = (spans[role][index] if role in spans else None for role in ("ner", "seg"))
-        spelt = only_characters or (characters and _is_spelt_out(tokens))
-        text, offsets = _place(tokens, rows.texts.get(start), spelt, source, line)
-        entities = None if found is None else entities_at(found, offsets)
-        pos = _pos_of(layers["pos"][start:stop], tokens, source, line) if "pos" in layers else None
-        lines: Sequence[int] = rows.lines[start:stop]
-        if words is not None:
-            words = [
-                w for w in words if not text[offsets[w[0]][0] : offsets[w[1] - 1][1]].isspace()
-            ]
-            offsets = tuple((offsets[a][0], offsets[b - 1][1]) for a, b, _ in words)
-            tokens = tuple(text[a:b] for a, b in offsets)
-            pos = pos and tuple(pos[word.start] for word in words)
-            lines = [lines[word.start] for word in words]
-        if stop - start > _LONG_SENTENCE:
-            source.log.add(
-                "long-sentence",
-                f"sentences of over {_LONG_SENTENCE} tokens, where breaks may be missing",
-                line,
-            )
+    shared: dict[tuple[int, int], tuple[int, int]] = {}  # offsets repeat, and take much memory
+    for (start, stop), cuts, spans in zip(rows.bounds(), words, names, strict=True):
+        tokens, lines = tuple(rows.tokens[start:stop]), rows.lines[start:stop]
+        spelt = characters and _is_spelt_out(tokens)
+        text, offsets = _place(tokens, rows.texts.get(start), spelt, source, lines[0])
         offsets = tuple(map(shared.setdefault, offsets, offsets))
-        has_words = words is not None or not spelt
-        sentences.append(Sentence(text, tokens, offsets, entities, pos, has_words, line, lines))
+        entities = None if spans is None else entities_at(spans, offsets)
+        tags = layers["pos"][start:stop] if "pos" in layers else None
+        pos = None if tags is None else _pos_of(tags, tokens, source, lines[0])
+        sentence = Sentence(text, tokens, offsets, entities, pos, not spelt, lines[0], lines)
+        sentences.append(sentence if cuts is None else _joined_into(cuts, sentence))
+        if len(tokens) > _LONG_SENTENCE:
+            message = f"sentences of over {_LONG_SENTENCE} tokens, where breaks may be missing"
+            source.log.add("long-sentence", message, lines[0])
     return sentences
+
+
+def _joined_into(words: list[Span], sentence: Sentence) -> Sentence:
+    """A sentence of characters as one of words, each with the POS tag of its first character."""
+    words = [word for word in words if "".join(sentence.tokens[word.start : word.stop]).strip()]
+    offsets = tuple(place[:2] for place in entities_at(words, sentence.offsets))
+    return replace(
+        sentence,
+        tokens=tuple(sentence.text[start:stop] for start, stop in offsets),
+        offsets=offsets,
+        pos=sentence.pos and tuple(sentence.pos[word.start] for word in words),
+        has_words=True,
+        token_lines=[sentence.token_lines[word.start] for word in words],
+    )
 
 
 def _place(
@@ -91,19 +94,19 @@ def _pos_of(
     return tuple(tags)
 
 
-def _are_characters(vocabulary: Counter[str], are_words: bool) -> bool:
+def _are_characters(vocabulary: Counter[str]) -> bool:
     """Whether the tokens are single characters, a few stray ones and foreign words aside."""
     lengths = Counter[int]()
     for token, count in vocabulary.items():
         lengths[min(2, count_unspaced(token))] += count
     if not lengths[1] and not lengths[2]:
-        return vocabulary.total() >= 30 and all(len(token) == 1 for token in vocabulary)
-    return lengths[1] > 100 * lengths[2] and (not are_words or lengths[1] >= 30)
+        return vocabulary.total() >= _ENOUGH_TOKENS and all(len(x) == 1 for x in vocabulary)
+    return lengths[1] > 100 * lengths[2]
 
 
 def _is_spelt_out(tokens: Sequence[str]) -> bool:
     single = sum(len(token) == 1 for token in tokens)
-    return 2 * single >= len(tokens) and any(map(count_unspaced, tokens))
+    return single == len(tokens) or (2 * single >= len(tokens) and is_unspaced("".join(tokens)))
 
 
 def _strip_word_positions(rows: Rows, source: Source) -> None:
@@ -149,7 +152,7 @@ def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, li
 def _role_of(counts: Counter[str], kind: str, characters: bool) -> str:
     if kind != "span":
         return "ner" if kind == "io" else "pos"
-    if not characters or counts.keys() & {"O", "o"}:
+    if counts.keys() & {"O", "o"}:
         return "ner"
     types = Counter[str]()
     for tag, count in counts.items():
@@ -157,7 +160,7 @@ def _role_of(counts: Counter[str], kind: str, characters: bool) -> str:
             types[part[1]] += count
     if len(types) == 1 and next(iter(types)).lower() in _SEGMENT_TYPES:
         return "seg"
-    return "pos" if share(types, is_known_pos) >= 0.7 else "ner"
+    return "pos" if characters and share(types, is_known_pos) >= 0.7 else "ner"
 
 
 def _name_integers(tags: list[str], rows: Rows, source: Source) -> list[str]:

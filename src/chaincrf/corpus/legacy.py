@@ -1,8 +1,8 @@
 """Which older encoding a file is in, once it has proved not to be UTF-8.
 
 charset-normalizer judges prose, and on a short file that is mostly tags it often ties or errs. So
-it is shown only the words with bytes past ASCII, and a reading must also pass a plain test: most
-of its characters are ones in everyday use. Where two readings remain, the user must choose.
+it is shown only the words with bytes past ASCII, and chooses among the readings that pass a plain
+test: most of their characters are in everyday use. Where two remain, the user must choose.
 """
 
 import re
@@ -13,16 +13,14 @@ from itertools import islice
 from chaincrf.corpus.source import error_at, quote
 
 _SUPPORTED = ("gb18030", "big5hkscs", "cp1252", "latin-1")
-# Never chosen unasked, but their bytes can pass for Chinese, so the detector has to weigh them.
-_LOOKALIKES = ("cp949", "cp932", "euc_jp", "cp1251")
-_HIGH_WORD = re.compile(rb"(?<![^ \t\r\n])[!-~]{0,20}[\x80-\xff][^ \t\r\n]*|[\x80-\xff][^ \t\r\n]*")
+# No byte of a longer character is ever a space or a line end, so words can be cut out undecoded.
+_HIGH_WORD = re.compile(rb"(?<![^ \t\r\n])[^ \t\r\n\x80-\xff]*[\x80-\xff][^ \t\r\n]*")
 _WESTERN = re.compile("[À-ÿŒœŠšŽžŸ¡¿«»°£€§©®´·ºª±²³µ½¼‘’“”„…–—•™\xa0\xad]+")
+_SURELY_UTF8 = re.compile("[\u3000-\u9fff\uff00-\uffef]+|[A-Za-z]+[À-ÿ][A-Za-z]*|[À-ÿ][a-z]{2,}")
 
 
 def guess_legacy_encoding(data: bytes, name: str, line: int) -> tuple[str, str]:
     """The encoding, and a notice that shows how it reads. `line` is the first that is not UTF-8."""
-    from charset_normalizer import from_bytes
-
     words = [match[0] for match in islice(_HIGH_WORD.finditer(data), 4000)]
     if _is_damaged_utf8(data, words):
         raise error_at(
@@ -31,40 +29,40 @@ def guess_legacy_encoding(data: bytes, name: str, line: int) -> tuple[str, str]:
             "the file is UTF-8, but this line is not: it is damaged, or was added from a file in "
             "another encoding. Mend it, or name the encoding with --encoding",
         )
-    sample = b" ".join(words)
+    sample = b" ".join(words)[:40000]
     readings = {}
     for encoding in _SUPPORTED:
         with suppress(UnicodeDecodeError):
             data.decode(encoding)
-            readings[encoding] = sample.decode(encoding, "replace")[:20000]
+            readings[encoding] = sample.decode(encoding, "replace")
     if "cp1252" in readings:
         del readings["latin-1"]  # the same, but for control codes in place of punctuation
     everyday = {encoding: _everyday_share(text, encoding) for encoding, text in readings.items()}
     floor = max(0.7, max(everyday.values()) - 0.1)
-    likely = [encoding for encoding, share in everyday.items() if share >= floor]
-
-    matches = from_bytes(sample[:200000], cp_isolation=[*likely, *_LOOKALIKES])
-    verdicts = {match.encoding.replace("latin_1", "latin-1"): match for match in matches}
-    best = matches.best()
-    if best and best.encoding in _LOOKALIKES and "cp1252" not in likely:
-        ours = max((verdicts[x].coherence for x in likely if x in verdicts), default=0.0)
-        if not likely or (len(str(best)) > 100 and best.coherence > ours + 0.1):
-            likely, readings = [], {best.encoding: str(best), **readings}
-    if len(likely) > 1:
-        least = min((verdicts[x].chaos for x in likely if x in verdicts), default=1.0)
-        likely = [
-            x for x in likely if x in verdicts and verdicts[x].chaos <= least + 0.02
-        ] or likely
+    likely = _least_chaotic(sample, [x for x, share in everyday.items() if share >= floor])
     if len(likely) == 1:
-        shown = quote(readings[likely[0]][:16])
         return likely[0], (
-            f"the encoding was guessed to be {likely[0]}, which gives {shown}; if that is wrong, "
-            "pass --encoding"
+            f"the encoding was guessed to be {likely[0]}, which gives "
+            f"{quote(readings[likely[0]][:16])}; if that is wrong, pass --encoding"
         )
     choices = ", ".join(f"{x} gives {quote(readings[x][:8])}" for x in likely or readings)
     raise error_at(
-        name, line, f"not UTF-8, and the encoding cannot be told ({choices}). Pass --encoding"
+        name,
+        line,
+        f"not UTF-8, and the encoding cannot be told ({choices}). Pass --encoding with one of "
+        "these or another, such as shift_jis, euc_kr or cp1251",
     )
+
+
+def _least_chaotic(sample: bytes, encodings: list[str]) -> list[str]:
+    from charset_normalizer import from_bytes
+
+    chaos = {}
+    for encoding in encodings:
+        match = from_bytes(sample, cp_isolation=[encoding], threshold=1.0).best()
+        if match is not None:
+            chaos[encoding] = match.chaos
+    return [x for x in chaos if chaos[x] <= min(chaos.values()) + 0.02] or encodings
 
 
 def _is_damaged_utf8(data: bytes, words: list[bytes]) -> bool:
@@ -73,8 +71,7 @@ def _is_damaged_utf8(data: bytes, words: list[bytes]) -> bool:
     good = len(text) - len(text.encode("ascii", "ignore")) - bad
     # Two bytes of GBK are often valid UTF-8 by chance. Whole words in Chinese, or in Latin letters
     # with an accent, hardly ever are.
-    sure = re.compile("[\u3000-\u9fff\uff00-\uffef]+|[A-Za-z]+[À-ÿ][A-Za-z]*|[À-ÿ][a-z]{2,}")
-    whole = sum(bool(sure.fullmatch(word.decode("utf-8", "replace"))) for word in words)
+    whole = sum(bool(_SURELY_UTF8.fullmatch(word.decode("utf-8", "replace"))) for word in words)
     return (good > 3 * bad and good > 5) or 10 * whole > len(words)
 
 
@@ -107,6 +104,22 @@ def _everyday_share(text: str, encoding: str) -> float:
         return sum(len(run[0]) for run in fitting if _WESTERN.fullmatch(run[0])) / total
     # A lone Han character inside a Latin word is an accent that has swallowed the next letter.
     han = "".join(run[0] for run in runs if len(run[0]) > 1 or not by_letter(run))
+    if _is_korean_or_japanese(han, encoding):
+        return 0.0
     simplified, traditional = _everyday_characters()
     scripts = (simplified, traditional) if encoding == "gb18030" else (traditional,)
     return max(sum(character in script for character in han) for script in scripts) / total
+
+
+def _is_korean_or_japanese(han: str, encoding: str) -> bool:
+    """EUC-KR and EUC-JP read as everyday Han characters, but from only part of the code table.
+
+    Hangul never has a first byte past C8, and neither has a second byte below A1. In real Chinese
+    each is true of only six characters in ten.
+    """
+    codes = [character.encode(encoding, "ignore") for character in set(han)]
+    if len(codes) < 14:
+        return False
+    if encoding == "gb18030":
+        return 20 * sum(code >= b"\xc9" for code in codes) < len(codes)
+    return all(code[1:] >= b"\xa1" for code in codes)

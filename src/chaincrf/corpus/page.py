@@ -17,7 +17,8 @@ _STYLE = """
   --tint: 88%; }
 @media (prefers-color-scheme: dark) {
   :root { --ink: #e6e9ed; --soft: #a4adba; --rule: #3a414b; --paper: #16191d; --tint: 26%; } }
-body { margin: 0; background: var(--paper); color: var(--ink); font: 16px/1.5 system-ui, sans-serif; }
+body { margin: 0; background: var(--paper); color: var(--ink);
+  font: 16px/1.5 system-ui, sans-serif; }
 main { max-width: 68rem; margin: 0 auto; padding: 1rem 1.25rem 3rem; }
 h1 { font-size: 1.4rem; overflow-wrap: anywhere; } h2 { margin-top: 2.5rem; font-size: 1.25rem; }
 h3 { margin: 1.75rem 0 .25rem; font-size: 1rem; }
@@ -37,7 +38,8 @@ mark.unsure { outline: 1px dashed var(--soft); }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; text-align: right; }
 th:first-child { text-align: left; } tbody th { font-weight: 400; }
-.scores tr, .mistakes tr { border-bottom: 1px solid var(--rule); } .total th, .total td { font-weight: 600; }
+.scores tr, .mistakes tr { border-bottom: 1px solid var(--rule); }
+.total th, .total td { font-weight: 600; }
 .grid { font-size: .78rem; } .grid td { min-width: 2rem; padding: .2rem; text-align: center;
   border: 1px solid var(--rule); }
 .grid th { position: sticky; padding: .2rem .4rem; background: var(--paper); font-weight: 400;
@@ -46,14 +48,16 @@ th:first-child { text-align: left; } tbody th { font-weight: 400; }
 .grid thead span { writing-mode: vertical-rl; }
 .dense { font-size: .6rem; line-height: 1; } .dense td { min-width: .6rem; padding: 0; }
 .dense th { padding: 1px; }
-.forbidden { background: repeating-linear-gradient(45deg, var(--rule) 0 1px, transparent 1px 5px); }
-.mistakes { width: 100%; } .mistakes td, .mistakes th { text-align: left; vertical-align: baseline; }
+.forbidden {
+  background: repeating-linear-gradient(45deg, var(--rule) 0 1px, transparent 1px 5px); }
+.mistakes { width: 100%; }
+.mistakes td, .mistakes th { text-align: left; vertical-align: baseline; }
 .mistakes .sentence { padding: 0; border: 0; line-height: 1.8; }
 """
 
 
 def escape(text: str) -> str:
-    """Text that is safe in an element or a quoted attribute. Control codes become their pictures."""
+    """Text that is safe in an element or a quoted attribute, with control codes made visible."""
     shown = re.sub("[\0-\x08\x0b\x0c\x0e-\x1f]", lambda x: chr(0x2400 + ord(x[0])), text)
     return html.escape(shown)
 
@@ -76,7 +80,8 @@ def mark(inner_html: str, type_: str, score: float | None = None) -> str:
     label = escape(type_ if score is None else f"{type_} {min(score, 0.99):.0%}")
     title = escape(type_ if score is None else f"{type_}, probability {score:.4f}")
     unsure = ' class="unsure"' if score is not None and score < 0.5 else ""
-    return f'<mark{unsure} style="--hue:{hue}" data-label="{label}" title="{title}">{inner_html}</mark>'
+    attributes = f'style="--hue:{hue}" data-label="{label}" title="{title}"'
+    return f"<mark{unsure} {attributes}>{inner_html}</mark>"
 
 
 def runs(sentence: Sentence) -> Iterator[tuple[str, Entity | None]]:

@@ -107,7 +107,7 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
     if format is None:
         _refuse_other_formats(lines, source)
     shape = cells.best_shape(lines, _DELIMITERS[format])
-    if format is None and not shape.labelled and mark:
+    if format is None and mark and (not shape.labelled or shape.delimiter == cells.SPACES):
         return "tagged", inline.read_tagged(source, mark)
     if format is None and not _is_table(shape, lines, source):
         inline.refuse_unsegmented(lines, source)
@@ -124,18 +124,13 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
 
 
 def _is_table(shape: cells.Shape, lines: Sequence[str], source: Source) -> bool:
-    """For a file with no column that is plainly tags: is it too regular to be running text?"""
+    """Whether the file shows tags, or else is too regular to be running text."""
     if shape.labelled or source.columns or source.labels:
         return True
     if shape.width > 1 and shape.regularity >= 0.9:
-        spaced = any(" " in line for line in lines)
-        numbered = all(re.search(r"[ \t,][0-9]{1,3}$", line) for line in lines) and shape.rows > 1
-        return (
-            numbered
-            or shape.rows >= 8
-            or shape.delimiter == cells.TAB
-            or not (spaced or shape.delimiter == cells.WIDE_SPACE)
-        )
+        numbered = shape.rows > 1 and all(re.search(r"[ \t,][0-9]{1,3}$", x) for x in lines)
+        by_spaces = shape.delimiter == cells.WIDE_SPACE or any(" " in line for line in lines)
+        return numbered or shape.rows >= 8 or shape.delimiter == cells.TAB or not by_spaces
     # One token a line, with blank lines between the sentences and no labels.
     single = not any(re.search("[ \t\u3000]", line.strip()) for line in lines)
     short = sum(map(len, lines)) < 8 * len(lines)
@@ -145,13 +140,8 @@ def _is_table(shape: cells.Shape, lines: Sequence[str], source: Source) -> bool:
 def _refuse_other_formats(lines: Sequence[str], source: Source) -> None:
     if re.match(r"\s*<(?:\?xml|!doctype|html)", lines[0], re.IGNORECASE):
         raise source.error(1, "this is XML or HTML, which is not read. Export CoNLL or JSON")
-    if sum(looks_like_json(line) for line in lines) > len(lines) / 2 or any(
-        line.strip() in ("[", "{")
-        and after.lstrip()[:1] in '{"'
-        and line[0] in "[{"
-        and after[0] in " \t"
-        for line, after in zip(lines[:5], lines[1:], strict=False)
-    ):
+    below = ("\n".join(lines[skipped : skipped + 9]) for skipped in range(min(4, len(lines))))
+    if any(map(looks_like_json, below)):
         raise source.error(
             1, "JSON follows, but the file does not start with it. Remove what is above"
         )
@@ -170,9 +160,8 @@ def _is_brat(source: Source) -> bool:
 
 def _read_brat(source: Source, encoding: str | None) -> list[Sentence]:
     """`source` is either file of the pair."""
-    given_text = not re.search(r"\.ann(?:\.gz)?$", source.name.lower()) and brat.partner(
-        source.name, ".ann"
-    )
+    is_annotations = re.search(r"\.ann(?:\.gz)?$", source.name.lower())
+    given_text = not is_annotations and brat.partner(source.name, ".ann")
     other = given_text or brat.partner(source.name, ".txt")
     if not other:
         raise source.error(

@@ -220,9 +220,10 @@ def _mistakes_html(mistakes: list[_Mistake]) -> str:
         shown = escape(before) + mark(escape(x.text[x.start : x.stop]), x.predicted) + escape(after)
         confidence = "" if x.confidence is None else f"{x.confidence:.4f}"
         rows.append(
-            f'<tr><td>{confidence}</td><td>{x.line or ""}</td><td class="sentence" dir="auto">{shown}</td>'
+            f"<tr><td>{confidence}</td><td>{x.line or ''}</td>"
+            f'<td class="sentence" dir="auto">{shown}</td>'
             f'<td dir="auto">{escape(x.gold) or "(none)"}</td></tr>'
         )
-    note = f"{len(rows)} of {len(mistakes):,} wrong predictions. A sure one is often a slip in the gold labels."
+    note = f"{len(rows)} of {len(mistakes):,} wrong predictions. Some may be slips in the gold."
     head = "".join(f"<th>{x}</th>" for x in ("Probability", "Line", "Predicted", "Gold"))
     return _section(heading, note, "mistakes", head, rows)

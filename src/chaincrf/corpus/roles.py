@@ -7,7 +7,15 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from chaincrf.corpus.source import Source, quote
-from chaincrf.corpus.tags import UPOS, is_chunks, is_known_pos, kind_of, share, span_parts
+from chaincrf.corpus.tags import (
+    UPOS,
+    is_chunks,
+    is_known_pos,
+    is_typed_or_outside,
+    kind_of,
+    share,
+    span_parts,
+)
 from chaincrf.corpus.tokenize import count_unspaced
 from chaincrf.errors import InputError
 
@@ -16,11 +24,11 @@ LAYERS = ("ner", "pos", "seg", "tag")
 _NAMES = {
     "token": "(?:word|token|char|character)s?(?:text|form)?|form|[单單]?[字词詞][语語符]?",
     "text": "text|texta|文本",
-    "ner": "(?:ner?|entity|namedentity)(?:tag|label|type)?s?|entities|[实實][体體](?:[标標][签籤])?",
+    "ner": "(?:ner?|entity|namedentity)(?:tag|label|type)?s?|entities|[实實][体體].{0,2}",
     "pos": "[ux]?pos(?:tag)?s?|partofspeech|[词詞]性",
     "seg": "(?:seg|cws|segmentation)(?:tag|label)?s?|分[词詞]",
     "tag": "(?:bio|iob2?|bioes|bmes)?(?:tag|label)s?|bio|iob2?|bioes|bmes|[标標][签籤注註记記]",
-    "sentence": "(?:sentence|sent)(?:id|idx|index|no|nr|num|number)?|sid|句子?(?:[编編序]?[号號]|id)?",
+    "sentence": "sent(?:ence)?(?:idx?|index|no|nr|num|number)?|sid|句子?(?:.?[号號]|id)?",
     "document": "(?:doc|document|file)(?:id|name|no)?",
 }
 _UNUSED = {"_", "-", "", "id", "index", "lemma", "chunk", "skip"}
@@ -55,8 +63,8 @@ def parse_columns(spec: str) -> dict[str, str]:
         role = "_" if name == "_" else role_of_name(name)
         if role is None or role in chosen:
             raise InputError(
-                f"--columns: {name!r} is {'named twice' if role else 'no role'}. The roles are token, "
-                "ner, pos, seg, tag, sentence and _, as in token,_,ner or token=1,ner=3"
+                f"--columns: {name!r} is {'named twice' if role else 'no role'}. The roles are "
+                "token, ner, pos, seg, tag, sentence and _, as in token,_,ner or token=1,ner=3"
             )
         chosen[role] = column if equals else str(number)
     return chosen
@@ -154,16 +162,14 @@ def _token_column(
     # Ids of sentences and documents stay the same from row to row, or share a stem; words do not.
     words = [i for i in words if not _names_sentences(columns[i])] or words
     if not words:
-        rank = {"pos": 0, "io": 1, "number": 2, "blank": 3, "span": 4}
-        return min(
-            kinds,
-            key=lambda i: (
-                rank[kinds[i]] * (len(kinds) > 2 or kinds[i] == "span"),
-                share(counts[i], is_known_pos) == 1 and kinds[i] != "span",
-            ),
-        )
+        # In a file of a row or two, words such as `I` or `NA` look like tags. Take the least like.
+        return min(kinds, key=lambda i: (kinds[i] == "blank", share(counts[i], _is_plainly_tag)))
     most = max(len(counts[i]) for i in words)
     return next(i for i in words if 2 * len(counts[i]) > most)
+
+
+def _is_plainly_tag(value: str) -> bool:
+    return value in UPOS or is_typed_or_outside(value)
 
 
 def _label_columns(
@@ -232,6 +238,7 @@ def _refuse_whole_sentences(tokens: list[str], source: Source) -> None:
     if 2 * len(long) > len(tokens[:1000]):
         raise source.error(
             None,
-            f"the rows hold whole sentences, such as {quote(long[0])}, but not a tag for each token. "
-            "Give one token a row, or JSON with spans; if these are tokens, say so with --columns",
+            f"the rows hold whole sentences, such as {quote(long[0])}, but not a tag for each "
+            "token. Give one token a row, or JSON with spans; if these are tokens, say so with "
+            "--columns token=N",
         )

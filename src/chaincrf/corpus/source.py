@@ -44,6 +44,9 @@ class Source:
     def error(self, line: int | None, message: str) -> InputError:
         return error_at(self.name, line, message)
 
+    def note_title(self, number: int, line: str) -> None:
+        self.log.add("title", f"line {number}, {quote(line)}, was skipped as a title or header")
+
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered lines, split a block at a time so that no second copy of the text is held."""
         number = at = 0

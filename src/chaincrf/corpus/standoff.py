@@ -50,7 +50,8 @@ class Locator:
 
     def _places(self, way: str) -> dict[int, int]:
         if way not in self._counts:
-            places, at = {}, int(way == "a byte-order mark")
+            places: dict[int, int] = {}
+            at = int(way == "a byte-order mark")
             for index, character in enumerate(self._text):
                 places.setdefault(at, index)
                 if way == "UTF-8 bytes":

@@ -1,6 +1,7 @@
 """From a file's span tags to spans: spelling, scheme and illegal moves."""
 
 from collections import Counter
+from functools import partial
 from itertools import groupby
 
 from chaincrf.corpus.source import Rows, Source, quote
@@ -12,31 +13,20 @@ from chaincrf.corpus.tags import (
     share,
     span_parts,
 )
-from chaincrf.errors import InputError
 from chaincrf.schemes import Span, TagSet, split_label
 
 
 def read_spans(tags: list[str], role: str, rows: Rows, source: Source) -> list[list[Span] | None]:
     """The spans of each sentence, or None for one that holds only placeholders."""
     counts = Counter(tags)
-    if (
-        role == "ner"
-        and kind_of(counts) != "span"
-        and not any(len(x) > 2 and span_parts(x) for x in counts)
-    ):
+    prefixed = kind_of(counts) == "span" or any(len(x) > 2 and span_parts(x) for x in counts)
+    if role == "ner" and not prefixed:
         return _read_plain_types(tags, counts, rows, source)
     spelling = _spellings(counts, role, source)
     tags = [spelling[tag] for tag in tags]
     labelled = [(a, b) if set(tags[a:b]) != {NO_LABEL} else None for a, b in rows.bounds()]
     for start, stop in filter(None, labelled):
-        for row in range(start, stop):
-            if not split_label(tags[row]) or (role == "seg" and tags[row] == "O"):
-                like = "B, M, E or S" if role == "seg" else "O, B-PER or I-PER"
-                raise source.error(
-                    rows.lines[row],
-                    f"the tag {quote(tags[row])} of {quote(rows.tokens[row])} is no span tag such "
-                    f"as {like}. Mend it, or name the right column with --columns",
-                )
+        _check_tags(tags, range(start, stop), role, rows, source)
     tagset = _tagset(tags, role, rows, source)
     source.found_scheme = tagset.scheme
     strict = source.strict and role == "ner"
@@ -54,6 +44,17 @@ def read_spans(tags: list[str], role: str, rows: Rows, source: Source) -> list[l
             source.log.add("illegal-move", f"illegal {tagset.scheme} moves ({policy})", line)
         spans.append(tagset.spans(row_tags, strict=strict))
     return spans
+
+
+def _check_tags(tags: list[str], among: range, role: str, rows: Rows, source: Source) -> None:
+    for row in among:
+        if not split_label(tags[row]) or (role == "seg" and tags[row] == "O"):
+            like = "B, M, E or S" if role == "seg" else "O, B-PER or I-PER"
+            raise source.error(
+                rows.lines[row],
+                f"the tag {quote(tags[row])} of {quote(rows.tokens[row])} is no span tag such "
+                f"as {like}. Mend it, or name the right column with --columns",
+            )
 
 
 def _spellings(counts: Counter[str], role: str, source: Source) -> dict[str, str]:
@@ -75,32 +76,31 @@ def _tagset(tags: list[str], role: str, rows: Rows, source: Source) -> TagSet:
     counts = Counter(tags)
     del counts[NO_LABEL]
     named = source.scheme if role == "ner" else None
-    try:
-        tagset = TagSet(counts, named or "auto")
-    except InputError:
-        tagset = None
-    if tagset is None or tagset.scheme == "none":
-        letters = Counter(tag[0] for tag in counts.elements())
-        fits = {
-            x: {y[0] for y in TagSet.for_types([""], x).labels}
-            for x in ("BIO", "IOB1", "BIOES", "BMES", "BILOU")
-        }
-        scheme = named or max(fits, key=lambda x: share(letters, fits[x].__contains__))
-        row = next((i for i, x in enumerate(tags) if x[0] not in fits[scheme] | {NO_LABEL}), None)
-        if row is None:
-            return TagSet(counts, scheme)
+    # Of schemes that fit equally well the first wins. Segmenters, which have no O, say BMES.
+    schemes = (
+        ("BIO", "BIOES", "BMES", "BILOU") if "O" in counts else ("BIO", "BMES", "BIOES", "BILOU")
+    )
+    scheme = named or max(schemes, key=lambda x: share(counts, partial(_fits, scheme=x)))
+    if misfits := {tag for tag in counts if not _fits(tag, scheme)}:
+        row = next(row for row, tag in enumerate(tags) if tag in misfits)
         raise source.error(
             rows.lines[row],
             f"the tag {quote(tags[row])} does not fit {scheme}, the scheme of the other tags. "
             "Mend it, or keep files of different schemes apart",
         )
-    if tagset.scheme != "BIO" or named:
+    tagset = TagSet(counts, scheme)
+    if scheme != "BIO" or named:
         return tagset
     # Only the sequences tell IOB1, where spans open with I, from BIO with a few mistakes.
     other = TagSet(counts, "IOB1")
     sentences = [tags[a:b] for a, b in rows.bounds() if tags[a] != NO_LABEL]
     faults = [sum(len(x.illegal_moves(row)) for row in sentences) for x in (tagset, other)]
     return other if faults[0] > 10 * faults[1] else tagset
+
+
+def _fits(tag: str, scheme: str) -> bool:
+    # But for IOB1's digit, a scheme's name is the list of its letters.
+    return tag[0] in scheme + "O"
 
 
 def _read_plain_types(

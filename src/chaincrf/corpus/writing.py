@@ -186,7 +186,7 @@ class _Writer:
         return _tags(sentence.spans(), len(sentence.tokens), self.scheme)
 
     def _fitted(self, sentence: Sentence) -> Sentence:
-        """The sentence with its tokens split where an entity cuts them, so that tags can hold it."""
+        """The sentence with each token split where an entity cuts it, so that tags can hold it."""
         if not sentence.entities:
             return sentence
         offsets, origins = cut_at_entities(sentence.offsets, sentence.entities)
@@ -222,20 +222,7 @@ class _Writer:
                 self.log.add("lost", f"the format has no place for the {name}, which were left out")
 
 
-FORMATS = (
-    "conll",
-    "conllu",
-    "csv",
-    "tsv",
-    "jsonl",
-    "json",
-    "spans",
-    "doccano",
-    "segmented",
-    "tagged",
-    "text",
-    "html",
-)
+FORMATS = tuple(name for name in vars(_Writer) if not name.startswith("_"))
 
 
 def write(

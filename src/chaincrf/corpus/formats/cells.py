@@ -92,15 +92,13 @@ def _has_tags(rows: Sequence[Sequence[str]]) -> bool:
         # In a row or two of running text, `a` or `I` would pass for a tag.
         enough = len(rows) > 2 or len(rows[0]) == 2 or any(x.isupper() and x != "I" for x in counts)
         worded = any(character.isalpha() for value in counts for character in value)
-        if (enough and worded and kind_of(counts) in ("span", "io", "pos")) or holds_tag_lists(
-            column
-        ):
+        if enough and worded and kind_of(counts) in ("span", "io", "pos"):
             return True
-    return False
+    return any(map(holds_tag_lists, zip(*rows, strict=True)))
 
 
 def is_quoted_tsv(source: Source) -> bool:
-    """Whether quotes in a tab-separated file are a spreadsheet's, and not tokens or part of them."""
+    """Whether the quotes in a tab-separated file are a spreadsheet's, and not part of tokens."""
     if '"' not in source.text:
         return False
     rows = needless = 0

@@ -122,7 +122,7 @@ def _read_row(
     if len(cells) == 10 and (match := _ID.fullmatch(cells[0])):
         return cells, int(match[1]), match[2], int(match[3] or match[1])
     if not begun and number <= 5 and not _ID.fullmatch(cells[0]):
-        source.log.add("title", f"line {number}, {quote(line)}, was skipped as a title or header")
+        source.note_title(number, line)
         return None
     fault = f"has {len(cells)} columns" if len(cells) != 10 else "has no word number"
     raise source.error(

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from sys import intern
 
 from chaincrf.corpus.layers import build_sentences
@@ -28,43 +29,37 @@ def tag_separator(lines: Sequence[str]) -> str | None:
     """`/` or `_`, if most items are a word, that mark and a tag."""
     items = Counter(item for line in lines for item in _ITEM.findall(line))
 
-    def tagged(item: str, mark: str) -> bool:
-        word, _, tag = item.rpartition(mark)
-        return bool(word and tag) and (tag.isascii() or mark not in word) and not tag.isdecimal()
-
-    slash, underscore = (share(items, lambda item: tagged(item, x)) for x in "/_")  # noqa: B023
+    slash, underscore = (share(items, partial(_is_tagged, mark=mark)) for mark in "/_")
     return None if max(slash, underscore) <= 0.5 else "/" if slash >= underscore else "_"
+
+
+def _is_tagged(item: str, mark: str) -> bool:
+    word, _, tag = item.rpartition(mark)
+    if mark == "_" and word in list("BIMELSU"):  # the tag B_PER, in a column of its own
+        return False
+    return bool(word and tag) and (tag.isascii() or mark not in word) and not tag.isdecimal()
 
 
 def refuse_unsegmented(lines: Sequence[str], source: Source) -> None:
     """Any text can be cut at its spaces, so stop where that would give nonsense."""
     items = Counter(item for line in lines for item in _ITEM.findall(line))
-    unspaced = Counter(count_unspaced(item) for item in items.elements())
-    del unspaced[0]
-    anyway = "If its words really are set apart by spaces, pass --format segmented"
     if share(items, is_typed_or_outside) > 0.15:
-        problem = (
-            "the file holds tags, but not in regular columns. Give one token and its tag a line"
-        )
-    elif (
-        share(items, lambda item: len(item) > 1 and item[-1] in "/|") > 0.5
-        or share(items, "/|".__contains__) > 0.3
-    ):
+        problem = "the file holds tags, but not in regular columns. Give a token and its tag a line"
+    elif share(items, lambda item: item[-1] in "/|") > 0.3:
         problem = "the words seem to be set apart by / or |. Put spaces in their place"
-    elif share(items, lambda item: len(item) > 200) > 0.5 or (
-        2 * unspaced.total() > items.total()
-        and sum(unspaced.elements()) > 5 * unspaced.total()
-        and share(items, _is_thai_like) < 0.5
-    ):
+    elif share(items, _is_too_long_for_a_word) > 0.25:
         problem = "this is raw text, with no labels and no spaces between its words"
     else:
         return
-    raise source.error(None, f"{problem}. {anyway}")
+    raise source.error(
+        None, f"{problem}. If its words really are set apart by spaces, pass --format segmented"
+    )
 
 
-def _is_thai_like(item: str) -> bool:
-    # Words in these alphabets run to many more characters than Chinese ones do.
-    return "\u0e00" <= item[0] <= "\u17ff" and len(item) < 20
+def _is_too_long_for_a_word(item: str) -> bool:
+    # Thai and its neighbours spell a word with many more characters than Chinese does.
+    longest = 16 if "\u0e00" <= item[0] <= "\u17ff" else 5
+    return count_unspaced(item) > longest or len(item) > 200
 
 
 def _items_by_line(source: Source) -> Iterator[tuple[int, list[str]]]:
@@ -96,18 +91,17 @@ def read_tagged(source: Source, mark: str) -> list[Sentence]:
     tags: list[str] = []
     rows = Rows(layers={next((x for x in LAYERS if x in asked), "tag"): tags}, are_words=True)
     compounds: dict[int, list[Span]] = {}
-    # With never two items on a line, it is blank lines that end the sentences.
-    vertical = not re.search(r"\S[ \t\u3000]+\S", source.text) and bool(
-        re.search(r"\S\s*?\n\s*?\n\s*\S", source.text[:100000])
-    )
+    vertical = _has_a_word_a_line(source.text)
     inside = False
     for number, items in _items_by_line(source):
         if items and items[0] == "#":
             source.log.add("comment", "comment lines, which were skipped", number)
             continue
-        if any(item.startswith(mark) and mark not in item[1:] and item != mark for item in items):
+        # jieba writes a space in the text as ` /x`, which leaves a tag with no word.
+        kept = [x for x in items if not x.startswith(mark) or mark in x[1:] or x == mark]
+        if len(kept) < len(items):
             source.log.add("space", "lines with a tagged space, which was dropped", number)
-            items = [x for x in items if not x.startswith(mark) or mark in x[1:] or x == mark]
+            items = kept
         if items and not (vertical and inside):
             rows.starts.append(len(rows.tokens))
         inside = bool(items)
@@ -126,6 +120,11 @@ def read_tagged(source: Source, mark: str) -> list[Sentence]:
         "the entities are the bracketed compounds and the words tagged nr, ns, nt or nz",
     )
     return [_with_names(x, compounds.get(i, []), source) for i, x in enumerate(sentences)]
+
+
+def _has_a_word_a_line(text: str) -> bool:
+    """With never two items on a line, it is blank lines that end the sentences."""
+    return not re.search(r"\S[ \t\u3000]+\S", text) and bool(re.search(r"\n[ \t]*\n\S", text))
 
 
 def _split_item(item: str, mark: str, number: int, source: Source) -> tuple[str, str]:
@@ -155,10 +154,8 @@ def _open_compounds(items: list[str], number: int, source: Source) -> list[Span]
             items[index] = match[1]
             for type_ in match[2].replace("/", "").split("]")[1:]:
                 if not opened:
-                    raise source.error(
-                        number,
-                        f"{quote(item)} closes a compound that no [ opened. Add the [ or remove the ]",
-                    )
+                    fault = f"{quote(item)} closes a compound that no [ opened"
+                    raise source.error(number, f"{fault}. Add the [ or remove the ]")
                 start = opened.pop()
                 items[start] = items[start][1:]
                 spans.append(Span(start, index + 1, type_))

@@ -67,7 +67,11 @@ def _from_label_studio(annotations: list[Any], source: Source, line: int) -> lis
 
 
 def _entity(span: Any, locator: Locator, source: Source, line: int) -> Entity:
-    quoted = score = None
+    start: Any = None
+    end: Any = None
+    type_: Any = None
+    quoted: Any = None
+    score = None
     match span:
         case dict():
             fields = {key.strip().lower(): value for key, value in span.items()}
@@ -76,16 +80,12 @@ def _entity(span: Any, locator: Locator, source: Source, line: int) -> Entity:
                 for names in (_STARTS, _ENDS, _TYPES, _QUOTES)
             )
             score = fields.get("score")
-        case (
-            [str(type_), int(start), int(end)]
-            | [start, end, type_]
-            | [int(), int(start), int(end), str(type_)]
-        ):
-            pass
-        case [start, end, type_, str(quoted)]:
-            pass
-        case _:
-            start = end = type_ = None
+        case [str(), int(), int()]:
+            type_, start, end = span
+        case [int(), int(), int(), str()]:  # doccano with relations puts an id first
+            _, start, end, type_ = span
+        case [_, _, _] | [_, _, _, str()]:
+            start, end, type_, quoted = [*span, None][:4]
     if isinstance(type_, list) and type_:
         if len(type_) > 1:
             source.log.add(

@@ -12,6 +12,7 @@ MAX_DEPTH = 100
 _START = re.compile(
     r"""\s*(?:\[\s*)?\{\s*(?:["'][^\n]{0,200}?["']\s*:|\})|\s*\[\s*(?:\[\s*["\[{]|\]\s*$)"""
 )
+_ARRAY_OF_RECORDS = re.compile(r"\[\s*[\[{\]]")
 _SPACE = re.compile(r"[ \t\n]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -63,8 +64,8 @@ class _Scanner:
             where = "in the record that starts here" if early else f"at column {error.colno}"
             raise self.source.error(
                 line if early else error.lineno,
-                f"not valid JSON {where}: {error.msg.removesuffix(' at')}. Mend it; JSON has double "
-                "quotes, no comments and no comma before a closing bracket",
+                f"not valid JSON {where}: {error.msg.removesuffix(' at')}. Mend it; JSON has "
+                "double quotes, no comments and no comma before a closing bracket",
             ) from None
         except RecursionError:
             raise self.source.error(line, too_deep) from None
@@ -93,7 +94,7 @@ def json_values(source: Source) -> Iterator[tuple[int, Any]]:
     """Every value at the top of the file; for an array of records, each record."""
     scanner = _Scanner(source)
     while scanner.peek():
-        if not re.compile(r"\[\s*[\[{\]]").match(scanner.text, scanner.at):
+        if not _ARRAY_OF_RECORDS.match(scanner.text, scanner.at):
             yield scanner.value()
             scanner.take(",")
             continue

@@ -11,12 +11,13 @@ from chaincrf.corpus.roles import LAYERS, parse_columns
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.source import MAX_LINE, Rows, Source, quote
 from chaincrf.corpus.standoff import sentence_from_spans
-from chaincrf.corpus.tags import NO_LABEL
-from chaincrf.corpus.tokenize import Offsets, align
+from chaincrf.corpus.tags import NO_LABEL, span_parts
+from chaincrf.corpus.tokenize import align
+from chaincrf.errors import InputError
 
 Record = dict[str, Any]
 
-_KEYS = {
+_KEYS: dict[str, tuple[str, ...]] = {
     "token": ("tokens", "words", "chars"),
     "text": ("text", "data", "sentence", "content", "originaltext"),
     "ner": ("ner_tags", "ner", "entities", "spans", "entity_list", "annotations", "completions"),
@@ -24,235 +25,215 @@ _KEYS = {
     "pos": ("pos_tags", "pos", "upos", "xpos"),
     "seg": ("seg_tags", "seg", "cws"),
 }
-_HARMLESS = {"relations", "comments", "meta", "predictions", "drafts", "id"}
+_NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats"}
 
 
 def read_records(source: Source) -> list[Sentence]:
-    asked = parse_columns(source.columns) if source.columns else {}
-    keys = {
-        role: () if asked.keys() & set(LAYERS) and role in LAYERS else x
-        for role, x in _KEYS.items()
-    }
-    keys |= {role: (key.lower(),) for role, key in asked.items()}
-    rows = Rows()
-    sentences: list[Sentence | None] = []  # None stands for the next sentence of `rows`
-    unread: tuple[int, str] | None = None
-    missing = dict(asked)
-    for line, record in _records(source, keys):
-        fields = {role: _field(record, names) for role, names in keys.items()}
-        missing = {role: key for role, key in missing.items() if fields[role] is None}
-        if all(fields[role] is None for role in LAYERS):
-            unread = unread or _unread_key(record, keys, line)
-        sentences += _read_record(record, fields, rows, source, line)
-    if missing and sentences:
-        raise source.error(
-            None, f"--columns names {next(iter(missing.values()))!r}, a key that no record has"
-        )
-    _drop_unnamed_integers(rows, source)
-    tagged = iter(build_sentences(rows, source))
-    result = [sentence or next(tagged) for sentence in sentences]
-    if any(sentence.entities is not None for sentence in result):
-        for sentence in filter(None, sentences):
-            if sentence.entities is None:
-                source.log.add(
-                    "unlabelled", "records with no labels, left out of ner", sentence.line
+    reader = _Reader(source)
+    for reader.line, value in json_values(source):
+        for record in reader.unwrap(value):
+            reader.add(record)
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.line = 0
+        asked = parse_columns(source.columns) if source.columns else {}
+        self._keys = _KEYS | dict.fromkeys(LAYERS if asked.keys() & set(LAYERS) else (), ())
+        self._keys |= {role: (key.lower(),) for role, key in asked.items()}
+        self._body_keys = {*self._keys["token"], *self._keys["text"]}
+        self._never_found = asked
+        self._unread: tuple[int, str] | None = None
+        # Tags are judged over the whole file, so their sentences wait in `_rows`, marked by None.
+        self._sentences: list[Sentence | None] = []
+        self._rows = Rows()
+
+    def unwrap(self, value: Any) -> Iterator[Record]:
+        match value:
+            case [str(text), dict(labels)]:  # spaCy's training pairs
+                yield {"text": text, **labels}
+            case dict():
+                record = {key.strip().lower(): field for key, field in value.items()}
+                groups = [x for x in record.values() if x and _is_nested(x) and isinstance(x, list)]
+                body = [record[key] for key in self._body_keys & record.keys()]
+                if len(groups) == 1 and (not body or (body == groups and "data" in record)):
+                    for inner in groups[0]:  # {"data": [records]}
+                        yield from self.unwrap(inner)
+                else:
+                    yield record
+            case _:
+                raise self._error(
+                    f"{quote(value)} is no record. Give objects such as "
+                    '{"tokens": [...], "tags": [...]}'
                 )
-    elif unread and not rows.layers:
-        raise source.error(
-            unread[0],
-            f"no labels under a known key. If they are under {quote(unread[1])}, pass --columns "
-            "with that key, as in tag=KEY",
-        )
-    return result
 
-
-def _records(source: Source, keys: dict[str, tuple[str, ...]]) -> Iterator[tuple[int, Record]]:
-    for line, value in json_values(source):
-        for record in _unwrap(value, keys):
-            if not isinstance(record, dict):
-                raise source.error(
-                    line,
-                    f'{quote(record)} is no record. Give objects such as {{"tokens": [...], "tags": [...]}}',
-                )
-            yield line, {key.strip().lower(): field for key, field in record.items()}
-
-
-def _unwrap(value: Any, keys: dict[str, tuple[str, ...]]) -> list[Any]:
-    match value:
-        case [str(text), dict(labels)]:  # spaCy's training pairs
-            return [{"text": text, **labels}]
-        case dict() if not any(
-            key.strip().lower() in (*keys["token"], *keys["text"])
-            and not (key == "data" and isinstance(x, list))
-            for key, x in value.items()
-        ):
-            lists = [
-                x
-                for x in value.values()
-                if isinstance(x, list) and x and isinstance(x[0], dict | list)
-            ]
-            if len(lists) == 1:  # {"data": [records]}
-                return [x if isinstance(x, dict) else _unwrap(x, keys)[0] for x in lists[0]]
-    return [value]
-
-
-def _field(record: Record, names: tuple[str, ...]) -> Any:
-    """The first of these keys that holds anything; failing that, one that is there but empty."""
-    present = [record[name] for name in names if record.get(name) is not None]
-    return next(filter(None, present), present[0] if present else None)
-
-
-def _unread_key(
-    record: Record, keys: dict[str, tuple[str, ...]], line: int
-) -> tuple[int, str] | None:
-    known = {*_HARMLESS, *keys["token"], *keys["text"]}
-    return next(
-        (
-            (line, k)
-            for k, x in record.items()
-            if k not in known and x and isinstance(x, list | dict)
-        ),
-        None,
-    )
-
-
-def _read_record(
-    record: Record, fields: Record, rows: Rows, source: Source, line: int
-) -> list[Sentence | None]:
-    text, tokens = fields["text"], fields["token"]
-    if isinstance(text, dict):  # Label Studio keeps the text one level down
-        strings = [x for x in text.values() if isinstance(x, str)]
-        text = strings[0] if len(strings) == 1 else _field(text, _KEYS["text"])
-    if text is None and isinstance(record.get("data"), dict) and source.columns:
-        inner = {key.lower(): x for key, x in record["data"].items()}
-        text = fields["text"] = inner.get(parse_columns(source.columns).get("text", "").lower())
-    if tokens is None and isinstance(text, list):
-        text, tokens = None, text
-    if (
-        not isinstance(text, str | None)
-        or not isinstance(tokens, list | None)
-        or (text is None and tokens is None)
-    ):
-        raise source.error(
-            line,
-            f"the record has no list of tokens and no text; its keys are {quote(list(record))}. Name "
-            "the key with --columns, as in token=KEY or text=KEY",
-        )
-    if len(text or "") > MAX_LINE or len(tokens or "") > MAX_LINE:
-        raise source.error(line, f"the text is past the limit of {MAX_LINE:,} characters. Split it")
-    layers = {role: fields[role] for role in LAYERS if fields[role] is not None}
-    if not tokens and not (text or "").strip() and not any(layers.values()):
-        source.log.add("empty", "empty records, which were skipped", line)
-        return []
-    tags = {role: x for role, x in layers.items() if _is_flat(x)}
-    spans = [
-        x
-        for role, x in layers.items()
-        if role not in tags and role in ("ner", "tag") and isinstance(x, list | dict)
-    ]
-    if (
-        text is not None
-        and (
-            not tokens
-            or isinstance(tokens[0], dict)
-            or (spans and not tags.keys() & {"ner", "tag"})
-        )
-        and (tokens or not tags)
-    ):
-        if layers and not spans and not tags:
-            raise source.error(
-                line,
-                f"the label {quote(next(iter(layers.values())))} is for the whole text. Give a list of spans or of tags",
+    def add(self, record: Record) -> None:
+        text, tokens = self._body(record)
+        layers = {x: found for x in LAYERS if (found := self._field(record, x)) is not None}
+        if not tokens and not (text or "").strip() and not any(layers.values()):
+            self.source.log.add("empty", "empty records, which were skipped", self.line)
+            return
+        if not layers:
+            self._remember_unread_key(record)
+        if tokens and isinstance(tokens[0], dict):
+            tokens = self._open_token_objects(tokens, text, layers)
+        tags = {role: x for role, x in layers.items() if isinstance(x, list) and not _is_nested(x)}
+        spans = [layers[role] for role in ("ner", "tag") if _is_nested(layers.get(role))]
+        if text is not None and spans and not (tokens and tags.keys() & {"ner", "tag"}):
+            # In Label Studio an empty list of annotations is a task that is still to do.
+            to_do = isinstance(record.get("data"), dict) and not any(spans)
+            self._add_text(text, None if to_do else max(spans, key=bool), tokens, tags.get("pos"))
+        elif tags or (tokens and not layers):
+            self._add_tokens(tokens or self._cut_to_fit(text or "", tags), tags, text)
+        elif not layers:
+            self._add_text(text or "", None, None, None)
+        elif tokens:
+            raise self._error(
+                f"the labels {quote(next(iter(layers.values())))} are not a list with one tag a "
+                "token. Give such a list, or the text with spans in characters"
             )
-        # In Label Studio an empty list of annotations is a task that is still to do.
-        to_do = isinstance(record.get("data"), dict) and not any(spans)
-        entities = (
-            read_entities(max(spans, key=bool), text, source, line) if spans and not to_do else None
-        )
-        words, pos = _words(tokens, tags.get("pos"), text, source, line) if tokens else (None, None)
-        return [sentence_from_spans(text, entities, source, line, words, pos)]
-    if layers and not tags:
-        raise source.error(
-            line,
-            f"the labels {quote(next(iter(layers.values())))} are not a list with one tag a token. Give "
-            "such a list, or the text with spans in characters",
-        )
-    _add_tokens(
-        tokens or _cut_to_fit(text or "", tags, source, line), tags, text, rows, source, line
-    )
-    return [None]
-
-
-def _is_flat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and not isinstance(value[0], list | dict)
-
-
-def _cut_to_fit(text: str, tags: Record, source: Source, line: int) -> list[str]:
-    count = len(next(iter(tags.values())))
-    for tokens in (text.split(), list(text), list("".join(text.split()))):
-        if len(tokens) == count > 0 and (
-            count > 1 or len(text) == 1 or "-" in str(tags) or "O" in str(tags)
-        ):
-            return tokens
-    raise source.error(
-        line,
-        f"{count} tags fit neither the {len(text.split())} words nor the {len(text)} characters of "
-        "the text. Give one tag a token, or spans as [start, end, label]",
-    )
-
-
-def _add_tokens(
-    tokens: list[Any], tags: Record, text: str | None, rows: Rows, source: Source, line: int
-) -> None:
-    start = len(rows.tokens)
-    rows.tokens += (_string(token, "token", source, line) for token in tokens)
-    rows.starts.append(start)
-    rows.lines.extend([line] * len(tokens))
-    if text is not None:
-        rows.texts[start] = text
-    for role, values in tags.items():
-        if len(values) != len(tokens):
-            raise source.error(
-                line, f"{len(tokens)} tokens but {len(values)} tags. Give one tag a token"
+        else:
+            raise self._error(
+                f"the label {quote(next(iter(layers.values())))} is for the whole text. Give a "
+                "list of spans or of tags"
             )
-        if role not in rows.layers:
-            rows.layers[role] = [NO_LABEL] * start
-        rows.layers[role] += (_string(tag, "tag", source, line).strip() for tag in values)
-    for role in rows.layers.keys() - tags.keys():
-        rows.layers[role] += [NO_LABEL] * len(tokens)
 
+    def finish(self) -> list[Sentence]:
+        source, layers = self.source, self._rows.layers
+        if self._never_found and self._sentences:
+            key = next(iter(self._never_found.values()))
+            raise source.error(None, f"--columns names {key!r}, a key that no record has")
+        # --labels names one layer, and data sets often hold numbered POS tags beside entities.
+        if len(layers) > 1 and "pos" in layers and all(map(str.isdecimal, layers["pos"])):
+            del layers["pos"]
+            source.log.add("columns", "the POS tags are integers and were not read; see --columns")
+        tagged = iter(build_sentences(self._rows, source))
+        result = [sentence or next(tagged) for sentence in self._sentences]
+        if any(sentence.entities is not None for sentence in result):
+            for sentence in filter(None, self._sentences):
+                if sentence.entities is None:
+                    message = "records with no labels, left out of the ner layer"
+                    source.log.add("unlabelled", message, sentence.line)
+        elif self._unread and not layers:
+            raise source.error(
+                self._unread[0],
+                f"no labels under a known key. If they are under {quote(self._unread[1])}, name "
+                "that key with --columns tag=KEY",
+            )
+        return result
 
-def _string(value: Any, what: str, source: Source, line: int) -> str:
-    if isinstance(value, str):
-        return intern(value)
-    if (number := whole_number(value)) is not None and (what == "tag" or isinstance(value, int)):
-        return intern(str(number))
-    raise source.error(line, f"the {what} {quote(value)} is not a string. Put it in quotes")
+    def _error(self, message: str) -> InputError:
+        return self.source.error(self.line, message)
 
+    def _field(self, record: Record, role: str) -> Any:
+        """The first of the role's keys that holds anything, or else one that is there but empty."""
+        present = [record[key] for key in self._keys[role] if record.get(key) is not None]
+        if not present:
+            return None
+        self._never_found.pop(role, None)
+        return next(filter(None, present), present[0])
 
-def _words(
-    tokens: list[Any], pos: list[Any] | None, text: str, source: Source, line: int
-) -> tuple[Offsets, tuple[str, ...] | None]:
-    """The offsets and POS tags of tokens, which are strings or objects as `chaincrf tag` writes."""
-    if all(isinstance(token, dict) for token in tokens):
-        pos = pos or ([x.get("pos") for x in tokens] if tokens[0].get("pos") is not None else None)
-        tokens = [
-            x["text"]
-            if "text" in x
-            else text[whole_number(x.get("start")) : whole_number(x.get("end"))]
+    def _body(self, record: Record) -> tuple[str | None, list[Any] | None]:
+        text, tokens = self._field(record, "text"), self._field(record, "token")
+        if isinstance(record.get("data"), dict) and not isinstance(text, str):
+            # Label Studio keeps the text one level down, under a name of the user's choice.
+            data = {key.lower(): x for key, x in record["data"].items() if isinstance(x, str)}
+            text = self._field(data, "text")
+            text = next(iter(data.values())) if text is None and len(data) == 1 else text
+        if tokens is None and isinstance(text, list):
+            text, tokens = None, text
+        well_typed = isinstance(text, str | None) and isinstance(tokens, list | None)
+        if not well_typed or (text is None and tokens is None):
+            raise self._error(
+                f"the record has no list of tokens and no text; its keys are {quote(list(record))}."
+                " Name the key with --columns, as in token=KEY or text=KEY"
+            )
+        if len(text or "") > MAX_LINE or len(tokens or "") > MAX_LINE:
+            raise self._error(f"the text is past the limit of {MAX_LINE:,} characters. Split it")
+        return text, tokens
+
+    def _remember_unread_key(self, record: Record) -> None:
+        for key, value in record.items():
+            if (
+                value
+                and isinstance(value, list | dict)
+                and key not in _NOT_LABELS | self._body_keys
+            ):
+                self._unread = self._unread or (self.line, key)
+
+    def _open_token_objects(self, tokens: list[Any], text: str | None, layers: Record) -> list[Any]:
+        """The strings in tokens that are objects, as `chaincrf tag` writes them."""
+        if not all(isinstance(x, dict) and ("text" in x or (text and "end" in x)) for x in tokens):
+            raise self._error('a token is an object with no "text". Give strings or such objects')
+        if any(token.get("pos") is not None for token in tokens):
+            layers.setdefault("pos", [token.get("pos") for token in tokens])
+        return [
+            x.get("text", (text or "")[whole_number(x.get("start")) : whole_number(x.get("end"))])
             for x in tokens
         ]
-    words = [_string(token, "token", source, line) for token in tokens]
-    offsets = align(text, words)
-    if offsets is None or "" in words or (pos and len(pos) != len(words)):
-        raise source.error(
-            line, "the tokens do not match the text or the POS tags. Mend the record"
+
+    def _cut_to_fit(self, text: str, tags: Record) -> list[str]:
+        labels = next(iter(tags.values()))
+        # One label for a text of one word is far more likely its class than its tag.
+        if len(labels) > 1 or span_parts(str(labels[0])):
+            for tokens in (text.split(), list(text), list("".join(text.split()))):
+                if len(tokens) == len(labels):
+                    return tokens
+        raise self._error(
+            f"{len(labels)} tags fit neither the {len(text.split())} words nor the {len(text)} "
+            "characters of the text. Give one tag a token, or spans as [start, end, label]"
         )
-    return offsets, tuple(_string(tag, "tag", source, line) for tag in pos) if pos else None
+
+    def _add_tokens(self, tokens: list[Any], tags: Record, text: str | None) -> None:
+        rows = self._rows
+        start = len(rows.tokens)
+        rows.tokens += self._strings(tokens, "token")
+        rows.starts.append(start)
+        rows.lines.extend([self.line] * len(tokens))
+        if text is not None:
+            rows.texts[start] = text
+        for role, values in tags.items():
+            if role not in rows.layers:
+                rows.layers[role] = [NO_LABEL] * start
+            rows.layers[role] += self._tags(values, len(tokens))
+        for role in rows.layers.keys() - tags.keys():
+            rows.layers[role] += [NO_LABEL] * len(tokens)
+        self._sentences.append(None)
+
+    def _add_text(self, text: str, spans: Any, tokens: list[Any] | None, pos: Any) -> None:
+        entities = None if spans is None else read_entities(spans, text, self.source, self.line)
+        offsets = tags = None
+        if tokens:
+            words = self._strings(tokens, "token")
+            if "" in words or (offsets := align(text, words)) is None:
+                raise self._error("the tokens are not those of the text. Mend or remove them")
+            tags = tuple(self._tags(pos, len(words))) if pos else None
+        sentence = sentence_from_spans(text, entities, self.source, self.line, offsets, tags)
+        self._sentences.append(sentence)
+
+    def _tags(self, values: list[Any], count: int) -> list[str]:
+        if len(values) != count:
+            raise self._error(f"{count} tokens but {len(values)} tags. Give one tag a token")
+        return [tag.strip() for tag in self._strings(values, "tag")]
+
+    def _strings(self, values: list[Any], what: str) -> list[str]:
+        strings = []
+        for value in values:
+            if not isinstance(value, str):
+                # As a token, 1.0 may have been 1.00; as a tag it can only be 1.
+                if whole_number(value) is None or (what == "token" and isinstance(value, float)):
+                    raise self._error(
+                        f"the {what} {quote(value)} is not a string. Put it in quotes"
+                    )
+                value = str(whole_number(value))
+            strings.append(intern(value))
+        return strings
 
 
-def _drop_unnamed_integers(rows: Rows, source: Source) -> None:
-    """`--labels` names one layer. Data sets often hold numbered POS tags beside their entities."""
-    if len(rows.layers) > 1 and all(x.isdecimal() for x in rows.layers.get("pos") or ["no"]):
-        del rows.layers["pos"]
-        source.log.add("columns", "the POS tags are integers and were not read; see --columns")
+def _is_nested(value: Any) -> bool:
+    """Whether `value` could hold spans: a mapping, or a list that is empty or of compound items."""
+    if isinstance(value, list):
+        return not value or isinstance(value[0], list | dict)
+    return isinstance(value, dict)

@@ -5,10 +5,11 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, pairwise, takewhile
 from sys import intern
 
 from chaincrf.corpus.formats import cells as cutting
+from chaincrf.corpus.formats.cells import DOCUMENT_MARK
 from chaincrf.corpus.layers import build_sentences
 from chaincrf.corpus.roles import LAYERS, assign_roles, is_header
 from chaincrf.corpus.sentence import Sentence
@@ -45,12 +46,12 @@ class _Pattern:
         plain = plain[1:] if len(plain) > 2 else plain
         self._values = [Counter(column) for column in zip(*plain, strict=True)][: self.width]
         self._kinds = [kind_of(values) for values in self._values]
-        self._has_spans = "span" in self._kinds
 
     def has_width(self, cells: list[str]) -> bool:
         return len(cells) == self.width or _filled(cells) <= self.width < len(cells)
 
     def fits(self, cells: list[str]) -> bool:
+        """Whether every cell is of the kind that its column holds."""
         if not self.has_width(cells):
             return False
         for cell, kind, values in zip(cells, self._kinds, self._values, strict=False):
@@ -58,17 +59,19 @@ class _Pattern:
                 continue
             if kind == "span" and not span_parts(cell):
                 return False
-            if (
-                kind == "number"
-                and len(values) > 1
-                and not NUMBER.fullmatch(cell)
-                and self.width > 2
-            ):
+            if kind == "number" and self.width > 2 and not NUMBER.fullmatch(cell):
                 return False
-        last = cells[self.width - 1]
-        if self._has_spans or not self._kinds or self._kinds[-1] not in ("pos", "io"):
-            return True
-        return last in self._values[-1] or may_be_pos(last) or not cells[0].startswith("#")
+            # `# checked` has the width of `# SYM`, and only the tag tells them apart.
+            if kind in ("pos", "io") and cells[0] == "#" != cell and not may_be_pos(cell):
+                return False
+        return True
+
+    def has_tag(self, cells: list[str]) -> bool:
+        """Whether the row shows a tag where its column has them, as no title would."""
+        return self.has_width(cells) and any(
+            kind in ("span", "pos", "io") and (cell in values or span_parts(cell)) and cell
+            for cell, kind, values in zip(cells, self._kinds, self._values, strict=False)
+        )
 
     def is_slip(self, cells: list[str]) -> bool:
         """Whether a first row that does not fit is a token with a bad tag, and not a title."""
@@ -121,11 +124,7 @@ def _read_cells(source: Source, shape: cutting.Shape, quoted: bool) -> _Table:
     table = _Table([[] for _ in range(pattern.width)], names)
     inside = False
     for number, line, cells in chain(head[skipped:], rows):
-        if (
-            not "".join(cells).strip()
-            or cutting.DOCUMENT_MARK in cells[:2]
-            or line.startswith(cutting.DOCUMENT_MARK)
-        ):
+        if _is_break(line, cells):
             inside = False
             continue
         if line[0] == "#" and not pattern.fits(cells) and _is_comment(line, cells, inside, pattern):
@@ -162,49 +161,44 @@ def _read_comment(line: str, number: int, table: _Table, source: Source) -> None
 
 def _read_heading(head: list[Row], pattern: _Pattern, source: Source) -> tuple[list[str], int]:
     """The header's names, if there is one, and the number of rows before the data."""
-    titles: list[int] = []
-    names: list[str] = []
-    end = 0
-    for index, (_, line, cells) in enumerate(head):
-        if not any(map(str.strip, cells)) or line.startswith(cutting.DOCUMENT_MARK):
-            continue
+    rows = [(index, *row) for index, row in enumerate(head) if not _is_break(*row[1:])]
+    titles: list[tuple[int, int, str, list[str]]] = []
+    for index, number, line, cells in rows[:_MAX_TITLE_ROWS]:
         named = cells[1:] if cells[0] == "#" and len(cells) > pattern.width else cells
-        if (
-            not names
-            and is_header(named)
-            and pattern.has_width(named)
-            and not _METADATA.match(line)
-        ):
-            names, end = named[: pattern.width], index + 1
+        if is_header(named) and pattern.has_width(named) and not _METADATA.match(line):
+            _note_titles(titles, source)
+            return named[: pattern.width], index + 1
+        if pattern.has_tag(cells):
             break
-        if line.startswith("#") and not pattern.fits(cells):
-            continue
-        if len(titles) == _MAX_TITLE_ROWS:
-            return [], 0
-        if pattern.fits(cells):
-            # A title can look like a row by chance, as `Exported,2024` does, but a header ends it.
-            if (
-                any(is_header(x) and pattern.has_width(x) for _, _, x in head[index : index + 5])
-                and not any(map(span_parts, cells))
-                and not any(map(may_be_pos, filter(None, cells[1:])))
-            ):
-                titles.append(index)
-                continue
-            if titles and titles[-1] == index - 1 and pattern.is_slip(head[index - 1][2]):
-                titles.pop()
-            end = titles[-1] + 1 if titles else 0
-            break
-        if pattern.has_width(cells) and _filled(cells) > 1 and pattern.is_slip(cells):
-            end = titles[-1] + 1 if titles else 0
-            break
-        titles.append(index)
-    else:
+        if not line.startswith("#"):
+            titles.append((index, number, line, cells))
+    # With no known header below them, only rows that cannot be data are titles.
+    titles = list(takewhile(lambda row: not pattern.fits(row[3]), titles))
+    while titles and pattern.is_slip(titles[-1][3]) and not _is_set_apart(head, titles[-1][0]):
+        titles.pop()
+    if not titles or len(titles) > min(len(rows) // 2, _MAX_TITLE_ROWS - 1):
         return [], 0
-    for number, line, _ in (head[index] for index in titles):
-        source.log.add("title", f"line {number}, {quote(line)}, was skipped as a title or header")
-    if not names and titles and _filled(last := head[titles[-1]][2]) == pattern.width:
-        names = last[: pattern.width]
-    return names, end
+    _note_titles(titles, source)
+    index, _, _, cells = titles[-1]
+    return cells[: pattern.width] if _filled(cells) == pattern.width else [], index + 1
+
+
+def _is_set_apart(head: list[Row], index: int) -> bool:
+    """Whether a row is a single cell with a blank line below it."""
+    return (
+        _filled(head[index][2]) == 1 and index + 1 < len(head) and _is_break(*head[index + 1][1:])
+    )
+
+
+def _note_titles(titles: list[tuple[int, int, str, list[str]]], source: Source) -> None:
+    for _, number, line, _ in titles:
+        source.note_title(number, line)
+
+
+def _is_break(line: str, cells: list[str]) -> bool:
+    return (
+        not "".join(cells).strip() or line.startswith(DOCUMENT_MARK) or DOCUMENT_MARK in cells[:2]
+    )
 
 
 def _mend_width(
@@ -228,7 +222,7 @@ def _mend_width(
 
 def _starts_by_id(table: _Table, roles: dict[str, int], source: Source) -> list[int]:
     ids = table.columns[roles["sentence"]]
-    if "" in ids and not any(a and a == b for a, b in zip(ids, ids[1:], strict=False)):
+    if "" in ids and not any(a and a == b for a, b in pairwise(ids)):
         return [row for row, name in enumerate(ids) if name.strip() or not row]
     documents = table.columns[roles["document"]] if "document" in roles else [""] * len(ids)
     starts: list[int] = []

@@ -1,0 +1,170 @@
+"""JSON and brat, and the policies for spans."""
+
+import json
+
+import pytest
+
+from chaincrf.corpus import read
+from chaincrf.errors import InputError
+from tests.corpus.sample import ENGLISH, kinds, label_studio, lines_of, names, read_text, words
+
+
+def record(tmp_path, **fields):
+    return read_text(tmp_path, json.dumps(fields))
+
+
+def test_of_overlapping_spans_the_longest_stays(tmp_path):
+    spans = [[8, 13, "LOC"], [0, 13, "ORG"], [0, 13, "ORG"], [14, 18, "X"]]
+    corpus = record(tmp_path, text="Bank of China fell", label=spans)
+    assert names(corpus) == [[("Bank of China", "ORG"), ("fell", "X")]]
+    assert kinds(corpus)["overlap"].count == 2
+
+
+def test_a_span_that_cuts_a_token_splits_it(tmp_path):
+    corpus = record(tmp_path, text="proEuropean vote", label=[[3, 11, "MISC"]])
+    assert (words(corpus), names(corpus)) == (
+        [["pro", "European", "vote"]],
+        [[("European", "MISC")]],
+    )
+    assert kinds(corpus)["cut-token"].count == 1
+
+
+def test_white_space_is_trimmed_from_a_span(tmp_path):
+    corpus = record(tmp_path, text="to Rome now", label=[[2, 8, "LOC"], [2, 3, "X"]])
+    assert names(corpus) == [[("Rome", "LOC")]]
+    assert {"trimmed-span", "blank-span"} <= kinds(corpus).keys()
+
+
+@pytest.mark.parametrize(
+    ("text", "start", "end"),
+    [("😀😀 Rome!", 5, 9), ("to Rome!", 3, 6), ("a\r\nb\r\nRome!", 4, 8), ("é é Rome!", 6, 10)],
+    ids=["utf-16", "inclusive", "cr lf", "bytes"],
+)
+def test_a_span_that_quotes_its_text_is_found_however_it_was_counted(tmp_path, text, start, end):
+    span = {"start": start, "end": end, "text": "Rome", "labels": ["LOC"]}
+    corpus = record(tmp_path, text=text, label=[span])
+    assert (names(corpus), kinds(corpus)["offsets"].count) == ([[("Rome", "LOC")]], 1)
+
+
+def test_label_studio_tasks_that_nobody_did_have_no_entity_layer(tmp_path):
+    tasks = label_studio(ENGLISH)
+    tasks[1]["annotations"] = []
+    tasks[2]["annotations"][0]["was_cancelled"] = True
+    tasks[0]["annotations"].insert(0, {"result": []})
+    tasks[0]["annotations"][1]["ground_truth"] = True
+    corpus = read_text(tmp_path, json.dumps(tasks, indent=1))
+    assert names(corpus) == [[("Zoë Müller", "PER"), ("Köln", "LOC")], None, None]
+    assert (kinds(corpus)["unlabelled"].count, kinds(corpus)["annotators"].count) == (2, 1)
+
+
+def test_integer_tags_take_labels_and_leave_numbered_pos_aside(tmp_path):
+    text = lines_of([{"tokens": ["Ann", "left"], "pos_tags": [22, 38], "ner_tags": [1, 0]}])
+    corpus = read_text(tmp_path, text, labels="O,B-PER")
+    assert (names(corpus), corpus[0].pos) == ([[("Ann", "PER")]], None)
+
+
+def test_tags_may_follow_the_characters_of_a_text(tmp_path):
+    assert names(record(tmp_path, text="去北京", labels=["O", "B-LOC", "I-LOC"])) == [
+        [("北京", "LOC")]
+    ]
+
+
+def test_other_keys_can_be_named(tmp_path):
+    text = lines_of([{"toks": ["Ann"], "fine": ["B-PER"], "tags": ["B-X"]}])
+    assert names(read_text(tmp_path, text, columns="token=toks,ner=fine")) == [[("Ann", "PER")]]
+
+
+def test_the_output_of_tag_reads_back(tmp_path):
+    tagged = {
+        "text": "去北京市",
+        "entities": [{"start": 1, "end": 3, "label": "LOC", "text": "北京", "score": 0.75}],
+        "tokens": [
+            {"start": 0, "end": 1, "text": "去", "pos": "v"},
+            {"start": 1, "end": 4, "text": "北京市", "pos": "ns"},
+        ],
+    }
+    corpus = read_text(tmp_path, lines_of([tagged, {"text": "", "entities": [], "tokens": []}]))
+    assert (words(corpus), corpus[0].pos) == ([["去", "北京市"]], ("v", "ns"))
+    assert (corpus[0].entities, kinds(corpus)["empty"].lines) == (((1, 3, "LOC", 0.75),), (2,))
+
+
+GOOD = '{"tokens": ["a"], "tags": ["O"]}\n'
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"tokens": ["a", "b"], "tags": ["O"]}', "2 tokens but 1 tags"),
+        ('{"tokens": ["a"], "tags": ["O"]', "not valid JSON"),
+        ('{"tokens": [null], "tags": ["O"]}', "the token None is not a string"),
+        ('{"tokens": ["a"], "tags": ["O"], "tags": ["B-X"]}', "comes twice"),
+        ('{"tokens": ["a"], "ner": [[0, 0, "X"]]}', "not a list with one tag a token"),
+        ('{"tokens": ["a"], "tags": []}', "not a list with one tag a token"),
+        ('{"text": "Ann", "label": [[0, 4, "PER"]]}', "outside the text"),
+        ('{"text": "Ann", "label": [[1, 1, "PER"]]}', "is empty"),
+        ('{"text": "Ann", "label": [[0, 3, 2]]}', "--labels"),
+        ('{"text": "Ann", "label": [[0, "PER"]]}', "is no span"),
+        ('{"text": "Ann Lee", "label": {"PER": {"Lee": [[0, 2]]}}}', "holds 'Ann', not 'Lee'"),
+        ('{"text": "Fine film", "label": "positive"}', "for the whole text"),
+        ('{"text": "很好看", "label": ["positive"]}', "fit neither"),
+        ('{"text": "\\ud83d", "label": []}', "surrogate"),
+        ('{"body": "Ann"}', "no list of tokens and no text"),
+        ("7", "is no record"),
+        ('{"text": "a", "meta": ' + "[" * 101 + "]" * 101 + "}", "limit of 100 levels"),
+        ('{"text": "a", "meta": ' + "[" * 100_000, "limit of 100 levels"),
+        ('{"text": "' + "a" * 1_000_001 + '"}', "limit of 1,000,000"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_record_is_named_at_its_line(tmp_path, line, message):
+    with pytest.raises(InputError, match=f"corpus, line 2: .*{message}"):
+        read_text(tmp_path, f"{GOOD}{line}\n{GOOD}")
+
+
+def test_a_record_of_an_array_has_its_own_line(tmp_path):
+    with pytest.raises(InputError, match="line 4: 1 tokens but 2 tags"):
+        read_text(tmp_path, f'[\n{GOOD},\n{{"tokens": ["a"], "tags": ["O", "O"]}}]')
+
+
+def test_labels_under_an_unknown_key_are_not_passed_over(tmp_path):
+    with pytest.raises(InputError, match=r"under 'marks'.*--columns"):
+        record(tmp_path, text="Ann", marks=[[0, 3, "PER"]])
+
+
+def test_a_json_document_may_be_one_very_long_line(tmp_path):
+    padded = {"text": "Ann", "label": [], "meta": "x" * 900_000}
+    assert len(read_text(tmp_path, json.dumps([padded] * 6))) == 6
+
+
+def brat(folder, text, annotations, stem="doc"):
+    (folder / f"{stem}.txt").write_bytes(text.encode())
+    (folder / f"{stem}.ann").write_bytes(annotations.encode())
+    return folder / f"{stem}.txt"
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_brat_reads_from_either_file_or_the_folder(tmp_path, end):
+    annotations = "T2\tLOC 12 16\tRome\nT1\tPER 0 3\tAnn\nR1\tIn Arg1:T1 Arg2:T2\n"
+    path = brat(tmp_path, "Ann ran\n\nto Rome\n".replace("\n", end), annotations.replace("\n", end))
+    for given in (path, path.with_suffix(".ann"), tmp_path):
+        corpus = read(given)
+        assert names(corpus) == [[("Ann", "PER")], [("Rome", "LOC")]]
+        assert (corpus.format, corpus.token_count, corpus[1].line) == ("brat", 4, 3)
+        assert kinds(corpus)["relation"].count == 1
+
+
+def test_brat_spans_across_lines_and_with_gaps(tmp_path):
+    annotations = "T1\tLOC 3 6;7 11\tNew York\nT2\tLOC 12 17;26 31\tNorth Korea\n"
+    corpus = read(brat(tmp_path, "in New\nYork\nNorth, South: Korea\n", annotations))
+    assert names(corpus) == [[("New\nYork", "LOC")], [("North", "LOC"), ("Korea", "LOC")]]
+    assert kinds(corpus)["fragments"].lines == (2,)
+
+
+def test_brat_faults(tmp_path):
+    with pytest.raises(
+        InputError, match=r"doc.ann, line 1: the span 0 to 3 holds 'Ann', not 'Bob'"
+    ):
+        read(brat(tmp_path, "Ann ran\n", "T1\tPER 0 3\tBob\n"))
+    (tmp_path / "doc.txt").unlink()
+    with pytest.raises(InputError, match=r"needs a \.txt and an \.ann"):
+        read(tmp_path / "doc.ann")

@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from chaincrf.corpus import Entity, Sentence
+from chaincrf.corpus.tokenize import is_unspaced, split_characters, tokenize
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens"),
+    [
+        ("I don't (yet).", "I do n't ( yet ) ."),
+        ("O'Brien’s U.S.-based firm", "O'Brien ’s U.S. - based firm"),
+        ("Dr. Li paid $1,200.50!!", "Dr. Li paid $ 1,200.50 !!"),
+        (
+            "@bob's #tag, a.b@c.org: https://x.org/a?b=1.",
+            "@bob 's #tag , a.b@c.org : https://x.org/a?b=1 .",
+        ),
+        ("हिन्दी cafe\u0301 👩\u200d👧🇫🇷👍🏽", "हिन्दी cafe\u0301 👩\u200d👧 🇫🇷 👍🏽"),
+        ("in北京2008", "in 北 京 2008"),
+    ],
+)
+def test_tokens(text, tokens):
+    assert [text[a:b] for a, b in tokenize(text)] == tokens.split()
+
+
+@given(st.text() | st.text("a.'@#:-1 \u200d\u0301北😀w/"))
+def test_only_white_space_is_in_no_token(text):
+    assert "".join(text[a:b] for a, b in tokenize(text)) == "".join(text.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "unspaced"),
+    [
+        ("我用 iPhone 15", True),
+        ("これはペン", True),
+        ("ภาษาไทย", True),
+        ("We saw 北京 today", False),
+        ("서울에 간다", False),
+        ("", False),
+    ],
+)
+def test_which_scripts_are_unspaced(text, unspaced):
+    assert is_unspaced(text) == unspaced
+
+
+def test_entities_map_to_other_units():
+    entities = (Entity(0, 1, "A"), Entity(1, 2, "B"), Entity(3, 5, "C"))
+    sentence = Sentence("北京 大学", ("北京", "大学"), ((0, 2), (3, 5)), entities)
+    assert sentence.spans() == [(0, 1, "A"), (1, 2, "C")]
+    assert sentence.spans(split_characters(sentence.text)) == [
+        (0, 1, "A"),
+        (1, 2, "B"),
+        (2, 4, "C"),
+    ]
