@@ -64,13 +64,11 @@ def test_a_unit_sees_context_on_both_sides(name):
     assert not torch.allclose(hidden[0, 3], hidden[2, 3])
 
 
-def test_the_two_lstms_equal_a_packed_bidirectional_one():
-    ours, theirs = BiLstm(3, 8), nn.LSTM(3, 4, batch_first=True, bidirectional=True)
-    reverse = {f"{name}_reverse": value for name, value in ours.backwards.state_dict().items()}
-    theirs.load_state_dict(ours.forwards.state_dict() | reverse)
+def test_the_padded_lstm_equals_a_packed_one():
+    ours = BiLstm(3, 8)
     x, lengths = torch.randn(3, 5, 3), torch.tensor([5, 3, 1])
     mask = torch.arange(5) < lengths[:, None]
-    packed = theirs(nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))[0]
+    packed = ours.lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))[0]
     expected = nn.utils.rnn.pad_packed_sequence(packed, batch_first=True)[0]
     torch.testing.assert_close(ours(x, mask)[mask], expected[mask])
 

@@ -77,6 +77,22 @@ def test_features_are_numbered_by_falling_count():
     ]
 
 
+def test_a_string_has_the_features_of_its_list_of_characters():
+    text = ["北京a\ud800\x00", "", "😀北京A"]
+    features = Features.collect(TEMPLATES, text[:1])
+    assert np.array_equal(features.extract(text), features.extract([list(s) for s in text]))
+
+
+def test_look_up_agrees_with_a_dict_where_keys_collide():
+    random = np.random.default_rng(0)
+    keys = np.unique(random.integers(2**60, size=5000))
+    table = features_module._Table(keys, np.ones_like(keys))
+    assert len(set(table._first_slot(keys).tolist())) < len(keys)
+    queries = np.concatenate([keys[::-1], random.integers(2**60, size=5000)])
+    numbers = {key: number for number, key in enumerate(keys.tolist(), 1)}
+    assert table.find(queries).tolist() == [numbers.get(key, 0) for key in queries.tolist()]
+
+
 def test_a_full_table_leaves_out_the_rarest(monkeypatch):
     monkeypatch.setattr(features_module, "_MOST_FEATURES", 2)
     features = Features.collect([Template.parse("lower 0")], ["cbbaaa"])

@@ -83,7 +83,8 @@ class BuiltInEncoder(Encoder):
         lengths = np.fromiter(map(len, prepared), np.int64, len(prepared))
         mask = np.arange(lengths.max()) < lengths[:, None]
         numbers = np.zeros((*mask.shape, prepared[0].shape[1]), np.int32)
-        numbers[mask] = np.concatenate(prepared)
+        for row, own in zip(numbers, prepared, strict=True):
+            row[: len(own)] = own
         return Batch(torch.from_numpy(mask), {"features": torch.from_numpy(numbers)})
 
     def forward(self, batch: Batch) -> Tensor:
@@ -116,7 +117,7 @@ class BuiltInEncoder(Encoder):
 
 class BiLstmEncoder(BuiltInEncoder):
     kind = "bilstm"
-    DEFAULT_WIDTH = 192
+    DEFAULT_WIDTH = 128
 
     def __init__(self, recipe: Recipe, features: Features, vectors: FixedVectors | None) -> None:
         super().__init__(recipe, features, vectors)

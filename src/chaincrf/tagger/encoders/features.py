@@ -6,10 +6,9 @@ Python touches each distinct unit once. All that is done for each position is Nu
 from __future__ import annotations
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import chain, pairwise, repeat
+from itertools import chain, count, pairwise, repeat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +26,7 @@ _MOST_VALUES = 2**20
 """Of one attribute, so that three of them make a 64-bit key."""
 _MOST_FEATURES = 200_000
 """Of one template. The rarest are left out: a step's cost grows with the tables."""
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Template(NamedTuple):
@@ -52,48 +52,57 @@ class Template(NamedTuple):
         return cls(attribute, tuple(map(int, offsets)))
 
 
-@dataclass(frozen=True)
 class _Table:
-    """The values of one gram, numbered from 1 by falling frequency. 0 stands for all others."""
+    """The keys of one gram, numbered from 1 by falling frequency. 0 stands for all others.
 
-    keys: Integers
-    """Sorted."""
-    numbers: Integers
-    """Of each key."""
-    counts: Integers
-    """In the training text, of numbers 1, 2 and so on."""
+    It is a hash table with linear probing, in which all the queries take each probe together. That
+    is several times faster than `np.searchsorted`.
+    """
+
+    def __init__(self, keys: Integers, counts: Integers) -> None:
+        self.keys, self.counts = keys, counts
+        self._bits = (8 * len(keys)).bit_length()
+        self._key_of = np.append(-1, keys)
+        self._slots = np.zeros(2**self._bits, np.int32)
+        numbers, at = np.arange(1, len(keys) + 1), self._first_slot(keys)
+        while len(numbers):
+            free = self._slots[at] == 0
+            self._slots[at[free]] = numbers[free]
+            waiting = self._slots[at] != numbers
+            numbers, at = numbers[waiting], (at[waiting] + 1) % len(self._slots)
 
     @classmethod
     def count(cls, keys: Integers) -> _Table:
         distinct, counts = np.unique(keys, return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:_MOST_FEATURES]
-        by_key = np.argsort(commonest)
-        return cls(distinct[commonest[by_key]], by_key + 1, counts[commonest])
+        return cls(distinct[commonest], counts[commonest])
 
-    def find(self, keys: Integers) -> Integers:
-        # A binary search is several times faster when its queries come in order.
-        order = np.argsort(keys)
-        ordered = keys[order]
-        at = np.minimum(np.searchsorted(self.keys, ordered), len(self.keys) - 1)
-        found = np.empty_like(keys)
-        found[order] = self.numbers[at] * (self.keys[at] == ordered)
+    def find(self, keys: Integers) -> NDArray[np.int32]:
+        at = self._first_slot(keys)
+        found = self._slots.take(at)
+        clashes = np.flatnonzero((found != 0) & (self._key_of.take(found) != keys))
+        while len(clashes):
+            at[clashes] = (at[clashes] + 1) % len(self._slots)
+            found[clashes] = met = self._slots[at[clashes]]
+            clashes = clashes[(met != 0) & (self._key_of[met] != keys[clashes])]
         return found
+
+    def _first_slot(self, keys: Integers) -> Integers:
+        mixed = keys.view(np.uint64) * _GOLDEN_RATIO
+        return (mixed >> np.uint64(64 - self._bits)).view(np.int64)
 
 
 class _Text:
     """Sentences end to end, with `margin` empty places around each, so that no window spans two."""
 
     def __init__(self, sentences: Sequence[Units], margin: int) -> None:
-        units = list(chain.from_iterable(sentences))
-        self.distinct = list(dict.fromkeys(units))
-        self.values = describe(self.distinct)
-        index = dict(zip(self.distinct, range(len(self.distinct)), strict=True))
-        self.which = np.fromiter(map(index.__getitem__, units), np.int64, len(units))
+        distinct, self.which = _distinct(sentences)
+        self.values = describe(distinct)
         lengths = np.fromiter(map(len, sentences), np.int64, len(sentences))
-        self.places = np.arange(len(units)) + margin * np.repeat(
+        self.places = np.arange(len(self.which)) + margin * np.repeat(
             np.arange(1, len(sentences) + 1), lengths
         )
-        self.size = len(units) + margin * (len(sentences) + 1)
+        self.size = len(self.which) + margin * (len(sentences) + 1)
 
     def spread(self, numbers: Integers, outside: int) -> Integers:
         """From a number for each distinct unit to one for each place."""
@@ -103,8 +112,8 @@ class _Text:
 
     def commonest(self, attribute: str) -> list[str]:
         counts: Counter[str] = Counter()
-        for value, count in zip(self.values(attribute), np.bincount(self.which), strict=True):
-            counts[value] += int(count)
+        for value, times in zip(self.values(attribute), np.bincount(self.which), strict=True):
+            counts[value] += int(times)
         return [value for value, _ in counts.most_common(_MOST_VALUES - _FIRST_VALUE)]
 
 
@@ -118,6 +127,7 @@ class Features:
         tables: Mapping[Template, _Table],
     ) -> None:
         self.templates = tuple(templates)
+        self._grams = [template.gram for template in templates]
         self._values = {
             attribute: {value: number for number, value in enumerate(listed, _FIRST_VALUE)}
             for attribute, listed in values.items()
@@ -141,8 +151,8 @@ class Features:
         text = _Text(sentences, _margin(self.templates))
         found = {gram: self._tables[gram].find(keys) for gram, keys in self._keys(text).items()}
         rows = np.empty((len(self.templates), len(text.places)), np.int32)
-        for row, template in zip(rows, self.templates, strict=True):
-            row[:] = found[template.gram][text.places + template.offsets[0]]
+        for row, template, gram in zip(rows, self.templates, self._grams, strict=True):
+            row[:] = found[gram].take(text.places + template.offsets[0])
         return np.ascontiguousarray(rows.T)
 
     def _keys(self, text: _Text) -> dict[Template, Integers]:
@@ -154,7 +164,7 @@ class Features:
             )
             numbers[attribute] = text.spread(distinct, _OUTSIDE)
         keys = {}
-        for gram in dict.fromkeys(template.gram for template in self.templates):
+        for gram in dict.fromkeys(self._grams):
             fits = text.size - gram.offsets[-1]
             key = np.zeros(fits, np.int64)
             for offset in gram.offsets:
@@ -171,7 +181,7 @@ class Features:
         arrays = {
             f"{gram}/{part}": array
             for gram, table in self._tables.items()
-            for part, array in vars(table).items()
+            for part, array in (("keys", table.keys), ("counts", table.counts))
         }
         (folder / "features.safetensors").write_bytes(save(arrays))
 
@@ -181,8 +191,8 @@ class Features:
         templates = [Template.parse(text) for text in listed["templates"]]
         arrays = load_file(folder / "features.safetensors")
         tables = {
-            gram: _Table(*(arrays[f"{gram}/{part}"] for part in ("keys", "numbers", "counts")))
-            for gram in (template.gram for template in templates)
+            gram: _Table(arrays[f"{gram}/keys"], arrays[f"{gram}/counts"])
+            for gram in dict.fromkeys(template.gram for template in templates)
         }
         return cls(templates, listed["values"], tables)
 
@@ -191,6 +201,20 @@ def by_sentence(rows: NDArray[np.int32], sentences: Sequence[Units]) -> list[NDA
     """Cut the rows of all units into one view for each sentence."""
     ends = np.cumsum([0, *map(len, sentences)]).tolist()
     return [rows[start:stop] for start, stop in pairwise(ends)]
+
+
+def _distinct(sentences: Sequence[Units]) -> tuple[Sequence[str], Integers]:
+    """The distinct units, and for each unit of the sentences which of them it is."""
+    strings = [sentence for sentence in sentences if isinstance(sentence, str)]
+    if strings and len(strings) == len(sentences):  # characters need no Python object each
+        points = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), "<u4")
+        present = np.unique(points)
+        index = np.empty(points.max(initial=0) + 1, np.int64)
+        index[present] = np.arange(len(present))
+        return list(map(chr, present.tolist())), index.take(points)
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    which = np.fromiter(map(numbers.__getitem__, chain.from_iterable(sentences)), np.int64)
+    return list(numbers), which
 
 
 def _margin(templates: Sequence[Template]) -> int:

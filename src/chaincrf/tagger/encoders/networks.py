@@ -18,25 +18,19 @@ class Dropout(nn.Module):
 
 
 class BiLstm(nn.Module):
-    """One LSTM each way.
+    """Packed sequences would rule out the CPU's fused kernel, so padding is made harmless instead.
 
-    Packed sequences would rule out the CPU's fused kernel. So the backward LSTM reads each row
-    reversed within its own length, which leaves the padding last in both directions.
+    An LSTM with no bias stays in its zero state for as long as its input is zero. The backward one
+    therefore reaches a row's last unit as if it started there. The embeddings stand in for a bias.
     """
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.forwards = nn.LSTM(inputs, width // 2)
-        self.backwards = nn.LSTM(inputs, width // 2)
+        self.lstm = nn.LSTM(inputs, width // 2, bias=False, batch_first=True, bidirectional=True)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        rows, length = mask.shape
-        row = torch.arange(rows, device=x.device)[:, None]
-        step = torch.arange(length, device=x.device)
-        mirrored = torch.where(mask, mask.sum(1, keepdim=True) - 1 - step, step)
-        ahead = self.forwards(x.transpose(0, 1))[0].transpose(0, 1)
-        behind = self.backwards(_take(x, (row * length + mirrored).T))[0]
-        return torch.cat([ahead, _take(behind, mirrored * rows + row)], -1)
+        hidden: Tensor = self.lstm(x * mask[:, :, None].to(x.dtype))[0]
+        return hidden
 
 
 class DilatedCnn(nn.Module):
@@ -61,8 +55,3 @@ class DilatedCnn(nn.Module):
             image = (norm(hidden) * mask[:, :, None])[:, None].permute(0, 3, 1, 2)
             hidden = hidden + self.dropout(layer(image).permute(0, 2, 3, 1).squeeze(1).relu())
         return hidden
-
-
-def _take(x: Tensor, index: Tensor) -> Tensor:
-    """The vectors of x, numbered along its first two dimensions, in the shape of `index`."""
-    return x.flatten(0, 1).index_select(0, index.flatten()).view(*index.shape, -1)
