@@ -1,6 +1,7 @@
 """The Hugging Face encoder through the whole tagger."""
 
 import itertools
+import random
 import shutil
 
 import pytest
@@ -30,12 +31,13 @@ def sentence(clauses):
 )
 def test_a_model_trains_loads_alone_and_tags_text_far_past_its_window(tmp_path, kind, precision):
     source = save_tiny(kind, tmp_path / "source")
-    data = [sentence([CLAUSES[i * j % 16] for j in range(1, 2 + i % 5)]) for i in range(48)]
-    options = {"epochs": 8, "batch_size": 8, "lr": 5e-3, "head_lr": 2e-2, "precision": precision}
+    choose = random.Random(0).choices
+    data = [sentence(choose(CLAUSES, k=1 + index % 8)) for index in range(64)]
+    # The first perfect epoch is kept, so it must be perfect on text of many windows.
+    dev = [sentence(choose(CLAUSES, k=32)) for _ in range(16)]
+    options = {"epochs": 10, "batch_size": 8, "lr": 5e-3, "head_lr": 2e-2, "precision": precision}
     tasks = ["cws", "ner"]
-    Tagger.train(
-        [data], tmp_path / "model", dev=[data], tasks=tasks, encoder=str(source), **options
-    )
+    Tagger.train([data], tmp_path / "model", dev=[dev], tasks=tasks, encoder=str(source), **options)
     shutil.rmtree(source)
     tagger = Tagger.load((tmp_path / "model").rename(tmp_path / "moved"))
 
