@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -106,8 +108,9 @@ class Tagger:
         separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
         them. `top_k` adds each head's k most probable results as `alternatives`.
         """
-        readings = self._read(texts, pretokenized, dictionary, top_k)
-        return [as_json(reading, alternatives=top_k is not None) for reading in readings]
+        with _collector_paused():
+            readings = self._read(texts, pretokenized, dictionary, top_k)
+            return [as_json(reading, alternatives=top_k is not None) for reading in readings]
 
     def annotate(
         self,
@@ -117,7 +120,9 @@ class Tagger:
         dictionary: DictionarySource | None = None,
     ) -> list[Sentence]:
         """As `tag`, but gives the sentences that `chaincrf.corpus` writes and scores."""
-        return [reading.sentence() for reading in self._read(texts, pretokenized, dictionary, None)]
+        with _collector_paused():
+            readings = self._read(texts, pretokenized, dictionary, None)
+            return [reading.sentence() for reading in readings]
 
     def evaluate(
         self,
@@ -182,3 +187,18 @@ class Tagger:
                 "this model tags words, and some of the text has no spaces between its words, so "
                 "each character is taken for one. Segment it first and use --pretokenized."
             )
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Results hold no cycles, but their many small objects would set off full collections.
+
+    Each of those walks all of torch's objects, and together they took up to a quarter of the time.
+    """
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

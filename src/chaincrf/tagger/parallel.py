@@ -46,7 +46,7 @@ class Group:
         if self.size == 1:
             return model
         devices = [self.device] if self.device.type == "cuda" else None
-        return nn.parallel.DistributedDataParallel(model, devices, broadcast_buffers=False)
+        return nn.parallel.DistributedDataParallel(model, devices)
 
     def sum(self, values: Tensor) -> Tensor:
         if self.size > 1:

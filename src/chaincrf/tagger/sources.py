@@ -105,6 +105,6 @@ def _read_source(item: File, number: int, reading: Mapping[str, Any]) -> Source:
 
 def _split_tasks(name: str) -> tuple[str, tuple[str, ...]]:
     path, colon, tasks = name.rpartition(":")
-    if colon and not os.path.exists(name) and os.path.exists(path):
+    if colon and tasks.replace(",", "").isalpha() and not os.path.exists(name):
         return path, parse_tasks(tasks)
     return name, ()
