@@ -77,11 +77,20 @@ class Batch {
     const int64_t* tag = tags ? tags->at<int64_t>(b) : nullptr;
     const int64_t tag_stride = tags ? tags->position_stride : 0;
     if (!on[0]) report(kLateStart);
+    const auto is_on = [=](int64_t p) {
+      return (on[p * on_stride] != 0) & (!tag || tag[p * tag_stride] != ignore_index);
+    };
+    // Most rows are only padded on the right, and can share one list of positions.
+    int64_t count = 0, rest = 0;
+    while (count < length && is_on(count)) ++count;
+    for (rest = count; rest < length && !is_on(rest);) ++rest;
+    if (rest == length) return {b, count, positions_.data()};
+
     int64_t* positions = &positions_[(b + 1) * length];
-    int64_t count = 0;
-    for (int64_t p = 0; p < length; ++p) {
+    std::iota(positions, positions + count, int64_t{0});
+    for (int64_t p = rest; p < length; ++p) {
       positions[count] = p;
-      count += (on[p * on_stride] != 0) & (!tag || tag[p * tag_stride] != ignore_index);
+      count += is_on(p);
     }
     return {b, count, positions};
   }

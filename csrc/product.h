@@ -32,7 +32,7 @@ struct Operands {
 
 // R rows by N vectors of the result, held in registers throughout.
 template <class Ring, class S, int W, int R, int N>
-CHAINCRF_NOINLINE void tile(const Operands<S>& m, int64_t row, int64_t column) {
+CHAINCRF_HOT void tile(const Operands<S>& m, int64_t row, int64_t column) {
   using X = Simd<S, W>;
   const S *a = m.a + row * m.a_row, *b = m.b + column;
   const int64_t a_row = m.a_row, a_depth = m.a_depth, b_depth = m.b_depth;

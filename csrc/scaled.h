@@ -40,7 +40,8 @@ class Scaled {
     // One line of padding keeps the rows' lines for a step out of the same cache sets.
     row_size_ = (longest_ | 1) * lanes.size();
     for (Buffer<S>* table : {&alpha_, &gain_, &marginals_}) table->reserve(count * row_size_);
-    steps_.reserve(count * longest_);
+    steps_.reserve(longest_);
+    std::fill_n(steps_.data(), longest_, Step{});
     for (int r = 0; r < count; ++r) exponentiate(r);
     forward();
     backward();
@@ -91,7 +92,7 @@ class Scaled {
   double log_enter(int64_t t, int64_t j, const uint8_t* before) const {
     if (t == 0) return std::log(from_.start()[j]);
     const S mass = dot(line(alpha_, slot_, t - 1), into_[j], before);
-    return std::log(mass) + kLn2 * double(step(slot_, t - 1).exponent);
+    return std::log(mass) + kLn2 * steps_[t - 1].exponent[slot_];
   }
 
   // The log of the mass of all paths on from tag i at step t whose tag at t + 1 is among `after`,
@@ -99,7 +100,7 @@ class Scaled {
   double log_leave(int64_t t, int64_t i, const uint8_t* after) const {
     if (t == rows_[slot_].length - 1) return std::log(from_.end()[i]) - log_partition();
     const S mass = dot(line(gain_, slot_, t + 1), from_[i], after);
-    return std::log(mass) - kLn2 * double(step(slot_, t).exponent);
+    return std::log(mass) - kLn2 * steps_[t].exponent[slot_];
   }
 
   // A log-probability below this may have lost its leading digits to underflow.
@@ -108,11 +109,13 @@ class Scaled {
   }
 
  private:
-  using F = Format<S>;
+  using Quad = typename L::Quad;
+  using Four = Simd<S, 4>;
+  using WideFour = Simd<double, 4>;
 
   struct Step {
-    int64_t exponent;  // alpha[t] has been divided by 2 to this power in all
-    S scale;           // 1 / c[t], the part of that which this step's sum asked for
+    double exponent[kMostInGroup];  // alpha[t] has been divided by 2 to this power in all
+    S scale[kMostInGroup];          // k at first, and after the forward sweep 1 / c[t]
   };
 
   static constexpr S kTolerated = std::numeric_limits<S>::epsilon() / 8;
@@ -130,7 +133,6 @@ class Scaled {
   S* line(const Buffer<S>& table, int r, int64_t t) const {
     return &table[r * row_size_ + t * lanes.size()];
   }
-  Step& step(int r, int64_t t) const { return steps_[r * longest_ + t]; }
 
   S dot(const S* a, const S* b, const uint8_t* chosen) const {
     V sum{};
@@ -144,62 +146,67 @@ class Scaled {
   }
 
   // gain[t] = x[t] for now, with k such that its largest entry is near 1.
-  CHAINCRF_NOINLINE void exponentiate(int r) {
+  CHAINCRF_HOT void exponentiate(int r) {
     const L lanes = this->lanes;
     const Row row = rows_[r];
     const IO* emissions = emissions_.at<IO>(row.index);
     const int64_t stride = emissions_.position_stride;
-    Step* steps = &step(r, 0);
+    const int64_t size = lanes.size();
+    Step* steps = steps_.data();
     S* x = line(gain_, r, 0);
-    bool in_range = true;
-    for (int64_t t = 0; t < row.length; ++t, x += lanes.size()) {
-      V top = L::splat(-kInf);
-      lanes.read(emissions + row.positions[t] * stride, -kInf, [&](int j, V v) {
-        L::store(x + j, v);
-        top = L::max(v, top);
+    Quad risk{};
+    for (int64_t t = 0; t < row.length; t += 4) {
+      V top[4] = {};
+      up_to_four(row.length - t, [&](int i) {
+        top[i] = L::splat(-kInf);
+        lanes.read(emissions + row.positions[t + i] * stride, -kInf, [&](int j, V v) {
+          L::store(x + (t + i) * size + j, v);
+          top[i] = L::max(v, top[i]);
+        });
       });
-      const S highest = L::highest(top);
-      const bool usable = std::abs(highest) <= kLargestEmission;
-      in_range &= usable;
-      steps[t].scale = L::nearest((usable ? highest : 0) * S(1 / kLn2));
+      const Quad highest = L::highests(top), k = Four::nearest(highest * S(1 / kLn2));
+      risk = Four::max(highest, -highest) <= kLargestEmission ? risk : Four::splat(kInf);
+      up_to_four(row.length - t, [&](int i) { steps[t + i].scale[r] = k[i]; });
     }
+    risk_[r] = Four::sum(risk);
     // A loop of its own: with short iterations, several are in flight at once.
-    x = line(gain_, r, 0);
-    for (int64_t t = 0; t < row.length; ++t, x += lanes.size()) {
-      const S k = steps[t].scale;
-      steps[t].exponent = int64_t(k);
+    for (int64_t t = 0; t < row.length; ++t, x += size) {
+      const S k = steps[t].scale[r];
       lanes.each([&](int j) { L::store(x + j, L::exp(L::load(x + j), k)); });
     }
-    risk_[r] = in_range ? 0 : S(kInf);
   }
 
   // alpha[t] = (alpha[t - 1] E) * x[t] / c[t], with c[t] such that it sums to between 1 and 2.
-  CHAINCRF_NOINLINE void forward() {
+  CHAINCRF_HOT void forward() {
     const L lanes = this->lanes;
-    const int64_t size = lanes.size(), row_size = row_size_, longest = longest_;
-    int64_t exponents[kMostInGroup] = {};
+    const int64_t size = lanes.size(), row_size = row_size_;
     Operands<S> m{nullptr, row_size, 1, from_[0], from_.pitch(), scratch_.data(), size, lanes.tags};
-    for (int r = 0; r < count_; ++r) std::copy_n(from_.start(), size, &scratch_[r * size]);
+    for (int r = 0; r < count_; ++r) std::copy_n(from_.start(), size, m.c + r * size);
+    Vec<double, 4> exponents[kMostInGroup / 4] = {};
     int running = count_;
-    for (int64_t t = 0; t < longest; ++t) {
+    for (int64_t t = 0; t < longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
-      S* alpha = line(alpha_, 0, t);
       if (t > 0) {
-        m.a = alpha - size;
+        m.a = line(alpha_, 0, t - 1);
         product<SumProduct>(lanes, running, m);
       }
-      const S *x = line(gain_, 0, t), *arriving = scratch_.data();
-      for (int r = 0; r < running; ++r) {
-        const auto mass = [&](int j) {
-          return L::load(arriving + r * size + j) * L::load(x + r * row_size + j);
+      Step& step = steps_[t];
+      for (int r = 0; r < running; r += 4) {
+        const S *arriving = m.c + r * size, *x = line(gain_, r, t);
+        S* alpha = line(alpha_, r, t);
+        const auto mass = [&](int i, int j) {
+          return L::load(arriving + i * size + j) * L::load(x + i * row_size + j);
         };
-        V sum{};
-        lanes.each([&](int j) { sum += mass(j); });
-        const int exponent = F::exponent(L::sum(sum));
-        const S scale = F::power_of_two(-exponent);
-        lanes.each([&](int j) { L::store(alpha + r * row_size + j, mass(j) * scale); });
-        Step& here = steps_[r * longest + t];
-        here = {exponents[r] += here.exponent + exponent, scale};
+        V parts[4] = {};
+        up_to_four(running - r, [&](int i) { lanes.each([&](int j) { parts[i] += mass(i, j); }); });
+        const Quad sums = L::sums(parts), taken = Four::load(step.scale + r) + Four::exponent(sums);
+        exponents[r / 4] += __builtin_convertvector(taken, Vec<double, 4>);
+        WideFour::store(step.exponent + r, exponents[r / 4]);
+        Four::store(step.scale + r, Four::inverse_power(sums));
+        up_to_four(running - r, [&](int i) {
+          const S scale = step.scale[r + i];
+          lanes.each([&](int j) { L::store(alpha + i * row_size + j, mass(i, j) * scale); });
+        });
       }
     }
   }
@@ -213,44 +220,48 @@ class Scaled {
   //
   // Leaves marginals[t] = alpha[t] * b[t] and gain[t] = x[t] * v, rescaled so that the marginals
   // sum to 1. What is no larger than the slack that r added becomes 0, as impossible tags must.
-  CHAINCRF_NOINLINE void backward() {
+  CHAINCRF_HOT void backward() {
     const L lanes = this->lanes;
-    const int64_t size = lanes.size(), row_size = row_size_, longest = longest_;
+    const int64_t size = lanes.size(), row_size = row_size_;
     const S lost = lost_;
-    S slack[kMostInGroup], risk[kMostInGroup];
+    S slack[kMostInGroup] = {}, risk[kMostInGroup] = {};
     Operands<S> m{nullptr, row_size, 1, into_[0], into_.pitch(), scratch_.data(), size, lanes.tags};
     int running = 0;
-    for (int64_t t = longest - 1; t >= 0; --t) {
+    for (int64_t t = longest_ - 1; t >= 0; --t) {
+      const Step& step = steps_[t];
       for (; running < count_ && rows_[running].length > t; ++running) {
         const int r = running;
         const S closing = dot(line(alpha_, r, t), from_.end(), nullptr);
-        log_partition_[r] = std::log(double(closing)) + kLn2 * double(step(r, t).exponent);
+        log_partition_[r] = std::log(double(closing)) + kLn2 * step.exponent[r];
         lanes.each([&](int j) { L::store(m.c + r * size + j, L::load(from_.end() + j) / closing); });
         slack[r] = lost / closing;
         risk[r] = risk_[r] + slack[r] * S(lanes.tags);
       }
-      const S *alpha = line(alpha_, 0, t), *onward = scratch_.data();
-      S *gain = line(gain_, 0, t), *marginals = line(marginals_, 0, t);
-      for (int r = 0; r < running; ++r) {
-        const int64_t at = r * row_size;
-        const S added = slack[r], noise = 4 * risk[r];
-        const auto b = [&](int j) { return L::load(onward + r * size + j) + added; };
-        V total{}, sum_b{};
-        lanes.each([&](int j) {
-          total += L::load(alpha + at + j) * b(j);
-          sum_b += b(j);
+      for (int r = 0; r < running; r += 4) {
+        const S *onward = m.c + r * size, *alpha = line(alpha_, r, t);
+        S *gain = line(gain_, r, t), *marginals = line(marginals_, r, t);
+        const auto b = [&](int i, int j) { return L::load(onward + i * size + j) + slack[r + i]; };
+        V masses[4] = {}, worths[4] = {};
+        up_to_four(running - r, [&](int i) {
+          lanes.each([&](int j) {
+            masses[i] += L::load(alpha + i * row_size + j) * b(i, j);
+            worths[i] += b(i, j);
+          });
         });
-        const S norm = 1 / L::sum(total), scale = steps_[r * longest + t].scale * norm;
-        lanes.each([&](int j) {
-          const V worth = b(j), mass = L::load(alpha + at + j) * worth;
-          const V v = L::load(gain + at + j) * (worth * scale);
-          L::store(marginals + at + j, mass > noise ? mass * norm : V{});
-          L::store(gain + at + j, v);
+        const Quad norm = 1 / L::sums(masses), scale = Four::load(step.scale + r) * norm;
+        const Quad noise = 4 * Four::load(risk + r), added = lost * (L::sums(worths) * scale + 1);
+        up_to_four(running - r, [&](int i) {
+          lanes.each([&](int j) {
+            const int64_t at = i * row_size + j;
+            const V worth = b(i, j), mass = L::load(alpha + at) * worth;
+            L::store(marginals + at, mass > noise[i] ? mass * norm[i] : V{});
+            L::store(gain + at, L::load(gain + at) * (worth * scale[i]));
+          });
         });
-        slack[r] = lost * (L::sum(sum_b) * scale + 1);
-        risk[r] += slack[r];
+        Four::store(slack + r, added);
+        Four::store(risk + r, Four::load(risk + r) + added);
       }
-      m.a = gain;
+      m.a = line(gain_, 0, t);
       if (t > 0) product<SumProduct>(lanes, running, m);
     }
     std::copy_n(risk, count_, risk_);
@@ -264,7 +275,7 @@ class Scaled {
   const Row* rows_ = nullptr;
   int count_ = 0, slot_ = 0;
   int64_t longest_ = 0, row_size_ = 0;
-  S risk_[kMostInGroup];
+  S risk_[kMostInGroup] = {};
   double log_partition_[kMostInGroup];
 };
 

@@ -5,13 +5,15 @@
 #include <cstring>
 #include <limits>
 #include <type_traits>
+#include <utility>
 
 #if defined(__x86_64__)
 #include <immintrin.h>
 #endif
 
 #define CHAINCRF_INLINE inline __attribute__((always_inline))
-#define CHAINCRF_NOINLINE __attribute__((noinline))
+// A hot loop: compiled on its own, with everything that it calls inlined.
+#define CHAINCRF_HOT __attribute__((noinline, flatten))
 #define CHAINCRF_UNROLL _Pragma("GCC unroll 16")
 
 namespace chaincrf {
@@ -49,22 +51,29 @@ CHAINCRF_INLINE To bit_cast(From from) {
   return to;
 }
 
-template <class S>
-struct Format {
-  using Bits = std::conditional_t<sizeof(S) == 4, uint32_t, uint64_t>;
-  static constexpr int kFraction = std::numeric_limits<S>::digits - 1;
-  static constexpr int kBias = std::numeric_limits<S>::max_exponent - 1;
-
-  // floor(log2(x)), for a normal x > 0.
-  static CHAINCRF_INLINE int exponent(S x) { return int(bit_cast<Bits>(x) >> kFraction) - kBias; }
-  static CHAINCRF_INLINE S power_of_two(int n) { return bit_cast<S>(Bits(n + kBias) << kFraction); }
+struct Add {
+  template <class V>
+  CHAINCRF_INLINE V operator()(V a, V b) const { return a + b; }
 };
+struct Max {
+  template <class V>
+  CHAINCRF_INLINE V operator()(V a, V b) const { return a > b ? a : b; }
+};
+
+// body(i) for i below both `count` and 4, unrolled.
+template <class Body>
+CHAINCRF_INLINE void up_to_four(int64_t count, Body body) {
+  CHAINCRF_UNROLL for (int i = 0; i < 4; ++i) {
+    if (i < count) body(i);
+  }
+}
 
 // W lanes of S.
 template <class S, int W = kVectorBytes / sizeof(S)>
 struct Simd {
   using Scalar = S;
   using V = Vec<S, W>;
+  using Quad = Vec<S, 4>;  // one value for each of four rows or steps
   static constexpr int kWidth = W;
 
   static CHAINCRF_INLINE V splat(S x) { return x - V{}; }
@@ -134,36 +143,63 @@ struct Simd {
 #endif
   }
 
-  static CHAINCRF_INLINE S sum(V v) {
-    return fold(v, [](auto a, auto b) { return a + b; });
-  }
-  static CHAINCRF_INLINE S highest(V v) {
-    return fold(v, [](auto a, auto b) { return a > b ? a : b; });
-  }
+  static CHAINCRF_INLINE S sum(V v) { return fold(v, Add()); }
+  static CHAINCRF_INLINE S highest(V v) { return fold(v, Max()); }
+
+  // The same for four vectors at once, at a third of the cost.
+  static CHAINCRF_INLINE Quad sums(const V (&v)[4]) { return fold_four(v, Add()); }
+  static CHAINCRF_INLINE Quad highests(const V (&v)[4]) { return fold_four(v, Max()); }
 
   template <class Op>
   static CHAINCRF_INLINE S fold(V v, Op op) {
     if constexpr (W == 2) {
       return op(v[0], v[1]);
-    } else if constexpr (W == 4 && sizeof(S) == 4) {
-      v = op(v, V{v[2], v[3], v[2], v[3]});
-      return op(v[0], v[1]);
     } else {
-      Vec<S, W / 2> low, high;
-      CHAINCRF_UNROLL for (int i = 0; i < W / 2; ++i) low[i] = v[i], high[i] = v[W / 2 + i];
-      return Simd<S, W / 2>::fold(op(low, high), op);
+      Quad four = fold_to_four(v, op);
+      four = op(four, Quad{four[2], four[3], four[2], four[3]});
+      return op(four[0], four[1]);
     }
   }
 
+  template <class Op>
+  static CHAINCRF_INLINE Quad fold_four(const V (&v)[4], Op op) {
+    if constexpr (W == 2) {
+      return Quad{fold(v[0], op), fold(v[1], op), fold(v[2], op), fold(v[3], op)};
+    } else {
+      const auto pairs = [op](V a, V b) {
+        constexpr auto kLanes = std::make_index_sequence<W>();
+        return op(alternate<0>(a, b, kLanes), alternate<1>(a, b, kLanes));
+      };
+      return fold_to_four(pairs(pairs(v[0], v[1]), pairs(v[2], v[3])), op);
+    }
+  }
+
+  template <class Op>
+  static CHAINCRF_INLINE Quad fold_to_four(V v, Op op) {
+    if constexpr (W == 4) {
+      return v;
+    } else {
+      Vec<S, W / 2> low, high;
+      CHAINCRF_UNROLL for (int i = 0; i < W / 2; ++i) low[i] = v[i], high[i] = v[W / 2 + i];
+      return Simd<S, W / 2>::fold_to_four(op(low, high), op);
+    }
+  }
+
+  // floor(log2(x)) and 2 to the minus that, for normal x > 0.
+  static CHAINCRF_INLINE V exponent(V x) {
+    return V(Bits(splat(kRounder)) + (Bits(x) >> kFraction)) - (kRounder + kBias);
+  }
+  static CHAINCRF_INLINE V inverse_power(V x) {
+    return V((2 * kBias - (Bits(x) >> kFraction)) << kFraction);
+  }
+
   // The nearest whole number, for |x| < 2^22.
-  static CHAINCRF_INLINE S nearest(S x) { return (x + kRounder) - kRounder; }
+  static CHAINCRF_INLINE V nearest(V x) { return (x + kRounder) - kRounder; }
 
   // exp(x) / 2^k for a whole k, to about one rounding; 0 where that underflows; NaN for NaN.
   // Subtracting a maximum from x first would cost 30 roundings' worth at scores of 30.
   // Needs |k| <= 2^12 and x below (k + 1) ln 2.
   static CHAINCRF_INLINE V exp(V x, S k = 0) {
-    using F = Format<S>;
-    using Bits = Vec<typename F::Bits, W>;
     // Few enough bits that its product with any n here is exact.
     constexpr double kLn2High = sizeof(S) == 4 ? 355.0 / 512 : 2977044472.0 / 4294967296.0;
     constexpr double kLn2Low = sizeof(S) == 4 ? kLn2 - kLn2High : -4.2009150726810847e-11;
@@ -175,13 +211,27 @@ struct Simd {
     V series = splat(S(1 / factorial(kDegree)));
     CHAINCRF_UNROLL for (int i = kDegree - 1; i >= 0; --i) series = series * r + S(1 / factorial(i));
     // The low bits of `rounded` hold n as an integer.
-    const V scale = V(Bits(rounded + (S(F::kBias) - k)) << F::kFraction);
-    return n < k + S(2 - F::kBias) ? V{} : series * scale;
+    const V scale = V(Bits(rounded + (S(kBias) - k)) << kFraction);
+    return n < k + S(2 - kBias) ? V{} : series * scale;
   }
 
  private:
+  using Bits = Vec<std::conditional_t<sizeof(S) == 4, uint32_t, uint64_t>, W>;
+  static constexpr int kFraction = std::numeric_limits<S>::digits - 1;
+  static constexpr int kBias = std::numeric_limits<S>::max_exponent - 1;
+
+  // In each block of four lanes: two of a's and then two of b's, the even ones or the odd ones.
+  template <int kOdd, size_t... I>
+  static CHAINCRF_INLINE V alternate(V a, V b, std::index_sequence<I...>) {
+#if defined(__clang__)
+    return __builtin_shufflevector(a, b, (I / 4 * 4 + I % 2 * 2 + kOdd + I % 4 / 2 * W)...);
+#else
+    return __builtin_shuffle(a, b, Bits{(I / 4 * 4 + I % 2 * 2 + kOdd + I % 4 / 2 * W)...});
+#endif
+  }
+
   // Adding this pushes every fractional bit out of the significand.
-  static constexpr S kRounder = S(1.5) * S(uint64_t{1} << Format<S>::kFraction);
+  static constexpr S kRounder = S(1.5) * S(uint64_t{1} << kFraction);
 
   static constexpr double factorial(int n) {
     constexpr double kTable[] = {1,    1,     2,      6,       24,       120,       720,
@@ -207,18 +257,14 @@ struct Lanes : Simd<S, W> {
   // body(j) for the first tag j of each vector.
   template <class Body>
   CHAINCRF_INLINE void each(Body body) const {
-    if constexpr (N) {
-      CHAINCRF_UNROLL for (int j = 0; j < N * W; j += W) body(j);
-    } else {
-      for (int j = 0; j < tags; j += W) body(j);
-    }
+    each_below(N ? N * W : tags, body);
   }
 
   // body(j, values) over an array of exactly `tags` values, with `fill` for the padding.
   template <class From, class Body>
   CHAINCRF_INLINE void read(const From* from, S fill, Body body) const {
     const int last = int(size()) - W;
-    for (int j = 0; j < last; j += W) body(j, Base::load(from + j));
+    each_below(last, [&](int j) { body(j, Base::load(from + j)); });
     body(last, Base::load_first(from + last, tags - last, fill));
   }
 
@@ -226,8 +272,18 @@ struct Lanes : Simd<S, W> {
   template <class To, class Values>
   CHAINCRF_INLINE void write(To* to, Values values) const {
     const int last = int(size()) - W;
-    for (int j = 0; j < last; j += W) Base::store(to + j, values(j));
+    each_below(last, [&](int j) { Base::store(to + j, values(j)); });
     Base::store_first(to + last, values(last), tags - last);
+  }
+
+ private:
+  template <class Body>
+  static CHAINCRF_INLINE void each_below(int end, Body body) {
+    if constexpr (N) {
+      CHAINCRF_UNROLL for (int j = 0; j < end; j += W) body(j);
+    } else {
+      for (int j = 0; j < end; j += W) body(j);
+    }
   }
 };
 
@@ -241,6 +297,7 @@ void with_float_lanes(int tags, Body body) {
   }
   if constexpr (W >= 16) {
     if (tags <= 16) return body(Lanes<float, 16, 1>(tags));
+    if (tags <= 24) return body(Lanes<float, 8, 3>(tags));
   }
   if (tags <= 2 * W) return body(Lanes<float, W, 2>(tags));
   if (tags <= 3 * W) return body(Lanes<float, W, 3>(tags));

@@ -60,14 +60,14 @@ class Viterbi {
   // NaN if the row holds NaN or +inf, and -inf if it has no path.
   double score() const {
     if (broken_[slot_]) return kNaN;
-    return depth_[slot_] == kInf ? -kInf : score_of(path());
+    return has_path() ? score_of(path()) : -kInf;
   }
-  bool has_path() const { return !broken_[slot_] && depth_[slot_] < kInf; }
+  bool has_path() const { return !broken_[slot_] && depth_[slot_] < -kLowest; }
 
   // In what follows, `next` is the tag at step t + 1, or kEnd after the last step.
   static constexpr int32_t kEnd = -1;
 
-  Choice best(int64_t t, int32_t next) const { return best_of(candidates(slot_, t, next)); }
+  Choice best(int64_t t, int32_t next) const { return best_of(candidates(line(slot_, t), moves_to(next))); }
 
   Choice choice(int64_t t, int32_t next, int32_t tag) const {
     return {line(slot_, t)[tag] + moves_to(next)[tag], tag};
@@ -75,7 +75,7 @@ class Viterbi {
 
   // The choice that ranks just below `taken`: by score, and then by the lower tag.
   Choice runner_up(int64_t t, int32_t next, Choice taken) const {
-    const auto all = candidates(slot_, t, next);
+    const auto all = candidates(line(slot_, t), moves_to(next));
     return best_of([&](int j) {
       const V v = all(j), none = L::splat(-kInf);
       const V tied = L::lane_numbers() > S(taken.tag - j) ? v : none;
@@ -84,6 +84,11 @@ class Viterbi {
   }
 
  private:
+  using Quad = typename L::Quad;
+  using Four = Simd<S, 4>;
+
+  static constexpr S kLowest = std::numeric_limits<S>::lowest();
+
   static Table<S> narrowed(const Moves& moves) {
     using X = Simd<double>;
     Table<S> table(moves.tags());
@@ -94,23 +99,33 @@ class Viterbi {
   S* line(int r, int64_t t) const { return &delta_[r * row_size_ + t * lanes_.size()]; }
   const S* moves_to(int32_t next) const { return next == kEnd ? into_.end() : into_[next]; }
 
-  CHAINCRF_INLINE auto candidates(int r, int64_t t, int32_t next) const {
-    return [delta = line(r, t), moves = moves_to(next)](int j) {
-      return L::load(delta + j) + L::load(moves + j);
-    };
+  static CHAINCRF_INLINE auto candidates(const S* delta, const S* moves) {
+    return [=](int j) { return L::load(delta + j) + L::load(moves + j); };
   }
 
-  // The highest of scores(j), at the lowest tag that has it. Always a tag in range.
+  // Lane by lane, the highest of scores(j). Never -inf, so that it is safe to subtract.
+  template <class Candidates>
+  static CHAINCRF_INLINE V top_of(L lanes, Candidates scores) {
+    V top = L::splat(kLowest);
+    lanes.each([&](int j) { top = L::max(scores(j), top); });
+    return top;
+  }
+
+  // Lane by lane, minus the lowest tag whose score is `wanted`. Always a tag in range.
+  template <class Candidates>
+  static CHAINCRF_INLINE V first_of(L lanes, Candidates scores, S wanted) {
+    V first = L::splat(S(1 - lanes.tags));
+    lanes.each([&](int j) {
+      first = scores(j) == wanted ? L::max(S(-j) - L::lane_numbers(), first) : first;
+    });
+    return first;
+  }
+
   template <class Candidates>
   CHAINCRF_INLINE Choice best_of(Candidates scores) const {
-    V top = L::splat(-kInf);
-    lanes_.each([&](int j) { top = L::max(scores(j), top); });
-    const S highest = L::highest(top);
-    V first = L::splat(S(1 - lanes_.tags));
-    lanes_.each([&](int j) {
-      first = scores(j) == highest ? L::max(S(-j) - L::lane_numbers(), first) : first;
-    });
-    return {highest, int32_t(-L::highest(first))};
+    const S highest = L::highest(top_of(lanes_, scores));
+    const auto tag = int32_t(-L::highest(first_of(lanes_, scores, highest)));
+    return {highest > kLowest ? highest : S(-kInf), tag};
   }
 
   double score_of(const int32_t* path) const {
@@ -123,7 +138,7 @@ class Viterbi {
     return total + moves_.end()[previous] + moves_.path_shift(row.length);
   }
 
-  CHAINCRF_NOINLINE void read_emissions(int r) {
+  CHAINCRF_HOT void read_emissions(int r) {
     const L lanes = lanes_;
     const Row row = rows_[r];
     const IO* emissions = emissions_.at<IO>(row.index);
@@ -136,64 +151,72 @@ class Viterbi {
         broken = v < S(kInf) ? broken : L::splat(1);
       });
       // Double is the last resort: a huge emission must not swallow the scores that lead to it.
-      if constexpr (std::is_same_v<S, double>) normalise(lanes, delta, [&](int j) { return L::load(delta + j); });
+      if constexpr (std::is_same_v<S, double>) {
+        const S highest = L::highest(top_of(lanes, [&](int j) { return L::load(delta + j); }));
+        lanes.each([&](int j) { L::store(delta + j, L::load(delta + j) - highest); });
+      }
     }
     broken_[r] = L::sum(broken) != 0;
   }
 
-  // out = values - their maximum, which is returned. Where all are -inf, they stay so.
-  template <class Values>
-  static CHAINCRF_INLINE S normalise(L lanes, S* out, Values values) {
-    V top = L::splat(std::numeric_limits<S>::lowest());
-    lanes.each([&](int j) { top = L::max(values(j), top); });
-    const S highest = L::highest(top);
-    lanes.each([&](int j) { L::store(out + j, values(j) - highest); });
-    return highest;
-  }
-
-  CHAINCRF_NOINLINE void forward() {
+  CHAINCRF_HOT void forward() {
     const L lanes = lanes_;
     const int64_t size = lanes.size(), row_size = row_size_;
-    S* const arriving = arriving_.data();
-    S depth[kMostInGroup] = {};
-    Operands<S> m{nullptr, row_size, 1, from_[0], from_.pitch(), arriving, size, lanes.tags};
-    for (int r = 0; r < count_; ++r) std::copy_n(from_.start(), size, arriving + r * size);
+    Operands<S> m{nullptr, row_size, 1, from_[0], from_.pitch(), arriving_.data(), size, lanes.tags};
+    for (int r = 0; r < count_; ++r) std::copy_n(from_.start(), size, m.c + r * size);
+    std::fill_n(depth_, kMostInGroup, S(0));
     int running = count_;
     for (int64_t t = 0; t < longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
-      S* delta = line(0, t);
       if (t > 0) {
-        m.a = delta - size;
+        m.a = line(0, t - 1);
         product<MaxSum>(lanes, running, m);
       }
-      for (int r = 0; r < running; ++r, delta += row_size) {
-        const S highest = normalise(lanes, delta, [&](int j) {
-          return L::load(arriving + r * size + j) + L::load(delta + j);
+      for (int r = 0; r < running; r += 4) {
+        const S* arriving = m.c + r * size;
+        S* delta = line(r, t);
+        const auto score = [&](int i, int j) {
+          return L::load(arriving + i * size + j) + L::load(delta + i * row_size + j);
+        };
+        V top[4] = {};
+        up_to_four(running - r, [&](int i) {
+          top[i] = top_of(lanes, [&](int j) { return score(i, j); });
         });
-        depth[r] = std::max(depth[r], std::abs(highest));
+        const Quad highest = L::highests(top);
+        up_to_four(running - r, [&](int i) {
+          lanes.each([&](int j) { L::store(delta + i * row_size + j, score(i, j) - highest[i]); });
+        });
+        deepen(r, Four::max(highest, -highest));
       }
     }
-    std::copy_n(depth, count_, depth_);
   }
 
   // All rows at once, since each step waits for the one before it.
-  CHAINCRF_NOINLINE void trace_back() {
-    int32_t next[kMostInGroup];
-    S depth[kMostInGroup];
-    std::copy_n(depth_, count_, depth);
+  CHAINCRF_HOT void trace_back() {
+    const L lanes = lanes_;
+    const int64_t longest = longest_;
+    int32_t* paths = paths_.data();
+    const S* moves[kMostInGroup];
     int running = 0;
-    for (int64_t t = longest_ - 1; t >= 0; --t) {
-      for (; running < count_ && rows_[running].length > t; ++running) next[running] = kEnd;
-      for (int r = 0; r < running; ++r) {
-        const Choice found = best_of(candidates(r, t, next[r]));
-        paths_[r * longest_ + t] = next[r] = found.tag;
-        depth[r] = std::max(depth[r], -found.score);
+    for (int64_t t = longest - 1; t >= 0; --t) {
+      for (; running < count_ && rows_[running].length > t; ++running) moves[running] = into_.end();
+      for (int r = 0; r < running; r += 4) {
+        V top[4] = {}, first[4] = {};
+        const auto scores = [&](int i) { return candidates(line(r + i, t), moves[r + i]); };
+        up_to_four(running - r, [&](int i) { top[i] = top_of(lanes, scores(i)); });
+        const Quad highest = L::highests(top);
+        up_to_four(running - r, [&](int i) { first[i] = first_of(lanes, scores(i), highest[i]); });
+        const auto tags = __builtin_convertvector(-L::highests(first), Vec<int32_t, 4>);
+        up_to_four(running - r, [&](int i) { moves[r + i] = into_[paths[(r + i) * longest + t] = tags[i]]; });
+        deepen(r, -highest);
       }
     }
-    for (int r = 0; r < count_; ++r) {
-      // The start is the one move that no choice has weighed.
-      depth_[r] = std::max(depth[r], -from_.start()[next[r]]);
-    }
+    // The start is the one move that no choice has weighed.
+    for (int r = 0; r < count_; ++r) depth_[r] = std::max(depth_[r], -from_.start()[paths[r * longest]]);
+  }
+
+  CHAINCRF_INLINE void deepen(int r, Quad magnitudes) {
+    Four::store(depth_ + r, Four::max(magnitudes, Four::load(depth_ + r)));
   }
 
   const L lanes_;
