@@ -6,9 +6,10 @@ from contextlib import closing
 import pytest
 
 from chaincrf.errors import InputError
-from chaincrf.tagger import Tagger, learner, loop
+from chaincrf.tagger import Tagger, atomic, learner, loop, storage
 from chaincrf.tagger.run_folder import RunFolder
 from tests.tagger import toy
+from tests.tagger.encoders.tiny import save_tiny
 
 TRAIN, DEV = toy.sentences("zh", 16), toy.sentences("zh", 6, seed=1)
 
@@ -81,6 +82,17 @@ def test_a_long_epoch_resumes_from_its_middle(unbroken, tmp_path, monkeypatch, c
     assert outcome(tmp_path) == outcome(unbroken)
 
 
+def test_a_hugging_face_encoder_resumes_exactly_too(tmp_path, monkeypatch):
+    save_tiny("bert", tmp_path / "bert")
+    options = {"encoder": str(tmp_path / "bert"), "adversarial": 1.0}
+    train(tmp_path / "unbroken", **options)
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path / "broken", **options)
+    monkeypatch.undo()
+    train(tmp_path / "broken", resume=True, **options)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
+
+
 def test_overwriting_keeps_the_old_model_until_there_is_a_new_one(unbroken, tmp_path, monkeypatch):
     old = train(tmp_path, tasks=["ner"]).tag(["李华去上海"])
     with interrupt_at(monkeypatch, 1):
@@ -119,3 +131,25 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
         first.open({}, resume=False, overwrite=False)
         with pytest.raises(InputError, match="Another run is training"):
             train(tmp_path, overwrite=True)
+
+
+def test_what_a_killed_write_left_beside_its_draft_is_cleared(tmp_path):
+    killed = atomic.draft_in(tmp_path)
+    killed.__enter__().with_name(".tmp-of-safetensors").touch()
+    atomic.write_text(tmp_path / "next", "")
+    assert [path.name for path in tmp_path.rglob("*")] == ["next"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="limits the size of files with setrlimit")
+def test_a_write_that_fails_keeps_the_old_model(unbroken, tmp_path):
+    import resource
+
+    folder = shutil.copytree(unbroken, tmp_path / "model")
+    model, limits = storage.load_model(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="cannot write"):
+            storage.save_model(model, folder, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert outcome(folder) == outcome(unbroken)

@@ -1,5 +1,7 @@
 import json
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -170,3 +172,13 @@ def test_a_model_is_not_overwritten_unasked(plain, tmp_path):
     assert not changed(plain, train(tmp_path, overwrite=True))
     assert (tmp_path / "notes.txt").read_text() == "mine"
     assert len(log(tmp_path)) == 1
+
+
+def test_the_manuals_python_example_runs(tmp_path, monkeypatch, capsys):
+    manual = (Path(__file__).parents[2] / "docs/tagger.md").read_text(encoding="utf-8")
+    (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("train", "dev", "test")):
+        toy.write_entities(tmp_path / f"{name}.conll", toy.sentences("en", 24, seed))
+    exec(example, {})
+    assert "('Ada Lovelace', 'PER', " in capsys.readouterr().out

@@ -24,7 +24,7 @@ def command(
         typer.Argument(
             help="Labelled files. Each trains the heads that it has labels for, or those named "
             "after it, as in news.conllu:cws,pos.",
-            metavar="FILE...",
+            metavar="FILE",
         ),
     ],
     out: Annotated[Path, typer.Option(help="The model's folder.", metavar="DIR")],

@@ -4,27 +4,44 @@ from __future__ import annotations
 
 import json
 import os
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-PARTIAL = ".chaincrf-partial"
-"""Ends the name of whatever is still being written."""
+_DRAFTS = ".chaincrf-drafts"
+
+
+@contextmanager
+def draft_in(folder: Path) -> Iterator[Path]:
+    """A free path to write a file or a folder at, which is cleared away unless it is published.
+
+    Drafts have a folder of their own, since safetensors puts a temporary file beside the one that
+    it writes, and a kill would leave that behind under a name that we cannot know.
+    """
+    clear_drafts(folder)
+    (folder / _DRAFTS).mkdir()
+    try:
+        yield folder / _DRAFTS / "draft"
+    finally:
+        clear_drafts(folder)
+
+
+def clear_drafts(folder: Path) -> None:
+    shutil.rmtree(folder / _DRAFTS, ignore_errors=True)
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` once the block has succeeded."""
-    partial = path.with_name(path.name + PARTIAL)
-    try:
-        yield partial
-        publish(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with draft_in(path.parent) as draft:
+        yield draft
+        publish(draft, path)
 
 
 def publish(source: Path, target: Path) -> None:
@@ -36,8 +53,8 @@ def publish(source: Path, target: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -58,7 +75,10 @@ def write_tensors(
     # safetensors makes its files private. A model gets the permissions of any other new file.
     path.touch()
     mode = path.stat().st_mode
-    save_file(plain, path, metadata)
+    try:
+        save_file(plain, path, metadata)
+    except SafetensorError as error:  # such as a full disk
+        raise OSError(f"cannot write {path}: {error}") from None
     path.chmod(mode)
 
 

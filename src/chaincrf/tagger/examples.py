@@ -62,8 +62,9 @@ class TrainingSet:
     def describe(self, indices: Sequence[int]) -> str:
         """Where the first few of these sentences stand."""
         chosen = [self.examples[index] for index in indices]
-        places = [f"{example.source}:{example.sentence.line}" for example in chosen]
-        return ", ".join(places[:3]) + (f" and {len(places) - 3} more" if len(places) > 3 else "")
+        lines = sorted(e.sentence.line for e in chosen if e.source == chosen[0].source)[:5]
+        more = f" and {len(chosen) - len(lines)} more" if len(chosen) > len(lines) else ""
+        return f"{chosen[0].source}, lines {', '.join(map(str, lines))}{more}"
 
 
 def _gather(source: Source, unit: str) -> list[Example]:

@@ -78,8 +78,8 @@ class RunFolder:
             self._lock = None
 
     def save_checkpoint(self, position: Position, tensors: dict[str, Tensor]) -> None:
-        with atomic.replacing(self.path / CHECKPOINT) as partial:
-            atomic.write_tensors(partial, tensors, {"position": json.dumps(asdict(position))})
+        with atomic.replacing(self.path / CHECKPOINT) as draft:
+            atomic.write_tensors(draft, tensors, {"position": json.dumps(asdict(position))})
 
     def load_checkpoint(self) -> tuple[Position, dict[str, Tensor]] | None:
         path = self.path / CHECKPOINT
@@ -107,8 +107,8 @@ class RunFolder:
         self._drop_checkpoint()
 
     def _drop_checkpoint(self) -> None:
-        for name in (CHECKPOINT, CHECKPOINT + atomic.PARTIAL):
-            (self.path / name).unlink(missing_ok=True)
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+        atomic.clear_drafts(self.path)
 
     def _take_lock(self) -> None:
         if sys.platform == "win32":

@@ -21,7 +21,7 @@ from safetensors.torch import load_file
 
 from chaincrf import __version__
 from chaincrf.errors import InputError, MissingExtraError
-from chaincrf.tagger.atomic import PARTIAL, publish, write_json, write_tensors
+from chaincrf.tagger.atomic import draft_in, publish, write_json, write_tensors
 from chaincrf.tagger.encoders import load_encoder
 from chaincrf.tagger.model import Model
 
@@ -38,9 +38,9 @@ def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
     checksums: dict[str, str] = {}
     save = partial(_save_part, folder, checksums)
     parts = {
-        "weights": save("weights{}.safetensors", lambda p: write_tensors(p, model.state_dict())),
-        "encoder": save("encoder{}", partial(_save_encoder, model)),
-        "words": save("words{}.json", lambda p: p.write_bytes(words)) if model.words else None,
+        "weights": save("weights-{}.safetensors", lambda p: write_tensors(p, model.state_dict())),
+        "encoder": save("encoder-{}", partial(_save_encoder, model)),
+        "words": save("words-{}.json", lambda p: p.write_bytes(words)) if model.words else None,
     }
     manifest = {
         "format": "chaincrf-tagger",
@@ -76,17 +76,13 @@ def _save_part(
     folder: Path, checksums: dict[str, str], pattern: str, write: Callable[[Path], object]
 ) -> str:
     """Write a file or a folder, add its checksums, and give the name that its contents earn it."""
-    draft = folder / (pattern.format("") + PARTIAL)
-    _remove(draft)
-    try:
+    with draft_in(folder) as draft:
         write(draft)
         contents = _checksums(draft)
-        name = pattern.format("-" + hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12])
+        name = pattern.format(hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12])
         if _checksums(folder / name) != contents:
             _remove(folder / name)
             publish(draft, folder / name)
-    finally:
-        _remove(draft)
     checksums |= {str(PurePosixPath(name, file)): value for file, value in contents.items()}
     return name
 
