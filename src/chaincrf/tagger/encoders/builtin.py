@@ -11,7 +11,6 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -34,8 +33,6 @@ _NEIGHBOUR_WEIGHT = 0.1
 
 class BuiltInEncoder(Encoder):
     """All but the network, which a subclass supplies."""
-
-    DEFAULT_WIDTH: ClassVar[int]
 
     def __init__(self, recipe: Recipe, features: Features, vectors: FixedVectors | None) -> None:
         super().__init__()
@@ -65,7 +62,7 @@ class BuiltInEncoder(Encoder):
     ) -> BuiltInEncoder:
         if not any(sentences):
             raise InputError("There is no text to train on: every sentence is empty.")
-        recipe = recipe_for(unit, cls.DEFAULT_WIDTH)
+        recipe = recipe_for(unit, cls.kind)
         if dropout is not None:
             recipe = recipe.with_dropout(dropout)
         names = [name for table in (*recipe.inputs, recipe.linear) for name in table.templates]
@@ -117,7 +114,6 @@ class BuiltInEncoder(Encoder):
 
 class BiLstmEncoder(BuiltInEncoder):
     kind = "bilstm"
-    DEFAULT_WIDTH = 128
 
     def __init__(self, recipe: Recipe, features: Features, vectors: FixedVectors | None) -> None:
         super().__init__(recipe, features, vectors)
@@ -146,7 +142,6 @@ class BiLstmEncoder(BuiltInEncoder):
 
 class CnnEncoder(BuiltInEncoder):
     kind = "cnn"
-    DEFAULT_WIDTH = 128
 
     def _network(self, inputs: int) -> nn.Module:
         return DilatedCnn(inputs, self.width, self.recipe.dropout)

@@ -52,12 +52,15 @@ class Recipe:
         return replace(self, inputs=inputs, linear=self.linear.scaled(share), dropout=dropout)
 
 
+_UNITS_A_RUN = 2_000_000
+"""Units seen in all epochs together, which holds training to a few minutes on a CPU."""
+
 _BIGRAMS = ["lower -1 0", "lower 0 1"]
 _WINDOW = [*(f"lower {at}" for at in range(-2, 3)), *_BIGRAMS, "shape 0", "outline -1 0 1"]
 _AFFIXES = [f"{end}{length} 0" for end in ("prefix", "suffix") for length in range(1, 5)]
 
 
-def recipe_for(unit: str, width: int) -> Recipe:
+def recipe_for(unit: str, network: str) -> Recipe:
     """Characters take their detail from their neighbours, words from their own spelling."""
     if unit == "char":
         detail = Table(_BIGRAMS, 32, hiding=0.2, rarity=8.0)
@@ -66,17 +69,20 @@ def recipe_for(unit: str, width: int) -> Recipe:
         detail = Table(_AFFIXES, 48, hiding=0.05, rarity=2.0)
         linear = [*_WINDOW, *_AFFIXES, "form 0"]
     inputs = [Table(["lower 0"], 64, 0.05, 2.0), detail, Table(["shape 0"], 16, 0.05, 2.0)]
+    # Tagging speed limits the width, and a word is worth more time than a character.
+    width = 192 if (unit, network) == ("word", "bilstm") else 128
     return Recipe(unit, inputs, Table(linear, 25, hiding=0.15, rarity=1.0), width)
 
 
 def training_defaults(unit: str, units: int) -> TrainingDefaults:
     """For a training text of this many units."""
-    epochs = min(max(round(_UNITS_A_RUN / units), 6), 20)
+    # Either way a step has about a thousand units.
+    batch_size, lr = (32, 0.015) if unit == "char" else (64, 0.02)
     return TrainingDefaults(
-        epochs=epochs,
-        batch_size=32,
-        encoder_lr=0.015,
-        head_lr=0.015,
+        epochs=min(max(round(_UNITS_A_RUN / units), 6), 20),
+        batch_size=batch_size,
+        encoder_lr=lr,
+        head_lr=lr,
         crf_lr_multiplier=3.0,
         weight_decay=0.1,
         clip=2.5,
@@ -85,6 +91,3 @@ def training_defaults(unit: str, units: int) -> TrainingDefaults:
         # The cost is paid for each unit of a missed entity, and a word is several characters.
         miss_cost=0.5 if unit == "char" else 2.5,
     )
-
-
-_UNITS_A_RUN = 2_400_000
