@@ -32,7 +32,9 @@ class Constraints:
             )
         transitions = _mask("transitions", source[0], (num_tags, num_tags))
         start, end = _mask("start", source[1], (num_tags,)), _mask("end", source[2], (num_tags,))
-        self._table = torch.cat([transitions, start[None], end[None]])
+        # Made in inference mode, the table could never be saved for a backward pass.
+        with torch.inference_mode(False):
+            self._table = torch.cat([transitions, start[None], end[None]])
         self._copies: dict[torch.device, Tensor] = {}
 
     def beside(self, tensor: Tensor) -> Tensor:
@@ -40,7 +42,6 @@ class Constraints:
         if tensor.is_cpu and self._table.is_cpu:
             return self._table
         if tensor.device not in self._copies:
-            # Made in inference mode, the copy could never be saved for a backward pass.
             with torch.inference_mode(False):
                 self._copies[tensor.device] = self._table.to(tensor.device)
         return self._copies[tensor.device]

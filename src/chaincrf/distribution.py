@@ -14,7 +14,6 @@ from chaincrf.kernels.interface import (
     Objective,
     Scores,
     Spans,
-    constrained_scores,
     positions_on,
     wide_dtype,
 )
@@ -97,11 +96,11 @@ class LinearChain:
             return autograd.rows(chain, Objective(tags), wanted).to(self._dtype)
 
         arguments.check_shape("tags", tags, (batch, tags.shape[1], length), chain.emissions)
-        on = positions_on(chain)
+        chain, on = arguments.level(chain), positions_on(chain)
         if self._validate:
             checks.tags_in_range(tags, on[:, None], num_tags)
         log_partition = _log_partition(chain)[:, None]
-        scores = path_scores(constrained_scores(chain), tags, on)
+        scores = path_scores(Scores(*chain[:4]), tags, on)
         log_probs = -autograd.not_below_zero(log_partition - scores)
         return log_probs.masked_fill(log_partition.isneginf(), -torch.inf).to(self._dtype)
 
@@ -128,7 +127,7 @@ class LinearChain:
 
         # Near 0 this is a small difference of large sums, so all of it is computed wide.
         wide = wide_dtype(emissions.device)
-        p, q = (Scores(*(s.to(wide) for s in constrained_scores(x._chain))) for x in (self, other))
+        p, q = (Scores(*(s.to(wide) for s in arguments.level(x._chain)[:4])) for x in (self, other))
         finite_q = Scores(*(part.where(part.isfinite(), 0) for part in q))
         log_partition = _log_partition(Chain(*q, on, None))
         kl = log_partition - autograd.entropy(Chain(*p, on, None), finite_q)

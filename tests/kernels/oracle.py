@@ -1,7 +1,7 @@
 """Slow, plain answers in float64, and the cases to compare them on."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from hypothesis import strategies as st
@@ -162,10 +162,6 @@ def textbook_log_partition(case):
             alpha = (alpha[:, None] + case.transitions).logsumexp(0) + step
         results.append((alpha + case.end).logsumexp(0) if steps else emissions[on].sum())
     return torch.stack(results)
-
-
-def rescaled(case, factor):
-    return replace(case, emissions=case.emissions.detach() * factor).to(case.emissions.dtype)
 
 
 def assert_matches(actual, exact, case, slack=1.0):

@@ -21,37 +21,46 @@ def _pack(*fields: int) -> bytes:
     return array("q", fields).tobytes()
 
 
-def _grid(tensor: Tensor | None) -> tuple[int, ...]:
-    return _NO_GRID if tensor is None else (tensor.data_ptr(), *tensor.stride()[:2])
-
-
 def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
+    if tensor is None:
+        return 0
+    address = tensor.data_ptr()
+    if not address and tensor.numel():
+        raise TypeError(
+            f"the native kernels need tensors that hold their own data, got {type(tensor)}; "
+            "CHAINCRF_BACKEND=portable uses only torch's operators"
+        )
+    return address
+
+
+def _grid(tensor: Tensor | None) -> tuple[int, ...]:
+    return _NO_GRID if tensor is None else (_address(tensor), *tensor.stride()[:2])
 
 
 def _fields(scores: Scores) -> tuple[int, ...]:
     emissions, transitions, start, end = scores
-    return *_grid(emissions), transitions.data_ptr(), start.data_ptr(), end.data_ptr()
+    return *_grid(emissions), _address(transitions), _address(start), _address(end)
 
 
-def _dense(tensor: Tensor | None) -> Tensor | None:
-    return None if tensor is None else tensor.contiguous()
+def _dense(tensor: Tensor) -> Tensor:
+    """The values in order, as memory holds them: a view can also be lazily negated."""
+    return tensor.contiguous().resolve_neg()
 
 
 def _readable(scores: Scores | Chain) -> Scores:
     """The scores as the kernels read them: contiguous along the tags. Hold on to the result."""
-    emissions = scores[0] if scores[0].stride(2) == 1 else scores[0].contiguous()
-    return Scores(emissions, scores[1].contiguous(), scores[2].contiguous(), scores[3].contiguous())
+    emissions = scores[0].resolve_neg() if scores[0].stride(2) == 1 else _dense(scores[0])
+    return Scores(emissions, _dense(scores[1]), _dense(scores[2]), _dense(scores[3]))
 
 
-def _empty_like(scores: Scores) -> Scores:
+def _empty_like(chain: Chain) -> Scores:
     """Room for a gradient, time-major if the emissions are, which saves autograd a copy."""
-    emissions, transitions, start, end = scores
-    like = torch.empty_like(emissions)
-    if like.stride(2) != 1:
-        like = emissions.new_empty(emissions.shape)
+    emissions = torch.empty_like(chain.emissions)
+    if emissions.stride(2) != 1:
+        emissions = emissions.new_empty(emissions.shape)
+    transitions = torch.empty_like(chain.transitions, memory_format=torch.contiguous_format)
     return Scores(
-        like, torch.empty_like(transitions), torch.empty_like(start), torch.empty_like(end)
+        emissions, transitions, torch.empty_like(chain.start), torch.empty_like(chain.end)
     )
 
 
@@ -91,10 +100,10 @@ class Native:
 
     def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
         tags, ignore_index, weights, scale, per_token = objective
-        emissions, weights = chain.emissions, _dense(weights)
+        emissions, weights = chain.emissions, None if weights is None else _dense(weights)
         rows = emissions.new_empty(emissions.shape[0], dtype=torch.float64)
         total = emissions.new_empty(())
-        gradient = _empty_like(_readable(chain)) if with_gradient else None
+        gradient = _empty_like(chain) if with_gradient else None
         arguments = _LIKELIHOOD.pack(
             *_grid(tags),
             ignore_index is not None,
@@ -122,10 +131,10 @@ class Native:
         return values
 
     def covariance(self, chain: Chain, direction: Scores, weights: Tensor) -> tuple[Tensor, Scores]:
-        direction, weights = _readable(direction), weights.contiguous()
-        expected, product = torch.empty_like(weights), _empty_like(_readable(chain))
+        direction, weights = _readable(direction), _dense(weights)
+        expected, product = torch.empty_like(weights), _empty_like(chain)
         arguments = _pack(
-            *_fields(direction), weights.data_ptr(), expected.data_ptr(), *_fields(product)
+            *_fields(direction), _address(weights), expected.data_ptr(), *_fields(product)
         )
         self._run(self._library.chaincrf_covariance, chain, arguments)
         return expected, product
@@ -153,7 +162,7 @@ class Native:
         return tags
 
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Tensor, int]:
-        arrays = [_dense(part) for part in spans[1:]]
+        arrays = [None if part is None else _dense(part) for part in spans[1:]]
         count = spans.bounds.shape[0]
         log_probs = chain.emissions.new_empty(count)
         arguments = _pack(*_grid(spans.tags), count, *map(_address, arrays), log_probs.data_ptr())

@@ -30,8 +30,8 @@ def likelihood(rows: Rows, objective: Objective, with_gradient: bool) -> Likelih
 
     gradient = None
     if with_gradient:
-        gradient = _gradient(posterior, path, weights.where(posterior.alive, 0))
-        gradient = _finish(rows, gradient, values.isnan() & (weights != 0))
+        counts = _gradient(posterior, path, weights.where(posterior.alive, 0))
+        gradient = _finish(rows, counts, values.isnan() & (weights != 0))
     return Likelihood(values, total, gradient, ANYTHING)
 
 

@@ -90,7 +90,9 @@ class _Sides:
         arriving = torch.empty_like(previous)
         # In slices, each no larger than the emissions or one step of the recursion.
         size = max(self.rows.batch, self.beta.numel() // transitions.numel())
-        for part, result in zip(previous.split(size), arriving.split(size), strict=True):
+        for part, result in zip(
+            torch.split(previous, size), torch.split(arriving, size), strict=True
+        ):
             torch.logsumexp(part[:, :, None] + transitions, 1, out=result)
         between = (arriving.where(t[:, None] > 0, start) + self._next(t)).logsumexp(1)
         closing = (previous + end).logsumexp(1) - self.posterior.closing[self.row]

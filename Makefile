@@ -1,0 +1,41 @@
+PYTHON ?= python3
+INSTALL = -m pip install --quiet --constraint constraints.txt
+BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*)
+
+.PHONY: demo test lint sanitize benchmark clean
+
+# What a plain install gives, in an environment of its own.
+demo: .venv-demo/installed
+	.venv-demo/bin/chaincrf demo
+
+test: lint
+	OMP_NUM_THREADS=1 .venv/bin/pytest --quiet --numprocesses auto
+
+lint: .venv/installed
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+# The kernel tests on a build with AddressSanitizer and UndefinedBehaviorSanitizer (Linux, GCC).
+# Python itself is not instrumented, so the runtime is preloaded and its leaks are not counted.
+sanitize: .venv/installed
+	PATH="$(CURDIR)/.venv/bin:$$PATH" cmake -S . -B build/sanitize -G Ninja -DCHAINCRF_SANITIZE=ON
+	.venv/bin/cmake --build build/sanitize
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 OMP_NUM_THREADS=1 \
+	SANITIZED_KERNELS=build/sanitize \
+	.venv/bin/pytest --quiet --capture=sys tests/kernels tests/layer --ignore tests/kernels/test_dispatch.py
+
+benchmark: .venv/installed
+	.venv/bin/python benchmarks/speed.py
+
+clean:
+	rm -rf .venv .venv-demo build
+
+.venv/installed: TARGET = ".[dev]"
+.venv-demo/installed: TARGET = .
+.venv/installed .venv-demo/installed: $(BUILD_INPUTS)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(INSTALL) torch==2.13.0
+	$(@D)/bin/python $(INSTALL) --editable $(TARGET)
+	touch $@
