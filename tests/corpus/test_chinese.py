@@ -105,6 +105,8 @@ def test_spaced_out_characters_never_train_a_segmenter(tmp_path):
     ("text", "message"),
     [
         ("今天的天气很好，我们去公园散步。\n他在北京大学学习。\n", "raw text"),
+        ("你好吗\n我很好\n", "raw text"),
+        ("{{person_name:张三}}在北京工作了很多年\n{{time:今天}}他回到了老家\n", "raw text"),
         ("我们/ 爱/ 北京/ 天安门\n他们/ 去/ 上海\n", "set apart by /"),
         ("我们 | 爱 | 北京\n他们 | 去 | 上海 | 了\n", "set apart by /"),
     ],
@@ -165,3 +167,21 @@ def test_pos_tags_that_look_like_bmes_stay_pos(tmp_path):
 def test_characters_tagged_inline(tmp_path):
     assert words(read_text(tmp_path, "我/B 们/E 好/S\n")) == [["我们", "好"]]
     assert names(read_text(tmp_path, "北_B_LOC 京_I_LOC 好_O\n")) == [[("北京", "LOC")]]
+
+
+def test_no_break_spaces_part_words_only_on_a_line_with_no_other(tmp_path):
+    corpus = read_text(tmp_path, "我们\xa0爱\xa0北京\n他 \xa0 去 New\xa0York\n")
+    assert words(corpus) == [["我们", "爱", "北京"], ["他", "\xa0", "去", "New\xa0York"]]
+
+
+@pytest.mark.parametrize("outside", ["0", "N", "OTHER"])
+def test_another_name_for_outside_is_read_as_o(tmp_path, outside):
+    corpus = read_text(tmp_path, by_character("他明天要去北京", f"{outside} " * 5 + "B-LOC I-LOC"))
+    assert (names(corpus), corpus.tasks) == ([[("北京", "LOC")]], ("ner",))
+    assert f"{outside!r} was read as O" in kinds(corpus)["tags"].message
+
+
+@pytest.mark.parametrize("item", ["{}#{}", "{}({})"])
+def test_the_output_of_other_taggers(tmp_path, item):
+    corpus = read_text(tmp_path, f"{item.format('我們', 'Nh')} {item.format('(', 'PU')}\n")
+    assert (words(corpus), corpus[0].pos) == ([["我們", "("]], ("Nh", "PU"))

@@ -65,3 +65,9 @@ def test_numbers_that_start_again_end_a_sentence(tmp_path):
 def test_damage_is_named_at_its_line(tmp_path, last, message):
     with pytest.raises(InputError, match=message):
         read_text(tmp_path, ENGLISH + last)
+
+
+def test_a_multiword_token_is_never_read_as_a_row_of_a_table(tmp_path):
+    cut = "".join(line.rpartition("\t")[0] + "\n" for line in ENGLISH.splitlines())
+    with pytest.raises(InputError, match=r"line 1: .* has 9 columns"):
+        read_text(tmp_path, cut)

@@ -37,8 +37,14 @@ def test_white_space_is_trimmed_from_a_span(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "start", "end"),
-    [("😀😀 Rome!", 5, 9), ("to Rome!", 3, 6), ("a\r\nb\r\nRome!", 4, 8), ("é é Rome!", 6, 10)],
-    ids=["utf-16", "inclusive", "cr lf", "bytes"],
+    [
+        ("😀😀 Rome!", 5, 9),
+        ("to Rome!", 3, 6),
+        ("a\r\nb\r\nRome!", 4, 8),
+        ("é é Rome!", 6, 10),
+        ("e\u0301 Rome!", 2, 6),
+    ],
+    ids=["utf-16", "inclusive", "cr lf", "bytes", "composed"],
 )
 def test_a_span_that_quotes_its_text_is_found_however_it_was_counted(tmp_path, text, start, end):
     span = {"start": start, "end": end, "text": "Rome", "labels": ["LOC"]}

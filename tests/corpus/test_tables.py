@@ -163,3 +163,34 @@ def test_a_column_of_annotators_is_no_pos_layer(tmp_path):
 
 def test_missing_sentence_breaks_are_reported(tmp_path):
     assert kinds(read_text(tmp_path, "Ann\tB-PER\nsaw\tO\n" * 1500))["long-sentence"].count == 1
+
+
+@pytest.mark.parametrize(
+    "text", ["word,tag\nAnn,B-PER\nleft,O\n", "sent,word,tag\n,Ann,B-PER\n,left,O\n"]
+)
+def test_a_table_with_no_sentence_ids_is_reported(tmp_path, text):
+    assert "one sentence" in kinds(read_text(tmp_path, text))["break"].message
+
+
+def test_a_sentence_id_is_the_same_however_it_is_spaced(tmp_path):
+    assert len(read_text(tmp_path, "sent,word,tag\nS\xa01,Ann,B-PER\nS 1,left,O\n")) == 1
+
+
+@pytest.mark.parametrize("other", ["per", "ＰＥＲ", "PER."])
+def test_labels_that_look_alike_are_reported(tmp_path, other):
+    assert other in kinds(read_text(tmp_path, f"{ROWS}Bo\tB-{other}\n"))["look-alike"].message
+
+
+@pytest.mark.parametrize("title", ["Training data", "Wort Wortart", "甲 乙"])
+def test_a_title_above_pos_tags_is_no_token(tmp_path, title):
+    corpus = read_text(tmp_path, f"{title}\nAnn NNP\nleft VBD\nBo NNP\nran VBD\n")
+    assert (words(corpus), "title" in kinds(corpus)) == ([["Ann", "left", "Bo", "ran"]], True)
+
+
+def test_a_word_in_a_title_names_no_column(tmp_path):
+    assert names(read_text(tmp_path, "NER export\n" + ROWS))[0] == [("Ann", "PER"), ("Rome", "LOC")]
+
+
+def test_pos_tags_of_an_unknown_set(tmp_path):
+    corpus = read_text(tmp_path, "The det\ndog noun\n\nA det\ncat noun\n")
+    assert [x.pos for x in corpus] == [("det", "noun")] * 2

@@ -53,10 +53,11 @@ def command(
         truth, guess = pairs.read_apart(str(gold), str(predicted), reading, predicted_columns)
     options.print_notices(truth)
     options.print_notices(guess)
-    known = None
-    if train:
-        corpora = [options.read_corpus(path, encoding=encoding) for path in train]
-        known = {token for corpus in corpora for sentence in corpus for token in sentence.tokens}
+    known: set[str] | None = None
+    for path in train or ():
+        corpus = pairs.read_known_words(str(path), encoding)
+        options.print_notices(corpus)
+        known = (known or set()) | {token for sentence in corpus for token in sentence.tokens}
     scores = scoring.score(
         truth,
         guess,

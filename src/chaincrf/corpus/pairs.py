@@ -47,6 +47,17 @@ def read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tupl
     return truth, _following(truth, options, lambda chosen: side("predicted", -1, chosen))
 
 
+def read_known_words(path: str, encoding: str | None) -> Corpus:
+    """A training corpus, or a list with one word a line."""
+    decoded = load(path, encoding)
+    lines = [line for line in decoded.text[:100_000].splitlines() if line.strip()]
+    listed = all(len(line.split()) == 1 for line in lines) and 2 * sum(
+        "," in x for x in lines
+    ) < len(lines)
+    options = Options.of("segmented" if listed else None, encoding, None, None, None, False)
+    return parse(path, decoded, options)
+
+
 def shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
     """The tasks to score when none is named. Words that were given, not predicted, are left out."""
     tasks = [task for task in gold.tasks if task in predicted.tasks]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections import Counter
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from chaincrf.corpus.formats.table import read_table
 from chaincrf.corpus.options import Options
 from chaincrf.corpus.sentence import Corpus, Sentence
 from chaincrf.corpus.source import Source, quote, unify_line_ends
+from chaincrf.corpus.tokenize import is_unspaced
 
 _DELIMITERS = {
     "conll": cells.PLAIN_DELIMITERS,
@@ -75,10 +76,8 @@ def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
 def _finish(sentences: list[Sentence], source: Source, format: str, encoding: str) -> Corpus:
     if not sentences:
         raise source.error(None, "there are no sentences in it. Give a file of labelled text")
-    types = {entity.type for sentence in sentences for entity in sentence.entities or ()}
-    folded = Counter(type_.lower() for type_ in types)
-    if alike := sorted(type_ for type_ in types if folded[type_.lower()] > 1):
-        source.log.add("case", f"types that differ only in case were kept apart: {quote(alike)}")
+    _note_look_alikes({x.type for s in sentences for x in s.entities or ()}, source)
+    _note_look_alikes({tag for s in sentences for tag in s.pos or ()}, source)
     return Corpus(
         tuple(sentences),
         source.name,
@@ -88,6 +87,16 @@ def _finish(sentences: list[Sentence], source: Source, format: str, encoding: st
         source.log.notices(),
         source.token_count,
     )
+
+
+def _note_look_alikes(labels: set[str], source: Source) -> None:
+    groups: dict[str, list[str]] = {}
+    for label in sorted(labels):
+        plain = unicodedata.normalize("NFKC", label).lower().rstrip(".")
+        groups.setdefault(plain or label, []).append(label)
+    for group in groups.values():
+        if len(group) > 1:
+            source.log.add("look-alike", f"labels that look alike were kept apart: {quote(group)}")
 
 
 def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]:
@@ -130,7 +139,9 @@ def _is_table(shape: cells.Shape, lines: Sequence[str], source: Source) -> bool:
     if shape.width > 1 and shape.regularity >= 0.9:
         numbered = shape.rows > 1 and all(re.search(r"[ \t,][0-9]{1,3}$", x) for x in lines)
         by_spaces = shape.delimiter == cells.WIDE_SPACE or any(" " in line for line in lines)
-        return numbered or shape.rows >= 8 or shape.delimiter == cells.TAB or not by_spaces
+        # Chinese lines may have as many words by chance; others would have no labels at all.
+        enough = 8 if is_unspaced(" ".join(lines[:9])) else 3
+        return numbered or shape.rows >= enough or shape.delimiter == cells.TAB or not by_spaces
     # One token a line, with blank lines between the sentences and no labels.
     single = not any(re.search("[ \t\u3000]", line.strip()) for line in lines)
     short = sum(map(len, lines)) < 8 * len(lines)
@@ -148,14 +159,13 @@ def _refuse_other_formats(lines: Sequence[str], source: Source) -> None:
 
 
 def _is_brat(source: Source) -> bool:
-    first = re.search(r"^T[0-9]+[\t ][^\r\n]*", source.text[:10000], re.MULTILINE)
+    first = re.search(r"^T[0-9]+\s[^\r\n]*", source.text[:10000], re.MULTILINE)
     if first and brat.SPAN_LINE.fullmatch(first[0].strip()):
         return True
-    if source.name.lower().endswith(".ann") and not source.text.strip():
-        return True
-    return source.name.lower().endswith((".txt", ".txt.gz")) and bool(
-        brat.partner(source.name, ".ann")
-    )
+    # Neither the text nor an empty .ann shows what it is: only the file beside it does.
+    name = source.name.lower().removesuffix(".gz")
+    other = {".txt": ".ann", ".ann": ".txt"}.get(name[-4:])
+    return other is not None and brat.partner(source.name, other) is not None
 
 
 def _read_brat(source: Source, encoding: str | None) -> list[Sentence]:

@@ -89,7 +89,7 @@ def assign_roles(
     asked = parse_columns(source.columns) if source.columns else {}
     roles = {role: find_column(x, names, len(columns), source) for role, x in asked.items()}
     guess_labels = not roles.keys() & set(LAYERS)
-    _add_named(roles, names, guess_labels)
+    _add_named(roles, names if is_header(names) else (), guess_labels)
     named = set(roles.values())
     counts = {i: Counter(column) for i, column in enumerate(columns) if i not in named}
     kinds = {i: kind_of(count) for i, count in counts.items()}
@@ -114,7 +114,8 @@ def assign_roles(
         _refuse_whole_sentences(columns[roles["token"]], source)
     if not asked and len(columns) > 2 and (kinds or set(roles.values()) - named):
         used = ",".join(f"{role}={i + 1}" for role, i in roles.items() if role != "index")
-        source.log.add("columns", f"read as --columns {used}")
+        unused = f"; not used: {', '.join(str(i + 1) for i in kinds)}" if kinds else ""
+        source.log.add("columns", f"read as --columns {used}{unused}")
     return roles
 
 

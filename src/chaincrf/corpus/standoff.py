@@ -1,12 +1,22 @@
 """From text with spans to sentences, and the policies for spans that tags could not hold."""
 
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, pairwise
+from unicodedata import combining, normalize
 
 from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.corpus.source import Source, quote
 from chaincrf.corpus.tokenize import Offsets, is_unspaced, split_characters, tokenize
+
+# Other ways in which tools count, as the width that each gives to a character.
+_WIDTHS: dict[str, Callable[[str], int]] = {
+    "UTF-16 units": lambda character: 1 + (character > "\uffff"),
+    "CR LF as one": lambda character: character != "\r",
+    "UTF-8 bytes": lambda character: len(character.encode()),
+    "composed accents": lambda character: not combining(character),
+    "a byte-order mark": lambda character: 1,
+}
 
 
 class Locator:
@@ -26,7 +36,7 @@ class Locator:
             if self._holds(start, stop + 1, quoted):
                 self._source.log.add("offsets", "spans whose end was inclusive", line)
                 return start, stop + 1
-            for way in ("UTF-16 units", "CR LF as one", "UTF-8 bytes", "a byte-order mark"):
+            for way in _WIDTHS:
                 places = self._places(way)
                 if self._holds(places.get(start, -1), places.get(stop, -1), quoted):
                     self._source.log.add("offsets", f"spans whose offsets counted {way}", line)
@@ -41,26 +51,20 @@ class Locator:
         )
 
     def _holds(self, start: int, stop: int, quoted: str) -> bool:
+        if not 0 <= start < stop <= len(self._text):
+            return False
         # Tools trim the quoted text, and write line ends in it as spaces or as \n.
-        found = self._text[start:stop].split()
-        return 0 <= start < stop <= len(self._text) and found in (
-            quoted.split(),
-            quoted.replace("\\n", " ").split(),
+        found, *witnesses = (
+            normalize("NFC", text).split()
+            for text in (self._text[start:stop], quoted, quoted.replace("\\n", " "))
         )
+        return found in witnesses
 
     def _places(self, way: str) -> dict[int, int]:
         if way not in self._counts:
-            places: dict[int, int] = {}
-            at = int(way == "a byte-order mark")
-            for index, character in enumerate(self._text):
-                places.setdefault(at, index)
-                if way == "UTF-8 bytes":
-                    at += len(character.encode())
-                elif way == "CR LF as one":
-                    at += not self._text.startswith("\r\n", index)
-                else:
-                    at += 1 + (way == "UTF-16 units" and character > "\uffff")
-            self._counts[way] = places | {at: len(self._text)}
+            # Where characters of no width share a count, the last one has it.
+            counts = accumulate(map(_WIDTHS[way], self._text), initial=int("mark" in way))
+            self._counts[way] = {count: index for index, count in enumerate(counts)}
         return self._counts[way]
 
 

@@ -10,6 +10,7 @@ from chaincrf.corpus.tags import (
     PLACEHOLDERS,
     from_suffix_form,
     kind_of,
+    other_outside,
     share,
     span_parts,
 )
@@ -61,11 +62,12 @@ def _spellings(counts: Counter[str], role: str, source: Source) -> dict[str, str
     """Each tag in the usual spelling, `B-PER`, so that `b_PER` is not a second label."""
     turned = share(counts, lambda x: split_label(from_suffix_form(x))) > share(counts, split_label)
     blank = "O" if role == "ner" and not counts.keys() & {"O", "o"} else NO_LABEL
+    stand_ins = {*PLACEHOLDERS, other_outside(counts)} if role == "ner" else PLACEHOLDERS
     spelling = {}
     for tag in counts:
         part = split_label(from_suffix_form(tag) if turned else tag)
         spelling[tag] = "-".join(filter(None, part)) if part else tag
-        if tag in PLACEHOLDERS:
+        if tag in stand_ins:
             spelling[tag] = blank
             if blank == "O":
                 source.log.add("tags", f"the tag {tag!r} was read as O")
@@ -113,6 +115,9 @@ def _read_plain_types(
             f"the entity tags, such as {quote(tags[0])}, have no prefix and none is O. Name the "
             "right column with --columns",
         )
+    if numbers := [tag for tag in counts if tag.isdecimal()]:
+        line = rows.lines[tags.index(numbers[0])]
+        raise source.error(line, f"the tag {numbers[0]} is a number, unlike the others. Mend it")
     # The MSRA corpus gives each name as one word, so like neighbours there are two names.
     apart = rows.are_words and counts.keys() <= {"o", "nr", "ns", "nt"}
     unit = "word" if apart else "run of like tags"

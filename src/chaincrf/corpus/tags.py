@@ -22,6 +22,7 @@ _OTHER_POS = re.compile(
     r"|[a-z]|[A-Za-z]g|[av][dn]|n[rstzxhdilw]f?|nr[gt12]|w[pjdsntky][zy]?|u[djlzv]|eng"
 )
 _CHUNK_TYPES = re.compile("NP|VP|PP|ADJP|ADVP|SBAR|PRT|CONJP|INTJ|LST|UCP|[NVP]C")
+_OTHER_OUTSIDE = re.compile("0|N|none|others?|out|outside", re.IGNORECASE)
 _CAPITALS = re.compile(r"[A-Z][A-Z0-9$+|*:.-]{0,11}|[^\w\s]{1,3}")
 NUMBER = re.compile(r"-?[0-9]{1,18}(?:\.0+)?")
 
@@ -66,6 +67,16 @@ def is_chunks(counts: Counter[str]) -> bool:
     return share(types, _CHUNK_TYPES.fullmatch) > 0.5
 
 
+def other_outside(counts: Counter[str]) -> str | None:
+    """What a column of span tags has in place of O, if that is a zero or a word such as OTHER."""
+    rest = [tag for tag in counts if not span_parts(tag) or tag in ("O", "o")]
+    return rest[0] if len(rest) == 1 and _OTHER_OUTSIDE.fullmatch(rest[0]) else None
+
+
+def _has_a_whole_span(counts: Counter[str]) -> bool:
+    return any(tag.startswith("B-") and "I" + tag[1:] in counts for tag in counts)
+
+
 def kind_of(counts: Counter[str]) -> str:
     """One of: blank, number, span, io (types with no prefix, and O), pos, text.
 
@@ -74,9 +85,11 @@ def kind_of(counts: Counter[str]) -> str:
     filled = Counter({tag: n for tag, n in counts.items() if tag not in PLACEHOLDERS})
     if not filled:
         return "blank"
+    typed = share(filled, lambda tag: len(tag) > 2 and span_parts(tag))
+    if typed and len(filled) <= 500 and (other_outside(filled) or _has_a_whole_span(filled)):
+        return "span"
     if share(filled, NUMBER.fullmatch) > 0.9:
         return "number"
-    typed = share(filled, lambda tag: len(tag) > 2 and span_parts(tag))
     outside = share(filled, lambda tag: tag in ("O", "o"))
     bare = {tag for tag in filled if len(tag) == 1 and split_label(tag)}
     if typed and typed + outside >= 0.5:

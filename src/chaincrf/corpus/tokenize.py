@@ -124,4 +124,5 @@ def align(text: str, tokens: Sequence[str]) -> Offsets | None:
 
 def _both_foreign(left: str, right: str) -> bool:
     # Two single letters are more likely one word, spelt a character a token.
-    return len(left) + len(right) > 2 and all(map(_SPACED_CHARACTER.match, (left[-1:], right[:1])))
+    edges = unicodedata.normalize("NFC", left)[-1:], right[:1]
+    return len(left) + len(right) > 2 and all(map(_SPACED_CHARACTER.match, edges))

@@ -8,8 +8,8 @@ from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.corpus.source import MAX_LINE, TOO_LONG, Source, quote
 from chaincrf.corpus.standoff import Locator, sentence_from_spans
 
-_RANGE = "[0-9]{1,12} [0-9]{1,12}"
-SPAN_LINE = re.compile(rf"T[0-9]+[\t ]+(\S+)[\t ]({_RANGE}(?:;{_RANGE})*)(?:[\t ](.*))?")
+_RANGE = r"[0-9]{1,12}\s[0-9]{1,12}"
+SPAN_LINE = re.compile(rf"T[0-9]+\s+(\S+)\s({_RANGE}(?:;{_RANGE})*)(?:\s(.*))?")
 _OTHER_LINE = re.compile(r"(?:[REAMN#][0-9]+|\*)\s")
 
 

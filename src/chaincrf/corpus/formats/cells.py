@@ -90,7 +90,8 @@ def _has_tags(rows: Sequence[Sequence[str]]) -> bool:
     for column in zip(*rows, strict=True):
         counts = Counter(column)
         # In a row or two of running text, `a` or `I` would pass for a tag.
-        enough = len(rows) > 2 or len(rows[0]) == 2 or any(x.isupper() and x != "I" for x in counts)
+        capitals = any(x.isupper() and x != "I" and (x[1:] or len(rows[0]) == 3) for x in counts)
+        enough = len(rows) > 2 or len(rows[0]) == 2 or capitals
         worded = any(character.isalpha() for value in counts for character in value)
         if enough and worded and kind_of(counts) in ("span", "io", "pos"):
             return True

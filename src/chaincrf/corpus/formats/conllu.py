@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from sys import intern
 
 from chaincrf.corpus.formats.cells import SPACES, TAB, split
@@ -12,6 +13,7 @@ from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.source import Rows, Source, quote
 from chaincrf.corpus.tags import NO_LABEL, is_typed_or_outside, share
 from chaincrf.corpus.tokenize import align, join
+from chaincrf.schemes import split_label
 
 NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 
@@ -21,6 +23,10 @@ _ENTITY = re.compile(r"(?:^|\|)(?:ner?|name)=([^|]+)", re.IGNORECASE)
 
 
 def looks_like_conllu(lines: Sequence[str]) -> bool:
+    # Read as a table, a multiword token would pass for a word, whatever columns are missing.
+    ids = [line.partition(TAB)[0] for line in lines]
+    if all(map(_ID.fullmatch, ids)) and any(a.startswith(b + "-") for a, b in pairwise(ids)):
+        return True
     rows = [cells for line in lines if len(cells := _cells(line)) == 10 and _ID.fullmatch(cells[0])]
     heads = sum(cells[6] == "_" or cells[6].isdecimal() for cells in rows)
     # Ten columns with entity tags in a column of their own are a table like any other.
@@ -135,7 +141,8 @@ def _read_row(
 def _entity_tag(misc: str) -> str:
     if misc == NO_LABEL or is_typed_or_outside(misc):
         return misc.partition("|")[0]
-    return match[1] if (match := _ENTITY.search(misc)) else NO_LABEL
+    match = _ENTITY.search(misc)
+    return match[1] if match and split_label(match[1]) else NO_LABEL
 
 
 def _choose_layers(rows: Rows, source: Source) -> None:

@@ -18,6 +18,7 @@ from chaincrf.schemes import Span
 
 LINE_ID = re.compile(r"[0-9]{8}-[0-9]{2}-[0-9]{3}-[0-9]{3}(?:/m)?")
 
+_MARKS = "/_#("  # the last two are how the Stanford and CKIP taggers write Chinese
 _ITEM = re.compile("[^ \t\u3000]+")
 _PINYIN = re.compile(r"(?<=[^\0-\x7f])\{(?:[a-zü]+[1-5])+\}")
 _CLOSERS = re.compile(r"(.+/[A-Za-z]\w{0,9})((?:\]/?[A-Za-z]\w{0,9}){1,9})")
@@ -26,29 +27,30 @@ _NAME_TAGS = {"nr": "nr", "nrf": "nr", "nrg": "nr", "ns": "ns", "nt": "nt", "nz"
 
 
 def tag_separator(lines: Sequence[str]) -> str | None:
-    """`/` or `_`, if most items are a word, that mark and a tag."""
+    """The mark, such as `/`, if most items are a word, that mark and a tag."""
     items = Counter(item for line in lines for item in _ITEM.findall(line))
-
-    slash, underscore = (share(items, partial(_is_tagged, mark=mark)) for mark in "/_")
-    return None if max(slash, underscore) <= 0.5 else "/" if slash >= underscore else "_"
+    shares = {mark: share(items, partial(_is_tagged, mark=mark)) for mark in _MARKS}
+    return next((mark for mark in _MARKS if shares[mark] == max(shares.values()) > 0.5), None)
 
 
 def _is_tagged(item: str, mark: str) -> bool:
     word, _, tag = item.rpartition(mark)
     if mark == "_" and word in list("BIMELSU"):  # the tag B_PER, in a column of its own
         return False
+    if len(tag) > 40 or "{" in word or (mark == "(" and not tag.endswith(")")):
+        return False
     return bool(word and tag) and (tag.isascii() or mark not in word) and not tag.isdecimal()
 
 
 def refuse_unsegmented(lines: Sequence[str], source: Source) -> None:
     """Any text can be cut at its spaces, so stop where that would give nonsense."""
-    items = Counter(item for line in lines for item in _ITEM.findall(line))
+    items = Counter(item for line in lines for item in line.split())
     if share(items, is_typed_or_outside) > 0.15:
         problem = "the file holds tags, but not in regular columns. Give a token and its tag a line"
     elif share(items, lambda item: item[-1] in "/|") > 0.3:
         problem = "the words seem to be set apart by / or |. Put spaces in their place"
-    elif share(items, _is_too_long_for_a_word) > 0.25:
-        problem = "this is raw text, with no labels and no spaces between its words"
+    elif share(items, _is_too_long_for_a_word) > 0.25 or items.total() == len(lines) > 1:
+        problem = "this is raw text or a word list, with no labels and no spaces between words"
     else:
         return
     raise source.error(
@@ -65,6 +67,9 @@ def _is_too_long_for_a_word(item: str) -> bool:
 def _items_by_line(source: Source) -> Iterator[tuple[int, list[str]]]:
     for number, line in source.lines():
         items = _ITEM.findall(line) if line.strip() else []
+        if len(items) == 1 and "\xa0" in line.strip() and count_unspaced(line) > 1:
+            source.log.add("space", "lines whose words are set apart by no-break spaces", number)
+            items = list(filter(None, items[0].split("\xa0")))
         if items and LINE_ID.fullmatch(items[0]):
             source.log.add("line-id", "People's Daily line ids, which were dropped", number)
             items = items[1:]
@@ -137,7 +142,7 @@ def _split_item(item: str, mark: str, number: int, source: Source) -> tuple[str,
             f"{quote(item)} has no tag, where the others are word{mark}TAG. Add one, or pass "
             "--format segmented if the file has no tags",
         )
-    return item[:cut], item[cut + 1 :]
+    return item[:cut], item[cut + 1 :].removesuffix(")" * (mark == "("))
 
 
 def _open_compounds(items: list[str], number: int, source: Source) -> list[Span]:

@@ -56,7 +56,8 @@ class _Reader:
                 yield {"text": text, **labels}
             case dict():
                 record = {key.strip().lower(): field for key, field in value.items()}
-                groups = [x for x in record.values() if x and _is_nested(x) and isinstance(x, list)]
+                lists = (x for key, x in record.items() if key not in _KEYS["tag"])
+                groups = [x for x in lists if x and _is_nested(x) and isinstance(x, list)]
                 body = [record[key] for key in self._body_keys & record.keys()]
                 if len(groups) == 1 and (not body or (body == groups and "data" in record)):
                     for inner in groups[0]:  # {"data": [records]}

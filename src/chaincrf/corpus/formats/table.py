@@ -21,7 +21,7 @@ Row = tuple[int, str, list[str]]
 
 # A spreadsheet would run such a cell as a formula, so writers put an apostrophe in front of it.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_METADATA = re.compile(r"#\s*(?:newdoc|newpar|([\w. -]{1,40}?)\s*=\s?(.*))")
+_METADATA = re.compile(r"#\s{0,9}(?:newdoc|newpar|([\w. -]{1,40}?)\s{0,9}=\s?(.*))")
 _MAX_TITLE_ROWS = 20
 _MAX_COLUMNS = 1000
 
@@ -61,6 +61,8 @@ class _Pattern:
                 return False
             if kind == "number" and self.width > 2 and not NUMBER.fullmatch(cell):
                 return False
+            if kind == "pos" and _is_alien(cell, values):
+                return False
             # `# checked` has the width of `# SYM`, and only the tag tells them apart.
             if kind in ("pos", "io") and cells[0] == "#" != cell and not may_be_pos(cell):
                 return False
@@ -79,6 +81,13 @@ class _Pattern:
             return " " not in cells[0] and count_unspaced(cells[0]) < 5
         types = {part[1] for x in self._values for tag in x if (part := span_parts(tag))} - {""}
         return any(cell in ("O", "0") or any(cell.endswith(x) for x in types) for cell in cells[1:])
+
+
+def _is_alien(cell: str, tags: Counter[str]) -> bool:
+    """Whether a cell is a word, such as a column's name, among these POS tags."""
+    if not cell.isascii():
+        return cell.isalpha() and all(tag.isascii() for tag in tags)
+    return cell != cell.upper() and len(cell) > 2 and all(tag == tag.upper() for tag in tags)
 
 
 def read_table(source: Source, shape: cutting.Shape, quoted: bool) -> tuple[list[Sentence], bool]:
@@ -101,7 +110,12 @@ def read_table(source: Source, shape: cutting.Shape, quoted: bool) -> tuple[list
         layers = {role: _without_formula_guards(tags, source) for role, tags in layers.items()}
     elif "index" in roles:
         numbers = table.columns[roles["index"]]
+        source.log.add(
+            "break", f"a sentence starts wherever column {roles['index'] + 1} is {numbers[0]}"
+        )
         table.starts = [row for row, number in enumerate(numbers) if number == numbers[0]]
+    if len(table.starts) == 1 and (table.names or len(tokens) > 100):
+        source.log.add("break", "nothing sets sentences apart, so the whole file is one sentence")
     rows = Rows(tokens, table.lines, table.starts, layers, table.texts)
     return build_sentences(rows, source), "sentence" in roles
 
@@ -221,9 +235,11 @@ def _mend_width(
 
 
 def _starts_by_id(table: _Table, roles: dict[str, int], source: Source) -> list[int]:
-    ids = table.columns[roles["sentence"]]
+    ids = [intern("".join(name.split())) for name in table.columns[roles["sentence"]]]
+    if not any(ids):
+        return table.starts
     if "" in ids and not any(a and a == b for a, b in pairwise(ids)):
-        return [row for row, name in enumerate(ids) if name.strip() or not row]
+        return [row for row, name in enumerate(ids) if name or not row]
     documents = table.columns[roles["document"]] if "document" in roles else [""] * len(ids)
     starts: list[int] = []
     seen: set[tuple[str, str]] = set()
