@@ -21,15 +21,16 @@ def forward(emissions: Tensor, transitions: Tensor, start: Tensor) -> tuple[Tens
     """
     if emissions.is_cpu and (room := _NO_UNDERFLOW - _lowest_finite(transitions)) < 0:
         factors = transitions.exp()
-        alpha, shifts = _sweep(emissions, start, lambda a: torch.mm(a.exp(), factors).log_())
+        alpha, shifts = sweep(emissions, start, lambda a: torch.mm(a.exp(), factors).log_())
         if _lowest_finite(alpha) > room:
             return alpha, shifts, True
-    return *_sweep(emissions, start, lambda a: (a[:, :, None] + transitions).logsumexp(1)), False
+    return *sweep(emissions, start, lambda a: (a[:, :, None] + transitions).logsumexp(1)), False
 
 
-def _sweep(
+def sweep(
     emissions: Tensor, start: Tensor, step: Callable[[Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
+    """alpha[t] = emissions[t] + step(alpha[t - 1]), less its maximum; and those maxima."""
     alpha = emissions.clone()
     shifts: list[Tensor] = []
     previous = None

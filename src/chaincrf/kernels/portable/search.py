@@ -2,50 +2,60 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from chaincrf.kernels.portable.posterior import Posterior, normalise
-from chaincrf.kernels.portable.rows import Rows, peak
-
-
-def _best(candidates: Tensor, k: int) -> tuple[Tensor, Tensor]:
-    """The k highest along the last dimension, and their indices; the lowest index wins a tie."""
-    if k == 1:
-        return candidates.max(-1, keepdim=True)
-    values, indices = candidates.sort(dim=-1, descending=True, stable=True)
-    return values[..., :k], indices[..., :k].contiguous()
+from chaincrf.kernels.portable.posterior import Posterior, normalise, sweep
+from chaincrf.kernels.portable.rows import Rows
 
 
 def top_k(rows: Rows, k: int) -> tuple[Tensor, Tensor]:
-    """delta[t, j, :] = emissions[t, j] + the k best of delta[t - 1, i, :] + transitions[i, j].
-
-    A state is tag * k + rank. Returns compacted paths (L, B, k) and their scores (B, k).
-    """
-    emissions, transitions, start, end = rows.scores
-    arriving = transitions.T.repeat_interleave(k, 1)
-    delta = emissions.new_full((*emissions.shape, k), -torch.inf)
-    delta[0, :, :, 0] = emissions[0] + start
-    states = delta.flatten(2)[:, :, None].unbind()
-    shifts, pointers = [], []
-    for t, (current, emission) in enumerate(zip(delta, emissions[..., None], strict=True)):
-        if t:
-            best, pointer = _best(states[t - 1] + arriving, k)
-            torch.add(best, emission, out=current)
-            pointers.append(pointer.flatten(1))
-        shifts.append(peak(current, (1, 2)))
-        current -= shifts[-1]
-
-    scores, final = _best((rows.at_last(delta) + end[:, None]).flatten(1), k)
-    offset = torch.stack(shifts)[:, :, 0, 0].where(rows.on, 0).sum(0) + rows.offset
-    path = [final]
-    for pointer, on in zip(pointers[::-1], rows.on[..., None].unbind()[:0:-1], strict=True):
-        path.append(pointer.gather(1, path[-1]).where(on, final))
-
+    """The k best compacted paths (L, B, k), with -1 where they run out, and their scores (B, k)."""
+    paths, scores, shifts = _viterbi(rows) if k == 1 else _k_best(rows, k)
     found = (scores > -torch.inf) & ~rows.broken[:, None]
+    offset = shifts.where(rows.on, 0).sum(0) + rows.offset
     only_empty_path = torch.full_like(scores, -torch.inf)
     only_empty_path[:, 0] = 0
     scores = (scores + offset[:, None]).where(rows.filled[:, None], only_empty_path)
     scores = scores.masked_fill(rows.broken[:, None], torch.nan).to(rows.dtype)
-    return (torch.stack(path[::-1]) // k).where(found, -1), scores
+    return paths.where(found, -1), scores
+
+
+def _viterbi(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
+    """delta[t, j] = emissions[t, j] + max_i (delta[t - 1, i] + transitions[i, j]), less its peak.
+
+    A maximum is several times cheaper without its index, so that is found on the way back.
+    """
+    emissions, transitions, start, end = rows.scores
+    delta, shifts = sweep(emissions, start, lambda d: (d[:, :, None] + transitions).amax(1))
+    scores, final = (rows.at_last(delta) + end).max(1)
+    arriving, path = transitions.T.contiguous(), [final]
+    for before, on in zip(delta.unbind()[-2::-1], rows.on.unbind()[:0:-1], strict=True):
+        path.append(arriving.index_select(0, path[-1]).add_(before).argmax(1).where(on, final))
+    return torch.stack(path[::-1])[..., None], scores[:, None], shifts
+
+
+def _k_best(rows: Rows, k: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The same with the k best for each tag. A state is tag * k + rank."""
+    emissions, transitions, start, end = rows.scores
+    arriving, pointers = transitions.T.repeat_interleave(k, 1), []
+
+    def best(candidates: Tensor) -> tuple[Tensor, Tensor]:
+        # A stable sort leaves ties to the lowest state.
+        values, indices = candidates.sort(dim=-1, descending=True, stable=True)
+        return values[..., :k].flatten(1), indices[..., :k].flatten(1).clone()
+
+    def step(delta: Tensor) -> Tensor:
+        values, indices = best(delta[:, None] + arriving)
+        pointers.append(indices)
+        return values
+
+    first = pad(start[:, None], (0, k - 1), value=-torch.inf).flatten()
+    delta, shifts = sweep(emissions.repeat_interleave(k, 2), first, step)
+    scores, final = best(rows.at_last(delta) + end.repeat_interleave(k))
+    path = [final]
+    for pointer, on in zip(pointers[::-1], rows.on[..., None].unbind()[:0:-1], strict=True):
+        path.append(pointer.gather(1, path[-1]).where(on, final))
+    return torch.stack(path[::-1]) // k, scores, shifts
 
 
 def sample(rows: Rows, uniforms: Tensor) -> Tensor:
