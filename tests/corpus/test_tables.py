@@ -194,3 +194,12 @@ def test_a_word_in_a_title_names_no_column(tmp_path):
 def test_pos_tags_of_an_unknown_set(tmp_path):
     corpus = read_text(tmp_path, "The det\ndog noun\n\nA det\ncat noun\n")
     assert [x.pos for x in corpus] == [("det", "noun")] * 2
+
+
+def test_a_byte_order_mark_with_a_tag_is_a_token(tmp_path):
+    assert words(read_text(tmp_path, ROWS + "\ufeff\tO\n"))[1] == ["We", "left", "\ufeff"]
+
+
+def test_latin_letters_beside_bmes_tags_are_the_tokens(tmp_path):
+    text = "O\tB\tB-PER\nz\tE\tI-PER\ni\tB\tO\ns\tE\tO\na\tS\tO\n\n" * 6
+    assert words(read_text(tmp_path, text))[0] == ["Oz", "is", "a"]

@@ -34,7 +34,7 @@ mark.unsure { outline: 1px dashed var(--soft); }
 .word.cut { margin-right: 0; } .spaced .word { margin-right: 0; border: 0; }
 .word[data-pos]::after { content: attr(data-pos); margin-left: .15em; color: var(--soft);
   font-size: .62em; vertical-align: sub; white-space: nowrap; }
-.scroll { overflow: auto; max-height: 90vh; }
+.scroll { overflow: auto; } .scroll:has(.dense) { max-height: 90vh; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; text-align: right; }
 th:first-child { text-align: left; } tbody th { font-weight: 400; }
@@ -52,7 +52,7 @@ th:first-child { text-align: left; } tbody th { font-weight: 400; }
   background: repeating-linear-gradient(45deg, var(--rule) 0 1px, transparent 1px 5px); }
 .mistakes { width: 100%; }
 .mistakes td, .mistakes th { text-align: left; vertical-align: baseline; }
-.mistakes .sentence { padding: 0; border: 0; line-height: 1.8; }
+.mistakes .sentence { padding: .25rem .7rem; border: 0; line-height: 1.8; }
 """
 
 

@@ -66,9 +66,10 @@ def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
         format, sentences = "brat", _read_brat(source, encoding)
     else:
         source.text = unify_line_ends(source.text)
-        if "\n\ufeff" in source.text:
+        # A mark with a tag beside it is a token, as in files with a character a line.
+        source.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", source.text)
+        if marks:
             source.log.add("mark", "byte-order marks left by joining files were dropped")
-            source.text = source.text.replace("\n\ufeff", "\n")
         format, sentences = _read_text(source, format)
     return _finish(sentences, source, format, decoded.encoding)
 

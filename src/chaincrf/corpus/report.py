@@ -138,7 +138,7 @@ def _confusion_html(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> st
     labels: list[str | None] = [
         *("BMES" if task == "cws" else sorted(x for x in seen if x is not None))
     ]
-    note = "Rows are gold and columns predicted; the shade is the share of the row."
+    note = "Rows are gold and columns predicted; a larger share of the row is deeper."
     if task == "cws":
         note += " Each character begins a word, is in its middle, ends it or is a single word."
     if None in seen:

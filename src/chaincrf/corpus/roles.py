@@ -163,14 +163,15 @@ def _token_column(
     # Ids of sentences and documents stay the same from row to row, or share a stem; words do not.
     words = [i for i in words if not _names_sentences(columns[i])] or words
     if not words:
-        # In a file of a row or two, words such as `I` or `NA` look like tags. Take the least like.
-        return min(kinds, key=lambda i: (kinds[i] == "blank", share(counts[i], _is_plainly_tag)))
+        # Single letters, or a row or two of words such as `NA`, look like tags: take the least so.
+        rank = {"span": 1, "number": 1, "blank": 3}
+        return min(kinds, key=lambda i: rank.get(kinds[i], 0) + 2 * _is_plainly_tags(counts[i]))
     most = max(len(counts[i]) for i in words)
     return next(i for i in words if 2 * len(counts[i]) > most)
 
 
-def _is_plainly_tag(value: str) -> bool:
-    return value in UPOS or is_typed_or_outside(value)
+def _is_plainly_tags(counts: Counter[str]) -> bool:
+    return share(counts, lambda value: value in UPOS or is_typed_or_outside(value)) > 0.5
 
 
 def _label_columns(

@@ -47,7 +47,8 @@ def _token_pattern() -> re.Pattern[str]:
     word = rf"{letter}(?:{letter}|[{marks}\u00ad\u200c\u200d])*"
     modifiers = rf"[{marks}\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]*"
     return re.compile(
-        rf"""(?:https?://|www\.)[!#-;=?-~]*[A-Za-z0-9/=]
+        rf"""(?=\S)(?: [A-Za-z]+(?!\S)  # most tokens, and quick to tell
+        | (?:https?://|www\.)[!#-;=?-~]*[A-Za-z0-9/=]
         | [A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+
         | (?:[A-Za-z]\.){{2,}}(?!{letter})
         | (?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs)\.
@@ -56,7 +57,7 @@ def _token_pattern() -> re.Pattern[str]:
         | [:;]-?[()DP](?!\w)
         | [!?]+ | \.+ | -+ | \*+ | =+
         | [\U0001f1e6-\U0001f1ff]{{2}}
-        | \S{modifiers}(?:\u200d\S{modifiers})*""",
+        | \S{modifiers}(?:\u200d\S{modifiers})* )""",
         re.VERBOSE,
     )
 
