@@ -52,7 +52,7 @@ class Recipe:
         return replace(self, inputs=inputs, linear=self.linear.scaled(share), dropout=dropout)
 
 
-_UNITS_A_RUN = 2_000_000
+_UNITS_A_RUN = 2_400_000
 """Units seen in all epochs together, which holds training to a few minutes on a CPU."""
 
 _BIGRAMS = ["lower -1 0", "lower 0 1"]
