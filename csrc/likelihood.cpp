@@ -111,7 +111,8 @@ struct Marginals : Context {
   bool answer(const Engine& engine, const Row& row) {
     clear_positions_off<IO>(chain, row, args.marginals);
     write_marginals<IO>(engine, row, args.marginals, 1);
-    return true;
+    // People take their logarithm, so small ones matter here as they do not in a gradient.
+    return engine.least_marginal() < 1e-30;
   }
 
   void settle(const Row& row, double log_z) {

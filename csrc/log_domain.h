@@ -36,6 +36,7 @@ class LogDomain {
   double log_partition() const { return log_partition_; }
   double shift(int64_t t) const { return steps_[t].shift; }
   const S* marginals(int64_t t) const { return line(marginals_, t); }
+  double least_marginal() const { return 0; }
   double least_exact_log() const { return -kInf; }
 
   void predecessors(int64_t t, int64_t j, S* weights) const {

@@ -99,14 +99,23 @@ class Moves : public Table<double> {
     return shifts_[0] * double(length - 1) + shifts_[1] + shifts_[2];
   }
 
-  // How far the lowest transition that is above `floor` lies below the highest.
-  double spread(double floor) const {
-    X::V widest{};
-    for (const double* p = (*this)[0]; p < start(); p += X::kWidth) {
-      const X::V v = X::load(p);
-      widest = X::max(v > floor ? -v : X::V{}, widest);
+  // The longest row, up to `length`, that float is precise enough for. Its roundings add up over
+  // as many steps as the chain remembers, and transitions that are s apart can make it remember
+  // e^s. Only where they are far apart is it usual for every step to round the same way.
+  int64_t longest_in_float(int64_t length) const {
+    constexpr int64_t kAlwaysSafe = 40, kUsuallySafe = 256;
+    constexpr double kFarApart = 16, kVanishes = 87;
+    if (length <= kAlwaysSafe) return length;
+    X::V widest{}, widest_left{};
+    const Lanes<double> lanes{int(tags())};
+    for (int64_t i = 0; i < tags(); ++i) {
+      lanes.read((*this)[i], 0, [&](int, X::V v) {
+        widest = X::max(-v, widest);
+        widest_left = X::max(-v < kVanishes ? -v : X::V{}, widest_left);
+      });
     }
-    return X::highest(widest);
+    if (X::highest(widest_left) > kFarApart) return kAlwaysSafe;
+    return X::highest(widest) > std::log(double(kUsuallySafe)) ? kUsuallySafe : length;
   }
 
  private:
@@ -140,5 +149,15 @@ class Moves : public Table<double> {
   double shifts_[3];
   bool broken_ = false;
 };
+
+// Settle the rows that need no sweep, and sort the others by the precision that they start in.
+template <class Query>
+void split_by_precision(const Moves& moves, const Rows& rows, Query& query, Rows& usual, Rows& wide) {
+  const int64_t longest = rows.empty() ? 0 : moves.longest_in_float(rows[0].length);
+  for (const Row& row : rows) {
+    if (row.length == 0 || moves.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);
+    else (row.length > longest ? wide : usual).push_back(row);
+  }
+}
 
 }  // namespace chaincrf

@@ -6,15 +6,6 @@
 
 namespace chaincrf {
 
-// Float's roundings add up over as many steps as the chain remembers, and transitions that are s
-// apart can make it remember e^s. Past this many, the marginals could be off by more than 1e-5.
-constexpr int64_t kLongestFloatMemory = 256;
-
-inline bool remembers_long(const Moves& moves) {
-  const double vanishes = std::log(std::numeric_limits<float>::min());
-  return moves.spread(vanishes) > std::log(double(kLongestFloatMemory));
-}
-
 // The tiers are scaled float, scaled double and the log domain. A query has:
 //
 //   kInFloat                 whether float arithmetic may serve it
@@ -25,14 +16,8 @@ template <class IO, class Query>
 void for_each_posterior(const Chain& chain, const Moves& moves, const Rows& rows, Query& query) {
   const int tags = int(chain.tags);
   constexpr bool kInFloat = Query::kInFloat && std::is_same_v<IO, float>;
-  const bool has_long = !rows.empty() && rows[0].length > kLongestFloatMemory;
-  const bool long_in_double = kInFloat && has_long && remembers_long(moves);
   Rows in_float, in_double;
-  for (const Row& row : rows) {
-    if (row.length == 0 || moves.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);
-    else if (!kInFloat || (long_in_double && row.length > kLongestFloatMemory)) in_double.push_back(row);
-    else in_float.push_back(row);
-  }
+  split_by_precision(moves, rows, query, kInFloat ? in_float : in_double, in_double);
 
   const auto scaled = [&](auto lanes, const Rows& some) {
     Scaled<decltype(lanes), IO> engine(lanes, chain, moves);

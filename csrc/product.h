@@ -6,13 +6,21 @@
 namespace chaincrf {
 
 struct SumProduct {
+  static constexpr bool kCompensated = false;
   template <class V>
   static CHAINCRF_INLINE V times(V a, V b) { return a * b; }
   template <class V>
   static CHAINCRF_INLINE V plus(V a, V b) { return a + b; }
 };
 
+// After a dominant term, each small one can lose half a rounding, all in the same direction. So
+// this sums a few terms at a time, and carries what adding them to the total left over (Kahan).
+struct CarefulSumProduct : SumProduct {
+  static constexpr bool kCompensated = true;
+};
+
 struct MaxSum {
+  static constexpr bool kCompensated = false;
   template <class V>
   static CHAINCRF_INLINE V times(V a, V b) { return a + b; }
   template <class V>
@@ -36,29 +44,48 @@ CHAINCRF_HOT void tile(const Operands<S>& m, int64_t row, int64_t column) {
   using X = Simd<S, W>;
   const S *a = m.a + row * m.a_row, *b = m.b + column;
   const int64_t a_row = m.a_row, a_depth = m.a_depth, b_depth = m.b_depth;
+  S* const out = m.c + row * m.c_row + column;
+  const int64_t c_row = m.c_row;
   typename X::V c[R][N];
-  CHAINCRF_UNROLL for (int r = 0; r < R; ++r) {
-    CHAINCRF_UNROLL for (int n = 0; n < N; ++n) {
-      c[r][n] = Ring::times(X::splat(a[r * a_row]), X::load(b + n * W));
-    }
-  }
-  for (int64_t k = m.depth - 1; k > 0; --k) {
-    a += a_depth;
-    b += b_depth;
-    typename X::V line[N];
-    CHAINCRF_UNROLL for (int n = 0; n < N; ++n) line[n] = X::load(b + n * W);
+  const auto each_sum = [&](auto body) {
     CHAINCRF_UNROLL for (int r = 0; r < R; ++r) {
-      const auto factor = X::splat(a[r * a_row]);
-      CHAINCRF_UNROLL for (int n = 0; n < N; ++n) {
-        c[r][n] = Ring::plus(c[r][n], Ring::times(factor, line[n]));
-      }
+      CHAINCRF_UNROLL for (int n = 0; n < N; ++n) body(c[r][n], r, n, out + r * c_row + n * W);
     }
-  }
-  CHAINCRF_UNROLL for (int r = 0; r < R; ++r) {
-    CHAINCRF_UNROLL for (int n = 0; n < N; ++n) {
-      X::store(m.c + (row + r) * m.c_row + column + n * W, c[r][n]);
+  };
+  const auto add_terms = [&](int64_t count) {
+    for (; count > 0; --count) {
+      a += a_depth;
+      b += b_depth;
+      typename X::V line[N];
+      CHAINCRF_UNROLL for (int n = 0; n < N; ++n) line[n] = X::load(b + n * W);
+      each_sum([&](auto& sum, int r, int n, S*) {
+        sum = Ring::plus(sum, Ring::times(X::splat(a[r * a_row]), line[n]));
+      });
     }
+  };
+  each_sum([&](auto& sum, int r, int n, S*) {
+    sum = Ring::times(X::splat(a[r * a_row]), X::load(b + n * W));
+  });
+
+  // With the step's other roundings, this many stay within 1e-6 of the sum.
+  constexpr int64_t kBlock = 13;
+  if (!Ring::kCompensated || sizeof(S) > 4 || m.depth <= kBlock) {
+    add_terms(m.depth - 1);
+    return each_sum([](auto& sum, int, int, S* to) { X::store(to, sum); });
   }
+  add_terms(kBlock - 1);
+  each_sum([](auto& sum, int, int, S* to) { X::store(to, sum), sum = X::splat(0); });
+  int64_t left = m.depth - kBlock;
+  for (; left > kBlock; left -= kBlock) {
+    add_terms(kBlock);
+    each_sum([](auto& sum, int, int, S* to) {
+      const auto before = X::load(to), total = before + sum;
+      sum -= total - before;
+      X::store(to, total);
+    });
+  }
+  add_terms(left);
+  each_sum([](auto& sum, int, int, S* to) { X::store(to, X::load(to) + sum); });
 }
 
 // N vectors of columns, for every row.

@@ -103,6 +103,9 @@ class Scaled {
     return std::log(mass) - kLn2 * steps_[t].exponent[slot_];
   }
 
+  // A marginal below this may have become 0.
+  double least_marginal() const { return 4 * double(risk_[slot_]); }
+
   // A log-probability below this may have lost its leading digits to underflow.
   double least_exact_log() const {
     return std::log(double(risk_[slot_]) * 8 * lanes.tags / double(kTolerated));
@@ -188,7 +191,7 @@ class Scaled {
       while (rows_[running - 1].length <= t) --running;
       if (t > 0) {
         m.a = line(alpha_, 0, t - 1);
-        product<SumProduct>(lanes, running, m);
+        product<CarefulSumProduct>(lanes, running, m);
       }
       Step& step = steps_[t];
       for (int r = 0; r < running; r += 4) {
@@ -262,7 +265,7 @@ class Scaled {
         Four::store(risk + r, Four::load(risk + r) + added);
       }
       m.a = line(gain_, 0, t);
-      if (t > 0) product<SumProduct>(lanes, running, m);
+      if (t > 0) product<CarefulSumProduct>(lanes, running, m);
     }
     std::copy_n(risk, count_, risk_);
   }

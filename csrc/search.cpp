@@ -63,7 +63,8 @@ struct TopK {
         turns.push_back(turn);
         std::push_heap(turns.begin(), turns.end(), worse);
       });
-      if (turns.empty()) break;
+      // In float, the paths that seem to be missing may only have overflowed.
+      if (turns.empty()) return Engine::kLargestExact == kInf;
       std::pop_heap(turns.begin(), turns.end(), worse);
       taken = turns.back();
       turns.pop_back();

@@ -237,20 +237,24 @@ class Viterbi {
 template <class IO, class Query>
 void for_each_best_path(const Chain& chain, const Rows& rows, Query& query) {
   const Moves moves(chain, IO());
-  Rows left;
-  for (const Row& row : rows) {
-    if (row.length == 0 || moves.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);
-    else left.push_back(row);
-  }
-  const auto run = [&](auto lanes) {
-    if (left.empty()) return;
+  constexpr bool kInFloat = std::is_same_v<IO, float>;
+  Rows in_float, in_double;
+  split_by_precision(moves, rows, query, kInFloat ? in_float : in_double, in_double);
+  const auto run = [&](auto lanes, const Rows& some) {
+    if (some.empty()) return Rows();
     Viterbi<decltype(lanes), IO> engine(lanes, chain, moves);
-    left = in_groups(engine, left, [&](const Row& row) {
-      return engine.has_path() ? query.answer(engine, row) : (query.settle(row, engine.score()), true);
+    return in_groups(engine, some, [&](const Row& row) {
+      if (engine.has_path()) return query.answer(engine, row);
+      query.settle(row, engine.score());
+      return true;
     });
   };
-  if constexpr (std::is_same_v<IO, float>) with_float_lanes(int(chain.tags), run);
-  run(Lanes<double>(int(chain.tags)));
+  if constexpr (kInFloat) {
+    with_float_lanes(int(chain.tags), [&](auto lanes) {
+      for (const Row& row : run(lanes, in_float)) in_double.push_back(row);
+    });
+  }
+  run(Lanes<double>(int(chain.tags)), in_double);
 }
 
 }  // namespace chaincrf

@@ -3,9 +3,7 @@
 import torch
 from torch import Tensor
 
-from chaincrf.kernels.interface import Chain, constrained_scores
-
-_HUGE = 1024.0
+from chaincrf.kernels.interface import Chain
 
 
 def require_tensor(name: str, value: object) -> None:
@@ -102,20 +100,3 @@ def restrict(chain: Chain, allowed: Tensor) -> Chain:
     """Rule out the tags that are not `allowed`. Adding -inf leaves a NaN among them in sight."""
     penalty = chain.emissions.new_zeros(()).where(allowed, -torch.inf)
     return chain._replace(emissions=chain.emissions + penalty)
-
-
-def lower_huge(scores: Tensor, *dims: int) -> Tensor:
-    """Take out a huge maximum over `dims`. Ordinary scores are left as they are, unrounded."""
-    peak = scores.detach().amax(dims, keepdim=True).nan_to_num(0.0, 0.0, 0.0)
-    return scores - peak.where(peak.abs() > _HUGE, 0)
-
-
-def level(chain: Chain) -> Chain:
-    """The same distribution, less any huge score that all the tags of a step share.
-
-    The kernels do this for themselves. It is for sums and differences taken outside them, where
-    such a score would swallow the rest.
-    """
-    emissions, transitions, start, end = constrained_scores(chain)
-    parts = lower_huge(transitions, 0, 1), lower_huge(start, 0), lower_huge(end, 0)
-    return Chain(lower_huge(emissions, 2), *parts, chain.mask, chain.moves)

@@ -17,11 +17,15 @@ from chaincrf.kernels.interface import (
     positions_on,
     wide_dtype,
 )
+from chaincrf.kernels.levelling import level
 from chaincrf.kernels.paths import path_scores
 
 
 class Paths(NamedTuple):
-    """Tags, with -1 where the mask is off or there is no path, and their unnormalised scores."""
+    """Tags, with -1 where the mask is off or there is no path, and their unnormalised scores.
+
+    The scores carry no gradient; `log_prob` of the tags does.
+    """
 
     tags: Tensor
     scores: Tensor
@@ -74,6 +78,10 @@ class LinearChain:
         return self
 
     def _adopt(self, chain: Chain, allowed: Tensor | None) -> None:
+        # A chain keeps the weights that it was made with when an optimiser moves them on, and one
+        # made under no_grad, such as a teacher, stays out of the graph.
+        emissions = chain.emissions if torch.is_grad_enabled() else chain.emissions.detach()
+        chain = Chain(emissions, chain[1].clone(), chain[2].clone(), chain[3].clone(), *chain[4:])
         if allowed is not None:
             arguments.check_flags("allowed", allowed, chain.emissions.shape, chain.emissions)
             chain = arguments.restrict(chain, allowed)
@@ -96,7 +104,7 @@ class LinearChain:
             return autograd.rows(chain, Objective(tags), wanted).to(self._dtype)
 
         arguments.check_shape("tags", tags, (batch, tags.shape[1], length), chain.emissions)
-        chain, on = arguments.level(chain), positions_on(chain)
+        chain, on = level(chain), positions_on(chain)
         if self._validate:
             checks.tags_in_range(tags, on[:, None], num_tags)
         log_partition = _log_partition(chain)[:, None]
@@ -122,19 +130,20 @@ class LinearChain:
         emissions = self._chain.emissions
         arguments.check_shape("other", other._chain.emissions, emissions.shape, emissions)
         on = positions_on(self._chain)
-        if self._validate and not torch.equal(on, positions_on(other._chain)):
+        differs = (on != positions_on(other._chain)).any(1)
+        if self._validate and differs.any():
             raise ValueError("kl needs two chains with the same mask, but the masks differ")
 
         # Near 0 this is a small difference of large sums, so all of it is computed wide.
         wide = wide_dtype(emissions.device)
-        p, q = (Scores(*(s.to(wide) for s in arguments.level(x._chain)[:4])) for x in (self, other))
+        p, q = (Scores(*(s.to(wide) for s in level(x._chain)[:4])) for x in (self, other))
         finite_q = Scores(*(part.where(part.isfinite(), 0) for part in q))
         log_partition = _log_partition(Chain(*q, on, None))
         kl = log_partition - autograd.entropy(Chain(*p, on, None), finite_q)
 
         clashes, usable = _most_clashes(p, q, on), ~kl.isnan()
         kl = autograd.not_below_zero(kl.masked_fill(usable & clashes.isneginf(), 0))
-        kl = kl.masked_fill(usable & (clashes > 0), torch.inf)
+        kl = kl.masked_fill(usable & (clashes > 0), torch.inf).masked_fill(differs, torch.nan)
         return kl.to(torch.promote_types(self._dtype, other._dtype))
 
     def viterbi(self) -> Paths:

@@ -11,6 +11,7 @@ from chaincrf.constraints import Constraints
 from chaincrf.distribution import LinearChain
 from chaincrf.kernels import autograd, checks, ops
 from chaincrf.kernels.interface import Chain, Objective, positions_on
+from chaincrf.kernels.levelling import level, lower_huge
 from chaincrf.schemes import TagSet
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
@@ -112,7 +113,7 @@ class CRF(nn.Module):
             margins = nn.functional.embedding(
                 tags.clamp(0, self.num_tags - 1), cost.to(chain.emissions.dtype)
             )
-            chain = chain._replace(emissions=arguments.lower_huge(chain.emissions, 2) + margins)
+            chain = chain._replace(emissions=lower_huge(chain.emissions, 2) + margins)
         objective = Objective(tags, ignore_index, _weights(sample_weight, chain), -1.0)
         return _reduce(chain, objective, reduction, self._checks(first_position=False))
 
@@ -130,7 +131,7 @@ class CRF(nn.Module):
         `allowed` is boolean and shaped as the emissions: the tags that each position may take.
         A row where it leaves no path has loss +inf and no gradient.
         """
-        chain = arguments.level(self._chain(emissions, mask, self.constrain_loss))
+        chain = level(self._chain(emissions, mask, self.constrain_loss))
         arguments.check_flags("allowed", allowed, emissions.shape, emissions)
         objective = _reduction(Objective(weights=_weights(sample_weight, chain)), reduction, chain)
         restricted = arguments.restrict(chain, self._by_row(allowed))

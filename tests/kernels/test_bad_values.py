@@ -131,3 +131,10 @@ def test_a_span_outside_the_batch(span):
         LinearChain(*case.scores).span_log_probs(tags, spans)
     unchecked = case.layer(validate=False).distribution(case.emissions)
     assert unchecked.span_log_probs(tags, spans).isnan().tolist() == [False, True]
+
+
+def test_without_validation_kl_is_nan_where_the_masks_differ():
+    case = random_case(2, 3, 4)
+    crf, mask = case.layer(validate=False), torch.tensor([[1, 1, 1], [1, 1, 0]])
+    kl = crf.distribution(case.emissions).kl(crf.distribution(case.emissions, mask))
+    assert kl.isnan().tolist() == [False, True]

@@ -106,3 +106,27 @@ def test_the_log_of_the_marginals_has_a_finite_gradient_beside_impossible_tags()
     gradients = torch.autograd.grad(marginals.log()[:, :, 0][case.mask].sum(), case.scores)
     assert all(part.isfinite().all() for part in gradients)
     assert gradients[0].abs().sum() > 0
+
+
+def test_a_chain_made_under_no_grad_stays_out_of_the_graph_and_keeps_its_weights():
+    teacher, student = random_case(2, 4, 3), random_case(2, 4, 3, seed=1)
+    with torch.no_grad():
+        frozen = teacher.layer().distribution(teacher.emissions)
+        before = frozen.log_partition()
+        teacher.transitions += 1
+    frozen.kl(student.chain()).sum().backward()
+    assert [part.grad for part in teacher.scores] == [None] * 4
+    assert student.transitions.grad.abs().sum() > 0
+    assert torch.equal(frozen.log_partition(), before)
+
+
+def test_a_forbidden_move_and_a_row_with_no_path_take_no_gradient():
+    scores = [part.detach() for part in leaves()]
+    scores[0][1, 1] = -INF
+    illegal = torch.tensor([[0, 0, 1, 1]] * 3)
+    query = of_scores(lambda case: case.chain().log_prob(illegal))
+    jacobian = torch.autograd.functional.jacobian(query, tuple(scores))
+    assert jacobian[1][0, 0, 1] == 0 and jacobian[1][0, 1, 1] > 0
+    ones = tuple(torch.ones_like(part) for part in scores)
+    along_ones = torch.autograd.functional.jvp(query, tuple(scores), ones)[1]
+    torch.testing.assert_close(along_ones, sum(part.flatten(1).sum(1) for part in jacobian))

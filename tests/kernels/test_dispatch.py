@@ -3,6 +3,7 @@ import sys
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from chaincrf import CRF
 from chaincrf.kernels import dispatch, native
@@ -84,6 +85,11 @@ def test_without_validation_no_value_is_read_from_the_device():
 def test_tracing_is_refused():
     with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot record"):
         torch.jit.trace(CRF(3), (torch.zeros(2, 1, 3), torch.zeros(2, 1).long()))
+
+
+def test_capturing_an_fx_graph_is_refused(native_backend):
+    with pytest.raises(RuntimeError, match="cannot be captured"):
+        make_fx(lambda emissions: CRF(3)(emissions, torch.zeros(2, 1).long()))(torch.zeros(2, 1, 3))
 
 
 def test_a_tensor_with_no_data_is_refused(native_backend):

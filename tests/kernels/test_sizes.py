@@ -83,6 +83,66 @@ def test_two_paths_that_compete_over_a_whole_row(backend, length):
     assert (case.chain().marginals() - expected).abs().max() < 1e-5
 
 
+@pytest.mark.parametrize("tags", [9, 17, 37, 73, 256, 600])
+@pytest.mark.parametrize("lead", [15.5, 16.64, 19.2])
+def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
+    case = random_case(1, 20, tags, scale=0)
+    with torch.no_grad():
+        case.emissions[:, :, 0] = lead
+    gold, exact = torch.zeros(1, 20).long(), case.emissions.double().log_softmax(2)[:, :, 0].sum(1)
+    assert_matches(case.chain().log_prob(gold), exact, case)
+
+
+@pytest.mark.parametrize("tags", [9, 17, 73])
+@pytest.mark.parametrize("length", [40, 256])
+def test_two_competing_paths_of_which_one_gathers_small_terms(backend, tags, length):
+    case = random_case(1, length, tags, scale=0)
+    with torch.no_grad():
+        case.transitions[1:-1, 1:] = case.transitions[-1, :-1] = case.transitions[0, -1] = -30
+        case.emissions[:, :, 1:-1] = -16.65
+    assert (
+        case.chain().marginals() - textbook_marginals(case.to(torch.float64))
+    ).abs().max() < 1e-5
+
+
+def test_two_entities_that_compete_over_a_long_constrained_row(backend):
+    crf = CRF(5, True, constraints=TagSet(["O", "B-A", "I-A", "B-B", "I-B"]))
+    emissions = torch.full((1, 3000, 5), -30.0)
+    emissions[0, 0, [1, 3]] = 0
+    emissions[0, 1:, 2::2] = 5 - crf.transitions.diagonal()[2::2].detach()
+    narrow, wide = (crf.distribution(e).marginals() for e in (emissions, emissions.double()))
+    assert 0.1 < wide[0, 9, 2] < 0.9
+    assert (narrow - wide).abs().max() < 1e-5
+
+
+def test_small_marginals_keep_their_logarithm(backend):
+    transitions = torch.full((3, 3), -30.0)
+    transitions[2, 1] = 30
+    chain = LinearChain(torch.tensor([[[30.0, 5, -30], [30, -30, 5]]]), transitions)
+    assert chain.marginals()[0, 0, 1].log().item() == pytest.approx(-25, abs=1e-4)
+
+
+def test_a_huge_score_outside_a_span_does_not_reach_it(backend):
+    emissions = torch.zeros(1, 5, 2)
+    emissions[0, 1, 0], emissions[0, 4, 0] = torch.finfo(torch.float32).min, -1e9
+    chain, tags = LinearChain(emissions, torch.zeros(2, 2)), torch.tensor([[-1, -1, -1, 0, 0]])
+    assert chain.span_log_probs(tags, [(0, 3, 5)]).item() == pytest.approx(-1e9)
+
+
+def test_the_lowest_float_is_a_score_like_any_other(backend):
+    lowest = torch.finfo(torch.float32).min
+    assert CRF(1).decode(torch.full((2, 1, 1), lowest)) == [[0, 0]]
+    chain = LinearChain(torch.tensor([[[0, lowest]]]), torch.zeros(2, 2))
+    assert chain.top_k(2).tags.tolist() == [[[0], [1]]]
+
+
+def test_viterbi_adds_up_a_small_lead_at_each_step_of_a_long_row(backend):
+    emissions = torch.full((1, 4000, 2), 20.0)
+    emissions[0, 0, 0] += 0.001
+    chain = LinearChain(emissions, torch.tensor([[0, -30], [-30, 9e-7]]))
+    assert (chain.viterbi().tags == 1).all()
+
+
 def test_viterbi_sees_a_small_lead_at_the_end_of_a_long_row(backend):
     emissions = torch.full((1, 5000, 2), 30.0)
     emissions[0, -1, 1] += 1e-4
@@ -120,6 +180,7 @@ def test_a_huge_score_shared_by_all_tags_changes_no_probability(backend, huge):
     expected = torch.cat([r.log_prob(tags[r.row, None]) for r in rows])
     assert_matches(chain.log_prob(tags), expected, case)
     assert_matches(chain.log_prob(tags[:, None])[:, 0], expected, case)
+    torch.testing.assert_close(*(c.gradients(c.chain().entropy()) for c in (level, shifted)))
     allowed = tags[..., None] == torch.arange(3)
     partial = shifted.layer().partial_loss(shifted.emissions, allowed, reduction="none")
     assert_matches(-partial, expected, case)

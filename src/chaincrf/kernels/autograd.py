@@ -13,7 +13,8 @@ from torch.autograd import Function
 
 from chaincrf.kernels import ops
 from chaincrf.kernels.dispatch import backend_for
-from chaincrf.kernels.interface import Chain, Objective, Scores, positions_on
+from chaincrf.kernels.interface import Chain, Objective, Scores, constrained_scores, positions_on
+from chaincrf.kernels.levelling import level
 from chaincrf.kernels.paths import path_scores
 
 Gradients = tuple[Tensor | None, ...]
@@ -125,7 +126,7 @@ class _Gradient(Function):
         _remember(ctx, chain, objective.tags, weights)
         ctx.ignore_index = objective.ignore_index
         weighted = objective._replace(weights=weights)
-        return tuple(backend_for(scores[0]).likelihood(chain, weighted, True).gradient or ())
+        return tuple(ops.likelihood(chain, weighted, True, ops.Checks()).gradient or ())
 
     @staticmethod
     def backward(ctx: Any, *direction: Tensor) -> Gradients:
@@ -135,7 +136,11 @@ class _Gradient(Function):
         on = positions_on(chain, Objective(tags, ctx.ignore_index))
         chain = chain._replace(mask=on)
         expected, *product = _covariance(chain, -weights, *direction, *chain[:4])
-        gold = path_scores(Scores(*direction), tags[:, None], on)[:, 0]
+        # Forbidden moves and rows with no path have no gradient, and so none along a direction.
+        free = constrained_scores(Chain(*Scores(*direction), on, chain.moves), forbidden=0)
+        with torch.no_grad():
+            no_path = rows(chain, Objective(), ops.Checks()).isneginf()
+        gold = path_scores(free, tags[:, None], on)[:, 0].masked_fill(no_path, 0)
         return None, None, gold.to(weights.dtype) - expected, *product
 
 
@@ -171,7 +176,9 @@ class _Entropy(Function):
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         chain, other = _recall(ctx)
         grad = grad.to(chain.emissions.dtype)
-        direction = [part.where(part.isfinite(), 0) for part in _difference(chain[:4], other)]
+        direction = [
+            part.where(part.isfinite(), 0) for part in _difference(level(chain)[:4], other)
+        ]
         own = _covariance(chain, -grad, *direction, *chain[:4])[1:]
         return None, *own, *(_gradient(chain, Objective(), grad, *chain[:4]) if other else ())
 

@@ -115,11 +115,11 @@ def positions_on(chain: Chain, objective: Objective | None = None) -> Tensor:
     return on & (objective.tags != objective.ignore_index)
 
 
-def constrained_scores(chain: Chain) -> Scores:
-    """The chain's scores, with -inf for each move that it forbids."""
+def constrained_scores(chain: Chain, forbidden: float = -torch.inf) -> Scores:
+    """The chain's scores, with `forbidden` for each move that it forbids."""
     emissions, transitions, start, end, _, moves = chain
     if moves is not None:
-        transitions = transitions.where(moves[:-2], -torch.inf)
-        start = start.where(moves[-2], -torch.inf)
-        end = end.where(moves[-1], -torch.inf)
+        transitions = transitions.where(moves[:-2], forbidden)
+        start = start.where(moves[-2], forbidden)
+        end = end.where(moves[-1], forbidden)
     return Scores(emissions, transitions, start, end)

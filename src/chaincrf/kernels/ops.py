@@ -17,6 +17,7 @@ from chaincrf.kernels.interface import (
     Likelihood,
     Objective,
     Spans,
+    constrained_scores,
     positions_on,
 )
 
@@ -43,6 +44,10 @@ def likelihood(
         checks.tags_in_range(tags, on, len(chain.start))
         if wanted.moves and chain.moves is not None:
             checks.path_is_allowed(tags, on, chain.moves, wanted.labels)
+    if result.suspect & NOT_FINITE and result.gradient is not None and chain.moves is not None:
+        # A path may have counted a forbidden move, whose score is never used.
+        masked = constrained_scores(Chain(*result.gradient, None, chain.moves), forbidden=0)
+        return result._replace(gradient=masked)
     return result
 
 

@@ -45,7 +45,7 @@ class Portable:
     def top_k(self, chain: Chain, k: int) -> tuple[Tensor, Tensor]:
         rows = _rows(chain)
         paths, scores = search.top_k(rows, k)
-        return rows.scatter(paths, -1).mT.contiguous(), scores
+        return rows.scatter(paths, -1).mT.contiguous(), scores.to(rows.dtype)
 
     @torch.no_grad()
     def decode(self, chain: Chain) -> tuple[list[list[int]], int]:

@@ -9,14 +9,14 @@ from chaincrf.kernels.portable.rows import Rows
 
 
 def top_k(rows: Rows, k: int) -> tuple[Tensor, Tensor]:
-    """The k best compacted paths (L, B, k), with -1 where they run out, and their scores (B, k)."""
+    """The k best compacted paths (L, B, k), with -1 where they run out, and wide scores (B, k)."""
     paths, scores, shifts = _viterbi(rows) if k == 1 else _k_best(rows, k)
     found = (scores > -torch.inf) & ~rows.broken[:, None]
     offset = shifts.where(rows.on, 0).sum(0) + rows.offset
     only_empty_path = torch.full_like(scores, -torch.inf)
     only_empty_path[:, 0] = 0
     scores = (scores + offset[:, None]).where(rows.filled[:, None], only_empty_path)
-    scores = scores.masked_fill(rows.broken[:, None], torch.nan).to(rows.dtype)
+    scores = scores.masked_fill(rows.broken[:, None], torch.nan)
     return paths.where(found, -1), scores
 
 

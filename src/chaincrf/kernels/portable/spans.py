@@ -25,24 +25,29 @@ def span_log_probs(rows: Rows, on: Tensor, spans: Spans) -> Tensor:
     tags = rows.gather(spans.tags)
     path = tags.clamp(0, rows.num_tags - 1)
 
-    def total(values: Tensor, first: Tensor) -> Tensor:
-        """The sum of each span's `values` (L, B) from position `first` on."""
-        running = pad(values.cumsum(0), (0, 0, 1, 0))
-        return running[stop, row] - running[first.minimum(stop), row]
-
     first, last = start.minimum(rows.last[row]), (stop - 1).clamp(min=0)
-    # Running sums cannot hold -inf, and a huge score would swamp those that follow it.
-    steps = rows.path_scores(path) - posterior.shifts
-    huge, ruled_out = steps.abs() > 1e6, steps.isneginf()
-    inside = total(steps.where(~huge, 0), start + 1)
-    inside += total(steps.where(huge & ~ruled_out, 0), start + 1)
-    inside.masked_fill_(total(ruled_out, start + 1) > 0, -torch.inf)
+    inside = _range_sums(rows.path_scores(path) - posterior.shifts, row, start + 1, stop)
     log_probs = sides.enter(first, path[first, row]) + inside + sides.leave(last, path[last, row])
 
     log_probs = log_probs.where(stop > start, sides.gap(start)).clamp(max=0)
     log_probs = log_probs.where(posterior.alive[row], posterior.log_partition[row])
-    stray |= total(path != tags, start) > 0
+    stray |= _range_sums(path != tags, row, start, stop)
     return log_probs.masked_fill(stray, torch.nan).to(rows.dtype)
+
+
+def _range_sums(values: Tensor, row: Tensor, start: Tensor, stop: Tensor) -> Tensor:
+    """(N,): the sums of values[start:stop, row], from blocks of 1, 2, 4, ... positions.
+
+    In a difference of running sums, a huge or infinite value outside a range would spoil it.
+    """
+    total, count = values.new_zeros(len(row)), (stop - start).clamp(min=0)
+    size, length = 1, len(values)
+    while size <= length:
+        wanted = count & size != 0
+        total = total.where(~wanted, total + values[start.clamp(max=len(values) - 1), row])
+        start = start + (count & size)
+        values, size = values[:-size] + values[size:], 2 * size
+    return total
 
 
 class _Sides:
