@@ -39,7 +39,10 @@ def test_the_scheme_is_recognised_in_any_order(labels, scheme):
         assert (tagset.scheme, tagset.labels, len(tagset)) == (scheme, tuple(order), len(order))
 
 
-@pytest.mark.parametrize("labels", ["O B-X E-X U-X", "B-X I-X M-X", "B I M E", "O B-X I-X [PAD]"])
+@pytest.mark.parametrize(
+    "labels",
+    ["O B-X E-X U-X", "B-X I-X M-X", "B I M E", "O B-X I-X [PAD]", "O B-X I-X S-X", "O I-X E-X"],
+)
 def test_mixed_schemes_are_told_how_to_name_one(labels):
     with pytest.raises(ValueError, match=r"mix tagging schemes.*scheme="):
         TagSet(labels.split())
@@ -51,6 +54,8 @@ def test_mixed_schemes_are_told_how_to_name_one(labels):
     [
         ([], "auto", "at least one"),
         ("BIO", "auto", "sequence of strings"),
+        ({"B-X": 1, "O": 0}, "auto", "order of their indices, got a dict"),
+        ({"B-X", "O"}, "auto", "order of their indices, got a set"),
         ([0, 1], "auto", "sequence of strings"),
         (["B-X", "b_X"], "auto", "same tag"),
         (["B-X", "E-X"], "BIO", "'E-X' does not fit"),

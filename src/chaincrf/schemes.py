@@ -5,7 +5,7 @@ is a span by itself. Labels are parsed into roles once, and all else is stated o
 """
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from chaincrf.errors import InputError
@@ -74,7 +74,7 @@ def _recognise(labels: Sequence[str]) -> str:
         # Without I or M the same letters fit two schemes: segmenters have no O.
         for scheme in ("BIO", *(("BIOES", "BMES") if outside else ("BMES", "BIOES")), "BILOU"):
             if letters <= set(_LETTERS[scheme]) and (types or not letters or letters & {*"BSU"}):
-                return scheme
+                return _complete(scheme, letters)
         if not types and all(label.islower() for label in labels):
             return "none"
         problem = f"no one scheme has all the prefixes {', '.join(sorted(letters))}"
@@ -83,6 +83,19 @@ def _recognise(labels: Sequence[str]) -> str:
         f"TagSet(labels, scheme='BIO'), one of {', '.join(_LETTERS)}; or pass scheme='none' for "
         "tags that are no spans"
     )
+
+
+def _complete(scheme: str, letters: set[str]) -> str:
+    """The scheme, unless the labels lack a letter without which others could never be used."""
+    roles = {_ROLES[letter] for letter in letters} - {"S"}
+    if scheme != "BIO" and roles and (missing := {"B", "E"} - roles):
+        letter = next(x for x in _LETTERS[scheme] if _ROLES[x] in missing)
+        raise InputError(
+            f"the labels mix tagging schemes: they are closest to {scheme}, but with no {letter} "
+            "tag no span could be longer than one position. Convert the tags (in BIOS, each S "
+            "becomes B), or name the scheme, as in TagSet(labels, scheme='BIO')"
+        )
+    return scheme
 
 
 def _continues(previous: _Tag, tag: _Tag) -> bool:
@@ -94,13 +107,18 @@ class TagSet:
 
     Schemes are BIO, IOB1, BIOES, BILOU and BMES, typed (`B-PER`, `b_per`) or bare (`B`), with or
     without `O`, and `none` for tags that are no spans. `auto` picks a scheme only if every label
-    fits it, and takes BIO for IOB1, whose labels are the same.
+    fits it. IOB1 has the labels of BIO, and is picked only if there is no B at all.
 
     >>> TagSet(["O", "B-LOC", "I-LOC"]).spans(["O", "B-LOC", "I-LOC"])
     [Span(start=1, stop=3, type='LOC')]
     """
 
     def __init__(self, labels: Iterable[str], scheme: str = "auto") -> None:
+        if isinstance(labels, set | frozenset | Mapping):
+            raise InputError(
+                f"labels must be in the order of their indices, got a {type(labels).__name__}"
+                "; from a label2id mapping, pass sorted(label2id, key=label2id.get)"
+            )
         self._labels = tuple(labels)
         if isinstance(labels, str) or not all(isinstance(x, str) for x in self._labels):
             raise InputError(f"labels must be a sequence of strings, got {labels!r}")

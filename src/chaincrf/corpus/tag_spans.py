@@ -90,11 +90,11 @@ def _tagset(tags: list[str], role: str, rows: Rows, source: Source) -> TagSet:
             f"the tag {quote(tags[row])} does not fit {scheme}, the scheme of the other tags. "
             "Mend it, or keep files of different schemes apart",
         )
-    tagset = TagSet(counts, scheme)
+    tagset = TagSet(list(counts), scheme)
     if scheme != "BIO" or named:
         return tagset
     # Only the sequences tell IOB1, where spans open with I, from BIO with a few mistakes.
-    other = TagSet(counts, "IOB1")
+    other = TagSet(list(counts), "IOB1")
     sentences = [tags[a:b] for a, b in rows.bounds() if tags[a] != NO_LABEL]
     faults = [sum(len(x.illegal_moves(row)) for row in sentences) for x in (tagset, other)]
     return other if faults[0] > 10 * faults[1] else tagset

@@ -30,8 +30,8 @@ def tagging_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     while start < len(order):
         longest = lengths[order[start]]
         batch = order[start : start + max(1, budget // longest)]
-        # Where lengths are spread thin, a full batch would be mostly padding.
-        while len(batch) * longest > budget // 8 and 2 * lengths[batch[-1]] < longest:
+        # Where lengths are spread thin, a full batch would hold much padding.
+        while len(batch) * longest > budget // 4 and 4 * lengths[batch[-1]] < 3 * longest:
             batch.pop()
         yield batch
         start += len(batch)
