@@ -159,7 +159,7 @@ class LinearChain:
 
         Where a row has fewer paths, the rest have tags -1 and score -inf.
         """
-        return Paths(*backend_for(self._chain.emissions).top_k(self._chain, _count("k", k, 1)))
+        return Paths(*ops.top_k(self._chain, _count("k", k, 1)))
 
     def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         """(B, n, L): independent, exact draws from each row's distribution."""
@@ -222,7 +222,7 @@ def _most_clashes(p: Scores, q: Scores, on: Tensor) -> Tensor:
             for ours, theirs in zip(p, q, strict=True)
         )
     )
-    return backend_for(on).top_k(Chain(*counts, on, None), 1)[1][:, 0]
+    return ops.top_k(Chain(*counts, on, None), 1)[1][:, 0]
 
 
 def _count(name: str, value: int, least: int) -> int:
