@@ -84,8 +84,12 @@ def spans_in_range(chain: Chain, spans: Spans) -> None:
     tags_in_range(spans.tags, covered & positions_on(chain), num_tags)
 
 
+def bad_costs(cost: Tensor) -> Tensor:
+    return ~(cost.isfinite() & (cost >= 0)) | (cost.diagonal() != 0).diag()
+
+
 def cost_is_a_margin(cost: Tensor) -> None:
-    if place := _first(~(cost.isfinite() & (cost >= 0)) | (cost.diagonal() != 0).diag()):
+    if place := _first(bad_costs(cost)):
         raise ValueError(
             "cost must be finite and non-negative with a zero diagonal, "
             f"got {cost[tuple(place)].item()} at {place}"

@@ -29,6 +29,7 @@ class Checks(NamedTuple):
     moves: bool = False
     first_position: bool = False
     labels: list[str] | None = None  # the tags' names, for messages
+    cost: Tensor | None = None  # a bad one has made every row NaN
 
 
 def likelihood(
@@ -40,6 +41,8 @@ def likelihood(
     tags = objective.tags
     suspect = wanted.tags and result.suspect & NOT_FINITE
     if suspect and tags is not None and not result.rows.isfinite().all():
+        if wanted.cost is not None:
+            checks.cost_is_a_margin(wanted.cost)
         on = positions_on(chain, objective)
         checks.tags_in_range(tags, on, len(chain.start))
         if wanted.moves and chain.moves is not None:
