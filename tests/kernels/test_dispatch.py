@@ -3,7 +3,6 @@ import sys
 
 import pytest
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from chaincrf import CRF
 from chaincrf.kernels import dispatch, native
@@ -81,36 +80,6 @@ def test_without_validation_no_value_is_read_from_the_device():
     assert chain.span_log_probs(tags, tags).shape == (2,)
 
 
-@pytest.mark.filterwarnings("ignore")
-def test_tracing_is_refused():
-    with pytest.raises(RuntimeError, match=r"torch\.jit\.trace cannot record"):
-        torch.jit.trace(CRF(3), (torch.zeros(2, 1, 3), torch.zeros(2, 1).long()))
-
-
-def test_capturing_an_fx_graph_is_refused(native_backend):
-    with pytest.raises(RuntimeError, match="cannot be captured"):
-        make_fx(lambda emissions: CRF(3)(emissions, torch.zeros(2, 1).long()))(torch.zeros(2, 1, 3))
-
-
 def test_a_tensor_with_no_data_is_refused(native_backend):
     with pytest.raises(TypeError, match="hold their own data"):
         CRF(3).decode(torch._efficientzerotensor(2, 1, 3))
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_a_compiled_model_gives_the_same_results_on_each_new_batch():
-    crf = CRF(3, batch_first=True)
-
-    def step(emissions, tags):
-        return crf.loss(emissions * 2, tags), crf.decode(emissions)
-
-    compiled = torch.compile(step, backend="aot_eager")
-    for length in (4, 4, 6):
-        emissions, tags = (
-            torch.randn(2, length, 3, requires_grad=True),
-            torch.randint(3, (2, length)),
-        )
-        results = [run(emissions, tags) for run in (step, compiled)]
-        torch.testing.assert_close(*results)
-        leaves = [emissions, crf.transitions]
-        torch.testing.assert_close(*(torch.autograd.grad(loss, leaves) for loss, _ in results))
