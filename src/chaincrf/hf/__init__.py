@@ -1,0 +1,29 @@
+"""A CRF over any Hugging Face encoder. Importing this registers it with the Auto classes."""
+
+from importlib.util import find_spec
+
+from chaincrf.errors import MissingExtraError
+
+if find_spec("transformers") is None:
+    raise MissingExtraError("chaincrf.hf", "hf")
+
+from transformers import AutoConfig, AutoModel, AutoModelForTokenClassification
+
+from chaincrf.hf._config import CRFConfig
+from chaincrf.hf._data import CRFCollator, WordAligner
+from chaincrf.hf._model import CRFForTokenClassification
+from chaincrf.hf._optimizer import create_optimizer
+from chaincrf.hf._pipeline import CRFPipeline
+
+__all__ = [
+    "CRFCollator",
+    "CRFConfig",
+    "CRFForTokenClassification",
+    "CRFPipeline",
+    "WordAligner",
+    "create_optimizer",
+]
+
+AutoConfig.register(CRFConfig.model_type, CRFConfig, exist_ok=True)
+AutoModel.register(CRFConfig, CRFForTokenClassification, exist_ok=True)
+AutoModelForTokenClassification.register(CRFConfig, CRFForTokenClassification, exist_ok=True)

@@ -1,0 +1,76 @@
+"""What config.json holds: the encoder's config, the labels, and how they are chained."""
+
+from typing import Any, ClassVar
+
+from transformers import CONFIG_MAPPING, AutoConfig, PretrainedConfig, __version__
+
+from chaincrf.errors import InputError
+from chaincrf.schemes import TagSet
+
+_UNITS = ("word", "char")
+
+
+class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
+    """The config of a `CRFForTokenClassification`. The labels are in `id2label`, as usual.
+
+    It has a model type of its own, so that loading it without chaincrf fails. Under the encoder's
+    type, the Auto classes would drop the CRF and go on.
+
+    Args:
+        text_config: the encoder's config.
+        scheme: the labels' tagging scheme, as in `TagSet`. It decides the constraints.
+        unit: what gets a tag, "word" or "char".
+        constrain_loss: as in `CRF`.
+        classifier_dropout: the dropout between the encoder and the emissions.
+    """
+
+    model_type = "chaincrf"
+    sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
+    # Trainer hands compute_metrics every other output. An argmax of the logits would skip Viterbi.
+    keys_to_ignore_at_inference: ClassVar[list[str]] = ["logits", "hidden_states", "attentions"]
+
+    def __init__(
+        self,
+        text_config: PretrainedConfig | dict[str, Any] | None = None,
+        scheme: str = "auto",
+        unit: str = "word",
+        constrain_loss: bool = True,
+        classifier_dropout: float = 0.1,
+        **kwargs: Any,
+    ) -> None:
+        if isinstance(text_config, dict):
+            require_known(text_config.get("model_type"))
+            text_config = AutoConfig.for_model(**text_config)
+        self.text_config = text_config
+        self.scheme = scheme
+        self.unit = unit
+        self.constrain_loss = constrain_loss
+        self.classifier_dropout = classifier_dropout
+        # The base class would otherwise reset the attention that the encoder was loaded with.
+        kwargs.setdefault("attn_implementation", {})
+        super().__init__(**kwargs)
+        unit_of(self)
+
+
+def require_known(model_type: str | None) -> None:
+    if model_type not in CONFIG_MAPPING:
+        raise InputError(
+            f"the encoder's model type is {model_type!r}, which transformers {__version__} does "
+            "not know. Upgrade transformers, or register the encoder's classes with "
+            "AutoConfig.register and AutoModel.register"
+        )
+
+
+def tagset_of(config: Any) -> TagSet:
+    """The labels of any token classifier's config."""
+    names = config.id2label
+    if sorted(names) != list(range(len(names))):
+        raise InputError(f"id2label must number the labels from 0 with no gap, got {sorted(names)}")
+    return TagSet([names[index] for index in range(len(names))], getattr(config, "scheme", "auto"))
+
+
+def unit_of(config: Any) -> str:
+    unit: str = getattr(config, "unit", "word")
+    if unit not in _UNITS:
+        raise InputError(f"unit must be 'word' or 'char', got {unit!r}")
+    return unit

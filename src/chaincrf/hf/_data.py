@@ -1,0 +1,141 @@
+"""From labelled words to the batches that the model trains on."""
+
+import operator
+import warnings
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DataCollatorForTokenClassification
+
+from chaincrf.errors import InputError
+from chaincrf.hf._config import tagset_of, unit_of
+from chaincrf.hf._model import IGNORED
+from chaincrf.hf._reader import Reader, as_words
+
+
+class WordAligner:
+    """Turns one sentence's words and tags into the model's inputs.
+
+    Args:
+        model: a `CRFForTokenClassification`, or any token classifier with `config.id2label`.
+        tokenizer: the encoder's tokenizer.
+        max_length: where to truncate, in pieces with the special tokens. By default the model's
+            limit, up to 512.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, *, max_length: int | None = None) -> None:
+        self._reader = Reader(model, tokenizer, max_length)
+        self._tagset = tagset_of(model.config)
+        self._indices = {label: index for index, label in enumerate(self._tagset.labels)}
+        self._by_character = unit_of(model.config) == "char"
+        self._constrained = getattr(model.config, "constrain_loss", True)
+
+    def __call__(
+        self, words: Sequence[str], tags: Sequence[str] | Sequence[int] | None = None
+    ) -> dict[str, list[int]]:
+        """`input_ids`, `attention_mask`, `word_mask` and, given a tag for each word, `labels`.
+
+        Tags are labels or their indices. A span that truncation cuts is closed at the cut.
+        """
+        words = as_words(words)
+        labels = None if tags is None else self._labels(words, tags)
+        if self._by_character:
+            words, labels = self._characters(words, labels)
+        ids, firsts = self._reader.pieces(words)
+        kept = bisect_left(firsts, self._reader.room)
+        if kept < len(words):
+            warnings.warn(
+                f"Sentences of over {self._reader.room} pieces are truncated, and their last words "
+                "get no tags. Split them, or tag them with CRFPipeline, which reads any length.",
+                stacklevel=2,
+            )
+            if labels is not None:
+                labels = self._cut(labels, kept)
+                kept = len(labels)
+        inputs = self._reader.inputs(ids[: self._reader.room], firsts[:kept])
+        if labels is not None:
+            indices = (self._indices[label] for label in labels)
+            inputs["labels"] = [next(indices) if on else IGNORED for on in inputs["word_mask"]]
+        return inputs
+
+    def _labels(self, words: list[str], tags: Sequence[Any]) -> list[str]:
+        if len(tags) != len(words):
+            raise InputError(f"got {len(tags)} tags for the {len(words)} words {words!r:.80}")
+        known = self._tagset.labels
+        labels = []
+        for word, tag in zip(words, tags, strict=True):
+            index = self._indices.get(tag, -1) if isinstance(tag, str) else operator.index(tag)
+            if not 0 <= index < len(known):
+                raise InputError(f"the tag {tag!r} of the word {word!r} is not in {self._tagset!r}")
+            labels.append(known[index])
+        if self._constrained and (illegal := self._tagset.illegal_moves(labels)):
+            before, after = ["the start", *labels, "the end"][illegal[0] : illegal[0] + 2]
+            raise InputError(
+                f"{self._tagset.scheme} has no move from {before} to {after}, at word {illegal[0]} "
+                f"of {words!r:.80}. Mend the tags; or give from_encoder their real scheme, as in "
+                "TagSet(labels, 'IOB1'); or pass it constrain_loss=False"
+            )
+        return labels
+
+    def _characters(
+        self, words: list[str], labels: list[str] | None
+    ) -> tuple[list[str], list[str] | None]:
+        """Words of several characters are spelt out, and their spans with them."""
+        edges = list(accumulate((len(word) or 1 for word in words), initial=0))
+        if labels is not None and edges[-1] != len(words):
+            spans = [(edges[a], edges[b], type_) for a, b, type_ in self._tagset.spans(labels)]
+            labels = self._tagset.tags(spans, edges[-1])
+        return [character for word in words for character in word or [""]], labels
+
+    def _cut(self, labels: list[str], length: int) -> list[str]:
+        """The first `length` labels, with the span that the cut falls in ending there."""
+        for start, stop, type_ in self._tagset.spans(labels):
+            if start < length < stop and length in self._tagset.illegal_moves(labels[:length]):
+                size = length - start
+                try:
+                    return labels[:start] + self._tagset.tags([(0, size, type_)], size)
+                except InputError:  # The labels have no S- tag for this type.
+                    return labels[:start]
+        return labels[:length]
+
+
+class CRFCollator:
+    """Pads `word_mask` along with the inputs and labels, on the tokenizer's side.
+
+    Labels become -100 wherever a mask is off, so that `Trainer` counts only words.
+    """
+
+    def __init__(self, tokenizer: Any, *, pad_to_multiple_of: int | None = None) -> None:
+        # Trainer saves a collator's tokenizer with the model, if it is given no other.
+        self.tokenizer = tokenizer
+        self._pad = DataCollatorForTokenClassification(
+            tokenizer, pad_to_multiple_of=pad_to_multiple_of
+        )
+
+    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        for example in examples:
+            for name in {"labels", "word_mask"} & {*example}:
+                if len(example[name]) != len(example["input_ids"]):
+                    raise InputError(
+                        f"an example has {len(example[name])} values in {name} for "
+                        f"{len(example['input_ids'])} sub-words. WordAligner gives one for each"
+                    )
+        rest = [{k: v for k, v in example.items() if k != "word_mask"} for example in examples]
+        batch = dict(self._pad(rest))
+        with_mask = sum("word_mask" in example for example in examples)
+        if 0 < with_mask < len(examples):
+            raise InputError("some examples have a word_mask and others have none")
+        if with_mask:
+            batch["word_mask"] = mask = torch.zeros_like(batch["input_ids"], dtype=torch.bool)
+            for row, example in zip(mask, examples, strict=True):
+                own = torch.as_tensor(example["word_mask"]) != 0
+                start = len(row) - len(own) if self.tokenizer.padding_side == "left" else 0
+                row[start : start + len(own)] = own
+        if "labels" in batch:
+            for name in {"attention_mask", "word_mask"} & {*batch}:
+                batch["labels"] = batch["labels"].masked_fill(batch[name] == 0, IGNORED)
+        return batch

@@ -1,0 +1,282 @@
+"""An encoder, a linear layer and a CRF over the first sub-word of each word."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel, PreTrainedModel
+from transformers.utils.generic import ModelOutput
+
+from chaincrf.errors import InputError
+from chaincrf.hf._config import CRFConfig, require_known, tagset_of
+from chaincrf.layer import CRF
+from chaincrf.schemes import TagSet
+
+IGNORED = -100
+
+# The options of `from_pretrained` that say where files are. The config needs them too.
+_WHERE = (
+    "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
+)  # fmt: skip
+
+
+@dataclass
+class CRFOutput(ModelOutput):  # type: ignore[no-untyped-call]
+    """What `CRFForTokenClassification` returns.
+
+    Attributes:
+        loss: the negative log-likelihood per word, if there are labels.
+        logits: (B, L, T), the emissions. Their argmax is not the model's answer.
+        tags: (B, L), the best path, with -100 off the chain. None in training mode.
+    """
+
+    loss: Tensor | None = None
+    logits: Tensor | None = None
+    tags: Tensor | None = None
+    hidden_states: tuple[Tensor, ...] | None = None
+    attentions: tuple[Tensor, ...] | None = None
+
+
+class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-call]
+    """A token classifier whose head is a CRF, constrained by its labels' scheme.
+
+    `from_encoder` makes a new one, and `from_pretrained` loads a saved one.
+
+    Attributes:
+        encoder: the `AutoModel`, without a pooler or a decoder.
+        classifier: the linear layer that gives the emissions.
+        crf: the `CRF`. It loads in float32 whatever the dtype of the rest.
+        tagset: the labels and their scheme.
+    """
+
+    config_class = CRFConfig
+    base_model_prefix = "encoder"
+    supports_gradient_checkpointing = True
+    accepts_loss_kwargs = True
+    # In bfloat16 a transition of 4 moves in steps of 0.03, which is more than a learning rate.
+    _keep_in_fp32_modules_strict = ["crf"]  # noqa: RUF012
+    # The encoder has the attention, and refuses a kind that it lacks.
+    _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
+
+    def __init__(self, config: CRFConfig, encoder: PreTrainedModel | None = None) -> None:
+        super().__init__(config)
+        text_config = config.text_config
+        if text_config is None:
+            raise InputError(
+                f"{config.name_or_path or 'this config'} holds no CRF model. To start one from an "
+                "encoder, call CRFForTokenClassification.from_encoder(name_or_folder, labels)"
+            )
+        if encoder is None:
+            options = _without_pooler(text_config)
+            encoder = _without_decoder(AutoModel.from_config(text_config, **options))  # type: ignore[no-untyped-call]
+        self.tagset = tagset = tagset_of(config)
+        self.encoder = encoder
+        self.dropout = nn.Dropout(config.classifier_dropout)
+        self.classifier = nn.Linear(_width(text_config), len(tagset), dtype=encoder.dtype)
+        self.crf = CRF(
+            len(tagset),
+            batch_first=True,
+            constraints=None if tagset.scheme == "none" else tagset,
+            constrain_loss=config.constrain_loss,
+            dtype=torch.promote_types(encoder.dtype, torch.float32),
+        )
+        self.post_init()  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def from_encoder(
+        cls,
+        name_or_folder: str | os.PathLike[str],
+        labels: Sequence[str] | TagSet,
+        *,
+        unit: str = "word",
+        constrain_loss: bool = True,
+        classifier_dropout: float = 0.1,
+        **kwargs: Any,
+    ) -> "CRFForTokenClassification":
+        """A new model over a pretrained encoder. Any head that the checkpoint has is left out.
+
+        Args:
+            labels: the labels in the order of their indices, or a `TagSet` to name their scheme.
+            unit, constrain_loss, classifier_dropout: see `CRFConfig`.
+            kwargs: for `AutoModel.from_pretrained`. `dtype` is float32 unless it is given.
+        """
+        tagset = labels if isinstance(labels, TagSet) else TagSet(labels)
+        config = CRFConfig(
+            scheme=tagset.scheme,
+            unit=unit,
+            constrain_loss=constrain_loss,
+            classifier_dropout=classifier_dropout,
+            id2label=dict(enumerate(tagset.labels)),
+            label2id={label: index for index, label in enumerate(tagset.labels)},
+        )
+        encoder, config.text_config = _load_encoder(name_or_folder, kwargs)
+        config.name_or_path = os.fspath(name_or_folder)
+        model = cls(config, encoder)
+        model.classifier.to(encoder.device)
+        model.crf.to(encoder.device)
+        return model.eval()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        # from_pretrained builds on the meta device: what the checkpoint lacks is set here or never.
+        if isinstance(module, CRF):
+            module.reset_parameters()
+        elif isinstance(module, nn.Linear):
+            nn.init.normal_(module.weight, std=0.02)
+            nn.init.zeros_(module.bias)
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+        word_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        num_items_in_batch: Tensor | int | None = None,
+        return_dict: bool | None = None,
+        **kwargs: Any,
+    ) -> CRFOutput | tuple[Any, ...]:
+        """The loss if there are labels, and in evaluation mode the best tags.
+
+        Args:
+            labels: (B, L), a tag for each word's first sub-word and -100 elsewhere.
+            word_mask: (B, L), non-zero at each word's first sub-word. Without it the chain runs
+                over the positions whose label is not -100. Padding is never in it.
+            num_items_in_batch: the loss's divisor, in place of this batch's count of words.
+                `Trainer` passes the count over all accumulated batches and all devices.
+            kwargs: further inputs of the encoder.
+        """
+        mask = _chained(attention_mask, labels, word_mask)
+        if labels is None and num_items_in_batch is not None:
+            warnings.warn(
+                "Trainer has kept the labels from the model, so the CRF's loss is not used. With "
+                "label_smoothing_factor that trains a softmax, and leaves the transitions as "
+                "they are.",
+                stacklevel=2,
+            )
+        given = {
+            "input_ids": input_ids,
+            "attention_mask": attention_mask,
+            "token_type_ids": token_type_ids,
+            "position_ids": position_ids,
+            "inputs_embeds": inputs_embeds,
+        }
+        kwargs.update({name: value for name, value in given.items() if value is not None})
+        for name in ("output_hidden_states", "output_attentions"):
+            if kwargs.get(name) is None and getattr(self.config, name):
+                kwargs[name] = True
+        encoded = self.encoder(**kwargs, return_dict=True)
+        logits = self.classifier(self.dropout(encoded[0]))
+
+        loss = tags = None
+        if labels is not None:
+            loss = self._loss(logits, labels, mask, num_items_in_batch)
+        if not self.training:
+            best = self.crf.distribution(logits.detach(), mask).viterbi().tags
+            tags = best.masked_fill(best < 0, IGNORED)
+        output = CRFOutput(
+            loss, logits, tags, encoded.get("hidden_states"), encoded.get("attentions")
+        )
+        as_dict = self.config.return_dict if return_dict is None else return_dict
+        return output if as_dict else output.to_tuple()
+
+    def _loss(
+        self, logits: Tensor, labels: Tensor, mask: Tensor, count: Tensor | int | None
+    ) -> Tensor:
+        if self.crf.validate and not torch.compiler.is_compiling():
+            _check_labels(labels, mask, counted=count is not None)
+        # The mask alone says what is chained: a word labelled -100 must not drop out unseen.
+        never = IGNORED - 1
+        if count is None:
+            return self.crf.loss(logits, labels, mask, reduction="token_mean", ignore_index=never)
+        total = self.crf.loss(logits, labels, mask, reduction="sum", ignore_index=never)
+        return total / torch.as_tensor(count, device=total.device).clamp(min=1)
+
+
+def _chained(attention: Tensor | None, labels: Tensor | None, words: Tensor | None) -> Tensor:
+    """(B, L) bool: the positions that the CRF runs over."""
+    if words is not None:
+        mask = words != 0
+    elif labels is not None:
+        mask = labels != IGNORED
+    else:
+        raise InputError(
+            "the CRF runs over the first sub-word of each word, and needs word_mask or labels to "
+            "know which those are. WordAligner makes word_mask. For raw text, pass "
+            "pipeline_class=chaincrf.hf.CRFPipeline to pipeline(): the stock one skips Viterbi"
+        )
+    if attention is not None and attention.dim() != 2:
+        attention = None
+    for name, other in (("labels", labels), ("attention_mask", attention)):
+        if other is not None and other.shape != mask.shape:
+            raise InputError(
+                f"{name} has shape {tuple(other.shape)}, but "
+                f"{'labels' if words is None else 'word_mask'} has {tuple(mask.shape)}: each needs "
+                "one value for every sub-word, as WordAligner and CRFCollator give them"
+            )
+    return mask if attention is None else mask & (attention != 0)
+
+
+def _check_labels(labels: Tensor, mask: Tensor, counted: bool) -> None:
+    labelled = labels != IGNORED
+    odd = labelled != mask if counted else mask & ~labelled
+    if not odd.any():
+        return
+    row, position = odd.nonzero()[0].tolist()
+    where = f"row {row}, position {position}"
+    if mask[row, position]:
+        raise InputError(
+            f"word_mask is on at {where}, but the label is -100. Give the word a tag, or turn "
+            "word_mask off to cut it out of the chain"
+        )
+    raise InputError(
+        f"the label at {where} is off the chain, yet num_items_in_batch counts it as a word. Set "
+        "the labels to -100 wherever word_mask or attention_mask is off, as CRFCollator does"
+    )
+
+
+def _load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> tuple[Any, Any]:
+    """A pretrained encoder, and the config that builds it again."""
+    where = {key: options[key] for key in _WHERE if key in options}
+    config = options.get("config") or AutoConfig.from_pretrained(
+        name, trust_remote_code=False, **where
+    )
+    require_known(config.model_type)
+    defaults = {"trust_remote_code": False, **_without_pooler(config)}
+    if "torch_dtype" not in options:
+        # Small steps vanish in half precision, which some checkpoints are stored in.
+        defaults["dtype"] = torch.float32
+    model = AutoModel.from_pretrained(name, **defaults | options)
+    if isinstance(model, CRFForTokenClassification):
+        return model.encoder, model.config.text_config
+    if model.main_input_name != "input_ids":
+        raise InputError(f"{name} is no text encoder: it reads {model.main_input_name}")
+    if getattr(model.config, "use_cache", False):
+        model.config.use_cache = False
+    return _without_decoder(model), model.config
+
+
+def _without_pooler(config: Any) -> dict[str, Any]:
+    """DistributedDataParallel would wait for the gradient of a pooler that is never used."""
+    model_class = MODEL_MAPPING.get(type(config), None)
+    optional = isinstance(model_class, type) and (
+        "add_pooling_layer" in inspect.signature(model_class).parameters
+    )
+    return {"add_pooling_layer": False} if optional else {}
+
+
+def _without_decoder(model: Any) -> Any:
+    return model.get_encoder() if model.config.is_encoder_decoder else model
+
+
+def _width(config: Any) -> int:
+    """The size of the encoder's output, which two architectures do not call `hidden_size`."""
+    if config.model_type == "reformer":
+        return int(2 * config.hidden_size)
+    return int(getattr(config, "word_embed_proj_dim", None) or config.get_text_config().hidden_size)
