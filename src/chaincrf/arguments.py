@@ -78,7 +78,8 @@ def make_chain(
     """Bring the scores to float32, or to float64 if any of them has it."""
     if torch._C._get_tracing_state():
         raise RuntimeError(
-            "torch.jit.trace cannot record a CRF: it would keep the example's tags and mask"
+            "torch.jit.trace cannot record a CRF: it would keep the example's tags and mask; "
+            "use torch.jit.script, torch.export, or torch.onnx.export with dynamo=True"
         )
     num_tags = emissions.shape[2]
     # A parameter can be replaced by anything, and the kernels trust these sizes.

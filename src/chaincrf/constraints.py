@@ -6,48 +6,52 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from chaincrf.kernels.operators import is_traced
 from chaincrf.schemes import TagSet
 
 
-class Constraints:
-    """The three masks as one (T + 2, T) table, and the tags' names if they are known.
+def table(source: TagSet | Sequence[Any], num_tags: int) -> Tensor:
+    """The three masks as one (T + 2, T) table, on the CPU.
 
-    The table is no buffer of the layer: it stays out of the state dict, and it keeps its values
-    when a model is built on the meta device and filled in later.
+    It is no buffer of the layer: it stays out of the state dict, and it keeps its values when a
+    model is built on the meta device and filled in later.
     """
+    if isinstance(source, TagSet):
+        if len(source) != num_tags:
+            raise ValueError(f"constraints has {len(source)} labels, but num_tags is {num_tags}")
+        source = source.allowed_moves()
+    if not isinstance(source, Sequence) or len(source) != 3 or isinstance(source[0], str):
+        raise ValueError(
+            "constraints must be a TagSet, such as TagSet(labels), or three boolean masks "
+            f"(transitions, start, end), got {source!r:.80}"
+        )
+    transitions = _mask("transitions", source[0], (num_tags, num_tags))
+    start, end = _mask("start", source[1], (num_tags,)), _mask("end", source[2], (num_tags,))
+    # Made in inference mode, the table could never be saved for a backward pass.
+    with torch.inference_mode(False):
+        return torch.cat([transitions, start[None], end[None]])
 
-    def __init__(self, source: TagSet | Sequence[Any], num_tags: int) -> None:
-        self.labels: list[str] | None = None
-        if isinstance(source, TagSet):
-            if len(source) != num_tags:
-                raise ValueError(
-                    f"constraints has {len(source)} labels, but num_tags is {num_tags}"
-                )
-            self.labels = list(source.labels)
-            source = source.allowed_moves()
-        if not isinstance(source, Sequence) or len(source) != 3 or isinstance(source[0], str):
-            raise ValueError(
-                "constraints must be a TagSet, such as TagSet(labels), or three boolean masks "
-                f"(transitions, start, end), got {source!r:.80}"
-            )
-        transitions = _mask("transitions", source[0], (num_tags, num_tags))
-        start, end = _mask("start", source[1], (num_tags,)), _mask("end", source[2], (num_tags,))
-        # Made in inference mode, the table could never be saved for a backward pass.
-        with torch.inference_mode(False):
-            self._table = torch.cat([transitions, start[None], end[None]])
+
+class DeviceCopies:
+    """A layer's table on each device that it has met. Its `nn.DataParallel` replicas share this."""
+
+    def __init__(self) -> None:
         self._copies: dict[torch.device, Tensor] = {}
 
-    def beside(self, tensor: Tensor) -> Tensor:
-        """The table, on the device of `tensor`."""
-        if tensor.is_cpu and self._table.is_cpu:
-            return self._table
-        if tensor.device not in self._copies:
-            with torch.inference_mode(False):
-                self._copies[tensor.device] = self._table.to(tensor.device)
-        return self._copies[tensor.device]
+    def beside(self, moves: Tensor, tensor: Tensor) -> Tensor:
+        """`moves`, on the device of `tensor`."""
+        if tensor.is_cpu and moves.is_cpu:
+            return moves
+        device = tensor.device
+        if device in self._copies:
+            return self._copies[device]
+        if is_traced(tensor):
+            return moves.to(device)
+        with torch.inference_mode(False):
+            return self._copies.setdefault(device, moves.to(device))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_copies": {}}
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return DeviceCopies, ()
 
 
 def _mask(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from chaincrf import arguments
-from chaincrf.kernels import autograd, checks, ops
-from chaincrf.kernels.dispatch import backend_for
+from chaincrf.kernels import autograd, checks, ops, queries
 from chaincrf.kernels.interface import (
     Chain,
     Objective,
@@ -18,6 +17,7 @@ from chaincrf.kernels.interface import (
     wide_dtype,
 )
 from chaincrf.kernels.levelling import level
+from chaincrf.kernels.operators import is_traced
 from chaincrf.kernels.paths import path_scores
 
 
@@ -88,6 +88,11 @@ class LinearChain:
         self._chain = chain
         self._dtype = chain.emissions.dtype
 
+    def _reads_values(self) -> bool:
+        """Whether a check outside a kernel may run. Without it, bad input gives NaN."""
+        emissions = self._chain.emissions
+        return self._validate and not is_traced(emissions) and checks.may_read_values(emissions)
+
     def log_partition(self) -> Tensor:
         """(B,): the log of the sum of exp(score) over all paths. Differentiable."""
         return _log_partition(self._chain).to(self._dtype)
@@ -105,7 +110,7 @@ class LinearChain:
 
         arguments.check_shape("tags", tags, (batch, tags.shape[1], length), chain.emissions)
         chain, on = level(chain), positions_on(chain)
-        if self._validate:
+        if self._reads_values():
             checks.tags_in_range(tags, on[:, None], num_tags)
         log_partition = _log_partition(chain)[:, None]
         scores = path_scores(Scores(*chain[:4]), tags, on)
@@ -131,7 +136,7 @@ class LinearChain:
         arguments.check_shape("other", other._chain.emissions, emissions.shape, emissions)
         on = positions_on(self._chain)
         differs = (on != positions_on(other._chain)).any(1)
-        if self._validate and differs.any():
+        if self._reads_values() and differs.any():
             raise ValueError("kl needs two chains with the same mask, but the masks differ")
 
         # Near 0 this is a small difference of large sums, so all of it is computed wide.
@@ -159,7 +164,7 @@ class LinearChain:
 
         Where a row has fewer paths, the rest have tags -1 and score -inf.
         """
-        return Paths(*ops.top_k(self._chain, _count("k", k, 1)))
+        return Paths(*queries.top_k(self._chain, _count("k", k, 1)))
 
     def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         """(B, n, L): independent, exact draws from each row's distribution."""
@@ -171,7 +176,7 @@ class LinearChain:
             dtype=wide_dtype(emissions.device),
             device=emissions.device,
         )
-        return backend_for(emissions).sample(self._chain, uniforms)
+        return queries.sample(self._chain, uniforms)
 
     def span_log_probs(
         self,
@@ -200,11 +205,11 @@ class LinearChain:
             raise ValueError(f"spans must have shape (N, 3), got {tuple(spans.shape)}")
         for name, side in (("before", before), ("after", after)):
             if side is not None:
-                arguments.check_flags(name, side, (len(spans), emissions.shape[2]), emissions)
+                arguments.check_flags(name, side, (spans.shape[0], emissions.shape[2]), emissions)
         query = Spans(
             arguments.as_indices("tags", tags), arguments.as_indices("spans", spans), before, after
         )
-        return ops.span_log_probs(self._chain, query, self._validate)
+        return queries.span_log_probs(self._chain, query, self._validate)
 
 
 def _log_partition(chain: Chain) -> Tensor:
@@ -222,7 +227,7 @@ def _most_clashes(p: Scores, q: Scores, on: Tensor) -> Tensor:
             for ours, theirs in zip(p, q, strict=True)
         )
     )
-    return ops.top_k(Chain(*counts, on, None), 1)[1][:, 0]
+    return queries.top_k(Chain(*counts, on, None), 1)[1][:, 0]
 
 
 def _count(name: str, value: int, least: int) -> int:

@@ -1,15 +1,15 @@
 """The CRF layer: it owns the parameters and delegates the rest."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from chaincrf import arguments
-from chaincrf.constraints import Constraints
+from chaincrf import arguments, scripting
+from chaincrf.constraints import DeviceCopies, table
 from chaincrf.distribution import LinearChain
-from chaincrf.kernels import autograd, checks, ops
+from chaincrf.kernels import autograd, checks, ops, queries
 from chaincrf.kernels.interface import Chain, Objective, positions_on
 from chaincrf.kernels.levelling import level, lower_huge
 from chaincrf.schemes import TagSet
@@ -56,10 +56,13 @@ class CRF(nn.Module):
         self.batch_first = batch_first
         self.constrain_loss = constrain_loss
         self.validate = validate
-        self._constraints = None if constraints is None else Constraints(constraints, num_tags)
+        self._moves = None if constraints is None else table(constraints, num_tags)
+        self._labels = list(constraints.labels) if isinstance(constraints, TagSet) else None
+        self._copies = DeviceCopies()
         self.start_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
         self.end_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags, device=device, dtype=dtype))
+        self._place_moves()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -68,7 +71,7 @@ class CRF(nn.Module):
             nn.init.uniform_(parameter, -0.1, 0.1)
 
     def extra_repr(self) -> str:
-        constrained = "" if self._constraints is None else ", constrained"
+        constrained = "" if self._moves is None else ", constrained"
         return f"num_tags={self.num_tags}{constrained}"
 
     def forward(
@@ -79,9 +82,17 @@ class CRF(nn.Module):
         Each row's first position must be on. `reduction` is "none", giving (B,); "sum"; "mean",
         the sum over B; or "token_mean", the sum over the count of positions that are on.
         """
-        chain = self._chain(emissions, mask, self.constrain_loss)
-        objective = Objective(self._tags(tags, emissions))
-        return _reduce(chain, objective, reduction, self._checks(first_position=True))
+        if torch.jit.is_scripting():
+            total: Tensor = torch.ops.chaincrf.forward(
+                self.transitions, self.start_transitions, self.end_transitions, self._moves,
+                self._labels, self.num_tags, self.batch_first, self.constrain_loss, self.validate,
+                emissions, tags, mask, reduction,
+            )  # fmt: skip
+        else:
+            chain = self._chain(emissions, mask, self.constrain_loss)
+            objective = Objective(self._tags(tags, emissions), per_token=_per_token(reduction))
+            total = _reduce(chain, objective, reduction, self._checks(True, None))
+        return total
 
     def loss(
         self,
@@ -107,15 +118,14 @@ class CRF(nn.Module):
         tags = self._tags(tags, emissions)
         if cost is not None:
             arguments.check_shape("cost", cost, (self.num_tags, self.num_tags), emissions)
-            if self.validate:
-                checks.cost_is_a_margin(cost)
+            # A bad cost makes the rows NaN, and only then is it read and named.
+            usable = cost.to(chain.emissions.dtype).where(~checks.bad_costs(cost).any(), torch.nan)
             # The diagonal is zero, so the gold path's own score stays as it is.
-            margins = nn.functional.embedding(
-                tags.clamp(0, self.num_tags - 1), cost.to(chain.emissions.dtype)
-            )
+            margins = nn.functional.embedding(tags.clamp(0, self.num_tags - 1), usable)
             chain = chain._replace(emissions=lower_huge(chain.emissions, 2) + margins)
-        objective = Objective(tags, ignore_index, _weights(sample_weight, chain), -1.0)
-        return _reduce(chain, objective, reduction, self._checks(first_position=False))
+        weights = _weights(sample_weight, chain)
+        objective = Objective(tags, ignore_index, weights, -1.0, _per_token(reduction))
+        return _reduce(chain, objective, reduction, self._checks(False, cost))
 
     def partial_loss(
         self,
@@ -133,20 +143,29 @@ class CRF(nn.Module):
         """
         chain = level(self._chain(emissions, mask, self.constrain_loss))
         arguments.check_flags("allowed", allowed, emissions.shape, emissions)
-        objective = _reduction(Objective(weights=_weights(sample_weight, chain)), reduction, chain)
+        objective = Objective(None, None, _weights(sample_weight, chain), 1.0, _per_token(reduction))
         restricted = arguments.restrict(chain, self._by_row(allowed))
         inside = autograd.rows(restricted, Objective(), ops.Checks())
         losses = autograd.rows(chain, Objective(), ops.Checks()) - inside
         losses = autograd.not_below_zero(losses).masked_fill(inside.isneginf(), torch.inf)
         return _weigh(losses, chain, objective, reduction)
 
+    @torch.jit.export
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
         """Each row's best path, with one tag for each position that is on.
 
         Each row's first position must be on. A row with no possible path, or with NaN or +inf
         among its scores, is a `ValueError`.
         """
-        return ops.decode(self._chain(emissions, mask, True), self.validate)
+        if torch.jit.is_scripting():
+            paths: list[list[int]] = torch.ops.chaincrf.decode(
+                self.transitions, self.start_transitions, self.end_transitions, self._moves,
+                self._labels, self.num_tags, self.batch_first, self.constrain_loss, self.validate,
+                emissions, mask,
+            )  # fmt: skip
+        else:
+            paths = queries.decode(self._chain(emissions, mask, True), self.validate)
+        return paths
 
     def distribution(
         self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None
@@ -162,31 +181,43 @@ class CRF(nn.Module):
             )
         return LinearChain._of(self._chain(emissions, mask, True), allowed, self.validate)
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CRF":
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._place_moves()
+        return self
+
+    def _place_moves(self) -> None:
+        """Copy the constraints to the weights' device now: a captured CUDA graph could not."""
+        if self._moves is not None:
+            self._copies.beside(self._moves, self.transitions)
+
     def _by_row(self, tensor: Tensor) -> Tensor:
         return tensor if self.batch_first else tensor.transpose(0, 1)
 
     def _chain(self, emissions: Tensor, mask: Tensor | None, constrained: bool) -> Chain:
         arguments.check_emissions(emissions, self.num_tags)
         mask = arguments.as_mask(mask, emissions)
-        constraints = self._constraints if constrained else None
+        moves = self._moves if constrained else None
         return arguments.make_chain(
             self._by_row(emissions),
             self.transitions,
             self.start_transitions,
             self.end_transitions,
             None if mask is None else self._by_row(mask),
-            None if constraints is None else constraints.beside(emissions),
+            None if moves is None else self._copies.beside(moves, emissions),
         )
 
     def _tags(self, tags: Tensor, emissions: Tensor) -> Tensor:
         arguments.check_per_position("tags", tags, emissions)
         return self._by_row(arguments.as_indices("tags", tags))
 
-    def _checks(self, first_position: bool) -> ops.Checks:
+    def _checks(self, first_position: bool, cost: Tensor | None) -> ops.Checks:
         if not self.validate:
             return ops.Checks()
-        labels = None if self._constraints is None else self._constraints.labels
-        return ops.Checks(True, True, first_position, labels)
+        return ops.Checks(True, True, first_position, self._labels, cost)
+
+
+scripting.register(CRF)
 
 
 def _weights(sample_weight: Tensor | None, chain: Chain) -> Tensor | None:
@@ -197,23 +228,18 @@ def _weights(sample_weight: Tensor | None, chain: Chain) -> Tensor | None:
     return sample_weight.to(emissions.dtype)
 
 
-def _reduction(objective: Objective, reduction: str, chain: Chain) -> Objective:
-    """The objective, divided as `reduction` asks."""
+def _per_token(reduction: str) -> bool:
     if reduction not in _REDUCTIONS:
         raise ValueError(f"invalid reduction: {reduction}; expected {', '.join(_REDUCTIONS)}")
-    tags, ignore_index, weights, scale, _ = objective
-    if reduction == "mean":
-        scale /= max(chain.emissions.shape[0], 1)
-    return Objective(tags, ignore_index, weights, scale, reduction == "token_mean")
+    return reduction == "token_mean"
 
 
 def _reduce(chain: Chain, objective: Objective, reduction: str, wanted: ops.Checks) -> Tensor:
     """The reduced log-likelihood: inside the kernel, unless autograd has to see the rows."""
-    objective = _reduction(objective, reduction, chain)
     weights = objective.weights
     if reduction != "none" and (weights is None or not weights.requires_grad):
-        return autograd.total(chain, objective, wanted)
-    rows = autograd.rows(chain, Objective(objective.tags, objective.ignore_index), wanted)
+        return autograd.total(chain, objective, reduction == "mean", wanted)
+    rows = autograd.rows(chain, objective, wanted)
     return _weigh(rows, chain, objective, reduction)
 
 
@@ -222,6 +248,8 @@ def _weigh(rows: Tensor, chain: Chain, objective: Objective, reduction: str) -> 
         rows = objective.weights * rows.where(rows.isfinite() | (objective.weights != 0), 0)
     if reduction != "none":
         rows = rows.sum()
+    if reduction == "mean":
+        rows = rows / torch.sym_max(chain.emissions.shape[0], 1)
     if objective.per_token:
         rows = rows / positions_on(chain, objective).sum().clamp(min=1)
     return (rows * objective.scale).to(chain.emissions.dtype)

@@ -4,8 +4,8 @@ The gradient of the log-partition is the marginals, and the gradient of those is
 kernel. A derivative past that one raises, and so does forward mode, for want of a `jvp`.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,39 +13,44 @@ from torch.autograd import Function
 
 from chaincrf.kernels import ops
 from chaincrf.kernels.dispatch import backend_for
-from chaincrf.kernels.interface import Chain, Objective, Scores, constrained_scores, positions_on
+from chaincrf.kernels.interface import (
+    Chain,
+    Objective,
+    Scores,
+    constrained_scores,
+    positions_on,
+    wide_dtype,
+)
 from chaincrf.kernels.levelling import level
+from chaincrf.kernels.operators import Gradients, Kernel, Tensors, define, is_traced, save, saved
 from chaincrf.kernels.paths import path_scores
 
-Gradients = tuple[Tensor | None, ...]
+_TAGS = "Tensor? tags, int? ignore_index"
+_CHECKS = "bool check_tags, bool check_moves, bool check_first, str[]? labels, Tensor? cost"
 
 
-class _Call(NamedTuple):
-    """The arguments that take no gradient, as one: `apply` pays for each that it is given."""
-
-    chain: Chain
-    objective: Objective
-    checks: ops.Checks
-
-
-def total(chain: Chain, objective: Objective, checks: ops.Checks) -> Tensor:
-    """(): the objective. The weights must need no gradient."""
-    return _total(_Call(chain, objective, checks), torch.is_grad_enabled(), *chain[:4])
+def total(chain: Chain, objective: Objective, per_row: bool, checks: ops.Checks) -> Tensor:
+    """(): the objective, divided by B if `per_row`. The weights must need no gradient."""
+    if not is_traced(chain.emissions):
+        call = chain, _divided(objective, per_row, chain), checks, torch.is_grad_enabled()
+        return _eager_total(call, *chain[:4])
+    with_gradient = torch.is_grad_enabled() and any(part.requires_grad for part in chain[:4])
+    return _total(*chain, *objective, per_row, with_gradient, *_traced_checks(checks, chain))[0]
 
 
 def rows(chain: Chain, objective: Objective, checks: ops.Checks) -> Tensor:
     """(B,), wide: each row's log-likelihood, or its log-partition if there are no tags."""
-    return _rows(_Call(chain, objective, checks), *chain[:4])
+    return _rows(*chain, objective.tags, objective.ignore_index, *_traced_checks(checks, chain))[0]
 
 
 def marginals(chain: Chain) -> Tensor:
     """(B, L, T): the gradient of the log-partition with respect to the emissions."""
-    return _marginals(chain, *chain[:4])
+    return _marginals(*chain)[0]
 
 
 def entropy(chain: Chain, other: Scores | None = None) -> Tensor:
     """(B,), wide: the entropy, plus a path's expected score under `other`, which is finite."""
-    return _entropy(chain, *chain[:4], *(other or ()))
+    return _entropy(*chain, *([None] * 4 if other is None else other))[0]
 
 
 def not_below_zero(values: Tensor) -> Tensor:
@@ -53,148 +58,236 @@ def not_below_zero(values: Tensor) -> Tensor:
     return values - values.detach().clamp(max=0)
 
 
-def _remember(ctx: Any, chain: Chain, *more: Tensor | None) -> None:
-    ctx.save_for_backward(*chain, *more)
+def _traced_checks(checks: ops.Checks, chain: Chain) -> ops.Checks:
+    """A compiled program never waits for a GPU to hand a value back."""
+    return ops.Checks() if torch.compiler.is_compiling() and not chain.emissions.is_cpu else checks
 
 
-def _recall(ctx: Any) -> tuple[Chain, Any]:
-    saved = ctx.saved_tensors
-    return Chain(*saved[:6]), saved[6:]
+def _divided(objective: Objective, per_row: bool, chain: Chain) -> Objective:
+    if not per_row:
+        return objective
+    tags, ignore_index, weights, scale, per_token = objective
+    return Objective(tags, ignore_index, weights, scale / (len(chain.emissions) or 1), per_token)
 
 
-def _remember_call(ctx: Any, call: _Call) -> None:
-    tags, ignore_index, weights, scale, per_token = call.objective
-    _remember(ctx, call.chain, tags, weights)
-    ctx.settings = ignore_index, scale, per_token
+def _split(args: Sequence[Any]) -> tuple[Chain, Sequence[Any]]:
+    return Chain(*args[:6]), args[6:]
 
 
-class _Total(Function):
-    """The row weights are known in advance, so the forward pass makes the gradient as well."""
+def _per_row(emissions: Tensor, *_: Any) -> Tensors:
+    return (emissions.new_empty(emissions.shape[0], dtype=wide_dtype(emissions.device)),)
+
+
+def _like_scores(*args: Any) -> Tensors:
+    return tuple(part.new_empty(part.shape) for part in args[:4])
+
+
+def _recompute(chain: Chain, objective: Objective, grad: Tensor) -> Tensors:
+    """The objective's gradient, given that of its total, (), or of its rows, (B,)."""
+    tags, ignore_index, weights, scale, per_token = objective
+    factors = (grad * scale).to(chain.emissions.dtype).expand(chain.emissions.shape[0])
+    if weights is not None:
+        factors = factors * weights
+    if per_token:
+        factors = factors / positions_on(chain, objective).sum().clamp(min=1)
+    return _gradient(*chain, factors, tags, ignore_index)
+
+
+class _Total(Kernel):
+    """The row weights are known in advance, so the forward pass makes the gradient as well.
+
+    It divides by B itself: a compiler would fix a float argument, and so the batch size.
+    """
+
+    name = "total"
+    arguments = (
+        f"{_TAGS}, Tensor? weights, float scale, bool per_token, bool per_row, "
+        f"bool with_gradient, {_CHECKS}"
+    )
+    results = 5
 
     @staticmethod
-    def forward(ctx: Any, call: _Call, grad_enabled: bool, *scores: Tensor) -> Tensor:
+    def compute(*args: Any) -> Tensors:
+        chain, (*objective, per_row, with_gradient) = _split(args[:13])
+        divided = _divided(Objective(*objective), per_row, chain)
+        result = ops.likelihood(chain, divided, with_gradient, ops.Checks(*args[13:]))
+        return result.total, *(result.gradient or _Total.shapes(*args)[1:])
+
+    @staticmethod
+    def shapes(*args: Any) -> Tensors:
+        emissions, with_gradient = args[0], args[12]
+        unused = (emissions.new_empty(0) for _ in range(4))
+        return emissions.new_empty(()), *(_like_scores(*args) if with_gradient else unused)
+
+    @staticmethod
+    def remember(ctx: Any, arguments: tuple[Any, ...], results: Tensors) -> None:
+        ctx.mark_non_differentiable(*results[1:])
+        ctx.set_materialize_grads(False)
+        save(ctx, (*arguments[:13], results[1], results[2], results[3], results[4]))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
+        if grad is None:
+            return ()
+        values = saved(ctx)
+        chain, (*objective, per_row, with_gradient) = _split(values[:13])
+        if with_gradient and not torch.is_grad_enabled():
+            return tuple(part * grad for part in values[13:])
+        rows = torch.sym_max(chain.emissions.shape[0], 1) if per_row else 1
+        return _recompute(chain, Objective(*objective), grad / rows)
+
+
+class _EagerTotal(Function):
+    """`_Total` for the usual training step, where each microsecond and each copy shows."""
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Chain, Objective, ops.Checks, bool], *_: Tensor) -> Tensor:
+        chain, objective, checks, grad_enabled = call
         with_gradient = grad_enabled and True in ctx.needs_input_grad
-        result = ops.likelihood(call.chain, call.objective, with_gradient, call.checks)
-        ctx.gradient = result.gradient
-        _remember_call(ctx, call)
+        result = ops.likelihood(chain, objective, with_gradient, checks)
+        tags, ignore_index, weights, scale, per_token = objective
+        ctx.save_for_backward(*chain, tags, weights)
+        ctx.kept = result.gradient, ignore_index, scale, per_token
         return result.total
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
         # Handing the buffers over lets autograd keep them without a copy. A second backward
-        # pass, or one that is itself to be differentiated, computes them anew.
-        gradient, ctx.gradient = ctx.gradient, None
-        if gradient is None or torch.is_grad_enabled():
-            return None, None, *_recompute(ctx, grad)
+        # pass, or one that is itself to be differentiated or batched, computes them anew.
+        gradient, ignore_index, scale, per_token = ctx.kept
+        ctx.kept = None, ignore_index, scale, per_token
+        if gradient is None or torch.is_grad_enabled() or is_traced(grad):
+            chain, (tags, weights) = _split(ctx.saved_tensors)
+            objective = Objective(tags, ignore_index, weights, scale, per_token)
+            return None, *_recompute(chain, objective, grad)
         if not grad.is_cpu or grad.item() != 1:
-            for part in gradient:
-                part.mul_(grad)
-        return None, None, *gradient
+            torch._foreach_mul_(gradient, grad)
+        return None, *gradient
 
 
-class _Rows(Function):
+class _Rows(Kernel):
+    name = "rows"
+    arguments = f"{_TAGS}, {_CHECKS}"
+    shapes = _per_row
+
     @staticmethod
-    def forward(ctx: Any, call: _Call, *scores: Tensor) -> Tensor:
-        _remember_call(ctx, call)
-        return ops.likelihood(call.chain, call.objective, False, call.checks).rows
+    def compute(*args: Any) -> Tensors:
+        chain, (tags, ignore_index, *checks) = _split(args)
+        objective = Objective(tags, ignore_index)
+        return (ops.likelihood(chain, objective, False, ops.Checks(*checks)).rows,)
+
+    @staticmethod
+    def remember(ctx: Any, arguments: tuple[Any, ...], results: Tensors) -> None:
+        save(ctx, arguments[:8])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        return None, *_recompute(ctx, grad)
+        chain, (tags, ignore_index) = _split(saved(ctx))
+        return _gradient(*chain, grad.to(chain.emissions.dtype), tags, ignore_index)
 
 
-def _recompute(ctx: Any, grad: Tensor) -> Gradients:
-    """The gradient of a remembered call, given that of its total, (), or of its rows, (B,)."""
-    chain, (tags, weights) = _recall(ctx)
-    ignore_index, scale, per_token = ctx.settings
-    objective = Objective(tags, ignore_index)
-    factors = (grad * scale).to(chain.emissions.dtype).expand(len(chain.emissions))
-    if weights is not None:
-        factors = factors * weights
-    if per_token:
-        factors = factors / positions_on(chain, objective).sum().clamp(min=1)
-    return _gradient(chain, objective, factors, *chain[:4])
-
-
-class _Gradient(Function):
+class _Gradient(Kernel):
     """The gradient of the weighted sum of the rows' values."""
 
+    name = "gradient"
+    arguments = f"Tensor weights, {_TAGS}"
+    results = 4
+    shapes = _like_scores
+
     @staticmethod
-    def forward(
-        ctx: Any, chain: Chain, objective: Objective, weights: Tensor, *scores: Tensor
-    ) -> Gradients:
-        _remember(ctx, chain, objective.tags, weights)
-        ctx.ignore_index = objective.ignore_index
-        weighted = objective._replace(weights=weights)
-        return tuple(ops.likelihood(chain, weighted, True, ops.Checks()).gradient or ())
+    def compute(*args: Any) -> Tensors:
+        chain, (weights, tags, ignore_index) = _split(args)
+        objective = Objective(tags, ignore_index, weights)
+        return tuple(ops.likelihood(chain, objective, True, ops.Checks()).gradient or ())
 
     @staticmethod
     def backward(ctx: Any, *direction: Tensor) -> Gradients:
-        chain, (tags, weights) = _recall(ctx)
+        chain, (weights, tags, ignore_index) = _split(saved(ctx))
         if tags is None:
-            return None, None, *_covariance(chain, weights, *direction, *chain[:4])
-        on = positions_on(chain, Objective(tags, ctx.ignore_index))
+            expected, *product = _covariance(*chain, weights, *direction)
+            return *product, None, None, expected
+        on = positions_on(chain, Objective(tags, ignore_index))
         chain = chain._replace(mask=on)
-        expected, *product = _covariance(chain, -weights, *direction, *chain[:4])
+        expected, *product = _covariance(*chain, -weights, *direction)
         # Forbidden moves and rows with no path have no gradient, and so none along a direction.
         free = constrained_scores(Chain(*Scores(*direction), on, chain.moves), forbidden=0)
         with torch.no_grad():
             no_path = rows(chain, Objective(), ops.Checks()).isneginf()
         gold = path_scores(free, tags[:, None], on)[:, 0].masked_fill(no_path, 0)
-        return None, None, gold.to(weights.dtype) - expected, *product
+        return *product, None, None, gold.to(weights.dtype) - expected
 
 
-class _Marginals(Function):
+class _Marginals(Kernel):
+    name = "marginals"
+    arguments = ""
+
     @staticmethod
-    def forward(ctx: Any, chain: Chain, *scores: Tensor) -> Tensor:
-        _remember(ctx, chain)
-        return backend_for(chain.emissions).marginals(chain)
+    def compute(*args: Any) -> Tensors:
+        return (backend_for(args[0]).marginals(Chain(*args)),)
+
+    @staticmethod
+    def shapes(*args: Any) -> Tensors:
+        return _like_scores(args[0])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        chain, _ = _recall(ctx)
+        chain = Chain(*saved(ctx))
         # A tag that cannot occur has a constant marginal, whatever comes back for it: the usual
         # losses send NaN or inf there, from log(0).
         with torch.no_grad():
-            possible = backend_for(grad).marginals(chain) != 0
+            possible = marginals(chain) != 0
         grad = grad.where(possible, 0)
         unused = (grad == 0).flatten(1).all(1)
         zeros = [torch.zeros_like(part) for part in chain[1:4]]
-        return None, *_covariance(chain, (~unused).to(grad.dtype), grad, *zeros, *chain[:4])[1:]
+        return _covariance(*chain, (~unused).to(grad.dtype), grad, *zeros)[1:]
 
 
-class _Entropy(Function):
+class _Entropy(Kernel):
     """log Z - E[s - other], for scores s. The marginals cancel in its gradient for s."""
 
+    name = "entropy"
+    arguments = ", ".join(f"Tensor? other_{part}" for part in Scores._fields)
+    shapes = _per_row
+
     @staticmethod
-    def forward(ctx: Any, chain: Chain, *scores: Tensor) -> Tensor:
-        own, other = scores[:4], scores[4:]
-        _remember(ctx, chain, *other)
-        return backend_for(chain.emissions).expectation(chain, _difference(own, other))
+    def compute(*args: Any) -> Tensors:
+        chain, other = _split(args)
+        return (backend_for(chain.emissions).expectation(chain, _difference(chain, other)),)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Gradients:
-        chain, other = _recall(ctx)
+        chain, other = _split(saved(ctx))
         grad = grad.to(chain.emissions.dtype)
-        direction = [
-            part.where(part.isfinite(), 0) for part in _difference(level(chain)[:4], other)
-        ]
-        own = _covariance(chain, -grad, *direction, *chain[:4])[1:]
-        return None, *own, *(_gradient(chain, Objective(), grad, *chain[:4]) if other else ())
+        direction = [part.where(part.isfinite(), 0) for part in _difference(level(chain), other)]
+        own = _covariance(*chain, -grad, *direction)[1:]
+        if other[0] is None:
+            return own
+        return *own, None, None, *_gradient(*chain, grad, None, None)
 
 
-def _difference(own: tuple[Tensor, ...], other: tuple[Tensor, ...]) -> Scores:
-    return Scores(*(map(torch.sub, own, other) if other else own))
+def _difference(chain: Chain, other: Sequence[Any]) -> Scores:
+    return Scores(*(chain[:4] if other[0] is None else map(torch.sub, chain[:4], other)))
 
 
-class _Covariance(Function):
-    """Takes the scores as inputs too, so that any further derivative has to come through here."""
+class _Covariance(Kernel):
+    name = "covariance"
+    arguments = ", ".join(["Tensor weights", *(f"Tensor along_{part}" for part in Scores._fields)])
+    results = 5
 
     @staticmethod
-    def forward(ctx: Any, chain: Chain, weights: Tensor, *parts: Tensor) -> Gradients:
+    def compute(*args: Any) -> Tensors:
+        chain, (weights, *direction) = _split(args)
         backend = backend_for(chain.emissions)
-        expected, product = backend.covariance(chain, Scores(*parts[:4]), weights)
+        expected, product = backend.covariance(chain, Scores(*direction), weights)
         return expected, *product
+
+    @staticmethod
+    def shapes(*args: Any) -> Tensors:
+        return args[0].new_empty(args[0].shape[0]), *_like_scores(*args)
+
+    @staticmethod
+    def remember(ctx: Any, arguments: tuple[Any, ...], results: Tensors) -> None:
+        """There is no derivative to keep anything for."""
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> Gradients:
@@ -204,9 +297,10 @@ class _Covariance(Function):
         )
 
 
-_total: Callable[..., Tensor] = _Total.apply
-_rows: Callable[..., Tensor] = _Rows.apply
-_marginals: Callable[..., Tensor] = _Marginals.apply
-_entropy: Callable[..., Tensor] = _Entropy.apply
-_gradient: Callable[..., tuple[Tensor, ...]] = _Gradient.apply
-_covariance: Callable[..., tuple[Tensor, ...]] = _Covariance.apply
+_eager_total: Callable[..., Tensor] = _EagerTotal.apply
+_total = define(_Total)
+_rows = define(_Rows)
+_gradient = define(_Gradient)
+_marginals = define(_Marginals)
+_entropy = define(_Entropy)
+_covariance = define(_Covariance)

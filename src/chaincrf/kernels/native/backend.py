@@ -13,7 +13,6 @@ from chaincrf.kernels.native.library import parallel_for
 
 _CHAIN = Struct("16q")
 _LIKELIHOOD = Struct("6qd9q")
-_GRAPH_CAPTURE = torch._C._TorchDispatchModeKey.PROXY
 _NO_GRID = (0, 0, 0)
 _NO_SCORES = (0,) * 6
 
@@ -81,8 +80,6 @@ class Native:
         return int(self._library.chaincrf_rows_redone())
 
     def _run(self, kernel: Callable[[bytes, bytes], int], chain: Chain, arguments: bytes) -> int:
-        if torch._C._get_dispatch_mode(_GRAPH_CAPTURE) is not None:
-            raise RuntimeError("the native CRF kernels cannot be captured in an FX graph")
         scores = _readable(chain)
         batch, length, num_tags = scores[0].shape
         packed = _CHAIN.pack(

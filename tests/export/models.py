@@ -1,0 +1,67 @@
+"""A small model that asks a constrained CRF everything, and batches of any size for it."""
+
+import torch
+from torch import nn
+
+from chaincrf import CRF, TagSet
+
+BIO = TagSet(["O", "B-X", "I-X", "B-Y", "I-Y"])
+COST = 1 - torch.eye(len(BIO))
+
+
+def kl(crf, emissions, tags, mask):
+    return crf.distribution(emissions, mask).kl(crf.distribution(emissions.sin(), mask))
+
+
+LOSSES = {
+    "forward": lambda crf, e, tags, mask: crf(e, tags, mask),
+    "forward none": lambda crf, e, tags, mask: crf(e, tags, mask, "none"),
+    "loss": lambda crf, e, tags, mask: crf.loss(e, tags.where(mask, -100)),
+    "loss with cost": lambda crf, e, tags, mask: crf.loss(
+        e, tags, mask, reduction="token_mean", cost=COST, sample_weight=mask.sum(1)
+    ),
+    "partial_loss": lambda crf, e, tags, mask: crf.partial_loss(
+        e, tags[..., None] >= torch.arange(len(BIO)), mask
+    ),
+    "log_prob": lambda crf, e, tags, mask: crf.distribution(e, mask).log_prob(tags[:, None]),
+    "marginals": lambda crf, e, tags, mask: crf.distribution(e, mask).marginals(),
+    "entropy": lambda crf, e, tags, mask: crf.distribution(e, mask).entropy(),
+    "kl": kl,
+}
+SEARCHES = {
+    "viterbi": lambda crf, e, tags, mask: tuple(crf.distribution(e, mask).viterbi()),
+    "top_k": lambda crf, e, tags, mask: tuple(crf.distribution(e, mask).top_k(3)),
+    "span_log_probs": lambda crf, e, tags, mask: crf.distribution(e, mask).span_log_probs(
+        tags, torch.tensor([[0, 0, 2], [1, 1, 2]])
+    ),
+}
+
+
+class Model(nn.Module):
+    def __init__(self, query):
+        super().__init__()
+        torch.manual_seed(0)
+        self.query = query
+        self.linear = nn.Linear(3, len(BIO))
+        self.crf = CRF(len(BIO), batch_first=True, constraints=BIO)
+
+    def forward(self, features, tags, mask):
+        return self.query(self.crf, self.linear(features), tags, mask)
+
+
+def batch(rows, length):
+    """Features, tags that no hole can make illegal, and a mask with holes."""
+    mask = torch.rand(rows, length) > 0.3
+    mask[:, 0] = True
+    tags = torch.tensor([0, 1, 3])[torch.randint(3, (rows, length))]
+    return torch.randn(rows, length, 3), tags, mask
+
+
+def with_gradients(model, inputs):
+    """The result, and the gradients of a function of it that weighs its entries unevenly."""
+    result = model(*inputs)
+    if not isinstance(result, torch.Tensor) or not result.requires_grad:
+        return result
+    names, parameters = zip(*sorted(model.named_parameters()), strict=True)
+    assert len(names) == 5
+    return result, torch.autograd.grad(result.pow(2).sum(), parameters)
