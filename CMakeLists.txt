@@ -3,6 +3,12 @@ project(chaincrf LANGUAGES CXX)
 
 option(CHAINCRF_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM")
+  message(FATAL_ERROR
+    "The kernels use the vector extensions of GCC and Clang, which ${CMAKE_CXX_COMPILER_ID} lacks. "
+    "With Visual Studio, add its Clang tools and give pip -Ccmake.args=-TClangCL.")
+endif()
+
 set(SOURCES library likelihood moments sample search spans)
 list(TRANSFORM SOURCES REPLACE ".+" "csrc/\\0.cpp")
 
@@ -13,9 +19,21 @@ function(add_kernels name)
   set_target_properties(${name} PROPERTIES
     PREFIX "chaincrf_" CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+    MSVC_RUNTIME_LIBRARY MultiThreaded
     # The sources are small and share their templates, which one unit compiles once.
     UNITY_BUILD ON)
-  target_compile_options(${name} PRIVATE -O2 -ffp-contract=fast -fno-math-errno -Wall -Wno-psabi ${ARGN})
+  set(options -O2 -ffp-contract=fast -fno-math-errno -Wall -Wno-psabi ${ARGN})
+  if(MSVC) # clang-cl
+    list(TRANSFORM options PREPEND "/clang:")
+  elseif(MINGW)
+    # Python does not look on PATH for the compiler's own DLLs.
+    target_link_options(${name} PRIVATE -static)
+    if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+      # GCC spills wide vectors to a stack that it aligns to only 16 bytes on Windows.
+      list(APPEND options -Wa,-muse-unaligned-vector-move)
+    endif()
+  endif()
+  target_compile_options(${name} PRIVATE ${options})
   if(CHAINCRF_SANITIZE)
     set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
     target_compile_options(${name} PRIVATE ${sanitizers} -O1 -g1 -DCHAINCRF_SANITIZE)
