@@ -26,7 +26,7 @@ _WHERE = (
 
 
 @dataclass
-class CRFOutput(ModelOutput):  # type: ignore[no-untyped-call]
+class CRFOutput(ModelOutput):
     """What `CRFForTokenClassification` returns.
 
     Attributes:
@@ -119,7 +119,8 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         model = cls(config, encoder)
         model.classifier.to(encoder.device)
         model.crf.to(encoder.device)
-        return model.eval()
+        model.train(False)
+        return model
 
     def _init_weights(self, module: nn.Module) -> None:
         # from_pretrained builds on the meta device: what the checkpoint lacks is set here or never.

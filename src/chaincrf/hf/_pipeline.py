@@ -15,6 +15,8 @@ from chaincrf.errors import InputError
 from chaincrf.hf._config import CRFConfig, unit_of
 from chaincrf.hf._reader import Reader, as_words
 
+_SPLITTING: Sequence[str] = ("stride", "is_split_into_words", "delimiter")
+
 
 # Not a tuple, which the base class would take apart in search of tensors.
 @dataclass(frozen=True)
@@ -41,9 +43,11 @@ class CRFPipeline(ChunkPipeline):
         delimiter: what joins those words in the text that `start` and `end` count in.
     """
 
-    _load_tokenizer = True
-    _load_processor = _load_image_processor = _load_feature_extractor = False
-    _load_video_processor = False
+    _load_tokenizer: Any = True
+    _load_processor: Any = False
+    _load_image_processor: Any = False
+    _load_video_processor: Any = False
+    _load_feature_extractor: Any = False
 
     def __init__(
         self, model: Any, tokenizer: Any = None, *, max_length: int | None = None, **kwargs: Any
@@ -69,23 +73,23 @@ class CRFPipeline(ChunkPipeline):
             raise InputError(
                 f"stride must be from 0 to {self._reader.room - 1}, got {options['stride']}"
             )
-        before, after = (
-            {name: options.pop(name) for name in names if name in options}
-            for names in (("stride", "is_split_into_words", "delimiter"), ("ignore_labels",))
+        before = {name: options.pop(name) for name in _SPLITTING if name in options}
+        after = (
+            {"ignore_labels": options.pop("ignore_labels")} if "ignore_labels" in options else {}
         )
         options.pop("local_files_only", None)  # pipeline() uses it, and passes it on too.
         if options:
             raise TypeError(f"CRFPipeline has no option {', '.join(options)}")
         return before, {}, after
 
-    def __call__(self, inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """A list of entities for a text, or one such list for each of several texts."""
         if isinstance(inputs, list | tuple):
             if not inputs:
                 return []
             split = (self._preprocess_params | kwargs).get("is_split_into_words")
             inputs = [inputs] if split and isinstance(inputs[0], str) else list(inputs)
-        return super().__call__(inputs, **kwargs)  # type: ignore[no-untyped-call]
+        return super().__call__(inputs, *args, **kwargs)  # type: ignore[no-untyped-call]
 
     def preprocess(  # type: ignore[override]
         self,
