@@ -2,9 +2,9 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import torch
-from hypothesis import strategies as st
 
 from chaincrf import CRF, LinearChain
 
@@ -71,32 +71,27 @@ def random_case(batch, length, tags, *, scale=1.0, holes=0.0, dtype=torch.float3
     return Case(*scores, torch.rand(batch, length, generator=generator) >= holes).to(dtype)
 
 
-@st.composite
-def small_cases(draw, *, scales=(0.5, 5, 30, 120, 1000), whole=False):
+def small_cases(*, scales=(0.5, 5, 30, 120, 1000), whole=False):
     """Few enough paths to list, with holes, empty rows, -inf, constraints and junk off the mask."""
-    batch, tags = draw(st.integers(1, 3)), draw(st.sampled_from([3, 2, 4, 1, 5, 9]))
-    length = draw(st.integers(0, 3 if tags == 9 else 5))
-    seed = draw(st.integers(0, 2**16))
-    case = random_case(
-        batch,
-        length,
-        tags,
-        scale=draw(st.sampled_from(scales)),
-        holes=draw(st.sampled_from([0, 0.25, 0.6])),
-        seed=seed,
-    )
+    return partial(_small_case, scales, whole)
+
+
+def _small_case(scales, whole, pick):
+    batch, tags = pick(range(1, 4)), pick([3, 2, 4, 1, 5, 9])
+    length, seed = pick(range(4 if tags == 9 else 6)), pick(range(2**16))
+    scale, holes = pick(scales), pick([0, 0.25, 0.6])
+    case = random_case(batch, length, tags, scale=scale, holes=holes, seed=seed)
     generator = torch.Generator().manual_seed(seed + 1)
 
     def some(like, share):
         return torch.rand(like.shape, generator=generator) < share
 
-    share, low = draw(st.sampled_from([0, 0.1, 0.4])), draw(st.sampled_from([-INF, -INF, -1e4]))
+    share, low = pick([0, 0.1, 0.4]), pick([-INF, -INF, -1e4])
     scores = [part.detach().round() if whole else part.detach() for part in case.scores]
     scores = [part.masked_fill(some(part, share), low) for part in scores]
-    scores[0][~case.mask] = draw(st.sampled_from([float("nan"), INF, -INF, 7.0]))
-    constraints = tuple(~some(part, 0.3) for part in scores[1:]) if draw(st.booleans()) else None
-    dtype = draw(st.sampled_from([torch.float32, torch.float64]))
-    return Case(*scores, case.mask, constraints).to(dtype)
+    scores[0][~case.mask] = pick([float("nan"), INF, -INF, 7.0])
+    constraints = tuple(~some(part, 0.3) for part in scores[1:]) if pick([False, True]) else None
+    return Case(*scores, case.mask, constraints).to(pick([torch.float32, torch.float64]))
 
 
 class Enumeration:

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from chaincrf import CRF, LinearChain
+from tests.gpu.running import sized
 from tests.kernels.oracle import INF, random_case
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -31,12 +32,13 @@ def by_row(case):
 @pytest.mark.parametrize(
     ("tags", "place"), [(3, (0, 0)), (3, (4, 2)), (17, (2, 16)), (70, (2, 33))]
 )
+@pytest.mark.interpreted(1)
 def test_nan_or_inf_spoils_its_own_row_alone(bad, tags, place):
-    case = random_case(6, 5, tags)
+    case = random_case(sized(6, 2), 5, tags)
     clean = by_row(case)
     with torch.no_grad():
         case.emissions[(1, *place)] = bad
-    others = torch.arange(6) != 1
+    others = torch.arange(len(case.mask)) != 1
     for name, values in by_row(case).items():
         assert values[1].isnan().all(), name
         torch.testing.assert_close(values[others], clean[name][others])
@@ -52,6 +54,7 @@ def test_nan_or_inf_spoils_its_own_row_alone(bad, tags, place):
 
 
 @pytest.mark.parametrize("name", ["loss", "log_partition", "entropy", "marginals"])
+@pytest.mark.interpreted(1)
 def test_a_spoilt_row_that_is_left_out_spoils_no_gradient(name):
     case = random_case(3, 5, 4)
     with torch.no_grad():
@@ -62,6 +65,7 @@ def test_a_spoilt_row_that_is_left_out_spoils_no_gradient(name):
 
 @pytest.mark.parametrize("bad", [NAN, INF])
 @pytest.mark.parametrize("part", [1, 2, 3])
+@pytest.mark.interpreted(1)
 def test_nan_or_inf_in_a_parameter_spoils_every_row(part, bad):
     case = random_case(2, 4, 3)
     with torch.no_grad():
@@ -124,6 +128,7 @@ def test_without_validation_a_bad_tag_gives_nan_for_its_row(bad):
 @pytest.mark.parametrize(
     "span", [(2, 0, 1), (-1, 0, 1), (0, -1, 1), (0, 2, 1), (0, 0, 5), (0, 9, 9)]
 )
+@pytest.mark.interpreted(0)
 def test_a_span_outside_the_batch(span):
     case = random_case(2, 4, 3)
     tags, spans = case.random_tags(), torch.tensor([(0, 0, 1), span])

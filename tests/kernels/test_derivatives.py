@@ -52,11 +52,13 @@ def test_first_derivatives(name):
 
 
 @pytest.mark.parametrize("name", TWICE)
+@pytest.mark.interpreted(0)
 def test_second_derivatives(name):
     assert gradgradcheck(of_scores(TWICE[name]), leaves(), fast_mode=True)
 
 
 @pytest.mark.parametrize("name", ALL)
+@pytest.mark.interpreted(0)
 def test_a_derivative_too_many_raises_even_beside_another_term(name):
     scores = leaves()
     value = of_scores(ALL[name])(*scores).pow(2).sum()
@@ -67,12 +69,14 @@ def test_a_derivative_too_many_raises_even_beside_another_term(name):
 
 
 @pytest.mark.parametrize("name", ALL)
+@pytest.mark.interpreted(0)
 def test_forward_mode_raises(name):
     emissions, *moves = (part.detach() for part in leaves())
     with forward_ad.dual_level(), pytest.raises(NotImplementedError):
         of_scores(ALL[name])(forward_ad.make_dual(emissions, torch.ones_like(emissions)), *moves)
 
 
+@pytest.mark.interpreted(0)
 def test_sample_weight_takes_a_gradient():
     case = Case(*leaves(), MASK)
     weights = torch.tensor([0.0, 2, 1], dtype=torch.float64, requires_grad=True)
@@ -91,6 +95,7 @@ def test_backward_twice_accumulates_and_a_third_time_raises():
 
 
 @pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.interpreted(0)
 def test_gradient_checkpointing(reentrant):
     scores, query = leaves(), of_scores(loss("mean"))
     checkpoint(query, *scores, use_reentrant=reentrant).backward()
@@ -108,6 +113,7 @@ def test_the_log_of_the_marginals_has_a_finite_gradient_beside_impossible_tags()
     assert gradients[0].abs().sum() > 0
 
 
+@pytest.mark.interpreted(0)
 def test_a_chain_made_under_no_grad_stays_out_of_the_graph_and_keeps_its_weights():
     teacher, student = random_case(2, 4, 3), random_case(2, 4, 3, seed=1)
     with torch.no_grad():
@@ -120,6 +126,7 @@ def test_a_chain_made_under_no_grad_stays_out_of_the_graph_and_keeps_its_weights
     assert torch.equal(frozen.log_partition(), before)
 
 
+@pytest.mark.interpreted(0)
 def test_a_forbidden_move_and_a_row_with_no_path_take_no_gradient():
     scores = [part.detach() for part in leaves()]
     scores[0][1, 1] = -INF

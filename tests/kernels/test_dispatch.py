@@ -22,7 +22,7 @@ def test_the_cpu_defaults_to_the_best_native_kernels(monkeypatch):
 
 def test_each_back_end_of_the_suite_is_the_one_that_runs(backend):
     chosen = dispatch.backend_for(torch.zeros(1))
-    assert getattr(chosen, "instruction_set", "portable") == backend
+    assert getattr(chosen, "instruction_set", type(chosen).__name__.lower()) == backend
 
 
 @pytest.mark.parametrize(
@@ -30,6 +30,7 @@ def test_each_back_end_of_the_suite_is_the_one_that_runs(backend):
     [
         ("CHAINCRF_BACKEND", "fast", "cpu", "'portable' or 'native', got 'fast'"),
         ("CHAINCRF_BACKEND", "native", "meta", "CPU only, got tensors on meta"),
+        ("CHAINCRF_BACKEND", "triton", "meta", "CUDA tensors.*got tensors on meta"),
         ("CHAINCRF_ISA", "mmx", "cpu", "one of baseline.*got 'mmx'"),
     ],
 )

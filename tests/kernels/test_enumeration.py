@@ -2,10 +2,9 @@
 
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from chaincrf import LinearChain
+from tests.kernels.drawing import given, one_of
 from tests.kernels.oracle import (
     INF,
     Case,
@@ -17,6 +16,8 @@ from tests.kernels.oracle import (
 )
 
 pytestmark = pytest.mark.usefixtures("backend")
+# These reach no Triton kernel.
+PORTABLE_ON_A_GPU = pytest.mark.interpreted(0)
 
 
 def check(case, value, exact_case, exact_rows, slack=1.0):
@@ -72,6 +73,7 @@ def test_marginals(case):
         assert (marginals[row.row][~occurs] == 0).all()
 
 
+@PORTABLE_ON_A_GPU
 @given(small_cases())
 def test_entropy(case):
     exact, rows = enumerate_rows(case)
@@ -80,7 +82,7 @@ def test_entropy(case):
     assert (entropy >= 0).all()
 
 
-@given(small_cases(scales=(0.5, 5, 30, 120)), st.sampled_from([0, 0.1]), st.booleans())
+@given(small_cases(scales=(0.5, 5, 30, 120)), one_of(0, 0.1), one_of(False, True))
 def test_kl(case, forbidden, same_constraints):
     fresh = random_case(*case.emissions.shape, scale=3, seed=1)
     generator = torch.Generator().manual_seed(2)
@@ -97,7 +99,7 @@ def test_kl(case, forbidden, same_constraints):
     assert_same_gradients(other, kl, exact_other, torch.stack(expected), slack=10)
 
 
-@given(small_cases(scales=(0.4, 1.5, 30, 1000), whole=True), st.sampled_from([1, 2, 7, 40]))
+@given(small_cases(scales=(0.4, 1.5, 30, 1000), whole=True), one_of(1, 2, 7, 40))
 def test_top_k_in_the_order_of_ties(case, k):
     _, rows = enumerate_rows(case)
     tags, scores = case.chain().top_k(k)
@@ -116,7 +118,8 @@ def test_viterbi_is_the_first_of_top_k(case):
     best, several = case.chain().viterbi(), case.chain().top_k(4)
     assert best.tags.dtype == torch.int64
     assert torch.equal(best.tags, several.tags[:, 0])
-    assert torch.equal(best.scores, several.scores[:, 0])
+    # On a GPU the two come from different kernels, which add the steps up in different orders.
+    torch.testing.assert_close(best.scores, several.scores[:, 0], rtol=1e-14, atol=1e-12)
     for row in rows:
         expected = torch.full((4,), -INF, dtype=torch.float64)
         expected[: len(row.scores)] = row.scores.detach().sort(descending=True).values[:4]
@@ -126,6 +129,7 @@ def test_viterbi_is_the_first_of_top_k(case):
         assert_matches(several.scores[row.row, :found], actual, case, slack=30)
 
 
+@PORTABLE_ON_A_GPU
 @given(small_cases())
 def test_samples_follow_the_distribution(case):
     _, rows = enumerate_rows(case)
@@ -144,7 +148,8 @@ def test_samples_follow_the_distribution(case):
         assert ((counts - expected).abs() <= 5 * expected.sqrt() + 4 * (expected > 1e-4)).all()
 
 
-@given(small_cases(), st.booleans(), st.booleans())
+@PORTABLE_ON_A_GPU
+@given(small_cases(), one_of(False, True), one_of(False, True))
 def test_span_log_probs(case, with_before, with_after):
     _, rows = enumerate_rows(case)
     length = case.mask.shape[1]

@@ -8,6 +8,7 @@ import torch
 
 from chaincrf import CRF, LinearChain, TagSet
 from chaincrf.kernels import native
+from tests.gpu.running import sized
 from tests.kernels.oracle import (
     INF,
     Case,
@@ -37,8 +38,9 @@ def textbook_best_score(exact, row):
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("tags", TAG_COUNTS)
+@pytest.mark.interpreted(1)
 def test_every_layout_agrees_with_the_textbook(backend, tags, dtype):
-    case = random_case(11 + tags % 4, 9, tags, scale=4, holes=0.3, dtype=dtype)
+    case = random_case(sized(11 + tags % 4, 1), 9, tags, scale=4, holes=0.3, dtype=dtype)
     case.mask[:, 4] = True
     exact, chain = case.to(torch.float64), case.chain()
     expected = textbook_log_partition(exact)
@@ -63,6 +65,7 @@ def test_every_layout_agrees_with_the_textbook(backend, tags, dtype):
 
 @pytest.mark.parametrize("scale", [0.1, 2.5, 30])
 @pytest.mark.parametrize("length", [256, 3000])
+@pytest.mark.interpreted(0)
 def test_float32_keeps_its_precision_on_long_rows(backend, length, scale):
     case = random_case(2, length, 6, scale=30)
     case = replace(case, transitions=case.transitions * scale / 30).to(torch.float32)
@@ -72,7 +75,9 @@ def test_float32_keeps_its_precision_on_long_rows(backend, length, scale):
 
 
 @pytest.mark.parametrize("length", [100, 256, 5000])
+@pytest.mark.interpreted(1)
 def test_two_paths_that_compete_over_a_whole_row(backend, length):
+    length = sized(length, 100)
     # Every step rounds the same way, and switching tags is too dear for the chain to forget it.
     emissions = torch.tensor([-29.3, 0.4]).repeat(1, length, 1)
     transitions = torch.tensor([[29.9, -30], [-30, 0.2]])
@@ -85,8 +90,9 @@ def test_two_paths_that_compete_over_a_whole_row(backend, length):
 
 @pytest.mark.parametrize("tags", [9, 17, 37, 73, 256, 600])
 @pytest.mark.parametrize("lead", [15.5, 16.64, 19.2])
+@pytest.mark.interpreted(1)
 def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
-    case = random_case(1, 20, tags, scale=0)
+    case = random_case(1, 20, sized(tags, 37), scale=0)
     with torch.no_grad():
         case.emissions[:, :, 0] = lead
     gold, exact = torch.zeros(1, 20).long(), case.emissions.double().log_softmax(2)[:, :, 0].sum(1)
@@ -95,6 +101,7 @@ def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
 
 @pytest.mark.parametrize("tags", [9, 17, 73])
 @pytest.mark.parametrize("length", [40, 256])
+@pytest.mark.interpreted(0)
 def test_two_competing_paths_of_which_one_gathers_small_terms(backend, tags, length):
     case = random_case(1, length, tags, scale=0)
     with torch.no_grad():
@@ -105,6 +112,7 @@ def test_two_competing_paths_of_which_one_gathers_small_terms(backend, tags, len
     ).abs().max() < 1e-5
 
 
+@pytest.mark.interpreted(0)
 def test_two_entities_that_compete_over_a_long_constrained_row(backend):
     crf = CRF(5, True, constraints=TagSet(["O", "B-A", "I-A", "B-B", "I-B"]))
     emissions = torch.full((1, 3000, 5), -30.0)
@@ -136,6 +144,7 @@ def test_the_lowest_float_is_a_score_like_any_other(backend):
     assert chain.top_k(2).tags.tolist() == [[[0], [1]]]
 
 
+@pytest.mark.interpreted(0)
 def test_viterbi_adds_up_a_small_lead_at_each_step_of_a_long_row(backend):
     emissions = torch.full((1, 4000, 2), 20.0)
     emissions[0, 0, 0] += 0.001
@@ -143,6 +152,7 @@ def test_viterbi_adds_up_a_small_lead_at_each_step_of_a_long_row(backend):
     assert (chain.viterbi().tags == 1).all()
 
 
+@pytest.mark.interpreted(0)
 def test_viterbi_sees_a_small_lead_at_the_end_of_a_long_row(backend):
     emissions = torch.full((1, 5000, 2), 30.0)
     emissions[0, -1, 1] += 1e-4
@@ -152,6 +162,7 @@ def test_viterbi_sees_a_small_lead_at_the_end_of_a_long_row(backend):
 
 @pytest.mark.parametrize("forbidden", [-INF, -1e4])
 @pytest.mark.parametrize("depth", [60, 100, 1000, 1e5])
+@pytest.mark.interpreted(3)
 def test_the_best_path_may_lead_through_a_state_that_underflows(backend, depth, forbidden):
     tagset = TagSet(["O", "B-X", "I-X", "E-X"], "BIOES")
     emissions = torch.zeros(1, 12, 4)
@@ -167,6 +178,7 @@ def test_the_best_path_may_lead_through_a_state_that_underflows(backend, depth, 
 
 
 @pytest.mark.parametrize("huge", [-1e9, 1e9, torch.finfo(torch.float32).min])
+@pytest.mark.interpreted(1)
 def test_a_huge_score_shared_by_all_tags_changes_no_probability(backend, huge):
     case = random_case(2, 4, 3, scale=2)
     level, shifted = case.to(torch.float32), case.to(torch.float32)
@@ -212,6 +224,7 @@ def everything(case):
 
 
 @pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.interpreted(0)
 def test_threads_repeat_bit_for_bit_and_agree_with_one_thread(backend, threads, count):
     case = random_case(21, 40, 17, scale=3, holes=0.2)
     threads(1)
@@ -233,6 +246,7 @@ def test_a_row_does_not_depend_on_the_rows_beside_it(native_backend):
         assert torch.equal(alone.top_k(2).scores[0], together.top_k(2).scores[row])
 
 
+@pytest.mark.interpreted(0)
 def test_the_floating_point_mode_is_left_as_it_was(backend):
     random_case(4, 20, 5).chain().marginals()
     assert sys.float_info.min / 4 > 0

@@ -17,6 +17,7 @@ def indices(tagset, labels):
 
 
 @pytest.mark.parametrize("scale", [1, 1e3, 1e8, 1e37])
+@pytest.mark.interpreted(1)
 def test_no_score_buys_an_illegal_path(backend, scale):
     crf = CRF(len(BIOES), True, constraints=BIOES)
     torch.nn.init.normal_(crf.transitions, std=scale)

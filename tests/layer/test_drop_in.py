@@ -26,6 +26,7 @@ def batch(num_tags, batch_first):
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.filterwarnings("ignore:where received a uint8")
+@pytest.mark.interpreted(1)
 def test_log_likelihood_and_gradients(backend, reduction, batch_first, masked):
     emissions, tags, mask = batch(7, batch_first)
     results = []
@@ -38,6 +39,7 @@ def test_log_likelihood_and_gradients(backend, reduction, batch_first, masked):
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("num_tags", [1, 4, 17, 300])
 @pytest.mark.parametrize("ties", [False, True])
+@pytest.mark.interpreted(1)
 def test_decode(backend, batch_first, num_tags, ties):
     emissions, _, mask = batch(num_tags, batch_first)
     ours, theirs = pair(num_tags, batch_first)

@@ -4,12 +4,14 @@ import pytest
 import torch
 
 from chaincrf import CRF, LinearChain
+from tests.gpu.running import sized
 from tests.kernels.oracle import INF, random_case
 
 pytestmark = pytest.mark.usefixtures("backend")
 
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int64, torch.float16])
+@pytest.mark.interpreted(1)
 def test_holes_are_cut_out_whatever_the_mask_and_whatever_they_hold(dtype):
     crf, on = CRF(4, True), torch.tensor([[1, 0, 0, 1, 1, 0, 1]]).bool()
     emissions, tags = torch.randn(1, 7, 4), torch.randint(4, (1, 7))
@@ -23,6 +25,7 @@ def test_holes_are_cut_out_whatever_the_mask_and_whatever_they_hold(dtype):
 
 @pytest.mark.parametrize("batch_first", [False, True])
 @pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.interpreted(1)
 def test_reductions_with_ignored_positions_weights_and_an_empty_row(batch_first, learned):
     crf, weights = CRF(3, batch_first), torch.tensor([2.0, 0.5, 7], requires_grad=learned)
     emissions = torch.randn(3, 4, 3)
@@ -48,8 +51,8 @@ def test_reductions_with_ignored_positions_weights_and_an_empty_row(batch_first,
 
 
 def test_a_certain_path_has_log_likelihood_zero_at_most_and_keeps_its_gradient():
-    crf, tags = CRF(5, True), torch.randint(5, (64, 3))
-    emissions = torch.randn(64, 3, 5) + 18 * torch.nn.functional.one_hot(tags, 5)
+    crf, tags = CRF(5, True), torch.randint(5, (sized(64, 2), 3))
+    emissions = torch.randn(len(tags), 3, 5) + 18 * torch.nn.functional.one_hot(tags, 5)
     values = crf(emissions.requires_grad_(), tags, reduction="none")
     assert values.max() <= 0 and values.min() > -1e-4
     gradient = torch.autograd.grad(values.sum(), emissions)[0]
@@ -59,10 +62,11 @@ def test_a_certain_path_has_log_likelihood_zero_at_most_and_keeps_its_gradient()
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("half_layer", [False, True])
 @pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.interpreted(1)
 def test_half_precision_is_computed_in_float32(dtype, half_layer, autocast):
     crf = CRF(6, True, dtype=dtype if half_layer else None)
-    emissions = (torch.randn(2, 50, 6) * 9).to(dtype).requires_grad_()
-    tags = torch.randint(6, (2, 50))
+    emissions = (torch.randn(2, sized(50, 4), 6) * 9).to(dtype).requires_grad_()
+    tags = torch.randint(6, emissions.shape[:2])
     reference = LinearChain(
         *(
             p.float()
@@ -96,6 +100,7 @@ def test_float64_on_either_side_gives_float64():
         lambda x: torch._neg_view(x[:4, :5, :3]),
     ],
 )
+@pytest.mark.interpreted(3)
 def test_strided_inputs_work_and_are_never_written_to(view):
     storage, square = (
         torch.randn(8, 8, 8, requires_grad=True),
@@ -160,6 +165,7 @@ OK, A = TAGS * 0, torch.zeros(4, 4)
         (lambda c: LinearChain(E, A, A[0, :3]), r"start must have shape \(4,\)"),
     ],
 )
+@pytest.mark.interpreted(4)
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(CRF(4, batch_first=True))

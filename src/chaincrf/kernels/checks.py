@@ -1,14 +1,42 @@
 """The checks that read tensor values. They run after a kernel, if it reports something suspect."""
 
+import torch
 from torch import Tensor
 
-from chaincrf.kernels.interface import Chain, Spans, positions_on
+from chaincrf.kernels.interface import Chain, Objective, Spans, constrained_scores, positions_on
+from chaincrf.kernels.paths import path_scores
+
+
+def may_read_values(tensor: Tensor) -> bool:
+    """False where there are none yet: on the meta device, and while a CUDA graph is captured."""
+    if tensor.is_cuda:
+        with torch.cuda.device(tensor.device):
+            return not torch.cuda.is_current_stream_capturing()
+    return not tensor.is_meta
 
 
 def _first(flags: Tensor) -> list[int] | None:
     """The index of the first true entry, if there is one."""
     found = flags.nonzero()
     return found[0].tolist() if len(found) else None
+
+
+def _out_of_range(tags: Tensor, num_tags: int) -> Tensor:
+    return (tags < 0) | (tags >= num_tags)
+
+
+def find_faults(chain: Chain, objective: Objective) -> Tensor:
+    """`Likelihood.suspect` in its tensor form, found without a read from the device."""
+    on = positions_on(chain, objective)
+    late, tags = ~positions_on(chain)[:, :1].all(), objective.tags
+    stray = forbidden = torch.zeros_like(late)
+    if tags is not None:
+        stray = (on & _out_of_range(tags, len(chain.start))).any()
+    if tags is not None and chain.moves is not None:
+        zeros = (part.new_zeros(()).expand(part.shape) for part in chain[:4])
+        penalties = constrained_scores(Chain._make((*zeros, on, chain.moves)))
+        forbidden = path_scores(penalties, tags[:, None], on).isneginf().any()
+    return torch.stack([late, stray, forbidden])
 
 
 def first_position_is_on(mask: Tensor | None) -> None:
@@ -21,7 +49,7 @@ def first_position_is_on(mask: Tensor | None) -> None:
 
 def tags_in_range(tags: Tensor, on: Tensor, num_tags: int) -> None:
     """`tags` is (B, L) or (B, n, L), and `on` broadcasts to it."""
-    if place := _first(on & ((tags < 0) | (tags >= num_tags))):
+    if place := _first(on & _out_of_range(tags, num_tags)):
         raise ValueError(
             f"tag {int(tags[tuple(place)])} at row {place[0]}, position {place[-1]} is out of "
             f"range: expected 0 to {num_tags - 1} wherever the mask is on"
@@ -72,16 +100,21 @@ def every_row_has_a_path(best_scores: Tensor) -> None:
 def spans_in_range(chain: Chain, spans: Spans) -> None:
     batch, length, num_tags = chain.emissions.shape
     row, start, stop = spans.bounds.unbind(1)
-    if place := _first((row < 0) | (row >= batch) | (start < 0) | (start > stop) | (stop > length)):
+    outside = (row < 0) | (row >= batch) | (start < 0) | (start > stop) | (stop > length)
+    # A span outside the batch goes to a spare row, so that both checks share one read.
+    edges, ones = row.new_zeros(batch + 1, length + 1), torch.ones_like(row)
+    for edge, step in ((start, ones), (stop, -ones)):
+        places = (row * (length + 1) + edge).masked_fill(outside, batch * (length + 1))
+        edges.view(-1).scatter_add_(0, places, step)
+    covered = (edges.cumsum(1)[:-1, :-1] > 0) & positions_on(chain)
+    if not (outside.any() | (covered & _out_of_range(spans.tags, num_tags)).any()):
+        return
+    if place := _first(outside):
         raise ValueError(
             f"span {place[0]} is {tuple(spans.bounds[place[0]].tolist())}: expected (row, start, "
             f"stop) with 0 <= row < {batch} and 0 <= start <= stop <= {length}"
         )
-    edges = row.new_zeros(batch, length + 1)
-    edges.index_put_((row, start), row.new_ones(()), accumulate=True)
-    edges.index_put_((row, stop), -row.new_ones(()), accumulate=True)
-    covered = edges.cumsum(1)[:, :-1] > 0
-    tags_in_range(spans.tags, covered & positions_on(chain), num_tags)
+    tags_in_range(spans.tags, covered, num_tags)
 
 
 def bad_costs(cost: Tensor) -> Tensor:

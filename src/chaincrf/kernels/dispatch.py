@@ -4,30 +4,50 @@ import functools
 import os
 import warnings
 
+import torch
 from torch import Tensor
 
 from chaincrf.errors import BackendError
 from chaincrf.kernels import native
 from chaincrf.kernels.interface import Backend
 from chaincrf.kernels.portable import Portable
+from chaincrf.kernels.triton import Triton
 
 _PORTABLE = Portable()
+_TRITON = Triton(forced=False)
+_FORCED_TRITON = Triton(forced=True)
 
 
 def backend_for(emissions: Tensor) -> Backend:
     """The back end that `CHAINCRF_BACKEND` names, or else the fastest for the tensor's device."""
     forced = os.environ.get("CHAINCRF_BACKEND")
     if not forced:
-        return _cpu_default() if emissions.is_cpu else _PORTABLE
+        if emissions.is_cpu:
+            return _cpu_default()
+        # ROCm's devices also go by the name of CUDA, and the kernels are not compiled for them.
+        return _TRITON if emissions.is_cuda and torch.version.hip is None else _PORTABLE
     if forced == "portable":
         return _PORTABLE
+    if forced == "triton":
+        return _forced_triton(emissions)
     if forced != "native":
-        raise BackendError(f"CHAINCRF_BACKEND must be 'portable' or 'native', got {forced!r}")
+        raise BackendError(
+            f"CHAINCRF_BACKEND must be 'triton', 'portable' or 'native', got {forced!r}"
+        )
     if not emissions.is_cpu:
         raise BackendError(
             f"CHAINCRF_BACKEND=native runs on the CPU only, got tensors on {emissions.device}"
         )
     return native.default()
+
+
+def _forced_triton(emissions: Tensor) -> Backend:
+    if not (emissions.is_cuda or (emissions.is_cpu and os.environ.get("TRITON_INTERPRET") == "1")):
+        raise BackendError(
+            "CHAINCRF_BACKEND=triton runs on CUDA tensors, or with TRITON_INTERPRET=1 slowly on "
+            f"the CPU, got tensors on {emissions.device}"
+        )
+    return _FORCED_TRITON
 
 
 @functools.cache

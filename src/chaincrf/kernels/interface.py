@@ -64,7 +64,10 @@ class Likelihood(NamedTuple):
     rows: Tensor  # (B,), wide
     total: Tensor  # (), the objective
     gradient: Scores | None  # of the objective
-    suspect: int
+    # Or, from a back end that finds the faults on the device and leaves them there, (3,) bool:
+    # whether some row starts late, some tag is out of range, and some move is forbidden. Its
+    # gradient is then already 0 for the forbidden moves.
+    suspect: int | Tensor
 
 
 class Backend(Protocol):

@@ -6,6 +6,7 @@ stand as one opaque operator in a compiled graph.
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from chaincrf.kernels import checks
@@ -36,22 +37,43 @@ def likelihood(
     chain: Chain, objective: Objective, with_gradient: bool, wanted: Checks
 ) -> Likelihood:
     result = backend_for(chain.emissions).likelihood(chain, objective, with_gradient)
-    if wanted.first_position and result.suspect & LATE_START:
+    late_start, bad_path = _worth_checking(chain, objective, result, wanted)
+    if wanted.first_position and late_start:
         checks.first_position_is_on(chain.mask)
-    tags = objective.tags
-    suspect = wanted.tags and result.suspect & NOT_FINITE
-    if suspect and tags is not None and not result.rows.isfinite().all():
+    if wanted.tags and bad_path and objective.tags is not None:
         if wanted.cost is not None:
             checks.cost_is_a_margin(wanted.cost)
         on = positions_on(chain, objective)
-        checks.tags_in_range(tags, on, len(chain.start))
+        checks.tags_in_range(objective.tags, on, len(chain.start))
         if wanted.moves and chain.moves is not None:
-            checks.path_is_allowed(tags, on, chain.moves, wanted.labels)
-    if result.suspect & NOT_FINITE and result.gradient is not None and chain.moves is not None:
+            checks.path_is_allowed(objective.tags, on, chain.moves, wanted.labels)
+    not_finite = isinstance(result.suspect, int) and result.suspect & NOT_FINITE
+    if not_finite and result.gradient is not None and chain.moves is not None:
         # A path may have counted a forbidden move, whose score is never used.
         masked = constrained_scores(Chain(*result.gradient, None, chain.moves), forbidden=0)
         return result._replace(gradient=masked)
     return result
+
+
+def _worth_checking(
+    chain: Chain, objective: Objective, result: Likelihood, wanted: Checks
+) -> tuple[bool, bool]:
+    """Whether to check the first positions, and the path.
+
+    Off the CPU this is the call's one read from the device, so it must be exact: a check follows
+    only if it is going to raise.
+    """
+    suspect = result.suspect
+    if isinstance(suspect, int) and chain.emissions.is_cpu:
+        not_finite = wanted.tags and suspect & NOT_FINITE and not result.rows.isfinite().all()
+        return bool(suspect & LATE_START), bool(not_finite)
+    if not (wanted.tags or wanted.first_position) or not checks.may_read_values(chain.emissions):
+        return False, False
+    faults = suspect if isinstance(suspect, Tensor) else checks.find_faults(chain, objective)
+    if wanted.cost is not None:
+        faults = torch.cat([faults, checks.bad_costs(wanted.cost).any()[None]])
+    late_start, stray, forbidden, *bad_cost = faults.tolist()
+    return late_start, stray or (forbidden and wanted.moves) or any(bad_cost)
 
 
 def decode(chain: Chain, check_first_position: bool) -> list[list[int]]:
@@ -70,6 +92,6 @@ def top_k(chain: Chain, k: int) -> tuple[Tensor, Tensor]:
 
 def span_log_probs(chain: Chain, spans: Spans, validate: bool) -> Tensor:
     log_probs, suspect = backend_for(chain.emissions).span_log_probs(chain, spans)
-    if validate and suspect & NOT_FINITE:
+    if validate and suspect & NOT_FINITE and checks.may_read_values(log_probs):
         checks.spans_in_range(chain, spans)
     return log_probs

@@ -2,12 +2,17 @@
 
 import os
 import platform
+import warnings
+from importlib import import_module
 
 import torch
 
 from chaincrf import __version__
+from chaincrf.errors import BackendError
 from chaincrf.kernels import native
 from chaincrf.kernels.dispatch import backend_for
+from chaincrf.kernels.interface import Chain
+from chaincrf.kernels.triton import Triton
 
 
 def describe() -> dict[str, str]:
@@ -26,8 +31,44 @@ def describe() -> dict[str, str]:
         supported = ", ".join(native.instruction_sets())
         facts["instruction set"] = f"{kernels.instruction_set} (of {supported})"
         facts["threads"] = str(kernels.threads())
-    forced = " (set by CHAINCRF_BACKEND)" if os.environ.get("CHAINCRF_BACKEND") else ""
-    facts["on the CPU"] = type(backend_for(torch.empty(0))).__name__.lower() + forced
+    if triton := _triton_version():
+        facts["back ends"] = f"triton, {facts['back ends']}"
+        facts["triton"] = triton
+    return facts | _by_device()
+
+
+def _triton_version() -> str | None:
+    try:
+        return str(import_module("triton").__version__)
+    except ImportError:
+        return None
+
+
+def _by_device() -> dict[str, str]:
+    devices = {"on the CPU": "cpu"}
     if torch.cuda.is_available():
-        facts["on the GPU"] = f"portable ({torch.cuda.get_device_name()})"
+        devices[f"on the GPU ({torch.cuda.get_device_name()})"] = "cuda"
+    facts, errors = {}, []
+    for place, device in devices.items():
+        try:
+            facts[place] = _what_runs(device)
+        except BackendError as error:
+            facts[place] = f"nothing ({error})"
+            errors.append(error)
+    if len(errors) == len(devices):
+        raise errors[-1]
     return facts
+
+
+def _what_runs(device: str) -> str:
+    scores = torch.zeros(1, 1, 1, device=device)
+    backend = backend_for(scores)
+    if isinstance(backend, Triton):
+        # Only a launch shows whether Triton can compile and run here.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            backend.top_k(Chain(scores, scores[0], scores[0, 0], scores[0, 0], None, None), 1)
+        if backend.failure is not None:
+            return f"portable ({backend.failure})"
+    forced = " (set by CHAINCRF_BACKEND)" if os.environ.get("CHAINCRF_BACKEND") else ""
+    return type(backend).__name__.lower() + forced

@@ -1,0 +1,108 @@
+"""Compile the Triton kernels with no GPU, and print what the compiler says of each.
+
+Usage: python -m tests.gpu.ahead_of_time [--arch N...] [--tags N...] [--float64] [--json]
+
+The kernels are reached through their real launchers, so these are the variants that users get.
+"""
+
+import argparse
+import json
+import re
+import subprocess
+import tempfile
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from chaincrf.kernels.interface import Chain, Objective
+from chaincrf.kernels.triton import launch
+
+
+def compile_only(arch):
+    """Stand in for the driver, and return the list that each launch's kernel is added to."""
+    driver = SimpleNamespace(
+        get_current_device=lambda: arch,
+        get_current_stream=lambda device: 0,
+        get_current_target=lambda: GPUTarget("cuda", arch, 32),
+    )
+    triton.runtime.driver.set_active(driver)
+    compiled = []
+    for kernel in (launch.likelihood_rows, launch.likelihood_sums, launch.best_paths):
+
+        def run(*args, kernel=kernel, **options):
+            compiled.append(type(kernel).run(kernel, *args, **{**options, "warmup": True}))
+
+        kernel.run = run
+    return compiled
+
+
+def launch_every_way(num_tags, dtype):
+    """Sizes of 1 and of 16, odd addresses, huge strides, and each option there and not."""
+    tiles = launch.tiles_for(num_tags)
+    for batch, length, skipped in [(16, 32, 0), (1, 1, 0), (3, 7, 1)]:
+
+        def some(*shape, dtype=dtype, skipped=skipped):
+            return torch.zeros(torch.Size(shape).numel() + 1, dtype=dtype)[skipped:].as_strided(
+                shape, torch.empty(shape).stride()
+            )
+
+        emissions = some(batch, length, num_tags)
+        if batch == 1:
+            emissions = emissions.as_strided(emissions.shape, (2**33, 2**31, 1))
+        plain = Chain(emissions, some(num_tags, num_tags), *some(2, num_tags), None, None)
+        mask, moves = some(length, batch, dtype=bool).T, some(num_tags + 2, num_tags, dtype=bool)
+        tags = some(batch, length, dtype=torch.int64)
+        for chain in (plain, plain._replace(mask=mask, moves=moves)):
+            launch.likelihood(chain, tiles, Objective(), False)
+            launch.likelihood(chain, tiles, Objective(tags, -100, some(batch), 0.5, True), True)
+            launch.marginals(chain, tiles)
+            launch.viterbi(chain, tiles)
+    # Nothing has run, so the lists are made of whatever the memory held.
+    launch.decode(plain, tiles)
+
+
+def describe(kernel):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
+        cubin.write(kernel.asm["cubin"])
+        cubin.flush()
+        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
+        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    ptx = kernel.asm["ptx"]
+    code = "\n".join(line for line in ptx.splitlines() if not re.match(r"\s*(//|\.)", line))
+    return {
+        "kernel": kernel.name,
+        "warps": kernel.metadata.num_warps,
+        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "spilled bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "shared bytes": kernel.metadata.shared,
+        # Tensor cores, asserts, and loads that would not see the kernel's own writes.
+        "unwanted": sorted(set(re.findall(r"tf32|mma|__assertfail|\btrap\b|global\.nc", code))),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--arch", type=int, nargs="+", default=[80, 90])
+    parser.add_argument("--tags", type=int, nargs="+", default=[4, 17, 64, 256])
+    parser.add_argument("--float64", action="store_true")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    reports = []
+    for arch in options.arch:
+        compiled = compile_only(arch)
+        for num_tags in options.tags:
+            compiled.clear()
+            launch_every_way(num_tags, torch.float64 if options.float64 else torch.float32)
+            for kernel in dict.fromkeys(compiled):
+                reports.append({"target": f"sm_{arch}", "tags": num_tags, **describe(kernel)})
+    if options.json:
+        print(json.dumps(reports))
+        return
+    for cells in (reports[0], ["---"] * len(reports[0]), *(row.values() for row in reports)):
+        print("| " + " | ".join(map(str, cells)) + " |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,189 @@
+"""Falling back, the checks on first use, and reads from the device."""
+
+import subprocess
+import sys
+import warnings
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from chaincrf import CRF, TagSet
+from chaincrf.errors import BackendError
+from chaincrf.kernels import checks, dispatch
+from chaincrf.kernels.triton import Triton, backend
+from tests.gpu.running import DEVICE
+
+SELF_CHECKS = backend._CHECKS
+BIO = TagSet(["O", "B-X", "I-X"])
+
+
+@pytest.fixture
+def launch():
+    from chaincrf.kernels.triton import launch
+
+    return launch
+
+
+@pytest.fixture
+def unforced(monkeypatch):
+    """The back end as a user on a GPU meets it."""
+    monkeypatch.setattr(backend, "_CHECKS", SELF_CHECKS)
+    monkeypatch.setattr(dispatch, "_FORCED_TRITON", chosen := Triton(forced=False))
+    return chosen
+
+
+def problem(**options):
+    emissions = torch.tensor([[[0.0, 1, 5], [0, 0, 2]]], device=DEVICE)
+    crf = CRF(3, True, constraints=BIO, device=DEVICE, **options)
+    return crf, emissions, torch.tensor([[1, 2]], device=DEVICE)
+
+
+def raising(error):
+    def fail(*_):
+        raise error
+
+    return fail
+
+
+def chaincrf_warnings(call):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.filterwarnings("always", message=".*chaincrf")
+        call()
+    return [str(item.message) for item in caught if "chaincrf" in str(item.message)]
+
+
+def assert_answers(crf, emissions, tags):
+    assert crf.decode(emissions) == [[1, 2]]
+    assert crf.loss(emissions, tags).item() == pytest.approx(0.4, abs=0.15)
+
+
+def test_each_variant_checks_itself_once_and_leaves_the_random_state(unforced, launch, monkeypatch):
+    shapes, run = [], launch._Launch.__init__
+
+    def recorded(self, chain, *arguments, **options):
+        shapes.append(len(chain.emissions))
+        run(self, chain, *arguments, **options)
+
+    monkeypatch.setattr(launch._Launch, "__init__", recorded)
+    case = problem()
+    state = torch.get_rng_state()
+    assert chaincrf_warnings(lambda: [assert_answers(*case) for _ in range(2)]) == []
+    assert shapes == [5, 1, 5, 1, 1, 1]
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("kernel", ["likelihood", "viterbi"])
+def test_a_variant_that_answers_wrongly_is_never_used(unforced, launch, monkeypatch, kernel):
+    right = getattr(launch, kernel)
+
+    def wrong(*arguments):
+        result = right(*arguments)
+        (result.gradient.end if kernel == "likelihood" else result[0]).view(-1)[-1] += 1
+        return result
+
+    monkeypatch.setattr(launch, kernel, wrong)
+    (message,) = chaincrf_warnings(lambda: assert_answers(*problem()))
+    assert "check on first use failed" in message and "portable back end runs instead" in message
+
+
+def test_a_failure_to_launch_is_one_warning_with_its_cause(unforced, launch, monkeypatch):
+    monkeypatch.setattr(launch._Launch, "run", raising(OSError("no C compiler")))
+    (message,) = chaincrf_warnings(lambda: [assert_answers(*problem()) for _ in range(2)])
+    assert "OSError: no C compiler" in message
+
+
+def test_where_triton_is_forced_a_failure_is_an_error_each_time(launch, monkeypatch):
+    monkeypatch.setattr(launch._Launch, "run", raising(OSError("no C compiler")))
+    for _ in range(2):
+        with pytest.raises(BackendError, match="triton cannot run here: OSError: no C compiler"):
+            assert_answers(*problem())
+
+
+def test_running_out_of_memory_is_left_to_the_caller(unforced, launch, monkeypatch):
+    monkeypatch.setattr(launch._Launch, "run", raising(torch.cuda.OutOfMemoryError()))
+    with pytest.raises(torch.cuda.OutOfMemoryError):
+        assert_answers(*problem())
+    assert unforced.failure is None
+
+
+def test_what_the_kernels_do_not_cover_goes_to_the_portable_path(launch, monkeypatch):
+    monkeypatch.setattr(launch._Launch, "run", raising(AssertionError()))
+    emissions = torch.eye(513, device=DEVICE)[None, -2:]
+    assert CRF(513, True, device=DEVICE).decode(emissions * 9) == [[511, 512]]
+    no_data = torch._efficientzerotensor(1, 2, 1, device=DEVICE)
+    assert CRF(1, True, device=DEVICE).distribution(no_data).viterbi().tags.tolist() == [[0, 0]]
+
+
+def test_a_capture_before_any_warm_up_takes_the_portable_path(unforced, launch, monkeypatch):
+    monkeypatch.setattr(backend, "may_read_values", lambda _: False)
+    monkeypatch.setattr(launch._Launch, "run", raising(AssertionError()))
+    with pytest.warns(RuntimeWarning, match="Run the step once before capturing"):
+        assert_answers(*problem())
+    assert unforced.failure is None
+
+
+class Reads(TorchFunctionMode):
+    """Counts the calls that would wait for a GPU."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        waits = ("tolist", "item", "nonzero", "cpu", "__bool__", "__int__", "__float__")
+        self.count += function.__name__ in waits
+        return function(*arguments, **options or {})
+
+
+CHECKED = {
+    "forward": lambda crf, emissions, tags: crf(emissions, tags, tags > 0, "token_mean"),
+    "NaN": lambda crf, emissions, tags: crf.loss(emissions / 0, tags),
+    "cost": lambda crf, emissions, tags: crf.loss(emissions, tags, cost=crf.transitions * 0),
+    "impossible": lambda crf, emissions, tags: crf.distribution(emissions).log_prob(tags * 0 + 2),
+}
+
+
+@pytest.mark.parametrize("name", CHECKED)
+@pytest.mark.parametrize("state", ["validating", "not validating", "capturing"])
+def test_checking_values_is_one_read_at_most(monkeypatch, name, state):
+    case = problem(validate=state != "not validating")
+    if DEVICE == "cuda":
+        CHECKED[name](*case)
+    if state == "capturing":
+        monkeypatch.setattr(checks, "may_read_values", lambda _: False)
+    with Reads() as reads:
+        CHECKED[name](*case)
+    assert reads.count == (state == "validating")
+
+
+def test_decoding_is_one_read():
+    crf, emissions, _ = problem()
+    crf.decode(emissions)
+    with Reads() as reads:
+        crf.decode(emissions, emissions[..., 0] == 0)
+    assert reads.count == 1
+
+
+def test_constraints_follow_a_replica_to_its_device():
+    crf, emissions, _ = problem()
+    replica = crf._replicate_for_data_parallel()
+    for name, parameter in crf.named_parameters():
+        setattr(replica, name, parameter.to("meta"))
+    moves = replica._chain(emissions.to("meta"), None, True).moves
+    assert (moves.device.type, moves.shape) == ("meta", (5, 3))
+    assert crf.decode(emissions) == [[1, 2]]
+
+
+def test_triton_is_imported_only_for_a_kernel_and_may_be_missing(monkeypatch):
+    monkeypatch.setenv("CHAINCRF_BACKEND", "portable")
+    code = (
+        "import sys, torch; from chaincrf import CRF\n"
+        "from chaincrf.kernels import dispatch, ops\n"
+        "crf, emissions = CRF(2), torch.tensor([[[0., 9.]]])\n"
+        "crf.decode(emissions); print('triton' in sys.modules)\n"
+        "sys.modules['triton'] = None; ops.backend_for = lambda _: dispatch._TRITON\n"
+        "for _ in range(2): print(crf.decode(emissions))"
+    )
+    command = [sys.executable, "-W", "always", "-c", code]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout == "False\n[[1]]\n[[1]]\n"
+    assert done.stderr.count("Triton kernels cannot run here (ModuleNotFoundError") == 1
