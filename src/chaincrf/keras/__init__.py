@@ -1,0 +1,14 @@
+"""The CRF for Keras 3, on TensorFlow, JAX and torch. Only the last of them needs torch."""
+
+from importlib.util import find_spec
+
+from chaincrf.errors import MissingExtraError
+
+if find_spec("keras") is None:
+    raise MissingExtraError("chaincrf.keras", "keras")
+
+from chaincrf.keras import text
+from chaincrf.keras.layer import CRF
+from chaincrf.keras.model import ModelWithCRFLoss
+
+__all__ = ["CRF", "ModelWithCRFLoss", "text"]

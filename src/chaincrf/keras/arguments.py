@@ -1,0 +1,116 @@
+"""Arguments brought to the form that the kernels take, and the checks on them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from keras import ops
+from keras.backend import standardize_dtype
+
+from chaincrf.keras.kernels import Tensor, backend
+
+_INT32_MAX = 2**31 - 1
+
+
+def dtype_of(tensor: Tensor) -> str:
+    return str(standardize_dtype(tensor.dtype))
+
+
+def as_tensor(name: str, value: Any) -> Tensor:
+    if value is None:
+        raise ValueError(f"{name} is required, got None")
+    return ops.convert_to_tensor(value)
+
+
+def check_shape(name: str, tensor: Tensor, like: Tensor, rank: int) -> None:
+    """`tensor` must have the first `rank` dimensions of `like`, as far as they are known."""
+    shape, expected = tuple(tensor.shape), tuple(like.shape)[:rank]
+    pairs = zip(shape, expected, strict=False)
+    if len(shape) != rank or any(a is not None and b is not None and a != b for a, b in pairs):
+        meaning = ("(batch,)", "(batch, length)", "(batch, length, tags)")[rank - 1]
+        raise ValueError(f"{name} must have shape {meaning} = {expected}, got {shape}")
+
+
+def as_shaped(name: str, value: Any, like: Tensor, rank: int) -> Tensor:
+    tensor = as_tensor(name, value)
+    check_shape(name, tensor, like, rank)
+    if any(size is None for size in (*tensor.shape, *like.shape[:rank])):
+        # Sizes that a graph learns only as it runs must not broadcast. The first step refuses
+        # sizes that cannot, and the second those that could.
+        sizes = ops.shape(like)[:rank]
+        spread = ops.broadcast_to(tensor, sizes)
+        return ops.reshape(ops.reshape(spread, ops.shape(tensor)), sizes)
+    return tensor
+
+
+def as_scores(emissions: Any, transitions: Any, name: str) -> tuple[Tensor, Tensor]:
+    """Both in float32, or in float64 if either has it."""
+    emissions, transitions = as_tensor(name, emissions), as_transitions(transitions)
+    shape = tuple(emissions.shape)
+    if len(shape) != 3 or shape[2] not in (None, transitions.shape[0]):
+        raise ValueError(
+            f"{name} must have shape (batch, length, {transitions.shape[0]}) to go with "
+            f"transitions of shape {tuple(transitions.shape)}, got {shape}"
+        )
+    if shape[2] is None:
+        emissions = ops.reshape(emissions, (*ops.shape(emissions)[:2], transitions.shape[0]))
+    dtype = compute_dtype(emissions, transitions)
+    return ops.cast(emissions, dtype), ops.cast(transitions, dtype)
+
+
+def as_transitions(value: Any) -> Tensor:
+    if value is None:
+        raise ValueError(
+            "transition_params is required: pass a (tags, tags) weight that your model owns and "
+            "trains, such as the `trans` that the CRF layer returns"
+        )
+    transitions = ops.convert_to_tensor(value)
+    shape = tuple(transitions.shape)
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise ValueError(f"the transitions must have shape (T, T) with T > 0, got {shape}")
+    return transitions
+
+
+def compute_dtype(*scores: Tensor) -> str:
+    dtypes = [dtype_of(part) for part in scores]
+    if any("complex" in dtype for dtype in dtypes):
+        raise ValueError("scores must be real numbers, got a complex tensor")
+    return "float64" if "float64" in dtypes else "float32"
+
+
+def as_mask(mask: Any, like: Tensor) -> Tensor:
+    return ops.cast(as_shaped("mask", mask, like, 2), "bool")
+
+
+def as_tags(name: str, value: Any, mask: Tensor, num_tags: int) -> Tensor:
+    """int32 tags. One that is at fault raises, or else stays out of range and so gives NaN."""
+    tags = as_shaped(name, value, mask, 2)
+    if "float" in dtype_of(tags):
+        tags = ops.cast(tags, compute_dtype(tags))
+        whole = (tags == ops.floor(tags)) & (ops.abs(tags) < 2.0**31)
+        refuse(mask & ~whole, "the tag at row {row}, position {position} is not a whole number")
+        tags = ops.where(whole, tags, -1.0)
+    elif dtype_of(tags) == "int64":
+        tags = ops.clip(tags, -_INT32_MAX, _INT32_MAX)
+    tags = ops.cast(tags, "int32")
+    refuse(
+        mask & ((tags < 0) | (tags >= num_tags)),
+        "tag {tag} at row {row}, position {position} is out of range: "
+        f"expected 0 to {num_tags - 1} wherever the mask is on",
+        tag=tags,
+    )
+    return tags
+
+
+def refuse(flags: Tensor, message: str, names: Sequence[str] = (), **values: Tensor) -> None:
+    """Raise for the first true entry of `flags` (B, L), unless a compiled graph is unable to.
+
+    The message may hold {row}, {position} and each of `values`, which are int32 (B, L) and are
+    shown by their `names` if there are any.
+    """
+    if not backend.is_readable(flags):
+        backend.refuse_in_graph(flags, message, values)
+    elif (found := ops.convert_to_numpy(flags)).any():
+        row, position = divmod(int(found.argmax()), found.shape[1])
+        numbers = {key: int(value[row, position]) for key, value in values.items()}
+        shown = {key: names[n] if names else n for key, n in numbers.items()}
+        raise ValueError(message.format(row=row, position=position, **shown))

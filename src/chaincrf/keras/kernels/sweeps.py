@@ -1,0 +1,279 @@
+"""The dynamic programs of the TensorFlow and JAX back ends, with no autodiff.
+
+Each kernel takes emissions (B, L, T), transitions (T, T) and a boolean mask (B, L), and costs
+O(B L T^2) time. Inside, time comes first and numbers are wide. A sweep carries its state unchanged
+over a position that is off, which cuts that position out of the chain.
+"""
+
+from collections.abc import Callable
+from math import inf, nan
+from typing import NamedTuple
+
+from chaincrf.keras.kernels import Tensor
+from chaincrf.keras.kernels.arrays import xp
+
+State = tuple[Tensor, ...]
+
+
+class Posterior(NamedTuple):
+    """A number for each row, and its derivatives for the emissions and for the transitions."""
+
+    value: Tensor  # (B,)
+    tags: Tensor  # (L, B, T)
+    moves: Tensor  # (B, T, T)
+
+
+class Rows:
+    """Wide, time-major scores, shifted to a maximum of 0 at each step.
+
+    The shifts change no probability, and `offset` holds what they took from each path. Rows with
+    NaN or +inf are marked `broken`. What is computed for those, or where the mask is off, is junk.
+    """
+
+    def __init__(self, emissions: Tensor, transitions: Tensor, mask: Tensor) -> None:
+        self.dtype = emissions.dtype
+        self.on = xp.swap(mask)
+        shifts = xp.swap(_shift(emissions, 2))
+        shift = _shift(transitions, None)
+        self.emissions = xp.cast(xp.swap(emissions), xp.wide) - shifts[:, :, None]
+        self.transitions = xp.cast(transitions, xp.wide) - shift
+        count = self.total(xp.cast(self.on, xp.wide))
+        self.offset = self.total(shifts) + xp.where(count > 0, shift * (count - 1), 0.0)
+        self.broken = ~(self.offset < inf)
+
+    def zeros(self) -> Tensor:
+        """(B, T)."""
+        return xp.zeros_like(self.offset[:, None] + self.transitions[0])
+
+    def no_moves(self) -> Tensor:
+        """(B, T, T)."""
+        return xp.zeros_like(self.offset[:, None, None] + self.transitions)
+
+    def total(self, steps: Tensor) -> Tensor:
+        """(L, B) -> (B,): the sum over the positions that are on."""
+        return xp.reduce_sum(xp.where(self.on, steps, 0.0), axis=0)
+
+    def results(self, posterior: Posterior, broken: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """In the caller's layout and dtype: NaN for the rows that are `broken`, 0 where off."""
+        value, tags, moves = (xp.cast(part, self.dtype) for part in posterior)
+        tags = xp.where(self.on[:, :, None], xp.where(broken[:, None], nan, tags), 0.0)
+        moves = xp.where(broken[:, None, None], nan, moves)
+        return xp.where(broken, nan, value), xp.swap(tags), moves
+
+
+def _shift(scores: Tensor, axis: int | None) -> Tensor:
+    """The wide peak, which is +inf for NaN: not every device's maximum lets a NaN through."""
+    return xp.cast(_peak(xp.where(scores < inf, scores, inf), axis), xp.wide)
+
+
+def _peak(scores: Tensor, axis: int | None) -> Tensor:
+    """The maximum, as a shift that is safe to subtract."""
+    peak = xp.reduce_max(scores, axis=axis)
+    return xp.where(peak > -inf, peak, 0.0)
+
+
+def _logsumexp(scores: Tensor, axis: int) -> Tensor:
+    peak = _peak(scores, axis)
+    return peak + xp.log(xp.reduce_sum(xp.exp(scores - xp.expand_dims(peak, axis)), axis=axis))
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    """Over axis 1, with zeros where every score is -inf."""
+    weights = xp.exp(scores - _peak(scores, 1)[:, None])
+    total = xp.reduce_sum(weights, axis=1)[:, None]
+    return weights / xp.where(total > 0, total, 1.0)
+
+
+def scaled(rows: Rows) -> tuple[Posterior, Tensor]:
+    """Forward and backward as products of exponentials, and whether the result is sound.
+
+    With E = exp(transitions), x = exp(emissions), and c the sum that scales alpha to 1:
+
+        alpha[t] = x[t] * (alpha[t - 1] E) / c[t]
+        beta[t - 1] = E (x[t] * beta[t]) / c[t] + r[t]
+
+    Underflow can take at most d = 4 T tiny from an entry of alpha, so r[t] = d sum(beta[t]) / c[t]
+    bounds the probability that step t lost. Adding it keeps beta an upper bound.
+    """
+    factors, x, on = xp.exp(rows.transitions), xp.exp(rows.emissions), rows.on[:, :, None]
+    reverse, d = xp.swap(factors), 4 * factors.shape[0] * xp.limits.tiny
+
+    def forward(prior: Tensor, x: Tensor, on: Tensor) -> tuple[Tensor, State]:
+        alpha = prior * x
+        c = xp.reduce_sum(alpha, axis=1, keepdims=True)
+        alpha = alpha / c
+        return xp.where(on, xp.matmul(alpha, factors), prior), (alpha, c)
+
+    def backward(state: State, x: Tensor, c: Tensor, on: Tensor) -> tuple[State, State]:
+        beta, ahead = state
+        r = d * xp.reduce_sum(beta, axis=1, keepdims=True) / c
+        here = x * beta / c
+        state = xp.where(on, xp.matmul(here, reverse) + r, beta), xp.where(on, here, ahead)
+        return state, (beta, ahead, r)
+
+    zeros = rows.zeros()
+    _, (alpha, c) = xp.scan(forward, zeros + 1, x, on)
+    _, (beta, ahead, r) = xp.scan(backward, (zeros + 1, zeros), x, c, on, reverse=True)
+    alpha = xp.where(on, alpha, 0.0)
+    lost = rows.total(r[:, :, 0])
+    moves = factors * xp.einsum("lbi,lbj->bij", alpha, ahead)
+    posterior = Posterior(rows.total(xp.log(c[:, :, 0])), alpha * beta, moves)
+    return posterior, xp.reduce_all((lost < xp.limits.eps) | rows.broken)
+
+
+def _forward(rows: Rows, reduce: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, Tensor]:
+    """alpha[t, j] = emissions[t, j] + reduce_i(alpha[t - 1, i] + transitions[i, j]).
+
+    Returns alpha, shifted at each step so that it reduces to 0, and the sum of those shifts: the
+    log-partition under logsumexp, and the best score under max.
+    """
+
+    def step(prior: Tensor, emissions: Tensor, on: Tensor) -> tuple[Tensor, State]:
+        alpha = prior + emissions
+        shift = reduce(alpha, 1)
+        alpha -= xp.where(shift > -inf, shift, 0.0)[:, None]
+        onward = reduce(alpha[:, :, None] + rows.transitions, 1)
+        return xp.where(on[:, None], onward, prior), (alpha, shift)
+
+    _, (alpha, shifts) = xp.scan(step, rows.zeros(), rows.emissions, rows.on)
+    return alpha, rows.total(shifts)
+
+
+def _predecessors(rows: Rows, alpha: Tensor) -> Tensor:
+    """(B, T, T): [b, i, j] = P(tag i here | tag j at the next position that is on)."""
+    return _softmax(alpha[:, :, None] + rows.transitions)
+
+
+def log_domain(rows: Rows) -> Posterior:
+    """marginals[t, i] = sum_j P(i at t | j at t + 1) marginals[t + 1, j]. Nothing is lost."""
+    alpha, log_partition = _forward(rows, _logsumexp)
+
+    def step(state: State, alpha: Tensor, on: Tensor) -> tuple[State, State]:
+        ahead, moves, is_last = state
+        pairs = xp.where(on[:, None], _predecessors(rows, alpha) * ahead[:, None], 0.0)
+        here = xp.where(is_last, xp.exp(alpha), xp.reduce_sum(pairs, axis=2))
+        return (xp.where(on, here, ahead), moves + pairs, is_last & ~on), (here,)
+
+    state = rows.zeros(), rows.no_moves(), rows.zeros() == 0
+    (_, moves, _), (tags,) = xp.scan(step, state, alpha, rows.on[:, :, None], reverse=True)
+    return Posterior(log_partition, tags, moves)
+
+
+def _posterior(rows: Rows) -> Posterior:
+    quick, sound = scaled(rows)
+    return Posterior(*xp.cond(sound, lambda: quick, lambda: log_domain(rows)))
+
+
+def _path(rows: Rows, tags: Tensor) -> tuple[Posterior, Tensor]:
+    """A path's shifted score and its counts of tags and moves; and the rows that have no score."""
+    tags, every = xp.swap(tags), xp.arange(rows.transitions.shape[0], dtype="int32")
+
+    def step(latest: Tensor, tag: Tensor, on: Tensor) -> tuple[Tensor, State]:
+        return xp.where(on, tag, latest), (latest,)
+
+    nothing = xp.zeros_like(rows.offset, dtype="int32") - 1
+    _, (previous,) = xp.scan(step, nothing, tags, rows.on)
+    taken = (tags[:, :, None] == every) & rows.on[:, :, None]
+    left = previous[:, :, None] == every
+    moves = xp.einsum("lbi,lbj->bij", xp.cast(left, "float32"), xp.cast(taken, "float32"))
+    moves = xp.cast(moves, xp.wide)
+    score = rows.total(xp.reduce_sum(xp.where(taken, rows.emissions, 0.0), axis=2))
+    score += xp.reduce_sum(xp.where(moves > 0, moves * rows.transitions, 0.0), axis=(1, 2))
+    out_of_range = xp.reduce_any(rows.on & ((tags < 0) | (tags >= every.shape[0])), axis=0)
+    return Posterior(score, xp.cast(taken, xp.wide), moves), rows.broken | out_of_range
+
+
+@xp.compiled("BLT TT BL -> B BLT BTT")
+def log_partition(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+    """The log-partition, the marginals, and each row's expected counts of moves."""
+    rows = Rows(emissions, transitions, mask)
+    posterior = _posterior(rows)
+    return rows.results(posterior._replace(value=posterior.value + rows.offset), rows.broken)
+
+
+@xp.compiled("BLT TT BL BL -> B BLT BTT")
+def path_score(
+    emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tensor
+) -> tuple[Tensor, ...]:
+    """The score of `tags`, and its derivatives."""
+    rows = Rows(emissions, transitions, mask)
+    path, broken = _path(rows, tags)
+    return rows.results(path._replace(value=path.value + rows.offset), broken)
+
+
+@xp.compiled("BLT TT BL BL -> B BLT BTT")
+def log_likelihood(
+    emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tensor
+) -> tuple[Tensor, ...]:
+    """The log-likelihood of `tags`, and its derivatives."""
+    rows = Rows(emissions, transitions, mask)
+    path, broken = _path(rows, tags)
+    posterior = _posterior(rows)
+    alive, value = posterior.value > -inf, path.value - posterior.value
+    difference = Posterior(
+        xp.where(alive, xp.where(value < 0, value, 0.0), -inf),
+        xp.where(alive[:, None], path.tags - posterior.tags, 0.0),
+        xp.where(alive[:, None, None], path.moves - posterior.moves, 0.0),
+    )
+    return rows.results(difference, broken)
+
+
+@xp.compiled("BLT TT BL BLT BTT -> BLT BTT")
+def covariance(
+    emissions: Tensor, transitions: Tensor, mask: Tensor, by_tag: Tensor, by_move: Tensor
+) -> tuple[Tensor, ...]:
+    """How the marginals and the expected moves change as each row's scores go along a direction.
+
+    This is `log_domain`, differentiated. What cannot occur is left out of the direction: the
+    usual losses send NaN or inf there, from log(0).
+    """
+    rows = Rows(emissions, transitions, mask)
+    alpha, _ = _forward(rows, _logsumexp)
+    on, posterior, zeros = rows.on[:, :, None], log_domain(rows), rows.zeros()
+    by_tag, by_move = (
+        xp.where(xp.cast(share, rows.dtype) == 0, 0.0, xp.cast(direction, xp.wide))
+        for share, direction in ((posterior.tags, xp.swap(by_tag)), (posterior.moves, by_move))
+    )
+
+    def forward(prior: Tensor, alpha: Tensor, by_tag: Tensor, on: Tensor) -> tuple[Tensor, State]:
+        """The expected total of the direction up to each tag here, less its mean."""
+        total = prior + by_tag
+        total -= xp.reduce_sum(xp.exp(alpha) * total, axis=1, keepdims=True)
+        onward = xp.reduce_sum(_predecessors(rows, alpha) * (total[:, :, None] + by_move), axis=1)
+        return xp.where(on, onward, prior), (total, onward)
+
+    def backward(state: State, alpha: Tensor, *step: Tensor) -> tuple[State, State]:
+        (ahead, change, moves, is_last), (marginals, total, onward, on) = state, step
+        surprise = total[:, :, None] + by_move - onward[:, None]
+        pairs = _predecessors(rows, alpha) * (change[:, None] + ahead[:, None] * surprise)
+        pairs = xp.where(on[:, None], pairs, 0.0)
+        here = xp.where(is_last, marginals * total, xp.reduce_sum(pairs, axis=2))
+        ahead, change = xp.where(on, marginals, ahead), xp.where(on, here, change)
+        return (ahead, change, moves + pairs, is_last & ~on), (here,)
+
+    _, totals = xp.scan(forward, zeros, alpha, by_tag, on)
+    state = zeros, zeros, rows.no_moves(), zeros == 0
+    steps = alpha, posterior.tags, *totals, on
+    (_, _, moves, _), (tags,) = xp.scan(backward, state, *steps, reverse=True)
+    asked = xp.reduce_any(xp.reduce_any(xp.where(on, by_tag, 0.0) != 0, axis=2), axis=0)
+    asked |= xp.reduce_any(by_move != 0, axis=(1, 2))
+    return rows.results(Posterior(posterior.value, tags, moves), rows.broken & asked)[1:]
+
+
+@xp.compiled("BLT TT BL -> BL B", small=True)
+def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
+    """The best path and its score. The argmax is found on the way back, along that path alone."""
+    rows = Rows(emissions, transitions, mask)
+    delta, score = _forward(rows, lambda scores, axis: xp.reduce_max(scores, axis=axis))
+    # One more tag stands for the end of the row, which every tag reaches at no cost.
+    arriving = xp.concat([xp.swap(rows.transitions), xp.zeros_like(rows.transitions[:1])], axis=0)
+
+    def step(ahead: Tensor, delta: Tensor, on: Tensor) -> tuple[Tensor, State]:
+        tag = xp.argmax(delta + xp.take(arriving, ahead))
+        return xp.where(on, tag, ahead), (tag,)
+
+    end = xp.zeros_like(score, dtype="int32") + transitions.shape[0]
+    _, (tags,) = xp.scan(step, end, delta, rows.on, reverse=True)
+    found = rows.on & (score > -inf) & ~rows.broken
+    score = xp.cast(score + rows.offset, rows.dtype)
+    return xp.swap(xp.where(found, tags, -1)), xp.where(rows.broken, nan, score)

@@ -1,0 +1,186 @@
+"""The CRF layer: it owns the weights, decodes, and hands on all that a loss needs."""
+
+import math
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from chaincrf.keras import arguments
+from chaincrf.keras.constraints import Constraints
+from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.schemes import TagSet
+
+_NO_MASK = (
+    "CRF got no mask, so it cannot tell padding from tokens. Pass one, as in "
+    "CRF()(x, mask=keras.ops.not_equal(token_ids, 0)), or make one with "
+    "Embedding(..., mask_zero=True) or a Masking layer. Some layers drop the mask on the way: "
+    "Conv1D does, and in Keras 3.16.0 so do LSTM, GRU and Bidirectional (this is Keras {version}). "
+    "If the data has no padding, say so with CRF(require_mask=False)."
+)
+
+
+class _Moves(NamedTuple):
+    transitions: Tensor
+    start: Tensor | None
+    end: Tensor | None
+
+
+@keras.saving.register_keras_serializable(package="chaincrf")
+class CRF(keras.layers.Layer):
+    """A linear-chain conditional random field on scores (B, L, T), one for each tag.
+
+    It returns `(viterbi_tags, potentials, lengths, trans)`:
+
+    - `viterbi_tags`, int32 (B, L): the best path, with -1 where the mask is off, and throughout a
+      row that has NaN or no possible path.
+    - `potentials` (B, L, T): the scores, plus the start and end scores and constraints.
+    - `lengths`, int32 (B,): the count of positions that are on.
+    - `trans` (T, T): [i, j] is the score of tag i followed by tag j, and -inf if that is forbidden.
+
+    A position where the mask is zero is cut out of the chain. Half precision is computed and
+    returned in float32.
+
+    Args:
+        lr_multiplier: m. The weights are stored divided by m and used times m, so that a step is
+            m times as large under Adam, and m squared times under SGD.
+        trans_initializer: draws the transitions as they are used, whatever m is.
+        use_boundary: whether to learn a score for each first tag and each last tag, from 0.
+        constraints: a `TagSet`, or boolean masks `(transitions, start, end)`, true where allowed.
+        constrain_loss: whether the constraints are also in `potentials` and `trans`, and so in
+            the loss. They always hold in `viterbi_tags`.
+        require_mask: whether a call with no mask is an error. If not, every position is on.
+    """
+
+    def __init__(
+        self,
+        *,
+        lr_multiplier: float = 1,
+        trans_initializer: Any = "glorot_uniform",
+        use_boundary: bool = False,
+        constraints: TagSet | Sequence[Any] | None = None,
+        constrain_loss: bool = True,
+        require_mask: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(lr_multiplier, Real) or not 0 < float(lr_multiplier) < math.inf:
+            raise ValueError(f"lr_multiplier must be a positive number, got {lr_multiplier!r}")
+        super().__init__(**{**kwargs, "autocast": False})
+        self.lr_multiplier = float(lr_multiplier)
+        self.trans_initializer = keras.initializers.get(trans_initializer)
+        self.use_boundary = use_boundary
+        self.constrain_loss = constrain_loss
+        self.require_mask = require_mask
+        self.supports_masking = True
+        self._constraints = None if constraints is None else Constraints(constraints)
+
+    def build(self, input_shape: Any) -> None:
+        if len(input_shape) != 3 or not isinstance(input_shape[2], int) or input_shape[2] < 1:
+            raise ValueError(
+                "CRF takes one tensor of shape (batch, length, tags), with a known number of "
+                f"tags, such as the output of Dense(num_tags); got {input_shape}"
+            )
+        num_tags = input_shape[2]
+        if self._constraints is not None and self._constraints.num_tags != num_tags:
+            raise ValueError(
+                f"constraints has {self._constraints.num_tags} labels, but the input has "
+                f"{num_tags} scores at each position: put Dense({self._constraints.num_tags}) "
+                "before the CRF"
+            )
+        self.input_spec = keras.InputSpec(ndim=3, axes={2: num_tags})
+        options = {"dtype": "float64" if self.variable_dtype == "float64" else "float32"}
+
+        def divided(shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
+            drawn = ops.convert_to_tensor(self.trans_initializer(shape, dtype=dtype), dtype)
+            return drawn / self.lr_multiplier
+
+        def weight(name: str, shape: tuple[int, ...], initializer: Any) -> Any:
+            return self.add_weight(
+                shape=shape, initializer=initializer, name=name, autocast=False, **options
+            )
+
+        # Saved models hold the weights in this order.
+        self._transitions = weight("transitions", (num_tags, num_tags), divided)
+        if self.use_boundary:
+            self._start = weight("start_transitions", (num_tags,), "zeros")
+            self._end = weight("end_transitions", (num_tags,), "zeros")
+
+    @property
+    def trans(self) -> Tensor:
+        """(T, T): the transitions as the layer returns them, and not as it stores them."""
+        if not self.built:
+            raise AttributeError("CRF has no `trans` until it is built: call it on an input first")
+        return self._moves(self.constrain_loss).transitions
+
+    @backend.as_written
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
+        self._check_for_mask(mask)
+        if mask is None:
+            mask = ops.ones_like(inputs[:, :, 0], dtype="bool")
+        mask = arguments.as_mask(mask, inputs)
+        lengths = ops.sum(ops.cast(mask, "int32"), axis=1)
+        scores = self._fold(inputs, mask, constrained=True)
+        tags = backend.viterbi(*scores, mask)
+        if self._constraints is not None and not self.constrain_loss:
+            scores = self._fold(inputs, mask, constrained=False)
+        return tags, scores[0], lengths, scores[1]
+
+    def compute_output_spec(self, inputs: Any, mask: Any = None) -> tuple[Any, ...]:
+        self._check_for_mask(mask)
+        if mask is not None:
+            arguments.check_shape("mask", mask, inputs, 2)
+        scores = arguments.compute_dtype(inputs, self._transitions)
+        shapes = self.compute_output_shape(inputs.shape)
+        return tuple(map(keras.KerasTensor, shapes, ("int32", scores, "int32", scores)))
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[tuple[int | None, ...], ...]:
+        batch, length, num_tags = input_shape
+        return (batch, length), (batch, length, num_tags), (batch,), (num_tags, num_tags)
+
+    def compute_mask(self, inputs: Tensor, previous_mask: Tensor | None) -> Any:
+        return None if previous_mask is None else (previous_mask, previous_mask, None, None)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "lr_multiplier": self.lr_multiplier,
+            "trans_initializer": keras.initializers.serialize(self.trans_initializer),
+            "use_boundary": self.use_boundary,
+            "constraints": self._constraints and self._constraints.to_config(),
+            "constrain_loss": self.constrain_loss,
+            "require_mask": self.require_mask,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "CRF":
+        saved = config.get("constraints")
+        return cls(**{**config, "constraints": saved and Constraints.source_in(saved)})
+
+    def _check_for_mask(self, mask: Tensor | None) -> None:
+        if mask is None and self.require_mask:
+            raise ValueError(_NO_MASK.format(version=keras.__version__))
+
+    def _moves(self, constrained: bool) -> _Moves:
+        weights = [self._transitions, *((self._start, self._end) if self.use_boundary else ())]
+        moves = [ops.convert_to_tensor(weight) * self.lr_multiplier for weight in weights]
+        if constrained and self._constraints is not None:
+            if not self.use_boundary:
+                moves += [ops.zeros_like(moves[0][0])] * 2
+            pairs = zip(self._constraints.masks, moves, strict=True)
+            moves = [ops.where(allowed, part, -math.inf) for allowed, part in pairs]
+        return _Moves(*moves) if len(moves) == 3 else _Moves(moves[0], None, None)
+
+    def _fold(self, inputs: Tensor, mask: Tensor, constrained: bool) -> tuple[Tensor, Tensor]:
+        """The potentials and transitions, with start and end added at each row's outer tags."""
+        transitions, start, end = self._moves(constrained)
+        potentials, transitions = arguments.as_scores(inputs, transitions, "inputs")
+        if start is None:
+            return potentials, transitions
+        ranks = ops.cumsum(ops.cast(mask, "int32"), axis=1)
+        for rank, scores in ((1, start), (ranks[:, -1:], end)):
+            scores = ops.cast(scores, arguments.dtype_of(potentials))
+            here = (mask & (ranks == rank))[:, :, None]
+            potentials = potentials + ops.where(here, scores, ops.zeros_like(scores))
+        return potentials, transitions

@@ -1,0 +1,275 @@
+"""A model that trains on the CRF's loss and predicts its tags."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+from keras.src.backend import set_keras_mask
+
+from chaincrf.keras import arguments
+from chaincrf.keras.constraints import Constraints
+from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.keras.layer import CRF
+
+_ACCURACY = ("accuracy", "acc")
+_WRONG_OUTPUTS = (
+    "ModelWithCRFLoss needs a model whose outputs are the four results of the CRF layer, as in "
+    "keras.Model(inputs, CRF()(x))"
+)
+
+
+class _MeanOfRows(keras.losses.Loss):
+    """Keras's own mean over a batch, which also knows how replicas share one."""
+
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
+        return y_pred
+
+
+class _Tally(keras.metrics.Mean):
+    """A mean that the model feeds by `add`. It is compiled in with the user's metrics because
+    only there do callbacks look up whether to raise or to lower what they monitor."""
+
+    def __init__(self, name: str, direction: str) -> None:
+        super().__init__(name, "float32")
+        self._direction = direction
+
+    def add(self, values: Tensor, weight: Tensor | None = None) -> None:
+        super().update_state(values, weight)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
+        """The labels and the tags are too little to go on."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "direction": self._direction}
+
+
+class _Tallies:
+    """Not a container that Keras tracks: it would then list each of them twice."""
+
+    def __init__(self) -> None:
+        self.crf_loss, self.accuracy = _Tally("crf_loss", "down"), _Tally("accuracy", "up")
+
+
+@keras.saving.register_keras_serializable(package="chaincrf")
+class ModelWithCRFLoss(keras.Model):
+    """Trains `base`, a model that returns what its `CRF` layer does. Compile it with no loss.
+
+    `fit` and `evaluate` report `crf_loss`, the mean over sequences; `accuracy`, over positions
+    that are on; and `loss`, which adds any regularisation to the first. `sample_weight` has one
+    value a sequence. `predict` returns the tags alone, and calling the model returns all four.
+    """
+
+    def __init__(self, base: keras.Model, **kwargs: Any) -> None:
+        if not isinstance(base, keras.Model):
+            raise TypeError(f"{_WRONG_OUTPUTS}; got a {type(base).__name__}")
+        if outputs := getattr(base, "outputs", None):
+            _check_outputs(outputs)
+        # The base's layers cast their own inputs: here that would round float features, or ids.
+        super().__init__(**{**kwargs, "autocast": False})
+        self.base = base  # saved models hold their weights under this name
+        self._tallies = _Tallies()
+        self.supports_masking = True
+        self.built = base.built
+
+    @backend.as_written
+    def call(self, inputs: Any, training: bool | None = None) -> tuple[Tensor, ...]:
+        outputs = keras.tree.flatten(self.base(inputs, training=training))
+        _check_outputs(outputs)
+        return tuple(outputs)
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        """The CRF has put its own mask on the results."""
+
+    @backend.as_written
+    def crf_loss(self, y: Tensor, potentials: Tensor, trans: Tensor, mask: Tensor) -> Tensor:
+        """(B,): each sequence's negative log-likelihood. Override it to change the loss.
+
+        `y` is the batch of labels as it was given, and `mask` is boolean (B, L).
+        """
+        potentials, trans = arguments.as_scores(potentials, trans, "potentials")
+        mask = arguments.as_mask(mask, potentials)
+        y = _without_last_axis_of_one(arguments.as_tensor("y", y), 2)
+        tags = arguments.as_tags("y", y, mask, trans.shape[0])
+        if (constraints := self._constraints_on_the_loss()) is not None:
+            constraints.check(tags, mask)
+        return -backend.log_likelihood(potentials, trans, mask, tags)
+
+    @backend.as_written
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Tensor:
+        tags, potentials, lengths, trans = y_pred
+        # Keras's own mask does not get here on every back end, so it is read from the tags.
+        mask = tags >= 0
+        rows = self.crf_loss(arguments.as_tensor("y", y), potentials, trans, mask)
+        rows = arguments.as_shaped("the result of crf_loss", rows, lengths, 1)
+        rows = ops.cast(rows, dtype := arguments.compute_dtype(rows))
+        undecoded = (lengths > 0) & ~ops.any(mask, axis=1)
+        if sample_weight is not None:
+            weights = ops.cast(_row_weights(sample_weight, lengths), dtype)
+            undecoded &= weights != 0
+            rows = weights * ops.where(ops.isfinite(rows) | (weights != 0), rows, 0.0)
+        rows = rows + ops.cast(_loss_without_a_path(potentials, trans, undecoded), dtype)
+        self._tallies.crf_loss.add(rows)
+        for penalty in self.losses:
+            rows = rows + ops.sum(ops.cast(penalty, dtype))
+        return _MeanOfRows(name="crf_loss", dtype=dtype)(rows, rows)
+
+    @backend.as_written
+    def compute_metrics(
+        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
+    ) -> dict[str, Any]:
+        tags, potentials, lengths, _ = y_pred
+        mask, y = tags >= 0, _without_last_axis_of_one(ops.convert_to_tensor(y), 2)
+        if len(y.shape) == 3:  # a subclass's labels: the tags that each position may take
+            right = ops.any((ops.one_hot(tags, potentials.shape[2]) != 0) & (y != 0), axis=2)
+        else:
+            right = ops.cast(y, "float32") == ops.cast(tags, "float32")
+        hits, count = (ops.cast(ops.sum(n), "float32") for n in (mask & right, lengths))
+        self._tallies.accuracy.add(hits / ops.maximum(count, 1.0), count)
+
+        set_keras_mask(tags, mask)
+        if sample_weight is not None:
+            weights = ops.cast(_row_weights(sample_weight, lengths), "float32")
+            sample_weight = weights[:, None] * ops.cast(mask, "float32")
+        return dict(super().compute_metrics(x, y, tags, sample_weight))
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        """As in Keras, with no `loss`. Further metrics get the labels and the masked tags."""
+        if loss is not None or loss_weights is not None:
+            raise ValueError(
+                "ModelWithCRFLoss brings its own loss: compile it without `loss` and "
+                "`loss_weights`. To change the loss, override `crf_loss` in a subclass"
+            )
+        if not all(isinstance(given or [], list | tuple) for given in (metrics, weighted_metrics)):
+            raise ValueError("metrics and weighted_metrics must be lists, as in metrics=[metric]")
+        # Keras would take that name for an accuracy of probabilities, and the tags for those.
+        further = [metric for metric in metrics or () if metric not in _ACCURACY]
+        weighted = [
+            keras.metrics.Accuracy("weighted_accuracy") if metric in _ACCURACY else metric
+            for metric in weighted_metrics or ()
+        ]
+        self._tallies = _Tallies()
+        metrics = [self._tallies.crf_loss, self._tallies.accuracy, *further]
+        super().compile(optimizer, None, None, metrics, weighted or None, *args, **kwargs)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config = dict(super().get_compile_config() or {})
+        return config and {**config, "metrics": config["metrics"][2:]}
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built and self.optimizer is not None:
+            self.optimizer.build(self.trainable_variables)
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        _refuse_class_weight(args[9] if len(args) > 9 else kwargs.get("class_weight"))
+        return super().fit(*args, **kwargs)
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        _refuse_class_weight(args[3] if len(args) > 3 else kwargs.get("class_weight"))
+        return super().train_on_batch(*args, **kwargs)
+
+    def predict_step(self, *args: Any) -> Any:
+        """The tags laid end to end, and each row's width: Keras joins only batches of one shape."""
+        result = super().predict_step(*args)
+        stateless = keras.backend.backend() == "jax"
+        tags, _, lengths, _ = result[0] if stateless else result
+        widths = ops.zeros_like(lengths) + ops.shape(tags)[1]
+        flat = {"flat_tags": ops.reshape(tags, (-1,)), "widths": widths}
+        return (flat, result[1]) if stateless else flat
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        """int32 tags, shaped as the input. They are -1 where the mask is off, and past the end
+        of a batch that is shorter than the longest."""
+        return _in_rows(super().predict(*args, **kwargs))
+
+    def predict_on_batch(self, x: Any) -> Any:
+        return _in_rows(super().predict_on_batch(x))
+
+    def summary(self, *args: Any, **kwargs: Any) -> None:
+        """The summary of the base, which has all the layers."""
+        self.base.summary(*args, **kwargs)
+
+    def get_config(self) -> dict[str, Any]:
+        # Model's own would gather the constructor's arguments, the base among them, unserialised.
+        config = {"name": self.name, "trainable": self.trainable}
+        config["dtype"] = keras.dtype_policies.serialize(self.dtype_policy)
+        return {**config, "base": keras.saving.serialize_keras_object(self.base)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ModelWithCRFLoss":
+        base = keras.saving.deserialize_keras_object(config["base"], custom_objects)
+        return cls(**{**config, "base": base})
+
+    def _constraints_on_the_loss(self) -> Constraints | None:
+        layers = list(dict.fromkeys(_crf_layers(self.base)))
+        return layers[0]._constraints if len(layers) == 1 and layers[0].constrain_loss else None
+
+
+def _crf_layers(layer: keras.Layer) -> Iterator[CRF]:
+    if isinstance(layer, CRF):
+        yield layer
+    for inner in getattr(layer, "layers", ()):
+        yield from _crf_layers(inner)
+
+
+def _check_outputs(outputs: Any) -> None:
+    shapes = [tuple(output.shape) for output in outputs]
+    if [len(shape) for shape in shapes] != [2, 3, 1, 2]:
+        raise ValueError(f"{_WRONG_OUTPUTS}; got outputs of shape {', '.join(map(str, shapes))}")
+
+
+def _refuse_class_weight(class_weight: Any) -> None:
+    if class_weight is not None:
+        raise ValueError(
+            "class_weight cannot apply to a CRF, whose loss has one value a sequence. Pass "
+            "sample_weight, or override `crf_loss` in a subclass"
+        )
+
+
+def _without_last_axis_of_one(tensor: Tensor, rank: int) -> Tensor:
+    return tensor[..., 0] if tuple(tensor.shape)[rank:] == (1,) else tensor
+
+
+def _row_weights(sample_weight: Any, lengths: Tensor) -> Tensor:
+    weights = _without_last_axis_of_one(ops.convert_to_tensor(sample_weight), 1)
+    return arguments.as_shaped("sample_weight, one value a sequence,", weights, lengths, 1)
+
+
+def _loss_without_a_path(potentials: Tensor, trans: Tensor, undecoded: Tensor) -> Tensor:
+    """(B,): the loss of the rows that have no best path, which `crf_loss` saw as empty; else 0.
+
+    It is +inf with no gradient where every path is impossible. Where there is NaN or +inf it is
+    NaN, and so is its gradient, which tells a loss scaler to skip the step.
+    """
+    unusable = ~(potentials < math.inf) | ~ops.all(trans < math.inf)
+    unusable &= undecoded[:, None, None]
+    poison = ops.where(unusable, potentials, 0.0) * ops.where(unusable, math.nan, 0.0)
+    return ops.sum(poison, axis=(1, 2)) + ops.where(undecoded, math.inf, 0.0)
+
+
+def _in_rows(outputs: Any) -> Any:
+    if not isinstance(outputs, dict) or set(outputs) != {"flat_tags", "widths"}:
+        return outputs  # from a subclass's own predict_step
+    widths = np.asarray(outputs["widths"])
+    tags = np.full((len(widths), widths.max(initial=0)), -1, "int32")
+    tags[np.arange(tags.shape[1]) < widths[:, None]] = outputs["flat_tags"]
+    return tags
