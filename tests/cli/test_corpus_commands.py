@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from chaincrf import __version__
 from chaincrf.corpus import read
 from chaincrf.corpus.converting import FORMATS
 from tests.cli.running import run
@@ -64,7 +65,7 @@ def test_bad_input_gets_file_line_and_status_2_without_torch():
     assert result.stderr.startswith("error: bad, line 3: ") and result.stderr.count("\n") == 1
 
 
-@pytest.mark.parametrize("format", sorted(set(FORMATS) - {"text", "html", "segmented"}))
+@pytest.mark.parametrize("format", sorted(set(FORMATS) - {"raw", "text", "html", "segmented"}))
 def test_convert_keeps_the_entities(capsys, format):
     run(capsys, "convert", save("in", columns(CHINESE)), "out.txt", "--to", format)
     assert names(read("out.txt")) == expected_names(CHINESE)
@@ -146,3 +147,33 @@ def test_score_does_not_take_a_gold_file_alone(capsys):
     assert "two files" in run(capsys, "score", save("gold", columns(ENGLISH)), status=2).err
     save("gold", columns(ENGLISH, "{word} {pos} {ner}"))
     assert "two files" in run(capsys, "score", "gold", "--task", "ner", status=2).err
+
+
+def test_every_command_takes_tasks_in_the_same_way(capsys):
+    save("gold", columns(CHINESE, "{word} {pos} {ner}"))
+    assert list(scores(capsys, "gold", "gold", "--task", "NER,cws")) == ["cws", "ner", "joint"]
+    assert "VERB" not in run(capsys, "convert", "gold", "--task", "NER,cws").out
+    for command in ("score", "convert"):
+        assert "Unknown task" in run(capsys, command, "gold", "--task", "chunk", status=2).err
+
+
+def test_convert_writes_through_a_link_and_never_over_a_brat_folder(capsys):
+    Path("link.conll").symlink_to(save("real", ""))
+    run(capsys, "convert", save("in", "Ann\tB-PER\n"), "link.conll")
+    assert Path("real").read_text() == "Ann\tB-PER\n\n"
+    run(capsys, "convert", "in", "doc.ann")
+    assert "is the input" in run(capsys, "convert", ".", "doc.ann", status=2).err
+
+
+def test_help_and_version_import_neither_torch_nor_the_readers(capsys):
+    blocked = "sys.modules.update(dict.fromkeys(['torch', 'numpy', 'chaincrf.corpus']))"
+    code = f"import sys; {blocked}; from chaincrf.cli import main; main()"
+    assert b"evaluate" in subprocess.check_output([sys.executable, "-c", code, "--help"])
+    assert run(capsys, "--version").out == f"chaincrf {__version__}\n"
+
+
+def test_the_manuals_python_example_runs(capsys):
+    manual = (Path(__file__).parents[2] / "docs/corpora.md").read_text(encoding="utf-8")
+    save("train.conll", columns(ENGLISH))
+    exec(manual.partition("```python")[2].partition("```")[0], {})
+    assert "('Köln', 'LOC')" in capsys.readouterr().out

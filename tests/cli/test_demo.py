@@ -13,13 +13,13 @@ from chaincrf.tagger.demo import SAMPLES
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """One run, into an output that cannot show Chinese: what it printed, and where it ran."""
+    """One run, in a locale that has no Chinese: what it printed, and where it ran."""
     folder = tmp_path_factory.mktemp("demo")
     environment = {**os.environ, "TMPDIR": str(folder), "PYTHONIOENCODING": "ascii"}
     command = [sys.executable, "-m", "chaincrf", "demo"]
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, check=False)
     assert done.returncode == 0, done.stderr
-    return done.stdout.decode("unicode_escape"), folder
+    return done.stdout.decode(), folder
 
 
 def test_the_demo_learns_to_tag_new_text(demo):

@@ -3,28 +3,20 @@
 import gzip
 import io
 import json
-import sys
+from functools import partial
 
 import pytest
 
-from chaincrf.cli import main
 from chaincrf.corpus import read
 from chaincrf.tagger import Tagger
 from chaincrf.tagger.streaming import tag_stream
+from tests.cli import running
 from tests.tagger import toy
 
 
 @pytest.fixture
-def run(capsys, monkeypatch):
-    def run(*arguments, stdin=b"", status=0):
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        captured = capsys.readouterr()
-        assert (stop.value.code or 0) == status, captured.err
-        return captured
-
-    return run
+def run(capsys):
+    return partial(running.run, capsys)
 
 
 @pytest.fixture
@@ -40,18 +32,7 @@ def test_train_prints_what_feeds_what_and_a_dev_score_each_epoch(run, tmp_path):
     made = toy.sentences("zh", 24)
     ner = toy.write_entities(tmp_path / "[bold]ner.txt", made, by_character=True)
     pos = toy.write_pos(tmp_path / "pos.conllu", made)
-    options = [
-        "--task",
-        "ner",
-        "--task",
-        "pos",
-        "--epochs",
-        "2",
-        "--encoder",
-        "cnn",
-        "--loss-weight",
-        "ner=2",
-    ]
+    options = ["--task=ner", "--task=pos", "--epochs=2", "--encoder=cnn", "--loss-weight=ner=2"]
     captured = run("train", ner, pos, "--dev", ner, "--dev", pos, "--out", tmp_path / "m", *options)
     lines = captured.err.splitlines()
     assert f"train {ner} (24 sentences) -> ner" in lines
@@ -64,16 +45,7 @@ def test_train_prints_what_feeds_what_and_a_dev_score_each_epoch(run, tmp_path):
 def test_the_corpus_options_reach_the_reader(run, tmp_path):
     path = tmp_path / "numbers.txt"
     path.write_text("1 Zoë\n0 sings\n\n0 hear\n1 Zoë\n", encoding="cp1252")
-    reading = [
-        "--format",
-        "conll",
-        "--encoding",
-        "cp1252",
-        "--columns",
-        "ner,token",
-        "--labels",
-        "O,B-PER",
-    ]
+    reading = ["--format=conll", "--encoding=cp1252", "--columns=ner,token", "--labels=O,B-PER"]
     run("train", path, "--dev", path, "--out", tmp_path / "m", "--epochs", "1", *reading)
     scores = json.loads(run("evaluate", tmp_path / "m", path, "--json", *reading).out)
     assert scores["ner"]["types"]["PER"]["gold"] == 2
@@ -108,14 +80,8 @@ def test_tag_takes_a_dictionary_and_gives_alternatives(run, model, tmp_path):
     (tmp_path / "words").write_text("去上海\n", encoding="utf-8")
     options = ["--dictionary", tmp_path / "words", "--top-k", 2]
     (result,) = results(run("tag", model, *options, stdin="李华去上海。".encode()))
-    assert [other["task"] for other in result["alternatives"]] == [
-        "cws",
-        "cws",
-        "pos",
-        "pos",
-        "ner",
-        "ner",
-    ]
+    tasks = [other["task"] for other in result["alternatives"]]
+    assert tasks == ["cws", "cws", "pos", "pos", "ner", "ner"]
     for other in (result, *result["alternatives"][:4]):
         assert "去上海" in [token["text"] for token in other["tokens"]]
 
@@ -129,6 +95,32 @@ def test_tag_writes_other_formats(run, model, tmp_path):
     assert "去/VERB" in run("tag", model, "--format", "text", stdin=raw).out
     page = run("tag", model, "--format", "html", stdin=raw + b"<marquee>").out
     assert "上海" in page and "&lt;" in page and "<marquee>" not in page
+
+
+def test_tag_writes_what_doccano_imports(run, model):
+    written = run("tag", model, "--format", "doccano", stdin="李华去上海。".encode()).out
+    assert json.loads(written) == {"text": "李华去上海。", "label": [[0, 2, "PER"], [3, 5, "LOC"]]}
+
+
+@pytest.mark.parametrize(
+    "corpus", ['{"id": 1, "text": "李华去上海。"}\n', "李华 B-PER\n去 O\n上海 B-LOC\n。 O\n"]
+)
+def test_tag_says_how_to_get_raw_text_from_a_corpus(run, model, tmp_path, corpus):
+    (tmp_path / "corpus").write_text(corpus, encoding="utf-8")
+    assert "--to raw" in run("tag", model, tmp_path / "corpus").err
+    raw = run("convert", tmp_path / "corpus", "--to", "raw").out
+    captured = run("tag", model, stdin=raw.encode())
+    assert ([result["text"] for result in results(captured)], captured.err) == (
+        ["李华去上海。"],
+        "",
+    )
+
+
+def test_a_report_never_takes_the_place_of_the_gold_file(run, model, tmp_path):
+    gold = toy.write_entities(tmp_path / "gold", toy.sentences("zh", 3))
+    before = gold.read_bytes()
+    assert "is the input" in run("evaluate", model, gold, "--report", gold, status=2).err
+    assert gold.read_bytes() == before
 
 
 @pytest.mark.parametrize("format", ["jsonl", "conll", "text", "html"])
@@ -152,10 +144,11 @@ def test_each_block_is_answered_before_the_next_is_read(model, format):
         ("tag {model} --format text --top-k 2", b"", "no place for --top-k"),
         ("tag {model} --top-k 0", b"", "--top-k must be"),
         ("tag {model} --device abacus", b"", "Cannot use the device 'abacus'"),
-        ("tag {model} {tmp}/missing.txt", b"", "missing.txt"),
+        ("tag {model} {tmp}/missing.txt", b"", "missing.txt: No such file"),
         ("tag {model}", b"ok\n\xb1\xb1\xbe\xa9\xff\n", "--encoding"),
         ("tag {tmp}", b"", "not a chaincrf model"),
         ("evaluate {model} {tmp}/missing.txt", b"", "missing.txt"),
+        ("train {tmp}/missing.txt --out {model}/model.json", b"", "is a file"),
         ("train {tmp}/missing.txt --out {model}", b"", "already holds a model"),
         ("train {tmp}/missing.txt --out {tmp}/m --loss-weight ner", b"", "TASK=WEIGHT"),
         ("train {tmp}/missing.txt --out {tmp}/m --resume --overwrite", b"", "pick one"),

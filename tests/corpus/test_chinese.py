@@ -138,6 +138,22 @@ def test_peoples_daily(tmp_path):
     assert (kinds(corpus)["line-id"].count, corpus.token_count, corpus[1].line) == (2, 16, 3)
 
 
+def test_later_editions_give_the_same_four_types_and_idioms_are_no_names(tmp_path):
+    line = "欧阳/nrf 修/nrg 见/v 奥巴马/nrf 王明/nr [一/m 个/q]/mq [北京/ns 大学/n]/ntu 纽约/nsf\n"
+    corpus = read_text(tmp_path, line)
+    people = [(name, "nr") for name in ("欧阳修", "奥巴马", "王明")]
+    assert names(corpus) == [[*people, ("北京大学", "nt"), ("纽约", "ns")]]
+    assert any("no names" in notice.message for notice in corpus.notices)
+
+
+@pytest.mark.parametrize(
+    "text", ["我们 爱 北京\r\n", "我们/r 爱/v 北京/ns", "我们 r\n爱 v\n北京 ns\n"]
+)
+def test_the_ctrl_z_of_files_joined_on_windows_is_no_word(tmp_path, text):
+    corpus = read_text(tmp_path, text + "\x1a")
+    assert (words(corpus), "mark" in kinds(corpus)) == ([["我们", "爱", "北京"]], True)
+
+
 def test_of_nested_compounds_the_outer_stays(tmp_path):
     corpus = read_text(tmp_path, "[[北京/ns 市/n]ns 政府/n]nt 说/v\n")
     assert (words(corpus), names(corpus)) == (

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from chaincrf.corpus import Sentence, read
 from chaincrf.corpus.checking import describe
-from chaincrf.corpus.options import FORMATS
+from chaincrf.corpus.readers.options import FORMATS
 from chaincrf.corpus.writing import Layout, write, write_brat
 from chaincrf.errors import InputError
 from tests.corpus.sample import CHINESE, ENGLISH, names, read_text, words

@@ -1,6 +1,7 @@
 """JSON and brat, and the policies for spans."""
 
 import json
+import re
 
 import pytest
 
@@ -174,3 +175,49 @@ def test_brat_faults(tmp_path):
     (tmp_path / "doc.txt").unlink()
     with pytest.raises(InputError, match=r"needs a \.txt and an \.ann"):
         read(tmp_path / "doc.ann")
+
+
+def doccano(*texts, units=lambda text: len(text.encode("utf-16-le")) // 2):
+    """An export of texts whose one entity stands in brackets."""
+    records = []
+    for text in texts:
+        before, name, after = re.split(r"[][]", text)
+        span = [units(before), units(before + name), "LOC"]
+        records.append({"text": before + name + after, "label": [span], "Comments": []})
+    return lines_of(records)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["😀 to [Rome] now"],
+        ["好😀去[上海]"],
+        ["😀我在[北京]工作", "[北京]很大", "😀他去[南京]了"],
+        ["👍🏽[杭州]，不错"],
+    ],
+)
+def test_unquoted_spans_after_an_emoji_are_placed_by_the_whole_file(tmp_path, texts):
+    wanted = [[(re.split(r"[][]", text)[1], "LOC")] for text in texts]
+    from_browser = read_text(tmp_path, doccano(*texts))
+    assert names(from_browser) == wanted
+    assert "counted UTF-16 units" in kinds(from_browser)["offsets"].message
+    assert names(read_text(tmp_path, doccano(*texts, units=len))) == wanted
+
+
+def test_unquoted_spans_may_count_a_windows_line_end_as_one(tmp_path):
+    export = doccano("Hi\r\nfrom [Rome] now", units=lambda text: len(text.replace("\r", "")))
+    assert names(read_text(tmp_path, export)) == [[("Rome", "LOC")]]
+
+
+def test_spans_that_nothing_can_place_are_reported(tmp_path):
+    corpus = read_text(tmp_path, doccano("😀我在[北京]工作", units=len))
+    assert names(corpus) == [[("北京", "LOC")]]
+    assert "shifted if the tool counted UTF-16" in kinds(corpus)["offsets"].message
+    assert read_text(tmp_path, doccano("😀我在[北京]工作", "[北京]", units=len)).notices == ()
+
+
+def test_an_export_that_was_labelled_only_in_part_is_reported(tmp_path):
+    done, bare = doccano("to [Rome]"), lines_of([{"text": "to Oslo", "label": []}])
+    notice = kinds(read_text(tmp_path, (done + bare) * 5 + done + bare * 20))["unlabelled"]
+    assert "last 20 records, from line 12" in notice.message
+    assert read_text(tmp_path, (done + bare * 20) * 2).notices == ()

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaincrf.corpus import Entity, Sentence
-from chaincrf.corpus.tokenize import is_unspaced, split_characters, tokenize
+from chaincrf.corpus.tokenize import is_unspaced, tokenize
 
 
 @pytest.mark.parametrize(
@@ -42,14 +41,3 @@ def test_only_white_space_is_in_no_token(text):
 )
 def test_which_scripts_are_unspaced(text, unspaced):
     assert is_unspaced(text) == unspaced
-
-
-def test_entities_map_to_other_units():
-    entities = (Entity(0, 1, "A"), Entity(1, 2, "B"), Entity(3, 5, "C"))
-    sentence = Sentence("北京 大学", ("北京", "大学"), ((0, 2), (3, 5)), entities)
-    assert sentence.spans() == [(0, 1, "A"), (1, 2, "C")]
-    assert sentence.spans(split_characters(sentence.text)) == [
-        (0, 1, "A"),
-        (1, 2, "B"),
-        (2, 4, "C"),
-    ]

@@ -128,7 +128,7 @@ def test_users_text_stays_text_in_the_report():
         title=HOSTILE,
     )
     assert not Page(html).loads_or_runs_anything()
-    assert Page(html).tables[0][3][0] == HOSTILE
+    assert Page(html).tables[-4][3][0] == HOSTILE
 
 
 def test_the_report_holds_scores_confusions_transitions_and_sure_mistakes():

@@ -1,10 +1,16 @@
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
 import pytest
 
+from chaincrf.corpus.readers.options import Options
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders import TrainingDefaults
-from chaincrf.tagger.options import TrainingOptions
-from chaincrf.tagger.plan import make_plan
-from chaincrf.tagger.sources import read_sources
+from chaincrf.tagger.feeds import read_feeds
+from chaincrf.tagger.train.options import TrainingOptions
+from chaincrf.tagger.train.plan import make_plan
 from tests.tagger import toy
 
 CHINESE, ENGLISH = toy.sentences("zh", 60), toy.sentences("en", 60)
@@ -12,7 +18,7 @@ CHINESE, ENGLISH = toy.sentences("zh", 60), toy.sentences("en", 60)
 
 def plan(train, dev=(), **options):
     return make_plan(
-        read_sources(train, {}), read_sources(dev, {}), TrainingOptions(**options), None
+        read_feeds(train, Options()), read_feeds(dev, Options()), TrainingOptions(**options), None
     )
 
 
@@ -47,13 +53,13 @@ def test_the_unit_can_be_overridden():
 
 def test_each_file_feeds_the_heads_that_it_has_labels_for(files):
     made = plan(list(files.values()), tasks=["ner", "cws", "pos"])
-    assert [source.tasks for source in made.train] == [("ner",), ("cws", "ner"), ("cws", "pos")]
+    assert [feed.tasks for feed in made.train] == [("ner",), ("cws", "ner"), ("cws", "pos")]
 
 
 def test_the_user_can_name_the_heads_of_a_file(files):
     made = plan([f"{files['words']}:ner,cws", f"{files['pos']}:pos"])
     assert made.tasks == ("cws", "pos", "ner")
-    assert [source.tasks for source in made.train] == [("cws", "ner"), ("pos",)]
+    assert [feed.tasks for feed in made.train] == [("cws", "ner"), ("pos",)]
 
 
 def test_one_character_a_line_never_trains_the_segmenter(files):
@@ -69,9 +75,9 @@ def test_a_file_that_would_feed_nothing_is_refused(files):
 
 def test_a_share_is_held_out_and_no_file_trains_on_it(files):
     made = plan([files["words"], files["pos"]], tasks=["ner", "pos"], dev_share=0.2)
-    held = {sentence.text for source in made.dev for sentence in source.corpus}
+    held = {sentence.text for feed in made.dev for sentence in feed.corpus}
     assert len(held) == round(0.2 * len({sentence.text for sentence in CHINESE}))
-    assert not held & {sentence.text for source in made.train for sentence in source.corpus}
+    assert not held & {sentence.text for feed in made.train for sentence in feed.corpus}
     assert len(made.train[0].corpus) + len(made.dev[0].corpus) == len(CHINESE)
 
 
@@ -94,6 +100,7 @@ def test_dev_labels_that_training_lacks_are_noted(caplog):
         ({"epochs": 0}, "--epochs must be at least 1"),
         ({"epochs": 1.5}, "--epochs must be a whole number"),
         ({"lr": float("nan")}, "--lr must be at least 0"),
+        ({"lr": "0.1"}, "--lr must be a number"),
         ({"dev_share": 1}, "--dev-share must be above 0 and below 1"),
         ({"loss_weights": {"ner": -1}}, "must be above 0"),
         ({"loss_weights": {"ner": 2}, "tasks": ["cws"]}, "ner, which is not being trained"),
@@ -117,3 +124,23 @@ def test_a_small_corpus_gets_small_batches_unless_the_user_says_otherwise():
     sizes = [TrainingOptions().over(defaults, count).batch_size for count in (10, 200, 5000)]
     assert sizes == [2, 4, 32]
     assert TrainingOptions(batch_size=64).over(defaults, 200).batch_size == 64
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_head_gets_held_out_sentences_that_have_its_labels(seed):
+    made = plan([*CHINESE[:4], *toy.without(CHINESE[4:], "entities")], seed=seed)
+    assert any(sentence.entities is not None for sentence in made.dev[0].corpus)
+
+
+def test_options_from_python_become_plain_values():
+    given = {"epochs": np.int64(3), "lr": np.float32(0.5), "vectors": Path("v"), "seed": None}
+    options = TrainingOptions.from_keywords(given | {"loss_weights": {"NER": np.float32(2)}})
+    plain = json.loads(json.dumps(asdict(options)))
+    assert [plain[name] for name in (*given, "loss_weights")] == [3, 0.5, "v", 0, {"ner": 2}]
+    with pytest.raises(TypeError, match=r"no option 'task'\. Its options: tasks,"):
+        TrainingOptions.from_keywords({"task": "ner"})
+
+
+def test_what_is_neither_a_path_nor_sentences_is_refused():
+    with pytest.raises(InputError, match=r"Sentence\.from_tokens"):
+        plan([(["Ann", "left"], ["B-PER", "O"])])

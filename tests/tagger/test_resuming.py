@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from chaincrf.errors import InputError
-from chaincrf.tagger import Tagger, atomic, learner, loop, storage
-from chaincrf.tagger.run_folder import RunFolder
+from chaincrf.tagger import Tagger, atomic, storage
+from chaincrf.tagger.train import learner, loop
+from chaincrf.tagger.train.run_folder import RunFolder
 from tests.tagger import toy
 from tests.tagger.encoders.tiny import save_tiny
 

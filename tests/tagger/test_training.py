@@ -8,8 +8,9 @@ import torch
 
 from chaincrf.corpus import Entity
 from chaincrf.errors import InputError
-from chaincrf.tagger import Tagger, evaluation, learner
+from chaincrf.tagger import Tagger, evaluation
 from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.train import learner
 from tests.tagger import toy
 from tests.tagger.encoders.tiny import save_tiny
 

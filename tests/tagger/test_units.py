@@ -20,6 +20,11 @@ def test_words_are_folded_while_offsets_point_into_the_text_as_given():
     assert view.locate(0, 2) == (1, 4)
 
 
+def test_a_list_of_words_is_folded_too():
+    view = view_text(["Ｈｉ", "Ada"], "word")
+    assert (view.text, view.units, view.offsets) == ("Ｈｉ Ada", ["Hi", "Ada"], ((0, 2), (3, 6)))
+
+
 def test_pretokenized_words_are_taken_as_they_are():
     assert view_text("don't  stop.", "word", pretokenized=True).units == ["don't", "stop."]
     assert view_text(["New York", "!"], "word").units == ["New York", "!"]

@@ -1,10 +1,11 @@
-import json
+"""`chaincrf check`"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from chaincrf.cli import _corpus_options as options
+from chaincrf.cli._options import Columns, Encoding, Format, Json, Labels
 
 
 def command(
@@ -12,29 +13,28 @@ def command(
         list[Path],
         typer.Argument(metavar="FILE...", help="Corpora. Each is compared with those before it."),
     ],
-    as_json: options.Json = False,
-    format: options.Format = None,
-    encoding: options.Encoding = None,
-    columns: options.Columns = None,
-    labels: options.Labels = None,
+    as_json: Json = False,
+    format: Format = None,
+    encoding: Encoding = None,
+    columns: Columns = None,
+    labels: Labels = None,
 ) -> None:
-    """Show how files are read, what they hold, and what may be wrong with them."""
-    from chaincrf.corpus import checking, read, tables
+    """Show how files are read, and what may be wrong with them."""
+    from chaincrf.cli._printing import print_comparison, print_description, print_json
+    from chaincrf.corpus import read
+    from chaincrf.corpus.checking import compare, describe
 
     corpora = [
         read(path, format=format, encoding=encoding, columns=columns, labels=labels)
         for path in files
     ]
-    descriptions = [checking.describe(corpus) for corpus in corpora]
-    comparisons = checking.compare(corpora) if len(corpora) > 1 else []
-    stdout = options.utf8_stdout()
+    descriptions = [describe(corpus) for corpus in corpora]
+    comparisons = compare(corpora) if len(corpora) > 1 else []
     if as_json:
-        result = (
-            {"files": descriptions, "comparisons": comparisons} if comparisons else descriptions[0]
-        )
-        print(json.dumps(result, ensure_ascii=False, indent=2), file=stdout)
+        several = {"files": descriptions, "comparisons": comparisons}
+        print_json(several if comparisons else descriptions[0])
         return
     for description in descriptions:
-        tables.print_description(description)
+        print_description(description)
     for comparison in comparisons:
-        tables.print_comparison(comparison)
+        print_comparison(comparison)

@@ -1,10 +1,12 @@
+"""`chaincrf convert`"""
+
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from chaincrf.cli import _corpus_options as options
+from chaincrf.cli._options import Columns, Encoding, Format, Labels
 
 
 def command(
@@ -16,7 +18,7 @@ def command(
         str | None,
         typer.Option(
             help="conll, conllu, csv, tsv, jsonl, json, spans, doccano, brat, segmented, tagged, "
-            "text or html. By default, what the output's suffix says, or conll."
+            "raw, text or html. By default, what the output's suffix says, or conll."
         ),
     ] = None,
     scheme: Annotated[
@@ -30,17 +32,16 @@ def command(
         bool,
         typer.Option("--characters", help="A character a row, with BMES tags for the words."),
     ] = False,
-    format: options.Format = None,
-    encoding: options.Encoding = None,
-    columns: options.Columns = None,
-    labels: options.Labels = None,
+    format: Format = None,
+    encoding: Encoding = None,
+    columns: Columns = None,
+    labels: Labels = None,
 ) -> None:
-    """Write a corpus in another format or tagging scheme, in UTF-8."""
+    """Write a corpus in another format or scheme, in UTF-8."""
     from chaincrf.corpus.converting import convert
+    from chaincrf.corpus.reading import read, tell_notices
 
-    corpus = options.read_corpus(file, format, encoding, columns, labels)
-    target = options.utf8_stdout() if output is None or output == Path("-") else output
-    for notice in convert(
-        corpus, target, to, scheme=scheme, tasks=task or (), by_character=characters
-    ):
-        print(f"note: {notice}", file=sys.stderr)
+    corpus = read(file, format=format, encoding=encoding, columns=columns, labels=labels)
+    tell_notices(corpus)
+    target = sys.stdout if output is None or output == Path("-") else output
+    convert(corpus, target, to, scheme=scheme, tasks=task or (), by_character=characters)

@@ -1,22 +1,21 @@
 """`chaincrf evaluate`"""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from chaincrf.cli._corpus_options import Columns, Encoding, Format, Json, Labels, utf8_stdout
+from chaincrf.cli._options import Columns, Device, Encoding, Format, Json, Labels, Model
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="The model's folder.", metavar="DIR")],
+    model: Model,
     files: Annotated[
         list[str],
         typer.Argument(
             help="Labelled files. Each scores the heads that it has labels for, or those named "
             "after it, as in test.conllu:pos.",
-            metavar="FILE",
+            metavar="FILE...",
         ),
     ],
     as_json: Json = False,
@@ -30,14 +29,14 @@ def command(
     strict: Annotated[
         bool, typer.Option("--strict", help="Leave out gold spans that hold an illegal move.")
     ] = False,
-    device: Annotated[str | None, typer.Option(help="Such as cpu. Default: a GPU, if any.")] = None,
+    device: Device = None,
     format: Format = None,
     encoding: Encoding = None,
     columns: Columns = None,
     labels: Labels = None,
 ) -> None:
     """Score a model on labelled files."""
-    from chaincrf.corpus.tables import print_scores
+    from chaincrf.cli._printing import print_json, print_scores
     from chaincrf.tagger import Tagger
 
     scores = Tagger.load(model, device=device).evaluate(
@@ -50,7 +49,4 @@ def command(
         columns=columns,
         labels=labels,
     )
-    if as_json:
-        print(json.dumps(scores, ensure_ascii=False, indent=2), file=utf8_stdout())
-    else:
-        print_scores(scores)
+    (print_json if as_json else print_scores)(scores)

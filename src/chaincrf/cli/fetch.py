@@ -1,3 +1,5 @@
+"""`chaincrf fetch`"""
+
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +19,7 @@ def command(
         typer.Option(help="A URL that serves OWNER/REPOSITORY/COMMIT/FILE in GitHub's place."),
     ] = None,
 ) -> None:
-    """Download an open corpus, check it, and print its credit and licence."""
+    """Download an open corpus, and print its credit and licence."""
     from chaincrf.corpus.fetching import SOURCE, catalogue, fetch
 
     corpora = catalogue()

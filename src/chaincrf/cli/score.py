@@ -1,10 +1,11 @@
-import json
+"""`chaincrf score`"""
+
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from chaincrf.cli import _corpus_options as options
+from chaincrf.cli._options import Columns, Encoding, Format, Json, Labels
 
 
 def command(
@@ -33,40 +34,26 @@ def command(
             help="Training text or a word list, for out-of-vocabulary recall; repeatable."
         ),
     ] = None,
-    as_json: options.Json = False,
-    format: options.Format = None,
-    encoding: options.Encoding = None,
-    columns: options.Columns = None,
+    as_json: Json = False,
+    format: Format = None,
+    encoding: Encoding = None,
+    columns: Columns = None,
     predicted_columns: Annotated[
         str | None, typer.Option(help="--columns for the predicted file, where it differs.")
     ] = None,
-    labels: options.Labels = None,
+    labels: Labels = None,
 ) -> None:
-    """Score predictions against gold labels: precision, recall and F1 of exact matches."""
-    from chaincrf.corpus import pairs, scoring, tables
-    from chaincrf.corpus.options import Options
+    """Score any system's predictions against gold labels."""
+    from chaincrf.cli._printing import print_json, print_scores
+    from chaincrf.corpus.pairs import score_files
+    from chaincrf.corpus.readers.options import Options
 
-    reading = Options.of(format, encoding, columns, labels, scheme, strict)
-    if predicted is None:
-        truth, guess = pairs.read_side_by_side(str(gold), task or (), reading)
-    else:
-        truth, guess = pairs.read_apart(str(gold), str(predicted), reading, predicted_columns)
-    options.print_notices(truth)
-    options.print_notices(guess)
-    known: set[str] | None = None
-    for path in train or ():
-        corpus = pairs.read_known_words(str(path), encoding)
-        options.print_notices(corpus)
-        known = (known or set()) | {token for sentence in corpus for token in sentence.tokens}
-    scores = scoring.score(
-        truth,
-        guess,
-        task or pairs.shared_tasks(truth, guess),
-        known_words=known,
-        mode="strict" if strict else "conlleval",
+    scores = score_files(
+        str(gold),
+        None if predicted is None else str(predicted),
+        Options.parse(format, encoding, columns, labels, scheme, strict),
+        tasks=task or (),
+        predicted_columns=predicted_columns,
+        training=[str(path) for path in train or ()],
     )
-    stdout = options.utf8_stdout()
-    if as_json:
-        print(json.dumps(scores, ensure_ascii=False, indent=2), file=stdout)
-    else:
-        tables.print_scores(scores)
+    (print_json if as_json else print_scores)(scores)

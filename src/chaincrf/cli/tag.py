@@ -7,17 +7,19 @@ from typing import Annotated
 
 import typer
 
-from chaincrf.cli._corpus_options import utf8_stdout
+from chaincrf.cli._options import Device, Model
 
 
 def command(
-    model: Annotated[Path, typer.Argument(help="The model's folder.", metavar="DIR")],
+    model: Model,
     file: Annotated[
         Path | None,
-        typer.Argument(help="Raw text, one text a line. Default: standard input.", metavar="FILE"),
+        typer.Argument(
+            help="Raw text, one text a line. Default: standard input.", metavar="[FILE]"
+        ),
     ] = None,
     format: Annotated[
-        str, typer.Option(help="What to write: jsonl, conll, conllu, text or html.")
+        str, typer.Option(help="What to write: jsonl, conll, conllu, doccano, text or html.")
     ] = "jsonl",
     pretokenized: Annotated[
         bool, typer.Option("--pretokenized", help="White space separates the words.")
@@ -32,10 +34,10 @@ def command(
     encoding: Annotated[
         str | None, typer.Option(help="The input's encoding. The output is always UTF-8.")
     ] = None,
-    device: Annotated[str | None, typer.Option(help="Such as cpu. Default: a GPU, if any.")] = None,
+    device: Device = None,
 ) -> None:
     """Tag raw text: one line in, one result out."""
-    from chaincrf.corpus.decoding import stream_blocks
+    from chaincrf.corpus.text_files import stream_blocks
     from chaincrf.tagger import Tagger
     from chaincrf.tagger.streaming import tag_stream
 
@@ -47,7 +49,7 @@ def command(
         tag_stream(
             tagger,
             stream_blocks(source, str(path or "standard input"), encoding),
-            utf8_stdout(),
+            sys.stdout,
             format=format,
             pretokenized=pretokenized,
             dictionary=dictionary,

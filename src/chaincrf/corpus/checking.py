@@ -6,7 +6,7 @@ from dataclasses import asdict
 from itertools import combinations
 from typing import Any
 
-from chaincrf.corpus.sentence import Corpus, Sentence
+from chaincrf.corpus.sentence import Corpus, squeezed
 
 RARE_BELOW = 5
 
@@ -31,7 +31,7 @@ def describe(corpus: Corpus) -> dict[str, Any]:
             "p95": lengths[len(lengths) * 95 // 100],
             "max": lengths[-1],
         },
-        "repeated_sentences": len(corpus) - len(set(map(_key, corpus))),
+        "repeated_sentences": len(corpus) - len(set(map(squeezed, corpus))),
         "labels": {task: dict(counts.most_common()) for task, counts in labels.items()},
         "rare_labels": {
             task: sorted(label for label, count in counts.items() if count < RARE_BELOW)
@@ -44,12 +44,12 @@ def describe(corpus: Corpus) -> dict[str, Any]:
 
 def compare(corpora: Sequence[Corpus]) -> list[dict[str, Any]]:
     """Each file against each one before it: shared sentences, and what the earlier one lacks."""
-    texts = [set(map(_key, corpus)) for corpus in corpora]
+    texts = [set(map(squeezed, corpus)) for corpus in corpora]
     labels = [_label_counts(corpus) for corpus in corpora]
     tokens = [Counter(token for x in corpus for token in x.tokens) for corpus in corpora]
     comparisons = []
     for i, j in combinations(range(len(corpora)), 2):
-        shared = [sentence.line for sentence in corpora[j] if _key(sentence) in texts[i]]
+        shared = [sentence.line for sentence in corpora[j] if squeezed(sentence) in texts[i]]
         unseen = sum(count for token, count in tokens[j].items() if token not in tokens[i])
         comparisons.append(
             {
@@ -66,10 +66,6 @@ def compare(corpora: Sequence[Corpus]) -> list[dict[str, Any]]:
             }
         )
     return comparisons
-
-
-def _key(sentence: Sentence) -> str:
-    return "".join(sentence.text.split())
 
 
 def _label_counts(corpus: Corpus) -> dict[str, Counter[str]]:

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from http.client import HTTPException
 from importlib.resources import files
 from pathlib import Path
 
+from chaincrf.corpus.output import whole_file
 from chaincrf.errors import InputError
 
 SOURCE = "https://raw.githubusercontent.com"
@@ -63,12 +63,8 @@ def fetch(corpus: OpenCorpus, folder: Path, source: str = SOURCE) -> Iterator[tu
             f"{source.rstrip('/')}/{corpus.repository}/{corpus.commit}/{file.name}", file
         )
         folder.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{file.name}.{os.getpid()}.partial")
-        try:
-            partial.write_bytes(data)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with whole_file(path) as draft:
+            draft.write_bytes(data)
         yield path, True
 
 

@@ -1,37 +1,63 @@
-"""Reading gold and predicted labels for scoring, from two files or from one."""
+"""Scoring predictions in a second file or a last column: the work behind `chaincrf score`."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from chaincrf.corpus.decoding import load
-from chaincrf.corpus.options import Options
-from chaincrf.corpus.reading import parse, read_with
-from chaincrf.corpus.roles import parse_columns
+from chaincrf.corpus.readers.columns import parse_columns
+from chaincrf.corpus.readers.options import Options
+from chaincrf.corpus.reading import parse, read_with, tell_notices
+from chaincrf.corpus.scoring import Scores, score
 from chaincrf.corpus.sentence import Corpus
+from chaincrf.corpus.tasks import parse_tasks
+from chaincrf.corpus.text_files import load
 from chaincrf.errors import InputError
 
 _ROLES = {"ner": "ner", "cws": "seg", "pos": "pos"}
 
 
-def read_apart(
-    gold: str, predicted: str, options: Options, predicted_columns: str | None = None
+def score_files(
+    gold: str,
+    predicted: str | None,
+    options: Options,
+    *,
+    tasks: Sequence[str] = (),
+    predicted_columns: str | None = None,
+    training: Sequence[str] = (),
+) -> Scores:
+    """With no `predicted` file, the last two columns of `gold` are gold and predicted."""
+    tasks = parse_tasks(tasks)
+    if predicted is not None:
+        pair = _read_apart(gold, predicted, options, predicted_columns)
+    elif predicted_columns is None:
+        pair = _read_side_by_side(gold, tasks, options)
+    else:
+        raise InputError("--predicted-columns is for a second file: give one, or the same twice")
+    truth, guess = map(tell_notices, pair)
+    corpora = [tell_notices(_read_known_words(path, options.encoding)) for path in training]
+    known = {token for corpus in corpora for sentence in corpus for token in sentence.tokens}
+    tasks = tasks or _shared_tasks(truth, guess)
+    return score(truth, guess, tasks, known_words=known or None, strict=options.strict)
+
+
+def _read_apart(
+    gold: str, predicted: str, options: Options, predicted_columns: str | None
 ) -> tuple[Corpus, Corpus]:
     truth = read_with(gold, options)
-    options = replace(options, columns=predicted_columns or options.columns)
+    if predicted_columns:
+        options = replace(options, columns=parse_columns(predicted_columns))
     return truth, _following(truth, options, lambda chosen: read_with(predicted, chosen))
 
 
-def read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tuple[Corpus, Corpus]:
+def _read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tuple[Corpus, Corpus]:
     """Gold and predicted from the last two columns of one file, as conlleval takes them."""
     if len(tasks) > 1:
         raise InputError("two columns hold one task: give --task once, or give two files")
-    role = _ROLES.get(tasks[0], "tag") if tasks else "tag"
-    given = parse_columns(options.columns) if options.columns else {}
-    others = "".join(f",{x}={given[x]}" for x in ("token", "sentence") if x in given)
+    role = _ROLES[tasks[0]] if tasks else "tag"
+    others = {x: options.columns[x] for x in ("token", "sentence") if x in options.columns}
     decoded = load(path, options.encoding)
 
     def side(name: str, column: int, chosen: Options) -> Corpus:
-        columns = f"{role}={column},_={-3 - column}{others}"
+        columns = {role: str(column), "_": str(-3 - column), **others}
         corpus = parse(path, decoded, replace(chosen, columns=columns))
         if corpus.format not in ("conll", "csv", "tsv"):
             raise InputError(f"{path} is not a table. Give the predictions as a second file")
@@ -47,25 +73,20 @@ def read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tupl
     return truth, _following(truth, options, lambda chosen: side("predicted", -1, chosen))
 
 
-def read_known_words(path: str, encoding: str | None) -> Corpus:
+def _read_known_words(path: str, encoding: str | None) -> Corpus:
     """A training corpus, or a list with one word a line."""
     decoded = load(path, encoding)
     lines = [line for line in decoded.text[:100_000].splitlines() if line.strip()]
-    listed = all(len(line.split()) == 1 for line in lines) and 2 * sum(
-        "," in x for x in lines
-    ) < len(lines)
-    options = Options.of("segmented" if listed else None, encoding, None, None, None, False)
-    return parse(path, decoded, options)
+    is_csv = 2 * sum("," in line for line in lines) >= len(lines)
+    listed = not is_csv and all(len(line.split()) == 1 for line in lines)
+    return parse(path, decoded, Options("segmented" if listed else None, encoding))
 
 
-def shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
+def _shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
     """The tasks to score when none is named. Words that were given, not predicted, are left out."""
     tasks = [task for task in gold.tasks if task in predicted.tasks]
-    if (
-        len(tasks) > 1
-        and "cws" in tasks
-        and [x.tokens for x in gold] == [x.tokens for x in predicted]
-    ):
+    same_words = [x.tokens for x in gold] == [x.tokens for x in predicted]
+    if same_words and "cws" in tasks and len(tasks) > 1:
         tasks.remove("cws")
     if not tasks:
         raise InputError(

@@ -4,18 +4,17 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 
-from chaincrf.corpus.decoding import Decoded, load
-from chaincrf.corpus.formats import brat, cells, inline
-from chaincrf.corpus.formats.conllu import looks_like_conllu, read_conllu
-from chaincrf.corpus.formats.json_values import looks_like_json
-from chaincrf.corpus.formats.records import read_records
-from chaincrf.corpus.formats.table import read_table
-from chaincrf.corpus.options import Options
+from chaincrf.corpus.notices import note, quote
+from chaincrf.corpus.readers import brat, cells, inline
+from chaincrf.corpus.readers.conllu import looks_like_conllu, read_conllu
+from chaincrf.corpus.readers.json_values import looks_like_json
+from chaincrf.corpus.readers.options import Labels, Options
+from chaincrf.corpus.readers.records import read_records
+from chaincrf.corpus.readers.source import Source
+from chaincrf.corpus.readers.table import read_table
 from chaincrf.corpus.sentence import Corpus, Sentence
-from chaincrf.corpus.source import Source, quote, unify_line_ends
+from chaincrf.corpus.text_files import Decoded, load, unify_line_ends
 from chaincrf.corpus.tokenize import is_unspaced
 
 _DELIMITERS = {
@@ -32,7 +31,7 @@ def read(
     format: str | None = None,
     encoding: str | None = None,
     columns: str | None = None,
-    labels: str | Sequence[str] | None = None,
+    labels: Labels | None = None,
     scheme: str | None = None,
     strict: bool = False,
 ) -> Corpus:
@@ -45,27 +44,37 @@ def read(
     Whatever was guessed, repaired or left out is in the corpus's `notices`. A file that cannot be
     read without doubt raises `InputError`, a `ValueError`.
     """
-    return read_with(os.fspath(path), Options.of(format, encoding, columns, labels, scheme, strict))
+    options = Options.parse(format, encoding, columns, labels, scheme, strict)
+    return read_with(os.fspath(path), options)
+
+
+def tell_notices(corpus: Corpus) -> Corpus:
+    """Give a note for each of the corpus's notices."""
+    for notice in corpus.notices:
+        note(notice, corpus.path)
+    return corpus
 
 
 def read_with(path: str, options: Options) -> Corpus:
     if os.path.isdir(path):
-        return _read_brat_folder(Source(path, ""), options.encoding)
+        source = Source(path, "", options)
+        sentences, encoding = brat.read_folder(source)
+        return _finish(sentences, source, "brat", encoding)
     return parse(path, load(path, options.encoding), options)
 
 
 def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
     """The corpus in text that is already loaded."""
-    format, encoding = options.format, options.encoding
-    source = Source(
-        path, decoded.text, options.columns, options.labels, options.scheme, options.strict
-    )
+    format, source = options.format, Source(path, decoded.text, options)
     if decoded.guess:
         source.log.add("encoding", decoded.guess)
-    if format == "brat" or (format is None and _is_brat(source)):
-        format, sentences = "brat", _read_brat(source, encoding)
+    if format == "brat" or (format is None and brat.looks_like_brat(source)):
+        format, sentences = "brat", brat.read_pair(source)
     else:
         source.text = unify_line_ends(source.text)
+        if source.text.endswith("\x1a"):
+            source.text = source.text[:-1]
+            source.log.add("mark", "the Ctrl-Z that Windows' copy puts at the end was dropped")
         # A mark with a tag beside it is a token, as in files with a character a line.
         source.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", source.text)
         if marks:
@@ -135,7 +144,7 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
 
 def _is_table(shape: cells.Shape, lines: Sequence[str], source: Source) -> bool:
     """Whether the file shows tags, or else is too regular to be running text."""
-    if shape.labelled or source.columns or source.labels:
+    if shape.labelled or source.options.columns or source.options.labels:
         return True
     if shape.width > 1 and shape.regularity >= 0.9:
         numbered = shape.rows > 1 and all(re.search(r"[ \t,][0-9]{1,3}$", x) for x in lines)
@@ -157,49 +166,3 @@ def _refuse_other_formats(lines: Sequence[str], source: Source) -> None:
         raise source.error(
             1, "JSON follows, but the file does not start with it. Remove what is above"
         )
-
-
-def _is_brat(source: Source) -> bool:
-    first = re.search(r"^T[0-9]+\s[^\r\n]*", source.text[:10000], re.MULTILINE)
-    if first and brat.SPAN_LINE.fullmatch(first[0].strip()):
-        return True
-    # Neither the text nor an empty .ann shows what it is: only the file beside it does.
-    name = source.name.lower().removesuffix(".gz")
-    other = {".txt": ".ann", ".ann": ".txt"}.get(name[-4:])
-    return other is not None and brat.partner(source.name, other) is not None
-
-
-def _read_brat(source: Source, encoding: str | None) -> list[Sentence]:
-    """`source` is either file of the pair."""
-    is_annotations = re.search(r"\.ann(?:\.gz)?$", source.name.lower())
-    given_text = not is_annotations and brat.partner(source.name, ".ann")
-    other = given_text or brat.partner(source.name, ".txt")
-    if not other:
-        raise source.error(
-            None, "brat needs a .txt and an .ann of the same name. Put both in one folder"
-        )
-    loaded = load(other, encoding)
-    if loaded.guess:
-        source.log.add("encoding", f"{other}: {loaded.guess}")
-    names = (source.name, other) if given_text else (other, source.name)
-    texts = (source.text, loaded.text) if given_text else (loaded.text, source.text)
-    annotations = replace(source, name=names[1], text=unify_line_ends(texts[1]))
-    sentences = brat.read_brat(replace(source, name=names[0], text=texts[0]), annotations)
-    source.token_count += sum(len(sentence.tokens) for sentence in sentences)
-    return sentences
-
-
-def _read_brat_folder(source: Source, encoding: str | None) -> Corpus:
-    paths = sorted(Path(source.name).rglob("*.ann"))
-    if not paths:
-        raise source.error(None, "this is a folder with no brat .ann files in it. Name a file")
-    sentences: list[Sentence] = []
-    encodings = set()
-    for path in paths:
-        decoded = load(str(path), encoding)
-        document = Source(str(path), decoded.text)
-        sentences += _read_brat(document, encoding)
-        source.token_count += document.token_count
-        source.log.absorb(document.log, path.stem)
-        encodings.add(decoded.encoding)
-    return _finish(sentences, source, "brat", ", ".join(sorted(encodings)))

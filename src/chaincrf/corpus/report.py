@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from chaincrf.corpus.page import CLOSING, escape, mark, opening
-from chaincrf.corpus.scoring import Scores, has_layer, items
-from chaincrf.corpus.sentence import TASKS, Sentence
+from chaincrf.corpus.scoring import Scores, items
+from chaincrf.corpus.sentence import Sentence, has_layer
+from chaincrf.corpus.tasks import TASKS
+from chaincrf.schemes import TagSet
 
 Transitions = tuple[Sequence[str], Sequence[Sequence[float]]]
 
 _TITLES = {"ner": "Entities", "cws": "Word segmentation", "pos": "Parts of speech"}
+_PLACES = TagSet(["B", "M", "E", "S"], "BMES")
 _MISTAKES_SHOWN = 50
 _CONTEXT = 30  # characters on each side of a mistake
 _ROOMY = 26  # labels in a grid that still has room for numbers
@@ -116,17 +119,9 @@ def _shade(strength: float, positive: bool) -> str:
 def _labelled_stretches(sentence: Sentence, task: str) -> dict[tuple[int, int], str]:
     if task != "cws":
         return {(start, stop): label for start, stop, label in items(sentence, task)}
-    return {
-        (at, at + 1): "S"
-        if stop - start == 1
-        else "B"
-        if at == start
-        else "E"
-        if at == stop - 1
-        else "M"
-        for start, stop, _ in items(sentence, task)
-        for at in range(start, stop)
-    }
+    words = [word for word in items(sentence, task) if word[0] < word[1]]
+    tags = _PLACES.tags(words, words[-1][1] if words else 0)
+    return {(at, at + 1): tag for at, tag in enumerate(tags)}
 
 
 def _confusion_html(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> str:
@@ -196,11 +191,8 @@ def _mistakes(
         for k in range(first, len(truth)):
             if truth[k][0] >= item[1]:
                 break
-            under.append(
-                f"{gold.text[slice(*gold_places[k])]}/{truth[k][2]}".removesuffix(
-                    "/" * (task == "cws")
-                )
-            )
+            text = gold.text[slice(*gold_places[k])]
+            under.append(text if task == "cws" else f"{text}/{truth[k][2]}")
         confidence = (
             entities[index].score if task == "ner" else confidences[index] if confidences else None
         )

@@ -9,14 +9,14 @@ from collections.abc import Container, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from chaincrf.corpus.sentence import TASKS, Corpus, Sentence
+from chaincrf.corpus.sentence import Corpus, Sentence, has_layer, squeezed
+from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError
 
 Scores = dict[str, Any]
 Item = tuple[int, int, str]
 
-JOINT_WEIGHTS = {"cws": 1.0, "pos": 0.3, "ner": 0.2}
-_LAYERS = {"ner": "entities", "cws": "word boundaries", "pos": "POS tags"}
+_JOINT_WEIGHTS = {"cws": 1.0, "pos": 0.3, "ner": 0.2}
 
 
 def score(
@@ -25,39 +25,37 @@ def score(
     tasks: Iterable[str],
     *,
     known_words: Container[str] | None = None,
-    mode: str = "conlleval",
+    strict: bool = False,
 ) -> Scores:
     """`{task: scores, ..., "joint": number}`, with every rate a fraction.
 
-    `known_words`, the words seen in training, adds out-of-vocabulary recall to `cws`. `mode` only
-    names how illegal moves were treated when the sentences were read.
+    `known_words`, the words seen in training, adds out-of-vocabulary recall to `cws`. `strict`
+    only says how illegal moves were treated when the sentences were read.
     """
-    check_alignment(gold, predicted)
+    _check_alignment(gold, predicted)
     result: Scores = {}
-    for task in tasks:
-        pairs = labelled_pairs(gold, predicted, task)
+    for task in parse_tasks(tasks):
+        pairs = _labelled_pairs(gold, predicted, task)
         result[task] = _score_items(pairs, task)
         if task == "ner":
-            result[task]["mode"] = mode
+            result[task]["mode"] = "strict" if strict else "conlleval"
         elif task == "cws" and known_words is not None:
             result[task] |= _recall_by_vocabulary(pairs, known_words)
         elif task == "pos" and all(_same_words(*pair) for pair in pairs):
             result[task]["accuracy"] = result[task]["recall"]
-    result["joint"] = sum(JOINT_WEIGHTS[task] * scores["f1"] for task, scores in result.items())
+    result["joint"] = sum(_JOINT_WEIGHTS[task] * scores["f1"] for task, scores in result.items())
     return result
 
 
-def labelled_pairs(
+def _labelled_pairs(
     gold: Sequence[Sentence], predicted: Sequence[Sentence], task: str
 ) -> list[tuple[Sentence, Sentence]]:
     """The pairs whose gold sentence has labels for `task`."""
-    if task not in TASKS:
-        raise InputError(f"unknown task {task!r}: choose from {', '.join(TASKS)}")
     pairs = [pair for pair in zip(gold, predicted, strict=True) if has_layer(pair[0], task)]
     if not pairs:
-        raise InputError(f"{_name(gold, 'gold')} has no {_LAYERS[task]} to score for {task}")
+        raise InputError(f"{_name(gold, 'gold')} has no {LAYER_NAMES[task]} to score for {task}")
     if not any(has_layer(guess, task) for _, guess in pairs):
-        raise InputError(f"{_name(predicted, 'predicted')} has no {_LAYERS[task]} to score")
+        raise InputError(f"{_name(predicted, 'predicted')} has no {LAYER_NAMES[task]} to score")
     return pairs
 
 
@@ -70,14 +68,14 @@ def items(sentence: Sentence, task: str) -> list[Item]:
     return [(before[a], before[b], x) for (a, b), x in zip(sentence.offsets, labels, strict=False)]
 
 
-def check_alignment(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:
+def _check_alignment(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:
     """Raise at the first place where the two differ in anything but white space."""
     names = _name(gold, "gold"), _name(predicted, "predicted")
     remedy = "Both must hold the same sentences in the same order"
     for pair in zip(gold, predicted, strict=False):
         if pair[0].text == pair[1].text:
             continue
-        a, b = (_squeeze(sentence.text) for sentence in pair)
+        a, b = map(squeezed, pair)
         if a != b:
             shared = min(len(a), len(b))
             at = next((i for i in range(shared) if a[i] != b[i]), shared)
@@ -104,16 +102,6 @@ def _describe(name: str, sentence: Sentence, at: int) -> str:
 
 def _name(sentences: Sequence[Sentence], role: str) -> str:
     return sentences.path if isinstance(sentences, Corpus) else f"the {role} data"
-
-
-def _squeeze(text: str) -> str:
-    return "".join(text.split())
-
-
-def has_layer(sentence: Sentence, task: str) -> bool:
-    if task == "cws":
-        return sentence.has_words
-    return (sentence.entities if task == "ner" else sentence.pos) is not None
 
 
 def _same_words(gold: Sentence, predicted: Sentence) -> bool:

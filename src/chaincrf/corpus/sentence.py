@@ -1,15 +1,17 @@
 """What every reader gives and every writer takes."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple, overload
+from numbers import Integral
+from typing import Any, NamedTuple, overload
 
+from chaincrf.corpus.notices import Notice, quote
+from chaincrf.corpus.tasks import TASKS
 from chaincrf.corpus.tokenize import Offsets, is_unspaced, join
-from chaincrf.schemes import Span
-
-TASKS = ("ner", "cws", "pos")
+from chaincrf.errors import InputError
+from chaincrf.schemes import Span, TagSet
 
 
 class Entity(NamedTuple):
@@ -46,10 +48,15 @@ class Sentence:
         spans: Iterable[tuple[int, int, str]] | None = None,
         pos: Iterable[str] | None = None,
     ) -> "Sentence":
-        """A sentence of these words, with entities given as spans of words."""
+        """A sentence of these words, with entities given as half-open spans of words."""
+        tokens, tags = tuple(tokens), None if pos is None else tuple(pos)
+        if not all(isinstance(x, str) and x for x in (*tokens, *(tags or ()))):
+            raise InputError(f"tokens and POS tags must be strings, none empty: {quote(tokens)}")
+        if tags is not None and len(tags) != len(tokens):
+            raise InputError(f"{len(tokens)} tokens but {len(tags)} POS tags: {quote(tokens)}")
         text, offsets = join(tokens)
-        entities = None if spans is None else entities_at(spans, offsets)
-        return cls(text, tuple(tokens), offsets, entities, None if pos is None else tuple(pos))
+        entities = None if spans is None else entities_at(_in_order(spans, len(tokens)), offsets)
+        return cls(text, tokens, offsets, entities, tags)
 
     def spans(self, offsets: Offsets | None = None) -> list[Span]:
         """The entities as spans of tokens, or of the other units whose `offsets` are given.
@@ -68,52 +75,51 @@ class Sentence:
         return spans
 
 
+def _in_order(spans: Iterable[Any], length: int) -> list[Span]:
+    ordered = []
+    for span in spans:
+        match span:
+            case [Integral() as start, Integral() as stop, str(type_)]:
+                ordered.append(Span(int(start), int(stop), type_))
+            case _:
+                raise InputError(
+                    f"{quote(span)} is no span (start, stop, type). From tags, TagSet.spans "
+                    "makes them"
+                )
+    ordered.sort()
+    # Spelling them as tags finds any that is empty, out of range or overlaps another.
+    TagSet.for_types({span.type for span in ordered}, "BIO").tags(ordered, length)
+    return ordered
+
+
 def entities_at(spans: Iterable[tuple[int, int, str]], offsets: Offsets) -> tuple[Entity, ...]:
     """Spans of tokens as spans of code points."""
     return tuple(Entity(offsets[a][0], offsets[b - 1][1], type_) for a, b, type_ in spans)
 
 
-@dataclass(frozen=True)
-class Notice:
-    """Something that was guessed, repaired or left out: how often, and the first lines."""
-
-    kind: str
-    message: str
-    count: int = 0
-    lines: tuple[int, ...] = ()
-
-    def __str__(self) -> str:
-        if not self.count:
-            return self.message
-        lines = [str(line) for line in dict.fromkeys(self.lines) if line]
-        if not lines:
-            return f"{self.message}: {self.count}"
-        more = ", ..." if self.count > len(self.lines) else ""
-        word = "lines" if len(lines) > 1 else "line"
-        return f"{self.message}: {self.count} ({word} {', '.join(lines)}{more})"
+def has_layer(sentence: Sentence, task: str) -> bool:
+    if task == "cws":
+        return sentence.has_words
+    return (sentence.entities if task == "ner" else sentence.pos) is not None
 
 
-class NoticeLog:
-    """Gathers like events into one notice each."""
+def keeping(tasks: Container[str], sentence: Sentence) -> Sentence:
+    """The sentence with its entities and POS tags only if `tasks` has them."""
+    return replace(
+        sentence,
+        entities=sentence.entities if "ner" in tasks else None,
+        pos=sentence.pos if "pos" in tasks else None,
+    )
 
-    def __init__(self) -> None:
-        self._events: dict[tuple[str, str], list[int]] = {}
 
-    def add(self, kind: str, message: str, line: int | None = None) -> None:
-        lines = self._events.setdefault((kind, message), [])
-        if line is not None:
-            lines.append(line)
+def squeezed(sentence: Sentence) -> str:
+    """The text without white space: the same however a file has cut or spaced it."""
+    return "".join(sentence.text.split())
 
-    def absorb(self, other: "NoticeLog", name: str) -> None:
-        """Take in the events of one file of a folder."""
-        for (kind, message), lines in other._events.items():
-            self._events[kind, f"{name}: {message}"] = lines
 
-    def notices(self) -> tuple[Notice, ...]:
-        return tuple(
-            Notice(kind, message, len(lines), tuple(sorted(lines)[:5]))
-            for (kind, message), lines in self._events.items()
-        )
+def is_mostly_unspaced(sentences: Sequence[Sentence]) -> bool:
+    """Whether most sentences are in a script with no spaces between words."""
+    return 2 * sum(is_unspaced(sentence.text) for sentence in sentences) > len(sentences)
 
 
 @dataclass(frozen=True)
@@ -146,16 +152,7 @@ class Corpus(Sequence[Sentence]):
         return len(self.sentences)
 
     @cached_property
-    def unspaced(self) -> bool:
-        """Whether most sentences are in a script with no spaces between words."""
-        return 2 * sum(is_unspaced(sentence.text) for sentence in self) > len(self)
-
-    @cached_property
     def tasks(self) -> tuple[str, ...]:
-        """Which of ner, cws and pos the file has labels for."""
-        present = (
-            any(sentence.entities is not None for sentence in self),
-            self.unspaced and any(sentence.has_words for sentence in self),
-            any(sentence.pos is not None for sentence in self),
-        )
-        return tuple(task for task, found in zip(TASKS, present, strict=True) if found)
+        """Which of cws, pos and ner the file has labels for. Spaced words teach no segmenter."""
+        found = (task for task in TASKS if any(has_layer(sentence, task) for sentence in self))
+        return tuple(task for task in found if task != "cws" or is_mostly_unspaced(self))

@@ -95,12 +95,14 @@ def join(tokens: Sequence[str], *, unspaced: bool | None = None) -> tuple[str, O
     numbers do, as nothing else would show where the first one ends.
     """
     spaced = " ".join(tokens)
-    tight = is_unspaced(spaced) if unspaced is None else unspaced
+    if not (is_unspaced(spaced) if unspaced is None else unspaced):
+        at = -1
+        return spaced, tuple([(at + 1, at := at + 1 + len(token)) for token in tokens])
     pieces: list[str] = []
     offsets = []
     at = 0
     for token in tokens:
-        if pieces and (not tight or _both_foreign(pieces[-1], token)):
+        if pieces and _both_foreign(pieces[-1], token):
             pieces.append(" ")
             at += 1
         pieces.append(token)
@@ -125,5 +127,6 @@ def align(text: str, tokens: Sequence[str]) -> Offsets | None:
 
 def _both_foreign(left: str, right: str) -> bool:
     # Two single letters are more likely one word, spelt a character a token.
-    edges = unicodedata.normalize("NFC", left)[-1:], right[:1]
-    return len(left) + len(right) > 2 and all(map(_SPACED_CHARACTER.match, edges))
+    if len(left) + len(right) <= 2 or not _SPACED_CHARACTER.match(right):
+        return False
+    return bool(_SPACED_CHARACTER.match(unicodedata.normalize("NFC", left)[-1:]))

@@ -8,11 +8,12 @@ from functools import lru_cache
 from typing import Any, TextIO
 
 from chaincrf.corpus import page
-from chaincrf.corpus.formats.cells import DOCUMENT_MARK
-from chaincrf.corpus.formats.table import FORMULA
-from chaincrf.corpus.sentence import Notice, NoticeLog, Sentence
-from chaincrf.corpus.standoff import cut_at_entities
-from chaincrf.corpus.tags import NO_LABEL
+from chaincrf.corpus.notices import Notice, NoticeLog
+from chaincrf.corpus.readers.cells import DOCUMENT_MARK
+from chaincrf.corpus.readers.standoff import cut_at_entities
+from chaincrf.corpus.readers.table import FORMULA
+from chaincrf.corpus.readers.tags import NO_LABEL
+from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.tokenize import split_characters
 from chaincrf.errors import InputError
 from chaincrf.schemes import Span, TagSet, scheme_name
@@ -131,6 +132,13 @@ class _Writer:
             words[stop - 1] += "]" + type_
         self.stream.write(" ".join(words) + "\n")
 
+    def raw(self, sentence: Sentence) -> None:
+        """The text alone, as `chaincrf tag` takes it. Its offsets stay as they are."""
+        line = re.sub("[\r\n]", " ", sentence.text)
+        if line != sentence.text:
+            self.log.add("token", "sentences in which a line end became a space", sentence.line)
+        self.stream.write(line + "\n")
+
     def html(self, sentence: Sentence) -> None:
         self.stream.write(page.sentence_html(sentence) + "\n")
 
@@ -161,6 +169,9 @@ class _Writer:
         record: dict[str, Any] = {"text": sentence.text}
         if sentence.entities is not None:
             record["label"] = [entity[:3] for entity in sentence.entities]
+        if sentence.entities and max(sentence.text[: sentence.entities[-1].stop]) > "\uffff":
+            message = "sentences whose spans follow an emoji, which doccano will show shifted"
+            self.log.add("offsets", message, sentence.line)
         self.stream.write(json.dumps(record, ensure_ascii=False) + "\n")
 
     def _tag_record(self, sentence: Sentence) -> str:

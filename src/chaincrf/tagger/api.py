@@ -10,26 +10,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from chaincrf.corpus import Sentence
+from chaincrf.corpus.notices import note
+from chaincrf.corpus.output import text_output
+from chaincrf.corpus.readers.options import Labels, Options
 from chaincrf.corpus.tokenize import is_unspaced
 from chaincrf.errors import InputError
-from chaincrf.tagger.decoding import Query, Reading, decode
+from chaincrf.tagger.decoding import MAX_TOP_K, Query, Reading, decode
+from chaincrf.tagger.devices import Device, choose_device
 from chaincrf.tagger.dictionary import Dictionary, DictionarySource
 from chaincrf.tagger.evaluation import Exam
+from chaincrf.tagger.feeds import Files, assign, read_feeds
 from chaincrf.tagger.model import Model
-from chaincrf.tagger.options import MAX_TOP_K, TrainingOptions
-from chaincrf.tagger.parallel import choose_device
 from chaincrf.tagger.results import as_json
-from chaincrf.tagger.sources import Files, assign, note, read_sources
 from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.units import view_text
 
 Texts = Iterable[str | Sequence[str]]
-Device = str | torch.device | None
-
-_READING = ("format", "encoding", "columns", "labels", "scheme")
 
 
 class Tagger:
@@ -55,6 +52,10 @@ class Tagger:
         overwrite: bool = False,
         progress: bool = False,
         device: Device = None,
+        format: str | None = None,
+        encoding: str | None = None,
+        columns: str | None = None,
+        labels: Labels | None = None,
         **options: Any,
     ) -> Tagger:
         """Train a model, keep its best epoch in the folder `out`, and return that.
@@ -63,15 +64,14 @@ class Tagger:
         feeds, and a list of `chaincrf.corpus.Sentence` may stand for a file. `options` are those
         of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20, loss_weights={"ner": 2}`.
         """
-        from chaincrf.tagger.training import train
+        from chaincrf.tagger.train.run import train
 
-        reading = {name: options.pop(name) for name in _READING if name in options}
         model = train(
             files,
             dev or (),
             Path(out),
-            TrainingOptions(**options),
-            reading=reading,
+            TrainingOptions.from_keywords(options),
+            reading=Options.parse(format, encoding, columns, labels),
             device=choose_device(device),
             resume=resume,
             overwrite=overwrite,
@@ -112,18 +112,6 @@ class Tagger:
             readings = self._read(texts, pretokenized, dictionary, top_k)
             return [as_json(reading, alternatives=top_k is not None) for reading in readings]
 
-    def annotate(
-        self,
-        texts: Texts,
-        *,
-        pretokenized: bool = False,
-        dictionary: DictionarySource | None = None,
-    ) -> list[Sentence]:
-        """As `tag`, but gives the sentences that `chaincrf.corpus` writes and scores."""
-        with _collector_paused():
-            readings = self._read(texts, pretokenized, dictionary, None)
-            return [reading.sentence() for reading in readings]
-
     def evaluate(
         self,
         files: Files,
@@ -131,26 +119,31 @@ class Tagger:
         pretokenized: bool = False,
         strict: bool = False,
         report: str | os.PathLike[str] | None = None,
-        **reading: Any,
+        format: str | None = None,
+        encoding: str | None = None,
+        columns: str | None = None,
+        labels: Labels | None = None,
     ) -> dict[str, Any]:
         """The scores of each head that the files have labels for, and their `joint` score.
 
         A character model works from the raw text, or with `pretokenized` from the files' words.
-        `report` names an HTML page to write. `strict` and `reading` go to `chaincrf.corpus.read`.
+        `report` names an HTML page to write. The other options go to `chaincrf.corpus.read`.
         """
         tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
         if not tasks:
             raise InputError("With --pretokenized a segmenter has nothing to do: leave it out.")
-        sources = assign(read_sources(files, {**reading, "strict": strict}), tasks, self.unit)
-        if not sources:
+        reading = Options.parse(format, encoding, columns, labels, strict=strict)
+        feeds = assign(read_feeds(files, reading), tasks, self.unit)
+        if not feeds:
             raise InputError("Give at least one file to evaluate on.")
-        exam = Exam(self._model, sources, keep_words=pretokenized, strict=strict)
+        exam = Exam(self._model, feeds, keep_words=pretokenized, strict=strict)
         if unscored := [task for task in tasks if task not in exam.tasks]:
             note(f"not scored, for want of labels: {', '.join(unscored)}")
         if report is None:
             return exam.scores()
-        scores, page = exam.report(", ".join(Path(source.name).name for source in sources))
-        Path(report).write_text(page, encoding="utf-8")
+        with text_output(Path(report), [feed.corpus for feed in feeds]) as stream:
+            scores, page = exam.report(", ".join(Path(feed.name).name for feed in feeds))
+            stream.write(page)
         return scores
 
     def _read(
@@ -196,7 +189,8 @@ def _collector_paused() -> Iterator[None]:
     Each of those walks all of torch's objects, and together they took up to a quarter of the time.
     """
     enabled = gc.isenabled()
-    gc.disable()
+    if enabled:  # else another thread may be about to switch it on again
+        gc.disable()
     try:
         yield
     finally:

@@ -23,8 +23,11 @@ from chaincrf.tagger.heads import BEGIN, END, MIDDLE, OFF, SINGLE, CharacterPosH
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.units import View
 
+MAX_TOP_K = 1000
+"""Decoding holds k paths for each position and tag of a batch."""
+
 # Positions a batch. Larger batches fall out of a CPU's cache and run slower.
-_BUDGET = {"cpu": 4096, "cuda": 16384}
+_BUDGET = {"cpu": 8192, "cuda": 16384}
 
 _IS_SPACE = np.array([chr(point).isspace() for point in range(0x3002)])
 
@@ -42,10 +45,11 @@ class Reading:
     alternatives: list[tuple[str, float, Reading]] = field(default_factory=list)
     """Where asked for: (task, probability, that task's result), best first within a task."""
 
-    def sentence(self) -> Sentence:
+    def sentence(self, line: int = 0) -> Sentence:
         offsets = split_characters(self.text) if self.words is None else self.words
         tokens = tuple([self.text[start:stop] for start, stop in offsets])
-        return Sentence(self.text, tokens, offsets, self.entities, self.pos, self.words is not None)
+        has_words = self.words is not None
+        return Sentence(self.text, tokens, offsets, self.entities, self.pos, has_words, line)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from chaincrf.corpus.decoding import stream_blocks
+from chaincrf.corpus.text_files import stream_blocks
 from chaincrf.errors import InputError
 from chaincrf.tagger.units import fold
 

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from chaincrf.corpus import Sentence
 from chaincrf.corpus.report import render_report
-from chaincrf.corpus.scoring import score
+from chaincrf.corpus.scoring import Scores, score
+from chaincrf.corpus.sentence import keeping
 from chaincrf.tagger.decoding import Query, Reading, decode
+from chaincrf.tagger.feeds import Feed
 from chaincrf.tagger.model import Model
-from chaincrf.tagger.sources import Source
 from chaincrf.tagger.units import view_sentence
-
-Scores = dict[str, Any]
 
 
 class Exam:
@@ -26,22 +24,20 @@ class Exam:
     def __init__(
         self,
         model: Model,
-        sources: Sequence[Source],
+        feeds: Sequence[Feed],
         *,
         keep_words: bool = False,
         strict: bool = False,
     ) -> None:
         self.model = model
-        self.mode = "strict" if strict else "conlleval"
-        self.tasks = [task for task in model.tasks if any(task in s.tasks for s in sources)]
+        self.strict = strict
+        self.tasks = [task for task in model.tasks if any(task in s.tasks for s in feeds)]
         self.views = [
             view_sentence(sentence, model.unit, keep_words=keep_words)
-            for source in sources
-            for sentence in source.corpus
+            for feed in feeds
+            for sentence in feed.corpus
         ]
-        self.gold = [
-            _only(s, source.tasks, model.unit) for source in sources for s in source.corpus
-        ]
+        self.gold = [_only(s, feed.tasks, model.unit) for feed in feeds for s in feed.corpus]
 
     def scores(self) -> Scores:
         return self._score([reading.sentence() for reading in decode(self.model, self.views)])
@@ -64,16 +60,12 @@ class Exam:
 
     def _score(self, predicted: Sequence[Sentence]) -> Scores:
         known = self.model.words or None
-        return score(self.gold, predicted, self.tasks, known_words=known, mode=self.mode)
+        return score(self.gold, predicted, self.tasks, known_words=known, strict=self.strict)
 
 
 def _only(sentence: Sentence, tasks: Sequence[str], unit: str) -> Sentence:
-    return replace(
-        sentence,
-        entities=sentence.entities if "ner" in tasks else None,
-        pos=sentence.pos if "pos" in tasks else None,
-        has_words=sentence.has_words and (unit == "word" or "cws" in tasks),
-    )
+    has_words = sentence.has_words and (unit == "word" or "cws" in tasks)
+    return replace(keeping(tasks, sentence), has_words=has_words)
 
 
 def _confidence(readings: Sequence[Reading], task: str) -> list[list[float]]:

@@ -8,9 +8,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from chaincrf.corpus.tasks import TASKS
 from chaincrf.tagger.encoders import Batch, Encoder
 from chaincrf.tagger.heads import Head, build_head
-from chaincrf.tagger.options import TASKS, UNITS
+from chaincrf.tagger.units import UNITS
 
 
 class Model(nn.Module):

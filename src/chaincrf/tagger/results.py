@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from chaincrf.corpus import Entity, Sentence
 from chaincrf.tagger.decoding import Reading
 
 
@@ -15,6 +16,20 @@ def as_json(reading: Reading, *, alternatives: bool = False) -> dict[str, Any]:
             for task, score, other in reading.alternatives
         ]
     return result
+
+
+def as_sentence(result: dict[str, Any], line: int) -> Sentence:
+    """The way back, for the writers of other formats."""
+    reading = Reading(result["text"])
+    if "entities" in result:
+        entities = result["entities"]
+        reading.entities = tuple(
+            Entity(e["start"], e["end"], e["label"], e["score"]) for e in entities
+        )
+    if "tokens" in result:
+        reading.words = tuple((token["start"], token["end"]) for token in result["tokens"])
+        reading.pos = tuple(token["pos"] for token in result["tokens"] if "pos" in token) or None
+    return reading.sentence(line)
 
 
 def _layers(reading: Reading) -> dict[str, Any]:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
-from chaincrf.corpus import Sentence
+from chaincrf.corpus.notices import note
+from chaincrf.corpus.readers.json_values import looks_like_json
+from chaincrf.corpus.readers.tags import is_typed_or_outside
 from chaincrf.corpus.writing import write
 from chaincrf.errors import InputError
 from chaincrf.tagger.api import Tagger
+from chaincrf.tagger.decoding import MAX_TOP_K
 from chaincrf.tagger.dictionary import Dictionary
-from chaincrf.tagger.options import MAX_TOP_K
-from chaincrf.tagger.sources import note
+from chaincrf.tagger.results import as_sentence
 
-FORMATS = ("jsonl", "conll", "conllu", "text", "html")
+FORMATS = ("jsonl", "conll", "conllu", "doccano", "text", "html")
 
 _RESULTS_AT_ONCE = 4 * MAX_TOP_K
 
@@ -39,28 +41,39 @@ def tag_stream(
         raise InputError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}.")
     if top_k is not None and format != "jsonl":
         raise InputError(f"The {format} format has no place for --top-k. Use --format jsonl.")
-    options: dict[str, Any] = {"pretokenized": pretokenized}
-    if dictionary is not None:
-        options["dictionary"] = Dictionary.of(dictionary)
-    tagger.tag([], top_k=top_k, **options)  # bad options fail now, not after the first line
+    words = None if dictionary is None else Dictionary.of(dictionary)
+    tag = partial(tagger.tag, pretokenized=pretokenized, dictionary=words, top_k=top_k)
+    tag([])  # bad options fail now, not after the first line
 
-    def sentences() -> Iterator[Sentence]:
-        numbers = count(1)
-        for block in blocks:
-            yield from (replace(s, line=next(numbers)) for s in tagger.annotate(block, **options))
+    def results() -> Iterator[dict[str, Any]]:
+        size = _RESULTS_AT_ONCE // (top_k or 1)
+        for number, block in enumerate(blocks):
+            if number == 0:
+                _note_if_not_raw(block)
+            for start in range(0, len(block), size):
+                yield from tag(block[start : start + size])
             out.flush()
 
     if format == "jsonl":
-        for block in blocks:
-            size = _RESULTS_AT_ONCE // (top_k or 1)
-            for start in range(0, len(block), size):
-                results = tagger.tag(block[start : start + size], top_k=top_k, **options)
-                out.writelines(map(_json_line, results))
-            out.flush()
+        out.writelines(map(_json_line, results()))
     else:
-        for notice in write(sentences(), out, format):
-            note(str(notice))
-        out.flush()
+        for notice in write(map(as_sentence, results(), count(1)), out, format):
+            note(notice)
+    out.flush()
+
+
+def _note_if_not_raw(lines: Sequence[str]) -> None:
+    """`train` reads a corpus in any format, so people expect the same here."""
+    sample = [line for line in lines[:100] if line.strip()]
+    if looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample):
+        note(
+            "the input looks like a corpus, but each line is tagged as raw text. `chaincrf convert "
+            "FILE --to raw` gives a corpus's text, and `chaincrf evaluate` scores its labels"
+        )
+
+
+def _is_labelled(line: str) -> bool:
+    return line.count("\t") == 9 or any(map(is_typed_or_outside, line.split()[1:][-1:]))
 
 
 def _json_line(result: dict[str, Any]) -> str:

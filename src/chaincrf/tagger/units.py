@@ -5,10 +5,13 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from chaincrf.corpus import Sentence
 from chaincrf.corpus.tokenize import Offsets, join, split_at_spaces, tokenize
 from chaincrf.errors import InputError
+
+UNITS = ("char", "word")
 
 
 def _width_table() -> dict[int, str]:
@@ -49,12 +52,14 @@ class View:
 def view_text(text: str | Sequence[str], unit: str, *, pretokenized: bool = False) -> View:
     """The view of raw text, of text with spaces between its words, or of a list of words."""
     if not isinstance(text, str):
-        if not isinstance(text, Sequence) or not all(isinstance(w, str) and w for w in text):
+        if not _is_words(text):
             raise InputError(
                 f"A text must be a string or a list of words, none empty; got {text!r:.80}."
             )
-        text, offsets = join(text)
-        return _by_word(text, offsets) if unit == "word" else View(text, fold(text), None, offsets)
+        joined, offsets = join(text)
+        if unit == "char":
+            return View(joined, fold(joined), None, offsets)
+        return View(joined, text if joined.isascii() else [*map(fold, text)], offsets)
     if unit == "word":
         return _by_word(text, split_at_spaces(text) if pretokenized else None)
     return _close_up(text, split_at_spaces(text)) if pretokenized else View(text, fold(text))
@@ -66,6 +71,10 @@ def view_sentence(sentence: Sentence, unit: str, *, keep_words: bool = False) ->
     if unit == "word":
         return _by_word(sentence.text, words)
     return View(sentence.text, fold(sentence.text), None, words if keep_words else None)
+
+
+def _is_words(text: object) -> bool:
+    return isinstance(text, Sequence) and all(map(isinstance, text, repeat(str))) and all(text)
 
 
 def _by_word(text: str, offsets: Offsets | None) -> View:

@@ -64,6 +64,21 @@ def test_a_unit_sees_context_on_both_sides(name):
     assert not torch.allclose(hidden[0, 3], hidden[2, 3])
 
 
+@every_unit
+@pytest.mark.parametrize("with_vectors", [False, True])
+def test_the_lstm_of_tagging_equals_that_of_training(unit, with_vectors, vectors, monkeypatch):
+    encoder = build("bilstm", unit, vectors=vectors if with_vectors else None).encoder
+    for parameter in encoder.inputs.parameters():
+        nn.init.normal_(parameter, std=2.0)  # so that the gates leave their linear range
+    # The last two differ only in their vectors.
+    more = ["Q", "Z"] if unit == "char" else [["lyon"], ["lyxn"]]
+    batch = encoder.collate(encoder.prepare([*TEXT[unit], UNSEEN[unit], *more] * 4))
+    expected = encoder(batch)[batch.mask]
+    monkeypatch.setattr(BiLstm, "forward", None)
+    with torch.inference_mode():
+        torch.testing.assert_close(encoder(batch)[batch.mask], expected)
+
+
 def test_the_padded_lstm_equals_a_packed_one():
     ours = BiLstm(3, 8)
     x, lengths = torch.randn(3, 5, 3), torch.tensor([5, 3, 1])
@@ -171,17 +186,17 @@ def vectors(tmp_path):
     return path
 
 
-def test_pretrained_vectors_reach_words_that_training_never_saw(vectors, tmp_path):
+def test_pretrained_vectors_reach_words_that_training_never_saw(vectors, tmp_path, caplog):
     network = build("bilstm", "word", vectors=vectors)
     fixed = network.encoder.vectors
     paris, lyon, lemon, none = fixed(
-        torch.from_numpy(fixed.find([["Paris", "Lyon", "lemon", "x"]]))
+        torch.from_numpy(fixed.find([["Paris", "Lyon", "lemon", "x"]]))[:, None]
     )
     torch.testing.assert_close(
         torch.stack([lyon, lemon]) / paris[0], torch.tensor([[1.0, 2], [-4, 0]])
     )
     assert not none.any()
-    assert "1 of the 10 distinct training words" in network.encoder.notices[-1]
+    assert "1 of the 10 distinct training words" in caplog.text
 
     network.encoder.save(tmp_path)
     vectors.unlink()

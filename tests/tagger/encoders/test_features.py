@@ -108,19 +108,17 @@ def test_saved_features_give_the_same_numbers(tmp_path):
 
 def test_features_do_not_depend_on_the_process(tmp_path):
     script = (
-        "import sys, pathlib\n"
+        "from pathlib import Path\n"
         "from chaincrf.tagger.encoders.features import Features, Template\n"
         f"templates = [Template.parse(name) for name in {NAMES!r}]\n"
         "text = [s.split() for s in ['The cat sat on 2 mats .', 'A dog , the Dog !']]\n"
-        "Features.collect(templates, text).save(pathlib.Path(sys.argv[1]))"
+        f"Features.collect(templates, text).save(Path({str(tmp_path)!r}))"
     )
-    saved = []
-    for seed in "12":
-        (tmp_path / seed).mkdir()
-        environment = {**os.environ, "PYTHONHASHSEED": seed}
-        subprocess.run([sys.executable, "-c", script, tmp_path / seed], env=environment, check=True)
-        saved.append({path.name: path.read_bytes() for path in (tmp_path / seed).iterdir()})
-    assert saved[0] == saved[1] != {}
+    exec(script, {})
+    here = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
+    environment = {**os.environ, "PYTHONHASHSEED": "random"}
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == here != {}
 
 
 @pytest.mark.parametrize("text", ["colour 0", "lower", "lower 0 1 2 3", "lower x"])

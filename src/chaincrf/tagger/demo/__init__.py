@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chaincrf.tagger import Tagger
+from chaincrf.tagger.api import Tagger
 
 _HERE = Path(__file__).parent
 _TASK_NAMES = {"cws": "segmentation", "ner": "entities"}

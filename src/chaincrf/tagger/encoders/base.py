@@ -80,8 +80,6 @@ class Encoder(nn.Module, ABC):
     """The name under which a saved model finds the class again."""
     width: int
     defaults: TrainingDefaults
-    notices: Sequence[str] = ()
-    """What the user should be told about a newly built encoder."""
 
     @abstractmethod
     def prepare(self, sentences: Sequence[Units]) -> Sequence[Any]:
@@ -109,7 +107,10 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def save(self, folder: Path) -> None:
-        """Write all but the weights into an existing folder, as JSON and other plain files."""
+        """Write all but the weights into an existing folder, as JSON and other plain files.
+
+        JSON goes on one line: a copy that converts line ends, as git may, would fail its checksum.
+        """
 
     @classmethod
     @abstractmethod

@@ -11,6 +11,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, Units
 from chaincrf.tagger.encoders.embeddings import UNIT, FeatureSum
 from chaincrf.tagger.encoders.features import Features, Template, by_sentence
 from chaincrf.tagger.encoders.fixed_vectors import FixedVectors
+from chaincrf.tagger.encoders.lstm_sweep import Inputs, sweep
 from chaincrf.tagger.encoders.networks import BiLstm, DilatedCnn, Dropout
 from chaincrf.tagger.encoders.recipe import Recipe, recipe_for, training_defaults
 
@@ -29,6 +31,8 @@ _EMBEDDING_SPREAD = 0.1
 _NEIGHBOURS = 256
 """The BiLSTM predicts which of the commonest units comes next; the last class is all others."""
 _NEIGHBOUR_WEIGHT = 0.1
+_ROWS_FOR_SWEEP = 32
+"""With fewer rows, a Python loop over the steps costs more than it saves."""
 
 
 class BuiltInEncoder(Encoder):
@@ -38,13 +42,11 @@ class BuiltInEncoder(Encoder):
         super().__init__()
         self.recipe, self.features, self.vectors = recipe, features, vectors
         self.width = recipe.width
-        self.notices = () if vectors is None else vectors.notices
         self.defaults = training_defaults(recipe.unit, int(features.counts(UNIT).sum()))
         self.inputs = nn.ModuleList(
             FeatureSum(features, table, _EMBEDDING_SPREAD) for table in recipe.inputs
         )
-        input_width = sum(table.width for table in recipe.inputs)
-        self.network = self._network(input_width + (0 if vectors is None else vectors.width))
+        self.network = self._network(sum(part.width for part in self._parts()))
         self.dropout = Dropout(recipe.dropout)
 
     @abstractmethod
@@ -62,7 +64,7 @@ class BuiltInEncoder(Encoder):
     ) -> BuiltInEncoder:
         if not any(sentences):
             raise InputError("There is no text to train on: every sentence is empty.")
-        recipe = recipe_for(unit, cls.kind)
+        recipe = recipe_for(unit)
         if dropout is not None:
             recipe = recipe.with_dropout(dropout)
         names = [name for table in (*recipe.inputs, recipe.linear) for name in table.templates]
@@ -85,12 +87,14 @@ class BuiltInEncoder(Encoder):
         return Batch(torch.from_numpy(mask), {"features": torch.from_numpy(numbers)})
 
     def forward(self, batch: Batch) -> Tensor:
-        numbers = batch.tensors["features"]
-        parts = [part(numbers) for part in self.inputs]
-        if self.vectors is not None:
-            parts.append(self.vectors(numbers[:, :, -1]))
-        hidden: Tensor = self.dropout(self.network(self.dropout(torch.cat(parts, -1)), batch.mask))
+        inputs = torch.cat([part(batch.tensors["features"]) for part in self._parts()], -1)
+        hidden: Tensor = self.dropout(self.network(self.dropout(inputs), batch.mask))
         return hidden
+
+    def _parts(self) -> list[FeatureSum | FixedVectors]:
+        """Side by side, these turn feature numbers into the network's input."""
+        parts = cast("list[FeatureSum | FixedVectors]", list(self.inputs))
+        return parts if self.vectors is None else [*parts, self.vectors]
 
     def projection(self, num_tags: int) -> Projection:
         return _TwoExperts(self.recipe, self.features, num_tags)
@@ -100,7 +104,7 @@ class BuiltInEncoder(Encoder):
 
     def save(self, folder: Path) -> None:
         settings = {"recipe": asdict(self.recipe), "vectors": self.vectors is not None}
-        (folder / "encoder.json").write_text(json.dumps(settings, indent=1), encoding="ascii")
+        (folder / "encoder.json").write_text(json.dumps(settings), encoding="ascii")
         self.features.save(folder)
         if self.vectors is not None:
             self.vectors.save(folder)
@@ -122,6 +126,29 @@ class BiLstmEncoder(BuiltInEncoder):
 
     def _network(self, inputs: int) -> nn.Module:
         return BiLstm(inputs, self.width)
+
+    def forward(self, batch: Batch) -> Tensor:
+        tagging = not self.training and not torch.is_grad_enabled()
+        if tagging and batch.mask.is_cpu and len(batch.mask) >= _ROWS_FOR_SWEEP:
+            lstm = cast(BiLstm, self.network).lstm
+            return sweep(lstm, self._split_inputs(batch.tensors["features"]), batch.mask)
+        return super().forward(batch)
+
+    def _split_inputs(self, numbers: Tensor) -> Inputs:
+        parts = self._parts()
+        own = [part for part in parts if part.reads_one_unit]
+        flat = numbers.flatten(0, 1)
+        keys = flat[:, torch.cat([part.columns for part in own])].contiguous().numpy()
+        as_bytes = keys.view(f"V{keys[0].nbytes}").ravel()
+        _, first, which = np.unique(as_bytes, return_index=True, return_inverse=True)
+        distinct = flat[None, torch.from_numpy(first)]
+        rest = [part(numbers) for part in parts if not part.reads_one_unit]
+        return Inputs(
+            torch.cat([torch.full([part.width], part.reads_one_unit) for part in parts]),
+            torch.cat([part(distinct)[0] for part in own], 1),
+            torch.from_numpy(which).view(numbers.shape[:2]),
+            torch.cat([torch.empty(*numbers.shape[:2], 0), *rest], 2),
+        )
 
     def auxiliary_loss(self, hidden: Tensor, batch: Batch) -> Tensor:
         """Each LSTM predicts the unit that it reads next, which teaches it more than tags can."""

@@ -42,6 +42,8 @@ class FeatureSum(nn.Module):
         self.register_buffer("starts", (sizes.cumsum(0) - sizes).int(), persistent=False)
         kept = (1 - table.hiding) * seen / (seen + table.rarity)
         self.register_buffer("kept", kept, persistent=False)
+        self.width = table.width
+        self.reads_one_unit = all(template.offsets == (0,) for template in templates)
         self.drops = bool(table.hiding or table.rarity)
         self.weight = nn.Parameter(torch.zeros(len(seen), table.width))
         if spread:

@@ -16,10 +16,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders.base import Units
+from chaincrf.tagger.encoders.vector_files import read_vectors
 from chaincrf.tagger.units import fold
-from chaincrf.tagger.vectors import read_vectors
 
 _FREQUENT_WORDS = 100_000
 """Rows taken from the top of the file, besides those of the training text's own words."""
@@ -30,10 +31,12 @@ _SPREAD = 0.3
 class FixedVectors(nn.Module):
     """Row 0, all zeros, serves the units that have no vector."""
 
+    reads_one_unit = True
+    columns = torch.tensor([-1], device="cpu")
+
     def __init__(self, tokens: Sequence[str], width: int) -> None:
         super().__init__()
         self.width = width
-        self.notices: list[str] = []
         self._rows = {token: row for row, token in enumerate(tokens, 1)}
         # A buffer would be sent to every process at every step of distributed training.
         self.weight = nn.Parameter(torch.zeros(len(tokens) + 1, width), requires_grad=False)
@@ -43,11 +46,9 @@ class FixedVectors(nn.Module):
         seen = set(chain.from_iterable(sentences))
         wanted = seen | {token.lower() for token in seen}
         if unit == "char":
-            found = read_vectors(path, keep=lambda token: len(token) == 1)
+            found = read_vectors(path, 0, lambda token: len(token) == 1)
         else:
-            found = read_vectors(
-                path, keep=lambda token: fold(token) in wanted, limit=_FREQUENT_WORDS
-            )
+            found = read_vectors(path, _FREQUENT_WORDS, lambda token: fold(token) in wanted)
         first: dict[str, int] = {}
         for row, token in enumerate(found.tokens):
             first.setdefault(fold(token), row)
@@ -61,8 +62,7 @@ class FixedVectors(nn.Module):
         values = torch.from_numpy(found.values[list(first.values())])
         vectors = cls(list(first), found.width)
         vectors.weight[1:] = values * (_SPREAD / (float(values.square().mean().sqrt()) or 1.0))
-        share = f"{path}: has vectors for {covered} of the {len(seen)} distinct training {units}"
-        vectors.notices = [*found.notices, share]
+        note(f"has vectors for {covered} of the {len(seen)} distinct training {units}", str(path))
         return vectors
 
     def find(self, sentences: Sequence[Units]) -> NDArray[np.int32]:
@@ -71,8 +71,9 @@ class FixedVectors(nn.Module):
         units = chain.from_iterable(sentences)
         return np.fromiter((row(unit) or row(unit.lower(), 0) for unit in units), np.int32)
 
-    def forward(self, rows: Tensor) -> Tensor:
-        return nn.functional.embedding(rows, self.weight)
+    def forward(self, numbers: Tensor) -> Tensor:
+        """Feature numbers (B, L, F), of which the last is what `find` gave, to (B, L, width)."""
+        return nn.functional.embedding(numbers[..., -1], self.weight)
 
     def save(self, folder: Path) -> None:
         listed = {"width": self.width, "tokens": list(self._rows)}

@@ -14,16 +14,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
-from chaincrf import subwords
 from chaincrf.errors import InputError
-from chaincrf.tagger.encoders import _transformer
-from chaincrf.tagger.encoders._pieces import (
+from chaincrf.subwords import (
     Pieces,
     Splitter,
     load_splitter,
     special_frame,
     splitter_for,
+    window_size,
+    windows,
 )
+from chaincrf.tagger.encoders import transformer
 from chaincrf.tagger.encoders.base import Batch, Encoder, TrainingDefaults, Units
 
 _FILE = "encoder.json"
@@ -119,16 +120,16 @@ class PretrainedEncoder(Encoder):
     @classmethod
     def build(cls, name: str, *, unit: str, dropout: float | None = None) -> PretrainedEncoder:
         """Load pretrained weights from a folder or the hub. `unit` is "char" or "word"."""
-        _transformer.require_transformers(
+        transformer.require_transformers(
             f"The encoder '{name}' is neither bilstm nor cnn, and a Hugging Face encoder"
         )
-        model, tokenizer, config, missing = _transformer.fetch(name, dropout)
+        model, tokenizer, config, missing = transformer.fetch(name, dropout)
         padding = tokenizer.pad_token_id or 0
         try:
             prefix, suffix = special_frame(tokenizer)
-            window = _transformer.window_size(model, tokenizer) - len(prefix) - len(suffix)
+            window = window_size(model, tokenizer) - len(prefix) - len(suffix)
             text = tokenizer.encode("a 1 b 2 c 3 d 4", add_special_tokens=False)[: window - 4]
-            trial = _transformer.try_out(model, prefix + text + suffix, padding)
+            trial = transformer.try_out(model, prefix + text + suffix, padding)
         except Exception as error:  # A model for images or speech fails in its own way.
             raise InputError(f"{name} cannot serve as a text encoder: {error}") from error
         lacking = [k for k, w in model.named_parameters() if w in missing and k not in trial.unused]
@@ -152,17 +153,15 @@ class PretrainedEncoder(Encoder):
         return cls(model, splitter_for(tokenizer), settings)
 
     def save(self, folder: Path) -> None:
-        (folder / _FILE).write_text(json.dumps(asdict(self._settings), indent=1), encoding="utf-8")
+        (folder / _FILE).write_text(json.dumps(asdict(self._settings)), encoding="utf-8")
         self._splitter.save(folder)
 
     @classmethod
     def load(cls, folder: Path) -> PretrainedEncoder:
-        _transformer.require_transformers(
-            f"The model in {folder} has a Hugging Face encoder, which"
-        )
+        transformer.require_transformers(f"The model in {folder} has a Hugging Face encoder, which")
         try:
             settings = _Settings(**json.loads((folder / _FILE).read_text(encoding="utf-8")))
-            model = _transformer.rebuild(settings.config, str(folder))
+            model = transformer.rebuild(settings.config, str(folder))
             return cls(model, load_splitter(folder, settings.unknown), settings)
         except InputError:
             raise
@@ -187,23 +186,23 @@ class PretrainedEncoder(Encoder):
         settings = self._settings
         # Where every unit was dropped, one stand-in piece gives them something to lie next to.
         ids = pieces.ids or [settings.unknown or 0]
-        windows = []
+        rows = []
         homes: list[int] = []
         laid = 0
-        for seen, kept in subwords.windows(len(ids), settings.window, settings.window // 4):
+        for seen, kept in windows(len(ids), settings.window, settings.window // 4):
             row = settings.prefix + ids[seen.start : seen.stop] + settings.suffix
             shift = laid + len(settings.prefix) - seen.start
             homes.extend(piece + shift for piece in kept)
-            windows.append(torch.tensor(row))
+            rows.append(torch.tensor(row))
             laid += len(row)
         anchors = (own or [max(own.start - 1, 0)] for own in pieces.of_units)
         ends = [(homes[own[0]], homes[own[-1]]) for own in anchors]
         details = list(_details(units, pieces, settings.unknown))
-        return _Prepared(windows, torch.tensor(ends), torch.tensor(details))
+        return _Prepared(rows, torch.tensor(ends), torch.tensor(details))
 
     def collate(self, prepared: Sequence[_Prepared]) -> Batch:
-        windows = [window for sentence in prepared for window in sentence.windows]
-        ids = pad_sequence(windows, batch_first=True, padding_value=self._settings.padding)
+        rows = [window for sentence in prepared for window in sentence.windows]
+        ids = pad_sequence(rows, batch_first=True, padding_value=self._settings.padding)
         shortfall = max(0, _SHORTEST_PASS - ids.shape[1])
         ids = nn.functional.pad(ids, (0, shortfall), value=self._settings.padding)
         # The windows of a sentence are of one length, so its indices split into row and column.
@@ -216,7 +215,7 @@ class PretrainedEncoder(Encoder):
             )
         tensors = {
             "ids": ids,
-            "lengths": torch.tensor([len(window) for window in windows]),
+            "lengths": torch.tensor([len(window) for window in rows]),
             "ends": pad_sequence(ends, batch_first=True),
             "details": pad_sequence([sentence.details for sentence in prepared], batch_first=True),
         }
@@ -228,7 +227,7 @@ class PretrainedEncoder(Encoder):
         mask = (torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]).long()
         pieces = self.details.output.weight.new_zeros(*ids.shape, self.width)
         for rows, length in self._passes(lengths.clamp(min=_SHORTEST_PASS).tolist()):
-            hidden = _transformer.run(self.model, ids[rows, :length], mask[rows, :length])
+            hidden = transformer.run(self.model, ids[rows, :length], mask[rows, :length])
             pieces[rows, :length] = hidden.to(pieces.dtype)
         # Unlike indexing, `embedding` sums its gradient in a fixed order on any number of threads.
         vectors = nn.functional.embedding(batch.tensors["ends"], pieces.flatten(0, 1)).mean(2)

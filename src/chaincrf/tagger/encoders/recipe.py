@@ -55,12 +55,15 @@ class Recipe:
 _UNITS_A_RUN = 2_400_000
 """Units seen in all epochs together, which holds training to a few minutes on a CPU."""
 
+_WIDTH = 128
+"""Of the network. The time of training and of tagging limits it."""
+
 _BIGRAMS = ["lower -1 0", "lower 0 1"]
 _WINDOW = [*(f"lower {at}" for at in range(-2, 3)), *_BIGRAMS, "shape 0", "outline -1 0 1"]
 _AFFIXES = [f"{end}{length} 0" for end in ("prefix", "suffix") for length in range(1, 5)]
 
 
-def recipe_for(unit: str, network: str) -> Recipe:
+def recipe_for(unit: str) -> Recipe:
     """Characters take their detail from their neighbours, words from their own spelling."""
     if unit == "char":
         detail = Table(_BIGRAMS, 32, hiding=0.2, rarity=8.0)
@@ -69,9 +72,7 @@ def recipe_for(unit: str, network: str) -> Recipe:
         detail = Table(_AFFIXES, 48, hiding=0.05, rarity=2.0)
         linear = [*_WINDOW, *_AFFIXES, "form 0"]
     inputs = [Table(["lower 0"], 64, 0.05, 2.0), detail, Table(["shape 0"], 16, 0.05, 2.0)]
-    # Tagging speed limits the width, and a word is worth more time than a character.
-    width = 192 if (unit, network) == ("word", "bilstm") else 128
-    return Recipe(unit, inputs, Table(linear, 25, hiding=0.15, rarity=1.0), width)
+    return Recipe(unit, inputs, Table(linear, 25, hiding=0.15, rarity=1.0), _WIDTH)
 
 
 def training_defaults(unit: str, units: int) -> TrainingDefaults:

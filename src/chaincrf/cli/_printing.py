@@ -1,0 +1,107 @@
+"""Scores and checks, laid out for a terminal or as JSON."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from chaincrf.corpus.checking import RARE_BELOW
+from chaincrf.corpus.notices import Notice
+from chaincrf.corpus.scoring import Scores
+from chaincrf.corpus.tasks import TASKS
+
+_EXTRAS = {
+    "accuracy": "accuracy",
+    "oov_rate": "out-of-vocabulary words",
+    "oov_recall": "out-of-vocabulary recall",
+    "iv_recall": "in-vocabulary recall",
+}
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, ensure_ascii=False, indent=2))
+
+
+def print_scores(scores: Scores) -> None:
+    """A table for each task, in per cent."""
+    tasks = [task for task in TASKS if task in scores]
+    for task in tasks:
+        result = scores[task]
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        table.add_column(task, overflow="fold")
+        for name in ("precision", "recall", "F1", "gold", "predicted", "correct"):
+            table.add_column(name, justify="right", overflow="fold")
+        for name, rates in result.get("types", {}).items():
+            table.add_row(Text(_printable(name)), *_cells(rates))
+        table.add_row("micro" if "macro" in result else "words", *_cells(result), style="bold")
+        if "macro" in result:
+            table.add_row("macro", *_cells(result["macro"]))
+        Console().print(table)
+        for key, name in _EXTRAS.items():
+            if result.get(key) is not None:
+                print(f"{name}: {100 * result[key]:.2f}")
+        if "mode" in result:
+            print(f"treatment of illegal moves: {result['mode']}")
+        if len(tasks) > 1:
+            print()
+    if len(tasks) > 1 and "joint" in scores:
+        print(f"joint score: {scores['joint']:.4f}")
+
+
+def print_description(found: Mapping[str, Any]) -> None:
+    """One result of `checking.describe`."""
+    lengths = found["lengths"]
+    words = found["words"]
+    counted = f"{found['tokens']:,}"
+    if words not in (None, found["tokens"]):
+        counted += f", in {words:,} words"
+    rows = [
+        ("format", f"{found['format']}, {found['encoding']}"),
+        ("scheme", found["scheme"] or "none"),
+        ("can train", ", ".join(found["tasks"]) or "nothing: the file has no labels"),
+        ("sentences", f"{found['sentences']:,} ({found['repeated_sentences']:,} repeated)"),
+        ("tokens", counted),
+        ("lengths", ", ".join(f"{name} {value:,}" for name, value in lengths.items())),
+    ]
+    for task, counts in found["labels"].items():
+        rows.append(
+            (f"{task} labels", ", ".join(f"{x} {n:,}" for x, n in counts.items()) or "none")
+        )
+        if rare := found["rare_labels"][task]:
+            rows.append((f"rare (under {RARE_BELOW})", ", ".join(rare)))
+    rows.append(("illegal moves", f"{found['illegal_moves']:,}"))
+    rows += [("note", str(Notice(**notice))) for notice in found["notices"]]
+    _print_block(found["path"], rows)
+
+
+def print_comparison(found: Mapping[str, Any]) -> None:
+    """One result of `checking.compare`."""
+    shared = f"{found['shared_sentences']:,}"
+    if found["shared_lines"]:
+        shared += f" (first at line {', '.join(map(str, found['shared_lines']))})"
+    rows = [("shared sentences", shared), ("unseen tokens", f"{found['unseen_token_rate']:.1%}")]
+    rows += [
+        (f"unseen {task}", ", ".join(x) or "none") for task, x in found["unseen_labels"].items()
+    ]
+    _print_block(f"{found['path']} against {found['against']}", rows)
+
+
+def _print_block(title: str, rows: Iterable[tuple[str, str]]) -> None:
+    print(_printable(title))
+    for name, value in rows:
+        print(f"  {name:<17}{_printable(value)}")
+    print()
+
+
+def _cells(rates: Scores) -> list[str]:
+    counts = [str(rates.get(key, "")) for key in ("gold", "predicted", "correct")]
+    return [f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")] + counts
+
+
+def _printable(text: str) -> str:
+    """A label from a file must not steer the terminal."""
+    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

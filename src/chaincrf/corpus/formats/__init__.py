@@ -1,1 +1,0 @@
-"""One reader for each family of formats. Each takes a `Source` and gives its sentences."""

@@ -1,0 +1,66 @@
+"""What the user is told: of faults, and of whatever was guessed, repaired or left out."""
+
+import logging
+from dataclasses import dataclass
+
+from chaincrf.errors import InputError
+
+LOGGER = logging.getLogger("chaincrf")
+
+
+def note(message: object, about: str | None = None) -> None:
+    """Tell the user, on standard error unless logging is set up. `about` names a file."""
+    LOGGER.warning("note: %s", message if about is None else f"{about}: {message}")
+
+
+def error_at(name: str, line: int | None, message: str) -> InputError:
+    return InputError(f"{name}, line {line}: {message}" if line else f"{name}: {message}")
+
+
+def quote(value: object) -> str:
+    """A value from the user's file, short and with no raw control characters."""
+    text = repr(value[:60] if isinstance(value, str) else value)
+    return text if len(text) <= 50 else text[:47] + "..."
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that was guessed, repaired or left out: how often, and the first lines."""
+
+    kind: str
+    message: str
+    count: int = 0
+    lines: tuple[int, ...] = ()
+
+    def __str__(self) -> str:
+        if not self.count:
+            return self.message
+        lines = [str(line) for line in dict.fromkeys(self.lines) if line]
+        if not lines:
+            return f"{self.message}: {self.count}"
+        more = ", ..." if self.count > len(self.lines) else ""
+        word = "lines" if len(lines) > 1 else "line"
+        return f"{self.message}: {self.count} ({word} {', '.join(lines)}{more})"
+
+
+class NoticeLog:
+    """Gathers like events into one notice each."""
+
+    def __init__(self) -> None:
+        self._events: dict[tuple[str, str], list[int]] = {}
+
+    def add(self, kind: str, message: str, line: int | None = None) -> None:
+        lines = self._events.setdefault((kind, message), [])
+        if line is not None:
+            lines.append(line)
+
+    def absorb(self, other: "NoticeLog", name: str) -> None:
+        """Take in the events of one file of a folder."""
+        for (kind, message), lines in other._events.items():
+            self._events[kind, f"{name}: {message}"] = lines
+
+    def notices(self) -> tuple[Notice, ...]:
+        return tuple(
+            Notice(kind, message, len(lines), tuple(sorted(lines)[:5]))
+            for (kind, message), lines in self._events.items()
+        )

@@ -1,0 +1,130 @@
+"""From a span's offsets to code points, whichever way the annotation tool counted."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import NamedTuple
+from unicodedata import combining, normalize
+
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.readers.source import Source
+from chaincrf.corpus.tokenize import count_unspaced
+
+# Other ways in which tools count, as the width that each gives to a character.
+_WIDTHS: dict[str, Callable[[str], int]] = {
+    "UTF-16 units": lambda character: 1 + (character > "\uffff"),
+    "CR LF as one": lambda character: character != "\r",
+    "UTF-8 bytes": lambda character: len(character.encode()),
+    "composed accents": lambda character: not combining(character),
+    "a byte-order mark": lambda character: 1,
+}
+# The ways of tools that run in a browser, as doccano does, and what each counts otherwise.
+_IN_A_BROWSER = {"UTF-16 units": "\U00010000-\U0010ffff", "CR LF as one": "\r"}
+_NO_EDGE = re.compile(r"[\s,;，。、；]")
+
+
+class GivenSpan(NamedTuple):
+    """A span as the file has it. `quoted` is its own text, if the file gives that too."""
+
+    start: int
+    stop: int
+    type: str
+    quoted: str | None = None
+    score: float | None = None
+
+
+class Locator:
+    """Finds spans in one text. `way` is how those count that do not quote their text."""
+
+    def __init__(self, text: str, source: Source, way: str | None = None) -> None:
+        self._text, self._source, self._way = text, source, way
+        self._counts: dict[str, dict[int, int]] = {}
+
+    def find(self, start: int, stop: int, quoted: str | None, line: int) -> tuple[int, int]:
+        """Code points for `start` and `stop`. The span's own text, if given, is the witness."""
+        log = self._source.log
+        if quoted is None:
+            tried = [self._way]
+        elif not self._holds(start, stop, quoted) and self._holds(start, stop + 1, quoted):
+            log.add("offsets", "spans whose end was inclusive", line)
+            return start, stop + 1
+        else:
+            tried = [None, *_WIDTHS]
+        for way in tried:
+            place = self.counted(start, stop, way)
+            if self._holds(*place, quoted):
+                if place != (start, stop):
+                    log.add("offsets", f"spans whose offsets counted {way}", line)
+                return place
+        if quoted is not None and self._holds(start, stop, None):
+            fault = f"holds {quote(self._text[start:stop])}, not {quote(quoted)}"
+        else:
+            fault = f"is empty or lies outside the text, which has {len(self._text)} characters"
+        raise self._source.error(
+            line,
+            f"the span {start} to {stop} {fault}. Mend the offsets, or export the text unchanged",
+        )
+
+    def counted(self, start: int, stop: int, way: str | None) -> tuple[int, int]:
+        """The code points that the offsets mean in this way of counting; -1 for none."""
+        if way is None:
+            return start, stop
+        if way not in self._counts:
+            # Where characters of no width share a count, the last one has it.
+            counts = accumulate(map(_WIDTHS[way], self._text), initial=int("mark" in way))
+            self._counts[way] = {count: index for index, count in enumerate(counts)}
+        return self._counts[way].get(start, -1), self._counts[way].get(stop, -1)
+
+    def _holds(self, start: int, stop: int, quoted: str | None) -> bool:
+        inside = 0 <= start < stop <= len(self._text)
+        if not inside or quoted is None:
+            return inside
+        # Tools trim the quoted text, and write line ends in it as spaces or as \n.
+        found, *witnesses = (
+            normalize("NFC", text).split()
+            for text in (self._text[start:stop], quoted, quoted.replace("\\n", " "))
+        )
+        return found in witnesses
+
+
+def way_of_counting(
+    records: Sequence[tuple[str, Sequence[GivenSpan], int]], source: Source
+) -> str | None:
+    """How a file's unquoted spans count, if not in code points. Records are (text, spans, line).
+
+    Each span that two ways would place differently votes for the place that looks more like an
+    entity. One file comes from one tool, so a clear majority decides for all.
+    """
+    for way, characters in _IN_A_BROWSER.items():
+        known: set[str] = set()
+        doubtful = []
+        for text, spans, line in records:
+            odd = re.search(f"[{characters}]", text)
+            locator = Locator(text, source)
+            for start, stop, _, quoted, _ in spans:
+                if odd and odd.start() < stop and quoted is None:
+                    doubtful.append((text, (start, stop), locator.counted(start, stop, way), line))
+                else:
+                    known.add(quoted or text[start:stop])
+        votes = Counter[bool]()
+        for text, plain, other, _ in doubtful:
+            if lead := _likeness(text, *other, known) - _likeness(text, *plain, known):
+                votes[lead > 0] += 1
+        if votes[True] > 2 * votes[False]:
+            return way
+        if votes[False] <= 2 * votes[True]:
+            for *_, line in doubtful:
+                message = f"spans read as code points, which are shifted if the tool counted {way}"
+                source.log.add("offsets", message, line)
+    return None
+
+
+def _likeness(text: str, start: int, stop: int, known: set[str]) -> int:
+    """How much a stretch looks like an entity: one met elsewhere, with edges where words have."""
+    if not 0 <= start < stop <= len(text):
+        return -5
+    faults = sum(bool(_NO_EDGE.match(text, at)) for at in (start, stop - 1))
+    for pair in (text[at - 1 : at + 1] for at in (start, stop) if 0 < at < len(text)):
+        faults += pair.isalnum() and not count_unspaced(pair)
+    return (text[start:stop] in known) - faults

@@ -1,0 +1,201 @@
+"""One sentence a line: segmented text, and `word/TAG` with the People's Daily forms."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from sys import intern
+
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.readers.columns import LAYERS
+from chaincrf.corpus.readers.layers import build_sentences
+from chaincrf.corpus.readers.source import Rows, Source
+from chaincrf.corpus.readers.standoff import without_overlaps
+from chaincrf.corpus.readers.tags import is_typed_or_outside, share
+from chaincrf.corpus.sentence import Entity, Sentence, entities_at
+from chaincrf.corpus.tokenize import count_unspaced
+from chaincrf.schemes import Span
+
+LINE_ID = re.compile(r"[0-9]{8}-[0-9]{2}-[0-9]{3}-[0-9]{3}(?:/m)?")
+
+_MARKS = "/_#("  # the last two are how the Stanford and CKIP taggers write Chinese
+_ITEM = re.compile("[^ \t\u3000]+")
+_PINYIN = re.compile(r"(?<=[^\0-\x7f])\{(?:[a-zü]+[1-5])+\}")
+_CLOSERS = re.compile(r"(.+/[A-Za-z]\w{0,9})((?:\]/?[A-Za-z]\w{0,9}){1,9})")
+_SPAN_TAG_LAST = re.compile(r"(.+)_([BIMELSU]_[^_]+)")
+_NAME_TAG = re.compile("(nr)[fgj12]?|(ns)f?|(nt)[a-z]{0,2}|(nz)")  # later editions have finer tags
+_LOWER_POS = re.compile("[a-z]{1,2}")
+
+
+def tag_separator(lines: Sequence[str]) -> str | None:
+    """The mark, such as `/`, if most items are a word, that mark and a tag."""
+    items = Counter(item for line in lines for item in _ITEM.findall(line))
+    shares = {mark: share(items, partial(_is_tagged, mark=mark)) for mark in _MARKS}
+    return next((mark for mark in _MARKS if shares[mark] == max(shares.values()) > 0.5), None)
+
+
+def _is_tagged(item: str, mark: str) -> bool:
+    word, _, tag = item.rpartition(mark)
+    if mark == "_" and word in list("BIMELSU"):  # the tag B_PER, in a column of its own
+        return False
+    if len(tag) > 40 or "{" in word or (mark == "(" and not tag.endswith(")")):
+        return False
+    return bool(word and tag) and (tag.isascii() or mark not in word) and not tag.isdecimal()
+
+
+def refuse_unsegmented(lines: Sequence[str], source: Source) -> None:
+    """Any text can be cut at its spaces, so stop where that would give nonsense."""
+    items = Counter(item for line in lines for item in line.split())
+    if share(items, is_typed_or_outside) > 0.15:
+        problem = "the file holds tags, but not in regular columns. Give a token and its tag a line"
+    elif share(items, lambda item: item[-1] in "/|") > 0.3:
+        problem = "the words seem to be set apart by / or |. Put spaces in their place"
+    elif share(items, _is_too_long_for_a_word) > 0.25 or items.total() == len(lines) > 1:
+        problem = "this is raw text or a word list, with no labels and no spaces between words"
+    else:
+        return
+    raise source.error(
+        None, f"{problem}. If its words really are set apart by spaces, pass --format segmented"
+    )
+
+
+def _is_too_long_for_a_word(item: str) -> bool:
+    # Thai and its neighbours spell a word with many more characters than Chinese does.
+    longest = 16 if "\u0e00" <= item[0] <= "\u17ff" else 5
+    return count_unspaced(item) > longest or len(item) > 200
+
+
+def _items_by_line(source: Source) -> Iterator[tuple[int, list[str]]]:
+    for number, line in source.lines():
+        items = _ITEM.findall(line) if line.strip() else []
+        if len(items) == 1 and "\xa0" in line.strip() and count_unspaced(line) > 1:
+            source.log.add("space", "lines whose words are set apart by no-break spaces", number)
+            items = list(filter(None, items[0].split("\xa0")))
+        if items and LINE_ID.fullmatch(items[0]):
+            source.log.add("line-id", "People's Daily line ids, which were dropped", number)
+            items = items[1:]
+            if "{" in line and _PINYIN.search(line):
+                source.log.add(
+                    "pinyin", "lines whose readings, as in 的{de5}, were dropped", number
+                )
+                items = [_PINYIN.sub("", item) for item in items]
+        yield number, items
+
+
+def read_segmented(source: Source) -> list[Sentence]:
+    rows = Rows(are_words=True)
+    for number, items in _items_by_line(source):
+        if items:
+            rows.starts.append(len(rows.tokens))
+            rows.tokens += map(intern, items)
+            rows.lines.extend([number] * len(items))
+    return build_sentences(rows, source)
+
+
+def read_tagged(source: Source, mark: str) -> list[Sentence]:
+    asked = source.options.columns
+    tags: list[str] = []
+    rows = Rows(layers={next((x for x in LAYERS if x in asked), "tag"): tags}, are_words=True)
+    compounds: dict[int, list[Span]] = {}
+    vertical = _has_a_word_a_line(source.text)
+    inside = False
+    for number, items in _items_by_line(source):
+        if items and items[0] == "#":
+            source.log.add("comment", "comment lines, which were skipped", number)
+            continue
+        # jieba writes a space in the text as ` /x`, which leaves a tag with no word.
+        kept = [x for x in items if not x.startswith(mark) or mark in x[1:] or x == mark]
+        if len(kept) < len(items):
+            source.log.add("space", "lines with a tagged space, which was dropped", number)
+            items = kept
+        if items and not (vertical and inside):
+            rows.starts.append(len(rows.tokens))
+        inside = bool(items)
+        if mark == "/" and (spans := _open_compounds(items, number, source)):
+            compounds[len(rows.starts) - 1] = spans
+        for item in items:
+            word, tag = _split_item(item, mark, number, source)
+            rows.tokens.append(intern(word))
+            tags.append(intern(tag))
+            rows.lines.append(number)
+    sentences = build_sentences(rows, source)
+    if not compounds or source.found_scheme or vertical:
+        return sentences
+    source.log.add(
+        "compounds",
+        "the entities are the words and bracketed compounds tagged nr, ns, nt or nz",
+    )
+    return [_with_names(x, compounds.get(i, []), source) for i, x in enumerate(sentences)]
+
+
+def _has_a_word_a_line(text: str) -> bool:
+    """With never two items on a line, it is blank lines that end the sentences."""
+    return not re.search(r"\S[ \t\u3000]+\S", text) and bool(re.search(r"\n[ \t]*\n\S", text))
+
+
+def _split_item(item: str, mark: str, number: int, source: Source) -> tuple[str, str]:
+    if mark == "_" and len(item) < 1000 and (match := _SPAN_TAG_LAST.fullmatch(item)):
+        return match[1], match[2]
+    cut = item.rfind(mark, 1, -1)
+    if cut < 0:
+        raise source.error(
+            number,
+            f"{quote(item)} has no tag, where the others are word{mark}TAG. Add one, or pass "
+            "--format segmented if the file has no tags",
+        )
+    return item[:cut], item[cut + 1 :].removesuffix(")" * (mark == "("))
+
+
+def _open_compounds(items: list[str], number: int, source: Source) -> list[Span]:
+    """Take the brackets of `[中央/n 电台/n]nt` off the items, and give the spans they marked."""
+    spans = []
+    opened: list[int] = []
+    for index, item in enumerate(items):
+        if item[0] == "[":
+            # `[/w` is the bracket itself, and `[1]/m` a word that holds its own pair.
+            word = item.lstrip("[")
+            count = len(item) - len(word) - (word[:1] == "/" and word[1:2] != "/")
+            opened += [index] * (0 if "]" in word.partition("/")[0] else count)
+        if "]" in item and len(item) < 1000 and (match := _CLOSERS.fullmatch(item)):
+            items[index] = match[1]
+            for type_ in match[2].replace("/", "").split("]")[1:]:
+                if not opened:
+                    fault = f"{quote(item)} closes a compound that no [ opened"
+                    raise source.error(number, f"{fault}. Add the [ or remove the ]")
+                start = opened.pop()
+                items[start] = items[start][1:]
+                spans.append(Span(start, index + 1, type_))
+    if opened:
+        source.log.add("bracket", "lines with a [ that never closes, kept in its word", number)
+    return spans
+
+
+def _with_names(sentence: Sentence, compounds: list[Span], source: Source) -> Sentence:
+    spans = []
+    for start, stop, tag in compounds:
+        # Idioms and numbers are bracketed too. A tag of another tag set is the user's own type.
+        if _name_type(tag) or not _LOWER_POS.fullmatch(tag):
+            spans.append(Span(start, stop, _name_type(tag) or tag))
+        else:
+            source.log.add(
+                "compounds", "compounds that are no names, such as idioms", sentence.line
+            )
+    covered = {index for span in spans for index in range(span.start, span.stop)}
+    surname = None
+    for index, tag in enumerate(sentence.pos or ()):
+        type_ = None if index in covered else _name_type(tag)
+        # 江/nr 泽民/nr is one person, and so is 欧阳/nrf 修/nrg.
+        if surname and type_ == "nr" and (len(surname) == 1 or tag == "nrg"):
+            spans[-1], surname = Span(index - 1, index + 1, "nr"), None
+            continue
+        if type_:
+            spans.append(Span(index, index + 1, type_))
+        surname = sentence.tokens[index] if type_ == "nr" else None
+    entities: Sequence[Entity] = entities_at(spans, sentence.offsets)
+    return replace(sentence, entities=without_overlaps(entities, source, sentence.line))
+
+
+def _name_type(tag: str) -> str | None:
+    match = _NAME_TAG.fullmatch(tag)
+    return match and "".join(filter(None, match.groups()))

@@ -1,0 +1,284 @@
+"""JSON records: tokens with tags, or text with spans as annotation tools export it."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from sys import intern
+from typing import Any, NamedTuple
+
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.readers.columns import LAYERS
+from chaincrf.corpus.readers.counting import GivenSpan, Locator, way_of_counting
+from chaincrf.corpus.readers.json_spans import given_spans, whole_number
+from chaincrf.corpus.readers.json_values import json_values
+from chaincrf.corpus.readers.layers import build_sentences
+from chaincrf.corpus.readers.source import Rows, Source
+from chaincrf.corpus.readers.standoff import sentence_from_spans
+from chaincrf.corpus.readers.tags import NO_LABEL, span_parts
+from chaincrf.corpus.sentence import Entity, Sentence
+from chaincrf.corpus.text_files import MAX_LINE
+from chaincrf.corpus.tokenize import Offsets, align
+from chaincrf.errors import InputError
+
+Record = dict[str, Any]
+
+_KEYS: dict[str, tuple[str, ...]] = {
+    "token": ("tokens", "words", "chars"),
+    "text": ("text", "data", "sentence", "content", "originaltext"),
+    "ner": ("ner_tags", "ner", "entities", "spans", "entity_list", "annotations", "completions"),
+    "tag": ("tags", "labels", "label"),
+    "pos": ("pos_tags", "pos", "upos", "xpos"),
+    "seg": ("seg_tags", "seg", "cws"),
+}
+_NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats"}
+
+
+def read_records(source: Source) -> list[Sentence]:
+    reader = _Reader(source)
+    for reader.line, value in json_values(source):
+        for record in reader.unwrap(value):
+            reader.add(record)
+    return reader.finish()
+
+
+class _Text(NamedTuple):
+    """A record of text with spans."""
+
+    text: str
+    spans: list[GivenSpan] | None
+    line: int
+    words: Offsets | None
+    pos: tuple[str, ...] | None
+
+
+def _text_sentences(texts: list[_Text], source: Source) -> list[Sentence]:
+    way = way_of_counting([(x.text, x.spans, x.line) for x in texts if x.spans], source)
+    sentences = []
+    for text, spans, line, words, pos in texts:
+        locator = Locator(text, source, way)
+        found = [
+            Entity(*locator.find(start, stop, quoted, line), type_, score)
+            for start, stop, type_, quoted, score in spans or ()
+        ]
+        entities = None if spans is None else found
+        sentences.append(sentence_from_spans(text, entities, source, line, words, pos))
+    _note_unfinished_end(sentences, source)
+    return sentences
+
+
+def _note_unfinished_end(sentences: list[Sentence], source: Source) -> None:
+    """doccano exports a text that nobody has opened just as one that has no entities."""
+    runs = [(bare, len(list(run))) for bare, run in groupby(x.entities == () for x in sentences)]
+    longest = max((length for bare, length in runs[:-1] if bare), default=0)
+    if len(runs) > 1 and runs[-1][0] and runs[-1][1] >= 10 + 3 * longest:
+        source.log.add(
+            "unlabelled",
+            f"the last {runs[-1][1]} records, from line {sentences[-runs[-1][1]].line} on, have no "
+            "spans. If nobody has labelled them yet, leave them out: they teach a model to find "
+            "nothing",
+        )
+
+
+class _Reader:
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.line = 0
+        asked = source.options.columns
+        self._keys = _KEYS | dict.fromkeys(LAYERS if asked.keys() & set(LAYERS) else (), ())
+        self._keys |= {role: (key.lower(),) for role, key in asked.items()}
+        self._body_keys = {*self._keys["token"], *self._keys["text"]}
+        self._never_found = dict(asked)
+        self._unread: tuple[int, str] | None = None
+        # Tags and offsets are judged over the whole file, so each record waits with its like.
+        self._rows = Rows()
+        self._texts: list[_Text] = []
+        self._has_tags: list[bool] = []
+
+    def unwrap(self, value: Any) -> Iterator[Record]:
+        match value:
+            case [str(text), dict(labels)]:  # spaCy's training pairs
+                yield {"text": text, **labels}
+            case dict():
+                record = {key.strip().lower(): field for key, field in value.items()}
+                lists = (x for key, x in record.items() if key not in _KEYS["tag"])
+                groups = [x for x in lists if x and _is_nested(x) and isinstance(x, list)]
+                body = [record[key] for key in self._body_keys & record.keys()]
+                if len(groups) == 1 and (not body or (body == groups and "data" in record)):
+                    for inner in groups[0]:  # {"data": [records]}
+                        yield from self.unwrap(inner)
+                else:
+                    yield record
+            case _:
+                raise self._error(
+                    f"{quote(value)} is no record. Give objects such as "
+                    '{"tokens": [...], "tags": [...]}'
+                )
+
+    def add(self, record: Record) -> None:
+        text, tokens = self._body(record)
+        layers = {x: found for x in LAYERS if (found := self._field(record, x)) is not None}
+        if not tokens and not (text or "").strip() and not any(layers.values()):
+            self.source.log.add("empty", "empty records, which were skipped", self.line)
+            return
+        if not layers:
+            self._remember_unread_key(record)
+        if tokens and isinstance(tokens[0], dict):
+            tokens = self._open_token_objects(tokens, text, layers)
+        tags = {role: x for role, x in layers.items() if isinstance(x, list) and not _is_nested(x)}
+        spans = [layers[role] for role in ("ner", "tag") if _is_nested(layers.get(role))]
+        if text is not None and spans and not (tokens and tags.keys() & {"ner", "tag"}):
+            # In Label Studio an empty list of annotations is a task that is still to do.
+            to_do = isinstance(record.get("data"), dict) and not any(spans)
+            self._add_text(text, None if to_do else max(spans, key=bool), tokens, tags.get("pos"))
+        elif tags or (tokens and not layers):
+            self._add_tokens(tokens or self._cut_to_fit(text or "", tags), tags, text)
+        elif not layers:
+            self._add_text(text or "", None, None, None)
+        elif tokens:
+            raise self._error(
+                f"the labels {quote(next(iter(layers.values())))} are not a list with one tag a "
+                "token. Give such a list, or the text with spans in characters"
+            )
+        else:
+            raise self._error(
+                f"the label {quote(next(iter(layers.values())))} is for the whole text. Give a "
+                "list of spans or of tags"
+            )
+
+    def finish(self) -> list[Sentence]:
+        source, layers = self.source, self._rows.layers
+        if self._never_found and self._has_tags:
+            key = next(iter(self._never_found.values()))
+            raise source.error(None, f"--columns names {key!r}, a key that no record has")
+        # --labels names one layer, and data sets often hold numbered POS tags beside entities.
+        if len(layers) > 1 and "pos" in layers and all(map(str.isdecimal, layers["pos"])):
+            del layers["pos"]
+            source.log.add("columns", "the POS tags are integers and were not read; see --columns")
+        texts = _text_sentences(self._texts, source)
+        waiting = iter(texts), iter(build_sentences(self._rows, source))
+        result = [next(waiting[has_tags]) for has_tags in self._has_tags]
+        if any(sentence.entities is not None for sentence in result):
+            for sentence in texts:
+                if sentence.entities is None:
+                    message = "records with no labels, left out of the ner layer"
+                    source.log.add("unlabelled", message, sentence.line)
+        elif self._unread and not layers:
+            raise source.error(
+                self._unread[0],
+                f"no labels under a known key. If they are under {quote(self._unread[1])}, name "
+                "that key with --columns tag=KEY",
+            )
+        return result
+
+    def _error(self, message: str) -> InputError:
+        return self.source.error(self.line, message)
+
+    def _field(self, record: Record, role: str) -> Any:
+        """The first of the role's keys that holds anything, or else one that is there but empty."""
+        present = [record[key] for key in self._keys[role] if record.get(key) is not None]
+        if not present:
+            return None
+        self._never_found.pop(role, None)
+        return next(filter(None, present), present[0])
+
+    def _body(self, record: Record) -> tuple[str | None, list[Any] | None]:
+        text, tokens = self._field(record, "text"), self._field(record, "token")
+        if isinstance(record.get("data"), dict) and not isinstance(text, str):
+            # Label Studio keeps the text one level down, under a name of the user's choice.
+            data = {key.lower(): x for key, x in record["data"].items() if isinstance(x, str)}
+            text = self._field(data, "text")
+            text = next(iter(data.values())) if text is None and len(data) == 1 else text
+        if tokens is None and isinstance(text, list):
+            text, tokens = None, text
+        well_typed = isinstance(text, str | None) and isinstance(tokens, list | None)
+        if not well_typed or (text is None and tokens is None):
+            raise self._error(
+                f"the record has no list of tokens and no text; its keys are {quote(list(record))}."
+                " Name the key with --columns, as in token=KEY or text=KEY"
+            )
+        if len(text or "") > MAX_LINE or len(tokens or "") > MAX_LINE:
+            raise self._error(f"the text is past the limit of {MAX_LINE:,} characters. Split it")
+        return text, tokens
+
+    def _remember_unread_key(self, record: Record) -> None:
+        for key, value in record.items():
+            if (
+                value
+                and isinstance(value, list | dict)
+                and key not in _NOT_LABELS | self._body_keys
+            ):
+                self._unread = self._unread or (self.line, key)
+
+    def _open_token_objects(self, tokens: list[Any], text: str | None, layers: Record) -> list[Any]:
+        """The strings in tokens that are objects, as `chaincrf tag` writes them."""
+        if not all(isinstance(x, dict) and ("text" in x or (text and "end" in x)) for x in tokens):
+            raise self._error('a token is an object with no "text". Give strings or such objects')
+        if any(token.get("pos") is not None for token in tokens):
+            layers.setdefault("pos", [token.get("pos") for token in tokens])
+        return [
+            x.get("text", (text or "")[whole_number(x.get("start")) : whole_number(x.get("end"))])
+            for x in tokens
+        ]
+
+    def _cut_to_fit(self, text: str, tags: Record) -> list[str]:
+        labels = next(iter(tags.values()))
+        # One label for a text of one word is far more likely its class than its tag.
+        if len(labels) > 1 or span_parts(str(labels[0])):
+            for tokens in (text.split(), list(text), list("".join(text.split()))):
+                if len(tokens) == len(labels):
+                    return tokens
+        raise self._error(
+            f"{len(labels)} tags fit neither the {len(text.split())} words nor the {len(text)} "
+            "characters of the text. Give one tag a token, or spans as [start, end, label]"
+        )
+
+    def _add_tokens(self, tokens: list[Any], tags: Record, text: str | None) -> None:
+        rows = self._rows
+        start = len(rows.tokens)
+        rows.tokens += self._strings(tokens, "token")
+        rows.starts.append(start)
+        rows.lines.extend([self.line] * len(tokens))
+        if text is not None:
+            rows.texts[start] = text
+        for role, values in tags.items():
+            if role not in rows.layers:
+                rows.layers[role] = [NO_LABEL] * start
+            rows.layers[role] += self._tags(values, len(tokens))
+        for role in rows.layers.keys() - tags.keys():
+            rows.layers[role] += [NO_LABEL] * len(tokens)
+        self._has_tags.append(True)
+
+    def _add_text(self, text: str, spans: Any, tokens: list[Any] | None, pos: Any) -> None:
+        given = None if spans is None else given_spans(spans, self.source, self.line)
+        offsets = tags = None
+        if tokens:
+            words = self._strings(tokens, "token")
+            if "" in words or (offsets := align(text, words)) is None:
+                raise self._error("the tokens are not those of the text. Mend or remove them")
+            tags = tuple(self._tags(pos, len(words))) if pos else None
+        self._texts.append(_Text(text, given, self.line, offsets, tags))
+        self._has_tags.append(False)
+
+    def _tags(self, values: list[Any], count: int) -> list[str]:
+        if len(values) != count:
+            raise self._error(f"{count} tokens but {len(values)} tags. Give one tag a token")
+        return [tag.strip() for tag in self._strings(values, "tag")]
+
+    def _strings(self, values: list[Any], what: str) -> list[str]:
+        strings = []
+        for value in values:
+            if not isinstance(value, str):
+                # As a token, 1.0 may have been 1.00; as a tag it can only be 1.
+                if whole_number(value) is None or (what == "token" and isinstance(value, float)):
+                    raise self._error(
+                        f"the {what} {quote(value)} is not a string. Put it in quotes"
+                    )
+                value = str(whole_number(value))
+            strings.append(intern(value))
+        return strings
+
+
+def _is_nested(value: Any) -> bool:
+    """Whether `value` could hold spans: a mapping, or a list that is empty or of compound items."""
+    if isinstance(value, list):
+        return not value or isinstance(value[0], list | dict)
+    return isinstance(value, dict)

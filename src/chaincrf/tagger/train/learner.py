@@ -1,0 +1,134 @@
+"""One step of training: the loss, its gradient, and AdamW on a schedule."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from chaincrf.errors import InputError
+from chaincrf.tagger.encoders import Batch, TrainingDefaults
+from chaincrf.tagger.model import Model
+from chaincrf.tagger.train.examples import TrainingSet
+from chaincrf.tagger.train.optimizer import Optimizer
+from chaincrf.tagger.train.options import TrainingOptions
+from chaincrf.tagger.train.parallel import Group
+
+
+class Learner:
+    """A step depends on the state (`state`), the step's number and its batch, and nothing else.
+
+    That is why a resumed run ends where an unbroken one does.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        data: TrainingSet,
+        settings: TrainingDefaults,
+        options: TrainingOptions,
+        group: Group,
+    ) -> None:
+        self.model, self.data, self.settings, self.group = model, data, settings, group
+        self.steps_an_epoch = math.ceil(len(data.lengths) / settings.batch_size)
+        self._seed = options.seed
+        self._bfloat16 = _uses_bfloat16(options.precision, group.device)
+        weights = [options.loss_weights.get(name, 1.0) for name in model.loss_names]
+        self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=group.device)
+        if not settings.encoder_lr and not settings.adversarial:
+            model.encoder.requires_grad_(False)  # which saves most of the backward pass
+        self._network = group.wrap(model)
+        self._optimizer = Optimizer(model, settings)
+
+    def step(self, number: int, indices: Sequence[int]) -> list[float]:
+        """Train on one global batch, of which this process takes its share. Gives its losses."""
+        self._reseed(number)
+        share = indices[self.group.rank :: self.group.size]
+        # Gradients are averaged over processes. One with no sentence must still take part.
+        scale = self.group.size / len(indices) if share else 0.0
+        batch, gold = self.data.collate(share or indices[:1], self.group.device)
+        losses = self._backward(batch, gold, scale)
+        if self.settings.adversarial:
+            with _perturbed(self.model.encoder.embedding_parameters(), self.settings.adversarial):
+                self._backward(batch, gold, scale)
+        norm = self._optimizer.clip()
+        totals: list[float] = self.group.sum(losses * bool(share)).tolist()
+        if not math.isfinite(sum(totals) + norm):
+            raise self._diverged(number, indices, totals)
+        self._optimizer.step(self.rate(number))
+        return totals
+
+    def rate(self, number: int) -> float:
+        """The share of the peak learning rate: a linear rise, then a linear fall towards zero."""
+        total = self.steps_an_epoch * self.settings.epochs
+        warmup = max(1, round(self.settings.warmup * total))
+        return min((number + 1) / warmup, (total - number) / max(1, total - warmup))
+
+    def state(self) -> dict[str, Tensor]:
+        parts = {"model": self.model.state_dict(), "optimizer": self._optimizer.state}
+        return {f"{part}/{name}": t for part, state in parts.items() for name, t in state.items()}
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        self.model.load_state_dict(_section(state, "model/"))
+        self._optimizer.restore(_section(state, "optimizer/"))
+
+    def _backward(self, batch: Batch, gold: Mapping[str, Tensor], scale: float) -> Tensor:
+        with torch.autocast(self.group.device.type, torch.bfloat16, enabled=self._bfloat16):
+            losses: Tensor = self._network(batch, gold, self.settings.miss_cost)
+        torch.autograd.backward((losses * self._loss_weights).sum() * scale)
+        return losses.detach()
+
+    def _reseed(self, number: int) -> None:
+        digest = hashlib.sha256(f"{self._seed} {number} {self.group.rank}".encode()).digest()
+        seed = int.from_bytes(digest[:8], "little")
+        if self.group.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # `torch.manual_seed` costs a millisecond
+        else:
+            torch.manual_seed(seed)
+
+    def _diverged(self, number: int, indices: Sequence[int], losses: list[float]) -> InputError:
+        bad = [
+            (t, x)
+            for t, x in zip(self.model.loss_names, losses, strict=True)
+            if not math.isfinite(x)
+        ]
+        what = f"the {bad[0][0]} loss became {bad[0][1]}" if bad else "the gradient overflowed"
+        sizes = {name: p.detach().abs().max().item() for name, p in self.model.named_parameters()}
+        name = max(sizes, key=lambda n: math.inf if math.isnan(sizes[n]) else sizes[n])
+        return InputError(
+            f"Training stopped in epoch {number // self.steps_an_epoch + 1}, at step {number + 1}: "
+            f"{what.replace('nan', 'NaN')} on the sentences at {self.data.describe(indices)}. The "
+            f"largest weight is {sizes[name]:.3g}, in {name}. The usual cause is too high a "
+            f"learning rate: lower --lr (now {self.settings.encoder_lr:g}) and --head-lr (now "
+            f"{self.settings.head_lr:g}). The best model of any finished epoch is kept."
+        )
+
+
+@contextmanager
+def _perturbed(tables: Sequence[nn.Parameter], size: float) -> Iterator[None]:
+    """FGM: move each table by `size` along its gradient, the way that raises the loss most."""
+    originals = [table.detach().clone() for table in tables]
+    with torch.no_grad():
+        for table in tables:
+            if table.grad is not None:
+                table.addcmul_(table.grad, size / table.grad.norm().clamp(min=1e-12))
+    try:
+        yield
+    finally:
+        with torch.no_grad():
+            for table, original in zip(tables, originals, strict=True):
+                table.copy_(original)
+
+
+def _uses_bfloat16(precision: str | None, device: torch.device) -> bool:
+    if precision is not None:
+        return precision == "bfloat16"
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def _section(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {key.removeprefix(prefix): t for key, t in state.items() if key.startswith(prefix)}

@@ -1,0 +1,116 @@
+"""The epochs of a run: train, score, keep the best, and leave a checkpoint to go on from."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from chaincrf.tagger.batching import training_batches
+from chaincrf.tagger.evaluation import Exam
+from chaincrf.tagger.storage import save_model
+from chaincrf.tagger.train.learner import Learner
+from chaincrf.tagger.train.options import TrainingOptions
+from chaincrf.tagger.train.progress import Display
+from chaincrf.tagger.train.run_folder import Position, RunFolder
+
+# Besides the checkpoint after each epoch, a long epoch gets one this often.
+CHECKPOINT_SECONDS = 300.0
+
+_LOGGED = ("precision", "recall", "f1", "accuracy")
+
+
+@dataclass
+class Loop:
+    learner: Learner
+    exam: Exam
+    folder: RunFolder
+    options: TrainingOptions
+    display: Display
+    position: Position = field(default_factory=Position)
+
+    def run(self) -> None:
+        group, settings = self.learner.group, self.learner.settings
+        self._restore()
+        while len(self.position.epochs) < settings.epochs:
+            if settings.patience and _stale_epochs(self.position.epochs) >= settings.patience:
+                self.display.say(f"stopping early: no better in {settings.patience} epochs")
+                break
+            started = time.monotonic()
+            self._train_epoch()
+            self.position = group.on_leader(lambda: self._close_epoch(started))  # noqa: B023
+        group.on_leader(self.folder.finish)
+
+    def _restore(self) -> None:
+        checkpoint = self.learner.group.on_leader(self.folder.load_checkpoint)
+        if checkpoint is None:
+            return
+        self.position, state = checkpoint
+        try:
+            self.learner.restore(state)
+        except (RuntimeError, ValueError, KeyError) as error:
+            raise self.folder.damaged_checkpoint(error) from None
+        self.learner.group.on_leader(lambda: self.folder.write_log(self.position))
+        done = len(self.position.epochs)
+        self.display.say(f"resuming after {done} epochs, at step {self.position.step + 1}")
+
+    def _train_epoch(self) -> None:
+        learner, position = self.learner, self.position
+        epoch, size = len(position.epochs), learner.settings.batch_size
+        batches = training_batches(learner.data.lengths, size, self.options.seed, epoch)
+        done = position.step - epoch * len(batches)
+        saved = time.monotonic()
+        learner.model.train()
+        with self.display.bar(f"epoch {epoch + 1}", done, len(batches)) as advance:
+            for indices in batches[done:]:
+                losses = learner.step(position.step, indices)
+                position.step += 1
+                for name, loss in zip(learner.model.loss_names, losses, strict=True):
+                    position.losses[name] = position.losses.get(name, 0.0) + loss
+                advance()
+                if learner.group.leads and time.monotonic() - saved > CHECKPOINT_SECONDS:
+                    self.folder.save_checkpoint(position, learner.state())
+                    saved = time.monotonic()
+
+    def _close_epoch(self, started: float) -> Position:
+        """Score the epoch and write its results. A kill between two writes only repeats work."""
+        model, earlier = self.learner.model, self.position.epochs
+        record = self._record()
+        # Of equal epochs the later has learned more, which a small dev set may be unable to show.
+        record["best"] = all(record["joint"] >= other["joint"] for other in earlier)
+        if record["best"]:
+            summary = {name: record[name] for name in ("epoch", "dev", "joint")}
+            summary["settings"] = {"seed": self.options.seed, **asdict(self.learner.settings)}
+            save_model(model, self.folder.path, summary)
+        record["seconds"] = round(time.monotonic() - started, 2)
+        position = Position(self.position.step, {}, [*earlier, record])
+        self.folder.save_checkpoint(position, self.learner.state())
+        self.folder.write_log(position)
+        self.display.show_epoch(record, self.learner.settings.epochs)
+        return position
+
+    def _record(self) -> dict[str, Any]:
+        learner, position = self.learner, self.position
+        learner.model.eval()
+        scores = self.exam.scores()
+        losses = {task: loss / len(learner.data.lengths) for task, loss in position.losses.items()}
+        return {
+            "epoch": len(position.epochs) + 1,
+            "step": position.step,
+            "lr": learner.settings.encoder_lr * learner.rate(position.step - 1),
+            "loss": sum(
+                self.options.loss_weights.get(t, 1) * losses[t] for t in learner.model.tasks
+            ),
+            "losses": losses,
+            "dev": {
+                task: {name: scores[task][name] for name in _LOGGED if name in scores[task]}
+                for task in self.exam.tasks
+            },
+            "joint": scores["joint"],
+        }
+
+
+def _stale_epochs(records: list[dict[str, Any]]) -> int:
+    """Epochs since the joint score last rose. A model that finds nothing yet is still starting."""
+    scores = [record["joint"] for record in records]
+    return len(scores) - 1 - scores.index(max(scores)) if any(scores) else 0

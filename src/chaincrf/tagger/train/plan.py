@@ -1,0 +1,152 @@
+"""What a run trains, on what: its tasks, unit, labels and dev data, settled from the files."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from chaincrf.corpus import Sentence
+from chaincrf.corpus.notices import note
+from chaincrf.corpus.sentence import is_mostly_unspaced, squeezed
+from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
+from chaincrf.errors import InputError
+from chaincrf.tagger.feeds import Feed, assign, has_labels, lacks
+from chaincrf.tagger.model import Model
+from chaincrf.tagger.train.options import TrainingOptions
+
+
+@dataclass(frozen=True)
+class Plan:
+    unit: str
+    tasks: tuple[str, ...]
+    train: list[Feed]
+    dev: list[Feed]
+
+    def sentences(self, task: str) -> Iterator[Sentence]:
+        """The training sentences of one head."""
+        return _labelled(self.train, task, self.unit)
+
+    def labels(self, task: str) -> list[str]:
+        held_out = [feed for feed in self.dev if feed.held_out]
+        return sorted(_labels([*self.train, *held_out], task, self.unit))
+
+    def fingerprint(self) -> str:
+        """Differs where the sentences or their use do, but not where a file has only moved."""
+        digest = hashlib.sha256(repr((self.unit, len(self.train))).encode())
+        for feed in (*self.train, *self.dev):
+            layers = [(s.text, s.offsets, s.entities, s.pos, s.has_words) for s in feed.corpus]
+            digest.update(repr((feed.tasks, layers)).encode("utf-8", "surrogatepass"))
+        return digest.hexdigest()
+
+
+def make_plan(
+    train: list[Feed], dev: list[Feed], options: TrainingOptions, base: Model | None
+) -> Plan:
+    """`base` is the model of --init-from."""
+    if not train:
+        raise InputError("Give at least one training file.")
+    tasks = tuple(options.tasks) or _default_tasks(train, base)
+    unit = _choose_unit(train, tasks, options.unit, base)
+    if unit == "char" and "pos" in tasks:
+        tasks = parse_tasks([*tasks, "cws"])
+    if unit == "word" and "cws" in tasks:
+        raise InputError("Segmentation (cws) tags characters, but the model's unit is word.")
+    if unused := sorted(set(options.loss_weights) - set(tasks)):
+        raise InputError(f"There is a loss weight for {unused[0]}, which is not being trained.")
+    train, dev = assign(train, tasks, unit), assign(dev, tasks, unit)
+    for task in tasks:
+        _check_trainable(train, dev, task, unit)
+    return Plan(unit, tasks, *_hold_out(train, dev, unit, options))
+
+
+def _default_tasks(train: Sequence[Feed], base: Model | None) -> tuple[str, ...]:
+    tasks: list[str] = []
+    for feed in train:
+        found = feed.corpus.tasks
+        if not found and not feed.tasks:
+            raise InputError(lacks(feed, ["ner", "pos"], "word"))
+        # A file of tagged words is there for its tags; its word boundaries come as a by-product.
+        tasks += feed.tasks or [task for task in found if task != "cws"] or found
+        if base is not None and not feed.tasks:
+            tasks += [task for task in found if task in base.tasks]
+    return parse_tasks(tasks)
+
+
+def _choose_unit(
+    train: Sequence[Feed], tasks: Sequence[str], wanted: str | None, base: Model | None
+) -> str:
+    if base is not None:
+        if wanted not in (None, base.unit):
+            raise InputError(f"The model of --init-from has the unit {base.unit}, not {wanted}.")
+        return base.unit
+    # Characters serve spaced text too, while words are of no use on text that shows none.
+    by_character = "cws" in tasks or any(is_mostly_unspaced(feed.corpus) for feed in train)
+    return wanted or ("char" if by_character else "word")
+
+
+def _check_trainable(train: Sequence[Feed], dev: Sequence[Feed], task: str, unit: str) -> None:
+    if not any(task in feed.tasks for feed in train):
+        if len(train) == 1 and not train[0].offers(task, unit):
+            raise InputError(lacks(train[0], [task], unit))
+        needed = " (on characters, pos needs it too)" if task == "cws" else ""
+        raise InputError(
+            f"No training file feeds {task}{needed}: add one with {LAYER_NAMES[task]}."
+        )
+    known = _labels(train, task, unit)
+    if task != "cws" and not known:
+        raise InputError(
+            f"The training data has no {LAYER_NAMES[task]}: {task} has nothing to learn."
+        )
+    if unseen := sorted(_labels(dev, task, unit) - known):
+        note(f"the dev data has {task} labels that the training data lacks: {', '.join(unseen)}")
+
+
+def _hold_out(
+    train: Sequence[Feed], dev: Sequence[Feed], unit: str, options: TrainingOptions
+) -> tuple[list[Feed], list[Feed]]:
+    """Take dev sentences from each file that feeds a head with no dev file."""
+    scored = {task for feed in dev for task in feed.tasks}
+    held: list[Feed] = []
+    for feed in train:
+        if tasks := tuple(task for task in feed.tasks if task not in scored):
+            chosen = {key for task in tasks for key in _share(feed, task, unit, options)}
+            held.append(replace(_select(feed, chosen, True), tasks=tasks, held_out=True))
+    # What one file holds out, no other file may train on.
+    keys = {squeezed(sentence) for feed in held for sentence in feed.corpus}
+    kept = [_select(feed, keys, False) if keys else feed for feed in train]
+    for feed in kept:
+        if not feed.corpus:
+            raise InputError(
+                f"{feed.name} has too few different sentences to hold some out for choosing the "
+                "best epoch. Give a dev file with --dev."
+            )
+    return kept, [*dev, *held]
+
+
+def _share(feed: Feed, task: str, unit: str, options: TrainingOptions) -> list[str]:
+    # Ranking by a hash of the text makes files that share sentences hold out the same ones.
+    keys = set(map(squeezed, _labelled([feed], task, unit)))
+    ranked = sorted(keys, key=lambda key: _rank(key, options.seed))
+    return ranked[: max(1, round(options.dev_share * len(ranked)))]
+
+
+def _select(feed: Feed, keys: set[str], inside: bool) -> Feed:
+    sentences = tuple(s for s in feed.corpus if (squeezed(s) in keys) == inside)
+    return replace(feed, corpus=replace(feed.corpus, sentences=sentences))
+
+
+def _rank(key: str, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed} {key}".encode("utf-8", "surrogatepass")).digest()
+
+
+def _labelled(feeds: Sequence[Feed], task: str, unit: str) -> Iterator[Sentence]:
+    fed = (feed for feed in feeds if task in feed.tasks)
+    return (s for feed in fed for s in feed.corpus if has_labels(s, task, unit))
+
+
+def _labels(feeds: Sequence[Feed], task: str, unit: str) -> set[str]:
+    sentences = _labelled(feeds, task, unit)
+    if task == "ner":
+        return {entity.type for sentence in sentences for entity in sentence.entities or ()}
+    return {tag for s in sentences for tag in s.pos or ()} if task == "pos" else set()

@@ -1,0 +1,54 @@
+"""What training shows on standard error."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+from chaincrf.tagger.train.plan import Plan
+
+
+class Display:
+    def __init__(self, shown: bool) -> None:
+        # File names and labels are the user's text, not markup.
+        self._console = Console(
+            stderr=True, quiet=not shown, markup=False, emoji=False, highlight=False, soft_wrap=True
+        )
+
+    def say(self, message: str) -> None:
+        self._console.print(message)
+
+    def show_plan(self, plan: Plan) -> None:
+        for role, feeds in (("train", plan.train), ("dev", plan.dev)):
+            for feed in feeds:
+                count = f"{len(feed.corpus):,} sentences" + " held out" * feed.held_out
+                self.say(f"{role:5} {feed.name} ({count}) -> {', '.join(feed.tasks)}")
+
+    def show_epoch(self, record: dict[str, Any], epochs: int) -> None:
+        figures = [
+            f"{task} {name} {100 * value:.2f}"
+            for task, scores in record["dev"].items()
+            for name, value in scores.items()
+            if name == ("accuracy" if "accuracy" in scores else "f1")
+        ]
+        if len(figures) > 1:
+            figures.append(f"joint {record['joint']:.4f}")
+        self.say(
+            f"epoch {record['epoch']:{len(str(epochs))}}/{epochs}  loss {record['loss']:7.3f}  "
+            f"dev {'  '.join(figures)}  {record['seconds']:.0f} s{'  saved' * record['best']}"
+        )
+
+    @contextmanager
+    def bar(self, title: str, done: int, total: int) -> Iterator[Callable[[], None]]:
+        """A progress bar, at a terminal only. Yields the function that moves it on by one."""
+        if self._console.quiet or not self._console.is_terminal:
+            yield lambda: None
+            return
+        columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+        with Progress(*columns, console=self._console, transient=True, refresh_per_second=2) as bar:
+            task = bar.add_task(title, completed=done, total=total)
+            yield lambda: bar.advance(task)

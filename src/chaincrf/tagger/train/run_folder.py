@@ -1,0 +1,158 @@
+"""What a training run keeps beside its model, so that it can go on after any interruption."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from chaincrf.errors import InputError
+from chaincrf.tagger import atomic
+from chaincrf.tagger.storage import FORMAT_VERSION, MANIFEST
+from chaincrf.tagger.train.options import flag
+
+RUN = "training.json"
+CHECKPOINT = "checkpoint.safetensors"
+LOG = "metrics.jsonl"
+
+
+@dataclass
+class Position:
+    """How far a run has come."""
+
+    step: int = 0
+    losses: dict[str, float] = field(default_factory=dict)
+    """Each head's loss, summed over the steps of the current epoch."""
+    epochs: list[dict[str, Any]] = field(default_factory=list)
+    """The log's record of each finished epoch."""
+
+
+class RunFolder:
+    """The output folder of one run."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock: int | None = None
+        self._run: dict[str, Any] = {}
+
+    def refuse_if_taken(self, *, may_hold_a_run: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file. A model is a folder: choose another --out.")
+        if not may_hold_a_run and any(
+            (self.path / x).exists() for x in (MANIFEST, CHECKPOINT, LOG)
+        ):
+            raise InputError(
+                f"{self.path} already holds a model or a training run. Choose another --out, go "
+                "on with --resume, or replace it with --overwrite."
+            )
+
+    def open(self, run: dict[str, Any], *, resume: bool, overwrite: bool) -> bool:
+        """Take the folder for this run, and say whether the run has finished already."""
+        self._run = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(run))}
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._take_lock()
+        if resume and (self.path / RUN).exists():
+            if finished := self._check_same_run():
+                self._drop_checkpoint()
+            return finished
+        if resume and (self.path / MANIFEST).exists():
+            raise InputError(
+                f"Cannot resume: {self.path} holds a model but no {RUN}. To train that model "
+                "further, use --init-from with another --out."
+            )
+        self.refuse_if_taken(may_hold_a_run=overwrite)
+        # An old model stays until the new run has one to put in its place.
+        for name in (RUN, CHECKPOINT, LOG):
+            (self.path / name).unlink(missing_ok=True)
+        atomic.write_json(self.path / RUN, {**self._run, "finished": False})
+        return False
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def save_checkpoint(self, position: Position, tensors: dict[str, Tensor]) -> None:
+        with atomic.replacing(self.path / CHECKPOINT) as draft:
+            atomic.write_tensors(draft, tensors, {"position": json.dumps(asdict(position))})
+
+    def load_checkpoint(self) -> tuple[Position, dict[str, Tensor]] | None:
+        path = self.path / CHECKPOINT
+        if not path.exists():
+            return None
+        try:
+            with safe_open(path, "pt") as file:
+                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+                return Position(**json.loads(file.metadata()["position"])), tensors
+        except (SafetensorError, ValueError, TypeError, KeyError) as error:
+            raise self.damaged_checkpoint(error) from None
+
+    def damaged_checkpoint(self, error: Exception) -> InputError:
+        return InputError(
+            f"{self.path / CHECKPOINT} is damaged ({str(error).splitlines()[0]}). Delete it, and "
+            "--resume will run again from the first epoch."
+        )
+
+    def write_log(self, position: Position) -> None:
+        lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in position.epochs)
+        atomic.write_text(self.path / LOG, "".join(lines))
+
+    def finish(self) -> None:
+        atomic.write_json(self.path / RUN, {**self._run, "finished": True})
+        self._drop_checkpoint()
+
+    def _drop_checkpoint(self) -> None:
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+        atomic.clear_drafts(self.path)
+
+    def _take_lock(self) -> None:
+        if sys.platform == "win32":
+            return
+        import fcntl
+
+        # The system drops this lock when the process dies, so a kill leaves nothing to clean up.
+        self._lock = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(
+                f"Another run is training into {self.path}. Stop it, or choose another --out."
+            ) from None
+        except OSError:
+            # Some network file systems have no locks, which is no reason not to train on them.
+            self.close()
+
+    def _check_same_run(self) -> bool:
+        try:
+            saved = json.loads((self.path / RUN).read_text(encoding="utf-8"))
+            version, options, data = saved["format_version"], dict(saved["options"]), saved["data"]
+            finished = bool(saved["finished"])
+        except (ValueError, TypeError, KeyError):
+            raise InputError(
+                f"Cannot resume: {self.path / RUN} is damaged. Start again with --overwrite."
+            ) from None
+        differences = [
+            f"{flag(name)} was {_shown(options.get(name))} and is now {_shown(value)}"
+            for name, value in self._run["options"].items()
+            if options.get(name) != value
+        ]
+        if version != FORMAT_VERSION:
+            differences = [f"it is in format version {version}, not {FORMAT_VERSION}"]
+        if not differences and data != self._run["data"]:
+            differences = ["the training or dev sentences have changed"]
+        if differences:
+            raise InputError(
+                f"Cannot resume the run in {self.path}: {'; '.join(differences)}. Repeat the first "
+                "command with --resume added, or train that model further with --init-from."
+            )
+        return finished
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value in (None, [], {}) else json.dumps(value, ensure_ascii=False)

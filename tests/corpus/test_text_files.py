@@ -1,0 +1,142 @@
+import gzip
+import io
+
+import pytest
+
+from chaincrf.corpus import read, text_files
+from chaincrf.corpus.text_files import stream_blocks
+from chaincrf.errors import InputError
+from tests.corpus.sample import kinds, read_text, words
+
+SIMPLIFIED = "我们在北京大学学习自然语言处理。"
+TRADITIONAL = "我們在香港大學學習自然語言處理嘅方法。"
+
+
+def rows(tokens):
+    return "".join(f"{token} O\n" for token in tokens)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "encoding", "told"),
+    [
+        (SIMPLIFIED, "gb18030", "gb18030"),
+        (SIMPLIFIED + "𠮷", "gb18030", "gb18030"),
+        (TRADITIONAL, "gb18030", "gb18030"),
+        (TRADITIONAL, "big5hkscs", "big5hkscs"),
+        (["Müller", "Grüße"], "latin-1", "cp1252"),
+        (["café", "à", "São"], "latin-1", "cp1252"),
+        (["“", "Zoë", "”", "€", "it’s"], "cp1252", "cp1252"),
+        (["José", "señor", "Málaga", "a\x81b"], "latin-1", "latin-1"),
+    ],
+)
+def test_an_older_encoding_is_guessed_and_told(tmp_path, tokens, encoding, told):
+    corpus = read_text(tmp_path, rows(tokens).encode(encoding))
+    assert (words(corpus), corpus.encoding) == ([list(tokens)], told)
+    assert f"guessed to be {told}" in kinds(corpus)["encoding"].message
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Москва это большой город", "cp1251"),
+        ("私 は 東京 の 大学 で 日本語 を 勉強 して います", "shift_jis"),
+        ("私 は 東京 の 大学 で 日本語 を 勉強 して います", "euc_jp"),
+        (
+            "나는 서울 대학교 에서 한국어 를 공부 하고 있습니다 그리고 친구 들과 함께",
+            "euc_kr",
+        ),
+        ("Łódź żółć będą książka właśnie", "cp1250"),
+    ],
+)
+def test_other_encodings_must_be_named(tmp_path, text, encoding):
+    data = rows(text.split()).encode(encoding)
+    with pytest.raises(InputError, match="--encoding"):
+        read_text(tmp_path, data)
+    assert words(read_text(tmp_path, data, encoding=encoding)) == [text.split()]
+
+
+def test_two_good_readings_are_left_to_the_user(tmp_path):
+    with pytest.raises(InputError, match=r"gb18030 gives '北.*big5hkscs gives.*--encoding"):
+        read_text(tmp_path, rows("北京").encode("gb18030"))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        rows(SIMPLIFIED).encode() + b"\xe4\xb8 O\n",
+        rows(SIMPLIFIED).encode() + rows(SIMPLIFIED).encode("gb18030"),
+        rows(["café", *"abcdefghijklmno"]).encode() + rows(["café"]).encode("latin-1"),
+    ],
+)
+def test_damaged_utf8_is_not_taken_for_another_encoding(tmp_path, data):
+    with pytest.raises(InputError, match="line 17: the file is UTF-8, but this line is not"):
+        read_text(tmp_path, data)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"), [(SIMPLIFIED, "gb18030"), (TRADITIONAL, "big5hkscs")]
+)
+def test_half_a_character_in_a_chinese_file_is_named_at_its_line(tmp_path, text, encoding):
+    good = rows(text * 3).encode(encoding)
+    with pytest.raises(InputError, match=f"line {3 * len(text) + 1}: the file is {encoding}, but"):
+        read_text(tmp_path, good + b"\xb1 O\n" + good)
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (b"a O\nb\xff O\n", {"encoding": "utf-8"}, "line 2: the bytes ff are not utf-8"),
+        (b"a O\n", {"encoding": "klingon"}, "unknown encoding"),
+        (b"a O\n", {"encoding": "base64"}, "unknown encoding"),
+        (b"a O\n", {"format": "xml"}, "unknown format"),
+        ("a O\n".encode("utf-16"), {"encoding": "gbk"}, "marked as utf-16"),
+        (b"a O\nbb O\nc\0 O\n", {}, "line 3: a NUL"),
+        (gzip.compress(b"a O\n" * 99)[:-9], {}, "gzip data is damaged"),
+        (b"PK\x03\x04abc", {}, "zip archive"),
+        (b"<?xml version='1.0'?>\n<a/>", {}, "XML"),
+        (b"a O\n" + b"b" * 1_000_001 + b" O\n", {}, "line 2: .*limit of 1,000,000"),
+        (gzip.compress(b"b" * 5_000_000), {}, "line 1: .*limit of 1,000,000"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_readable_text_is_named(tmp_path, data, options, message):
+    with pytest.raises(InputError, match=message):
+        read_text(tmp_path, data, **options)
+
+
+def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(text_files, "MAX_BYTES", 1000)
+    with pytest.raises(InputError, match="limit of 1,000 bytes"):
+        read_text(tmp_path, gzip.compress(b"a O\n" * 300))
+
+
+def test_a_missing_file_and_a_folder(tmp_path):
+    with pytest.raises(InputError, match="No such file"):
+        read(tmp_path / "absent")
+    with pytest.raises(InputError, match="folder"):
+        read(tmp_path)
+
+
+class Trickle(io.RawIOBase):
+    def __init__(self, *pieces):
+        self.pieces = list(pieces)
+
+    def read(self, size=-1):
+        return self.pieces.pop(0) if self.pieces else b""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_streamed_lines(encoding, pack):
+    data = pack(f"{SIMPLIFIED}\r\n\nb\u2028c\rd".encode(encoding))
+    lines = [line for block in stream_blocks(io.BytesIO(data), "in") for line in block]
+    assert lines == [SIMPLIFIED, "", "b\u2028c", "d"]
+
+
+def test_a_streamed_line_comes_before_the_next_is_read():
+    stream = Trickle(b"one\n\xe4", b"\xb8\xad\n", b"\xff\n")
+    blocks = stream_blocks(stream, "in")
+    assert (next(blocks), len(stream.pieces)) == (["one"], 2)
+    assert next(blocks) == ["中"]
+    with pytest.raises(InputError, match=r"in, line 3: .*--encoding"):
+        next(blocks)
