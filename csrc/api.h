@@ -110,7 +110,7 @@ CHAINCRF_API int64_t chaincrf_decode(const chaincrf::Chain*, const chaincrf::Dec
 CHAINCRF_API int64_t chaincrf_sample(const chaincrf::Chain*, const chaincrf::SampleArgs*);
 CHAINCRF_API int64_t chaincrf_spans(const chaincrf::Chain*, const chaincrf::SpansArgs*);
 
-// How many rows have been handed on to a more exact tier since the library was loaded.
-CHAINCRF_API int64_t chaincrf_rows_redone();
+// How many rows, since the library was loaded, float has not been exact enough for.
+CHAINCRF_API int64_t chaincrf_rows_in_double();
 // The best build that this processor runs: 0 for the baseline, 1 for AVX2, 2 for AVX-512.
 CHAINCRF_API int64_t chaincrf_cpu_level();

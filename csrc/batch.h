@@ -23,7 +23,7 @@ struct Row {
 // Longest first, so that those still running at any step are the first few.
 using Rows = std::vector<Row>;
 
-inline std::atomic<int64_t> rows_redone{0};
+inline std::atomic<int64_t> rows_in_double{0};
 
 class Batch {
  public:
@@ -152,7 +152,6 @@ Rows in_groups(Engine& engine, const Rows& rows, Answer answer) {
       if (!engine.select(int(slot)) || !answer(rows[first])) refused.push_back(rows[first]);
     }
   }
-  rows_redone += int64_t(refused.size());
   return refused;
 }
 

@@ -47,7 +47,8 @@ struct Likelihood : Context {
 
   bool tags_in_range(const Row& row) const {
     bool in_range = true;
-    for (int64_t t = 0; t < row.length; ++t) in_range &= uint64_t(tag(row, t)) < uint64_t(chain.tags);
+    for (int64_t t = 0; t < row.length; ++t)
+      in_range &= uint64_t(tag(row, t)) < uint64_t(chain.tags);
     return in_range;
   }
 
@@ -86,7 +87,8 @@ struct Likelihood : Context {
 template <class IO>
 int64_t likelihood(const Chain& chain, const LikelihoodArgs& args) {
   Batch batch(chain, args.tags.data && args.ignores ? &args.tags : nullptr, args.ignore_index);
-  const double scale = args.scale / double(args.per_token ? std::max<int64_t>(batch.tokens(), 1) : 1);
+  const double scale =
+      args.scale / double(args.per_token ? std::max<int64_t>(batch.tokens(), 1) : 1);
   const bool with_gradient = args.gradient.transitions;
   const auto counts = with_gradient ? zero_tables(batch, chain.tags) : std::vector<Table<double>>();
   run_query<IO, Likelihood<IO>>(batch, chain, args, scale, counts);

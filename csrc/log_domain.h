@@ -105,7 +105,8 @@ class LogDomain {
   const S* only(const S* values, const uint8_t* chosen) const {
     if (!chosen) return values;
     S* kept = &scratch_[lanes.size()];
-    for (int j = 0; j < lanes.size(); ++j) kept[j] = j < lanes.tags && chosen[j] ? values[j] : -kInf;
+    for (int j = 0; j < lanes.size(); ++j)
+      kept[j] = j < lanes.tags && chosen[j] ? values[j] : -kInf;
     return kept;
   }
 
@@ -113,7 +114,8 @@ class LogDomain {
   bool read_emissions(const Row& row) {
     for (int64_t t = 0; t < length_; ++t) {
       const IO* emissions = row.at<IO>(emissions_, t);
-      if (!std::all_of(emissions, emissions + lanes.tags, [](IO e) { return e < kInf; })) return false;
+      if (!std::all_of(emissions, emissions + lanes.tags, [](IO e) { return e < kInf; }))
+        return false;
       std::copy_n(emissions, lanes.tags, line(alpha_, t));
       steps_[t].shift = normalise(line(alpha_, t));
       std::copy_n(line(alpha_, t), lanes.tags, line(beta_, t));

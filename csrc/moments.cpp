@@ -34,7 +34,9 @@ struct Expectation : Context {
     return true;
   }
 
-  void settle(const Row& row, double log_z) { args.values[row.index] = std::isnan(log_z) ? kNaN : 0; }
+  void settle(const Row& row, double log_z) {
+    args.values[row.index] = std::isnan(log_z) ? kNaN : 0;
+  }
 
   // Dividing by the marginals' own sum keeps their rounding from scaling the scores.
   template <class Engine>
@@ -131,7 +133,8 @@ struct Covariance : Context {
     const double norm = predecessors(engine, t, j);
     const double *before = prefix(t - 1), *move = into[j];
     X::V sum{};
-    lanes.each([&](int i) { sum += X::load(&weights[i]) * (X::load(before + i) + X::load(move + i)); });
+    lanes.each(
+        [&](int i) { sum += X::load(&weights[i]) * (X::load(before + i) + X::load(move + i)); });
     return X::sum(sum) * norm;
   }
 
@@ -153,7 +156,8 @@ struct Covariance : Context {
         const double *before = prefix(t - 1), *move = into[j];
         double* pairs = product[j];
         lanes.each([&](int i) {
-          const X::V q = X::load(&weights[i]) * norm, onward = q * (from_here + p * X::load(move + i));
+          const X::V q = X::load(&weights[i]) * norm,
+                     onward = q * (from_here + p * X::load(move + i));
           X::store(&earlier[i], X::load(&earlier[i]) + onward);
           X::store(pairs + i, X::load(pairs + i) + w * (onward + q * p * X::load(before + i)));
         });

@@ -60,7 +60,8 @@ Table<S> read_table(const Scores& scores, int64_t tags, S padding) {
     for (int64_t j = lanes.size(); j < table.pitch(); j += lanes.kWidth) {
       lanes.store(to + j, lanes.splat(padding));
     }
-    lanes.read(line_of<IO>(scores, tags, line), padding, [&](int j, auto v) { lanes.store(to + j, v); });
+    lanes.read(line_of<IO>(scores, tags, line), padding,
+               [&](int j, auto v) { lanes.store(to + j, v); });
   }
   return table;
 }
@@ -152,7 +153,8 @@ class Moves : public Table<double> {
 
 // Settle the rows that need no sweep, and sort the others by the precision that they start in.
 template <class Query>
-void split_by_precision(const Moves& moves, const Rows& rows, Query& query, Rows& usual, Rows& wide) {
+void split_by_precision(const Moves& moves, const Rows& rows, Query& query, Rows& usual,
+                        Rows& wide) {
   const int64_t longest = rows.empty() ? 0 : moves.longest_in_float(rows[0].length);
   for (const Row& row : rows) {
     if (row.length == 0 || moves.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);

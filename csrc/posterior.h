@@ -29,6 +29,7 @@ void for_each_posterior(const Chain& chain, const Moves& moves, const Rows& rows
         for (const Row& row : scaled(lanes, in_float)) in_double.push_back(row);
       });
     }
+    rows_in_double += int64_t(in_double.size());
   }
   if (in_double.empty()) return;
   const Rows in_logs = scaled(Lanes<double>(tags), in_double);
@@ -67,7 +68,8 @@ void write_marginals(const Engine& engine, const Row& row, const Grid& out, doub
   IO* to = out.at<IO>(row.index);
   const int64_t stride = out.position_stride;
   for (int64_t t = 0; t < row.length; ++t, marginals += lanes.size()) {
-    lanes.write(to + row.positions[t] * stride, [&](int j) { return lanes.load(marginals + j) * scale; });
+    lanes.write(to + row.positions[t] * stride,
+                [&](int j) { return lanes.load(marginals + j) * scale; });
   }
 }
 

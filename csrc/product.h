@@ -126,4 +126,33 @@ CHAINCRF_INLINE void product(L lanes, int64_t rows, const Operands<typename L::S
   }
 }
 
+// The product for all columns but a straggler's.
+template <class Ring, class L>
+CHAINCRF_INLINE void product_of_whole_vectors(int64_t rows, const Operands<typename L::Scalar>& m) {
+  if constexpr (L::kVectors > 2) {
+    panel<Ring, typename L::Scalar, L::kWidth, L::kVectors - 1>(m, rows, 0);
+  }
+}
+
+// One step of the forward or backward sweep. `last_column` is that of m.b as a line; it and the
+// rows of m.a are padded with 0.
+template <class L>
+CHAINCRF_INLINE void advance(L lanes, int64_t rows, const Operands<typename L::Scalar>& m,
+                             const typename L::Scalar* last_column) {
+  using V = typename L::V;
+  if (!lanes.has_straggler()) return product<CarefulSumProduct>(lanes, rows, m);
+  product_of_whole_vectors<CarefulSumProduct, L>(rows, m);
+  for (int64_t r = 0; r < rows; r += 4) {
+    V parts[4] = {};
+    up_to_four(rows - r, [&](int i) {
+      const auto* row = m.a + (r + i) * m.a_row;
+      lanes.each([&](int j) { parts[i] += L::load(row + j) * L::load(last_column + j); });
+    });
+    const auto sums = L::sums(parts);
+    up_to_four(rows - r, [&](int i) {
+      L::store(m.c + (r + i) * m.c_row + lanes.tags - 1, V{sums[i]});
+    });
+  }
+}
+
 }  // namespace chaincrf

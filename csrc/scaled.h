@@ -73,9 +73,7 @@ class Scaled {
     for (int64_t t = 1; t < length; t += kSteps) {
       for (int64_t first = 0; first < lanes.tags; first += kLines) {
         const int64_t lines = std::min(kLines, lanes.tags - first);
-        product<SumProduct>(lanes, lines,
-                            {line(alpha_, slot_, t - 1) + first, 1, size, line(gain_, slot_, t),
-                             size, sums_.data(), size, std::min(kSteps, length - t)});
+        sum_outer_products(t, std::min(kSteps, length - t), first, lines);
         for (int64_t i = 0; i < lines; ++i) {
           double* to = counts[first + i];
           const S* factors = from_[first + i];
@@ -137,6 +135,18 @@ class Scaled {
     return &table[r * row_size_ + t * lanes.size()];
   }
 
+  // sums_[i - first, j] = the sum over `steps` from t of alpha[t - 1, i] gain[t, j].
+  void sum_outer_products(int64_t t, int64_t steps, int64_t first, int64_t lines) {
+    const int64_t size = lanes.size(), last = lanes.tags - 1;
+    const S *alpha = line(alpha_, slot_, t - 1), *gain = line(gain_, slot_, t);
+    const Operands<S> m{alpha + first, 1, size, gain, size, sums_.data(), size, steps};
+    if (!lanes.has_straggler()) return product<SumProduct>(lanes, lines, m);
+    product_of_whole_vectors<SumProduct, L>(lines, m);
+    product<SumProduct>(lanes, 1,
+                        {gain + last, 1, size, alpha, size, scratch_.data(), size, steps});
+    for (int64_t i = 0; i < lines; ++i) sums_[i * size + last] = scratch_[first + i];
+  }
+
   S dot(const S* a, const S* b, const uint8_t* chosen) const {
     V sum{};
     S* flags = scratch_.data();
@@ -191,7 +201,7 @@ class Scaled {
       while (rows_[running - 1].length <= t) --running;
       if (t > 0) {
         m.a = line(alpha_, 0, t - 1);
-        product<CarefulSumProduct>(lanes, running, m);
+        advance(lanes, running, m, into_[lanes.tags - 1]);
       }
       Step& step = steps_[t];
       for (int r = 0; r < running; r += 4) {
@@ -236,7 +246,8 @@ class Scaled {
         const int r = running;
         const S closing = dot(line(alpha_, r, t), from_.end(), nullptr);
         log_partition_[r] = std::log(double(closing)) + kLn2 * step.exponent[r];
-        lanes.each([&](int j) { L::store(m.c + r * size + j, L::load(from_.end() + j) / closing); });
+        lanes.each(
+            [&](int j) { L::store(m.c + r * size + j, L::load(from_.end() + j) / closing); });
         slack[r] = lost / closing;
         risk[r] = risk_[r] + slack[r] * S(lanes.tags);
       }
@@ -265,7 +276,7 @@ class Scaled {
         Four::store(risk + r, Four::load(risk + r) + added);
       }
       m.a = line(gain_, 0, t);
-      if (t > 0) product<CarefulSumProduct>(lanes, running, m);
+      if (t > 0) advance(lanes, running, m, from_[lanes.tags - 1]);
     }
     std::copy_n(risk, count_, risk_);
   }

@@ -209,7 +209,9 @@ struct Simd {
     // Taylor's series, which on |r| <= ln(2) / 2 is below one rounding at this degree.
     constexpr int kDegree = sizeof(S) == 4 ? 7 : 13;
     V series = splat(S(1 / factorial(kDegree)));
-    CHAINCRF_UNROLL for (int i = kDegree - 1; i >= 0; --i) series = series * r + S(1 / factorial(i));
+    CHAINCRF_UNROLL for (int i = kDegree - 1; i >= 0; --i) {
+      series = series * r + S(1 / factorial(i));
+    }
     // The low bits of `rounded` hold n as an integer.
     const V scale = V(Bits(rounded + (S(kBias) - k)) << kFraction);
     return n < k + S(2 - kBias) ? V{} : series * scale;
@@ -253,6 +255,10 @@ struct Lanes : Simd<S, W> {
   explicit Lanes(int tags) : tags(tags) {}
 
   CHAINCRF_INLINE int64_t size() const { return N ? N * W : (tags + W - 1) / W * W; }
+
+  // Whether the last vector holds just one tag, as with 17 tags, for which a product would do a
+  // whole vector's work. With only two vectors, serving it on its own gains nothing.
+  CHAINCRF_INLINE bool has_straggler() const { return N > 2 && tags % W == 1; }
 
   // body(j) for the first tag j of each vector.
   template <class Body>

@@ -9,11 +9,13 @@ struct SpansByRow {
   static constexpr int64_t kNone = -1;
   Buffer<int64_t> first, next;
 
-  SpansByRow(const Chain& chain, const SpansArgs& args) : first(chain.batch, kNone), next(args.count) {
+  SpansByRow(const Chain& chain, const SpansArgs& args)
+      : first(chain.batch, kNone), next(args.count) {
     for (int64_t n = args.count - 1; n >= 0; --n) {
       const int64_t row = args.bounds[3 * n], start = args.bounds[3 * n + 1];
       const int64_t stop = args.bounds[3 * n + 2];
-      if (row < 0 || row >= chain.batch || start < 0 || start > stop || stop > chain.length) continue;
+      if (row < 0 || row >= chain.batch || start < 0 || start > stop || stop > chain.length)
+        continue;
       next[n] = first[row];
       first[row] = n;
     }
@@ -60,7 +62,8 @@ struct Spans : Context {
       const int64_t start = steps_before[args.bounds[3 * n + 1]];
       const int64_t stop = steps_before[args.bounds[3 * n + 2]];
       bool in_range = true;
-      for (int64_t t = start; t < stop; ++t) in_range &= uint64_t(tag(row, t)) < uint64_t(chain.tags);
+      for (int64_t t = start; t < stop; ++t)
+        in_range &= uint64_t(tag(row, t)) < uint64_t(chain.tags);
       if (in_range) static_cast<IO*>(args.log_probs)[n] = IO(value(n, start, stop));
     }
   }

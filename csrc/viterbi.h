@@ -67,7 +67,9 @@ class Viterbi {
   // In what follows, `next` is the tag at step t + 1, or kEnd after the last step.
   static constexpr int32_t kEnd = -1;
 
-  Choice best(int64_t t, int32_t next) const { return best_of(candidates(line(slot_, t), moves_to(next))); }
+  Choice best(int64_t t, int32_t next) const {
+    return best_of(candidates(line(slot_, t), moves_to(next)));
+  }
 
   Choice choice(int64_t t, int32_t next, int32_t tag) const {
     return {line(slot_, t)[tag] + moves_to(next)[tag], tag};
@@ -92,7 +94,8 @@ class Viterbi {
   static Table<S> narrowed(const Moves& moves) {
     using X = Simd<double>;
     Table<S> table(moves.tags());
-    for (int64_t i = 0; i < table.size(); i += X::kWidth) X::store(table[0] + i, X::load(moves[0] + i));
+    for (int64_t i = 0; i < table.size(); i += X::kWidth)
+      X::store(table[0] + i, X::load(moves[0] + i));
     return table;
   }
 
@@ -162,7 +165,8 @@ class Viterbi {
   CHAINCRF_HOT void forward() {
     const L lanes = lanes_;
     const int64_t size = lanes.size(), row_size = row_size_;
-    Operands<S> m{nullptr, row_size, 1, from_[0], from_.pitch(), arriving_.data(), size, lanes.tags};
+    Operands<S> m{nullptr,       row_size,         1,    from_[0],
+                  from_.pitch(), arriving_.data(), size, lanes.tags};
     for (int r = 0; r < count_; ++r) std::copy_n(from_.start(), size, m.c + r * size);
     std::fill_n(depth_, kMostInGroup, S(0));
     int running = count_;
@@ -207,12 +211,14 @@ class Viterbi {
         const Quad highest = L::highests(top);
         up_to_four(running - r, [&](int i) { first[i] = first_of(lanes, scores(i), highest[i]); });
         const auto tags = __builtin_convertvector(-L::highests(first), Vec<int32_t, 4>);
-        up_to_four(running - r, [&](int i) { moves[r + i] = into_[paths[(r + i) * longest + t] = tags[i]]; });
+        up_to_four(running - r,
+                   [&](int i) { moves[r + i] = into_[paths[(r + i) * longest + t] = tags[i]]; });
         deepen(r, -highest);
       }
     }
     // The start is the one move that no choice has weighed.
-    for (int r = 0; r < count_; ++r) depth_[r] = std::max(depth_[r], -from_.start()[paths[r * longest]]);
+    for (int r = 0; r < count_; ++r)
+      depth_[r] = std::max(depth_[r], -from_.start()[paths[r * longest]]);
   }
 
   CHAINCRF_INLINE void deepen(int r, Quad magnitudes) {
@@ -253,6 +259,7 @@ void for_each_best_path(const Chain& chain, const Rows& rows, Query& query) {
     with_float_lanes(int(chain.tags), [&](auto lanes) {
       for (const Row& row : run(lanes, in_float)) in_double.push_back(row);
     });
+    rows_in_double += int64_t(in_double.size());
   }
   run(Lanes<double>(int(chain.tags)), in_double);
 }

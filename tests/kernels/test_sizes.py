@@ -207,12 +207,12 @@ def test_confident_scores_stay_on_the_fast_path(native_backend):
     crf = CRF(73, batch_first=True, constraints=tagset)
     gold = crf.distribution(torch.zeros(8, 60, 73)).sample(1)[:, 0]
     emissions = torch.randn(8, 60, 73) + 40 * torch.nn.functional.one_hot(gold, 73)
-    before = native.default().rows_redone()
+    before = native.default().rows_in_double()
     assert crf.loss(emissions, gold) < 1e-4
     assert crf.decode(emissions) == gold.tolist()
-    assert native.default().rows_redone() == before
+    assert native.default().rows_in_double() == before
     crf.loss(emissions * 100, gold)
-    assert native.default().rows_redone() > before
+    assert native.default().rows_in_double() > before
 
 
 def everything(case):

@@ -297,7 +297,8 @@ class _Covariance(Kernel):
         )
 
 
-_eager_total: Callable[..., Tensor] = _EagerTotal.apply
+# `Function.apply` spends a tenth of a small step on questions that `is_traced` has settled.
+_eager_total: Callable[..., Tensor] = super(Function, _EagerTotal).apply  # type: ignore[misc]
 _total = define(_Total)
 _rows = define(_Rows)
 _gradient = define(_Gradient)

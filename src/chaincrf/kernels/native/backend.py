@@ -75,9 +75,9 @@ class Native:
     def threads(self) -> int:
         return torch.get_num_threads() if self._parallel_for else 1
 
-    def rows_redone(self) -> int:
-        """How many rows so far were done again by a slower, more exact method."""
-        return int(self._library.chaincrf_rows_redone())
+    def rows_in_double(self) -> int:
+        """How many rows so far have left the fast path, float32 not being exact enough."""
+        return int(self._library.chaincrf_rows_in_double())
 
     def _run(self, kernel: Callable[[bytes, bytes], int], chain: Chain, arguments: bytes) -> int:
         scores = _readable(chain)

@@ -37,7 +37,7 @@ def _open(name: str) -> ctypes.CDLL:
         library = ctypes.CDLL(str(found[0]))
     except OSError as error:
         raise NotBuiltError(f"could not be loaded ({error})") from error
-    for kernel in (*_KERNELS, "cpu_level", "rows_redone"):
+    for kernel in (*_KERNELS, "cpu_level", "rows_in_double"):
         getattr(library, f"chaincrf_{kernel}").restype = ctypes.c_int64
     return library
 
