@@ -1,19 +1,26 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --constraint constraints.txt
 BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*)
+KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
-.PHONY: demo test lint sanitize benchmark clean
+.PHONY: demo test lint sanitize benchmark clean $(KERAS_TESTS)
 
 # What a plain install gives, in an environment of its own.
 demo: .venv-demo/installed
 	.venv-demo/bin/chaincrf demo
 
 test: lint
-	OMP_NUM_THREADS=1 .venv/bin/pytest --quiet --numprocesses auto
+	OMP_NUM_THREADS=1 .venv/bin/pytest --quiet --numprocesses auto --ignore tests/keras
+	$(MAKE) --jobs 3 $(KERAS_TESTS)
+
+# A process has one Keras back end.
+$(KERAS_TESTS): test-keras-%: .venv/installed
+	KERAS_BACKEND=$* OMP_NUM_THREADS=1 .venv/bin/pytest --quiet --confcutdir tests/keras tests/keras
 
 lint: .venv/installed
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
+	.venv/bin/lint-imports --no-cache --no-logo
 	.venv/bin/mypy
 
 # The kernel tests on a build with AddressSanitizer and UndefinedBehaviorSanitizer (Linux, GCC).

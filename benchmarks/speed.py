@@ -100,6 +100,17 @@ def decoding(rounds: int) -> None:
         )
 
 
+def arithmetic(rounds: int) -> None:
+    print_header(
+        "GFLOP/s of loss and backward, counting 6 B L T^2, and of `torch.mm` on 1024 x 1024",
+        "batch x length x tags", "chaincrf", "`torch.mm`", "share",
+    )  # fmt: skip
+    p, square, product = Problem(16, 128, 256), torch.randn(1024, 1024), torch.empty(1024, 1024)
+    t = medians({"ours": p.ours(), "mm": lambda: torch.mm(square, square, out=product)}, rounds)
+    ours, theirs = 6 * p.emissions.numel() * 256 / t["ours"], 2 * 1024**3 / t["mm"]
+    print_row([p.name, f"{ours / 1e9:.0f}", f"{theirs / 1e9:.0f}", f"{ours / theirs:.0%}"])
+
+
 def portable(rounds: int) -> None:
     print_header(
         "The portable back end, times faster than pytorch-crf",
@@ -205,7 +216,9 @@ def print_peak(name: str) -> None:
     print(f"{(kilobytes('VmHWM') - before) * 1024 / p.emissions.nbytes:.1f}")
 
 
-SECTIONS = {f.__name__: f for f in (training, decoding, scaling, queries, memory, portable)}
+SECTIONS = {
+    f.__name__: f for f in (training, decoding, arithmetic, scaling, queries, memory, portable)
+}
 
 
 def main() -> None:

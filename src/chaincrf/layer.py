@@ -143,7 +143,9 @@ class CRF(nn.Module):
         """
         chain = level(self._chain(emissions, mask, self.constrain_loss))
         arguments.check_flags("allowed", allowed, emissions.shape, emissions)
-        objective = Objective(None, None, _weights(sample_weight, chain), 1.0, _per_token(reduction))
+        objective = Objective(
+            None, None, _weights(sample_weight, chain), 1.0, _per_token(reduction)
+        )
         restricted = arguments.restrict(chain, self._by_row(allowed))
         inside = autograd.rows(restricted, Objective(), ops.Checks())
         losses = autograd.rows(chain, Objective(), ops.Checks()) - inside

@@ -4,7 +4,6 @@ import io
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.export import Dim
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -18,18 +17,23 @@ FREE = [{0: Dim("batch"), 1: Dim("length")}] * 3
 
 
 @pytest.fixture(autouse=True)
-def _fresh_compiler():
+def _fresh_compiler(monkeypatch):
     torch.compiler.reset()
+    # With pytest's handler on it, the compiler formats a trace of all that it does.
+    monkeypatch.setattr(torch._logging._internal.trace_log, "handlers", [])
 
 
 @pytest.mark.parametrize("name", QUERIES)
 def test_one_graph_serves_every_size(name):
-    model, counter = Model(QUERIES[name]), CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
-    for size in [(4, 9), (6, 11), (2, 13)]:
+    model = Model(QUERIES[name])
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
+    for size, stance in [
+        ((4, 9), "default"),
+        *[(s, "fail_on_recompile") for s in [(6, 11), (2, 2)]],
+    ]:
         inputs = batch(*size)
-        assert_close(with_gradients(compiled, inputs), with_gradients(model, inputs))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance(stance):
+            assert_close(with_gradients(compiled, inputs), with_gradients(model, inputs))
 
 
 def test_the_default_compiler_runs_the_native_kernels(monkeypatch):

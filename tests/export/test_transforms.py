@@ -20,7 +20,9 @@ def squared(model):
 
 
 def plain_gradients(model, inputs):
-    return dict(zip(sorted(dict(model.named_parameters())), with_gradients(model, inputs)[1], strict=True))
+    return dict(
+        zip(sorted(dict(model.named_parameters())), with_gradients(model, inputs)[1], strict=True)
+    )
 
 
 @pytest.mark.parametrize("name", LOSSES)
@@ -62,6 +64,20 @@ def test_a_hessian_in_reverse_mode():
     assert_close(func.jacrev(func.jacrev(loss))(features), expected)
 
 
+@pytest.mark.parametrize("name", ["loss", "forward none", "entropy"])
+def test_a_vectorised_jacobian(name):
+    model, (features, tags, mask) = Model(LOSSES[name]), batch(2, 3)
+    query = functools.partial(model, tags=tags, mask=mask)
+    jacobian = functools.partial(torch.autograd.functional.jacobian, query, features)
+    assert_close(jacobian(vectorize=True), jacobian())
+
+
+def test_decode_inside_grad():
+    model = Model(lambda crf, e, tags, mask: crf.loss(e, torch.tensor(crf.decode(e))))
+    inputs, parameters = batch(2, 5), dict(model.named_parameters())
+    assert_close(func.grad(squared(model))(parameters, *inputs), plain_gradients(model, inputs))
+
+
 def test_batched_gradients_of_an_eager_loss():
     model = Model(LOSSES["loss"])
     loss, leaf, factors = model(*batch(2, 3)), model.crf.transitions, torch.tensor([2.0, 3])
@@ -84,7 +100,9 @@ def test_an_exported_program_has_its_second_derivative():
     model, (features, tags, mask) = Model(LOSSES["loss"]), batch(2, 3)
     exported = torch.export.export(model, (features, tags, mask)).module()
     hessians = [
-        torch.autograd.functional.hessian(lambda x, m=m: m(x, tags, mask) + x.pow(4).sum(), features)
+        torch.autograd.functional.hessian(
+            lambda x, m=m: m(x, tags, mask) + x.pow(4).sum(), features
+        )
         for m in (model, exported)
     ]
     assert_close(*hessians)

@@ -17,9 +17,13 @@ Gradients = tuple[Tensor | None, ...]
 
 LIBRARY: Any = torch.library.Library("chaincrf", "DEF")  # type: ignore[no-untyped-call]
 # The first arguments of every kernel: the fields of a `Chain`.
-CHAIN = "Tensor emissions, Tensor transitions, Tensor start, Tensor end, Tensor? mask, Tensor? moves"
+CHAIN = (
+    "Tensor emissions, Tensor transitions, Tensor start, Tensor end, Tensor? mask, Tensor? moves"
+)
 
 _PLAIN = (Tensor, nn.Parameter)
+# Behind `is_grads_batched` and `jacobian(..., vectorize=True)`.
+_OLD_VMAP = torch._C._dispatch_key_parse("VmapMode")
 
 
 class Kernel:
@@ -57,6 +61,7 @@ def is_traced(tensor: Tensor) -> bool:
         or type(tensor) not in _PLAIN
         or torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._dispatch_tls_is_dispatch_key_included(_OLD_VMAP)
     )
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from chaincrf.kernels import onnx, ops
+from chaincrf.kernels import checks, onnx, ops
 from chaincrf.kernels.dispatch import backend_for
 from chaincrf.kernels.interface import Chain, Spans
 from chaincrf.kernels.operators import Kernel, Tensors, define, is_traced
@@ -30,7 +30,12 @@ def decode(chain: Chain, validate: bool) -> list[list[int]]:
             "decode returns Python lists, which a graph cannot hold; "
             "crf.distribution(emissions, mask).viterbi() returns tensors"
         )
-    return ops.decode(chain, validate)
+    # Under a transform the tensors are wrappers, which only an operator sees through.
+    tags, scores = top_k(chain, 1)
+    if validate:
+        checks.first_position_is_on(chain.mask)
+    checks.every_row_has_a_path(scores[:, 0])
+    return [[tag for tag in row if tag >= 0] for row in tags[:, 0].tolist()]
 
 
 def sample(chain: Chain, uniforms: Tensor) -> Tensor:
