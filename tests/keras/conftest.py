@@ -9,10 +9,9 @@ import pytest
 sys.modules["triton"] = None
 
 # Otherwise most of the time goes to XLA's optimising compiler. XLA_FLAGS="" runs it all the same.
-_QUICK = "--xla_backend_optimization_level=0"
-if os.environ.get("KERAS_BACKEND") == "jax":
-    _QUICK += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", _QUICK)
+_PLAIN = "--xla_backend_optimization_level=0"
+QUICK_XLA = {"tensorflow": _PLAIN, "jax": f"{_PLAIN} --xla_cpu_use_fusion_emitters=false"}
+os.environ.setdefault("XLA_FLAGS", QUICK_XLA.get(os.environ.get("KERAS_BACKEND"), _PLAIN))
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 

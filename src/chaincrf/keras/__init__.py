@@ -4,8 +4,8 @@ from importlib.util import find_spec
 
 from chaincrf.errors import MissingExtraError
 
-if find_spec("keras") is None:
-    raise MissingExtraError("chaincrf.keras", "keras")
+if find_spec("keras") is None or find_spec("keras.ops") is None:
+    raise MissingExtraError("chaincrf.keras, which is for Keras 3,", "keras")
 
 from chaincrf.keras import text
 from chaincrf.keras.layer import CRF

@@ -120,7 +120,7 @@ class CRF(keras.layers.Layer):
         if mask is None:
             mask = ops.ones_like(inputs[:, :, 0], dtype="bool")
         mask = arguments.as_mask(mask, inputs)
-        lengths = ops.sum(ops.cast(mask, "int32"), axis=1)
+        lengths = ops.cast(ops.sum(ops.cast(mask, "int32"), axis=1), "int32")
         scores = self._fold(inputs, mask, constrained=True)
         tags = backend.viterbi(*scores, mask)
         if self._constraints is not None and not self.constrain_loss:

@@ -111,7 +111,8 @@ class ModelWithCRFLoss(keras.Model):
         mask = tags >= 0
         rows = self.crf_loss(arguments.as_tensor("y", y), potentials, trans, mask)
         rows = arguments.as_shaped("the result of crf_loss", rows, lengths, 1)
-        rows = ops.cast(rows, dtype := arguments.compute_dtype(rows))
+        dtype = arguments.compute_dtype(rows)
+        rows = ops.cast(rows, dtype)
         undecoded = (lengths > 0) & ~ops.any(mask, axis=1)
         if sample_weight is not None:
             weights = ops.cast(_row_weights(sample_weight, lengths), dtype)
@@ -128,10 +129,13 @@ class ModelWithCRFLoss(keras.Model):
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
     ) -> dict[str, Any]:
         tags, potentials, lengths, _ = y_pred
-        mask, y = tags >= 0, _without_last_axis_of_one(ops.convert_to_tensor(y), 2)
+        mask, y = tags >= 0, _without_last_axis_of_one(arguments.as_tensor("y", y), 2)
         if len(y.shape) == 3:  # a subclass's labels: the tags that each position may take
-            right = ops.any((ops.one_hot(tags, potentials.shape[2]) != 0) & (y != 0), axis=2)
+            arguments.check_shape("y", y, potentials, 3)
+            every = ops.arange(potentials.shape[2], dtype="int32")
+            right = ops.any((tags[:, :, None] == every) & ops.cast(y, "bool"), axis=2)
         else:
+            arguments.check_shape("y", y, tags, 2)
             right = ops.cast(y, "float32") == ops.cast(tags, "float32")
         hits, count = (ops.cast(ops.sum(n), "float32") for n in (mask & right, lengths))
         self._tallies.accuracy.add(hits / ops.maximum(count, 1.0), count)

@@ -55,8 +55,6 @@ class Kernels(Protocol):
 
 
 def _load() -> Kernels:
-    if not hasattr(keras, "ops") or not hasattr(keras, "KerasTensor"):
-        raise BackendError('chaincrf.keras needs Keras 3: pip install --upgrade "keras!=3.16.0"')
     name = keras.backend.backend()
     if name not in ("tensorflow", "jax", "torch"):
         raise BackendError(
