@@ -62,7 +62,7 @@ def _read_moves(
     scores: tl.tensor, allowed: tl.tensor, first: tl.tensor, at: tl.tensor, inside: tl.tensor
 ) -> tl.tensor:
     free = tl.load(allowed + first + at, inside & given(allowed), 1) != 0
-    return _read(scores + at, inside & free)
+    return tl.where(free, _read(scores + at, inside), -INF)
 
 
 @jit
