@@ -145,6 +145,7 @@ def test_the_report_holds_scores_confusions_transitions_and_sure_mistakes():
     scores, confusion, transitions, mistakes = Page(html).tables
     assert scores[3] == ["X", "100.00", "50.00", "66.67", "2", "1", "1"]
     assert confusion[1:] == [["X", "1", "1", ""], ["Y", "", "", "1"], ["(none)", "", "1", ""]]
+    assert "above the mean of 0.42" in html
     assert transitions[1:] == [["O", "0.25", ""], ["I-X", "-1.00", "2.00"]]
     assert [(row[0], row[3]) for row in mistakes[1:]] == [("0.9000", "(none)"), ("0.6000", "b/X")]
 
@@ -159,7 +160,7 @@ def test_token_scores_rank_the_mistakes_of_a_segmenter():
         title="report",
         token_scores={"cws": [[0.3, 0.7, 0.9]]},
     )
-    assert [(row[0], row[3].split()) for row in Page(html).tables[-1][1:]] == [
+    assert [(row[0], row[3].split(" | ")) for row in Page(html).tables[-1][1:]] == [
         ("0.7000", ["我们", "爱"]),
         ("0.3000", ["我们"]),
     ]

@@ -6,8 +6,10 @@ import torch
 
 from chaincrf.errors import InputError
 from chaincrf.tagger import Tagger
+from chaincrf.tagger.decoding import Query, decode
 from chaincrf.tagger.encoders import build_encoder
 from chaincrf.tagger.model import Model
+from chaincrf.tagger.units import view_text
 from tests.tagger import toy
 
 AWKWARD = [
@@ -94,7 +96,7 @@ def test_words_cover_all_but_white_space_and_each_has_one_tag(untrained, chinese
 
 def test_a_text_gets_the_same_tags_alone_as_in_a_batch(chinese, english):
     for tagger, language in ((chinese, "zh"), (english, "en")):
-        texts = AWKWARD + [sentence.text for sentence in toy.sentences(language, 10, seed=5)]
+        texts = AWKWARD + [sentence.text for sentence in toy.sentences(language, 40, seed=5)]
         for text, together in zip(texts, tagger.tag(texts), strict=True):
             (alone,) = tagger.tag([text])
             assert alone["tokens"] == together["tokens"]
@@ -211,3 +213,11 @@ def test_strict_scoring_leaves_out_a_gold_span_that_nothing_opened(english, tmp_
     for strict, mode, count in ((False, "conlleval", 4), (True, "strict", 3)):
         scores = english.evaluate(tmp_path / "gold", strict=strict)["ner"]
         assert (scores["mode"], scores["gold"]) == (mode, count)
+
+
+def test_a_tag_is_no_surer_than_its_word(untrained):
+    views = [view_text(text, "char") for text in AWKWARD[2:6]]
+    for reading in decode(untrained, views, Query(confidence=True)):
+        pairs = list(zip(reading.confidence["pos"], reading.confidence["cws"], strict=True))
+        assert len(pairs) == len(reading.words)
+        assert all(0 < tag < word for tag, word in pairs)

@@ -11,7 +11,7 @@ from chaincrf.cli._options import Columns, Encoding, Format, Json, Labels
 def command(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="Corpora. Each is compared with those before it."),
+        typer.Argument(metavar="FILE", help="Corpora. Each is compared with those before it."),
     ],
     as_json: Json = False,
     format: Format = None,

@@ -26,7 +26,8 @@ def command(
         typer.Option(help="BIO, IOB1, BIOES, BILOU or BMES. By default, the file's own."),
     ] = None,
     task: Annotated[
-        list[str] | None, typer.Option(help="Keep only the labels for ner, cws or pos; repeatable.")
+        list[str] | None,
+        typer.Option(help="Keep only the labels for ner, cws or pos; repeatable.", metavar="NAME"),
     ] = None,
     characters: Annotated[
         bool,

@@ -15,7 +15,7 @@ def command(
         typer.Argument(
             help="Labelled files. Each scores the heads that it has labels for, or those named "
             "after it, as in test.conllu:pos.",
-            metavar="FILE...",
+            metavar="FILE",
         ),
     ],
     as_json: Json = False,

@@ -16,7 +16,10 @@ def command(
     predicted: Annotated[Path | None, typer.Argument(help="A system's output.")] = None,
     task: Annotated[
         list[str] | None,
-        typer.Option(help="ner, cws or pos; repeatable. By default, all that both files hold."),
+        typer.Option(
+            help="ner, cws or pos; repeatable. By default, all that both files hold.",
+            metavar="NAME",
+        ),
     ] = None,
     strict: Annotated[
         bool,
@@ -31,7 +34,8 @@ def command(
     train: Annotated[
         list[Path] | None,
         typer.Option(
-            help="Training text or a word list, for out-of-vocabulary recall; repeatable."
+            help="Training text or a word list, for out-of-vocabulary recall; repeatable.",
+            metavar="FILE",
         ),
     ] = None,
     as_json: Json = False,

@@ -14,9 +14,7 @@ def command(
     model: Model,
     file: Annotated[
         Path | None,
-        typer.Argument(
-            help="Raw text, one text a line. Default: standard input.", metavar="[FILE]"
-        ),
+        typer.Argument(help="Raw text, one text a line. Default: standard input.", metavar="FILE"),
     ] = None,
     format: Annotated[
         str, typer.Option(help="What to write: jsonl, conll, conllu, doccano, text or html.")

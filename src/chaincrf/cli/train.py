@@ -15,7 +15,7 @@ def command(
         typer.Argument(
             help="Labelled files. Each trains the heads that it has labels for, or those named "
             "after it, as in news.conllu:cws,pos.",
-            metavar="FILE...",
+            metavar="FILE",
         ),
     ],
     out: Annotated[Path, typer.Option(help="The model's folder.", metavar="DIR")],
@@ -25,7 +25,10 @@ def command(
     ] = None,
     task: Annotated[
         list[str] | None,
-        typer.Option(help="ner, cws or pos. Repeat it to train jointly. Default: from the files."),
+        typer.Option(
+            help="ner, cws or pos. Repeat it to train jointly. Default: from the files.",
+            metavar="NAME",
+        ),
     ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on with a stopped run.")] = False,
     overwrite: Annotated[

@@ -29,6 +29,7 @@ mark { padding: .15em .3em; border-radius: .3em; color: inherit; box-decoration-
   -webkit-box-decoration-break: clone; background: hsl(var(--hue) 75% var(--tint)); }
 mark::after { content: attr(data-label); margin-left: .4em; font-size: .72em; font-weight: 600;
   white-space: nowrap; unicode-bidi: isolate; }
+mark[data-label=""]::after { margin: 0; }
 mark.unsure { outline: 1px dashed var(--soft); }
 .word { margin-right: .4em; border-bottom: 1px solid var(--soft); }
 .word.cut { margin-right: 0; } .spaced .word { margin-right: 0; border: 0; }
@@ -46,7 +47,7 @@ th:first-child { text-align: left; } tbody th { font-weight: 400; }
   white-space: nowrap; }
 .grid thead th { top: 0; text-align: center; vertical-align: bottom; } .grid tbody th { left: 0; }
 .grid thead span { writing-mode: vertical-rl; }
-.dense { font-size: .6rem; line-height: 1; } .dense td { min-width: .6rem; padding: 0; }
+.dense { font-size: .6rem; line-height: 1; } .dense td { min-width: .9rem; padding: 3px 1px; }
 .dense th { padding: 1px; }
 .forbidden {
   background: repeating-linear-gradient(45deg, var(--rule) 0 1px, transparent 1px 5px); }

@@ -17,7 +17,7 @@ _TITLES = {"ner": "Entities", "cws": "Word segmentation", "pos": "Parts of speec
 _PLACES = TagSet(["B", "M", "E", "S"], "BMES")
 _MISTAKES_SHOWN = 50
 _CONTEXT = 30  # characters on each side of a mistake
-_ROOMY = 26  # labels in a grid that still has room for numbers
+_ROOMY = 26  # labels in a grid that still has room for decimals
 
 
 class _Mistake(NamedTuple):
@@ -97,9 +97,8 @@ def _scores_html(scores: Scores) -> str:
     return _section("Scores", note, "scores", head, rows)
 
 
-def _grid(
-    heading: str, note: str, labels: Sequence[str], cell: Callable[[int, int], str], dense: bool
-) -> str:
+def _grid(heading: str, note: str, labels: Sequence[str], cell: Callable[[int, int], str]) -> str:
+    dense = len(labels) > _ROOMY
     names = [escape(label) for label in labels]
     upright = all(len(label) <= 4 for label in labels) and not dense
     head = "<th></th>" + "".join(
@@ -150,11 +149,14 @@ def _confusion_html(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> st
         )
 
     names = ["(none)" if label is None else label for label in labels]
-    return _grid("Confusion matrix", note, names, cell, dense=False)
+    return _grid("Confusion matrix", note, names, cell)
 
 
 def _transitions_html(labels: Sequence[str], matrix: Sequence[Sequence[float]]) -> str:
-    largest = max((abs(x) for row in matrix for x in row if math.isfinite(x)), default=0.0)
+    # Adding one number to all of them would change no probability, so 0 is no natural middle.
+    allowed = [x for row in matrix for x in row if math.isfinite(x)] or [0.0]
+    mean = sum(allowed) / len(allowed)
+    largest = max(abs(x - mean) for x in allowed)
     dense = len(labels) > _ROOMY
 
     def cell(i: int, j: int) -> str:
@@ -163,13 +165,14 @@ def _transitions_html(labels: Sequence[str], matrix: Sequence[Sequence[float]]) 
             return '<td class="forbidden"></td>'
         title = escape(f"{labels[i]} → {labels[j]}: {value:.3f}")
         shown = "" if dense else f"{value:.2f}"
-        return f'<td {_shade(abs(value) / (largest or 1), value > 0)} title="{title}">{shown}</td>'
+        shade = _shade(abs(value - mean) / (largest or 1), value > mean)
+        return f'<td {shade} title="{title}">{shown}</td>'
 
     note = (
-        "The score of moving from the row's tag to the column's. Blue is favoured, red is "
-        f"disfavoured, hatched is forbidden. The deepest shade is ±{largest:.2f}."
+        "The score of moving from the row's tag to the column's. Blue is above the mean of "
+        f"{mean:.2f} and red below it, by at most {largest:.2f}. Hatched is forbidden."
     )
-    return _grid("Learned transitions", note, labels, cell, dense)
+    return _grid("Learned transitions", note, labels, cell)
 
 
 def _mistakes(
@@ -197,7 +200,7 @@ def _mistakes(
             entities[index].score if task == "ner" else confidences[index] if confidences else None
         )
         yield _Mistake(
-            confidence, gold.line, predicted.text, *places[index], item[2], "  ".join(under)
+            confidence, gold.line, predicted.text, *places[index], item[2], " | ".join(under)
         )
 
 

@@ -28,11 +28,11 @@ _MARKS = (
     (b"\x84\x31\x95\x33", "gb18030"),
 )
 _NOT_TEXT = {
-    rb"PK\x03\x04": "a zip archive or an Office file. Unpack it, or save it as CSV",
-    rb"\xd0\xcf\x11\xe0": "an Office file. Save it as CSV",
+    rb"PK\x03\x04": "a zip archive or an Office file. Unpack it, or save it as text or CSV",
+    rb"\xd0\xcf\x11\xe0": "an Office file. Save it as text or CSV",
     rb"BZh\d1AY&SY|\xfd7zXZ\x00|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a": "compressed. Unpack it",
     rb"PAR1\x15|ARROW1\x00": "a Parquet or Arrow table. Export it as JSON Lines",
-    rb"%PDF-": "a PDF file. Give labelled text",
+    rb"%PDF-": "a PDF file. Give plain text",
     rb"(?s:.{257})ustar[\x00 ]": "a tar archive. Unpack it",
     rb"version https://git-lfs": "a Git LFS pointer. Get the real file with: git lfs pull",
 }
@@ -51,9 +51,6 @@ def load(path: str, encoding: str | None = None) -> Decoded:
             data = _read_within_limits(stream, path)
     except OSError as error:
         raise error_at(path, None, f"{error.strerror or error}. Check the path") from None
-    for magic, what in _NOT_TEXT.items():
-        if re.match(magic, data):
-            raise error_at(path, None, f"this is {what}")
     guess = None
     encoding = _choose(data, encoding, path)
     try:
@@ -172,6 +169,9 @@ def _read_within_limits(stream: IO[bytes], name: str) -> bytes:
 
 def _choose(head: bytes, named: str | None, name: str) -> str | None:
     """The encoding that the user or the first bytes settle, if any."""
+    for magic, what in _NOT_TEXT.items():
+        if re.match(magic, head):
+            raise error_at(name, None, f"this is {what}")
     marked = next((encoding for mark, encoding in _MARKS if head.startswith(mark)), None)
     if named is None:
         return marked or _unmarked_utf16(head[:_BLOCK])

@@ -41,7 +41,7 @@ class Reading:
     pos: tuple[str, ...] | None = None
     entities: tuple[Entity, ...] | None = None
     confidence: dict[str, list[float]] = field(default_factory=dict)
-    """Where asked for: by task, the probability of each word, or of its tag."""
+    """Where asked for: by task, the probability of each word, or of it and its tag."""
     alternatives: list[tuple[str, float, Reading]] = field(default_factory=list)
     """Where asked for: (task, probability, that task's result), best first within a task."""
 
@@ -161,7 +161,9 @@ class _BatchDecoder:
         if self.query.confidence:
             chosen = chain.marginals().gather(2, tags.clamp(min=0)[:, :, None]).squeeze(2)
             for reading, row, on in zip(readings, chosen, tags >= 0, strict=True):
-                reading.confidence["pos"] = row[on].tolist()
+                # A tag is only as sure as the word that it was chosen for.
+                of_words = row.new_tensor(reading.confidence.get("cws", 1.0))
+                reading.confidence["pos"] = (row[on] * of_words).tolist()
 
     def _put_pos(self, readings: Sequence[Reading], tags: Tensor) -> None:
         on = tags >= 0

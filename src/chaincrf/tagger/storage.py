@@ -96,6 +96,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
         cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
+        cause = "it is a file" if folder.is_file() else cause
         raise InputError(
             f"{folder} is not a chaincrf model: {cause}. Give the folder that `chaincrf train "
             "--out` wrote; it holds a model from the end of the first epoch on."

@@ -28,36 +28,37 @@ class Inputs(NamedTuple):
 
 
 def sweep(lstm: nn.LSTM, inputs: Inputs, mask: Tensor) -> Tensor:
-    """(B, L, 2 H) for a bidirectional LSTM of one layer and no bias; 0 where `mask` is off.
+    """(B, L, 2 H) for a bidirectional LSTM of one layer and no bias. Padding gets any vector.
 
     With the gates i, f, g, o = W x + R h, a step is
 
         c = sigmoid(f) c + sigmoid(i) tanh(g),    h = sigmoid(o) tanh(c)
 
-    and tanh(x) = 2 sigmoid(2 x) - 1 leaves only sigmoids, which cost half as much. The loop keeps
-    2 c and h / 2, and the weights take up the factors.
+    and tanh(x) = 2 sigmoid(2 x) - 1 leaves only sigmoids, which cost half as much. So the loop
+    keeps 2 c, and the weights of g are doubled.
     """
     size = lstm.hidden_size
-    by_input, by_state = _weights(lstm, "ih"), 2 * _weights(lstm, "hh")
+    by_input, by_state = _weights(lstm, "ih"), _weights(lstm, "hh")
     own_gates = (inputs.own @ by_input[:, inputs.own_columns]).flatten(0, 1)
     by_rest = by_input[:, ~inputs.own_columns]
     positions, counts = _in_step_order(mask)
-    rows = inputs.which.flatten()[positions] + torch.tensor([[0], [len(inputs.own)]])
-    rest = inputs.rest.flatten(0, 1)[positions]
-    halves = own_gates.new_empty(*positions.shape, size)
-    half, cell = own_gates.new_zeros(2, 2, counts[0], size)
+    direction = torch.arange(2)[:, None]
+    rows = inputs.which.take(positions) + direction * len(inputs.own)
+    rest = inputs.rest.flatten(0, 1)
+    states = own_gates.new_empty(2, positions.size(1), size)
+    state, cell = own_gates.new_zeros(2, 2, counts[0], size)
+    zero = own_gates.new_zeros(())
     for start, stop in pairwise(accumulate(counts, initial=0)):
         count = stop - start
-        gates = nn.functional.embedding(rows[:, start:stop], own_gates)
-        if rest.size(2):
-            gates.baddbmm_(rest[:, start:stop], by_rest)
-        i, f, g, o = gates.baddbmm_(half[:, :count], by_state).sigmoid_().chunk(4, 2)
+        gates = torch.embedding(own_gates, rows[:, start:stop])
+        if rest.size(1):
+            gates.baddbmm_(torch.embedding(rest, positions[:, start:stop]), by_rest)
+        i, f, g, o = gates.baddbmm_(state[:, :count], by_state).sigmoid_().chunk(4, 2)
         cell = (cell[:, :count] * f).addcmul_(i, g, value=4).sub_(i, alpha=2)
-        half = torch.mul(cell.sigmoid().sub_(0.5), o, out=halves[:, start:stop])
-    hidden = halves.new_zeros(2 * mask.numel(), size)
-    places = 2 * positions + torch.tensor([[0], [1]])
-    hidden.index_copy_(0, places.flatten(), halves.mul_(2).flatten(0, 1))
-    return hidden.view(*mask.shape, 2 * size)
+        state = torch.addcmul(zero, cell.sigmoid().sub_(0.5), o, value=2, out=states[:, start:stop])
+    homes = positions.new_zeros(mask.numel(), 2)
+    homes[positions, direction] = torch.arange(positions.numel()).view_as(positions)
+    return torch.embedding(states.flatten(0, 1), homes).view(*mask.shape, 2 * size)
 
 
 def _weights(lstm: nn.LSTM, kind: str) -> Tensor:

@@ -119,7 +119,7 @@ def _hold_out(
         if not feed.corpus:
             raise InputError(
                 f"{feed.name} has too few different sentences to hold some out for choosing the "
-                "best epoch. Give a dev file with --dev."
+                "best epoch. Give a dev file with --dev, or add any sentence breaks that it lacks."
             )
     return kept, [*dev, *held]
 
