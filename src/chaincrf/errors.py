@@ -1,5 +1,7 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
+__all__ = ["BackendError", "InputError", "MissingExtraError"]
+
 
 class InputError(ValueError):
     """A file, model folder or option is at fault. The message gives the cause and the remedy."""

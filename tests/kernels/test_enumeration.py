@@ -110,6 +110,9 @@ def test_top_k_in_the_order_of_ties(case, k):
         assert scores[row.row, :found].tolist() == row.scores[order].tolist()
         assert (tags[row.row, found:] == -1).all()
         assert (scores[row.row, found:] == -INF).all()
+    if all(len(row.scores) for row in rows):
+        best = [path[on].tolist() for path, on in zip(tags[:, 0], case.mask, strict=True)]
+        assert case.layer(validate=False).decode(case.emissions, case.mask) == best
 
 
 @given(small_cases())

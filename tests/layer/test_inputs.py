@@ -135,6 +135,7 @@ OK, A = TAGS * 0, torch.zeros(4, 4)
     ("call", "message"),
     [
         (lambda c: c(E, TAGS), "tag 4 at row 1, position 1 is out of range"),
+        (lambda c: c(E, OK * 0 - 100), r"tag -100 at .*CRF\.loss cuts"),
         (lambda c: CRF(4)(E, TAGS), "tag 4 at row 1, position 1"),
         (lambda c: CRF(4)(E, TAGS.roll(1, 1)), "tag 4 at row 2, position 1"),
         (lambda c: c(E, OK - 100), "tag -100 at row 0, position 0"),

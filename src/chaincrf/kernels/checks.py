@@ -50,9 +50,11 @@ def first_position_is_on(mask: Tensor | None) -> None:
 def tags_in_range(tags: Tensor, on: Tensor, num_tags: int) -> None:
     """`tags` is (B, L) or (B, n, L), and `on` broadcasts to it."""
     if place := _first(on & _out_of_range(tags, num_tags)):
+        tag = int(tags[tuple(place)])
+        remedy = "; CRF.loss cuts such positions out by default" if tag == -100 else ""
         raise ValueError(
-            f"tag {int(tags[tuple(place)])} at row {place[0]}, position {place[-1]} is out of "
-            f"range: expected 0 to {num_tags - 1} wherever the mask is on"
+            f"tag {tag} at row {place[0]}, position {place[-1]} is out of range: "
+            f"expected 0 to {num_tags - 1} wherever the mask is on{remedy}"
         )
 
 
