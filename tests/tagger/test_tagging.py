@@ -221,3 +221,10 @@ def test_a_tag_is_no_surer_than_its_word(untrained):
         pairs = list(zip(reading.confidence["pos"], reading.confidence["cws"], strict=True))
         assert len(pairs) == len(reading.words)
         assert all(0 < tag < word for tag, word in pairs)
+
+
+def test_a_callers_autocast_changes_nothing(chinese):
+    texts = [sentence.text for sentence in toy.sentences("zh", 40)]
+    with torch.autocast("cpu", torch.bfloat16):
+        found = chinese.tag(texts)
+    assert found == chinese.tag(texts)

@@ -69,7 +69,8 @@ def decode(model: Model, views: Sequence[View], query: Query | None = None) -> l
     budget = _BUDGET.get(model.device.type, _BUDGET["cpu"]) // (1 + (query.top_k or 0) // 16)
     work = [(view, reading) for view, reading in zip(views, readings, strict=True) if view.units]
     prepared = model.encoder.prepare([view.units for view, _ in work]) if work else []
-    with torch.inference_mode():
+    in_float32 = torch.autocast("cuda" if model.device.type == "cuda" else "cpu", enabled=False)
+    with torch.inference_mode(), in_float32:
         for indices in tagging_batches([len(view.units) for view, _ in work], budget):
             batch = model.encoder.collate([prepared[index] for index in indices]).to(model.device)
             decoder = _BatchDecoder(model, [work[i][0] for i in indices], batch, query)
