@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chaincrf import subwords
+from chaincrf import splitters
 from chaincrf.errors import InputError
 
 
@@ -15,14 +15,14 @@ class Reader:
     """
 
     def __init__(self, model: Any, tokenizer: Any, max_length: int | None) -> None:
-        self._splitter = subwords.splitter_for(tokenizer)
-        self._prefix, self._suffix = subwords.special_frame(tokenizer)
+        self._splitter = splitters.splitter_for(tokenizer)
+        self._prefix, self._suffix = splitters.special_frame(tokenizer)
         unknown = tokenizer.unk_token_id
         self._stand_in: int = (tokenizer.pad_token_id or 0) if unknown is None else unknown
         specials = len(self._prefix) + len(self._suffix)
         if max_length is None:
-            max_length = subwords.window_size(model, tokenizer)
-        elif (most := subwords.window_size(model, tokenizer, max_length)) < max_length:
+            max_length = splitters.window_size(model, tokenizer)
+        elif (most := splitters.window_size(model, tokenizer, max_length)) < max_length:
             raise InputError(f"max_length is {max_length}, but this model reads at most {most}")
         if max_length <= specials:
             raise InputError(

@@ -15,15 +15,15 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from chaincrf.errors import InputError
-from chaincrf.subwords import (
+from chaincrf.splitters import (
     Pieces,
     Splitter,
     load_splitter,
     special_frame,
     splitter_for,
     window_size,
-    windows,
 )
+from chaincrf.subwords import windows
 from chaincrf.tagger.encoders import transformer
 from chaincrf.tagger.encoders.base import Batch, Encoder, TrainingDefaults, Units
 

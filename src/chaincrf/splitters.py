@@ -1,0 +1,154 @@
+"""A Hugging Face tokenizer, reduced to what tagging needs: the pieces of each unit."""
+
+import contextlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from chaincrf.subwords import align, join
+
+# Attention costs the square of the length, and a tag seldom depends on text further away.
+_MAX_WINDOW = 512
+_FILE = "tokenizer.json"
+_FOLDER = "tokenizer"
+_SURROGATES = re.compile("[\ud800-\udfff]")
+
+
+def window_size(model: Any, tokenizer: Any, most: int = _MAX_WINDOW) -> int:
+    """The most pieces, special tokens included, to show the model at once."""
+    positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or -1
+    if positions <= 0:  # Relative positions have no limit.
+        return min(most, int(tokenizer.model_max_length))
+    # RoBERTa and its kin number their positions from one past the padding index.
+    for key, module in model.named_modules():
+        if key.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
+            positions -= module.padding_idx + 1
+    return min(most, int(tokenizer.model_max_length), int(positions))
+
+
+class Pieces(NamedTuple):
+    ids: list[int]
+    """Without special tokens."""
+    of_units: list[range]
+    """For each unit, its indices into `ids`, as `align` gives them."""
+
+
+class Splitter(ABC):
+    """Splits sentences into pieces. "[SEP]" in a sentence is text, never a special token."""
+
+    def __init__(self, tokenizer: Any, unknown: int | None) -> None:
+        self._tokenizer = tokenizer
+        self.unknown = unknown
+        self._specials = set() if unknown is None else self._special_ids() - {unknown}
+
+    def split(self, sentences: Sequence[Sequence[str]], separator: str) -> list[Pieces]:
+        # JSON input can hold half a surrogate pair, which tokenizers refuse.
+        sentences = [[_SURROGATES.sub("\ufffd", unit) for unit in units] for units in sentences]
+        first_try = self._split(sentences, separator)
+        return [
+            self._without_specials(self._with_fewer_unknowns(units, pieces, separator))
+            for units, pieces in zip(sentences, first_try, strict=True)
+        ]
+
+    def _without_specials(self, pieces: Pieces) -> Pieces:
+        """A vocabulary can hold "</s>" as a piece like any other, as XLM-RoBERTa's does."""
+        if self.unknown is None or self._specials.isdisjoint(pieces.ids):
+            return pieces
+        return pieces._replace(ids=[self.unknown if i in self._specials else i for i in pieces.ids])
+
+    def _with_fewer_unknowns(self, units: Sequence[str], pieces: Pieces, separator: str) -> Pieces:
+        """Try unknown text in lower case: bert-base-chinese has no capitals, yet keeps case."""
+        if self.unknown not in pieces.ids:
+            return pieces
+        lowered = [
+            unit.lower() if self.unknown in pieces.ids[own.start : own.stop] else unit
+            for unit, own in zip(units, pieces.of_units, strict=True)
+        ]
+        return pieces if lowered == units else self._split([lowered], separator)[0]
+
+    @abstractmethod
+    def _split(self, sentences: Sequence[Sequence[str]], separator: str) -> list[Pieces]: ...
+
+    @abstractmethod
+    def _special_ids(self) -> set[int]: ...
+
+    @abstractmethod
+    def save(self, folder: Path) -> None: ...
+
+
+class _ByOffsets(Splitter):
+    """A `tokenizers.Tokenizer` reads the whole sentence, as it did in pretraining."""
+
+    def _split(self, sentences: Sequence[Sequence[str]], separator: str) -> list[Pieces]:
+        # Set at each use, since neither a copy nor a saved tokenizer keeps it.
+        self._tokenizer.encode_special_tokens = True
+        split = []
+        for units in sentences:
+            text, offsets = join(units, separator)
+            encoding = self._tokenizer.encode(text, add_special_tokens=False)
+            split.append(Pieces(encoding.ids, align(offsets, encoding.offsets)))
+        return split
+
+    def _special_ids(self) -> set[int]:
+        added = self._tokenizer.get_added_tokens_decoder()
+        return {index for index, token in added.items() if token.special}
+
+    def save(self, folder: Path) -> None:
+        (folder / _FILE).write_text(self._tokenizer.to_str(), encoding="utf-8")
+
+
+class _UnitByUnit(Splitter):
+    """A tokenizer written in Python (BERTweet, PhoBERT) gives no offsets: it gets single units."""
+
+    def _split(self, sentences: Sequence[Sequence[str]], separator: str) -> list[Pieces]:
+        ids = {
+            unit: self._tokenizer.encode(unit, add_special_tokens=False, split_special_tokens=True)
+            for unit in {unit for units in sentences for unit in units}
+        }
+        split = []
+        for units in sentences:
+            edges = accumulate((len(ids[unit]) for unit in units), initial=0)
+            flat = [piece for unit in units for piece in ids[unit]]
+            split.append(Pieces(flat, [range(*pair) for pair in pairwise(edges)]))
+        return split
+
+    def _special_ids(self) -> set[int]:
+        return set(self._tokenizer.all_special_ids)
+
+    def save(self, folder: Path) -> None:
+        self._tokenizer.save_pretrained(folder / _FOLDER)
+
+
+def splitter_for(tokenizer: Any) -> Splitter:
+    """Wrap a tokenizer of the transformers library."""
+    from tokenizers import Tokenizer
+
+    # Fails, with a bare Exception, where a step is written in Python and cannot be saved.
+    with contextlib.suppress(Exception):
+        backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+        backend.no_truncation()
+        backend.no_padding()
+        return _ByOffsets(backend, tokenizer.unk_token_id)
+    return _UnitByUnit(tokenizer, tokenizer.unk_token_id)
+
+
+def load_splitter(folder: Path, unknown: int | None) -> Splitter:
+    """What `Splitter.save` wrote."""
+    from tokenizers import Tokenizer
+    from transformers import AutoTokenizer
+
+    if (folder / _FOLDER).is_dir():
+        options = {"local_files_only": True, "trust_remote_code": False}
+        return _UnitByUnit(AutoTokenizer.from_pretrained(folder / _FOLDER, **options), unknown)
+    return _ByOffsets(Tokenizer.from_str((folder / _FILE).read_text(encoding="utf-8")), unknown)
+
+
+def special_frame(tokenizer: Any) -> tuple[list[int], list[int]]:
+    """The special tokens that go before and after a text, such as [CLS] and [SEP]."""
+    bare = tokenizer.encode("a", add_special_tokens=False)
+    framed = tokenizer.encode("a")
+    start = next(i for i in range(len(framed)) if framed[i : i + len(bare)] == bare)
+    return framed[:start], framed[start + len(bare) :]
