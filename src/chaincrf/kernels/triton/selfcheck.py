@@ -67,7 +67,8 @@ def sums(launch: ModuleType, tiles: Any, like: Tensor) -> None:
     result = launch.likelihood(there, tiles, Objective(*_moved(objective, like.device)), True)
     _compare("log-likelihood", result.rows, expected.rows, like)
     _compare("loss", result.total, expected.total, like)
-    gradient = constrained_scores(Chain(*expected.gradient or (), None, chain.moves), forbidden=0)
+    unmasked = Chain._make((*(expected.gradient or ()), None, chain.moves))
+    gradient = constrained_scores(unmasked, forbidden=0)
     for ours, portable in zip(result.gradient, gradient, strict=True):
         _compare("gradient", ours, portable, like)
 
