@@ -75,13 +75,16 @@ class Batches(keras.utils.PyDataset):
         super().__init__()
         self.rows, self.tags = rows, tags
         self.counts = np.bincount(np.concatenate(rows).ravel())
-        self.order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
+        order = sorted(range(len(rows)), key=lambda i: len(rows[i]))
+        groups = [order[i : i + BATCH_SIZE] for i in range(0, len(order), BATCH_SIZE)]
+        # Keras on TensorFlow takes the width for fixed unless the first two batches differ in it.
+        self.groups = groups[-1:] + groups[:-1]
 
     def __len__(self):
-        return -(-len(self.rows) // BATCH_SIZE)
+        return len(self.groups)
 
     def __getitem__(self, index):
-        chosen = self.order[index * BATCH_SIZE : (index + 1) * BATCH_SIZE]
+        chosen = self.groups[index]
         width = -(-len(self.rows[chosen[-1]]) // 16) * 16
         x = keras.utils.pad_sequences([self.rows[i] for i in chosen], width, padding="post")
         if self.tags is None:
@@ -113,7 +116,8 @@ def build_model(vocabulary_size, tag_set, encoder):
 def f1(model, examples, batches, tag_set):
     """Over exact spans. For POS tags, that is the accuracy."""
     correct = total = 0
-    for i, tags in zip(batches.order, model.predict(batches, verbose=0), strict=True):
+    order = itertools.chain(*batches.groups)
+    for i, tags in zip(order, model.predict(batches, verbose=0), strict=True):
         gold, predicted = set(examples[i].spans), set(tag_set.spans(tags))
         correct, total = correct + len(gold & predicted), total + len(gold) + len(predicted)
     return 200 * correct / max(total, 1)

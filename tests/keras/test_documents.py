@@ -71,18 +71,14 @@ def test_the_recipe_moves_a_layer_from_addons(tmp_path, monkeypatch):
     np.testing.assert_allclose(potentials, old["potentials"], atol=1e-5)
 
 
-# One run of the script on each back end: a compilation is most of its cost.
-TASK, ENCODER = {"tensorflow": ("pos", "cnn"), "jax": ("cws", "cnn"), "torch": ("ner", "bilstm")}[
-    BACKEND
-]
-
-
-def test_the_example_script_learns_a_small_corpus(tmp_path):
+@pytest.mark.skipif(BACKEND != "torch", reason="elsewhere each run takes a long compilation")
+@pytest.mark.parametrize(("task", "encoder"), [("ner", "bilstm"), ("cws", "cnn"), ("pos", "cnn")])
+def test_the_example_script_learns_a_small_corpus(tmp_path, task, encoder):
     sentences = [
         "张三 PROPN B-PER\n在 ADP O\n北京 PROPN B-LOC\n",
         "我 PRON O\n爱 VERB O\n上海 PROPN B-LOC\n",
     ]
     path = tmp_path / "corpus.conll"
     path.write_text("\n".join(sentences * 16), "utf-8")
-    arguments = [TASK, *[str(path)] * 3, "--encoder", ENCODER, "--epochs", "10"]
+    arguments = [task, *[str(path)] * 3, "--encoder", encoder, "--epochs", "10"]
     assert keras_tagger.main(arguments) == 100

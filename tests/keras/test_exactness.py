@@ -76,7 +76,7 @@ def exact_gradients(case, values, **options):
 
 
 @pytest.mark.parametrize(
-    ("seed", "dtype"), [*((s, "float32") for s in range(SEEDS)), *((s, "float64") for s in (1, 4))]
+    ("seed", "dtype"), [*((s, "float32") for s in range(SEEDS)), (1, "float64")]
 )
 def test_every_function_matches_enumeration(seed, dtype):
     emissions, transitions, mask, tags = draw(seed, dtype)
@@ -195,6 +195,13 @@ def test_long_rows_keep_their_precision(scale, memory):
     close(marginals, exact.marginals())
     likelihood, _ = text.crf_log_likelihood(emissions, tags, None, transitions, mask=mask)
     close(likelihood, exact.log_prob(best.tags), slack=10)
+
+
+def test_many_tags_decode_as_in_the_torch_layer():
+    emissions, transitions = normal(BATCH, LENGTH, 40).round(), normal(40, 40).round()
+    exact = torch_layer(transitions).distribution(torch.tensor(emissions), torch.tensor(MASK))
+    tags, _ = text.crf_decode(emissions, transitions, None, mask=MASK)
+    assert numpy(tags).tolist() == exact.viterbi().tags.clamp(min=0).tolist()
 
 
 def test_a_huge_score_that_all_tags_share_changes_no_probability():

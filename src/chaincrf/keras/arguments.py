@@ -36,9 +36,8 @@ def as_shaped(name: str, value: Any, like: Tensor, rank: int) -> Tensor:
     if any(size is None for size in (*tensor.shape, *like.shape[:rank])):
         # Sizes that a graph learns only as it runs must not broadcast. The first step refuses
         # sizes that cannot, and the second those that could.
-        sizes = ops.shape(like)[:rank]
-        spread = ops.broadcast_to(tensor, sizes)
-        return ops.reshape(ops.reshape(spread, ops.shape(tensor)), sizes)
+        spread = ops.broadcast_to(tensor, ops.shape(like)[:rank])
+        return ops.reshape(tensor, ops.shape(spread))
     return tensor
 
 

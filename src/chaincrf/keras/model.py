@@ -212,6 +212,10 @@ class ModelWithCRFLoss(keras.Model):
         """The summary of the base, which has all the layers."""
         self.base.summary(*args, **kwargs)
 
+    def export(self, *args: Any, **kwargs: Any) -> Any:
+        """The export of the base, which knows its inputs."""
+        return self.base.export(*args, **kwargs)
+
     def get_config(self) -> dict[str, Any]:
         # Model's own would gather the constructor's arguments, the base among them, unserialised.
         config = {"name": self.name, "trainable": self.trainable}

@@ -12,7 +12,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 reduce_all, reduce_any = jnp.all, jnp.any
-reduce_max, reduce_sum = jnp.max, jnp.sum
+maximum, reduce_max, reduce_sum = jnp.maximum, jnp.max, jnp.sum
 arange, concat, cumsum, expand_dims = jnp.arange, jnp.concatenate, jnp.cumsum, jnp.expand_dims
 cast, exp, log, where, zeros_like = jnp.astype, jnp.exp, jnp.log, jnp.where, jnp.zeros_like
 einsum = functools.partial(jnp.einsum, precision="highest")

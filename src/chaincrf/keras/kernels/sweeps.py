@@ -5,6 +5,7 @@ O(B L T^2) time. Inside, time comes first and numbers are wide. A sweep carries 
 over a position that is off, which cuts that position out of the chain.
 """
 
+import functools
 from collections.abc import Callable
 from math import inf, nan
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from chaincrf.keras.kernels import Tensor
 from chaincrf.keras.kernels.arrays import xp
 
 State = tuple[Tensor, ...]
+
+_FEW_TAGS = 24
 
 
 class Posterior(NamedTuple):
@@ -132,7 +135,12 @@ def _forward(rows: Rows, reduce: Callable[[Tensor, int], Tensor]) -> tuple[Tenso
         alpha = prior + emissions
         shift = reduce(alpha, 1)
         alpha -= xp.where(shift > -inf, shift, 0.0)[:, None]
-        onward = reduce(alpha[:, :, None] + rows.transitions, 1)
+        if reduce is xp.reduce_max and alpha.shape[1] <= _FEW_TAGS:
+            # XLA's reduction over so few takes twice as long as the maxima written out.
+            ways = (alpha[:, i : i + 1] + rows.transitions[i] for i in range(alpha.shape[1]))
+            onward = functools.reduce(xp.maximum, ways)
+        else:
+            onward = reduce(alpha[:, :, None] + rows.transitions, 1)
         return xp.where(on[:, None], onward, prior), (alpha, shift)
 
     _, (alpha, shifts) = xp.scan(step, rows.zeros(), rows.emissions, rows.on)
@@ -264,7 +272,7 @@ def covariance(
 def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
     """The best path and its score. The argmax is found on the way back, along that path alone."""
     rows = Rows(emissions, transitions, mask)
-    delta, score = _forward(rows, lambda scores, axis: xp.reduce_max(scores, axis=axis))
+    delta, score = _forward(rows, xp.reduce_max)
     # One more tag stands for the end of the row, which every tag reaches at no cost.
     arriving = xp.concat([xp.swap(rows.transitions), xp.zeros_like(rows.transitions[:1])], axis=0)
 

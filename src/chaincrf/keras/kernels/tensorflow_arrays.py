@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 reduce_all, reduce_any = tf.reduce_all, tf.reduce_any
-reduce_max, reduce_sum = tf.reduce_max, tf.reduce_sum
+maximum, reduce_max, reduce_sum = tf.maximum, tf.reduce_max, tf.reduce_sum
 arange, concat, cumsum, expand_dims = tf.range, tf.concat, tf.cumsum, tf.expand_dims
 cast, exp, log, zeros_like = tf.cast, tf.exp, tf.math.log, tf.zeros_like
 einsum, matmul, cond, weigh = tf.einsum, tf.matmul, tf.cond, tf.math.multiply_no_nan
