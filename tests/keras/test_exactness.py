@@ -197,8 +197,10 @@ def test_long_rows_keep_their_precision(scale, memory):
     close(likelihood, exact.log_prob(best.tags), slack=10)
 
 
-def test_many_tags_decode_as_in_the_torch_layer():
-    emissions, transitions = normal(BATCH, LENGTH, 40).round(), normal(40, 40).round()
+@pytest.mark.parametrize("size", [40, 130])
+def test_many_tags_decode_as_in_the_torch_layer(size):
+    emissions, transitions = normal(BATCH, LENGTH, size).round(), normal(size, size).round()
+    emissions[0, 1, -1] = 9
     exact = torch_layer(transitions).distribution(torch.tensor(emissions), torch.tensor(MASK))
     tags, _ = text.crf_decode(emissions, transitions, None, mask=MASK)
     assert numpy(tags).tolist() == exact.viterbi().tags.clamp(min=0).tolist()

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
-reduce_all, reduce_any = jnp.all, jnp.any
+stack, reduce_all, reduce_any = jnp.stack, jnp.all, jnp.any
 maximum, reduce_max, reduce_sum = jnp.maximum, jnp.max, jnp.sum
 arange, concat, cumsum, expand_dims = jnp.arange, jnp.concatenate, jnp.cumsum, jnp.expand_dims
 cast, exp, log, where, zeros_like = jnp.astype, jnp.exp, jnp.log, jnp.where, jnp.zeros_like

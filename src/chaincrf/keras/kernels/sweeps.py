@@ -15,7 +15,7 @@ from chaincrf.keras.kernels.arrays import xp
 
 State = tuple[Tensor, ...]
 
-_FEW_TAGS = 24
+_FEW_TAGS, _MANY_TAGS, _BLOCK = 24, 128, 32
 
 
 class Posterior(NamedTuple):
@@ -124,27 +124,48 @@ def scaled(rows: Rows) -> tuple[Posterior, Tensor]:
     return posterior, xp.reduce_all((lost < xp.limits.eps) | rows.broken)
 
 
-def _forward(rows: Rows, reduce: Callable[[Tensor, int], Tensor]) -> tuple[Tensor, Tensor]:
+def _best_ways(transitions: Tensor) -> Callable[[Tensor], Tensor]:
+    """delta -> max_i(delta[:, i] + transitions[i]), in the form that XLA runs fastest."""
+    size = transitions.shape[0]
+    if size <= _FEW_TAGS:  # a reduction this small takes twice as long as its maxima written out
+        return lambda delta: functools.reduce(
+            xp.maximum, (delta[:, i : i + 1] + transitions[i] for i in range(size))
+        )
+    if size <= _MANY_TAGS:
+        return lambda delta: xp.reduce_max(delta[:, :, None] + transitions, axis=1)
+    # A block of the transitions stays in the cache for the whole batch. The last may overlap.
+    blocks = [slice(i, i + _BLOCK) for i in (*range(0, size - _BLOCK, _BLOCK), size - _BLOCK)]
+    stacked = xp.stack([transitions[block] for block in blocks])[:, None]
+
+    def by_blocks(delta: Tensor) -> Tensor:
+        ways = xp.stack([delta[:, block] for block in blocks])[:, :, :, None] + stacked
+        return xp.reduce_max(xp.reduce_max(ways, axis=2), axis=0)
+
+    return by_blocks
+
+
+def _forward(
+    rows: Rows, reduce: Callable[[Tensor, int], Tensor], advance: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
     """alpha[t, j] = emissions[t, j] + reduce_i(alpha[t - 1, i] + transitions[i, j]).
 
-    Returns alpha, shifted at each step so that it reduces to 0, and the sum of those shifts: the
-    log-partition under logsumexp, and the best score under max.
+    `advance` gives the second term. Returns alpha, shifted at each step so that it reduces to 0,
+    and the sum of those shifts: the log-partition under logsumexp, and the best score under max.
     """
 
     def step(prior: Tensor, emissions: Tensor, on: Tensor) -> tuple[Tensor, State]:
         alpha = prior + emissions
         shift = reduce(alpha, 1)
         alpha -= xp.where(shift > -inf, shift, 0.0)[:, None]
-        if reduce is xp.reduce_max and alpha.shape[1] <= _FEW_TAGS:
-            # XLA's reduction over so few takes twice as long as the maxima written out.
-            ways = (alpha[:, i : i + 1] + rows.transitions[i] for i in range(alpha.shape[1]))
-            onward = functools.reduce(xp.maximum, ways)
-        else:
-            onward = reduce(alpha[:, :, None] + rows.transitions, 1)
+        onward = advance(alpha)
         return xp.where(on[:, None], onward, prior), (alpha, shift)
 
     _, (alpha, shifts) = xp.scan(step, rows.zeros(), rows.emissions, rows.on)
     return alpha, rows.total(shifts)
+
+
+def _log_forward(rows: Rows) -> tuple[Tensor, Tensor]:
+    return _forward(rows, _logsumexp, lambda a: _logsumexp(a[:, :, None] + rows.transitions, 1))
 
 
 def _predecessors(rows: Rows, alpha: Tensor) -> Tensor:
@@ -154,7 +175,7 @@ def _predecessors(rows: Rows, alpha: Tensor) -> Tensor:
 
 def log_domain(rows: Rows) -> Posterior:
     """marginals[t, i] = sum_j P(i at t | j at t + 1) marginals[t + 1, j]. Nothing is lost."""
-    alpha, log_partition = _forward(rows, _logsumexp)
+    alpha, log_partition = _log_forward(rows)
 
     def step(state: State, alpha: Tensor, on: Tensor) -> tuple[State, State]:
         ahead, moves, is_last = state
@@ -236,7 +257,7 @@ def covariance(
     usual losses send NaN or inf there, from log(0).
     """
     rows = Rows(emissions, transitions, mask)
-    alpha, _ = _forward(rows, _logsumexp)
+    alpha, _ = _log_forward(rows)
     on, posterior, zeros = rows.on[:, :, None], log_domain(rows), rows.zeros()
     by_tag, by_move = (
         xp.where(xp.cast(share, rows.dtype) == 0, 0.0, xp.cast(direction, xp.wide))
@@ -272,7 +293,7 @@ def covariance(
 def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
     """The best path and its score. The argmax is found on the way back, along that path alone."""
     rows = Rows(emissions, transitions, mask)
-    delta, score = _forward(rows, xp.reduce_max)
+    delta, score = _forward(rows, xp.reduce_max, _best_ways(rows.transitions))
     # One more tag stands for the end of the row, which every tag reaches at no cost.
     arriving = xp.concat([xp.swap(rows.transitions), xp.zeros_like(rows.transitions[:1])], axis=0)
 

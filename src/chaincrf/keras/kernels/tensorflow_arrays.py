@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-reduce_all, reduce_any = tf.reduce_all, tf.reduce_any
+stack, reduce_all, reduce_any = tf.stack, tf.reduce_all, tf.reduce_any
 maximum, reduce_max, reduce_sum = tf.maximum, tf.reduce_max, tf.reduce_sum
 arange, concat, cumsum, expand_dims = tf.range, tf.concat, tf.cumsum, tf.expand_dims
 cast, exp, log, zeros_like = tf.cast, tf.exp, tf.math.log, tf.zeros_like
