@@ -1,10 +1,12 @@
 """The CRF layer: it owns the parameters and delegates the rest."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 from chaincrf import arguments, scripting
 from chaincrf.constraints import DeviceCopies, table
@@ -12,6 +14,7 @@ from chaincrf.distribution import LinearChain
 from chaincrf.kernels import autograd, checks, ops, queries
 from chaincrf.kernels.interface import Chain, Objective, positions_on
 from chaincrf.kernels.levelling import level, lower_huge
+from chaincrf.kernels.operators import is_traced
 from chaincrf.schemes import TagSet
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
@@ -52,7 +55,7 @@ class CRF(nn.Module):
         if num_tags <= 0:
             raise ValueError(f"invalid number of tags: {num_tags}")
         super().__init__()
-        self.num_tags = num_tags
+        self.num_tags = operator.index(num_tags)  # TorchScript takes no NumPy integer
         self.batch_first = batch_first
         self.constrain_loss = constrain_loss
         self.validate = validate
@@ -188,6 +191,10 @@ class CRF(nn.Module):
         self._place_moves()
         return self
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._place_moves()
+
     def _place_moves(self) -> None:
         """Copy the constraints to the weights' device now: a captured CUDA graph could not."""
         if self._moves is not None:
@@ -238,11 +245,19 @@ def _per_token(reduction: str) -> bool:
 
 def _reduce(chain: Chain, objective: Objective, reduction: str, wanted: ops.Checks) -> Tensor:
     """The reduced log-likelihood: inside the kernel, unless autograd has to see the rows."""
-    weights = objective.weights
-    if reduction != "none" and (weights is None or not weights.requires_grad):
+    if reduction != "none" and _is_constant(objective.weights):
         return autograd.total(chain, objective, reduction == "mean", wanted)
     rows = autograd.rows(chain, objective, wanted)
     return _weigh(rows, chain, objective, reduction)
+
+
+def _is_constant(weights: Tensor | None) -> bool:
+    """Whether no derivative can be asked for. Under a transform, `requires_grad` does not tell."""
+    return weights is None or not (
+        weights.requires_grad
+        or is_traced(weights)
+        or forward_ad.unpack_dual(weights).tangent is not None
+    )
 
 
 def _weigh(rows: Tensor, chain: Chain, objective: Objective, reduction: str) -> Tensor:

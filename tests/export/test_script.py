@@ -3,6 +3,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -35,7 +36,7 @@ def test_a_scripted_layer_is_the_layer(constraints, batch_first):
 
 
 def test_a_scripted_layer_names_bad_input():
-    scripted = torch.jit.script(CRF(len(BIO), constraints=BIO))
+    scripted = torch.jit.script(CRF(np.int64(len(BIO)), constraints=BIO))
     with pytest.raises(RuntimeError, match="start -> I-X is not allowed"):
         scripted(torch.zeros(1, 1, len(BIO)), torch.tensor([[2]]))
     with pytest.raises(RuntimeError, match="last dimension of emissions is 5, got 4"):

@@ -56,6 +56,31 @@ def test_vmap_over_the_tags_alone_and_backward_through_it():
     assert_close(*(torch.autograd.grad(x.sum(), model.crf.transitions) for x in (mapped, looped)))
 
 
+def test_sample_weight_keeps_its_derivative_where_requires_grad_does_not_show_it():
+    (_, tags, mask), crf = batch(2, 5), Model(None).crf
+    emissions, weights = torch.randn(2, 5, crf.num_tags), torch.rand(2)
+    expected = crf.loss(emissions, tags, mask, reduction="none").detach() / 2
+
+    class Weighted(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.crf = crf
+
+        def forward(self, weights, emissions=emissions):
+            return self.crf.loss(emissions, tags, mask, sample_weight=weights)
+
+    loss = Weighted()
+    assert_close(func.grad(lambda w: func.vmap(loss)(w).sum())(weights[None])[0], expected)
+    inner = func.grad_and_value(loss, argnums=1)
+    assert_close(func.grad(lambda w: inner(w, emissions)[1])(weights), expected)
+    with forward_ad.dual_level():
+        dual = loss(forward_ad.make_dual(weights, torch.ones(2)))
+        assert_close(forward_ad.unpack_dual(dual).tangent, expected.sum())
+    exported = torch.export.export(loss, (weights, emissions)).module()
+    leaf = weights.clone().requires_grad_()
+    assert_close(torch.autograd.grad(exported(leaf, emissions), leaf)[0], expected)
+
+
 def test_a_hessian_in_reverse_mode():
     model, (features, tags, mask) = Model(LOSSES["loss"]), batch(2, 3)
     loss = functools.partial(model, tags=tags, mask=mask)

@@ -71,7 +71,8 @@ def test_each_variant_checks_itself_once_and_leaves_the_random_state(unforced, l
     case = problem()
     state = torch.get_rng_state()
     assert chaincrf_warnings(lambda: [assert_answers(*case) for _ in range(2)]) == []
-    assert shapes == [5, 1, 5, 1, 1, 1]
+    check = [5, 1]
+    assert shapes == [*check, 1, *check, 1, 1, 1]
     assert torch.equal(state, torch.get_rng_state())
 
 

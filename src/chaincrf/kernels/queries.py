@@ -23,7 +23,7 @@ def decode(chain: Chain, validate: bool) -> list[list[int]]:
     """Each row's best path over its positions that are on."""
     if not is_traced(chain.emissions):
         return ops.decode(chain, validate)
-    if torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+    if torch.compiler.is_dynamo_compiling():
         return torch.compiler.disable(ops.decode)(chain, validate)  # type: ignore[no-any-return]
     if torch.compiler.is_compiling() or torch._C._get_dispatch_mode(_FX_CAPTURE) is not None:
         raise RuntimeError(

@@ -46,6 +46,11 @@ def _batch(tiles: Any, like: Tensor) -> tuple[Chain, Objective]:
     return chain, Objective(tags, _IGNORED, weights, -1 / 3)
 
 
+def _plain(chain: Chain) -> Chain:
+    """The first row with no mask and no constraints, for the branches that leave them out."""
+    return chain._replace(emissions=chain.emissions[:1], mask=None, moves=None)
+
+
 def _moved(parts: tuple[Any, ...], device: torch.device) -> list[Any]:
     return [part.to(device) if isinstance(part, Tensor) else part for part in parts]
 
@@ -71,11 +76,17 @@ def sums(launch: ModuleType, tiles: Any, like: Tensor) -> None:
     gradient = constrained_scores(unmasked, forbidden=0)
     for ours, portable in zip(result.gradient, gradient, strict=True):
         _compare("gradient", ours, portable, like)
+    marginals = launch.marginals(_plain(there), tiles)
+    _compare("marginals", marginals, Portable().marginals(_plain(chain)), like)
 
 
 @torch.no_grad()
 def maxima(launch: ModuleType, tiles: Any, like: Tensor) -> None:
     chain, _ = _batch(tiles, like)
-    result = launch.viterbi(Chain(*_moved(chain, like.device)), tiles)
+    there = Chain(*_moved(chain, like.device))
+    result = launch.viterbi(there, tiles)
     for ours, portable in zip(result, Portable().top_k(chain, 1), strict=True):
         _compare("best path", ours.double(), portable.double(), like)
+    decoded = launch.decode(_plain(there), tiles)[0], Portable().decode(_plain(chain))[0]
+    ours, portable = (torch.tensor(paths, dtype=like.dtype, device="cpu") for paths in decoded)
+    _compare("decoded path", ours, portable, like)
