@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any, NamedTuple
 
 import keras
+import numpy as np
 from keras import ops
 
 from chaincrf.keras import arguments
@@ -29,7 +29,7 @@ class _Moves(NamedTuple):
 
 
 @keras.saving.register_keras_serializable(package="chaincrf")
-class CRF(keras.layers.Layer):
+class CRF(keras.layers.Layer):  # type: ignore[misc]
     """A linear-chain conditional random field on scores (B, L, T), one for each tag.
 
     It returns `(viterbi_tags, potentials, lengths, trans)`:
@@ -65,7 +65,8 @@ class CRF(keras.layers.Layer):
         require_mask: bool = True,
         **kwargs: Any,
     ) -> None:
-        if not isinstance(lr_multiplier, Real) or not 0 < float(lr_multiplier) < math.inf:
+        is_number = isinstance(lr_multiplier, int | float | np.number)
+        if not (is_number and 0 < lr_multiplier < math.inf):
             raise ValueError(f"lr_multiplier must be a positive number, got {lr_multiplier!r}")
         super().__init__(**{**kwargs, "autocast": False})
         self.lr_multiplier = float(lr_multiplier)

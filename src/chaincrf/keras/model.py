@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import numpy as np
 from keras import ops
-from keras.src.backend import set_keras_mask
+from keras.src.backend.common.masking import set_keras_mask
 
 from chaincrf.keras import arguments
 from chaincrf.keras.constraints import Constraints
@@ -21,14 +21,14 @@ _WRONG_OUTPUTS = (
 )
 
 
-class _MeanOfRows(keras.losses.Loss):
+class _MeanOfRows(keras.losses.Loss):  # type: ignore[misc]
     """Keras's own mean over a batch, which also knows how replicas share one."""
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return y_pred
 
 
-class _Tally(keras.metrics.Mean):
+class _Tally(keras.metrics.Mean):  # type: ignore[misc]
     """A mean that the model feeds by `add`. It is compiled in with the user's metrics because
     only there do callbacks look up whether to raise or to lower what they monitor."""
 
@@ -54,7 +54,7 @@ class _Tallies:
 
 
 @keras.saving.register_keras_serializable(package="chaincrf")
-class ModelWithCRFLoss(keras.Model):
+class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     """Trains `base`, a model that returns what its `CRF` layer does. Compile it with no loss.
 
     `fit` and `evaluate` report `crf_loss`, the mean over sequences; `accuracy`, over positions
@@ -176,7 +176,9 @@ class ModelWithCRFLoss(keras.Model):
 
     def get_compile_config(self) -> dict[str, Any]:
         config = dict(super().get_compile_config() or {})
-        return config and {**config, "metrics": config["metrics"][2:]}
+        if config:
+            config.update(metrics=config["metrics"][2:], optimizer=_portable(config["optimizer"]))
+        return config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
@@ -230,6 +232,15 @@ class ModelWithCRFLoss(keras.Model):
     def _constraints_on_the_loss(self) -> Constraints | None:
         layers = list(dict.fromkeys(_crf_layers(self.base)))
         return layers[0]._constraints if len(layers) == 1 and layers[0].constrain_loss else None
+
+
+def _portable(config: Any) -> Any:
+    """An optimiser's config by its public name: on torch, Keras names a module that needs torch."""
+    if not isinstance(config, dict):
+        return config
+    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers."):
+        config = {**config, "module": "keras.optimizers", "registered_name": None}
+    return {key: _portable(value) for key, value in config.items()}
 
 
 def _crf_layers(layer: keras.Layer) -> Iterator[CRF]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 from keras import ops
-from keras.src.backend import get_keras_mask
+from keras.src.backend.common.masking import get_keras_mask
 
 from chaincrf.keras import arguments
 from chaincrf.keras.kernels import Tensor, backend

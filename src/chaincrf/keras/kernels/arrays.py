@@ -19,9 +19,13 @@ with_gradient(forward, backward)
     `backward(kept, gradient)` gives a gradient or None for each argument.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
 import keras
 
+_Kernel = Callable[..., tuple[Any, ...]]
+
 xp: Any = import_module(f"chaincrf.keras.kernels.{keras.backend.backend()}_arrays")
+compiled: Callable[..., Callable[[_Kernel], _Kernel]] = xp.compiled

@@ -52,7 +52,7 @@ def compiled(layout: str, small: bool = False) -> Callable[..., Any]:
 
     def decorate(kernel: Callable[..., Any]) -> Callable[..., Any]:
         jitted = jax.jit(kernel)
-        primitive = Primitive(f"chaincrf_{kernel.__name__}")
+        primitive: Any = Primitive(f"chaincrf_{kernel.__name__}")
         primitive.multiple_results = True
 
         def run(*arguments: Any) -> tuple[Any, ...]:
@@ -64,9 +64,8 @@ def compiled(layout: str, small: bool = False) -> Callable[..., Any]:
 
         def mapped(arguments: Any, axes: Any) -> Any:
             size = next(x.shape[a] for x, a in zip(arguments, axes, strict=True) if a is not None)
-            stacked = [
-                batching.bdim_at_front(*pair, size) for pair in zip(arguments, axes, strict=True)
-            ]
+            to_front: Any = batching.bdim_at_front
+            stacked = [to_front(*pair, size) for pair in zip(arguments, axes, strict=True)]
             results = jax.lax.map(lambda one: run(*one), stacked)
             return results, [0] * len(results)
 

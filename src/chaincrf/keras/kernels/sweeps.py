@@ -11,7 +11,7 @@ from math import inf, nan
 from typing import NamedTuple
 
 from chaincrf.keras.kernels import Tensor
-from chaincrf.keras.kernels.arrays import xp
+from chaincrf.keras.kernels.arrays import compiled, xp
 
 State = tuple[Tensor, ...]
 
@@ -212,7 +212,7 @@ def _path(rows: Rows, tags: Tensor) -> tuple[Posterior, Tensor]:
     return Posterior(score, xp.cast(taken, xp.wide), moves), rows.broken | out_of_range
 
 
-@xp.compiled("BLT TT BL -> B BLT BTT")
+@compiled("BLT TT BL -> B BLT BTT")
 def log_partition(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
     """The log-partition, the marginals, and each row's expected counts of moves."""
     rows = Rows(emissions, transitions, mask)
@@ -220,7 +220,7 @@ def log_partition(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple
     return rows.results(posterior._replace(value=posterior.value + rows.offset), rows.broken)
 
 
-@xp.compiled("BLT TT BL BL -> B BLT BTT")
+@compiled("BLT TT BL BL -> B BLT BTT")
 def path_score(
     emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tensor
 ) -> tuple[Tensor, ...]:
@@ -230,7 +230,7 @@ def path_score(
     return rows.results(path._replace(value=path.value + rows.offset), broken)
 
 
-@xp.compiled("BLT TT BL BL -> B BLT BTT")
+@compiled("BLT TT BL BL -> B BLT BTT")
 def log_likelihood(
     emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tensor
 ) -> tuple[Tensor, ...]:
@@ -247,7 +247,7 @@ def log_likelihood(
     return rows.results(difference, broken)
 
 
-@xp.compiled("BLT TT BL BLT BTT -> BLT BTT")
+@compiled("BLT TT BL BLT BTT -> BLT BTT")
 def covariance(
     emissions: Tensor, transitions: Tensor, mask: Tensor, by_tag: Tensor, by_move: Tensor
 ) -> tuple[Tensor, ...]:
@@ -289,7 +289,7 @@ def covariance(
     return rows.results(Posterior(posterior.value, tags, moves), rows.broken & asked)[1:]
 
 
-@xp.compiled("BLT TT BL -> BL B", small=True)
+@compiled("BLT TT BL -> BL B", small=True)
 def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
     """The best path and its score. The argmax is found on the way back, along that path alone."""
     rows = Rows(emissions, transitions, mask)
