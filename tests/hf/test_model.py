@@ -73,6 +73,22 @@ def test_labels_that_do_not_fit_the_words_are_refused(make):
         model(**inputs)
 
 
+def test_words_with_nan_scores_do_not_pass_for_positions_off_the_chain(make):
+    model, tokenizer = make()
+    model.classifier.bias.data[0] = torch.nan
+    inputs = batch(model, tokenizer)
+    assert torch.equal(model(**inputs).tags, torch.where(inputs["word_mask"], -1, -100))
+
+
+def test_new_labels_in_another_scheme_say_what_to_pass(make, tmp_path):
+    make(labels=["O", "B-PER", "I-PER"])[0].save_pretrained(tmp_path)
+    options = {"id2label": dict(enumerate(BIOES.labels)), "ignore_mismatched_sizes": True}
+    with pytest.raises(ValueError, match="pass scheme='auto'"):
+        CRFForTokenClassification.from_pretrained(tmp_path, **options)
+    loaded = CRFForTokenClassification.from_pretrained(tmp_path, scheme="auto", **options)
+    assert loaded.tagset == BIOES and 0 < loaded.crf.transitions.abs().max() <= 0.1
+
+
 def test_a_batch_with_no_words_has_loss_zero(make):
     model, tokenizer = make()
     inputs = without(batch(model, tokenizer), "word_mask")

@@ -66,7 +66,16 @@ def tagset_of(config: Any) -> TagSet:
     names = config.id2label
     if sorted(names) != list(range(len(names))):
         raise InputError(f"id2label must number the labels from 0 with no gap, got {sorted(names)}")
-    return TagSet([names[index] for index in range(len(names))], getattr(config, "scheme", "auto"))
+    scheme = getattr(config, "scheme", "auto")
+    try:
+        return TagSet([names[index] for index in range(len(names))], scheme)
+    except InputError as error:
+        if scheme == "auto":
+            raise
+        raise InputError(
+            f"{error}. The scheme comes from the config: with new labels, also pass scheme='auto' "
+            "to from_pretrained, or call from_encoder(folder, labels) for a new head"
+        ) from error
 
 
 def unit_of(config: Any) -> str:

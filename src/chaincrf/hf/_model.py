@@ -32,7 +32,8 @@ class CRFOutput(ModelOutput):
     Attributes:
         loss: the negative log-likelihood per word, if there are labels.
         logits: (B, L, T), the emissions. Their argmax is not the model's answer.
-        tags: (B, L), the best path, with -100 off the chain. None in training mode.
+        tags: (B, L), the best path, with -100 off the chain, and -1 on it in a row that has no
+            path or holds NaN. None in training mode.
     """
 
     loss: Tensor | None = None
@@ -180,7 +181,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             loss = self._loss(logits, labels, mask, num_items_in_batch)
         if not self.training:
             best = self.crf.distribution(logits.detach(), mask).viterbi().tags
-            tags = best.masked_fill(best < 0, IGNORED)
+            tags = best.masked_fill(~mask, IGNORED)
         output = CRFOutput(
             loss, logits, tags, encoded.get("hidden_states"), encoded.get("attentions")
         )
