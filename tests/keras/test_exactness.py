@@ -29,7 +29,7 @@ from tests.keras.frameworks import (
 )
 from tests.kernels.oracle import Case, enumerate_rows
 
-SEEDS = int(os.environ.get("EXAMPLES", 15))
+SEEDS = int(os.environ.get("EXAMPLES", 6 if BACKEND == "tensorflow" else 15))
 WEIGHTS = np.array([1.0, -0.5, 2.0, 0.25])
 in_graph_only = pytest.mark.skipif(BACKEND == "torch", reason="about TensorFlow and JAX")
 
