@@ -3,7 +3,7 @@ INSTALL = -m pip install --quiet --constraint constraints.txt
 BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*)
 KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
-.PHONY: demo test lint sanitize benchmark clean $(KERAS_TESTS)
+.PHONY: demo test lint sanitize check-install check-aarch64 benchmark clean $(KERAS_TESTS)
 
 # What a plain install gives, in an environment of its own.
 demo: .venv-demo/installed
@@ -32,6 +32,14 @@ sanitize: .venv/installed
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 OMP_NUM_THREADS=1 \
 	SANITIZED_KERNELS=build/sanitize \
 	.venv/bin/pytest --quiet --capture=sys tests/kernels tests/layer --ignore tests/kernels/test_dispatch.py
+
+# A wheel, an sdist, a git URL and a machine with no compiler, each in a new environment.
+check-install:
+	$(PYTHON) scripts/check_install.py
+
+# Needs Debian's g++-aarch64-linux-gnu and qemu-user.
+check-aarch64: .venv/installed
+	.venv/bin/python scripts/check_kernels.py aarch64
 
 benchmark: .venv/installed
 	.venv/bin/python benchmarks/speed.py

@@ -1,5 +1,6 @@
 """The docs' examples run, and their links lead somewhere."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -9,9 +10,15 @@ import torch
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/switching.md"])
-def test_the_examples_run(page, seed):
+RANDOM = ["README.md", "README.zh.md", "docs/guide.md", "docs/switching.md"]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("page", "seed"), [*itertools.product(RANDOM, range(3)), ("docs/export.md", 0)]
+)
+def test_the_examples_run(page, seed, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text("utf-8"), re.S | re.M)
     assert blocks
     torch.manual_seed(seed)
@@ -21,8 +28,8 @@ def test_the_examples_run(page, seed):
 
 
 @pytest.mark.parametrize(
-    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+    "page", [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
 )
 def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\(([\w/.-]+\.md)[)#]", page.read_text("utf-8"))
+    targets = re.findall(r"\]\(([\w/.-]+\.(?:md|svg|py))[)#]", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []

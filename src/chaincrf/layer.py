@@ -85,7 +85,7 @@ class CRF(nn.Module):
         Each row's first position must be on. `reduction` is "none", giving (B,); "sum"; "mean",
         the sum over B; or "token_mean", the sum over the count of positions that are on.
         """
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             total: Tensor = torch.ops.chaincrf.forward(
                 self.transitions, self.start_transitions, self.end_transitions, self._moves,
                 self._labels, self.num_tags, self.batch_first, self.constrain_loss, self.validate,
@@ -162,7 +162,7 @@ class CRF(nn.Module):
         Each row's first position must be on. A row with no possible path, or with NaN or +inf
         among its scores, is a `ValueError`.
         """
-        if torch.jit.is_scripting():
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
             paths: list[list[int]] = torch.ops.chaincrf.decode(
                 self.transitions, self.start_transitions, self.end_transitions, self._moves,
                 self._labels, self.num_tags, self.batch_first, self.constrain_loss, self.validate,
@@ -256,7 +256,7 @@ def _is_constant(weights: Tensor | None) -> bool:
     return weights is None or not (
         weights.requires_grad
         or is_traced(weights)
-        or forward_ad.unpack_dual(weights).tangent is not None
+        or forward_ad.unpack_dual(weights).tangent is not None  # type: ignore[no-untyped-call]
     )
 
 
@@ -266,7 +266,7 @@ def _weigh(rows: Tensor, chain: Chain, objective: Objective, reduction: str) -> 
     if reduction != "none":
         rows = rows.sum()
     if reduction == "mean":
-        rows = rows / torch.sym_max(chain.emissions.shape[0], 1)
+        rows = rows / torch.sym_max(chain.emissions.shape[0], 1)  # type: ignore[no-untyped-call]
     if objective.per_token:
         rows = rows / positions_on(chain, objective).sum().clamp(min=1)
     return (rows * objective.scale).to(chain.emissions.dtype)

@@ -54,7 +54,7 @@ def test_a_model_that_version_0_1_saved_on_jax_loads():
     assert model.test_on_batch(X, Y) == pytest.approx([12.847092, 12.847092, 0.363636], rel=1e-5)
 
 
-@pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
+@pytest.mark.skipif(BACKEND == "torch", reason="Keras makes no SavedModel from torch unaided")
 def test_an_exported_model_serves_any_shape(tmp_path):
     import tensorflow as tf
 

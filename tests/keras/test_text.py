@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 
@@ -107,3 +108,20 @@ def test_a_plain_tensorflow_graph_raises():
         function(E, np.where(np.arange(4)[:, None] == 1, 3, Y))
     with pytest.raises(tf.errors.InvalidArgumentError, match="reshape"):
         function(E, Y[:, 1:2])
+
+
+def test_a_symbolic_tensor_is_pointed_to_a_layer():
+    with pytest.raises(TypeError, match="inside a Layer"):
+        text.crf_decode(keras.Input((None, 3)), np.zeros((3, 3), "float32"), [2])
+
+
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
+def test_labels_of_unknown_rank_in_a_graph():
+    import tensorflow as tf
+
+    scores = np.arange(6, dtype="float32").reshape(1, 2, 3)
+    score = tf.function(
+        lambda tags: text.crf_unary_score(tags, [2], scores),
+        input_signature=[tf.TensorSpec(None, "int32")],
+    )
+    assert score(tf.constant([[1, 2]])).numpy().tolist() == [6]

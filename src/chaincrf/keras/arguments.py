@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from keras import ops
+from keras import KerasTensor, ops
 from keras.backend import standardize_dtype
 
 from chaincrf.keras.kernels import Tensor, backend
@@ -18,6 +18,11 @@ def dtype_of(tensor: Tensor) -> str:
 def as_tensor(name: str, value: Any) -> Tensor:
     if value is None:
         raise ValueError(f"{name} is required, got None")
+    if isinstance(value, KerasTensor):
+        raise TypeError(
+            f"{name} is a symbolic KerasTensor: call this function inside a Layer's `call` or a "
+            "loss, or use the CRF layer"
+        )
     return ops.convert_to_tensor(value)
 
 
@@ -32,6 +37,8 @@ def check_shape(name: str, tensor: Tensor, like: Tensor, rank: int) -> None:
 
 def as_shaped(name: str, value: Any, like: Tensor, rank: int) -> Tensor:
     tensor = as_tensor(name, value)
+    if getattr(tensor.shape, "rank", rank) is None:  # as a TensorFlow graph allows
+        tensor.set_shape([None] * rank)
     check_shape(name, tensor, like, rank)
     if any(size is None for size in (*tensor.shape, *like.shape[:rank])):
         # Sizes that a graph learns only as it runs must not broadcast. The first step refuses

@@ -133,7 +133,7 @@ class _Total(Kernel):
         chain, (*objective, per_row, with_gradient) = _split(values[:13])
         if with_gradient and not torch.is_grad_enabled():
             return tuple(part * grad for part in values[13:])
-        rows = torch.sym_max(chain.emissions.shape[0], 1) if per_row else 1
+        rows = torch.sym_max(chain.emissions.shape[0], 1) if per_row else 1  # type: ignore[no-untyped-call]
         return _recompute(chain, Objective(*objective), grad / rows)
 
 
@@ -298,7 +298,7 @@ class _Covariance(Kernel):
 
 
 # `Function.apply` spends a tenth of a small step on questions that `is_traced` has settled.
-_eager_total: Callable[..., Tensor] = super(Function, _EagerTotal).apply  # type: ignore[misc]
+_eager_total: Callable[..., Tensor] = super(Function, _EagerTotal).apply
 _total = define(_Total)
 _rows = define(_Rows)
 _gradient = define(_Gradient)

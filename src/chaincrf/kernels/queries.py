@@ -1,5 +1,6 @@
 """The kernels that have no derivative."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -24,7 +25,8 @@ def decode(chain: Chain, validate: bool) -> list[list[int]]:
     if not is_traced(chain.emissions):
         return ops.decode(chain, validate)
     if torch.compiler.is_dynamo_compiling():
-        return torch.compiler.disable(ops.decode)(chain, validate)  # type: ignore[no-any-return]
+        outside: Callable[..., list[list[int]]] = torch.compiler.disable(ops.decode)  # type: ignore[no-untyped-call]
+        return outside(chain, validate)
     if torch.compiler.is_compiling() or torch._C._get_dispatch_mode(_FX_CAPTURE) is not None:
         raise RuntimeError(
             "decode returns Python lists, which a graph cannot hold; "
