@@ -15,9 +15,15 @@ TAG_COUNTS = [4, 9, 13, 17, 21, 25, 32, 48, 64, 128]
 LINES = {"pytorch-crf": "#d55e00", "chaincrf": "#0072b2", "softmax (cross_entropy)": "#777777"}
 
 
-def measure(num_tags: int, rounds: int) -> dict[str, float]:
-    p = Problem(BATCH, LENGTH, num_tags)
-    return medians(dict(zip(LINES, [p.pytorch_crf(), p.ours(), p.softmax()], strict=True)), rounds)
+def measure(rounds: int) -> list[dict[str, float]]:
+    """All the tag counts take turns too, or a slow spell of the machine would bend the lines."""
+    jobs = {}
+    for num_tags in TAG_COUNTS:
+        p = Problem(BATCH, LENGTH, num_tags)
+        for name, job in zip(LINES, [p.pytorch_crf(), p.ours(), p.softmax()], strict=True):
+            jobs[f"{name} {num_tags}"] = job
+    seconds = medians(jobs, rounds)
+    return [{name: seconds[f"{name} {num_tags}"] for name in LINES} for num_tags in TAG_COUNTS]
 
 
 def plot(times: list[dict[str, float]], path: Path) -> None:
@@ -49,10 +55,9 @@ def main() -> None:
     torch.set_num_threads(options.threads)
     print_machine()
     print_header(f"Loss and backward at {BATCH} x {LENGTH}", "tags", *LINES, "softmaxes")
-    times = []
-    for num_tags in TAG_COUNTS:
-        times.append(measure(num_tags, options.rounds))
-        _, ours, softmax = values = times[-1].values()
+    times = measure(options.rounds)
+    for num_tags, seconds in zip(TAG_COUNTS, times, strict=True):
+        _, ours, softmax = values = seconds.values()
         print_row([num_tags, *map(duration, values), f"{ours / softmax:.2f}"])
     if options.plot:
         plot(times, options.plot)

@@ -55,10 +55,13 @@ def test_a_model_that_version_0_1_saved_on_jax_loads():
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="Keras makes no SavedModel from torch unaided")
-def test_an_exported_model_serves_any_shape(tmp_path):
+def test_an_exported_model_serves_any_shape(tmp_path, monkeypatch):
+    model = make_model(**OPTIONS)
+    if BACKEND == "jax":
+        # JAX has read its flags by now. TensorFlow's own XLA exits on one that it does not know.
+        monkeypatch.delenv("XLA_FLAGS")
     import tensorflow as tf
 
-    model = make_model(**OPTIONS)
     model.export(str(tmp_path), verbose=False)
     served = tf.saved_model.load(str(tmp_path))
     for x in (X, X[:, :3]):
