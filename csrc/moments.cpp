@@ -8,7 +8,7 @@ using X = Simd<double>;
 
 // probability * value, where a value that cannot occur or is -inf counts as 0.
 CHAINCRF_INLINE X::V weigh(X::V probability, X::V value) {
-  return (probability != 0) & (value > -kInf) ? probability * value : X::V{};
+  return ((probability != 0) & (value > -kInf)) ? probability * value : X::V{};
 }
 
 template <class IO>
