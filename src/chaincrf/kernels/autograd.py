@@ -22,7 +22,16 @@ from chaincrf.kernels.interface import (
     wide_dtype,
 )
 from chaincrf.kernels.levelling import level
-from chaincrf.kernels.operators import Gradients, Kernel, Tensors, define, is_traced, save, saved
+from chaincrf.kernels.operators import (
+    Gradients,
+    Kernel,
+    Tensors,
+    define,
+    is_traced,
+    may_check,
+    save,
+    saved,
+)
 from chaincrf.kernels.paths import path_scores
 
 _TAGS = "Tensor? tags, int? ignore_index"
@@ -59,8 +68,7 @@ def not_below_zero(values: Tensor) -> Tensor:
 
 
 def _traced_checks(checks: ops.Checks, chain: Chain) -> ops.Checks:
-    """A compiled program never waits for a GPU to hand a value back."""
-    return ops.Checks() if torch.compiler.is_compiling() and not chain.emissions.is_cpu else checks
+    return checks if may_check(chain.emissions) else ops.Checks()
 
 
 def _divided(objective: Objective, per_row: bool, chain: Chain) -> Objective:
@@ -123,7 +131,7 @@ class _Total(Kernel):
     def remember(ctx: Any, arguments: tuple[Any, ...], results: Tensors) -> None:
         ctx.mark_non_differentiable(*results[1:])
         ctx.set_materialize_grads(False)
-        save(ctx, (*arguments[:13], results[1], results[2], results[3], results[4]))
+        save(ctx, (*arguments[:13], *results[1:]))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor | None, *_: None) -> Gradients:
@@ -297,7 +305,7 @@ class _Covariance(Kernel):
         )
 
 
-# `Function.apply` spends a tenth of a small step on questions that `is_traced` has settled.
+# `Function.apply` would ask again what `is_traced` has settled.
 _eager_total: Callable[..., Tensor] = super(Function, _EagerTotal).apply
 _total = define(_Total)
 _rows = define(_Rows)

@@ -108,6 +108,11 @@ def wide_dtype(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+def dense(tensor: Tensor) -> Tensor:
+    """The values in order, as memory holds them: a view can also be lazily negated."""
+    return tensor.contiguous().resolve_neg()
+
+
 def positions_on(chain: Chain, objective: Objective | None = None) -> Tensor:
     """(B, L) bool: the mask, less the positions that the objective ignores."""
     on = chain.mask

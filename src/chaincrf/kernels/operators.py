@@ -65,6 +65,11 @@ def is_traced(tensor: Tensor) -> bool:
     )
 
 
+def may_check(tensor: Tensor) -> bool:
+    """Whether an operator may check values: a compiled program never waits for a GPU."""
+    return tensor.is_cpu or not torch.compiler.is_compiling()
+
+
 def define(kernel: type[Kernel]) -> Callable[..., Tensors]:
     """Register the operator `chaincrf::<name>`, and return a function that runs the kernel."""
     name, single = kernel.name, kernel.results == 1

@@ -86,10 +86,6 @@ def decode(chain: Chain, check_first_position: bool) -> list[list[int]]:
     return paths
 
 
-def top_k(chain: Chain, k: int) -> tuple[Tensor, Tensor]:
-    return backend_for(chain.emissions).top_k(chain, k)
-
-
 def span_log_probs(chain: Chain, spans: Spans, validate: bool) -> Tensor:
     log_probs, suspect = backend_for(chain.emissions).span_log_probs(chain, spans)
     if validate and suspect & NOT_FINITE and checks.may_read_values(log_probs):

@@ -9,7 +9,7 @@ from torch import Tensor
 from chaincrf.kernels import checks, onnx, ops
 from chaincrf.kernels.dispatch import backend_for
 from chaincrf.kernels.interface import Chain, Spans
-from chaincrf.kernels.operators import Kernel, Tensors, define, is_traced
+from chaincrf.kernels.operators import Kernel, Tensors, define, is_traced, may_check
 
 
 def top_k(chain: Chain, k: int) -> Tensors:
@@ -47,8 +47,7 @@ def sample(chain: Chain, uniforms: Tensor) -> Tensor:
 
 def span_log_probs(chain: Chain, spans: Spans, validate: bool) -> Tensor:
     """(N,): the log-probability of each span."""
-    validate = validate and (chain.emissions.is_cpu or not torch.compiler.is_compiling())
-    return _spans(*chain, *spans, validate)[0]
+    return _spans(*chain, *spans, validate and may_check(chain.emissions))[0]
 
 
 class _TopK(Kernel):
@@ -58,7 +57,7 @@ class _TopK(Kernel):
 
     @staticmethod
     def compute(*args: Any) -> Tensors:
-        return ops.top_k(Chain(*args[:6]), args[6])
+        return backend_for(args[0]).top_k(Chain(*args[:6]), args[6])
 
     @staticmethod
     def shapes(*args: Any) -> Tensors:

@@ -8,7 +8,7 @@ from struct import Struct
 import torch
 from torch import Tensor
 
-from chaincrf.kernels.interface import Chain, Likelihood, Objective, Scores, Spans
+from chaincrf.kernels.interface import Chain, Likelihood, Objective, Scores, Spans, dense
 from chaincrf.kernels.native.library import parallel_for
 
 _CHAIN = Struct("16q")
@@ -42,15 +42,10 @@ def _fields(scores: Scores) -> tuple[int, ...]:
     return *_grid(emissions), _address(transitions), _address(start), _address(end)
 
 
-def _dense(tensor: Tensor) -> Tensor:
-    """The values in order, as memory holds them: a view can also be lazily negated."""
-    return tensor.contiguous().resolve_neg()
-
-
 def _readable(scores: Scores | Chain) -> Scores:
     """The scores as the kernels read them: contiguous along the tags. Hold on to the result."""
-    emissions = scores[0].resolve_neg() if scores[0].stride(2) == 1 else _dense(scores[0])
-    return Scores(emissions, _dense(scores[1]), _dense(scores[2]), _dense(scores[3]))
+    emissions = scores[0].resolve_neg() if scores[0].stride(2) == 1 else dense(scores[0])
+    return Scores(emissions, dense(scores[1]), dense(scores[2]), dense(scores[3]))
 
 
 def _empty_like(chain: Chain) -> Scores:
@@ -100,7 +95,7 @@ class Native:
 
     def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
         tags, ignore_index, weights, scale, per_token = objective
-        emissions, weights = chain.emissions, None if weights is None else _dense(weights)
+        emissions, weights = chain.emissions, None if weights is None else dense(weights)
         rows = emissions.new_empty(emissions.shape[0], dtype=torch.float64)
         total = emissions.new_empty(())
         gradient = _empty_like(chain) if with_gradient else None
@@ -131,7 +126,7 @@ class Native:
         return values
 
     def covariance(self, chain: Chain, direction: Scores, weights: Tensor) -> tuple[Tensor, Scores]:
-        direction, weights = _readable(direction), _dense(weights)
+        direction, weights = _readable(direction), dense(weights)
         expected, product = torch.empty_like(weights), _empty_like(chain)
         arguments = _pack(
             *_fields(direction), _address(weights), expected.data_ptr(), *_fields(product)
@@ -162,7 +157,7 @@ class Native:
         return tags
 
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Tensor, int]:
-        arrays = [None if part is None else _dense(part) for part in spans[1:]]
+        arrays = [None if part is None else dense(part) for part in spans[1:]]
         count = spans.bounds.shape[0]
         log_probs = chain.emissions.new_empty(count)
         arguments = _pack(*_grid(spans.tags), count, *map(_address, arrays), log_probs.data_ptr())

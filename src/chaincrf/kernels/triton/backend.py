@@ -17,7 +17,6 @@ from chaincrf.kernels.interface import Chain, Likelihood, Objective
 from chaincrf.kernels.portable import Portable
 from chaincrf.kernels.triton import selfcheck
 
-_GRAPH_CAPTURE = torch._C._TorchDispatchModeKey.PROXY
 _CHECKS = {
     "likelihood": selfcheck.sums,
     "marginals": selfcheck.sums,
@@ -34,7 +33,7 @@ def _in_memory(*tensors: Tensor | None) -> bool:
             type(tensor).__torch_dispatch__ is not plain or not tensor.data_ptr()
         ):
             return False
-    return torch._C._get_dispatch_mode(_GRAPH_CAPTURE) is None
+    return True
 
 
 @contextmanager

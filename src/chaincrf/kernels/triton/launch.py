@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from chaincrf.kernels.interface import Chain, Likelihood, Objective, Scores, positions_on
+from chaincrf.kernels.interface import Chain, Likelihood, Objective, Scores, dense, positions_on
 from chaincrf.kernels.triton.likelihood import (
     SUMMARY,
     SUMS_AT_ONCE,
@@ -56,11 +56,6 @@ def _null(dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty(0, dtype=dtype, device=device)
 
 
-def _dense(tensor: Tensor) -> Tensor:
-    """The values in order, as memory holds them: a view can also be lazily negated."""
-    return tensor.contiguous().resolve_neg()
-
-
 def _strided(
     tensor: Tensor | None, rank: int, dtype: torch.dtype, device: torch.device
 ) -> tuple[Any, ...]:
@@ -87,13 +82,13 @@ class _Launch:
         self.programs = min(batch, max(4 * emissions.numel(), _SPARE_VALUES) // max(sums, 1))
         size = self.first_room + self.programs * self.room
         self.workspace = torch.empty(size, dtype=torch.float64, device=device)
-        self.allowed = _null(torch.bool, device) if chain.moves is None else _dense(chain.moves)
+        self.allowed = _null(torch.bool, device) if chain.moves is None else dense(chain.moves)
         self._shared = (
             emissions,
             *emissions.stride(),
-            _dense(chain.transitions),
-            _dense(chain.start),
-            _dense(chain.end),
+            dense(chain.transitions),
+            dense(chain.start),
+            dense(chain.end),
             self.allowed,
             *_strided(chain.mask, 2, torch.bool, device),
             length,
@@ -118,7 +113,7 @@ def _rows(
         *_strided(tags, 2, torch.int64, device),
         int(ignore_index is not None),
         int(ignore_index or 0),
-        _null(dtype, device) if weights is None else _dense(weights),
+        _null(dtype, device) if weights is None else dense(weights),
         positions_on(chain, objective).sum() if per_token else _null(torch.int64, device),
         float(scale),
         _null(torch.float64, device) if values is None else values,
