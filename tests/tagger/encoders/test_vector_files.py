@@ -85,7 +85,7 @@ def test_rows_that_are_passed_over_are_reported(tmp_path, caplog):
         (b"1 3\nthe " + VALUES[0].tobytes() + b"\n", "is a binary file"),
         (pickle.dumps({"a": [1.0]}), "pickle"),
         (b"PK\x03\x04\x14\x00", "zip archive"),
-        (gzip.compress(as_text(header=True).encode())[:-12], "damaged or cut short"),
+        (gzip.compress(as_text(header=True).encode(), mtime=0)[:-12], "damaged or cut short"),
     ],
     ids=lambda value: ascii(value[:12]),
 )
