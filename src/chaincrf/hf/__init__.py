@@ -9,11 +9,12 @@ if find_spec("transformers") is None:
 
 from transformers import AutoConfig, AutoModel, AutoModelForTokenClassification
 
-from chaincrf.hf._config import CRFConfig
-from chaincrf.hf._data import CRFCollator, WordAligner
-from chaincrf.hf._model import CRFForTokenClassification
-from chaincrf.hf._optimizer import create_optimizer
-from chaincrf.hf._pipeline import CRFPipeline
+from chaincrf.hf.aligner import WordAligner
+from chaincrf.hf.collator import CRFCollator
+from chaincrf.hf.config import CRFConfig
+from chaincrf.hf.model import CRFForTokenClassification
+from chaincrf.hf.optimizer import create_optimizer
+from chaincrf.hf.pipeline import CRFPipeline
 
 __all__ = [
     "CRFCollator",

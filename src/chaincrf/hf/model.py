@@ -1,6 +1,5 @@
 """An encoder, a linear layer and a CRF over the first sub-word of each word."""
 
-import inspect
 import os
 import warnings
 from collections.abc import Sequence
@@ -9,20 +8,15 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import MODEL_MAPPING, AutoConfig, AutoModel, PreTrainedModel
+from transformers import PreTrainedModel
 from transformers.utils.generic import ModelOutput
 
 from chaincrf.errors import InputError
-from chaincrf.hf._config import CRFConfig, require_known, tagset_of
+from chaincrf.hf.config import CRFConfig, tagset_of
+from chaincrf.hf.encoder import build_encoder, load_encoder, output_width
+from chaincrf.hf.masks import IGNORED, chain_mask, check_labels
 from chaincrf.layer import CRF
 from chaincrf.schemes import TagSet
-
-IGNORED = -100
-
-# The options of `from_pretrained` that say where files are. The config needs them too.
-_WHERE = (
-    "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
-)  # fmt: skip
 
 
 @dataclass
@@ -73,12 +67,11 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
                 "encoder, call CRFForTokenClassification.from_encoder(name_or_folder, labels)"
             )
         if encoder is None:
-            options = _without_pooler(text_config)
-            encoder = _without_decoder(AutoModel.from_config(text_config, **options))  # type: ignore[no-untyped-call]
+            encoder = build_encoder(text_config)
         self.tagset = tagset = tagset_of(config)
         self.encoder = encoder
         self.dropout = nn.Dropout(config.classifier_dropout)
-        self.classifier = nn.Linear(_width(text_config), len(tagset), dtype=encoder.dtype)
+        self.classifier = nn.Linear(output_width(text_config), len(tagset), dtype=encoder.dtype)
         self.crf = CRF(
             len(tagset),
             batch_first=True,
@@ -115,7 +108,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             id2label=dict(enumerate(tagset.labels)),
             label2id={label: index for index, label in enumerate(tagset.labels)},
         )
-        encoder, config.text_config = _load_encoder(name_or_folder, kwargs)
+        encoder, config.text_config = load_encoder(name_or_folder, kwargs)
         config.name_or_path = os.fspath(name_or_folder)
         model = cls(config, encoder)
         model.classifier.to(encoder.device)
@@ -154,7 +147,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
                 `Trainer` passes the count over all accumulated batches and all devices.
             kwargs: further inputs of the encoder.
         """
-        mask = _chained(attention_mask, labels, word_mask)
+        mask = chain_mask(attention_mask, labels, word_mask)
         if labels is None and num_items_in_batch is not None:
             warnings.warn(
                 "Trainer has kept the labels from the model, so the CRF's loss is not used. With "
@@ -192,93 +185,10 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         self, logits: Tensor, labels: Tensor, mask: Tensor, count: Tensor | int | None
     ) -> Tensor:
         if self.crf.validate and not torch.compiler.is_compiling():
-            _check_labels(labels, mask, counted=count is not None)
+            check_labels(labels, mask, counted=count is not None)
         # The mask alone says what is chained: a word labelled -100 must not drop out unseen.
         never = IGNORED - 1
         if count is None:
             return self.crf.loss(logits, labels, mask, reduction="token_mean", ignore_index=never)
         total = self.crf.loss(logits, labels, mask, reduction="sum", ignore_index=never)
         return total / torch.as_tensor(count, device=total.device).clamp(min=1)
-
-
-def _chained(attention: Tensor | None, labels: Tensor | None, words: Tensor | None) -> Tensor:
-    """(B, L) bool: the positions that the CRF runs over."""
-    if words is not None:
-        mask = words != 0
-    elif labels is not None:
-        mask = labels != IGNORED
-    else:
-        raise InputError(
-            "the CRF runs over the first sub-word of each word, and needs word_mask or labels to "
-            "know which those are. WordAligner makes word_mask. For raw text, pass "
-            "pipeline_class=chaincrf.hf.CRFPipeline to pipeline(): the stock one skips Viterbi"
-        )
-    if attention is not None and attention.dim() != 2:
-        attention = None
-    for name, other in (("labels", labels), ("attention_mask", attention)):
-        if other is not None and other.shape != mask.shape:
-            raise InputError(
-                f"{name} has shape {tuple(other.shape)}, but "
-                f"{'labels' if words is None else 'word_mask'} has {tuple(mask.shape)}: each needs "
-                "one value for every sub-word, as WordAligner and CRFCollator give them"
-            )
-    return mask if attention is None else mask & (attention != 0)
-
-
-def _check_labels(labels: Tensor, mask: Tensor, counted: bool) -> None:
-    labelled = labels != IGNORED
-    odd = labelled != mask if counted else mask & ~labelled
-    if not odd.any():
-        return
-    row, position = odd.nonzero()[0].tolist()
-    where = f"row {row}, position {position}"
-    if mask[row, position]:
-        raise InputError(
-            f"word_mask is on at {where}, but the label is -100. Give the word a tag, or turn "
-            "word_mask off to cut it out of the chain"
-        )
-    raise InputError(
-        f"the label at {where} is off the chain, yet num_items_in_batch counts it as a word. Set "
-        "the labels to -100 wherever word_mask or attention_mask is off, as CRFCollator does"
-    )
-
-
-def _load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> tuple[Any, Any]:
-    """A pretrained encoder, and the config that builds it again."""
-    where = {key: options[key] for key in _WHERE if key in options}
-    config = options.get("config") or AutoConfig.from_pretrained(
-        name, trust_remote_code=False, **where
-    )
-    require_known(config.model_type)
-    defaults = {"trust_remote_code": False, **_without_pooler(config)}
-    if "torch_dtype" not in options:
-        # Small steps vanish in half precision, which some checkpoints are stored in.
-        defaults["dtype"] = torch.float32
-    model = AutoModel.from_pretrained(name, **defaults | options)
-    if isinstance(model, CRFForTokenClassification):
-        return model.encoder, model.config.text_config
-    if model.main_input_name != "input_ids":
-        raise InputError(f"{name} is no text encoder: it reads {model.main_input_name}")
-    if getattr(model.config, "use_cache", False):
-        model.config.use_cache = False
-    return _without_decoder(model), model.config
-
-
-def _without_pooler(config: Any) -> dict[str, Any]:
-    """DistributedDataParallel would wait for the gradient of a pooler that is never used."""
-    model_class = MODEL_MAPPING.get(type(config), None)
-    optional = isinstance(model_class, type) and (
-        "add_pooling_layer" in inspect.signature(model_class).parameters
-    )
-    return {"add_pooling_layer": False} if optional else {}
-
-
-def _without_decoder(model: Any) -> Any:
-    return model.get_encoder() if model.config.is_encoder_decoder else model
-
-
-def _width(config: Any) -> int:
-    """The size of the encoder's output, which two architectures do not call `hidden_size`."""
-    if config.model_type == "reformer":
-        return int(2 * config.hidden_size)
-    return int(getattr(config, "word_embed_proj_dim", None) or config.get_text_config().hidden_size)

@@ -12,8 +12,8 @@ from transformers.pipelines.base import ChunkPipeline
 from chaincrf import subwords
 from chaincrf.corpus.tokenize import split_characters, tokenize
 from chaincrf.errors import InputError
-from chaincrf.hf._config import CRFConfig, unit_of
-from chaincrf.hf._reader import Reader, as_words
+from chaincrf.hf.config import CRFConfig, unit_of
+from chaincrf.hf.reader import Reader, as_words
 
 _SPLITTING: Sequence[str] = ("stride", "is_split_into_words", "delimiter")
 

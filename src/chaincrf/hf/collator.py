@@ -1,0 +1,49 @@
+"""From aligned sentences to a padded batch."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DataCollatorForTokenClassification
+
+from chaincrf.errors import InputError
+from chaincrf.hf.masks import IGNORED
+
+
+class CRFCollator:
+    """Pads `word_mask` along with the inputs and labels, on the tokenizer's side.
+
+    Labels become -100 wherever a mask is off, so that `Trainer` counts only words.
+    """
+
+    def __init__(self, tokenizer: Any, *, pad_to_multiple_of: int | None = None) -> None:
+        # Trainer saves a collator's tokenizer with the model, if it is given no other.
+        self.tokenizer = tokenizer
+        self._pad = DataCollatorForTokenClassification(
+            tokenizer, pad_to_multiple_of=pad_to_multiple_of
+        )
+
+    def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        for example in examples:
+            for name in {"labels", "word_mask"} & {*example}:
+                if len(example[name]) != len(example["input_ids"]):
+                    raise InputError(
+                        f"an example has {len(example[name])} values in {name} for "
+                        f"{len(example['input_ids'])} sub-words. WordAligner gives one for each"
+                    )
+        rest = [{k: v for k, v in example.items() if k != "word_mask"} for example in examples]
+        batch = dict(self._pad(rest))
+        with_mask = sum("word_mask" in example for example in examples)
+        if 0 < with_mask < len(examples):
+            raise InputError("some examples have a word_mask and others have none")
+        if with_mask:
+            batch["word_mask"] = mask = torch.zeros_like(batch["input_ids"], dtype=torch.bool)
+            for row, example in zip(mask, examples, strict=True):
+                own = torch.as_tensor(example["word_mask"]) != 0
+                start = len(row) - len(own) if self.tokenizer.padding_side == "left" else 0
+                row[start : start + len(own)] = own
+        if "labels" in batch:
+            for name in {"attention_mask", "word_mask"} & {*batch}:
+                batch["labels"] = batch["labels"].masked_fill(batch[name] == 0, IGNORED)
+        return batch

@@ -1,0 +1,62 @@
+"""Any `AutoModel` as a text encoder: without its head, its pooler or its decoder."""
+
+import inspect
+import os
+from typing import Any
+
+import torch
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel
+
+from chaincrf.errors import InputError
+from chaincrf.hf.config import CRFConfig, require_known
+
+# The options of `from_pretrained` that say where files are. The config needs them too.
+_WHERE = (
+    "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
+)  # fmt: skip
+
+
+def build_encoder(config: Any) -> Any:
+    """An encoder whose weights are yet to be loaded or trained."""
+    return _without_decoder(AutoModel.from_config(config, **_without_pooler(config)))  # type: ignore[no-untyped-call]
+
+
+def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> tuple[Any, Any]:
+    """A pretrained encoder, and the config that builds it again."""
+    where = {key: options[key] for key in _WHERE if key in options}
+    config = options.get("config") or AutoConfig.from_pretrained(
+        name, trust_remote_code=False, **where
+    )
+    require_known(config.model_type)
+    defaults = {"trust_remote_code": False, **_without_pooler(config)}
+    if "torch_dtype" not in options:
+        # Small steps vanish in half precision, which some checkpoints are stored in.
+        defaults["dtype"] = torch.float32
+    model = AutoModel.from_pretrained(name, **defaults | options)
+    if isinstance(config, CRFConfig):
+        return model.encoder, model.config.text_config
+    if model.main_input_name != "input_ids":
+        raise InputError(f"{name} is no text encoder: it reads {model.main_input_name}")
+    if getattr(model.config, "use_cache", False):
+        model.config.use_cache = False
+    return _without_decoder(model), model.config
+
+
+def output_width(config: Any) -> int:
+    """The size of the encoder's output, which two architectures do not call `hidden_size`."""
+    if config.model_type == "reformer":
+        return int(2 * config.hidden_size)
+    return int(getattr(config, "word_embed_proj_dim", None) or config.get_text_config().hidden_size)
+
+
+def _without_pooler(config: Any) -> dict[str, Any]:
+    """DistributedDataParallel would wait for the gradient of a pooler that is never used."""
+    model_class = MODEL_MAPPING.get(type(config), None)
+    optional = isinstance(model_class, type) and (
+        "add_pooling_layer" in inspect.signature(model_class).parameters
+    )
+    return {"add_pooling_layer": False} if optional else {}
+
+
+def _without_decoder(model: Any) -> Any:
+    return model.get_encoder() if model.config.is_encoder_decoder else model
