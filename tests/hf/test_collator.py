@@ -26,3 +26,13 @@ def test_the_collator_takes_labels_off_later_sub_words_and_refuses_word_labels(m
     assert collate([row])["labels"].tolist() == [[-100, 4, -100, -100]]
     with pytest.raises(ValueError, match="1 values in labels for 4 sub-words"):
         collate([row | {"labels": [4]}])
+
+
+@pytest.mark.parametrize("name", ["labels", "word_mask"])
+@pytest.mark.parametrize("lacking", [0, 1])
+def test_what_only_some_examples_have_is_refused(name, lacking, make):
+    model, tokenizer = make()
+    rows = examples(model, tokenizer)
+    del rows[lacking][name]
+    with pytest.raises(ValueError, match=f"only 3 of the batch's 4 examples have {name}"):
+        CRFCollator(tokenizer)(rows)

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForTokenClassification, AutoTokenizer
 
 from chaincrf import TagSet
-from chaincrf.hf import CRFForTokenClassification
+from chaincrf.hf import CRFConfig, CRFForTokenClassification
 from tests.hf.toy import BIOES, batch
 from tests.tagger.encoders.tiny import KINDS
 
@@ -71,6 +71,28 @@ def test_labels_that_do_not_fit_the_words_are_refused(make):
     inputs["labels"][1, 1] = -100
     with pytest.raises(ValueError, match="on at row 1, position 1, but the label is -100"):
         model(**inputs)
+    inputs["labels"][1, 1] = -101
+    with pytest.raises(ValueError, match="tag -101 at row 1, position 1 is out of range"):
+        model(**inputs)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_crf_that_peft_has_frozen_does_not_stay_untrained_in_silence(make):
+    model, tokenizer = make()
+    inputs = batch(model, tokenizer)
+    model.train().crf.requires_grad_(False)
+    model(**inputs)  # Frozen on purpose.
+    model.peft_config = {}
+    with pytest.warns(UserWarning, match="modules_to_save"):
+        model(**inputs)
+    model.crf.requires_grad_(True)
+    model(**inputs)
+
+
+def test_a_recognised_scheme_is_saved_by_its_name(make, tmp_path):
+    config = CRFConfig(make()[0].config.text_config, id2label=dict(enumerate(BIOES.labels)))
+    CRFForTokenClassification(config).save_pretrained(tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["scheme"] == "BIOES"
 
 
 def test_words_with_nan_scores_do_not_pass_for_positions_off_the_chain(make):
@@ -171,7 +193,9 @@ def test_a_saved_model_is_an_encoder_for_new_labels(make, tmp_path):
     model, _ = make()
     model.resize_token_embeddings(410, mean_resizing=False)
     model.save_pretrained(tmp_path)
-    again = CRFForTokenClassification.from_encoder(tmp_path, ["NOUN", "VERB"])
+    options = {"hidden_dropout_prob": 0.3, "dtype": torch.float32, "local_files_only": True}
+    again = CRFForTokenClassification.from_encoder(tmp_path, ["NOUN", "VERB"], **options)
+    assert again.encoder.embeddings.dropout.p == again.config.text_config.hidden_dropout_prob == 0.3
     assert_same_weights(again.encoder, model.encoder)
     assert again.tagset.scheme == "none" and again.config.text_config.vocab_size == 410
 

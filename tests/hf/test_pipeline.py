@@ -130,6 +130,8 @@ def test_bad_input_is_refused(make):
         tag("ada", stride=22)
     with pytest.raises(ValueError, match="aggregation_strategy='max'"):
         tag("ada", aggregation_strategy="max")
+    with pytest.raises(ValueError, match="ignore_labels must be a list"):
+        tag("ada", ignore_labels="PERSON")
     with pytest.raises(TypeError, match="no option strides"):
         tag("ada", strides=2)
     with pytest.raises(ValueError, match="got a BertModel"):

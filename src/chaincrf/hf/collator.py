@@ -25,19 +25,10 @@ class CRFCollator:
         )
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
-        for example in examples:
-            for name in {"labels", "word_mask"} & {*example}:
-                if len(example[name]) != len(example["input_ids"]):
-                    raise InputError(
-                        f"an example has {len(example[name])} values in {name} for "
-                        f"{len(example['input_ids'])} sub-words. WordAligner gives one for each"
-                    )
+        _check(examples)
         rest = [{k: v for k, v in example.items() if k != "word_mask"} for example in examples]
         batch = dict(self._pad(rest))
-        with_mask = sum("word_mask" in example for example in examples)
-        if 0 < with_mask < len(examples):
-            raise InputError("some examples have a word_mask and others have none")
-        if with_mask:
+        if "word_mask" in examples[0]:
             batch["word_mask"] = mask = torch.zeros_like(batch["input_ids"], dtype=torch.bool)
             for row, example in zip(mask, examples, strict=True):
                 own = torch.as_tensor(example["word_mask"]) != 0
@@ -47,3 +38,19 @@ class CRFCollator:
             for name in {"attention_mask", "word_mask"} & {*batch}:
                 batch["labels"] = batch["labels"].masked_fill(batch[name] == 0, IGNORED)
         return batch
+
+
+def _check(examples: Sequence[Mapping[str, Any]]) -> None:
+    for name in ("labels", "word_mask"):
+        having = [example for example in examples if name in example]
+        # The stock collator goes by the first example, and would drop the others' labels.
+        if 0 < len(having) < len(examples):
+            raise InputError(
+                f"only {len(having)} of the batch's {len(examples)} examples have {name}"
+            )
+        for example in having:
+            if len(example[name]) != len(example["input_ids"]):
+                raise InputError(
+                    f"an example has {len(example[name])} values in {name} for "
+                    f"{len(example['input_ids'])} sub-words. WordAligner gives one for each"
+                )

@@ -28,6 +28,8 @@ def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> tuple
         name, trust_remote_code=False, **where
     )
     require_known(config.model_type)
+    if isinstance(config, CRFConfig):
+        options = _for_inner_encoder(options, config.text_config)
     defaults = {"trust_remote_code": False, **_without_pooler(config)}
     if "torch_dtype" not in options:
         # Small steps vanish in half precision, which some checkpoints are stored in.
@@ -47,6 +49,13 @@ def output_width(config: Any) -> int:
     if config.model_type == "reformer":
         return int(2 * config.hidden_size)
     return int(getattr(config, "word_embed_proj_dim", None) or config.get_text_config().hidden_size)
+
+
+def _for_inner_encoder(options: dict[str, Any], config: Any) -> dict[str, Any]:
+    """In a saved CRF model, the encoder's settings, such as its dropout, lie one level down."""
+    inner = options.keys() & config.to_dict().keys() - {"dtype"}
+    outer = {key: value for key, value in options.items() if key not in inner}
+    return outer | {"text_config": {key: options[key] for key in inner}} if inner else options
 
 
 def _without_pooler(config: Any) -> dict[str, Any]:

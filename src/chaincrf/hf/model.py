@@ -69,6 +69,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         if encoder is None:
             encoder = build_encoder(text_config)
         self.tagset = tagset = tagset_of(config)
+        config.scheme = tagset.scheme  # Never saved as "auto", which a later release may read anew.
         self.encoder = encoder
         self.dropout = nn.Dropout(config.classifier_dropout)
         self.classifier = nn.Linear(output_width(text_config), len(tagset), dtype=encoder.dtype)
@@ -184,10 +185,21 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
     def _loss(
         self, logits: Tensor, labels: Tensor, mask: Tensor, count: Tensor | int | None
     ) -> Tensor:
+        # PEFT marks the model that it adapts, and freezes all that it is not told to save.
+        if (
+            self.training
+            and hasattr(self, "peft_config")
+            and not self.crf.transitions.requires_grad
+        ):
+            warnings.warn(
+                "PEFT has frozen the CRF, which is neither trained nor saved with the adapter. "
+                'Add "crf" to modules_to_save.',
+                stacklevel=2,
+            )
         if self.crf.validate and not torch.compiler.is_compiling():
             check_labels(labels, mask, counted=count is not None)
         # The mask alone says what is chained: a word labelled -100 must not drop out unseen.
-        never = IGNORED - 1
+        never = -(2**30)
         if count is None:
             return self.crf.loss(logits, labels, mask, reduction="token_mean", ignore_index=never)
         total = self.crf.loss(logits, labels, mask, reduction="sum", ignore_index=never)

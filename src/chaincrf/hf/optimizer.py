@@ -22,7 +22,7 @@ def create_optimizer(model: nn.Module, args: Any, *, crf_lr: float = 1e-2) -> Op
         model: any module that holds a `CRF`.
         args: the `TrainingArguments`.
     """
-    from transformers import Trainer
+    from transformers import Trainer  # Slow to import, and not needed for tagging.
 
     layers = [module for module in model.modules() if isinstance(module, CRF)]
     if not layers:

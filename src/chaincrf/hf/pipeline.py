@@ -73,6 +73,8 @@ class CRFPipeline(ChunkPipeline):
             raise InputError(
                 f"stride must be from 0 to {self._reader.room - 1}, got {options['stride']}"
             )
+        if isinstance(ignored := options.get("ignore_labels"), str):
+            raise InputError(f"ignore_labels must be a list, as in [{ignored!r}]")
         before = {name: options.pop(name) for name in _SPLITTING if name in options}
         after = (
             {"ignore_labels": options.pop("ignore_labels")} if "ignore_labels" in options else {}
