@@ -48,6 +48,12 @@ def test_the_recipe_keeps_a_trained_crf(dtype, page, encoder, tmp_path):
     assert loaded(ids, labels=labels)["loss"].isfinite()
 
 
+def test_a_model_of_one_s_own_moves_into_the_ready_one(page):
+    ids, labels = torch.tensor([[0, 5, 6, 7, 2]]), torch.tensor([[-100, 1, -100, 3, -100]])
+    own, ready = page["own"](ids, labels=labels), page["ready"](ids, labels=labels)
+    torch.testing.assert_close((ready.logits, 2 * ready.loss), (own["logits"], own["loss"]))
+
+
 def test_the_example_trains_and_times_both_heads(encoder, tmp_path, capsys):
     lines = []
     for text, spans in SENTENCES:
