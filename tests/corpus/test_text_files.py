@@ -1,5 +1,6 @@
 import gzip
 import io
+import zipfile
 
 import pytest
 
@@ -89,6 +90,7 @@ def test_half_a_character_in_a_chinese_file_is_named_at_its_line(tmp_path, text,
         (b"a O\n", {"encoding": "klingon"}, "unknown encoding"),
         (b"a O\n", {"encoding": "base64"}, "unknown encoding"),
         (b"a O\n", {"format": "xml"}, "unknown format"),
+        (b"a O\n", {"format": "doccano"}, "need no --format"),
         ("a O\n".encode("utf-16"), {"encoding": "gbk"}, "marked as utf-16"),
         (b"a O\nbb O\nc\0 O\n", {}, "line 3: a NUL"),
         (gzip.compress(b"a O\n" * 99)[:-9], {}, "gzip data is damaged"),
@@ -104,10 +106,55 @@ def test_what_is_not_readable_text_is_named(tmp_path, data, options, message):
         read_text(tmp_path, data, **options)
 
 
-def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch):
+def zipped(data, names=("all.jsonl",)):
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, b"" if name.endswith("/") else data)
+    return stream.getvalue()
+
+
+@pytest.mark.parametrize(
+    "names", [["all.jsonl"], ["x/", "x/.DS_Store", "x/admin.jsonl", "__MACOSX/x/._admin.jsonl"]]
+)
+def test_a_zip_archive_of_one_file_is_read_as_that_file(tmp_path, names):
+    export = '{"id":1,"text":"去北京","label":[[1,3,"LOC"]],"Comments":[]}\n'.encode()
+    corpus = read_text(tmp_path, zipped(export, names))
+    assert (corpus.format, corpus[0].text) == ("jsonl", "去北京")
+    assert corpus[0].entities == ((1, 3, "LOC", None),)
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["admin.jsonl", "m1.jsonl"], r"holds 2 files \('admin.jsonl', 'm1.jsonl'\)"),
+        (["[Content_Types].xml", "xl/workbook.xml"], "an Office file"),
+        (["x/"], "archive is empty"),
+        ([], "archive is empty"),
+    ],
+)
+def test_any_other_zip_archive_is_named(tmp_path, names, message):
+    with pytest.raises(InputError, match=message):
+        read_text(tmp_path, zipped(b"a O\n", names))
+
+
+def test_a_damaged_zip_archive_is_refused_or_read_right(tmp_path):
+    whole, refused = zipped(b"Rome B-LOC\nfell O\n"), 0
+    for at in range(4, len(whole)):
+        try:
+            corpus = read_text(tmp_path, whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :])
+        except InputError:
+            refused += 1
+        else:
+            assert words(corpus) == [["Rome", "fell"]]
+    assert refused > 20
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, zipped])
+def test_the_size_limit_counts_unpacked_bytes(tmp_path, monkeypatch, pack):
     monkeypatch.setattr(text_files, "MAX_BYTES", 1000)
     with pytest.raises(InputError, match="limit of 1,000 bytes"):
-        read_text(tmp_path, gzip.compress(b"a O\n" * 300))
+        read_text(tmp_path, pack(b"a O\n" * 300))
 
 
 def test_a_missing_file_and_a_folder(tmp_path):

@@ -1,4 +1,4 @@
-"""From bytes to text: gzip, byte-order marks and encodings."""
+"""From bytes to text: gzip, zip, byte-order marks and encodings."""
 
 import codecs
 import gzip
@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import IO, NamedTuple
 
+from chaincrf.corpus.archives import ZIP_MARKS, only_file
 from chaincrf.corpus.legacy_encodings import guess_legacy_encoding
 from chaincrf.corpus.notices import error_at, note
 from chaincrf.errors import InputError
 
 MAX_LINE = 1_000_000  # characters in a line, or in a JSON record's text
 TOO_LONG = f"the line is longer than the limit of {MAX_LINE:,} characters. Break it into sentences"
-MAX_BYTES = 2**30  # a corpus is held in memory; this also stops a gzip bomb
+MAX_BYTES = 2**30  # a corpus is held in memory; this also stops a zip or gzip bomb
 
 _BLOCK = 2**18
 # UTF-32 comes first: its little-endian mark starts with that of UTF-16.
@@ -51,6 +52,9 @@ def load(path: str, encoding: str | None = None) -> Decoded:
             data = _read_within_limits(stream, path)
     except OSError as error:
         raise error_at(path, None, f"{error.strerror or error}. Check the path") from None
+    if data.startswith(ZIP_MARKS):
+        with only_file(data, path) as packed:
+            data = _read_within_limits(packed, path)
     guess = None
     encoding = _choose(data, encoding, path)
     try:

@@ -48,7 +48,10 @@ class Options:
 def _format_name(format: str | None) -> str | None:
     name = format and format.lower()
     if name is not None and name not in FORMATS:
-        raise InputError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
+        raise InputError(
+            f"unknown format {format!r}: choose from {', '.join(FORMATS)}. The exports of doccano "
+            "and Label Studio are json or jsonl, and need no --format"
+        )
     return name
 
 
