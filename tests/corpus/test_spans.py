@@ -2,6 +2,7 @@
 
 import json
 import re
+from unicodedata import normalize
 
 import pytest
 
@@ -209,6 +210,33 @@ def test_unquoted_spans_may_count_a_windows_line_end_as_one(tmp_path):
     assert names(read_text(tmp_path, export)) == [[("Rome", "LOC")]]
 
 
+@pytest.mark.parametrize("decomposed", ["before labelling", "after labelling"])
+def test_unquoted_spans_are_placed_in_text_with_decomposed_accents(tmp_path, decomposed):
+    texts = ["[Zoë Müller] left", "Zoë left [Köln] today", "at the [Café] now"]
+    if decomposed == "before labelling":
+        texts = [normalize("NFD", text) for text in texts]
+    records = [json.loads(line) for line in doccano(*texts).splitlines()]
+    export = lines_of(x | {"text": normalize("NFD", x["text"])} for x in records)
+    wanted = [[(normalize("NFD", name), "LOC")] for name in ("Zoë Müller", "Köln", "Café")]
+    corpus = read_text(tmp_path, export)
+    assert names(corpus) == wanted
+    assert list(kinds(corpus)) == ["offsets"] * (decomposed == "after labelling")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"text": None}, "'text' holds null, not a string"),
+        ({"text": 2024}, "'text' holds 2024, not a string"),
+        ({"text": "a b", "tokens": "a b"}, "'tokens' holds 'a b', not a list"),
+        ({"created_at": 1, "annotation_approver": 2, "source_url": 3, "body": "a"}, "'body'"),
+    ],
+)
+def test_a_record_with_no_usable_text_says_why(tmp_path, fields, message):
+    with pytest.raises(InputError, match=message):
+        record(tmp_path, **fields, label=[[0, 1, "X"]])
+
+
 def test_spans_that_nothing_can_place_are_reported(tmp_path):
     corpus = read_text(tmp_path, doccano("😀我在[北京]工作", units=len))
     assert names(corpus) == [[("北京", "LOC")]]
@@ -219,5 +247,64 @@ def test_spans_that_nothing_can_place_are_reported(tmp_path):
 def test_an_export_that_was_labelled_only_in_part_is_reported(tmp_path):
     done, bare = doccano("to [Rome]"), lines_of([{"text": "to Oslo", "label": []}])
     notice = kinds(read_text(tmp_path, (done + bare) * 5 + done + bare * 20))["unlabelled"]
-    assert "last 20 records, from line 12" in notice.message
+    assert "20 records in a row, from line 12" in notice.message
     assert read_text(tmp_path, (done + bare * 20) * 2).notices == ()
+    for export, line in [(bare * 20, 1), (bare * 20 + done, 1), (done + bare * 20 + done, 2)]:
+        notice = kinds(read_text(tmp_path, export))["unlabelled"]
+        assert f"20 records in a row, from line {line} " in notice.message
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"tags": ["news", "travel"]},
+        {"tags": []},
+        {"labels": "news"},
+        {"words": 2},
+        {"tokens": 2.0},
+        {"entities": []},
+        {"entities": None, "tokens": None},
+    ],
+    ids=str,
+)
+def test_metadata_beside_the_spans_is_passed_over(tmp_path, metadata):
+    export = [
+        {"id": 1, "text": "to Rome", **metadata, "label": [[3, 7, "LOC"]], "Comments": ["ok"]},
+        {"id": 2, "text": "to bed", **metadata, "label": [], "Comments": []},
+    ]
+    corpus = read_text(tmp_path, lines_of(export))
+    assert (names(corpus), corpus.tasks) == ([[("Rome", "LOC")], []], ("ner",))
+
+
+def test_an_empty_list_of_spans_does_not_hide_tags(tmp_path):
+    corpus = record(tmp_path, text="to Rome", tags=["O", "B-LOC"], entities=[])
+    assert names(corpus) == [[("Rome", "LOC")]]
+
+
+@pytest.mark.parametrize("other", ["labels", "entities", "spans"])
+def test_two_keys_with_different_spans_need_a_choice(tmp_path, other):
+    fields = {"text": "Ada in Rome", other: [[0, 3, "PER"]], "label": [[7, 11, "LOC"]]}
+    with pytest.raises(InputError, match=f"line 1: both '{other}' and 'label'.*ner=label"):
+        record(tmp_path, **fields)
+    chosen = read_text(tmp_path, json.dumps(fields), columns="ner=label")
+    assert names(chosen) == names(record(tmp_path, **fields | {other: fields["label"]}))
+    assert names(chosen) == [[("Rome", "LOC")]]
+
+
+def test_a_classification_export_is_named(tmp_path):
+    with pytest.raises(InputError, match=r"\['positive'\] may be classes of the whole text"):
+        record(tmp_path, text="a fine film", label=["positive"])
+
+
+def test_spans_that_are_labelled_as_tags_are_reported(tmp_path):
+    corpus = record(tmp_path, text="New York", label=[[0, 3, "B-LOC"], [4, 8, "I-LOC"]])
+    assert names(corpus) == [[("New", "B-LOC"), ("York", "I-LOC")]]
+    assert "'B-LOC' and 'I-LOC'" in kinds(corpus)["look-alike"].message
+
+
+@pytest.mark.parametrize(
+    ("records", "ending"), [(1, ": 6 (line 1)"), (7, ": 42 (lines 1, 2, 3, 4, 5, ...)")]
+)
+def test_a_notice_names_five_different_lines(tmp_path, records, ending):
+    export = lines_of([{"text": "Rome", "label": [[0, 4, "LOC"]] * 7}] * records)
+    assert str(kinds(read_text(tmp_path, export))["overlap"]).endswith(ending)

@@ -7,6 +7,8 @@ from chaincrf.errors import InputError
 
 LOGGER = logging.getLogger("chaincrf")
 
+_LINES_SHOWN = 5
+
 
 def note(message: object, about: str | None = None) -> None:
     """Tell the user, on standard error unless logging is set up. `about` names a file."""
@@ -38,7 +40,7 @@ class Notice:
         lines = [str(line) for line in dict.fromkeys(self.lines) if line]
         if not lines:
             return f"{self.message}: {self.count}"
-        more = ", ..." if self.count > len(self.lines) else ""
+        more = ", ..." if self.count > len(self.lines) >= _LINES_SHOWN else ""
         word = "lines" if len(lines) > 1 else "line"
         return f"{self.message}: {self.count} ({word} {', '.join(lines)}{more})"
 
@@ -61,6 +63,6 @@ class NoticeLog:
 
     def notices(self) -> tuple[Notice, ...]:
         return tuple(
-            Notice(kind, message, len(lines), tuple(sorted(lines)[:5]))
+            Notice(kind, message, len(lines), tuple(sorted(set(lines))[:_LINES_SHOWN]))
             for (kind, message), lines in self._events.items()
         )

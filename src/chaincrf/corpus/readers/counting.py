@@ -19,8 +19,13 @@ _WIDTHS: dict[str, Callable[[str], int]] = {
     "composed accents": lambda character: not combining(character),
     "a byte-order mark": lambda character: 1,
 }
-# The ways of tools that run in a browser, as doccano does, and what each counts otherwise.
-_IN_A_BROWSER = {"UTF-16 units": "\U00010000-\U0010ffff", "CR LF as one": "\r"}
+# The ways that are tried on spans with no quoted text, and what each counts otherwise. The first
+# two are a browser's, and so doccano's. The third is of text that was decomposed after labelling.
+_UNQUOTED_WAYS = {
+    "UTF-16 units": "\U00010000-\U0010ffff",
+    "CR LF as one": "\r",
+    "composed accents": "\u0300-\u036f\u3099\u309a",
+}
 _NO_EDGE = re.compile(r"[\s,;，。、；]")
 
 
@@ -96,7 +101,7 @@ def way_of_counting(
     Each span that two ways would place differently votes for the place that looks more like an
     entity. One file comes from one tool, so a clear majority decides for all.
     """
-    for way, characters in _IN_A_BROWSER.items():
+    for way, characters in _UNQUOTED_WAYS.items():
         known: set[str] = set()
         doubtful = []
         for text, spans, line in records:
@@ -126,5 +131,5 @@ def _likeness(text: str, start: int, stop: int, known: set[str]) -> int:
         return -5
     faults = sum(bool(_NO_EDGE.match(text, at)) for at in (start, stop - 1))
     for pair in (text[at - 1 : at + 1] for at in (start, stop) if 0 < at < len(text)):
-        faults += pair.isalnum() and not count_unspaced(pair)
+        faults += bool(combining(pair[1])) or (pair.isalnum() and not count_unspaced(pair))
     return (text[start:stop] in known) - faults

@@ -13,7 +13,7 @@ from chaincrf.corpus.readers.json_values import json_values
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.standoff import sentence_from_spans
-from chaincrf.corpus.readers.tags import NO_LABEL, span_parts
+from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, span_parts
 from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.corpus.text_files import MAX_LINE
 from chaincrf.corpus.tokenize import Offsets, align
@@ -61,20 +61,30 @@ def _text_sentences(texts: list[_Text], source: Source) -> list[Sentence]:
         ]
         entities = None if spans is None else found
         sentences.append(sentence_from_spans(text, entities, source, line, words, pos))
-    _note_unfinished_end(sentences, source)
+    _note_unopened_texts(sentences, source)
+    _note_tags_as_types(sentences, source)
     return sentences
 
 
-def _note_unfinished_end(sentences: list[Sentence], source: Source) -> None:
+def _note_unopened_texts(sentences: list[Sentence], source: Source) -> None:
     """doccano exports a text that nobody has opened just as one that has no entities."""
-    runs = [(bare, len(list(run))) for bare, run in groupby(x.entities == () for x in sentences)]
-    longest = max((length for bare, length in runs[:-1] if bare), default=0)
-    if len(runs) > 1 and runs[-1][0] and runs[-1][1] >= 10 + 3 * longest:
+    runs = [list(run) for bare, run in groupby(sentences, lambda x: x.entities == ()) if bare]
+    *others, longest = sorted([[], [], *runs], key=len)
+    if len(longest) >= 10 + 3 * len(others[-1]):
         source.log.add(
             "unlabelled",
-            f"the last {runs[-1][1]} records, from line {sentences[-runs[-1][1]].line} on, have no "
-            "spans. If nobody has labelled them yet, leave them out: they teach a model to find "
-            "nothing",
+            f"{len(longest)} records in a row, from line {longest[0].line} on, have no spans. If "
+            "nobody has labelled them yet, leave them out: they teach a model to find nothing",
+        )
+
+
+def _note_tags_as_types(sentences: list[Sentence], source: Source) -> None:
+    types = sorted({entity.type for sentence in sentences for entity in sentence.entities or ()})
+    if tags := [x for x in types if x.startswith("I-") and f"B-{x[2:]}" in types]:
+        source.log.add(
+            "look-alike",
+            f"span labels such as {quote('B' + tags[0][1:])} and {quote(tags[0])} were kept as "
+            "separate types. To get whole entities, give each one span with the bare type",
         )
 
 
@@ -124,11 +134,10 @@ class _Reader:
         if tokens and isinstance(tokens[0], dict):
             tokens = self._open_token_objects(tokens, text, layers)
         tags = {role: x for role, x in layers.items() if isinstance(x, list) and not _is_nested(x)}
-        spans = [layers[role] for role in ("ner", "tag") if _is_nested(layers.get(role))]
-        if text is not None and spans and not (tokens and tags.keys() & {"ner", "tag"}):
+        if text is not None and (spans := self._spans(record, tokens, tags)) is not None:
             # In Label Studio an empty list of annotations is a task that is still to do.
-            to_do = isinstance(record.get("data"), dict) and not any(spans)
-            self._add_text(text, None if to_do else max(spans, key=bool), tokens, tags.get("pos"))
+            to_do = isinstance(record.get("data"), dict) and not spans
+            self._add_text(text, None if to_do else spans, tokens, tags.get("pos"))
         elif tags or (tokens and not layers):
             self._add_tokens(tokens or self._cut_to_fit(text or "", tags), tags, text)
         elif not layers:
@@ -180,6 +189,28 @@ class _Reader:
         self._never_found.pop(role, None)
         return next(filter(None, present), present[0])
 
+    def _spans(self, record: Record, tokens: list[Any] | None, tags: Record) -> Any:
+        """The record's spans, or None if it has none or is labelled by tags.
+
+        doccano puts a text's metadata beside its spans, under whatever keys it was imported with.
+        """
+        keys = (*self._keys["ner"], *self._keys["tag"])
+        found = {key: record[key] for key in keys if _is_nested(record.get(key))}
+        filled = [key for key in found if found[key]]
+        flat = [tags[role] for role in ("ner", "tag") if role in tags]
+        if not found or (flat and tokens):
+            return None
+        if not filled:
+            spelt = any(all(is_typed_or_outside(str(tag)) for tag in row) for row in flat)
+            return None if spelt else []
+        for key in filled[1:]:
+            if found[key] != found[filled[0]]:
+                raise self._error(
+                    f"both {quote(filled[0])} and {quote(key)} could hold the spans, and they "
+                    f"differ. Choose one, as in --columns ner={key}"
+                )
+        return found[filled[0]]
+
     def _body(self, record: Record) -> tuple[str | None, list[Any] | None]:
         text, tokens = self._field(record, "text"), self._field(record, "token")
         if isinstance(record.get("data"), dict) and not isinstance(text, str):
@@ -187,17 +218,30 @@ class _Reader:
             data = {key.lower(): x for key, x in record["data"].items() if isinstance(x, str)}
             text = self._field(data, "text")
             text = next(iter(data.values())) if text is None and len(data) == 1 else text
+        if isinstance(tokens, int | float) and isinstance(text, str):
+            tokens = None  # a word count among the metadata
         if tokens is None and isinstance(text, list):
             text, tokens = None, text
         well_typed = isinstance(text, str | None) and isinstance(tokens, list | None)
         if not well_typed or (text is None and tokens is None):
-            raise self._error(
-                f"the record has no list of tokens and no text; its keys are {quote(list(record))}."
-                " Name the key with --columns, as in token=KEY or text=KEY"
-            )
+            raise self._error(self._why_no_body(record))
         if len(text or "") > MAX_LINE or len(tokens or "") > MAX_LINE:
             raise self._error(f"the text is past the limit of {MAX_LINE:,} characters. Split it")
         return text, tokens
+
+    def _why_no_body(self, record: Record) -> str:
+        advice = "with --columns, as in token=KEY or text=KEY"
+        for role, kind, wanted in (("token", list, "a list"), ("text", str | dict, "a string")):
+            for key in self._keys[role]:
+                if key in record and not isinstance(record[key], kind):
+                    held = "null" if record[key] is None else quote(record[key])
+                    fault = f"{quote(key)} holds {held}, not {wanted}"
+                    return f"{fault}. Mend or remove the record, or name another key {advice}"
+        keys = ", ".join(map(quote, list(record)[:12])) + ", ..." * (len(record) > 12)
+        return (
+            f"the record has no list of tokens and no text; its keys are [{keys}]. Name the key "
+            f"{advice}"
+        )
 
     def _remember_unread_key(self, record: Record) -> None:
         for key, value in record.items():
@@ -228,7 +272,8 @@ class _Reader:
                     return tokens
         raise self._error(
             f"{len(labels)} tags fit neither the {len(text.split())} words nor the {len(text)} "
-            "characters of the text. Give one tag a token, or spans as [start, end, label]"
+            f"characters of the text, so {quote(labels)} may be classes of the whole text. Give "
+            "one tag a token, or spans as [start, end, label]"
         )
 
     def _add_tokens(self, tokens: list[Any], tags: Record, text: str | None) -> None:
