@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -144,3 +144,30 @@ def test_options_from_python_become_plain_values():
 def test_what_is_neither_a_path_nor_sentences_is_refused():
     with pytest.raises(InputError, match=r"Sentence\.from_tokens"):
         plan([(["Ann", "left"], ["B-PER", "O"])])
+
+
+def annotator(path, done):
+    """doccano's file for one annotator: all the texts, with spans on those that are `done`."""
+    records = [
+        {"text": f"{n} in Rome", "label": [[6, 10, "LOC"]] if n in done else []}
+        for n in range(10, 40)
+    ]
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+@pytest.mark.parametrize("split", [10, 25])
+def test_a_text_that_another_annotator_labelled_is_not_learnt_as_empty(tmp_path, caplog, split):
+    shares = {"admin.jsonl": range(10, split), "m1.jsonl": range(split, 40)}
+    made = plan([annotator(tmp_path / name, done) for name, done in shares.items()])
+    used = [s for feed in (*made.train, *made.dev) for s in feed.corpus]
+    assert sorted(s.text for s in used) == [f"{n} in Rome" for n in range(10, 40)]
+    assert all(s.entities for s in used)
+    assert f"some in another training file: {40 - split}" in caplog.text
+
+
+def test_a_sentence_that_is_tagged_as_empty_stays(tmp_path):
+    bare = [replace(sentence, entities=()) for sentence in CHINESE]
+    path = toy.write_entities(tmp_path / "bare.txt", bare, by_character=True)
+    made = plan([path, CHINESE], dev=CHINESE, tasks=["ner"])
+    assert [len(feed.corpus) for feed in made.train] == [60, 60]

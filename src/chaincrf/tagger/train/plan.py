@@ -57,7 +57,7 @@ def make_plan(
     train, dev = assign(train, tasks, unit), assign(dev, tasks, unit)
     for task in tasks:
         _check_trainable(train, dev, task, unit)
-    return Plan(unit, tasks, *_hold_out(train, dev, unit, options))
+    return Plan(unit, tasks, *_hold_out(_without_blank_copies(train), dev, unit, options))
 
 
 def _default_tasks(train: Sequence[Feed], base: Model | None) -> tuple[str, ...]:
@@ -100,6 +100,27 @@ def _check_trainable(train: Sequence[Feed], dev: Sequence[Feed], task: str, unit
         )
     if unseen := sorted(_labels(dev, task, unit) - known):
         note(f"the dev data has {task} labels that the training data lacks: {', '.join(unseen)}")
+
+
+def _without_blank_copies(train: Sequence[Feed]) -> list[Feed]:
+    """doccano gives each annotator a file of all the texts, with no spans on those of the others.
+
+    Such a copy would teach that the entities are none. A file of tags has an O for every token,
+    which somebody chose, so it stays as it is.
+    """
+    marked = [{s.text for s in feed.corpus if s.entities and "ner" in feed.tasks} for feed in train]
+    kept = []
+    for feed, own in zip(train, marked, strict=True):
+        elsewhere = set[str]().union(*marked) - own
+        blank = {s.text for s in feed.corpus if s.entities == () and not s.has_words} & elsewhere
+        if blank and feed.tasks == ("ner",) and feed.corpus.scheme is None:
+            rest = tuple(s for s in feed.corpus if s.text not in blank)
+            message = "texts left out for having no spans here but some in another training file"
+            note(f"{message}: {len(feed.corpus) - len(rest)}", feed.name)
+            feed = replace(feed, corpus=replace(feed.corpus, sentences=rest))
+        if feed.corpus:
+            kept.append(feed)
+    return kept
 
 
 def _hold_out(
