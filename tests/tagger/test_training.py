@@ -175,11 +175,16 @@ def test_a_model_is_not_overwritten_unasked(plain, tmp_path):
     assert len(log(tmp_path)) == 1
 
 
-def test_the_manuals_python_example_runs(tmp_path, monkeypatch, capsys):
+def test_the_manuals_python_examples_run(tmp_path, monkeypatch, capsys):
     manual = (Path(__file__).parents[2] / "docs/tagger.md").read_text(encoding="utf-8")
-    (example,) = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "dev", "test")):
         toy.write_entities(tmp_path / f"{name}.conll", toy.sentences("en", 24, seed))
-    exec(example, {})
+    document = {"id": 7, "text": "Ada Lovelace visits Paris .\nGrace leaves Oslo ."}
+    (tmp_path / "new.jsonl").write_text(json.dumps(document))
+    exec("\n".join(examples), {})
     assert "('Ada Lovelace', 'PER', " in capsys.readouterr().out
+    labelled = json.loads((tmp_path / "labelled.jsonl").read_text())
+    assert [41, 45, "LOC"] in labelled.pop("label")
+    assert labelled == document
