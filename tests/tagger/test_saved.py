@@ -1,5 +1,6 @@
 """Models that an earlier release wrote keep loading, and tag as they did."""
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -11,7 +12,17 @@ from tests.tagger import toy
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("saved/*/model.json"))
 
-every_model = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def folder(request, tmp_path_factory):
+    """A copy of a saved model, with any file that is kept gzipped as training wrote it."""
+    if json.loads((request.param / "model.json").read_bytes())["encoder"] == "pretrained":
+        pytest.importorskip("transformers")
+    copy = shutil.copytree(request.param, tmp_path_factory.mktemp("saved") / "model")
+    for packed in list(copy.glob("*.gz")):
+        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+        packed.unlink()
+    return copy
 
 
 def near(value):
@@ -23,10 +34,9 @@ def near(value):
 
 
 def test_none_has_gone():
-    assert {"v1-bilstm-char", "v1-cnn-word"} <= {folder.name for folder in FOLDERS}
+    assert {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word"} <= {folder.name for folder in FOLDERS}
 
 
-@every_model
 def test_it_tags_as_it_did(folder):
     lines = (folder / "expected.jsonl").read_text(encoding="utf-8").splitlines()
     expected = [json.loads(line) for line in lines]
@@ -34,14 +44,14 @@ def test_it_tags_as_it_did(folder):
     assert found == near(expected)
 
 
-@every_model
 def test_it_can_be_trained_further(folder, tmp_path):
     before = Tagger.load(folder)
     sentences = toy.sentences("zh" if before.unit == "char" else "en", 8)
+    if "pos" not in before.tasks:
+        sentences = toy.without(sentences, "pos")
     assert Tagger.train(sentences, tmp_path, init_from=folder, epochs=1).tasks == before.tasks
 
 
-@every_model
 def test_it_survives_a_checkout_with_windows_line_ends(folder, tmp_path):
     for path in shutil.copytree(folder, tmp_path / "copy").rglob("*.json"):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
