@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from chaincrf.kernels.operators import is_traced
+from chaincrf.moves import allowed_masks
 from chaincrf.schemes import TagSet
 
 
@@ -16,17 +17,9 @@ def table(source: TagSet | Sequence[Any], num_tags: int) -> Tensor:
     It is no buffer of the layer: it stays out of the state dict, and it keeps its values when a
     model is built on the meta device and filled in later.
     """
-    if isinstance(source, TagSet):
-        if len(source) != num_tags:
-            raise ValueError(f"constraints has {len(source)} labels, but num_tags is {num_tags}")
-        source = source.allowed_moves()
-    if not isinstance(source, Sequence) or len(source) != 3 or isinstance(source[0], str):
-        raise ValueError(
-            "constraints must be a TagSet, such as TagSet(labels), or three boolean masks "
-            f"(transitions, start, end), got {source!r:.80}"
-        )
-    transitions = _mask("transitions", source[0], (num_tags, num_tags))
-    start, end = _mask("start", source[1], (num_tags,)), _mask("end", source[2], (num_tags,))
+    if isinstance(source, TagSet) and len(source) != num_tags:
+        raise ValueError(f"constraints has {len(source)} labels, but num_tags is {num_tags}")
+    transitions, start, end = allowed_masks(source, _on_the_cpu, num_tags)
     # Made in inference mode, the table could never be saved for a backward pass.
     with torch.inference_mode(False):
         return torch.cat([transitions, start[None], end[None]])
@@ -54,16 +47,10 @@ class DeviceCopies:
         return DeviceCopies, ()
 
 
-def _mask(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
-    if isinstance(value, Tensor) and value.is_meta:
+def _on_the_cpu(mask: Any) -> Tensor:
+    if isinstance(mask, Tensor) and mask.is_meta:
         raise ValueError(
-            f"the {name} mask of constraints is on the meta device and holds no values; "
+            "a mask of constraints is on the meta device and holds no values; "
             'make it with device="cpu", or pass a TagSet'
         )
-    mask = torch.as_tensor(value, device="cpu")
-    if mask.shape != shape or mask.dtype is not torch.bool:
-        raise ValueError(
-            f"the {name} mask of constraints must be boolean with shape {shape}, true where "
-            f"allowed, got {mask.dtype} with shape {tuple(mask.shape)}"
-        )
-    return mask
+    return torch.as_tensor(mask, device="cpu")

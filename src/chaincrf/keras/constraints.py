@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from chaincrf.keras.arguments import refuse
 from chaincrf.keras.kernels import Tensor
+from chaincrf.moves import MASK_NAMES, allowed_masks, forbidden_move
 from chaincrf.schemes import TagSet
-
-_PARTS = ("transitions", "start", "end")
 
 
 class Constraints:
@@ -19,37 +18,22 @@ class Constraints:
 
     def __init__(self, source: TagSet | Sequence[Any]) -> None:
         self.tag_set = source if isinstance(source, TagSet) else None
-        masks = source.allowed_moves() if isinstance(source, TagSet) else source
-        if not isinstance(masks, Sequence) or len(masks) != 3 or isinstance(masks[0], str):
-            raise ValueError(
-                "constraints must be a TagSet, such as TagSet(labels), or three boolean masks "
-                f"(transitions, start, end), got {source!r:.80}"
-            )
-        self.masks: list[NDArray[Any]] = [
-            np.array(ops.convert_to_numpy(mask) if ops.is_tensor(mask) else mask) for mask in masks
-        ]
-        self.num_tags = len(np.atleast_1d(self.masks[0]))
-        for name, mask, rank in zip(_PARTS, self.masks, (2, 1, 1), strict=True):
-            if mask.shape != (self.num_tags,) * rank or mask.dtype != bool:
-                raise ValueError(
-                    f"the {name} mask of constraints must be boolean with shape "
-                    f"{(self.num_tags,) * rank}, true where allowed, got {mask.dtype} with shape "
-                    f"{mask.shape}"
-                )
+        self.masks: list[NDArray[Any]] = allowed_masks(source, _copy_in_numpy)
+        self.num_tags = len(self.masks[0])
 
     def to_config(self) -> dict[str, Any]:
         if self.tag_set is not None:
             return {"labels": list(self.tag_set.labels), "scheme": self.tag_set.scheme}
-        return {name: mask.tolist() for name, mask in zip(_PARTS, self.masks, strict=True)}
+        return {name: mask.tolist() for name, mask in zip(MASK_NAMES, self.masks, strict=True)}
 
     @staticmethod
     def source_in(config: Mapping[str, Any]) -> TagSet | Sequence[Any]:
         if "labels" in config:
             return TagSet(config["labels"], config["scheme"])
-        return [config[name] for name in _PARTS]
+        return [config[name] for name in MASK_NAMES]
 
     def check(self, tags: Tensor, mask: Tensor) -> None:
-        """Name the first move of `tags` that is forbidden."""
+        """Raise if `tags` make a forbidden move, and name one."""
         edge = self.num_tags  # one more tag, which stands before the start and after the end
         allowed = np.zeros((edge + 1, edge + 1), bool)
         allowed[:edge, :edge], allowed[edge, :edge], allowed[:edge, edge] = self.masks
@@ -64,12 +48,15 @@ class Constraints:
         packed = ops.pad(ops.take_along_axis(tags, order, 1), ((0, 0), (1, 0)), "constant", edge)
         previous = ops.take_along_axis(packed, ops.maximum(ranks - 1, 0), 1)
 
-        message = (
-            "the tags break the layer's constraints at row {row}, position {position}: %s is not "
-            "allowed; mend the tags, or pass constrain_loss=False to constrain decoding only"
-        )
+        def check_move(flags: Tensor, before: str, after: str, **values: Tensor) -> None:
+            refuse(flags, forbidden_move("{row}", "{position}", before, after), labels, **values)
+
         entering = mask & ops.take(forbidden, previous * (edge + 1) + tags)
-        refuse(entering & (ranks == 1), message % "start -> {tag}", labels, tag=tags)
-        refuse(entering, message % "{previous} -> {tag}", labels, previous=previous, tag=tags)
+        check_move(entering & (ranks == 1), "start", "{tag}", tag=tags)
+        check_move(entering, "{previous}", "{tag}", previous=previous, tag=tags)
         ending = mask & (ranks == ranks[:, -1:]) & ops.take(forbidden, tags * (edge + 1) + edge)
-        refuse(ending, message % "{tag} -> end", labels, tag=tags)
+        check_move(ending, "{tag}", "end", tag=tags)
+
+
+def _copy_in_numpy(mask: Any) -> NDArray[Any]:
+    return np.array(ops.convert_to_numpy(mask) if ops.is_tensor(mask) else mask)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from chaincrf.kernels.interface import Chain, Objective, Spans, constrained_scores, positions_on
 from chaincrf.kernels.paths import path_scores
+from chaincrf.moves import forbidden_move
 
 
 def may_read_values(tensor: Tensor) -> bool:
@@ -76,14 +77,10 @@ def path_is_allowed(tags: Tensor, on: Tensor, moves: Tensor, labels: list[str] |
 
     i = place[0]
     if entered[i]:
-        move = f"{name(path[i])} -> end"
+        move = name(path[i]), "end"
     else:
-        move = f"{'start' if opens[i] else name(previous[i])} -> {name(path[i])}"
-    raise ValueError(
-        f"the tags break the layer's constraints at row {int(rows[i])}, position "
-        f"{int(positions[i])}: {move} is not allowed; mend the tags, or pass "
-        "constrain_loss=False to constrain decoding only"
-    )
+        move = "start" if opens[i] else name(previous[i]), name(path[i])
+    raise ValueError(forbidden_move(int(rows[i]), int(positions[i]), *move))
 
 
 def every_row_has_a_path(best_scores: Tensor) -> None:
