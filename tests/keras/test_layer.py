@@ -4,7 +4,7 @@ import pytest
 import torch
 from keras import layers, ops
 
-from chaincrf.keras import CRF, text
+from chaincrf.keras import CRF, ModelWithCRFLoss, text
 from tests.keras.frameworks import (
     BATCH,
     BIO,
@@ -85,7 +85,12 @@ def test_unpadded_data_can_say_so_and_a_mask_still_counts():
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: CRF(9), TypeError, "positional"),
+        (lambda: CRF(9), TypeError, r"not take 9\..* CRF\(use_boundary=True\)\(Dense\(9\)\(x\)\)"),
+        (lambda: CRF(units=9, use_kernel=False), TypeError, r"9, use_kernel=False.*Dense\(9\)"),
+        (lambda: CRF(num_tags=9), TypeError, r"not take num_tags=9.*Dense\(9\)"),
+        (lambda: CRF(chain_initializer="zeros"), TypeError, r"Dense\(units\).*trans_initializer"),
+        (lambda: ModelWithCRFLoss(keras.Sequential(), 9), TypeError, r"not take 9.*Dense\(9\)"),
+        (lambda: CRF(constraints=(ENDS_IN_O[0], None, None)), ValueError, "three boolean masks"),
         (lambda: CRF(lr_multiplier=0), ValueError, "lr_multiplier must be a positive number"),
         (lambda: CRF(constraints=["O", "B", "I"]), ValueError, "must be a TagSet"),
         (lambda: CRF(constraints=[1 * m for m in ENDS_IN_O]), ValueError, "must be boolean"),

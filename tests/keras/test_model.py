@@ -128,6 +128,12 @@ def test_a_loss_that_is_not_one_value_a_sequence_is_refused():
         (lambda m: m.test_on_batch(X[:, :4], Y[:, :4], np.ones((4, 4))), "one value a sequence"),
         (lambda m: m.fit(X, Y, class_weight={0: 2}), "class_weight cannot apply"),
         (lambda m: m.compile("sgd", "mse"), "brings its own loss"),
+        (lambda m: m.compile(metrics=["sparse_categorical_accuracy"]), "takes probabilities"),
+        (lambda m: m.compile(metrics=[keras.metrics.categorical_accuracy]), "takes probabilities"),
+        (
+            lambda m: m.compile(weighted_metrics=[keras.metrics.SparseTopKCategoricalAccuracy()]),
+            "SparseTopKCategoricalAccuracy takes probabilities",
+        ),
         (lambda m: ModelWithCRFLoss(keras.Model(m.base.input, m.base.output[1])), "four results"),
     ],
 )
@@ -148,6 +154,22 @@ def test_tags_that_break_the_constraints_are_named(row, message):
     with pytest.raises(ValueError, match=message):
         evaluate(make_model(constraints=BIO), y)
     assert np.isfinite(evaluate(make_model(constraints=BIO, constrain_loss=False), y)["loss"])
+
+
+def test_a_forbidden_move_is_named_when_the_crf_is_inside_another_layer():
+    class Head(layers.Layer):
+        def __init__(self):
+            super().__init__()
+            self.embedding, self.crf = layers.Embedding(6, TAGS), CRF(constraints=BIO)
+
+        def call(self, ids):
+            return self.crf(self.embedding(ids), mask=ids)
+
+    inputs = keras.Input((None,), dtype="int32")
+    model = ModelWithCRFLoss(keras.Model(inputs, Head()(inputs)))
+    model.compile("sgd", run_eagerly=True)
+    with pytest.raises(ValueError, match="row 0, position 0: start -> I-X is not"):
+        evaluate(model, np.full_like(Y, 2))
 
 
 def test_a_forbidden_last_tag_is_named():

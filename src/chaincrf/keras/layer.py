@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import keras
 import numpy as np
 from keras import ops
 
-from chaincrf.keras import arguments
+from chaincrf.keras import addons, arguments
 from chaincrf.keras.constraints import Constraints
 from chaincrf.keras.kernels import Tensor, backend
 from chaincrf.schemes import TagSet
@@ -56,7 +56,7 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
 
     def __init__(
         self,
-        *,
+        *refused: NoReturn,
         lr_multiplier: float = 1,
         trans_initializer: Any = "glorot_uniform",
         use_boundary: bool = False,
@@ -65,6 +65,7 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         require_mask: bool = True,
         **kwargs: Any,
     ) -> None:
+        addons.refuse_arguments("CRF", refused, kwargs)
         is_number = isinstance(lr_multiplier, int | float | np.number)
         if not (is_number and 0 < lr_multiplier < math.inf):
             raise ValueError(f"lr_multiplier must be a positive number, got {lr_multiplier!r}")

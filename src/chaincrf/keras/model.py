@@ -1,23 +1,22 @@
 """A model that trains on the CRF's loss and predicts its tags."""
 
 import math
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
 from keras import ops
 from keras.src.backend.common.masking import set_keras_mask
 
-from chaincrf.keras import arguments
+from chaincrf.keras import addons, arguments
 from chaincrf.keras.constraints import Constraints
 from chaincrf.keras.kernels import Tensor, backend
 from chaincrf.keras.layer import CRF
+from chaincrf.keras.metrics import Tallies, further
 
-_ACCURACY = ("accuracy", "acc")
 _WRONG_OUTPUTS = (
     "ModelWithCRFLoss needs a model whose outputs are the four results of the CRF layer, as in "
-    "keras.Model(inputs, CRF()(x))"
+    "keras.Model(inputs, CRF()(Dense(num_tags)(x)))"
 )
 
 
@@ -26,31 +25,6 @@ class _MeanOfRows(keras.losses.Loss):  # type: ignore[misc]
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return y_pred
-
-
-class _Tally(keras.metrics.Mean):  # type: ignore[misc]
-    """A mean that the model feeds by `add`. It is compiled in with the user's metrics because
-    only there do callbacks look up whether to raise or to lower what they monitor."""
-
-    def __init__(self, name: str, direction: str) -> None:
-        super().__init__(name, "float32")
-        self._direction = direction
-
-    def add(self, values: Tensor, weight: Tensor | None = None) -> None:
-        super().update_state(values, weight)
-
-    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
-        """The labels and the tags are too little to go on."""
-
-    def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "direction": self._direction}
-
-
-class _Tallies:
-    """Not a container that Keras tracks: it would then list each of them twice."""
-
-    def __init__(self) -> None:
-        self.crf_loss, self.accuracy = _Tally("crf_loss", "down"), _Tally("accuracy", "up")
 
 
 @keras.saving.register_keras_serializable(package="chaincrf")
@@ -62,7 +36,8 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     value a sequence. `predict` returns the tags alone, and calling the model returns all four.
     """
 
-    def __init__(self, base: keras.Model, **kwargs: Any) -> None:
+    def __init__(self, base: keras.Model, *refused: NoReturn, **kwargs: Any) -> None:
+        addons.refuse_arguments("ModelWithCRFLoss", refused, kwargs)
         if not isinstance(base, keras.Model):
             raise TypeError(f"{_WRONG_OUTPUTS}; got a {type(base).__name__}")
         if outputs := getattr(base, "outputs", None):
@@ -70,7 +45,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         # The base's layers cast their own inputs: here that would round float features, or ids.
         super().__init__(**{**kwargs, "autocast": False})
         self.base = base  # saved models hold their weights under this name
-        self._tallies = _Tallies()
+        self._tallies = Tallies()
         self.supports_masking = True
         self.built = base.built
 
@@ -162,16 +137,9 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
                 "ModelWithCRFLoss brings its own loss: compile it without `loss` and "
                 "`loss_weights`. To change the loss, override `crf_loss` in a subclass"
             )
-        if not all(isinstance(given or [], list | tuple) for given in (metrics, weighted_metrics)):
-            raise ValueError("metrics and weighted_metrics must be lists, as in metrics=[metric]")
-        # Keras would take that name for an accuracy of probabilities, and the tags for those.
-        further = [metric for metric in metrics or () if metric not in _ACCURACY]
-        weighted = [
-            keras.metrics.Accuracy("weighted_accuracy") if metric in _ACCURACY else metric
-            for metric in weighted_metrics or ()
-        ]
-        self._tallies = _Tallies()
-        metrics = [self._tallies.crf_loss, self._tallies.accuracy, *further]
+        plain, weighted = further(metrics, weighted_metrics)
+        self._tallies = Tallies()
+        metrics = [self._tallies.crf_loss, self._tallies.accuracy, *plain]
         super().compile(optimizer, None, None, metrics, weighted or None, *args, **kwargs)
 
     def get_compile_config(self) -> dict[str, Any]:
@@ -236,7 +204,8 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return cls(**{**config, "base": base})
 
     def _constraints_on_the_loss(self) -> Constraints | None:
-        layers = list(dict.fromkeys(_crf_layers(self.base)))
+        # The public `layers` does not look inside a layer that is no model.
+        layers = [layer for layer in self.base._flatten_layers() if isinstance(layer, CRF)]
         return layers[0]._constraints if len(layers) == 1 and layers[0].constrain_loss else None
 
 
@@ -247,13 +216,6 @@ def _portable(config: Any) -> Any:
     if str(config.get("module")).startswith("keras.src.backend.torch.optimizers."):
         config = {**config, "module": "keras.optimizers", "registered_name": None}
     return {key: _portable(value) for key, value in config.items()}
-
-
-def _crf_layers(layer: keras.Layer) -> Iterator[CRF]:
-    if isinstance(layer, CRF):
-        yield layer
-    for inner in getattr(layer, "layers", ()):
-        yield from _crf_layers(inner)
 
 
 def _check_outputs(outputs: Any) -> None:

@@ -1,0 +1,59 @@
+"""The metrics of `ModelWithCRFLoss`: its own two, and the user's, which get tags."""
+
+from typing import Any
+
+import keras
+
+from chaincrf.keras.kernels import Tensor
+
+# Keras would take these names for an accuracy of probabilities, and the tags for those.
+_ACCURACY = ("accuracy", "acc")
+
+
+class _Tally(keras.metrics.Mean):  # type: ignore[misc]
+    """A mean that the model feeds by `add`. It is compiled in with the user's metrics because
+    only there do callbacks look up whether to raise or to lower what they monitor."""
+
+    def __init__(self, name: str, direction: str) -> None:
+        super().__init__(name, "float32")
+        self._direction = direction
+
+    def add(self, values: Tensor, weight: Tensor | None = None) -> None:
+        super().update_state(values, weight)
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
+        """The labels and the tags are too little to go on."""
+
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "direction": self._direction}
+
+
+class Tallies:
+    """Not a container that Keras tracks: it would then list each of them twice."""
+
+    def __init__(self) -> None:
+        self.crf_loss, self.accuracy = _Tally("crf_loss", "down"), _Tally("accuracy", "up")
+
+
+def further(metrics: Any, weighted_metrics: Any) -> tuple[list[Any], list[Any]]:
+    """The two arguments of `compile`, as metrics of tags and without what is tallied anyway."""
+    if not all(isinstance(given or [], list | tuple) for given in (metrics, weighted_metrics)):
+        raise ValueError("metrics and weighted_metrics must be lists, as in metrics=[metric]")
+    plain = [metric for metric in metrics or () if metric not in _ACCURACY]
+    weighted = [
+        keras.metrics.Accuracy("weighted_accuracy") if metric in _ACCURACY else metric
+        for metric in weighted_metrics or ()
+    ]
+    for metric in (*plain, *weighted):
+        _refuse_categorical(metric)
+    return plain, weighted
+
+
+def _refuse_categorical(metric: Any) -> None:
+    """On tags it takes the length for the classes, and gives a number if the batch is as large."""
+    name = metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
+    if "categorical" in name.lower() and hasattr(keras.metrics, name):
+        raise ValueError(
+            f"{name} takes probabilities, but the metrics of ModelWithCRFLoss get tags. Leave it "
+            "out: `accuracy` is always reported"
+        )
