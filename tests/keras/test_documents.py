@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from examples import keras_tagger
-from tests.keras.frameworks import BACKEND, MASK, X, Y, make_model, numpy, torch_layer
+from tests.keras.frameworks import BACKEND, MASK, X, Y, make_model, torch_layer
 
 ROOT = Path(__file__).parents[2]
 OTHERS = ("# In the old", "# On TensorFlow and torch" if BACKEND == "jax" else "# On JAX")
@@ -59,16 +59,17 @@ def test_fgm_steps_on_the_clean_and_the_attacked_gradient(guide):
         np.testing.assert_allclose(before - after, sum(both), atol=1e-5)
 
 
-def test_the_recipe_moves_a_layer_from_addons(tmp_path, monkeypatch):
-    """The weights are those that the page's first example saved from a real tfa.layers.CRF."""
-    answers = json.loads(Path(__file__).with_name("addons_answers.json").read_text())
-    old, mask = answers["layer"], np.arange(5) < np.array(answers["lengths"])[:, None]
+def test_the_recipe_moves_a_trained_model_from_addons(tmp_path, monkeypatch):
+    """The weights are those that the page's first example saved from a real CRFModelWrapper."""
+    old = json.loads(Path(__file__).with_name("addons_answers.json").read_text())["model"]
+    x, y = np.array(old["x"]), np.array(old["y"])
     monkeypatch.chdir(tmp_path)
-    np.savez("crf_weights.npz", **old["weights"])
-    new = run("keras-from-addons.md")["new"]
-    tags, potentials, _, _ = numpy(new([np.array(old["features"], "float32"), mask]))
-    assert tags.tolist() == np.where(mask, old["tags"], -1).tolist()
-    np.testing.assert_allclose(potentials, old["potentials"], atol=1e-5)
+    np.savez("weights.npz", *(np.array(weight, "float32") for weight in old["weights"]))
+    model = run("keras-from-addons.md")["model"]
+    model.run_eagerly = True
+    assert model.predict_on_batch(x).tolist() == np.where(x != 0, old["tags"], -1).tolist()
+    loss = model.test_on_batch(x, y, return_dict=True)["loss"]
+    assert loss == pytest.approx(old["loss"], rel=1e-5)
 
 
 @pytest.mark.skipif(BACKEND != "torch", reason="elsewhere each run takes a long compilation")
