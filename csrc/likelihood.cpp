@@ -1,4 +1,7 @@
 // The log-likelihood or log-partition with its gradient, and the marginals.
+#include <optional>
+
+#include "abreast.h"
 #include "posterior.h"
 
 namespace chaincrf {
@@ -20,19 +23,58 @@ struct Likelihood : Context {
   template <class Engine>
   bool answer(Engine& engine, const Row& row) {
     if (args.tags.data && !tags_in_range(row)) return settle(row, kNaN), true;
+    if (!counts.empty()) {
+      write_marginals<IO>(engine, row, args.gradient.emissions, expected_weight(row));
+      add_counts(engine, row, expected_weight(row), counts[task]);
+    }
+    finish(engine, row);
+    return true;
+  }
+
+  // Answer for the rows that can run abreast, and return the others.
+  Rows answer_abreast(const Rows& rows) {
+    if (!std::is_same_v<IO, float> || rows.empty() || moves.broken()) return rows;
+    const int64_t longest = moves.longest_in_float(rows[0].length);
+    std::optional<Abreast> engine;
+    Rows others;
+    for (size_t first = 0; first < rows.size();) {
+      const Row* group = &rows[first];
+      const int count = int(std::min<size_t>(rows.size() - first, Abreast::kRows));
+      if (group->length > longest || !Abreast::suits(int(chain.tags), group, count)) {
+        others.push_back(rows[first++]);
+        continue;
+      }
+      if (!engine) engine.emplace(chain, moves, args.gradient.emissions);
+      Abreast::V weights{};
+      bool in_range[Abreast::kRows];
+      for (int r = 0; r < count; ++r) {
+        in_range[r] = !args.tags.data || tags_in_range(group[r]);
+        if (in_range[r]) weights[r] = float(expected_weight(group[r]));
+      }
+      engine->sweep(group, count, weights);
+      if (!counts.empty()) engine->add_counts(counts[task]);
+      for (int r = 0; r < count; ++r) {
+        if (in_range[r] && engine->select(r)) finish(*engine, group[r]);
+        else others.push_back(group[r]);
+      }
+      first += count;
+    }
+    return others;
+  }
+
+  // The factor of the row's expected counts in the gradient.
+  double expected_weight(const Row& row) const {
+    return (args.tags.data ? -scale : scale) * weight_of<IO>(args, row.index);
+  }
+
+  // The row's value, and all of its gradient but the expected counts.
+  template <class Engine>
+  void finish(const Engine& engine, const Row& row) const {
+    if (!counts.empty()) clear_positions_off<IO>(chain, row, args.gradient.emissions);
     // Rounding can take a log-likelihood above 0. The gradient is not cut with it.
     args.rows[row.index] = args.tags.data
-                               ? std::min(gold_score(engine, row) - engine.log_partition(), 0.0)
+                               ? std::min(follow_gold(engine, row) - engine.log_partition(), 0.0)
                                : engine.log_partition() + total_shift(engine, row);
-    if (counts.empty()) return true;
-
-    const double weight = scale * weight_of<IO>(args, row.index);
-    const double expected = args.tags.data ? -weight : weight;
-    clear_positions_off<IO>(chain, row, args.gradient.emissions);
-    write_marginals<IO>(engine, row, args.gradient.emissions, expected);
-    add_counts(engine, row, expected, counts[task]);
-    if (args.tags.data) add_gold_counts(row, weight);
-    return true;
   }
 
   void settle(const Row& row, double log_z) {
@@ -59,28 +101,23 @@ struct Likelihood : Context {
     return total;
   }
 
+  // The gold path's score. On the way its counts go into the gradient, if there is one.
   template <class Engine>
-  double gold_score(const Engine& engine, const Row& row) const {
+  CHAINCRF_HOT double follow_gold(const Engine& engine, const Row& row) const {
+    const Grid emissions = chain.scores.emissions, gradient = args.gradient.emissions;
+    double* const table = counts.empty() ? nullptr : counts[task][0];
+    const double weight = -expected_weight(row), *scores = moves[0];
+    const int64_t pitch = moves.pitch();
     double total = 0;
     int64_t previous = chain.tags;  // the start is the line after the transitions
     for (int64_t t = 0; t < row.length; ++t) {
-      const int64_t j = tag(row, t);
-      total += (row.at<IO>(chain.scores.emissions, t)[j] - engine.shift(t)) + moves[previous][j];
+      const int64_t j = tag(row, t), move = previous * pitch + j;
+      total += (row.at<IO>(emissions, t)[j] - engine.shift(t)) + scores[move];
+      if (table) row.at<IO>(gradient, t)[j] += IO(weight), table[move] += weight;
       previous = j;
     }
+    if (table) counts[task].end()[previous] += weight;
     return total + moves.end()[previous];
-  }
-
-  void add_gold_counts(const Row& row, double weight) const {
-    const Table<double>& table = counts[task];
-    int64_t previous = chain.tags;
-    for (int64_t t = 0; t < row.length; ++t) {
-      const int64_t j = tag(row, t);
-      row.at<IO>(args.gradient.emissions, t)[j] += IO(weight);
-      table[previous][j] += weight;
-      previous = j;
-    }
-    table.end()[previous] += weight;
   }
 };
 
@@ -91,7 +128,11 @@ int64_t likelihood(const Chain& chain, const LikelihoodArgs& args) {
       args.scale / double(args.per_token ? std::max<int64_t>(batch.tokens(), 1) : 1);
   const bool with_gradient = args.gradient.transitions;
   const auto counts = with_gradient ? zero_tables(batch, chain.tags) : std::vector<Table<double>>();
-  run_query<IO, Likelihood<IO>>(batch, chain, args, scale, counts);
+  batch.run([&](int64_t task, const Rows& rows) {
+    const Moves moves(chain, IO());
+    Likelihood<IO> query{{chain, moves, task}, args, scale, counts};
+    for_each_posterior<IO>(chain, moves, query.answer_abreast(rows), query);
+  });
   if (with_gradient) write_sum<IO>(counts, args.gradient);
 
   double total = 0;

@@ -107,7 +107,10 @@ template <class Ring, class L>
 CHAINCRF_INLINE void product(L lanes, int64_t rows, const Operands<typename L::Scalar>& m) {
   using S = typename L::Scalar;
   constexpr int W = L::kWidth;
-  if constexpr (L::kVectors) {
+  if constexpr (L::kVectors == 4 && kRegisters == 16) {  // four rows of four would not fit
+    panel<Ring, S, W, 2>(m, rows, 0);
+    panel<Ring, S, W, 2>(m, rows, 2 * W);
+  } else if constexpr (L::kVectors) {
     panel<Ring, S, W, L::kVectors>(m, rows, 0);
   } else {
     constexpr int N = kRegisters == 32 ? 4 : 3;

@@ -6,6 +6,26 @@
 
 namespace chaincrf {
 
+// The probability that a row may lose to underflow, and the most that one entry of a step loses.
+template <class S>
+constexpr S kTolerated = std::numeric_limits<S>::epsilon() / 8;
+template <class S>
+S lost_to_underflow(int tags) {
+  return S(16 * tags) * std::numeric_limits<S>::min();
+}
+
+constexpr float kLargestEmission = 2048;  // within what Simd::exp reduces exactly
+
+template <class S>
+Table<S> exponentials(const Moves& moves) {
+  using X = Simd<double>;
+  Table<S> table(moves.tags());
+  for (int64_t i = 0; i < table.size(); i += X::kWidth) {
+    X::store(table[0] + i, X::exp(X::load(moves[0] + i)));
+  }
+  return table;
+}
+
 // An engine sweeps a group of rows, and then answers for the one that is selected. LogDomain has
 // the same members. Step t is the row's t-th position that is on, and all log values are those of
 // the scores less Moves' shifts and less shift(t) at each step.
@@ -24,9 +44,9 @@ class Scaled {
   Scaled(L lanes, const Chain& chain, const Moves& moves)
       : lanes(lanes),
         emissions_(chain.scores.emissions),
-        from_(exponentials(moves)),
+        from_(exponentials<S>(moves)),
         into_(from_.transposed(0)),
-        lost_(S(16 * lanes.tags) * std::numeric_limits<S>::min()),
+        lost_(lost_to_underflow<S>(lanes.tags)),
         scratch_(kMostInGroup * lanes.size()) {}
 
   int group_size(const Row& longest) const {
@@ -50,7 +70,7 @@ class Scaled {
   // False if the row's result cannot be trusted. NaN fails the test too.
   bool select(int slot) {
     slot_ = slot;
-    return risk_[slot] < kTolerated;
+    return risk_[slot] < kTolerated<S>;
   }
 
   double log_partition() const { return log_partition_[slot_]; }
@@ -106,7 +126,7 @@ class Scaled {
 
   // A log-probability below this may have lost its leading digits to underflow.
   double least_exact_log() const {
-    return std::log(double(risk_[slot_]) * 8 * lanes.tags / double(kTolerated));
+    return std::log(double(risk_[slot_]) * 8 * lanes.tags / double(kTolerated<S>));
   }
 
  private:
@@ -118,18 +138,6 @@ class Scaled {
     double exponent[kMostInGroup];  // alpha[t] has been divided by 2 to this power in all
     S scale[kMostInGroup];          // k at first, and after the forward sweep 1 / c[t]
   };
-
-  static constexpr S kTolerated = std::numeric_limits<S>::epsilon() / 8;
-  static constexpr S kLargestEmission = 2048;  // within what L::exp reduces exactly
-
-  static Table<S> exponentials(const Moves& moves) {
-    using X = Simd<double>;
-    Table<S> table(moves.tags());
-    for (int64_t i = 0; i < table.size(); i += X::kWidth) {
-      X::store(table[0] + i, X::exp(X::load(moves[0] + i)));
-    }
-    return table;
-  }
 
   S* line(const Buffer<S>& table, int r, int64_t t) const {
     return &table[r * row_size_ + t * lanes.size()];
@@ -178,13 +186,13 @@ class Scaled {
         });
       });
       const Quad highest = L::highests(top), k = Four::nearest(highest * S(1 / kLn2));
-      risk = Four::max(highest, -highest) <= kLargestEmission ? risk : Four::splat(kInf);
+      risk = Four::max(highest, -highest) <= S(kLargestEmission) ? risk : Four::splat(kInf);
       up_to_four(row.length - t, [&](int i) { steps[t + i].scale[r] = k[i]; });
     }
     risk_[r] = Four::sum(risk);
     // A loop of its own: with short iterations, several are in flight at once.
     for (int64_t t = 0; t < row.length; ++t, x += size) {
-      const S k = steps[t].scale[r];
+      const V k = L::splat(steps[t].scale[r]);
       lanes.each([&](int j) { L::store(x + j, L::exp(L::load(x + j), k)); });
     }
   }

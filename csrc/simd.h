@@ -68,6 +68,15 @@ CHAINCRF_INLINE void up_to_four(int64_t count, Body body) {
   }
 }
 
+// body(n) with n a compile-time constant: `count`, held to between kLeast and kMost.
+template <int kLeast, int kMost, class Body>
+CHAINCRF_INLINE void with_constant(int count, Body body) {
+  if constexpr (kLeast < kMost) {
+    if (count < kMost) return with_constant<kLeast, kMost - 1>(count, body);
+  }
+  body(std::integral_constant<int, kMost>());
+}
+
 // W lanes of S.
 template <class S, int W = kVectorBytes / sizeof(S)>
 struct Simd {
@@ -143,6 +152,18 @@ struct Simd {
 #endif
   }
 
+  // columns[i][r] = lines[r][j + i], for W lines of floats and i below 4.
+  static CHAINCRF_INLINE void load_columns(const S* const* lines, int j, V (&columns)[4]) {
+    CHAINCRF_UNROLL for (int i = 0; i < 4; ++i) columns[i] = load_fours(lines + i, j);
+    transpose_fours(columns);
+  }
+
+  // The way back. It spoils `columns`.
+  static CHAINCRF_INLINE void store_columns(S* const* lines, int j, V (&columns)[4]) {
+    transpose_fours(columns);
+    CHAINCRF_UNROLL for (int i = 0; i < 4; ++i) store_fours(lines + i, j, columns[i]);
+  }
+
   static CHAINCRF_INLINE S sum(V v) { return fold(v, Add()); }
   static CHAINCRF_INLINE S highest(V v) { return fold(v, Max()); }
 
@@ -199,28 +220,71 @@ struct Simd {
   // exp(x) / 2^k for a whole k, to about one rounding; 0 where that underflows; NaN for NaN.
   // Subtracting a maximum from x first would cost 30 roundings' worth at scores of 30.
   // Needs |k| <= 2^12 and x below (k + 1) ln 2.
-  static CHAINCRF_INLINE V exp(V x, S k = 0) {
+  static CHAINCRF_INLINE V exp(V x, V k = V{}) {
     // Few enough bits that its product with any n here is exact.
     constexpr double kLn2High = sizeof(S) == 4 ? 355.0 / 512 : 2977044472.0 / 4294967296.0;
     constexpr double kLn2Low = sizeof(S) == 4 ? kLn2 - kLn2High : -4.2009150726810847e-11;
-    const V rounded = x * S(1 / kLn2) + kRounder;
-    const V n = rounded - kRounder;
-    const V r = (x - n * S(kLn2High)) - n * S(kLn2Low);
+    // The low bits of `rounded` are the exponent field of 2^(n - k), which the floor holds at 0.
+    const V held = max((k - S(kBias)) * S(kLn2), x), rounder = (kRounder + kBias) - k;
+    const V rounded = held * S(1 / kLn2) + rounder, n = rounded - rounder;
+    const V r = (held - n * S(kLn2High)) - n * S(kLn2Low);
     // Taylor's series, which on |r| <= ln(2) / 2 is below one rounding at this degree.
     constexpr int kDegree = sizeof(S) == 4 ? 7 : 13;
     V series = splat(S(1 / factorial(kDegree)));
     CHAINCRF_UNROLL for (int i = kDegree - 1; i >= 0; --i) {
       series = series * r + S(1 / factorial(i));
     }
-    // The low bits of `rounded` hold n as an integer.
-    const V scale = V(Bits(rounded + (S(kBias) - k)) << kFraction);
-    return n < k + S(2 - kBias) ? V{} : series * scale;
+    return series * V(Bits(rounded) << kFraction);
   }
 
  private:
   using Bits = Vec<std::conditional_t<sizeof(S) == 4, uint32_t, uint64_t>, W>;
   static constexpr int kFraction = std::numeric_limits<S>::digits - 1;
   static constexpr int kBias = std::numeric_limits<S>::max_exponent - 1;
+
+  // Four values from j on, of every fourth line.
+  static CHAINCRF_INLINE V load_fours(const S* const* lines, int j) {
+    const auto four = [=](int r) { return Simd<S, 4>::load(lines[r] + j); };
+#if defined(__AVX2__)
+    if constexpr (W == 8) return _mm256_insertf128_ps(_mm256_castps128_ps256(four(0)), four(4), 1);
+#endif
+#if defined(__AVX512F__)
+    if constexpr (W == 16) {
+      const V half = _mm512_insertf32x4(_mm512_castps128_ps512(four(0)), four(4), 1);
+      return _mm512_insertf32x4(_mm512_insertf32x4(half, four(8), 2), four(12), 3);
+    }
+#endif
+    V v;
+    CHAINCRF_UNROLL for (int i = 0; i < W; ++i) v[i] = four(i / 4 * 4)[i % 4];
+    return v;
+  }
+
+  static CHAINCRF_INLINE void store_fours(S* const* lines, int j, V v) {
+    const auto four = [=](int r, Quad values) { Simd<S, 4>::store(lines[r] + j, values); };
+#if defined(__AVX2__)
+    if constexpr (W == 8) {
+      return four(0, _mm256_castps256_ps128(v)), four(4, _mm256_extractf128_ps(v, 1));
+    }
+#endif
+#if defined(__AVX512F__)
+    if constexpr (W == 16) {
+      four(0, _mm512_castps512_ps128(v)), four(4, _mm512_extractf32x4_ps(v, 1));
+      return four(8, _mm512_extractf32x4_ps(v, 2)), four(12, _mm512_extractf32x4_ps(v, 3));
+    }
+#endif
+    if constexpr (W == 4) return four(0, v);
+    for (int r = 0; r < W; r += 4) four(r, Quad{v[r], v[r + 1], v[r + 2], v[r + 3]});
+  }
+
+  // Transpose the 4 x 4 values that the vectors have in each block of four lanes.
+  static CHAINCRF_INLINE void transpose_fours(V (&v)[4]) {
+    constexpr auto kLanes = std::make_index_sequence<W>();
+    CHAINCRF_UNROLL for (int round = 0; round < 2; ++round) {
+      const V a = v[0], b = v[1], c = v[2], d = v[3];
+      v[0] = alternate<0>(a, b, kLanes), v[1] = alternate<0>(c, d, kLanes);
+      v[2] = alternate<1>(a, b, kLanes), v[3] = alternate<1>(c, d, kLanes);
+    }
+  }
 
   // In each block of four lanes: two of a's and then two of b's, the even ones or the odd ones.
   template <int kOdd, size_t... I>
@@ -307,6 +371,7 @@ void with_float_lanes(int tags, Body body) {
   }
   if (tags <= 2 * W) return body(Lanes<float, W, 2>(tags));
   if (tags <= 3 * W) return body(Lanes<float, W, 3>(tags));
+  if (tags <= 4 * W) return body(Lanes<float, W, 4>(tags));
   body(Lanes<float, W>(tags));
 }
 
