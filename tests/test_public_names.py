@@ -39,9 +39,9 @@ def names():
 def commands():
     from typer.main import get_command
 
-    from chaincrf.cli import _build_app
+    from chaincrf.cli._app import build_app
 
-    for name, command in get_command(_build_app()).commands.items():
+    for name, command in get_command(build_app()).commands.items():
         for parameter in command.params:
             spellings = " ".join([*parameter.opts, *parameter.secondary_opts])
             yield f"chaincrf {name} {spellings}{'' if parameter.required else ' (optional)'}"

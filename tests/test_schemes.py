@@ -149,3 +149,9 @@ def test_copies_are_equal():
     tagset = TagSet(["O", "B-X", "I-X"], "iob1")
     assert pickle.loads(pickle.dumps(tagset)) == copy.deepcopy(tagset) == tagset
     assert tagset != TagSet(tagset.labels)
+
+
+@pytest.mark.parametrize("filler", ["X", "[PAD]", "<pad>", "[CLS]", "PAD"])
+def test_a_filler_label_is_told_to_become_minus_100(filler):
+    with pytest.raises(ValueError, match="label those positions -100"):
+        TagSet(["O", "B-PER", "I-PER", filler])

@@ -18,6 +18,7 @@ from chaincrf.kernels.operators import is_traced
 from chaincrf.schemes import TagSet
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
+_SCORES = ("transitions", "start_transitions", "end_transitions")
 
 
 class CRF(nn.Module):
@@ -191,8 +192,18 @@ class CRF(nn.Module):
         self._place_moves()
         return self
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "constraints" and type(self) is CRF:  # a subclass may have a use for the name
+            raise AttributeError(
+                "a layer's constraints are fixed when it is made: make a new one with "
+                "CRF(..., constraints=...) and give it this one's state_dict()"
+            )
+        super().__setattr__(name, value)
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        # A layer pickled by pytorch-crf has none of these.
+        plain = {"constrain_loss": True, "validate": True, "_moves": None, "_labels": None}
+        super().__setstate__(plain | {"_copies": DeviceCopies()} | state)  # type: ignore[no-untyped-call]
         self._place_moves()
 
     def _place_moves(self) -> None:
@@ -207,11 +218,14 @@ class CRF(nn.Module):
         arguments.check_emissions(emissions, self.num_tags)
         mask = arguments.as_mask(mask, emissions)
         moves = self._moves if constrained else None
+        # `Module.__getattr__` is slow, and needed only for what a parametrization has taken over.
+        own: dict[str, Any] = self._parameters
+        transitions, start, end = [own[x] if x in own else getattr(self, x) for x in _SCORES]
         return arguments.make_chain(
             self._by_row(emissions),
-            self.transitions,
-            self.start_transitions,
-            self.end_transitions,
+            transitions,
+            start,
+            end,
             None if mask is None else self._by_row(mask),
             None if moves is None else self._copies.beside(moves, emissions),
         )

@@ -36,6 +36,6 @@ def forbidden_move(row: int | str, position: int | str, before: str, after: str)
     """The message for gold tags that make a forbidden move."""
     return (
         f"the tags break the layer's constraints at row {row}, position {position}: {before} -> "
-        f"{after} is not allowed; mend the tags, or pass constrain_loss=False to constrain "
-        "decoding only"
+        f"{after} is not allowed. Mend the tags, and mask out any that only fill a place, as on "
+        "sub-words; or, for spans that were cut, pass constrain_loss=False"
     )

@@ -5,6 +5,7 @@ is a span by itself. Labels are parsed into roles once, and all else is stated o
 """
 
 import operator
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ _LETTERS = {"BIO": "BI", "IOB1": "BI", "BIOES": "BIES", "BILOU": "BILU", "BMES":
 _ALIASES = {"IOB2": "BIO", "IOBES": "BIOES", "BILUO": "BILOU", "BMEOS": "BMES", "BMESO": "BMES"}
 _ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "O": "O"}
 _OFF = (-1, -100)  # what decoding and `ignore_index` put at a position that is off
+_FILLER = re.compile(r"X|PAD|\[.+\]|<.+>")  # what taggers put on sub-words and special tokens
 
 SCHEMES = (*_LETTERS, "none")
 
@@ -68,6 +70,8 @@ def _recognise(labels: Sequence[str]) -> str:
             return "none"
         odd = next(label for label in labels if not split_label(label))
         problem = f"{odd!r} is no span tag, while others are"
+        if _FILLER.fullmatch(odd):
+            problem += " (if it only fills a place, drop it and label those positions -100)"
     else:
         if letters == {"I"}:
             return "IOB1"  # with no B at all, BIO could open no span

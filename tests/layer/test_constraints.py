@@ -124,3 +124,11 @@ ALL = torch.ones(3, 3).bool()
 def test_bad_constraints_are_named(constraints, message):
     with pytest.raises(ValueError, match=message):
         CRF(3, constraints=constraints)
+
+
+def test_assigning_constraints_is_refused_and_not_ignored():
+    with pytest.raises(AttributeError, match="make a new one"):
+        CRF(3).constraints = BIO
+    own = type("Own", (CRF,), {})(3)
+    own.constraints = BIO
+    assert own.constraints is BIO

@@ -1,9 +1,13 @@
 """The layer against pytorch-crf, wherever that is right."""
 
+import pickle
+import sys
+
 import pytest
 import torch
 import torchcrf
 
+import chaincrf
 from chaincrf import CRF
 
 
@@ -94,3 +98,20 @@ def test_a_late_start_points_to_the_methods_that_take_it(backend):
     with pytest.raises(ValueError, match=r"row 1; CRF\.loss and CRF\.distribution"):
         CRF(4)(E, TAGS, LATE)
     assert [len(path) for path in CRF(4, validate=False).decode(E, LATE)] == [3, 2]
+
+
+def test_a_layer_pickled_by_pytorch_crf_loads_as_ours(monkeypatch):
+    theirs, (emissions, tags, mask) = pair(4, True)[1], batch(4, True)
+    pickled = pickle.dumps(theirs)
+    monkeypatch.setitem(sys.modules, "torchcrf", chaincrf)
+    ours = pickle.loads(pickled)
+    assert type(ours) is CRF
+    torch.testing.assert_close(ours(emissions, tags, mask), theirs(emissions, tags, mask))
+    assert ours.decode(emissions, mask) == theirs.decode(emissions, mask)
+
+
+def test_a_parametrization_of_the_transitions_is_used(backend):
+    (ours, theirs), (emissions, tags, mask) = pair(4, True), batch(4, True)
+    for layer in (ours, theirs):
+        torch.nn.utils.parametrize.register_parametrization(layer, "transitions", torch.nn.Tanh())
+    torch.testing.assert_close(ours(emissions, tags, mask), theirs(emissions, tags, mask))

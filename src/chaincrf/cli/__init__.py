@@ -8,45 +8,14 @@ import atexit
 import gc
 import io
 import os
-import pkgutil
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import NoReturn
 
-import typer
-
-from chaincrf import __version__
 from chaincrf.errors import BackendError, InputError, MissingExtraError
 
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"chaincrf {__version__}")
-        raise typer.Exit
-
-
-def _overview(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version and exit.")
-    ] = False,
-) -> None:
-    """Train, score and run CRF taggers for NER, word segmentation and POS."""
-
-
-def _build_app() -> typer.Typer:
-    app = typer.Typer(
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,  # Rich's help takes twice as long to appear
-        context_settings={"max_content_width": 100},
-    )
-    app.callback()(_overview)
-    for module in pkgutil.iter_modules(__path__):
-        if not module.name.startswith("_"):
-            app.command(module.name)(import_module(f"{__name__}.{module.name}").command)
-    return app
+# What a plain install brings, and one with --no-deps may lack.
+_DEPENDENCIES = ("charset_normalizer", "numpy", "rich", "safetensors", "torch", "typer")
 
 
 def _set_up_process() -> None:
@@ -74,12 +43,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: status 0 on success, 2 on bad input."""
     _set_up_process()
     try:
-        _build_app()(arguments, prog_name="chaincrf")
+        from chaincrf.cli._app import build_app
+
+        build_app()(arguments, prog_name="chaincrf")
     except BrokenPipeError:
         # The reader has gone (`| head`); keep the flush at exit from failing again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
     except (BackendError, InputError, MissingExtraError) as error:
         _fail(error)
+    except ModuleNotFoundError as error:
+        if (name := (error.name or "").partition(".")[0]) not in _DEPENDENCIES:
+            raise
+        _fail(f"the command needs {name}. In the chaincrf folder, run: pip install .")
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error)

@@ -75,7 +75,8 @@ def _divided(objective: Objective, per_row: bool, chain: Chain) -> Objective:
     if not per_row:
         return objective
     tags, ignore_index, weights, scale, per_token = objective
-    return Objective(tags, ignore_index, weights, scale / (len(chain.emissions) or 1), per_token)
+    scale /= chain.emissions.shape[0] or 1
+    return Objective(tags, ignore_index, weights, scale, per_token)
 
 
 def _split(args: Sequence[Any]) -> tuple[Chain, Sequence[Any]]:

@@ -17,10 +17,15 @@ _PORTABLE = Portable()
 _TRITON = Triton(forced=False)
 _FORCED_TRITON = Triton(forced=True)
 
+# For a name that is not set, `os.environ.get` raises and catches two errors: a twentieth of a
+# small training step. So ask the dict behind it first.
+_ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]
+_VARIABLE = os.environ.encodekey("CHAINCRF_BACKEND")
+
 
 def backend_for(emissions: Tensor) -> Backend:
     """The back end that `CHAINCRF_BACKEND` names, or else the fastest for the tensor's device."""
-    forced = os.environ.get("CHAINCRF_BACKEND")
+    forced = _VARIABLE in _ENVIRONMENT and os.environ["CHAINCRF_BACKEND"]
     if not forced:
         if emissions.is_cpu:
             return _cpu_default()

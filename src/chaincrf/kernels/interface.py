@@ -110,6 +110,8 @@ def wide_dtype(device: torch.device) -> torch.dtype:
 
 def dense(tensor: Tensor) -> Tensor:
     """The values in order, as memory holds them: a view can also be lazily negated."""
+    if tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
     return tensor.contiguous().resolve_neg()
 
 

@@ -44,16 +44,18 @@ def _fields(scores: Scores) -> tuple[int, ...]:
 
 def _readable(scores: Scores | Chain) -> Scores:
     """The scores as the kernels read them: contiguous along the tags. Hold on to the result."""
-    emissions = scores[0].resolve_neg() if scores[0].stride(2) == 1 else dense(scores[0])
+    emissions = scores[0]
+    if emissions.stride()[2] != 1 or emissions.is_neg():
+        emissions = dense(emissions)
     return Scores(emissions, dense(scores[1]), dense(scores[2]), dense(scores[3]))
 
 
 def _empty_like(chain: Chain) -> Scores:
     """Room for a gradient, time-major if the emissions are, which saves autograd a copy."""
     emissions = torch.empty_like(chain.emissions)
-    if emissions.stride(2) != 1:
+    if emissions.stride()[2] != 1:
         emissions = emissions.new_empty(emissions.shape)
-    transitions = torch.empty_like(chain.transitions, memory_format=torch.contiguous_format)
+    transitions = torch.empty_like(chain.transitions).contiguous()
     return Scores(
         emissions, transitions, torch.empty_like(chain.start), torch.empty_like(chain.end)
     )
