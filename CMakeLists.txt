@@ -9,7 +9,7 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM")
     "With Visual Studio, add its Clang tools and give pip -Ccmake.args=-TClangCL.")
 endif()
 
-set(SOURCES library likelihood moments sample search spans)
+set(SOURCES library likelihood lstm moments sample search spans)
 list(TRANSFORM SOURCES REPLACE ".+" "csrc/\\0.cpp")
 
 # One library for each instruction set, chosen at run time. Within one library the linker could

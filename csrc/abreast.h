@@ -134,8 +134,9 @@ class Abreast {
     for (int j = 0; j < tags_;) {
       const int left = tags_ - j;
       const int count = left <= kMostSums ? left : left <= 2 * kMostSums ? left / 2 : left / 3;
-      with_constant<4, kMostSums>(
-          count, [&](auto sums) { multiply<sums>(tags_, in, table[0] + j, table.pitch(), out + j); });
+      with_constant<4, kMostSums>(count, [&](auto sums) {
+        multiply<sums>(tags_, in, table[0] + j, table.pitch(), out + j);
+      });
       j += count;
     }
   }

@@ -26,7 +26,10 @@ import pytest
 from chaincrf.kernels.native import library
 
 ROOT = Path(__file__).resolve().parent.parent
-TESTS = [f"tests/kernels/test_{name}.py" for name in ("enumeration", "sizes", "bad_values")]
+TESTS = [
+    f"tests/kernels/test_{name}.py"
+    for name in ("enumeration", "sizes", "full_batches", "bad_values")
+]
 
 
 class Target(NamedTuple):

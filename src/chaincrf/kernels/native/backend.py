@@ -164,3 +164,21 @@ class Native:
         log_probs = chain.emissions.new_empty(count)
         arguments = _pack(*_grid(spans.tags), count, *map(_address, arrays), log_probs.data_ptr())
         return log_probs, self._run(self._library.chaincrf_spans, chain, arguments)
+
+    def lstm(
+        self, own_gates: Tensor, which: Tensor, rest: Tensor, weights: Tensor, lengths: Tensor
+    ) -> Tensor:
+        """The states (B, L, 2 H) of the tagger's BiLSTM, in float32. `LstmArgs` has the shapes.
+
+        A direction's gates at a position are `own_gates[which]`, plus the product of `weights`
+        with `rest` and the state before, side by side.
+        """
+        _, distinct, width = own_gates.shape
+        batch, length, rest_size = rest.shape
+        states = weights.new_zeros(batch, length, width // 2, dtype=torch.float32)
+        given = own_gates.float(), which.long(), rest.float(), weights.float(), lengths.long()
+        arrays = [*map(dense, given), states]
+        sizes = batch, length, distinct, rest_size, width // 4
+        if self._library.chaincrf_lstm(_pack(*sizes, *map(_address, arrays), self._parallel_for)):
+            raise MemoryError(f"no memory for an LSTM over {batch} x {length} positions")
+        return states

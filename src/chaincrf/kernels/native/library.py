@@ -35,10 +35,10 @@ def _open(name: str) -> ctypes.CDLL:
         raise NotBuiltError("were not built")
     try:
         library = ctypes.CDLL(str(found[0]))
-    except OSError as error:
+        for kernel in (*_KERNELS, "lstm", "cpu_level", "rows_in_double"):
+            getattr(library, f"chaincrf_{kernel}").restype = ctypes.c_int64
+    except (OSError, AttributeError) as error:
         raise NotBuiltError(f"could not be loaded ({error})") from error
-    for kernel in (*_KERNELS, "cpu_level", "rows_in_double"):
-        getattr(library, f"chaincrf_{kernel}").restype = ctypes.c_int64
     return library
 
 

@@ -23,7 +23,7 @@ from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, Units
 from chaincrf.tagger.encoders.embeddings import UNIT, FeatureSum
 from chaincrf.tagger.encoders.features import Features, Template, by_sentence
 from chaincrf.tagger.encoders.fixed_vectors import FixedVectors
-from chaincrf.tagger.encoders.lstm_sweep import Inputs, sweep
+from chaincrf.tagger.encoders.lstm_sweep import Inputs, kernels_for, sweep
 from chaincrf.tagger.encoders.networks import BiLstm, DilatedCnn, Dropout
 from chaincrf.tagger.encoders.recipe import Recipe, recipe_for, training_defaults
 
@@ -31,8 +31,6 @@ _EMBEDDING_SPREAD = 0.1
 _NEIGHBOURS = 256
 """The BiLSTM predicts which of the commonest units comes next; the last class is all others."""
 _NEIGHBOUR_WEIGHT = 0.1
-_ROWS_FOR_SWEEP = 32
-"""With fewer rows, a Python loop over the steps costs more than it saves."""
 
 
 class BuiltInEncoder(Encoder):
@@ -129,9 +127,9 @@ class BiLstmEncoder(BuiltInEncoder):
 
     def forward(self, batch: Batch) -> Tensor:
         tagging = not self.training and not torch.is_grad_enabled()
-        if tagging and batch.mask.is_cpu and len(batch.mask) >= _ROWS_FOR_SWEEP:
-            lstm = cast(BiLstm, self.network).lstm
-            return sweep(lstm, self._split_inputs(batch.tensors["features"]), batch.mask)
+        lstm = cast(BiLstm, self.network).lstm
+        if tagging and (kernels := kernels_for(lstm)):
+            return sweep(kernels, lstm, self._split_inputs(batch.tensors["features"]), batch.mask)
         return super().forward(batch)
 
     def _split_inputs(self, numbers: Tensor) -> Inputs:
