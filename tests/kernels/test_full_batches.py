@@ -101,15 +101,74 @@ def test_long_rows_of_large_scores_keep_their_precision(native_backend, length):
     assert_matches(gradients[1], wanted[1], case)
 
 
+@pytest.mark.parametrize(("length", "gap"), [(40, 60), (41, 60), (256, 15), (257, 15)])
+def test_rows_too_long_for_their_transitions_start_in_double(native_backend, length, gap):
+    case = random_case(16, length, 5)
+    case = replace(case, transitions=gap * (torch.eye(5) - 0.5)).to(torch.float32)
+    before = native.default().rows_in_double()
+    case.chain().log_partition()
+    assert native.default().rows_in_double() - before == (0 if length in (40, 256) else 16)
+
+
 @pytest.mark.parametrize("depth", [100, 1000])
-def test_only_the_row_whose_best_path_underflows_is_done_again(native_backend, depth):
+@pytest.mark.parametrize("margin", [0, 3])
+def test_only_the_row_whose_best_path_underflows_is_done_again(native_backend, depth, margin):
     tagset = TagSet(["O", "B-X", "I-X", "E-X", "S-X"], "BIOES")
-    emissions = torch.randn(ROWS, 12, 5)
-    emissions[6, :, 1], emissions[6, :, 3], emissions[6, 1:-1, 2] = -depth, -depth, 0.3 * depth
+    emissions = torch.randn(ROWS, 12 + 2 * margin, 5)
+    emissions[6, :, 1], emissions[6, :, 3] = -depth, -depth
+    emissions[6, margin + 1 : margin + 11, 2] = 0.3 * depth
     moves = [torch.zeros(()).where(torch.tensor(m), -1e4) for m in tagset.allowed_moves()]
-    case = Case(emissions, *moves, torch.ones(ROWS, 12) > 0).to(torch.float32)
+    case = Case(emissions, *moves, torch.ones(emissions.shape[:2]) > 0).to(torch.float32)
     exact, before = case.to(torch.float64), native.default().rows_in_double()
     found, expected = case.chain().log_partition(), textbook_log_partition(exact)
     assert native.default().rows_in_double() - before == 1
     assert_matches(found, expected, case)
     assert_same_gradients(case, found, exact, expected, slack=3)
+
+
+def test_a_tag_that_no_path_goes_through_gets_no_gradient(native_backend):
+    # Tag 4 can be reached, and has no way on. Rows that end in it leave their lane with no mass.
+    case = random_case(ROWS, 20, 5, holes=0.05)
+    with torch.no_grad():
+        case.transitions[4] = -INF
+        case.emissions[:, -1, :4] = -INF
+    case.mask[:, -1] = True
+    before = native.default().rows_in_double()
+    gradient = case.gradients(case.chain().log_partition())[0]
+    assert native.default().rows_in_double() == before
+    assert not gradient[:, :-1, 4].any()
+    assert_matches(gradient[:, -1, 4], torch.arange(ROWS).double().cos(), case)
+
+
+@pytest.mark.parametrize("value", [INF, float("nan")])
+@pytest.mark.parametrize("part", ["transitions", "start", "end"])
+def test_a_broken_move_spoils_every_row_even_of_one_position(native_backend, part, value):
+    case = random_case(ROWS, 1, 5)
+    getattr(case, part).detach().view(-1)[2] = value
+    assert case.chain().log_partition().isnan().all()
+
+
+VIEWS = {
+    "same rows": lambda x: x[:1].expand_as(x),
+    "same positions": lambda x: x[:, :1].expand_as(x),
+    "overlapping": lambda x: x.as_strided(x.shape, (2, 1, 1)),
+    "beside NaN": lambda x: torch.cat([x, x * torch.nan], 2)[..., : x.shape[2]],
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e30])
+def test_a_batch_agrees_with_its_rows_one_at_a_time(native_backend, view, unit):
+    case = random_case(ROWS, 12, 9, scale=3)
+    case = replace(case, emissions=VIEWS[view](case.emissions))
+    tags = case.random_tags().masked_fill(torch.rand(ROWS, 12) < 0.05, -100)
+    weights, crf = unit * torch.arange(ROWS).cos().round(decimals=1), case.layer()
+
+    def loss(rows):
+        emissions = case.emissions[rows]
+        return crf.loss(emissions, tags[rows], reduction="sum", sample_weight=weights[rows])
+
+    together = torch.autograd.grad(loss(slice(None)), case.scores)
+    apart = torch.autograd.grad(sum(loss(slice(b, b + 1)) for b in range(ROWS)), case.scores)
+    for found, wanted in zip(together, apart, strict=True):
+        assert_matches(found / unit, wanted.double() / unit, case)

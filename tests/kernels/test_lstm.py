@@ -68,3 +68,12 @@ def test_what_it_cannot_run_is_left_to_torch(native_backend, monkeypatch):
     assert kernels_for(nn.LSTM(3, 16).double()) is None
     monkeypatch.setenv("CHAINCRF_BACKEND", "portable")
     assert kernels_for(nn.LSTM(3, 16)) is None
+
+
+def test_rows_with_no_position_get_zeros(native_backend):
+    # More than a group of them, so that one group has no step at all.
+    lstm, inputs, mask = problem([0] * 20 + [3])
+    states = run(lstm, inputs, mask)
+    last = inputs._replace(which=inputs.which[-1:], rest=inputs.rest[-1:])
+    assert not states[:-1].any()
+    torch.testing.assert_close(states[-1], row_by_row(lstm, last, mask[-1:]).float())
