@@ -18,7 +18,7 @@ class Abreast {
   // Whether these rows, longest first, run faster here than in Scaled. That is so if a tenth fewer
   // lanes are at work, padding and idling included.
   static bool suits(int tags, const Row* rows, int count) {
-    if (tags < 4 || tags > kMostTags) return false;
+    if (tags <= 4 || tags > kMostTags) return false;
     if (rows[0].length > kLongest || rows[count - 1].length == 0) return false;
     int64_t tokens = 0, padded = 0;
     for (int r = 0; r < count; ++r) tokens += rows[r].length;

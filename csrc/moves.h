@@ -104,7 +104,7 @@ class Moves : public Table<double> {
   // as many steps as the chain remembers, and transitions that are s apart can make it remember
   // e^s. Only where they are far apart is it usual for every step to round the same way.
   int64_t longest_in_float(int64_t length) const {
-    constexpr int64_t kAlwaysSafe = 40, kUsuallySafe = 256;
+    constexpr int64_t kAlwaysSafe = 40, kUsuallySafe = 128;
     constexpr double kFarApart = 16, kVanishes = 87;
     if (length <= kAlwaysSafe) return length;
     X::V widest{}, widest_left{};

@@ -219,7 +219,7 @@ struct Simd {
 
   // exp(x) / 2^k for a whole k, to about one rounding; 0 where that underflows; NaN for NaN.
   // Subtracting a maximum from x first would cost 30 roundings' worth at scores of 30.
-  // Needs |k| <= 2^12 and x below (k + 1) ln 2.
+  // Needs |k| <= 2^12 and a result that does not overflow.
   static CHAINCRF_INLINE V exp(V x, V k = V{}) {
     // Few enough bits that its product with any n here is exact.
     constexpr double kLn2High = sizeof(S) == 4 ? 355.0 / 512 : 2977044472.0 / 4294967296.0;
@@ -268,8 +268,11 @@ struct Simd {
 #endif
 #if defined(__AVX512F__)
     if constexpr (W == 16) {
-      four(0, _mm512_castps512_ps128(v)), four(4, _mm512_extractf32x4_ps(v, 1));
-      return four(8, _mm512_extractf32x4_ps(v, 2)), four(12, _mm512_extractf32x4_ps(v, 3));
+      // With a full mask: GCC 12 warns about its own unmasked form.
+      four(0, _mm512_maskz_extractf32x4_ps(15, v, 0));
+      four(4, _mm512_maskz_extractf32x4_ps(15, v, 1));
+      four(8, _mm512_maskz_extractf32x4_ps(15, v, 2));
+      return four(12, _mm512_maskz_extractf32x4_ps(15, v, 3));
     }
 #endif
     if constexpr (W == 4) return four(0, v);

@@ -18,7 +18,6 @@ from chaincrf.kernels.operators import is_traced
 from chaincrf.schemes import TagSet
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
-_SCORES = ("transitions", "start_transitions", "end_transitions")
 
 
 class CRF(nn.Module):
@@ -218,14 +217,11 @@ class CRF(nn.Module):
         arguments.check_emissions(emissions, self.num_tags)
         mask = arguments.as_mask(mask, emissions)
         moves = self._moves if constrained else None
-        # `Module.__getattr__` is slow, and needed only for what a parametrization has taken over.
-        own: dict[str, Any] = self._parameters
-        transitions, start, end = [own[x] if x in own else getattr(self, x) for x in _SCORES]
         return arguments.make_chain(
             self._by_row(emissions),
-            transitions,
-            start,
-            end,
+            self.transitions,
+            self.start_transitions,
+            self.end_transitions,
             None if mask is None else self._by_row(mask),
             None if moves is None else self._copies.beside(moves, emissions),
         )

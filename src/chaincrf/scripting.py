@@ -36,8 +36,7 @@ def register(layer: type[nn.Module]) -> None:
 def _unbound(layer: type[nn.Module], name: str) -> Callable[..., Tensor | list[list[int]]]:
     def run(*args: Any) -> Any:
         stand_in = layer.__new__(layer)
-        state = zip(_STATE, args, strict=False)
-        vars(stand_in).update(state, _parameters={}, _copies=DeviceCopies())
+        vars(stand_in).update(zip(_STATE, args, strict=False), _copies=DeviceCopies())
         return getattr(stand_in, name)(*args[len(_STATE) :])
 
     return run

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -84,3 +85,10 @@ def test_without_validation_no_value_is_read_from_the_device():
 def test_a_tensor_with_no_data_is_refused(native_backend):
     with pytest.raises(TypeError, match="hold their own data"):
         CRF(3).decode(torch._efficientzerotensor(2, 1, 3))
+
+
+def test_the_choice_is_read_from_an_environment_that_is_a_plain_dict(native_backend):
+    with mock.patch("os.environ", {"CHAINCRF_BACKEND": "portable"}):
+        assert isinstance(dispatch.backend_for(torch.zeros(1)), Portable)
+    with mock.patch("os.environ", {}):
+        assert isinstance(dispatch.backend_for(torch.zeros(1)), native.Native)

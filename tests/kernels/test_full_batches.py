@@ -101,13 +101,13 @@ def test_long_rows_of_large_scores_keep_their_precision(native_backend, length):
     assert_matches(gradients[1], wanted[1], case)
 
 
-@pytest.mark.parametrize(("length", "gap"), [(40, 60), (41, 60), (256, 15), (257, 15)])
+@pytest.mark.parametrize(("length", "gap"), [(40, 60), (41, 60), (128, 15), (129, 15)])
 def test_rows_too_long_for_their_transitions_start_in_double(native_backend, length, gap):
     case = random_case(16, length, 5)
     case = replace(case, transitions=gap * (torch.eye(5) - 0.5)).to(torch.float32)
     before = native.default().rows_in_double()
     case.chain().log_partition()
-    assert native.default().rows_in_double() - before == (0 if length in (40, 256) else 16)
+    assert native.default().rows_in_double() - before == (0 if length in (40, 128) else 16)
 
 
 @pytest.mark.parametrize("depth", [100, 1000])

@@ -88,6 +88,17 @@ def test_two_paths_that_compete_over_a_whole_row(backend, length):
     assert (case.chain().marginals() - expected).abs().max() < 1e-5
 
 
+@pytest.mark.parametrize("length", [128, 256])
+@pytest.mark.interpreted(0)
+def test_two_close_paths_whose_roundings_drift_apart(backend, length):
+    transitions = torch.full((5, 5), -15.0)
+    transitions.diagonal().copy_(torch.tensor([-0.55, -0.43, -0.76, -0.64, 0]))
+    emissions = torch.tensor([26.64, 26.52, -30, -30, -30]).repeat(1, length, 1)
+    case = Case(emissions, transitions, *torch.zeros(2, 5), torch.ones(1, length) > 0)
+    expected = textbook_marginals(case.to(torch.float64))
+    assert (case.chain().marginals() - expected).abs().max() < 1e-5
+
+
 @pytest.mark.parametrize("tags", [9, 17, 37, 73, 256, 600])
 @pytest.mark.parametrize("lead", [15.5, 16.64, 19.2])
 @pytest.mark.interpreted(1)

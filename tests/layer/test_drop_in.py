@@ -115,3 +115,11 @@ def test_a_parametrization_of_the_transitions_is_used(backend):
     for layer in (ours, theirs):
         torch.nn.utils.parametrize.register_parametrization(layer, "transitions", torch.nn.Tanh())
     torch.testing.assert_close(ours(emissions, tags, mask), theirs(emissions, tags, mask))
+
+
+def test_a_subclass_may_make_the_transitions_a_property():
+    (ours, theirs), (emissions, tags, mask) = pair(4, True), batch(4, True)
+    for layer in (ours, theirs):
+        tripled = property(lambda self: 3 * self._parameters["transitions"])
+        layer.__class__ = type("Tripled", (type(layer),), {"transitions": tripled})
+    torch.testing.assert_close(ours(emissions, tags, mask), theirs(emissions, tags, mask))

@@ -18,14 +18,15 @@ _TRITON = Triton(forced=False)
 _FORCED_TRITON = Triton(forced=True)
 
 # For a name that is not set, `os.environ.get` raises and catches two errors: a twentieth of a
-# small training step. So ask the dict behind it first.
-_ENVIRONMENT = os.environ._data  # type: ignore[attr-defined]
-_VARIABLE = os.environ.encodekey("CHAINCRF_BACKEND")
+# small training step. So the dict behind it is asked first, where there is one.
+_VARIABLE = "CHAINCRF_BACKEND"
+_KEY = _VARIABLE if os.name == "nt" else os.fsencode(_VARIABLE)
 
 
 def backend_for(emissions: Tensor) -> Backend:
     """The back end that `CHAINCRF_BACKEND` names, or else the fastest for the tensor's device."""
-    forced = _VARIABLE in _ENVIRONMENT and os.environ["CHAINCRF_BACKEND"]
+    behind = getattr(os.environ, "_data", None)
+    forced = (behind is None or _KEY in behind) and os.environ.get(_VARIABLE)
     if not forced:
         if emissions.is_cpu:
             return _cpu_default()
