@@ -2,7 +2,8 @@
 
 Usage: python benchmarks/gpu.py [tests] [speed] [--rounds N] [--dry-run]
 
-It needs torch, Triton, pytest and pytorch-crf, and no install of chaincrf.
+It needs torch, Triton, pytest and pytorch-crf, and no install of chaincrf. A dry run uses Triton's
+interpreter, which also needs NumPy.
 """
 
 import argparse

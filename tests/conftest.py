@@ -15,7 +15,10 @@ from tests.gpu.running import ON_GPU, use_triton
 # benchmarks/gpu.py runs the Triton tests alone, with no native kernels and no Hypothesis.
 ONLY_TRITON = bool(os.environ.get("ONLY_TRITON"))
 
-if not ONLY_TRITON:
+if ONLY_TRITON:
+    # It has no test of Triton, and imports the tagger, which needs NumPy.
+    collect_ignore = ["kernels/test_lstm.py"]
+else:
     from hypothesis import HealthCheck, settings
 
     settings.register_profile(
