@@ -63,6 +63,19 @@ def launch_every_way(num_tags, dtype):
     launch.decode(plain, tiles)
 
 
+def lopsided_sums(code):
+    """How often a product is fused into the addition of another thread's: see `language.inner`."""
+    received, count = set(), 0
+    for operation, target, rest in re.findall(r"^\s*([\w.]+)\s+(%\w+),(.*);", code, re.M):
+        sources = re.findall(r"%\w+", rest)
+        # A float64 is passed in two halves, which are then joined.
+        joins = operation in ("cvt.u64.u32", "shl.b64", "or.b64", "mov.b64")
+        if operation.startswith("shfl.sync.bfly") or (joins and received.intersection(sources)):
+            received.add(target)
+        count += operation.startswith("fma") and rest.split()[-1] in received
+    return count
+
+
 def describe(kernel):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
@@ -77,6 +90,7 @@ def describe(kernel):
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
         "spilled bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
         "shared bytes": kernel.metadata.shared,
+        "lopsided sums": lopsided_sums(code),
         # Tensor cores, asserts, and loads that would not see the kernel's own writes.
         "unwanted": sorted(set(re.findall(r"tf32|mma|__assertfail|\btrap\b|global\.nc", code))),
     }

@@ -1,6 +1,7 @@
 """Falling back, the checks on first use, and reads from the device."""
 
 import re
+import runpy
 import subprocess
 import sys
 import warnings
@@ -76,18 +77,32 @@ def test_each_variant_checks_itself_once_and_leaves_the_random_state(unforced, l
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("kernel", ["likelihood", "viterbi"])
-def test_a_variant_that_answers_wrongly_is_never_used(unforced, launch, monkeypatch, kernel):
+SPOILERS = {
+    "gradient": ("likelihood", lambda result: result.gradient.end[-1].add_(1)),
+    "faults": ("likelihood", lambda result: result.suspect.zero_()),
+    "best path": ("viterbi", lambda result: result[0].view(-1)[-1].add_(1)),
+}
+
+
+@pytest.mark.parametrize("what", SPOILERS)
+def test_a_variant_that_answers_wrongly_is_never_used(unforced, launch, monkeypatch, what):
+    kernel, spoil = SPOILERS[what]
     right = getattr(launch, kernel)
 
     def wrong(*arguments):
-        result = right(*arguments)
-        (result.gradient.end if kernel == "likelihood" else result[0]).view(-1)[-1] += 1
+        spoil(result := right(*arguments))
         return result
 
     monkeypatch.setattr(launch, kernel, wrong)
     (message,) = chaincrf_warnings(lambda: assert_answers(*problem()))
-    assert "check on first use failed" in message and "portable back end runs instead" in message
+    assert f"check on first use failed: the {what} differed" in message
+    assert "portable back end runs instead" in message
+
+
+def test_a_triton_that_is_too_old_is_named_as_the_cause(launch, monkeypatch):
+    monkeypatch.setattr("triton.__version__", "3.2.0")
+    with pytest.raises(ImportError, match=r"need Triton 3\.3 or later.*found 3\.2\.0"):
+        runpy.run_path(str(Path(launch.__file__).with_name("language.py")))
 
 
 def test_a_failure_to_launch_is_one_warning_with_its_cause(unforced, launch, monkeypatch):

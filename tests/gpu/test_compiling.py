@@ -24,5 +24,6 @@ def test_each_kernel_is_compiled_once_a_tag_count_and_spills_nothing(monkeypatch
     assert [(report["tags"], report["kernel"]) for report in reports] == expected
     for report in reports:
         assert (report["spilled bytes"], report["unwanted"]) == (0, []), report
+        assert report["lopsided sums"] == 0, report
         # What every GPU gives a block unasked.
         assert report["shared bytes"] <= 48 * 1024, report

@@ -82,6 +82,15 @@ def test_a_bad_tag_is_never_an_index(watcher):
     assert assert_as_portable(chain, objective)[0][:2].isnan().all()
 
 
+@pytest.mark.parametrize("scale", [-1 / 3, 1e-60, 0.0])
+def test_the_scale_reaches_the_kernel_with_every_bit(scale):
+    emissions = torch.ones(1, 1, 1, dtype=torch.float64, device=DEVICE)
+    zero = emissions[0] * 0
+    chain = Chain(emissions, zero, zero[0], zero[0], None, None)
+    result = dispatch.backend_for(emissions).likelihood(chain, Objective(scale=scale), False)
+    assert result.total.item() == scale
+
+
 @in_the_interpreter
 def test_the_watcher_sees_a_missing_barrier(watcher, monkeypatch):
     from triton.runtime import interpreter

@@ -15,6 +15,12 @@ from typing import Any, TypeVar, cast
 import triton
 import triton.language as tl
 
+# An older one cannot compile tuples, and its own message does not say that it is too old.
+if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 3):
+    raise ImportError(
+        f"they need Triton 3.3 or later, which comes with torch 2.7; found {triton.__version__}"
+    )
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 INF = tl.constexpr(float("inf"))
@@ -64,3 +70,13 @@ def not_a_number() -> tl.tensor:
 def as_shift(peak: tl.tensor) -> tl.tensor:
     """A maximum that is safe to subtract: 0 where every score is -inf."""
     return tl.where(peak > -INF, peak, 0.0)
+
+
+@jit
+def inner(a: tl.tensor, b: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
+    """sum(a * b), with the same bits in every thread, where each holds one of the terms.
+
+    A plain product would be fused into the addition of the next thread's, which that thread has
+    rounded. The copies of the sum would then differ, and which one is kept would be left to chance.
+    """
+    return tl.sum(tl.fma(a, b, tl.zeros_like(a)), AXIS, keep_dims=AXIS == 1)

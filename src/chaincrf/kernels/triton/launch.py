@@ -1,6 +1,7 @@
 """Tensors in, launches out. Each call here is on the clock, and only `decode` waits for the GPU."""
 
 import functools
+import struct
 from typing import Any, NamedTuple
 
 import torch
@@ -54,6 +55,11 @@ def tiles_for(num_tags: int) -> Tiles | None:
 def _null(dtype: torch.dtype, device: torch.device) -> Tensor:
     """An empty tensor has a null pointer, and keeps its argument's type."""
     return torch.empty(0, dtype=dtype, device=device)
+
+
+def _bits(value: float) -> int:
+    """Triton 3.3 rounds a float argument to float32, whatever its annotation."""
+    return int.from_bytes(struct.pack("<d", value), "little", signed=True)
 
 
 def _strided(
@@ -115,7 +121,7 @@ def _rows(
         int(ignore_index or 0),
         _null(dtype, device) if weights is None else dense(weights),
         positions_on(chain, objective).sum() if per_token else _null(torch.int64, device),
-        float(scale),
+        _bits(scale),
         _null(torch.float64, device) if values is None else values,
         *_strided(out, 3, dtype, device),
     )

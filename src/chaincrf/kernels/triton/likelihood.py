@@ -77,7 +77,7 @@ def likelihood_rows(
     ignore_index: tl.int64,
     weights: tl.tensor,
     tokens: tl.tensor,
-    scale: tl.float64,
+    scale_bits: tl.int64,
     values: tl.tensor,
     gradient: tl.tensor,
     out_row_stride: tl.int64,
@@ -132,7 +132,8 @@ def likelihood_rows(
     tl.store(values + index, value, given(values))
 
     weight = tl.load(weights + index, given(weights), 1.0).to(tl.float64)
-    weight *= wide(scale) / tl.maximum(tl.load(tokens, given(tokens), 1), 1)
+    scale = scale_bits.to(tl.int64).to(tl.float64, bitcast=True)
+    weight *= scale / tl.maximum(tl.load(tokens, given(tokens), 1), 1)
     # Unlike `weight != 0`, this holds for NaN.
     matters = ~(weight == 0)
     lanes = tl.arange(0, SUMMARY)

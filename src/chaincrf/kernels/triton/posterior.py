@@ -4,7 +4,7 @@ import triton.language as tl
 
 from chaincrf.kernels.triton.gold import tags_at
 from chaincrf.kernels.triton.inputs import Grid, Line, Moves, Row, places, tile
-from chaincrf.kernels.triton.language import INF, as_shift, flag, jit, wide
+from chaincrf.kernels.triton.language import INF, as_shift, flag, inner, jit, wide
 from chaincrf.kernels.triton.sweep import SCALED, columns_of, load, normalise, sweep, times
 
 # Both scaled sweeps are upper bounds, and what FLOOR added at a step is worth at most
@@ -32,16 +32,12 @@ def _backward_table(row: Row) -> tl.tensor:
 
 @jit
 def scaling_was_exact(row: Row, N: tl.constexpr, C: tl.constexpr) -> tl.tensor:
-    """False if a state that underflowed could matter, and for a row with no path.
-
-    Threads may round their copies of a sum differently, yet all must take the same branch. So the
-    minimum is over every thread's copy.
-    """
+    """False if a state that underflowed could matter, and for a row with no path."""
     least = tl.full((C, N), INF, tl.float64)
     for first in range(0, row.steps, C):
         _, at, inside = tile(row, first, row.steps, N, C)
         mass = tl.load(row.sweeps + at, inside, 0.0) * tl.load(row.scores + at, inside, 0.0)
-        overlap = tl.sum(mass * tl.load(_backward_table(row) + at, inside, 0.0), 1, keep_dims=True)
+        overlap = inner(mass, tl.load(_backward_table(row) + at, inside, 0.0), 1)
         least = tl.minimum(least, tl.where(inside, overlap, INF))
     tl.debug_barrier()
     return tl.min(tl.min(least, 1), 0) > wide(_LEAST_OVERLAP)
@@ -79,7 +75,7 @@ def write_marginals(
         scores = load(row.scores + at, inside, SEMIRING)
         onward = times(scores, load(_backward_table(row) + at, inside, SEMIRING), SEMIRING)
         if SEMIRING == SCALED:
-            overlap = tl.sum(arriving * onward, 1, keep_dims=True)
+            overlap = inner(arriving, onward, 1)
             gain = onward * (1 / tl.maximum(overlap, wide(_LEAST_OVERLAP)))
             marginals = _denoised(arriving * gain)
         else:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from chaincrf.errors import BackendError
+from chaincrf.kernels.checks import find_faults
 from chaincrf.kernels.interface import Chain, Objective, constrained_scores
 from chaincrf.kernels.portable import Portable
 
@@ -72,6 +73,7 @@ def sums(launch: ModuleType, tiles: Any, like: Tensor) -> None:
     result = launch.likelihood(there, tiles, Objective(*_moved(objective, like.device)), True)
     _compare("log-likelihood", result.rows, expected.rows, like)
     _compare("loss", result.total, expected.total, like)
+    _compare("faults", result.suspect, find_faults(chain, objective), like)
     unmasked = Chain._make((*(expected.gradient or ()), None, chain.moves))
     gradient = constrained_scores(unmasked, forbidden=0)
     for ours, portable in zip(result.gradient, gradient, strict=True):

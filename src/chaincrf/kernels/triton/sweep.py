@@ -5,7 +5,7 @@ import math
 import triton.language as tl
 
 from chaincrf.kernels.triton.inputs import Moves, Row
-from chaincrf.kernels.triton.language import INF, as_shift, flag, jit, wide
+from chaincrf.kernels.triton.language import INF, as_shift, flag, inner, jit, wide
 
 SCALED = tl.constexpr(0)  # sums of probabilities, rescaled at each step
 LOGS = tl.constexpr(1)  # the same sums on logarithms: T x T exponentials a step, and always right
@@ -125,7 +125,8 @@ def sweep(
     tl.debug_barrier()
 
     ending = tl.load(sheets + ((1 - side) * (N + 1) + N) * N + tags)
-    closing = _add_up(times(alpha, ending, SEMIRING), SEMIRING)
     if SEMIRING == SCALED:
-        closing = tl.log(closing)
+        closing = tl.log(inner(alpha, ending, 0))
+    else:
+        closing = _add_up(alpha + ending, SEMIRING)
     return total + closing
