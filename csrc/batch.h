@@ -6,7 +6,8 @@
 
 #include "api.h"
 #include "buffer.h"
-#include "simd.h"
+#include "denormals.h"
+#include "lanes.h"
 
 namespace chaincrf {
 

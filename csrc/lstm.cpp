@@ -4,6 +4,7 @@
 
 #include "api.h"
 #include "buffer.h"
+#include "denormals.h"
 #include "product.h"
 
 namespace chaincrf::lstm {

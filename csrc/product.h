@@ -1,7 +1,7 @@
 // The matrix product that every recursion spends its time in, over either semiring.
 #pragma once
 
-#include "simd.h"
+#include "lanes.h"
 
 namespace chaincrf {
 
