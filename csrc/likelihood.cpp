@@ -31,7 +31,6 @@ struct Likelihood : Context {
     return true;
   }
 
-  // Answer for the rows that can run abreast, and return the others.
   Rows answer_abreast(const Rows& rows) {
     if (!std::is_same_v<IO, float> || rows.empty() || moves.broken()) return rows;
     const int64_t longest = moves.longest_in_float(rows[0].length);
@@ -128,11 +127,7 @@ int64_t likelihood(const Chain& chain, const LikelihoodArgs& args) {
       args.scale / double(args.per_token ? std::max<int64_t>(batch.tokens(), 1) : 1);
   const bool with_gradient = args.gradient.transitions;
   const auto counts = with_gradient ? zero_tables(batch, chain.tags) : std::vector<Table<double>>();
-  batch.run([&](int64_t task, const Rows& rows) {
-    const Moves moves(chain, IO());
-    Likelihood<IO> query{{chain, moves, task}, args, scale, counts};
-    for_each_posterior<IO>(chain, moves, query.answer_abreast(rows), query);
-  });
+  run_query<IO, Likelihood<IO>>(batch, chain, args, scale, counts);
   if (with_gradient) write_sum<IO>(counts, args.gradient);
 
   double total = 0;

@@ -48,7 +48,7 @@ void run_query(Batch& batch, const Chain& chain, const Args& args, More&... more
   batch.run([&](int64_t task, const Rows& rows) {
     const Moves moves(chain, IO());
     Query query{{chain, moves, task}, args, more...};
-    for_each_posterior<IO>(chain, moves, rows, query);
+    for_each_posterior<IO>(chain, moves, query.answer_abreast(rows), query);
   });
 }
 
@@ -57,6 +57,9 @@ struct Context {
   const Chain& chain;
   const Moves& moves;
   int64_t task;
+
+  // A query that can use Abreast answers here for the rows that suit it, and returns the others.
+  const Rows& answer_abreast(const Rows& rows) const { return rows; }
 };
 
 // out[t] = factor * marginals[t], for each step of the selected row.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from chaincrf.corpus.notices import error_at, quote
+from chaincrf.corpus.notices import error_at, quote_first
 from chaincrf.errors import InputError
 
 ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")  # the second starts an empty archive
@@ -37,7 +37,7 @@ def _only_name(members: list[str], name: str) -> str:
     if not files:
         raise error_at(name, None, "the zip archive is empty. Export it again")
     if len(files) > 1:
-        listed = ", ".join(map(quote, files[:5])) + ", ..." * (len(files) > 5)
+        listed = quote_first(files, 5)
         raise error_at(
             name,
             None,

@@ -25,6 +25,10 @@ def quote(value: object) -> str:
     return text if len(text) <= 50 else text[:47] + "..."
 
 
+def quote_first(values: list[str], most: int) -> str:
+    return ", ".join(map(quote, values[:most])) + ", ..." * (len(values) > most)
+
+
 @dataclass(frozen=True)
 class Notice:
     """Something that was guessed, repaired or left out: how often, and the first lines."""

@@ -5,7 +5,7 @@ from itertools import groupby
 from sys import intern
 from typing import Any, NamedTuple
 
-from chaincrf.corpus.notices import quote
+from chaincrf.corpus.notices import quote, quote_first
 from chaincrf.corpus.readers.columns import LAYERS
 from chaincrf.corpus.readers.counting import GivenSpan, Locator, way_of_counting
 from chaincrf.corpus.readers.json_spans import given_spans, whole_number
@@ -237,7 +237,7 @@ class _Reader:
                     held = "null" if record[key] is None else quote(record[key])
                     fault = f"{quote(key)} holds {held}, not {wanted}"
                     return f"{fault}. Mend or remove the record, or name another key {advice}"
-        keys = ", ".join(map(quote, list(record)[:12])) + ", ..." * (len(record) > 12)
+        keys = quote_first(list(record), 12)
         return (
             f"the record has no list of tokens and no text; its keys are [{keys}]. Name the key "
             f"{advice}"

@@ -109,9 +109,10 @@ def _without_blank_copies(train: Sequence[Feed]) -> list[Feed]:
     which somebody chose, so it stays as it is.
     """
     marked = [{s.text for s in feed.corpus if s.entities and "ner" in feed.tasks} for feed in train]
+    anywhere = set[str]().union(*marked)
     kept = []
     for feed, own in zip(train, marked, strict=True):
-        elsewhere = set[str]().union(*marked) - own
+        elsewhere = anywhere - own
         blank = {s.text for s in feed.corpus if s.entities == () and not s.has_words} & elsewhere
         if blank and feed.tasks == ("ner",) and feed.corpus.scheme is None:
             rest = tuple(s for s in feed.corpus if s.text not in blank)
