@@ -1,5 +1,8 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 __all__ = ["BackendError", "InputError", "MissingExtraError"]
 
 
@@ -19,3 +22,27 @@ class MissingExtraError(ImportError):
 
 class BackendError(RuntimeError):
     """The back end or instruction set that was asked for cannot run here."""
+
+
+Spelling = Callable[[str, object], str]
+
+
+def _as_keyword(name: str, value: object) -> str:
+    return f"`{name}`" if value is None else f"{name}={value!r}"
+
+
+_spellings: list[Spelling] = [_as_keyword]
+
+
+def argument(name: str, value: object = None) -> str:
+    """An argument for a message, as its reader would type it: `seed=1`, or a flag in a command."""
+    return _spellings[-1](name, value)
+
+
+@contextmanager
+def arguments_spelled(spelling: Spelling) -> Iterator[None]:
+    _spellings.append(spelling)
+    try:
+        yield
+    finally:
+        _spellings.pop()

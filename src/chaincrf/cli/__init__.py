@@ -8,11 +8,12 @@ import atexit
 import gc
 import io
 import os
+import shlex
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from chaincrf.errors import BackendError, InputError, MissingExtraError
+from chaincrf.errors import BackendError, InputError, MissingExtraError, arguments_spelled
 
 # What a plain install brings, and one with --no-deps may lack.
 _DEPENDENCIES = ("charset_normalizer", "numpy", "rich", "safetensors", "torch", "typer")
@@ -34,6 +35,12 @@ def _skip_last_collections() -> None:
         gc.freeze()
 
 
+def _as_flag(name: str, value: object) -> str:
+    singular = {"tasks": "task", "loss_weights": "loss_weight"}.get(name, name)
+    flag = "--" + singular.replace("_", "-")
+    return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"
+
+
 def _fail(message: object) -> NoReturn:
     print(f"error: {message}", file=sys.stderr)
     sys.exit(2)
@@ -45,7 +52,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         from chaincrf.cli._app import build_app
 
-        build_app()(arguments, prog_name="chaincrf")
+        with arguments_spelled(_as_flag):
+            build_app()(arguments, prog_name="chaincrf")
     except BrokenPipeError:
         # The reader has gone (`| head`); keep the flush at exit from failing again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
