@@ -9,7 +9,7 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM")
     "With Visual Studio, add its Clang tools and give pip -Ccmake.args=-TClangCL.")
 endif()
 
-set(SOURCES library likelihood lstm moments sample search spans)
+set(SOURCES library crf/likelihood crf/moments crf/sample crf/search crf/spans tagger/lstm)
 list(TRANSFORM SOURCES REPLACE ".+" "csrc/\\0.cpp")
 
 # One library for each instruction set, chosen at run time. Within one library the linker could
@@ -22,6 +22,7 @@ function(add_kernels name)
     MSVC_RUNTIME_LIBRARY MultiThreaded
     # The sources are small and share their templates, which one unit compiles once.
     UNITY_BUILD ON)
+  target_include_directories(${name} PRIVATE csrc)
   set(options -O2 -ffp-contract=fast -fno-math-errno -Wall -Wno-psabi ${ARGN})
   if(MSVC) # clang-cl
     list(TRANSFORM options PREPEND "/clang:")

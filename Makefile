@@ -1,6 +1,6 @@
 PYTHON ?= python3
 INSTALL = -m pip install --quiet --constraint constraints.txt
-BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*)
+BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
 KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
 .PHONY: demo test lint sanitize check-install check-aarch64 benchmark clean $(KERAS_TESTS)

@@ -1,5 +1,5 @@
 // What the library says about itself and the processor.
-#include "batch.h"
+#include "crf/batch.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>

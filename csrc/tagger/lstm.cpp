@@ -3,9 +3,9 @@
 #include <numeric>
 
 #include "api.h"
-#include "buffer.h"
-#include "denormals.h"
-#include "product.h"
+#include "simd/buffer.h"
+#include "simd/denormals.h"
+#include "simd/product.h"
 
 namespace chaincrf::lstm {
 namespace {

@@ -1,7 +1,7 @@
-// The recursions of scaled.h with one row in each lane, for a training step on few tags.
+// The recursions of forward_backward.h with one row in each lane, for a training step on few tags.
 #pragma once
 
-#include "scaled.h"
+#include "crf/forward_backward.h"
 
 namespace chaincrf {
 
@@ -9,7 +9,7 @@ namespace chaincrf {
 // Here a vector holds one tag of kRows rows, so nothing is padded and the lanes never meet. In
 // return the scores are transposed on their way in and out, and the lane of a row that has ended
 // idles. The scaling and the bound on what underflow lost are those of Scaled, in float.
-class Abreast {
+class RowLanes {
  public:
   using X = Simd<float>;
   using V = X::V;
@@ -26,13 +26,13 @@ class Abreast {
     return 10 * tags * kRows * rows[0].length <= 9 * padded * tokens;
   }
 
-  // The rows' weighted marginals go to `marginals`. If that is null, no moves are counted either.
-  Abreast(const Chain& chain, const Moves& moves, const Grid& marginals)
+  // The rows' weighted marginals go to `marginals`. If that is null, no transitions are counted either.
+  RowLanes(const Chain& chain, const Transitions& transitions, const Grid& marginals)
       : tags_(int(chain.tags)),
         pitch_(tags_ | 1),  // odd, to spread a tag's steps over the cache sets
         emissions_(chain.scores.emissions),
         marginals_(marginals),
-        from_(exponentials<float>(moves)),
+        from_(exponentials<float>(transitions)),
         into_(from_.transposed(0)),
         counts_((tags_ + 2) * tags_) {}
 
@@ -59,7 +59,7 @@ class Abreast {
   double log_partition() const { return log_partition_[slot_]; }
   double shift(int64_t) const { return 0; }
 
-  // Add the weighted expected count of each move, over all rows that can be trusted.
+  // Add the weighted expected count of each transition, over all rows that can be trusted.
   void add_counts(const Table<double>& counts) const {
     const auto trusted = (risk_ < kTolerated<float>) & (lengths_ > 0);
     for (int line = 0; line < tags_ + 2; ++line) {
@@ -239,7 +239,7 @@ class Abreast {
         }
         for (int j = 0; j < tags && t == 0; ++j) start[j] = marginal(j, norm);
         if (t % kSteps == 1) {
-          count_moves(t, counted - t);
+          count_transitions(t, counted - t);
           counted = t;
         }
       }
@@ -249,7 +249,7 @@ class Abreast {
   }
 
   // counts_[i, j] += the sum over `steps` from t of alpha[t - 1, i] gain[t, j].
-  void count_moves(int64_t t, int64_t steps) {
+  void count_transitions(int64_t t, int64_t steps) {
     for (int i = 0; i < tags_; i += 3) {
       for (int j = 0; j < tags_; j += 4) {
         with_constant<1, 3>(tags_ - i, [&](auto from) {

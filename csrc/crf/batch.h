@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "api.h"
-#include "buffer.h"
-#include "denormals.h"
-#include "lanes.h"
+#include "simd/buffer.h"
+#include "simd/denormals.h"
+#include "simd/lanes.h"
 
 namespace chaincrf {
 

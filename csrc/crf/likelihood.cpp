@@ -1,8 +1,8 @@
 // The log-likelihood or log-partition with its gradient, and the marginals.
 #include <optional>
 
-#include "abreast.h"
-#include "posterior.h"
+#include "crf/row_lanes.h"
+#include "crf/posterior.h"
 
 namespace chaincrf {
 namespace {
@@ -31,21 +31,21 @@ struct Likelihood : Context {
     return true;
   }
 
-  Rows answer_abreast(const Rows& rows) {
-    if (!std::is_same_v<IO, float> || rows.empty() || moves.broken()) return rows;
-    const int64_t longest = moves.longest_in_float(rows[0].length);
-    std::optional<Abreast> engine;
+  Rows answer_in_row_lanes(const Rows& rows) {
+    if (!std::is_same_v<IO, float> || rows.empty() || transitions.broken()) return rows;
+    const int64_t longest = transitions.longest_in_float(rows[0].length);
+    std::optional<RowLanes> engine;
     Rows others;
     for (size_t first = 0; first < rows.size();) {
       const Row* group = &rows[first];
-      const int count = int(std::min<size_t>(rows.size() - first, Abreast::kRows));
-      if (group->length > longest || !Abreast::suits(int(chain.tags), group, count)) {
+      const int count = int(std::min<size_t>(rows.size() - first, RowLanes::kRows));
+      if (group->length > longest || !RowLanes::suits(int(chain.tags), group, count)) {
         others.push_back(rows[first++]);
         continue;
       }
-      if (!engine) engine.emplace(chain, moves, args.gradient.emissions);
-      Abreast::V weights{};
-      bool in_range[Abreast::kRows];
+      if (!engine) engine.emplace(chain, transitions, args.gradient.emissions);
+      RowLanes::V weights{};
+      bool in_range[RowLanes::kRows];
       for (int r = 0; r < count; ++r) {
         in_range[r] = !args.tags.data || tags_in_range(group[r]);
         if (in_range[r]) weights[r] = float(expected_weight(group[r]));
@@ -95,7 +95,7 @@ struct Likelihood : Context {
 
   template <class Engine>
   double total_shift(const Engine& engine, const Row& row) const {
-    double total = moves.path_shift(row.length);
+    double total = transitions.path_shift(row.length);
     for (int64_t t = 0; t < row.length; ++t) total += engine.shift(t);
     return total;
   }
@@ -105,18 +105,18 @@ struct Likelihood : Context {
   CHAINCRF_HOT double follow_gold(const Engine& engine, const Row& row) const {
     const Grid emissions = chain.scores.emissions, gradient = args.gradient.emissions;
     double* const table = counts.empty() ? nullptr : counts[task][0];
-    const double weight = -expected_weight(row), *scores = moves[0];
-    const int64_t pitch = moves.pitch();
+    const double weight = -expected_weight(row), *scores = transitions[0];
+    const int64_t pitch = transitions.pitch();
     double total = 0;
     int64_t previous = chain.tags;  // the start is the line after the transitions
     for (int64_t t = 0; t < row.length; ++t) {
-      const int64_t j = tag(row, t), move = previous * pitch + j;
-      total += (row.at<IO>(emissions, t)[j] - engine.shift(t)) + scores[move];
-      if (table) row.at<IO>(gradient, t)[j] += IO(weight), table[move] += weight;
+      const int64_t j = tag(row, t), transition = previous * pitch + j;
+      total += (row.at<IO>(emissions, t)[j] - engine.shift(t)) + scores[transition];
+      if (table) row.at<IO>(gradient, t)[j] += IO(weight), table[transition] += weight;
       previous = j;
     }
     if (table) counts[task].end()[previous] += weight;
-    return total + moves.end()[previous];
+    return total + transitions.end()[previous];
   }
 };
 

@@ -1,8 +1,8 @@
 // Forward-backward on probabilities, rescaled at each step, with a bound on what underflow lost.
 #pragma once
 
-#include "moves.h"
-#include "product.h"
+#include "crf/transitions.h"
+#include "simd/product.h"
 
 namespace chaincrf {
 
@@ -17,18 +17,18 @@ S lost_to_underflow(int tags) {
 constexpr float kLargestEmission = 2048;  // within what Simd::exp reduces exactly
 
 template <class S>
-Table<S> exponentials(const Moves& moves) {
+Table<S> exponentials(const Transitions& transitions) {
   using X = Simd<double>;
-  Table<S> table(moves.tags());
+  Table<S> table(transitions.tags());
   for (int64_t i = 0; i < table.size(); i += X::kWidth) {
-    X::store(table[0] + i, X::exp(X::load(moves[0] + i)));
+    X::store(table[0] + i, X::exp(X::load(transitions[0] + i)));
   }
   return table;
 }
 
 // An engine sweeps a group of rows, and then answers for the one that is selected. LogDomain has
 // the same members. Step t is the row's t-th position that is on, and all log values are those of
-// the scores less Moves' shifts and less shift(t) at each step.
+// the scores less Transitions' shifts and less shift(t) at each step.
 //
 // With E = exp(transitions) and x[t] = exp(emissions[t]) / 2^k, a token costs T exponentials and
 // one product with E each way. Every scale is a power of two, so scaling rounds nothing and the
@@ -41,10 +41,10 @@ class Scaled {
 
   const L lanes;
 
-  Scaled(L lanes, const Chain& chain, const Moves& moves)
+  Scaled(L lanes, const Chain& chain, const Transitions& transitions)
       : lanes(lanes),
         emissions_(chain.scores.emissions),
-        from_(exponentials<S>(moves)),
+        from_(exponentials<S>(transitions)),
         into_(from_.transposed(0)),
         lost_(lost_to_underflow<S>(lanes.tags)),
         scratch_(kMostInGroup * lanes.size()) {}
@@ -88,8 +88,8 @@ class Scaled {
   void add_transition_counts(double weight, const Table<double>& counts) {
     constexpr int64_t kSteps = 256, kLines = 32;  // short sums keep float's precision
     const int64_t size = lanes.size(), length = rows_[slot_].length;
-    const Lanes<double> wide(lanes.tags);
-    sums_.reserve(kLines * size + wide.kWidth);
+    const Lanes<double> doubles(lanes.tags);
+    sums_.reserve(kLines * size + doubles.kWidth);
     for (int64_t t = 1; t < length; t += kSteps) {
       for (int64_t first = 0; first < lanes.tags; first += kLines) {
         const int64_t lines = std::min(kLines, lanes.tags - first);
@@ -97,8 +97,8 @@ class Scaled {
         for (int64_t i = 0; i < lines; ++i) {
           double* to = counts[first + i];
           const S* factors = from_[first + i];
-          wide.read(&sums_[i * size], 0, [&](int j, auto sum) {
-            wide.store(to + j, wide.load(to + j) + sum * wide.load(factors + j) * weight);
+          doubles.read(&sums_[i * size], 0, [&](int j, auto sum) {
+            doubles.store(to + j, doubles.load(to + j) + sum * doubles.load(factors + j) * weight);
           });
         }
       }
@@ -132,7 +132,7 @@ class Scaled {
  private:
   using Quad = typename L::Quad;
   using Four = Simd<S, 4>;
-  using WideFour = Simd<double, 4>;
+  using FourDoubles = Simd<double, 4>;
 
   struct Step {
     double exponent[kMostInGroup];  // alpha[t] has been divided by 2 to this power in all
@@ -148,7 +148,7 @@ class Scaled {
     const int64_t size = lanes.size(), last = lanes.tags - 1;
     const S *alpha = line(alpha_, slot_, t - 1), *gain = line(gain_, slot_, t);
     const Operands<S> m{alpha + first, 1, size, gain, size, sums_.data(), size, steps};
-    if (!lanes.has_straggler()) return product<SumProduct>(lanes, lines, m);
+    if (!lanes.has_lone_tag()) return product<SumProduct>(lanes, lines, m);
     product_of_whole_vectors<SumProduct, L>(lines, m);
     product<SumProduct>(lanes, 1,
                         {gain + last, 1, size, alpha, size, scratch_.data(), size, steps});
@@ -222,7 +222,7 @@ class Scaled {
         up_to_four(running - r, [&](int i) { lanes.each([&](int j) { parts[i] += mass(i, j); }); });
         const Quad sums = L::sums(parts), taken = Four::load(step.scale + r) + Four::exponent(sums);
         exponents[r / 4] += __builtin_convertvector(taken, Vec<double, 4>);
-        WideFour::store(step.exponent + r, exponents[r / 4]);
+        FourDoubles::store(step.exponent + r, exponents[r / 4]);
         Four::store(step.scale + r, Four::inverse_power(sums));
         up_to_four(running - r, [&](int i) {
           const S scale = step.scale[r + i];

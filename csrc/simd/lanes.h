@@ -1,7 +1,7 @@
 // How the tags of one position lie across vectors.
 #pragma once
 
-#include "simd.h"
+#include "simd/simd.h"
 
 namespace chaincrf {
 
@@ -21,7 +21,7 @@ struct Lanes : Simd<S, W> {
 
   // Whether the last vector holds just one tag, as with 17 tags, for which a product would do a
   // whole vector's work. With only two vectors, serving it on its own gains nothing.
-  CHAINCRF_INLINE bool has_straggler() const { return N > 2 && tags % W == 1; }
+  CHAINCRF_INLINE bool has_lone_tag() const { return N > 2 && tags % W == 1; }
 
   // body(j) for the first tag j of each vector.
   template <class Body>

@@ -1,8 +1,8 @@
 // Runs a query on each row with the fastest engine that is exact for it.
 #pragma once
 
-#include "log_domain.h"
-#include "scaled.h"
+#include "crf/log_domain.h"
+#include "crf/forward_backward.h"
 
 namespace chaincrf {
 
@@ -13,14 +13,14 @@ namespace chaincrf {
 //   settle(row, log_z)       for a row with no distribution: log_z is 0 if the row is empty, -inf
 //                            if it has no path, and NaN if it holds NaN or +inf
 template <class IO, class Query>
-void for_each_posterior(const Chain& chain, const Moves& moves, const Rows& rows, Query& query) {
+void for_each_posterior(const Chain& chain, const Transitions& transitions, const Rows& rows, Query& query) {
   const int tags = int(chain.tags);
   constexpr bool kInFloat = Query::kInFloat && std::is_same_v<IO, float>;
   Rows in_float, in_double;
-  split_by_precision(moves, rows, query, kInFloat ? in_float : in_double, in_double);
+  split_by_precision(transitions, rows, query, kInFloat ? in_float : in_double, in_double);
 
   const auto scaled = [&](auto lanes, const Rows& some) {
-    Scaled<decltype(lanes), IO> engine(lanes, chain, moves);
+    Scaled<decltype(lanes), IO> engine(lanes, chain, transitions);
     return in_groups(engine, some, [&](const Row& row) { return query.answer(engine, row); });
   };
   if constexpr (kInFloat) {
@@ -34,7 +34,7 @@ void for_each_posterior(const Chain& chain, const Moves& moves, const Rows& rows
   if (in_double.empty()) return;
   const Rows in_logs = scaled(Lanes<double>(tags), in_double);
   if (in_logs.empty()) return;
-  LogDomain<IO> engine(chain, moves);
+  LogDomain<IO> engine(chain, transitions);
   for (const Row& row : in_logs) {
     engine.sweep(row);
     if (std::isfinite(engine.log_partition())) query.answer(engine, row);
@@ -42,24 +42,24 @@ void for_each_posterior(const Chain& chain, const Moves& moves, const Rows& rows
   }
 }
 
-// The whole of a kernel whose query is built as Query(chain, args, moves, more...).
+// The whole of a kernel whose query is built as Query(chain, args, transitions, more...).
 template <class IO, class Query, class Args, class... More>
 void run_query(Batch& batch, const Chain& chain, const Args& args, More&... more) {
   batch.run([&](int64_t task, const Rows& rows) {
-    const Moves moves(chain, IO());
-    Query query{{chain, moves, task}, args, more...};
-    for_each_posterior<IO>(chain, moves, query.answer_abreast(rows), query);
+    const Transitions transitions(chain, IO());
+    Query query{{chain, transitions, task}, args, more...};
+    for_each_posterior<IO>(chain, transitions, query.answer_in_row_lanes(rows), query);
   });
 }
 
 // What every query knows.
 struct Context {
   const Chain& chain;
-  const Moves& moves;
+  const Transitions& transitions;
   int64_t task;
 
-  // A query that can use Abreast answers here for the rows that suit it, and returns the others.
-  const Rows& answer_abreast(const Rows& rows) const { return rows; }
+  // A query that can use RowLanes answers here for the rows that suit it, and returns the others.
+  const Rows& answer_in_row_lanes(const Rows& rows) const { return rows; }
 };
 
 // out[t] = factor * marginals[t], for each step of the selected row.
@@ -76,7 +76,7 @@ void write_marginals(const Engine& engine, const Row& row, const Grid& out, doub
   }
 }
 
-// Add `weight` times the expected count of each move in the selected row.
+// Add `weight` times the expected count of each transition in the selected row.
 template <class Engine>
 void add_counts(Engine& engine, const Row& row, double weight, const Table<double>& counts) {
   engine.add_transition_counts(weight, counts);
@@ -97,10 +97,10 @@ inline std::vector<Table<double>> zero_tables(const Batch& batch, int64_t tags) 
 // The gradient of a row with no distribution: NaN everywhere if `spoilt`, or else 0.
 template <class IO>
 void settle_gradient(const Chain& chain, const Row& row, bool spoilt, const Grid& emissions,
-                     const Table<double>& moves) {
+                     const Table<double>& transitions) {
   clear_positions_off<IO>(chain, row, emissions);
   fill_positions_on<IO>(chain, row, emissions, spoilt ? kNaN : 0);
-  if (spoilt) std::fill_n(moves[0], moves.size(), kNaN);
+  if (spoilt) std::fill_n(transitions[0], transitions.size(), kNaN);
 }
 
 }  // namespace chaincrf

@@ -1,5 +1,5 @@
 // Exact samples: draw the last tag, then each tag given the one after it.
-#include "posterior.h"
+#include "crf/posterior.h"
 
 namespace chaincrf {
 namespace {

@@ -1,7 +1,7 @@
 // The matrix product that every recursion spends its time in, over either semiring.
 #pragma once
 
-#include "lanes.h"
+#include "simd/lanes.h"
 
 namespace chaincrf {
 
@@ -129,7 +129,7 @@ CHAINCRF_INLINE void product(L lanes, int64_t rows, const Operands<typename L::S
   }
 }
 
-// The product for all columns but a straggler's.
+// The product for all columns but a lone last tag.
 template <class Ring, class L>
 CHAINCRF_INLINE void product_of_whole_vectors(int64_t rows, const Operands<typename L::Scalar>& m) {
   if constexpr (L::kVectors > 2) {
@@ -143,7 +143,7 @@ template <class L>
 CHAINCRF_INLINE void advance(L lanes, int64_t rows, const Operands<typename L::Scalar>& m,
                              const typename L::Scalar* last_column) {
   using V = typename L::V;
-  if (!lanes.has_straggler()) return product<CarefulSumProduct>(lanes, rows, m);
+  if (!lanes.has_lone_tag()) return product<CarefulSumProduct>(lanes, rows, m);
   product_of_whole_vectors<CarefulSumProduct, L>(rows, m);
   for (int64_t r = 0; r < rows; r += 4) {
     V parts[4] = {};

@@ -1,5 +1,5 @@
 // The probability of a span: the paths up to it, times the span, times the paths after it.
-#include "posterior.h"
+#include "crf/posterior.h"
 
 namespace chaincrf {
 namespace {
@@ -81,7 +81,7 @@ struct Spans : Context {
     for (int64_t t = start + 1; t < stop; ++t) {
       const int64_t i = j;
       j = tag(row, t);
-      total += moves[i][j] + emission(engine, row, t, j);
+      total += transitions[i][j] + emission(engine, row, t, j);
     }
     return total + engine.log_leave(stop - 1, j, after);
   }

@@ -1,5 +1,5 @@
 // The mean of a path's total of some scores, and its covariance with every count.
-#include "posterior.h"
+#include "crf/posterior.h"
 
 namespace chaincrf {
 namespace {
@@ -41,11 +41,11 @@ struct Expectation : Context {
   // Dividing by the marginals' own sum keeps their rounding from scaling the scores.
   template <class Engine>
   double mean_emission(const Engine& engine, const Row& row, int64_t t) const {
-    const Lanes<double> wide{int(chain.tags)};
+    const Lanes<double> doubles{int(chain.tags)};
     const auto* marginals = engine.marginals(t);
     X::V sum{}, mass{};
-    wide.read(row.at<IO>(args.direction.emissions, t), 0, [&](int j, X::V value) {
-      const X::V p = X::load_first(marginals + j, std::min(X::kWidth, wide.tags - j), 0);
+    doubles.read(row.at<IO>(args.direction.emissions, t), 0, [&](int j, X::V value) {
+      const X::V p = X::load_first(marginals + j, std::min(X::kWidth, doubles.tags - j), 0);
       sum += weigh(p, value - engine.shift(t));
       mass += p;
     });
@@ -55,7 +55,7 @@ struct Expectation : Context {
   Table<double> shifted_direction() const {
     Table<double> table = read_table<IO>(args.direction, chain.tags, 0.0);
     for (int64_t line = 0; line < chain.tags + 2; ++line) {
-      for (int64_t j = 0; j < chain.tags; ++j) table[line][j] -= moves.shift(line);
+      for (int64_t j = 0; j < chain.tags; ++j) table[line][j] -= transitions.shift(line);
     }
     return table;
   }
@@ -131,10 +131,10 @@ struct Covariance : Context {
   template <class Engine>
   double mean_before(const Engine& engine, int64_t t, int j) const {
     const double norm = predecessors(engine, t, j);
-    const double *before = prefix(t - 1), *move = into[j];
+    const double *before = prefix(t - 1), *transition = into[j];
     X::V sum{};
     lanes.each(
-        [&](int i) { sum += X::load(&weights[i]) * (X::load(before + i) + X::load(move + i)); });
+        [&](int i) { sum += X::load(&weights[i]) * (X::load(before + i) + X::load(transition + i)); });
     return X::sum(sum) * norm;
   }
 
@@ -153,11 +153,11 @@ struct Covariance : Context {
         if (t == row.length - 1) product.end()[j] += covariance;
         if (t == 0 || p == 0) continue;
         const double norm = predecessors(engine, t, j), from_here = suffix[j] + p * local(t)[j];
-        const double *before = prefix(t - 1), *move = into[j];
+        const double *before = prefix(t - 1), *transition = into[j];
         double* pairs = product[j];
         lanes.each([&](int i) {
           const X::V q = X::load(&weights[i]) * norm,
-                     onward = q * (from_here + p * X::load(move + i));
+                     onward = q * (from_here + p * X::load(transition + i));
           X::store(&earlier[i], X::load(&earlier[i]) + onward);
           X::store(pairs + i, X::load(pairs + i) + w * (onward + q * p * X::load(before + i)));
         });

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "batch.h"
+#include "crf/batch.h"
 
 namespace chaincrf {
 
@@ -80,12 +80,12 @@ void write_sum(const std::vector<Table<double>>& tables, const Scores& out) {
   }
 }
 
-// The chain's own table, with -inf for forbidden moves and for padding. The transitions, the start
+// The chain's own table, with -inf for forbidden transitions and for padding. The transitions, the start
 // and the end are each shifted to a maximum of 0, which changes no probability.
-class Moves : public Table<double> {
+class Transitions : public Table<double> {
  public:
   template <class IO>
-  Moves(const Chain& chain, IO) : Table(read_table<IO>(chain.scores, chain.tags, -kInf)) {
+  Transitions(const Chain& chain, IO) : Table(read_table<IO>(chain.scores, chain.tags, -kInf)) {
     if (chain.moves) forbid(chain.moves);
     shifts_[0] = shift_lines(0, tags());
     shifts_[1] = shift_lines(tags(), tags() + 1);
@@ -153,12 +153,12 @@ class Moves : public Table<double> {
 
 // Settle the rows that need no sweep, and sort the others by the precision that they start in.
 template <class Query>
-void split_by_precision(const Moves& moves, const Rows& rows, Query& query, Rows& usual,
-                        Rows& wide) {
-  const int64_t longest = rows.empty() ? 0 : moves.longest_in_float(rows[0].length);
+void split_by_precision(const Transitions& transitions, const Rows& rows, Query& query, Rows& in_float,
+                        Rows& in_double) {
+  const int64_t longest = rows.empty() ? 0 : transitions.longest_in_float(rows[0].length);
   for (const Row& row : rows) {
-    if (row.length == 0 || moves.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);
-    else (row.length > longest ? wide : usual).push_back(row);
+    if (row.length == 0 || transitions.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);
+    else (row.length > longest ? in_double : in_float).push_back(row);
   }
 }
 

@@ -1,7 +1,7 @@
 // Forward-backward on logarithms: T x T exponentials a token, and right on any input.
 #pragma once
 
-#include "moves.h"
+#include "crf/transitions.h"
 
 namespace chaincrf {
 
@@ -14,11 +14,11 @@ class LogDomain {
 
   const L lanes;
 
-  LogDomain(const Chain& chain, const Moves& moves)
+  LogDomain(const Chain& chain, const Transitions& transitions)
       : lanes(int(chain.tags)),
         emissions_(chain.scores.emissions),
-        from_(moves),
-        into_(moves.transposed(-kInf)),
+        from_(transitions),
+        into_(transitions.transposed(-kInf)),
         scratch_(2 * lanes.size()) {}
 
   // Nothing but log_partition() may be asked of a row for which that is NaN or -inf.
@@ -152,7 +152,7 @@ class LogDomain {
   }
 
   const Grid emissions_;
-  const Moves& from_;
+  const Transitions& from_;
   const Table<double> into_;
   Buffer<S> scratch_, alpha_, beta_, marginals_;
   Buffer<Step> steps_;

@@ -1,5 +1,5 @@
 // The best path as a list, and the k best paths.
-#include "viterbi.h"
+#include "crf/viterbi.h"
 
 namespace chaincrf {
 namespace {

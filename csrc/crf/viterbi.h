@@ -1,8 +1,8 @@
 // The best path of each row.
 #pragma once
 
-#include "moves.h"
-#include "product.h"
+#include "crf/transitions.h"
+#include "simd/product.h"
 
 namespace chaincrf {
 
@@ -16,7 +16,7 @@ class Viterbi {
   using S = typename L::Scalar;
   using V = typename L::V;
 
-  // A tag at one step, and the best score up to there with the move to the next tag.
+  // A tag at one step, and the best score up to there with the transition to the next tag.
   struct Choice {
     S score;
     int32_t tag;
@@ -25,11 +25,11 @@ class Viterbi {
   // Float is too coarse to rank scores beyond this; such a row is done again in double.
   static constexpr S kLargestExact = std::is_same_v<S, float> ? 256 : S(kInf);
 
-  Viterbi(L lanes, const Chain& chain, const Moves& moves)
+  Viterbi(L lanes, const Chain& chain, const Transitions& transitions)
       : lanes_(lanes),
         emissions_(chain.scores.emissions),
-        moves_(moves),
-        from_(narrowed(moves)),
+        transitions_(transitions),
+        from_(narrowed(transitions)),
         into_(from_.transposed(-kInf)),
         arriving_(kMostInGroup * lanes.size()) {}
 
@@ -68,16 +68,16 @@ class Viterbi {
   static constexpr int32_t kEnd = -1;
 
   Choice best(int64_t t, int32_t next) const {
-    return best_of(candidates(line(slot_, t), moves_to(next)));
+    return best_of(candidates(line(slot_, t), transitions_to(next)));
   }
 
   Choice choice(int64_t t, int32_t next, int32_t tag) const {
-    return {line(slot_, t)[tag] + moves_to(next)[tag], tag};
+    return {line(slot_, t)[tag] + transitions_to(next)[tag], tag};
   }
 
   // The choice that ranks just below `taken`: by score, and then by the lower tag.
   Choice runner_up(int64_t t, int32_t next, Choice taken) const {
-    const auto all = candidates(line(slot_, t), moves_to(next));
+    const auto all = candidates(line(slot_, t), transitions_to(next));
     return best_of([&](int j) {
       const V v = all(j), none = L::splat(-kInf);
       const V tied = L::lane_numbers() > S(taken.tag - j) ? v : none;
@@ -91,19 +91,19 @@ class Viterbi {
 
   static constexpr S kLowest = std::numeric_limits<S>::lowest();
 
-  static Table<S> narrowed(const Moves& moves) {
+  static Table<S> narrowed(const Transitions& transitions) {
     using X = Simd<double>;
-    Table<S> table(moves.tags());
+    Table<S> table(transitions.tags());
     for (int64_t i = 0; i < table.size(); i += X::kWidth)
-      X::store(table[0] + i, X::load(moves[0] + i));
+      X::store(table[0] + i, X::load(transitions[0] + i));
     return table;
   }
 
   S* line(int r, int64_t t) const { return &delta_[r * row_size_ + t * lanes_.size()]; }
-  const S* moves_to(int32_t next) const { return next == kEnd ? into_.end() : into_[next]; }
+  const S* transitions_to(int32_t next) const { return next == kEnd ? into_.end() : into_[next]; }
 
-  static CHAINCRF_INLINE auto candidates(const S* delta, const S* moves) {
-    return [=](int j) { return L::load(delta + j) + L::load(moves + j); };
+  static CHAINCRF_INLINE auto candidates(const S* delta, const S* transitions) {
+    return [=](int j) { return L::load(delta + j) + L::load(transitions + j); };
   }
 
   // Lane by lane, the highest of scores(j). Never -inf, so that it is safe to subtract.
@@ -136,9 +136,9 @@ class Viterbi {
     double total = 0;
     int64_t previous = lanes_.tags;  // the start is the line after the transitions
     for (int64_t t = 0; t < row.length; previous = path[t++]) {
-      total += row.at<IO>(emissions_, t)[path[t]] + moves_[previous][path[t]];
+      total += row.at<IO>(emissions_, t)[path[t]] + transitions_[previous][path[t]];
     }
-    return total + moves_.end()[previous] + moves_.path_shift(row.length);
+    return total + transitions_.end()[previous] + transitions_.path_shift(row.length);
   }
 
   CHAINCRF_HOT void read_emissions(int r) {
@@ -200,23 +200,23 @@ class Viterbi {
     const L lanes = lanes_;
     const int64_t longest = longest_;
     int32_t* paths = paths_.data();
-    const S* moves[kMostInGroup];
+    const S* transitions[kMostInGroup];
     int running = 0;
     for (int64_t t = longest - 1; t >= 0; --t) {
-      for (; running < count_ && rows_[running].length > t; ++running) moves[running] = into_.end();
+      for (; running < count_ && rows_[running].length > t; ++running) transitions[running] = into_.end();
       for (int r = 0; r < running; r += 4) {
         V top[4] = {}, first[4] = {};
-        const auto scores = [&](int i) { return candidates(line(r + i, t), moves[r + i]); };
+        const auto scores = [&](int i) { return candidates(line(r + i, t), transitions[r + i]); };
         up_to_four(running - r, [&](int i) { top[i] = top_of(lanes, scores(i)); });
         const Quad highest = L::highests(top);
         up_to_four(running - r, [&](int i) { first[i] = first_of(lanes, scores(i), highest[i]); });
         const auto tags = __builtin_convertvector(-L::highests(first), Vec<int32_t, 4>);
         up_to_four(running - r,
-                   [&](int i) { moves[r + i] = into_[paths[(r + i) * longest + t] = tags[i]]; });
+                   [&](int i) { transitions[r + i] = into_[paths[(r + i) * longest + t] = tags[i]]; });
         deepen(r, -highest);
       }
     }
-    // The start is the one move that no choice has weighed.
+    // The start is the one transition that no choice has weighed.
     for (int r = 0; r < count_; ++r)
       depth_[r] = std::max(depth_[r], -from_.start()[paths[r * longest]]);
   }
@@ -227,7 +227,7 @@ class Viterbi {
 
   const L lanes_;
   const Grid emissions_;
-  const Moves& moves_;
+  const Transitions& transitions_;
   const Table<S> from_, into_;
   Buffer<S> arriving_, delta_;
   Buffer<int32_t> paths_;
@@ -242,13 +242,13 @@ class Viterbi {
 // answer(engine, row) and settle(row, score), as in posterior.h.
 template <class IO, class Query>
 void for_each_best_path(const Chain& chain, const Rows& rows, Query& query) {
-  const Moves moves(chain, IO());
+  const Transitions transitions(chain, IO());
   constexpr bool kInFloat = std::is_same_v<IO, float>;
   Rows in_float, in_double;
-  split_by_precision(moves, rows, query, kInFloat ? in_float : in_double, in_double);
+  split_by_precision(transitions, rows, query, kInFloat ? in_float : in_double, in_double);
   const auto run = [&](auto lanes, const Rows& some) {
     if (some.empty()) return Rows();
-    Viterbi<decltype(lanes), IO> engine(lanes, chain, moves);
+    Viterbi<decltype(lanes), IO> engine(lanes, chain, transitions);
     return in_groups(engine, some, [&](const Row& row) {
       if (engine.has_path()) return query.answer(engine, row);
       query.settle(row, engine.score());
