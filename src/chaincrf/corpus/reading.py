@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from chaincrf.corpus.notices import note, quote
-from chaincrf.corpus.readers import brat, cells, inline
+from chaincrf.corpus.readers import brat, cells, inline, offset_lines
 from chaincrf.corpus.readers.conllu import looks_like_conllu, read_conllu
 from chaincrf.corpus.readers.json_values import looks_like_json
 from chaincrf.corpus.readers.options import Labels, Options
@@ -75,6 +75,8 @@ def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
         if source.text.endswith("\x1a"):
             source.text = source.text[:-1]
             source.log.add("mark", "the Ctrl-Z that Windows' copy puts at the end was dropped")
+        if format is None and offset_lines.looks_like_bars(cells.sample_lines(source)):
+            return _finish(offset_lines.read_bars(source), source, "bars", decoded.encoding)
         # A mark with a tag beside it is a token, as in files with a character a line.
         source.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", source.text)
         if marks:
@@ -116,6 +118,8 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
     lines = cells.sample_lines(source)
     if not lines:
         return "", []
+    if format is None and offset_lines.looks_like_pubtator(lines):
+        return "pubtator", offset_lines.read_pubtator(source)
     if format == "conllu" or (format is None and looks_like_conllu(lines)):
         return "conllu", read_conllu(source)
     if format == "segmented":

@@ -1,22 +1,20 @@
 """JSON records: tokens with tags, or text with spans as annotation tools export it."""
 
 from collections.abc import Iterator
-from itertools import groupby
 from sys import intern
-from typing import Any, NamedTuple
+from typing import Any
 
 from chaincrf.corpus.notices import quote, quote_first
 from chaincrf.corpus.readers.columns import LAYERS
-from chaincrf.corpus.readers.counting import GivenSpan, Locator, way_of_counting
 from chaincrf.corpus.readers.json_spans import given_spans, whole_number
 from chaincrf.corpus.readers.json_values import json_values
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.source import Rows, Source
-from chaincrf.corpus.readers.standoff import sentence_from_spans
+from chaincrf.corpus.readers.standoff import Annotated, sentences_from_spans
 from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, span_parts
-from chaincrf.corpus.sentence import Entity, Sentence
+from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.text_files import MAX_LINE
-from chaincrf.corpus.tokenize import Offsets, align
+from chaincrf.corpus.tokenize import align
 from chaincrf.errors import InputError
 
 Record = dict[str, Any]
@@ -40,54 +38,6 @@ def read_records(source: Source) -> list[Sentence]:
     return reader.finish()
 
 
-class _Text(NamedTuple):
-    """A record of text with spans."""
-
-    text: str
-    spans: list[GivenSpan] | None
-    line: int
-    words: Offsets | None
-    pos: tuple[str, ...] | None
-
-
-def _text_sentences(texts: list[_Text], source: Source) -> list[Sentence]:
-    way = way_of_counting([(x.text, x.spans, x.line) for x in texts if x.spans], source)
-    sentences = []
-    for text, spans, line, words, pos in texts:
-        locator = Locator(text, source, way)
-        found = [
-            Entity(*locator.find(start, stop, quoted, line), type_, score)
-            for start, stop, type_, quoted, score in spans or ()
-        ]
-        entities = None if spans is None else found
-        sentences.append(sentence_from_spans(text, entities, source, line, words, pos))
-    _note_unopened_texts(sentences, source)
-    _note_tags_as_types(sentences, source)
-    return sentences
-
-
-def _note_unopened_texts(sentences: list[Sentence], source: Source) -> None:
-    """doccano exports a text that nobody has opened just as one that has no entities."""
-    runs = [list(run) for bare, run in groupby(sentences, lambda x: x.entities == ()) if bare]
-    *others, longest = sorted([[], [], *runs], key=len)
-    if len(longest) >= 10 + 3 * len(others[-1]):
-        source.log.add(
-            "unlabelled",
-            f"{len(longest)} records in a row, from line {longest[0].line} on, have no spans. If "
-            "nobody has labelled them yet, leave them out: they teach a model to find nothing",
-        )
-
-
-def _note_tags_as_types(sentences: list[Sentence], source: Source) -> None:
-    types = sorted({entity.type for sentence in sentences for entity in sentence.entities or ()})
-    if tags := [x for x in types if x.startswith("I-") and f"B-{x[2:]}" in types]:
-        source.log.add(
-            "look-alike",
-            f"span labels such as {quote('B' + tags[0][1:])} and {quote(tags[0])} were kept as "
-            "separate types. To get whole entities, give each one span with the bare type",
-        )
-
-
 class _Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -100,7 +50,7 @@ class _Reader:
         self._unread: tuple[int, str] | None = None
         # Tags and offsets are judged over the whole file, so each record waits with its like.
         self._rows = Rows()
-        self._texts: list[_Text] = []
+        self._texts: list[Annotated] = []
         self._has_tags: list[bool] = []
 
     def unwrap(self, value: Any) -> Iterator[Record]:
@@ -162,7 +112,7 @@ class _Reader:
         if len(layers) > 1 and "pos" in layers and all(map(str.isdecimal, layers["pos"])):
             del layers["pos"]
             source.log.add("columns", "the POS tags are integers and were not read; see --columns")
-        texts = _text_sentences(self._texts, source)
+        texts = sentences_from_spans(self._texts, source)
         waiting = iter(texts), iter(build_sentences(self._rows, source))
         result = [next(waiting[has_tags]) for has_tags in self._has_tags]
         if any(sentence.entities is not None for sentence in result):
@@ -300,7 +250,7 @@ class _Reader:
             if "" in words or (offsets := align(text, words)) is None:
                 raise self._error("the tokens are not those of the text. Mend or remove them")
             tags = tuple(self._tags(pos, len(words))) if pos else None
-        self._texts.append(_Text(text, given, self.line, offsets, tags))
+        self._texts.append(Annotated(text, given, self.line, offsets, tags))
         self._has_tags.append(False)
 
     def _tags(self, values: list[Any], count: int) -> list[str]:

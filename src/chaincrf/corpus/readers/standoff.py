@@ -2,11 +2,62 @@
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
+from typing import NamedTuple
 
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.readers.counting import GivenSpan, Locator, way_of_counting
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.corpus.tokenize import Offsets, is_unspaced, split_characters, tokenize
+
+
+class Annotated(NamedTuple):
+    """A record of text with spans."""
+
+    text: str
+    spans: list[GivenSpan] | None
+    line: int
+    words: Offsets | None = None
+    pos: tuple[str, ...] | None = None
+
+
+def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentence]:
+    way = way_of_counting([(x.text, x.spans, x.line) for x in texts if x.spans], source)
+    sentences = []
+    for text, spans, line, words, pos in texts:
+        locator = Locator(text, source, way)
+        found = [
+            Entity(*locator.find(start, stop, quoted, line), type_, score)
+            for start, stop, type_, quoted, score in spans or ()
+        ]
+        entities = None if spans is None else found
+        sentences.append(sentence_from_spans(text, entities, source, line, words, pos))
+    _note_unopened_texts(sentences, source)
+    _note_tags_as_types(sentences, source)
+    return sentences
+
+
+def _note_unopened_texts(sentences: list[Sentence], source: Source) -> None:
+    """doccano exports a text that nobody has opened just as one that has no entities."""
+    runs = [list(run) for bare, run in groupby(sentences, lambda x: x.entities == ()) if bare]
+    *others, longest = sorted([[], [], *runs], key=len)
+    if len(longest) >= 10 + 3 * len(others[-1]):
+        source.log.add(
+            "unlabelled",
+            f"{len(longest)} records in a row, from line {longest[0].line} on, have no spans. If "
+            "nobody has labelled them yet, leave them out: they teach a model to find nothing",
+        )
+
+
+def _note_tags_as_types(sentences: list[Sentence], source: Source) -> None:
+    types = sorted({entity.type for sentence in sentences for entity in sentence.entities or ()})
+    if tags := [x for x in types if x.startswith("I-") and f"B-{x[2:]}" in types]:
+        source.log.add(
+            "look-alike",
+            f"span labels such as {quote('B' + tags[0][1:])} and {quote(tags[0])} were kept as "
+            "separate types. To get whole entities, give each one span with the bare type",
+        )
 
 
 def without_overlaps(entities: Iterable[Entity], source: Source, line: int) -> tuple[Entity, ...]:

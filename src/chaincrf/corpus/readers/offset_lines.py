@@ -1,0 +1,57 @@
+"""Lines of text with the offsets of their spans: PubTator, and the triple bars of CHIP."""
+
+import re
+from collections.abc import Sequence
+
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.readers.counting import GivenSpan
+from chaincrf.corpus.readers.source import Source
+from chaincrf.corpus.readers.standoff import Annotated, sentences_from_spans
+from chaincrf.corpus.sentence import Sentence
+
+_BAR_SPAN = re.compile(r"\s*([0-9]{1,9})\s+([0-9]{1,9})\s+(\S.*)")
+_PASSAGE = re.compile(r"([^|\s]+) ?\|([ta])\|(.*)")
+_MENTION = re.compile(r"(\S+)\t([0-9]{1,9})\t([0-9]{1,9})\t([^\t]*)\t([^\t]+).*")
+
+
+def looks_like_bars(lines: Sequence[str]) -> bool:
+    return any(_BAR_SPAN.match(line.partition("|||")[2]) for line in lines) and (
+        2 * sum("|||" in line for line in lines) > len(lines)
+    )
+
+
+def read_bars(source: Source) -> list[Sentence]:
+    """`text|||0 1 PER|||`, with inclusive ends."""
+    texts = []
+    for number, line in source.lines():
+        if not line.strip():
+            continue
+        text, *fields = line.split("|||")
+        spans = []
+        for field in filter(str.strip, fields):
+            if not (match := _BAR_SPAN.fullmatch(field)):
+                raise source.error(number, f"{quote(field)} is not like '0 1 PER'. Mend it")
+            spans.append(GivenSpan(int(match[1]), int(match[2]) + 1, match[3].strip()))
+        texts.append(Annotated(text, spans, number))
+    return sentences_from_spans(texts, source)
+
+
+def looks_like_pubtator(lines: Sequence[str]) -> bool:
+    return any((match := _PASSAGE.match(line)) and match[2] == "t" for line in lines[:5])
+
+
+def read_pubtator(source: Source) -> list[Sentence]:
+    """A title and its abstract are one text, with a space between them."""
+    texts: list[Annotated] = []
+    spans: list[GivenSpan] = []
+    for number, line in source.lines():
+        if passage := _PASSAGE.fullmatch(line):
+            if passage[2] == "t" or not texts:
+                texts.append(Annotated(passage[3], spans := [], number))
+            else:
+                texts[-1] = texts[-1]._replace(text=f"{texts[-1].text} {passage[3]}")
+        elif mention := _MENTION.fullmatch(line):
+            spans.append(GivenSpan(int(mention[2]), int(mention[3]), mention[5], mention[4]))
+        elif line.strip():
+            source.log.add("relation", "relations, which were not read", number)
+    return sentences_from_spans(texts, source)
