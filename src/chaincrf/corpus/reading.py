@@ -75,7 +75,7 @@ def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
         if source.text.endswith("\x1a"):
             source.text = source.text[:-1]
             source.log.add("mark", "the Ctrl-Z that Windows' copy puts at the end was dropped")
-        if format is None and offset_lines.looks_like_bars(cells.sample_lines(source)):
+        if format is None and offset_lines.looks_like_bars(source.text[:99999].split("\n")):
             return _finish(offset_lines.read_bars(source), source, "bars", decoded.encoding)
         # A mark with a tag beside it is a token, as in files with a character a line.
         source.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", source.text)

@@ -16,7 +16,7 @@ _MENTION = re.compile(r"(\S+)\t([0-9]{1,9})\t([0-9]{1,9})\t([^\t]*)\t([^\t]+).*"
 
 def looks_like_bars(lines: Sequence[str]) -> bool:
     return any(_BAR_SPAN.match(line.partition("|||")[2]) for line in lines) and (
-        2 * sum("|||" in line for line in lines) > len(lines)
+        2 * sum("|||" in line for line in lines) > sum(map(bool, lines))
     )
 
 
@@ -31,7 +31,12 @@ def read_bars(source: Source) -> list[Sentence]:
         for field in filter(str.strip, fields):
             if not (match := _BAR_SPAN.fullmatch(field)):
                 raise source.error(number, f"{quote(field)} is not like '0 1 PER'. Mend it")
-            spans.append(GivenSpan(int(match[1]), int(match[2]) + 1, match[3].strip()))
+            if int(match[1]) <= int(match[2]) < len(text):
+                spans.append(GivenSpan(int(match[1]), int(match[2]) + 1, match[3].strip()))
+            else:
+                source.log.add(
+                    "offsets", "spans that are empty or outside the text, left out", number
+                )
         texts.append(Annotated(text, spans, number))
     return sentences_from_spans(texts, source)
 
