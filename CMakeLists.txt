@@ -40,7 +40,7 @@ function(add_kernels name)
     target_compile_options(${name} PRIVATE ${sanitizers} -O1 -g1 -DCHAINCRF_SANITIZE)
     target_link_options(${name} PRIVATE ${sanitizers})
   endif()
-  install(TARGETS ${name} LIBRARY DESTINATION chaincrf/kernels/native)
+  install(TARGETS ${name} LIBRARY DESTINATION chaincrf/engine)
 endfunction()
 
 add_kernels(baseline)

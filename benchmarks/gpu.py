@@ -33,7 +33,7 @@ TARGETS = {
 
 
 def run_tests(dry_run: bool) -> int:
-    paths = ["tests/gpu", "tests/kernels", "tests/layer"]
+    paths = ["tests/gpu", "tests/engine", "tests/torch"]
     command = [sys.executable, "-m", "pytest", "--quiet", *paths]
     if dry_run:
         command += ["-k", "test_log_partition or test_decod"]

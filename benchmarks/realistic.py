@@ -22,7 +22,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from chaincrf import CRF, Tagger
 from chaincrf.corpus import read
-from chaincrf.kernels import native
+from chaincrf.torch import native
 
 BATCH, BATCHES = 32, 8
 # The corpus, its tag count as the tagger trains on it, and whether its unit is the character.

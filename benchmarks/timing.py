@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from chaincrf.kernels import native
+from chaincrf.torch import native
 
 BURST_SECONDS = 0.01
 

@@ -65,7 +65,7 @@ def check_contents(wheel: Path, clone: Path) -> None:
     with zipfile.ZipFile(wheel) as archive:
         held = {name for name in archive.namelist() if not re.search(r"\.dist-info/|/$", name)}
     expect(committed <= held, "the wheel lacks files", sorted(committed - held))
-    kernels = {name for name in held if name.startswith("chaincrf/kernels/native/chaincrf_")}
+    kernels = {name for name in held if name.startswith("chaincrf/engine/chaincrf_")}
     expect(kernels, "the wheel has no kernels")
     expect(held == committed | kernels, "the wheel has stray files", held - committed - kernels)
     expect("-py3-none-" in wheel.name, f"{wheel.name} is tied to one Python")

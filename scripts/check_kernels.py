@@ -23,11 +23,11 @@ from typing import NamedTuple
 
 import pytest
 
-from chaincrf.kernels.native import library
+from chaincrf.engine import library
 
 ROOT = Path(__file__).resolve().parent.parent
 TESTS = [
-    f"tests/kernels/test_{name}.py"
+    f"tests/engine/test_{name}.py"
     for name in ("enumeration", "sizes", "full_batches", "bad_values")
 ]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from chaincrf.kernels import native
-from chaincrf.kernels.native import library
+from chaincrf.engine import library
+from chaincrf.torch import native
 from tests.gpu.running import ON_GPU, use_triton
 
 # benchmarks/gpu.py runs the Triton tests alone, with no native kernels and no Hypothesis.
@@ -17,7 +17,7 @@ ONLY_TRITON = bool(os.environ.get("ONLY_TRITON"))
 
 if ONLY_TRITON:
     # It has no test of Triton, and imports the tagger, which needs NumPy.
-    collect_ignore = ["kernels/test_lstm.py"]
+    collect_ignore = ["engine/test_lstm.py"]
 else:
     from hypothesis import HealthCheck, settings
 
@@ -38,7 +38,7 @@ if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
 # Missing kernels raise here: a suite that passed on the portable path alone would mislead.
 NATIVE = () if ONLY_TRITON else native.instruction_sets()
 BACKENDS = [*NATIVE, *([] if SANITIZED else ["portable", "triton"])]
-SHARED_WITH_TRITON = ("tests/kernels/", "tests/layer/", "tests/cli/test_info.py", "tests/gpu/")
+SHARED_WITH_TRITON = ("tests/engine/", "tests/torch/", "tests/cli/test_info.py", "tests/gpu/")
 
 
 def pytest_configure(config):
@@ -61,7 +61,7 @@ def pytest_collection_modifyitems(config, items):
     for name, every in variants.items():
         marker = every[0].get_closest_marker("interpreted")
         count = marker.args[0] if marker else 2
-        if not name.startswith(SHARED_WITH_TRITON):
+        if not name.startswith(SHARED_WITH_TRITON) or "/export/" in name:
             count = 0
         elif ON_GPU or (count and os.environ.get("INTERPRET_ALL")):
             count = len(every)

@@ -1,19 +1,30 @@
 """A fast, exact linear-chain CRF, and a tagger built on it."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from chaincrf._moved import OldNames
+
 if TYPE_CHECKING:
-    from chaincrf.distribution import LinearChain
-    from chaincrf.layer import CRF
-    from chaincrf.schemes import TagSet
     from chaincrf.tagger import Tagger
+    from chaincrf.tags.schemes import TagSet
+    from chaincrf.torch.distribution import LinearChain
+    from chaincrf.torch.layer import CRF
 
 __all__ = ["CRF", "LinearChain", "TagSet", "Tagger"]
 __version__ = "0.1.0"
 
 # Imported on first use: the corpus tools and `--help` should not wait for torch.
-_HOMES = {"CRF": "layer", "LinearChain": "distribution", "TagSet": "schemes", "Tagger": "tagger"}
+_HOMES = {
+    "CRF": "torch.layer",
+    "LinearChain": "torch.distribution",
+    "TagSet": "tags.schemes",
+    "Tagger": "tagger",
+}
+
+# First, or a module of a package that has moved would be found and run a second time.
+sys.meta_path.insert(0, OldNames())
 
 
 def __getattr__(name: str) -> Any:

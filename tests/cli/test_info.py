@@ -3,8 +3,8 @@ import sys
 import pytest
 
 from chaincrf.cli import main
-from chaincrf.kernels import report
-from chaincrf.kernels.triton import Triton
+from chaincrf.torch import report
+from chaincrf.torch.triton import Triton
 
 
 def info(capsys):

@@ -7,7 +7,7 @@ from seqscore.scoring import compute_scores
 from chaincrf.corpus import Sentence, read
 from chaincrf.corpus.scoring import score
 from chaincrf.errors import InputError
-from chaincrf.schemes import TagSet
+from chaincrf.tags.schemes import TagSet
 from tests.corpus.sample import read_text
 
 

@@ -16,8 +16,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from chaincrf.kernels.interface import Chain, Objective
-from chaincrf.kernels.triton import launch
+from chaincrf.torch.interface import Chain, Objective
+from chaincrf.torch.triton import launch
 
 
 def compile_only(arch):
@@ -54,7 +54,7 @@ def launch_every_way(num_tags, dtype):
         plain = Chain(emissions, some(num_tags, num_tags), *some(2, num_tags), None, None)
         mask, moves = some(length, batch, dtype=bool).T, some(num_tags + 2, num_tags, dtype=bool)
         tags = some(batch, length, dtype=torch.int64)
-        for chain in (plain, plain._replace(mask=mask, moves=moves)):
+        for chain in (plain, plain._replace(mask=mask, constraints=moves)):
             launch.likelihood(chain, tiles, Objective(), False)
             launch.likelihood(chain, tiles, Objective(tags, -100, some(batch), 0.5, True), True)
             launch.marginals(chain, tiles)

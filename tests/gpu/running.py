@@ -6,7 +6,7 @@ import warnings
 import torch
 from torch.utils._pytree import tree_map_only
 
-from chaincrf.kernels import dispatch, triton
+from chaincrf.torch import dispatch, triton
 
 ON_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if ON_GPU else "cpu"

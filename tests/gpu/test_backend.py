@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from chaincrf import CRF, TagSet
 from chaincrf.errors import BackendError
-from chaincrf.kernels import checks, dispatch
-from chaincrf.kernels.triton import Triton, backend
+from chaincrf.torch import checks, dispatch
+from chaincrf.torch.triton import Triton, backend
 from tests.gpu.running import DEVICE
 
 SELF_CHECKS = backend._CHECKS
@@ -23,7 +23,7 @@ BIO = TagSet(["O", "B-X", "I-X"])
 
 @pytest.fixture
 def launch():
-    from chaincrf.kernels.triton import launch
+    from chaincrf.torch.triton import launch
 
     return launch
 
@@ -186,7 +186,7 @@ def test_constraints_follow_a_replica_to_its_device():
     replica = crf._replicate_for_data_parallel()
     for name, parameter in crf.named_parameters():
         setattr(replica, name, parameter.to("meta"))
-    moves = replica._chain(emissions.to("meta"), None, True).moves
+    moves = replica._chain(emissions.to("meta"), None, True).constraints
     assert (moves.device.type, moves.shape) == ("meta", (5, 3))
     assert crf.decode(emissions) == [[1, 2]]
 
@@ -195,7 +195,7 @@ def test_triton_is_imported_only_for_a_kernel_and_may_be_missing(monkeypatch):
     monkeypatch.setenv("CHAINCRF_BACKEND", "portable")
     code = (
         "import sys, torch; from chaincrf import CRF\n"
-        "from chaincrf.kernels import dispatch, ops\n"
+        "from chaincrf.torch import dispatch, ops\n"
         "crf, emissions = CRF(2), torch.tensor([[[0., 9.]]])\n"
         "crf.decode(emissions); print('triton' in sys.modules)\n"
         "sys.modules['triton'] = None; ops.backend_for = lambda _: dispatch._TRITON\n"

@@ -5,11 +5,11 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from chaincrf import CRF, TagSet
-from chaincrf.kernels import checks, dispatch
-from chaincrf.kernels.interface import Chain, Objective, constrained_scores
-from chaincrf.kernels.portable import Portable
+from chaincrf.torch import checks, dispatch
+from chaincrf.torch.interface import Chain, Objective, constrained_scores
+from chaincrf.torch.portable import Portable
+from tests.engine.oracle import INF, random_case
 from tests.gpu.running import DEVICE, ON_GPU, to_device
-from tests.kernels.oracle import INF, random_case
 
 in_the_interpreter = pytest.mark.skipif(ON_GPU, reason="looks inside the interpreter")
 
@@ -31,7 +31,7 @@ def mixed_batch(length, num_tags):
 
 def answers(backend, chain, objective):
     rows, total, gradient, _ = backend.likelihood(chain, objective, True)
-    gradient = constrained_scores(Chain(*gradient, None, chain.moves), forbidden=0)
+    gradient = constrained_scores(Chain(*gradient, None, chain.constraints), forbidden=0)
     return [rows, total, *gradient, *backend.top_k(chain, 1)]
 
 
@@ -67,7 +67,7 @@ def test_a_row_longer_than_one_stretch_of_positions(watcher):
 
 
 def test_rows_take_turns_when_their_sums_would_outgrow_the_emissions(watcher, monkeypatch):
-    from chaincrf.kernels.triton import launch
+    from chaincrf.torch.triton import launch
 
     monkeypatch.setattr(launch, "_SPARE_VALUES", 0)
     case = random_case(5, 2, 13, scale=3)
@@ -136,7 +136,7 @@ def test_faults_are_found_alike_by_the_kernel_and_by_torch():
 @in_the_interpreter
 @pytest.mark.parametrize("forbidden", [-INF, -1e4])
 def test_only_a_row_that_needs_it_goes_to_the_log_domain(monkeypatch, forbidden):
-    from chaincrf.kernels.triton import likelihood, sweep
+    from chaincrf.torch.triton import likelihood, sweep
 
     used, both_sweeps = [], likelihood.both_sweeps
     monkeypatch.setattr(likelihood, "both_sweeps", lambda *a: used.append(a[2]) or both_sweeps(*a))

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from chaincrf import CRF, TagSet
-from chaincrf.kernels import dispatch
+from chaincrf.torch import dispatch
 from tests.gpu.running import ON_GPU
 
 pytestmark = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")

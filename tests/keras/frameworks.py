@@ -88,7 +88,7 @@ def torch_layer(transitions, start=None, end=None, **options):
     """The torch layer with these weights, in float64."""
     import torch
 
-    from chaincrf.layer import CRF
+    from chaincrf.torch.layer import CRF
 
     crf = CRF(len(transitions), batch_first=True, dtype=torch.float64, **options)
     zeros = np.zeros(len(transitions))

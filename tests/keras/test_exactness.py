@@ -10,6 +10,7 @@ from keras import ops
 
 from chaincrf import TagSet
 from chaincrf.keras import text
+from tests.engine.oracle import Case, enumerate_rows
 from tests.keras.frameworks import (
     BACKEND,
     BATCH,
@@ -27,7 +28,6 @@ from tests.keras.frameworks import (
     tensor,
     torch_layer,
 )
-from tests.kernels.oracle import Case, enumerate_rows
 
 SEEDS = int(os.environ.get("EXAMPLES", 6 if BACKEND == "tensorflow" else 15))
 WEIGHTS = np.array([1.0, -0.5, 2.0, 0.25])

@@ -3,7 +3,7 @@
 
 def command() -> None:
     """Print versions, back ends, instruction set and threads."""
-    from chaincrf.kernels.report import describe
+    from chaincrf.torch.report import describe
 
     for name, value in describe().items():
         print(f"{name + ':':17}{value}")

@@ -9,7 +9,7 @@ from chaincrf.corpus.page import CLOSING, escape, mark, opening
 from chaincrf.corpus.scoring import Scores, items
 from chaincrf.corpus.sentence import Sentence, has_layer
 from chaincrf.corpus.tasks import TASKS
-from chaincrf.schemes import TagSet
+from chaincrf.tags.schemes import TagSet
 
 Transitions = tuple[Sequence[str], Sequence[Sequence[float]]]
 

@@ -11,7 +11,7 @@ from chaincrf.corpus.notices import Notice, quote
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.corpus.tokenize import Offsets, is_unspaced, join
 from chaincrf.errors import InputError
-from chaincrf.schemes import Span, TagSet
+from chaincrf.tags.schemes import Span, TagSet
 
 
 class Entity(NamedTuple):

@@ -16,7 +16,7 @@ from chaincrf.corpus.readers.tags import NO_LABEL
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.tokenize import split_characters
 from chaincrf.errors import InputError
-from chaincrf.schemes import Span, TagSet, scheme_name
+from chaincrf.tags.schemes import Span, TagSet, scheme_name
 
 _BREAKS = re.compile("[\t\r\n]")
 _SPACES = re.compile("[ \t\r\n\u3000]")

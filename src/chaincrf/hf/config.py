@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from transformers import CONFIG_MAPPING, AutoConfig, PretrainedConfig, __version__
 
 from chaincrf.errors import InputError
-from chaincrf.schemes import TagSet
+from chaincrf.tags.schemes import TagSet
 
 _UNITS = ("word", "char")
 

@@ -15,8 +15,8 @@ from chaincrf.errors import InputError
 from chaincrf.hf.config import CRFConfig, tagset_of
 from chaincrf.hf.encoder import build_encoder, load_encoder, output_width
 from chaincrf.hf.masks import IGNORED, chain_mask, check_labels
-from chaincrf.layer import CRF
-from chaincrf.schemes import TagSet
+from chaincrf.tags.schemes import TagSet
+from chaincrf.torch.layer import CRF
 
 
 @dataclass

@@ -6,7 +6,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from chaincrf.errors import InputError
-from chaincrf.layer import CRF
+from chaincrf.torch.layer import CRF
 
 # Optimizers whose options hold one of these choose their own parameter groups.
 _OWN_GROUPS = {"params", "model", "optimizer_dict"}

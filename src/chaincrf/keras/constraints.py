@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from chaincrf.keras.arguments import refuse
 from chaincrf.keras.kernels import Tensor
-from chaincrf.moves import MASK_NAMES, allowed_masks, forbidden_move
-from chaincrf.schemes import TagSet
+from chaincrf.tags.constraints import MASK_NAMES, allowed_masks, forbidden_move
+from chaincrf.tags.schemes import TagSet
 
 
 class Constraints:

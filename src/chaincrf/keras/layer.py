@@ -11,7 +11,7 @@ from keras import ops
 from chaincrf.keras import addons, arguments
 from chaincrf.keras.constraints import Constraints
 from chaincrf.keras.kernels import Tensor, backend
-from chaincrf.schemes import TagSet
+from chaincrf.tags.schemes import TagSet
 
 _NO_MASK = (
     "CRF got no mask, so it cannot tell padding from tokens. Pass one, as in "

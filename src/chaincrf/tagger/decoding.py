@@ -14,7 +14,6 @@ from torch import Tensor
 
 from chaincrf.corpus import Entity, Sentence
 from chaincrf.corpus.tokenize import Offsets, split_characters
-from chaincrf.distribution import LinearChain
 from chaincrf.errors import InputError
 from chaincrf.tagger.batching import tagging_batches
 from chaincrf.tagger.dictionary import Dictionary
@@ -22,6 +21,7 @@ from chaincrf.tagger.encoders import Batch
 from chaincrf.tagger.heads import BEGIN, END, MIDDLE, OFF, SINGLE, CharacterPosHead, places
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.units import View
+from chaincrf.torch.distribution import LinearChain
 
 MAX_TOP_K = 1000
 """Decoding holds k paths for each position and tag of a batch."""

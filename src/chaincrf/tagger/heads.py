@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from chaincrf.corpus import Sentence
 from chaincrf.corpus.tokenize import split_characters
-from chaincrf.layer import CRF
-from chaincrf.schemes import TagSet
 from chaincrf.tagger.encoders import Batch, Encoder
 from chaincrf.tagger.units import View
+from chaincrf.tags.schemes import TagSet
+from chaincrf.torch.layer import CRF
 
 BEGIN, MIDDLE, END, SINGLE = range(4)
 """A unit's place in its word or entity."""

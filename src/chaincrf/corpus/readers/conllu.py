@@ -15,7 +15,7 @@ from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, share
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.tokenize import align, join
-from chaincrf.schemes import split_label
+from chaincrf.tags.schemes import split_label
 
 NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 

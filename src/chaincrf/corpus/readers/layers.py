@@ -19,7 +19,7 @@ from chaincrf.corpus.readers.tags import (
 )
 from chaincrf.corpus.sentence import Sentence, entities_at
 from chaincrf.corpus.tokenize import Offsets, align, count_unspaced, is_unspaced, join
-from chaincrf.schemes import Span
+from chaincrf.tags.schemes import Span
 
 _SEGMENT_TYPES = {"", "cws", "seg", "w", "word"}
 _POSITIONED = re.compile(r"(.+?)([0-9]{1,3})", re.DOTALL)

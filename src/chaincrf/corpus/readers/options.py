@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from chaincrf.corpus.readers.columns import parse_columns
 from chaincrf.corpus.text_files import load
 from chaincrf.errors import InputError
-from chaincrf.schemes import scheme_name
+from chaincrf.tags.schemes import scheme_name
 
 FORMATS = ("conll", "conllu", "segmented", "tagged", "json", "jsonl", "csv", "tsv", "brat")
 

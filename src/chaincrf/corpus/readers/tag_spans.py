@@ -15,7 +15,7 @@ from chaincrf.corpus.readers.tags import (
     share,
     span_parts,
 )
-from chaincrf.schemes import Span, TagSet, split_label
+from chaincrf.tags.schemes import Span, TagSet, split_label
 
 
 def read_spans(tags: list[str], role: str, rows: Rows, source: Source) -> list[list[Span] | None]:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from chaincrf.schemes import split_label
+from chaincrf.tags.schemes import split_label
 
 NO_LABEL = "_"
 PLACEHOLDERS = frozenset({"", "_", "-", "--", "-X-", "*"})

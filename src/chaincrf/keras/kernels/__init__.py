@@ -1,6 +1,6 @@
 """The dynamic programs, behind one interface.
 
-On torch, `native` hands them to `chaincrf.kernels`. On TensorFlow and JAX they stay inside the
+On torch, `native` hands them to `chaincrf.torch`. On TensorFlow and JAX they stay inside the
 graph: `sweeps` states them once, `in_graph` adds their derivatives, and `arrays` picks the adapter.
 """
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from chaincrf.kernels import autograd, ops, queries
-from chaincrf.kernels.interface import Chain, Objective, Scores
-from chaincrf.kernels.paths import path_scores
+from chaincrf.torch import autograd, ops, queries
+from chaincrf.torch.interface import Chain, Objective, Scores
+from chaincrf.torch.paths import path_scores
 
 
 def _chain(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Chain:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from chaincrf.kernels.dispatch import backend_for
-from chaincrf.kernels.native import Native
+from chaincrf.torch.dispatch import backend_for
+from chaincrf.torch.native import Native
 
 
 class Inputs(NamedTuple):

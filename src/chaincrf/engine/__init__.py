@@ -1,0 +1,1 @@
+"""The native library, on plain buffers. No framework."""

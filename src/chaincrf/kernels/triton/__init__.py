@@ -1,5 +1,0 @@
-"""The back end for NVIDIA GPUs. Triton itself is imported only when a kernel is first needed."""
-
-from chaincrf.kernels.triton.backend import Triton
-
-__all__ = ["Triton"]

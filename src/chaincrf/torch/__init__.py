@@ -1,0 +1,1 @@
+"""The layer and the distribution for torch."""

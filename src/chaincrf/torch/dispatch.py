@@ -1,0 +1,69 @@
+"""The choice of back end."""
+
+import functools
+import os
+import warnings
+
+import torch
+from torch import Tensor
+
+from chaincrf.errors import BackendError
+from chaincrf.torch import native
+from chaincrf.torch.interface import Backend
+from chaincrf.torch.portable import Portable
+from chaincrf.torch.triton import Triton
+
+_PORTABLE = Portable()
+_TRITON = Triton(forced=False)
+_FORCED_TRITON = Triton(forced=True)
+
+# For a name that is not set, `os.environ.get` raises and catches two errors: a twentieth of a
+# small training step. So the dict behind it is asked first, where there is one.
+_VARIABLE = "CHAINCRF_BACKEND"
+_KEY = _VARIABLE if os.name == "nt" else os.fsencode(_VARIABLE)
+
+
+def backend_for(emissions: Tensor) -> Backend:
+    """The back end that `CHAINCRF_BACKEND` names, or else the fastest for the tensor's device."""
+    behind = getattr(os.environ, "_data", None)
+    forced = (behind is None or _KEY in behind) and os.environ.get(_VARIABLE)
+    if not forced:
+        if emissions.is_cpu:
+            return _cpu_default()
+        # ROCm's devices also go by the name of CUDA, and the kernels are not compiled for them.
+        return _TRITON if emissions.is_cuda and torch.version.hip is None else _PORTABLE
+    if forced == "portable":
+        return _PORTABLE
+    if forced == "triton":
+        return _forced_triton(emissions)
+    if forced != "native":
+        raise BackendError(
+            f"CHAINCRF_BACKEND must be 'triton', 'portable' or 'native', got {forced!r}"
+        )
+    if not emissions.is_cpu:
+        raise BackendError(
+            f"CHAINCRF_BACKEND=native runs on the CPU only, got tensors on {emissions.device}"
+        )
+    return native.default()
+
+
+def _forced_triton(emissions: Tensor) -> Backend:
+    if not (emissions.is_cuda or (emissions.is_cpu and os.environ.get("TRITON_INTERPRET") == "1")):
+        raise BackendError(
+            "CHAINCRF_BACKEND=triton runs on CUDA tensors, or with TRITON_INTERPRET=1 slowly on "
+            f"the CPU, got tensors on {emissions.device}"
+        )
+    return _FORCED_TRITON
+
+
+@functools.cache
+def _cpu_default() -> Backend:
+    try:
+        return native.default()
+    except native.NotBuiltError as error:
+        warnings.warn(
+            f"{error} The portable back end runs instead: the same results, more slowly.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+        return _PORTABLE

@@ -1,0 +1,281 @@
+"""The CRF layer: it owns the parameters and delegates the rest."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+from chaincrf.tags.schemes import TagSet
+from chaincrf.torch import arguments, autograd, checks, ops, queries, scripting
+from chaincrf.torch.constraints import DeviceCopies, table
+from chaincrf.torch.distribution import LinearChain
+from chaincrf.torch.interface import Chain, Objective, positions_on
+from chaincrf.torch.levelling import level, lower_huge
+from chaincrf.torch.operators import is_traced
+
+_REDUCTIONS = ("none", "sum", "mean", "token_mean")
+
+
+class CRF(nn.Module):
+    """A linear-chain conditional random field, and a drop-in for pytorch-crf's.
+
+    Emissions are (L, B, T), and tags and masks (L, B); with `batch_first`, (B, L, T) and (B, L).
+    A position where the mask is zero is cut out of the chain. Half precision is computed and
+    returned in float32.
+
+    Args:
+        num_tags: T.
+        batch_first: whether the batch is the first dimension.
+        constraints: a `TagSet`, or boolean masks `(transitions, start, end)`, true where allowed.
+        constrain_loss: whether the constraints also hold in `forward` and the two losses.
+        validate: whether to run the checks that read tensor values. Without them a tag out of
+            range gives NaN for its row.
+
+    Attributes:
+        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        start_transitions: (T,), the score of each first tag.
+        end_transitions: (T,), the score of each last tag.
+    """
+
+    def __init__(
+        self,
+        num_tags: int,
+        batch_first: bool = False,
+        *,
+        constraints: TagSet | Sequence[Any] | None = None,
+        constrain_loss: bool = True,
+        validate: bool = True,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if num_tags <= 0:
+            raise ValueError(f"invalid number of tags: {num_tags}")
+        super().__init__()
+        self.num_tags = operator.index(num_tags)  # TorchScript takes no NumPy integer
+        self.batch_first = batch_first
+        self.constrain_loss = constrain_loss
+        self.validate = validate
+        self._moves = None if constraints is None else table(constraints, num_tags)
+        self._labels = list(constraints.labels) if isinstance(constraints, TagSet) else None
+        self._copies = DeviceCopies()
+        self.start_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
+        self.end_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
+        self.transitions = nn.Parameter(torch.empty(num_tags, num_tags, device=device, dtype=dtype))
+        self._place_moves()
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draw every parameter from uniform(-0.1, 0.1)."""
+        for parameter in (self.start_transitions, self.end_transitions, self.transitions):
+            nn.init.uniform_(parameter, -0.1, 0.1)
+
+    def extra_repr(self) -> str:
+        constrained = "" if self._moves is None else ", constrained"
+        return f"num_tags={self.num_tags}{constrained}"
+
+    def forward(
+        self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
+    ) -> Tensor:
+        """The log-likelihood of `tags`: negate it to train, or call `loss`.
+
+        Each row's first position must be on. `reduction` is "none", giving (B,); "sum"; "mean",
+        the sum over B; or "token_mean", the sum over the count of positions that are on.
+        """
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            total: Tensor = torch.ops.chaincrf.forward(
+                self.transitions, self.start_transitions, self.end_transitions, self._moves,
+                self._labels, self.num_tags, self.batch_first, self.constrain_loss, self.validate,
+                emissions, tags, mask, reduction,
+            )  # fmt: skip
+        else:
+            chain = self._chain(emissions, mask, self.constrain_loss)
+            objective = Objective(self._tags(tags, emissions), per_token=_per_token(reduction))
+            total = _reduce(chain, objective, reduction, self._checks(True, None))
+        return total
+
+    def loss(
+        self,
+        emissions: Tensor,
+        tags: Tensor,
+        mask: Tensor | None = None,
+        *,
+        reduction: str = "mean",
+        ignore_index: int = -100,
+        sample_weight: Tensor | None = None,
+        cost: Tensor | None = None,
+    ) -> Tensor:
+        """The negative log-likelihood of `tags`, under any mask.
+
+        Args:
+            reduction: as in `forward`. The weights do not change the divisor.
+            ignore_index: a position that holds this tag is off.
+            sample_weight: (B,), multiplies each row's loss. A row of weight 0 counts for nothing.
+            cost: (T, T), indexed [gold, predicted], non-negative with a zero diagonal. It is
+                added to the scores inside the partition function (softmax-margin).
+        """
+        chain = self._chain(emissions, mask, self.constrain_loss)
+        tags = self._tags(tags, emissions)
+        if cost is not None:
+            arguments.check_shape("cost", cost, (self.num_tags, self.num_tags), emissions)
+            # A bad cost makes the rows NaN, and only then is it read and named.
+            usable = cost.to(chain.emissions.dtype).where(~checks.bad_costs(cost).any(), torch.nan)
+            # The diagonal is zero, so the gold path's own score stays as it is.
+            margins = nn.functional.embedding(tags.clamp(0, self.num_tags - 1), usable)
+            chain = chain._replace(emissions=lower_huge(chain.emissions, 2) + margins)
+        weights = _weights(sample_weight, chain)
+        objective = Objective(tags, ignore_index, weights, -1.0, _per_token(reduction))
+        return _reduce(chain, objective, reduction, self._checks(False, cost))
+
+    def partial_loss(
+        self,
+        emissions: Tensor,
+        allowed: Tensor,
+        mask: Tensor | None = None,
+        *,
+        reduction: str = "mean",
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """Minus the log of the probability of all the paths that keep to `allowed`.
+
+        `allowed` is boolean and shaped as the emissions: the tags that each position may take.
+        A row where it leaves no path has loss +inf and no gradient.
+        """
+        chain = level(self._chain(emissions, mask, self.constrain_loss))
+        arguments.check_flags("allowed", allowed, emissions.shape, emissions)
+        objective = Objective(
+            None, None, _weights(sample_weight, chain), 1.0, _per_token(reduction)
+        )
+        restricted = arguments.restrict(chain, self._by_row(allowed))
+        inside = autograd.rows(restricted, Objective(), ops.Checks())
+        losses = autograd.rows(chain, Objective(), ops.Checks()) - inside
+        losses = autograd.not_below_zero(losses).masked_fill(inside.isneginf(), torch.inf)
+        return _weigh(losses, chain, objective, reduction)
+
+    @torch.jit.export
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
+        """Each row's best path, with one tag for each position that is on.
+
+        Each row's first position must be on. A row with no possible path, or with NaN or +inf
+        among its scores, is a `ValueError`.
+        """
+        if torch.jit.is_scripting():  # type: ignore[attr-defined]
+            paths: list[list[int]] = torch.ops.chaincrf.decode(
+                self.transitions, self.start_transitions, self.end_transitions, self._moves,
+                self._labels, self.num_tags, self.batch_first, self.constrain_loss, self.validate,
+                emissions, mask,
+            )  # fmt: skip
+        else:
+            paths = queries.decode(self._chain(emissions, mask, True), self.validate)
+        return paths
+
+    def distribution(
+        self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None
+    ) -> LinearChain:
+        """The distribution over paths: marginals, entropy, n-best, samples, span probabilities.
+
+        It takes any mask. With `allowed`, it is renormalised over the paths that keep to it.
+        """
+        if not self.batch_first:
+            raise ValueError(
+                "distribution needs a layer made with batch_first=True: "
+                "its arguments and results all have the batch first"
+            )
+        return LinearChain._of(self._chain(emissions, mask, True), allowed, self.validate)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CRF":
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._place_moves()
+        return self
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "constraints" and type(self) is CRF:  # a subclass may have a use for the name
+            raise AttributeError(
+                "a layer's constraints are fixed when it is made: make a new one with "
+                "CRF(..., constraints=...) and give it this one's state_dict()"
+            )
+        super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A layer pickled by pytorch-crf has none of these.
+        plain = {"constrain_loss": True, "validate": True, "_moves": None, "_labels": None}
+        super().__setstate__(plain | {"_copies": DeviceCopies()} | state)  # type: ignore[no-untyped-call]
+        self._place_moves()
+
+    def _place_moves(self) -> None:
+        """Copy the constraints to the weights' device now: a captured CUDA graph could not."""
+        if self._moves is not None:
+            self._copies.beside(self._moves, self.transitions)
+
+    def _by_row(self, tensor: Tensor) -> Tensor:
+        return tensor if self.batch_first else tensor.transpose(0, 1)
+
+    def _chain(self, emissions: Tensor, mask: Tensor | None, constrained: bool) -> Chain:
+        arguments.check_emissions(emissions, self.num_tags)
+        mask = arguments.as_mask(mask, emissions)
+        moves = self._moves if constrained else None
+        return arguments.make_chain(
+            self._by_row(emissions),
+            self.transitions,
+            self.start_transitions,
+            self.end_transitions,
+            None if mask is None else self._by_row(mask),
+            None if moves is None else self._copies.beside(moves, emissions),
+        )
+
+    def _tags(self, tags: Tensor, emissions: Tensor) -> Tensor:
+        arguments.check_per_position("tags", tags, emissions)
+        return self._by_row(arguments.as_indices("tags", tags))
+
+    def _checks(self, first_position: bool, cost: Tensor | None) -> ops.Checks:
+        if not self.validate:
+            return ops.Checks()
+        return ops.Checks(True, True, first_position, self._labels, cost)
+
+
+scripting.register(CRF)
+
+
+def _weights(sample_weight: Tensor | None, chain: Chain) -> Tensor | None:
+    if sample_weight is None:
+        return None
+    emissions = chain.emissions
+    arguments.check_shape("sample_weight", sample_weight, emissions.shape[:1], emissions)
+    return sample_weight.to(emissions.dtype)
+
+
+def _per_token(reduction: str) -> bool:
+    if reduction not in _REDUCTIONS:
+        raise ValueError(f"invalid reduction: {reduction}; expected {', '.join(_REDUCTIONS)}")
+    return reduction == "token_mean"
+
+
+def _reduce(chain: Chain, objective: Objective, reduction: str, wanted: ops.Checks) -> Tensor:
+    """The reduced log-likelihood: inside the kernel, unless autograd has to see the rows."""
+    if reduction != "none" and _is_constant(objective.weights):
+        return autograd.total(chain, objective, reduction == "mean", wanted)
+    rows = autograd.rows(chain, objective, wanted)
+    return _weigh(rows, chain, objective, reduction)
+
+
+def _is_constant(weights: Tensor | None) -> bool:
+    """Whether no derivative can be asked for. Under a transform, `requires_grad` does not tell."""
+    return weights is None or not (
+        weights.requires_grad
+        or is_traced(weights)
+        or forward_ad.unpack_dual(weights).tangent is not None  # type: ignore[no-untyped-call]
+    )
+
+
+def _weigh(rows: Tensor, chain: Chain, objective: Objective, reduction: str) -> Tensor:
+    if objective.weights is not None:
+        rows = objective.weights * rows.where(rows.isfinite() | (objective.weights != 0), 0)
+    if reduction != "none":
+        rows = rows.sum()
+    if reduction == "mean":
+        rows = rows / torch.sym_max(chain.emissions.shape[0], 1)  # type: ignore[no-untyped-call]
+    if objective.per_token:
+        rows = rows / positions_on(chain, objective).sum().clamp(min=1)
+    return (rows * objective.scale).to(chain.emissions.dtype)

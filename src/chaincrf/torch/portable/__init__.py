@@ -1,0 +1,66 @@
+"""The back end in plain torch, for any device. It computes in float64 where the device can."""
+
+import torch
+from torch import Tensor
+
+from chaincrf.torch.interface import (
+    ANYTHING,
+    LATE_START,
+    NOT_FINITE,
+    Chain,
+    Likelihood,
+    Objective,
+    Scores,
+    Spans,
+    positions_on,
+)
+from chaincrf.torch.portable import moments, search
+from chaincrf.torch.portable.posterior import Posterior
+from chaincrf.torch.portable.rows import Rows
+from chaincrf.torch.portable.spans import span_log_probs
+
+
+def _rows(chain: Chain, objective: Objective | None = None) -> Rows:
+    return Rows(chain, positions_on(chain, objective))
+
+
+class Portable:
+    """See `Backend` for what each kernel computes."""
+
+    def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
+        return moments.likelihood(_rows(chain, objective), objective, with_gradient)
+
+    def marginals(self, chain: Chain) -> Tensor:
+        rows = _rows(chain)
+        marginals = Posterior(rows).marginals.to(rows.dtype)
+        return rows.scatter(marginals.masked_fill(rows.broken[:, None], torch.nan), 0)
+
+    def expectation(self, chain: Chain, direction: Scores) -> Tensor:
+        return moments.expectation(_rows(chain), direction)
+
+    def covariance(self, chain: Chain, direction: Scores, weights: Tensor) -> tuple[Tensor, Scores]:
+        return moments.covariance(_rows(chain), direction, weights)
+
+    @torch.no_grad()
+    def top_k(self, chain: Chain, k: int) -> tuple[Tensor, Tensor]:
+        rows = _rows(chain)
+        paths, scores = search.top_k(rows, k)
+        return rows.scatter(paths, -1).mT.contiguous(), scores.to(rows.dtype)
+
+    @torch.no_grad()
+    def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
+        rows = _rows(chain)
+        paths, scores = search.top_k(rows, 1)
+        padded, lengths = paths[:, :, 0].T.tolist(), rows.lengths.tolist()
+        suspect = LATE_START if scores.isfinite().all() else ANYTHING
+        return [path[:length] for path, length in zip(padded, lengths, strict=True)], suspect
+
+    @torch.no_grad()
+    def sample(self, chain: Chain, uniforms: Tensor) -> Tensor:
+        rows = _rows(chain)
+        return rows.scatter(search.sample(rows, uniforms), -1).mT.contiguous()
+
+    @torch.no_grad()
+    def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Tensor, int]:
+        on = positions_on(chain)
+        return span_log_probs(Rows(chain, on), on, spans), NOT_FINITE

@@ -1,0 +1,117 @@
+"""The forward algorithm and the marginals, in plain torch."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from chaincrf.torch.portable.rows import Rows, peak
+
+# exp of anything above this is a normal float64, with room to sum many reciprocals.
+_NO_UNDERFLOW = -600.0
+
+
+def forward(emissions: Tensor, transitions: Tensor, start: Tensor) -> tuple[Tensor, Tensor, bool]:
+    """alpha[t, j] = emissions[t, j] + logsumexp_i(alpha[t - 1, i] + transitions[i, j]).
+
+    Returns alpha (L, B, T), shifted at each step to a maximum of 0; those shifts (L, B); and
+    whether the sum could be taken as a matrix product of exponentials. That is exact when no term
+    underflows, which shows in alpha afterwards. Looking would stall any device but the CPU.
+    """
+    if emissions.is_cpu and (room := _NO_UNDERFLOW - _lowest_finite(transitions)) < 0:
+        factors = transitions.exp()
+        alpha, shifts = sweep(emissions, start, lambda a: torch.mm(a.exp(), factors).log_())
+        if _lowest_finite(alpha) > room:
+            return alpha, shifts, True
+    return *sweep(emissions, start, lambda a: (a[:, :, None] + transitions).logsumexp(1)), False
+
+
+def sweep(
+    emissions: Tensor, start: Tensor, step: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """alpha[t] = emissions[t] + step(alpha[t - 1]), less its maximum; and those maxima."""
+    alpha = emissions.clone()
+    shifts: list[Tensor] = []
+    previous = None
+    for current in alpha.unbind():
+        current += start if previous is None else step(previous)
+        shifts.append(peak(current))
+        previous = current.sub_(shifts[-1])
+    return alpha, torch.stack(shifts)[..., 0]
+
+
+def _lowest_finite(scores: Tensor) -> float:
+    return float(scores.nan_to_num(neginf=0.0).min()) if scores.numel() else 0.0
+
+
+def normalise(scores: Tensor, dim: int) -> Tensor:
+    """A softmax that gives zeros where every score is -inf."""
+    weights = (scores - peak(scores, dim)).exp_()
+    return weights.div_(weights.sum(dim, keepdim=True).clamp_(min=1))
+
+
+class Posterior:
+    """The distribution over each row's paths, as a Markov chain that runs from the end back.
+
+    `log_partition` is that of the shifted scores: NaN for a broken row, 0 for an empty one.
+    Rows that are not `alive` have no probability anywhere.
+    """
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        emissions, transitions, start, end = rows.scores
+        self.alpha, self.shifts, self._by_product = forward(emissions, transitions, start)
+        ending = rows.at_last(self.alpha) + end
+        self.closing = ending.logsumexp(1)
+        total = self.shifts.where(rows.on, 0).sum(0) + self.closing
+        self.log_partition = total.where(rows.filled, 0).masked_fill(rows.broken, torch.nan)
+        self.alive = rows.filled & self.log_partition.isfinite()
+        self.last_tag = normalise(ending, 1) * self.alive[:, None]
+
+    def predecessors(self, t: int) -> Tensor:
+        """(B, T, T): [b, i, j] = P(tag i at t - 1 | tag j at t)."""
+        return normalise(self.alpha[t - 1, :, :, None] + self.rows.scores.transitions, 1)
+
+    @cached_property
+    def _factors(self) -> tuple[Tensor, Tensor, Tensor]:
+        """`predecessors` as a product: left[t - 1, b, i] * middle[i, j] * right[t - 1, b, j]."""
+        left, middle = self.alpha[:-1].exp(), self.rows.scores.transitions.exp()
+        return left, middle, (left @ middle).reciprocal_().nan_to_num_(posinf=0.0)
+
+    @cached_property
+    def marginals(self) -> Tensor:
+        """(L, B, T): marginals[t - 1, i] = sum_j P(i at t - 1 | j at t) marginals[t, j]."""
+        marginals = self.last_tag * self.rows.is_last[..., None]
+        at = marginals.unbind()
+        if self._by_product:
+            left, middle, right = self._factors
+            lefts, rights, backward = left.unbind(), right.unbind(), middle.T
+            for t in range(len(at) - 1, 0, -1):
+                at[t - 1].addcmul_(lefts[t - 1], torch.mm(at[t] * rights[t - 1], backward))
+        else:
+            for t in range(len(at) - 1, 0, -1):
+                at[t - 1].add_((self.predecessors(t) * at[t][:, None]).sum(2))
+        return marginals
+
+    def transition_counts(self, weights: Tensor) -> Tensor:
+        """(T, T): how often each transition is expected, summed over the weighted rows."""
+        if self._by_product:
+            left, middle, right = self._factors
+            arrivals = (self.marginals[1:] * right).mul_(weights[:, None])
+            return middle * (left.flatten(0, 1).T @ arrivals.flatten(0, 1))
+        counts = torch.zeros_like(self.rows.scores.transitions)
+        for t in range(1, len(self.alpha)):
+            arrivals = self.marginals[t] * weights[:, None]
+            counts += (self.predecessors(t) * arrivals[:, None]).sum(0)
+        return counts
+
+    def expected_transitions(self, values: Tensor) -> Tensor:
+        """(B,): the expected total of `values` (T, T) over a path's transitions."""
+        if self._by_product:
+            left, middle, right = self._factors
+            return ((left @ (middle * values)) * right * self.marginals[1:]).sum((0, 2))
+        total = torch.zeros_like(self.log_partition)
+        for t in range(1, len(self.alpha)):
+            total += ((self.predecessors(t) * values).sum(1) * self.marginals[t]).sum(1)
+        return total

@@ -1,0 +1,56 @@
+"""The given path: its score, its faults and its transition counts."""
+
+import triton.language as tl
+
+from chaincrf.torch.triton.inputs import Grid, Line, Moves, Row
+from chaincrf.torch.triton.language import STRETCH, given, jit
+
+
+@jit
+def tags_at(gold: Line, row: Row, steps: tl.tensor) -> tl.tensor:
+    """0 outside the row, and -1 for a tag that is out of range."""
+    inside = gold.present & (steps >= 0) & (steps < row.steps)
+    tags = tl.load(gold.first + tl.load(row.order + steps, inside, 0) * gold.stride, inside, 0)
+    return tl.where((tags >= 0) & (tags < row.num_tags), tags, -1).to(tl.int32)
+
+
+@jit
+def score_path(
+    gold: Line, emissions: Grid, row: Row, moves: Moves, N: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Its shifted score, and non-zero if a tag is out of range and if a move is forbidden."""
+    score = tl.zeros((STRETCH,), tl.float64)
+    strays = tl.zeros((STRETCH,), tl.int32)
+    breaches = tl.zeros((STRETCH,), tl.int32)
+    for first in range(0, tl.where(gold.present, row.steps, 0), STRETCH):
+        steps = first + tl.arange(0, STRETCH).to(tl.int64)
+        tags = tags_at(gold, row, steps)
+        previous = tags_at(gold, row, steps - 1)
+        strays |= (tags < 0).to(tl.int32)
+        usable = (steps < row.steps) & (tags >= 0) & (previous >= 0)
+        last = usable & (steps == row.steps - 1)
+
+        positions = tl.load(row.order + steps, usable, 0)
+        at = positions * emissions.position_stride + tags.to(tl.int64) * emissions.tag_stride
+        emission = tl.load(emissions.first + at, usable, 0.0).to(tl.float64)
+        score += emission - tl.load(row.peaks + steps, usable, 0.0)
+        # In both tables the start is one more line to come from.
+        score += tl.load(moves.logs + tl.where(steps > 0, previous, N) * N + tags, usable, 0.0)
+        score += tl.load(moves.logs + (2 * N + 1) * N + tags, last, 0.0)
+
+        constrained = given(moves.allowed)
+        entering = moves.allowed + tl.where(steps > 0, previous, row.num_tags) * row.num_tags
+        ending = moves.allowed + (row.num_tags + 1) * row.num_tags
+        breaches |= (tl.load(entering + tags, usable & constrained, 1) == 0).to(tl.int32)
+        breaches |= (tl.load(ending + tags, last & constrained, 1) == 0).to(tl.int32)
+    return tl.sum(score, 0), tl.sum(strays, 0), tl.sum(breaches, 0)
+
+
+@jit
+def count_path(gold: Line, row: Row, counts: tl.tensor, weight: tl.tensor) -> None:
+    """Every addend is the same number, so the order in which they land changes no bit."""
+    for first in range(1, tl.where(gold.present, row.steps, 0), STRETCH):
+        steps = first + tl.arange(0, STRETCH).to(tl.int64)
+        cells = tags_at(gold, row, steps - 1) * row.num_tags + tags_at(gold, row, steps)
+        tl.atomic_add(counts + cells, weight, steps < row.steps, sem="relaxed")
+    tl.debug_barrier()

@@ -1,0 +1,187 @@
+"""Tensors in, launches out. Each call here is on the clock, and only `decode` waits for the GPU."""
+
+import functools
+import struct
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from chaincrf.torch.interface import Chain, Likelihood, Objective, Scores, dense, positions_on
+from chaincrf.torch.triton.likelihood import (
+    SUMMARY,
+    SUMS_AT_ONCE,
+    likelihood_rows,
+    likelihood_sums,
+)
+from chaincrf.torch.triton.viterbi import best_paths
+
+# The programs' T x T sums may always take this many values, however short the rows are.
+_SPARE_VALUES = 1 << 24
+# One stage: the loops fetch ahead by hand, and never from across a barrier.
+# Unless it is offered every register, ptxas may spill a few to fit one more block on a core.
+_OPTIONS = {"num_stages": 1, "maxnreg": 255, "enable_fp_fusion": True}
+
+
+class Tiles(NamedTuple):
+    """The compile-time sizes, as `language` defines them."""
+
+    N: int
+    W: int
+    C: int
+    num_warps: int
+
+
+# Up to 64 tags the transitions stay in registers. A thread holds at most 16 values of a tile.
+_TILES = {
+    tiles.N: tiles
+    for tiles in (
+        Tiles(16, 16, 8, 1),
+        Tiles(32, 32, 16, 4),
+        Tiles(64, 64, 16, 8),
+        Tiles(128, 32, 8, 8),
+        Tiles(256, 16, 4, 8),
+        Tiles(512, 8, 2, 8),
+    )
+}
+
+
+def tiles_for(num_tags: int) -> Tiles | None:
+    """None if there are too many tags."""
+    return _TILES.get(max(16, 1 << (num_tags - 1).bit_length()))
+
+
+@functools.cache
+def _null(dtype: torch.dtype, device: torch.device) -> Tensor:
+    """An empty tensor has a null pointer, and keeps its argument's type."""
+    return torch.empty(0, dtype=dtype, device=device)
+
+
+def _bits(value: float) -> int:
+    """Triton 3.3 rounds a float argument to float32, whatever its annotation."""
+    return int.from_bytes(struct.pack("<d", value), "little", signed=True)
+
+
+def _strided(
+    tensor: Tensor | None, rank: int, dtype: torch.dtype, device: torch.device
+) -> tuple[Any, ...]:
+    if tensor is None:
+        return _null(dtype, device), *(0,) * rank
+    tensor = tensor.resolve_neg()
+    return tensor, *tensor.stride()
+
+
+class _Launch:
+    """The arguments that the two row kernels share, and their workspace.
+
+    That holds four sheets of moves, and then a room for each program: its sums and its row.
+    """
+
+    def __init__(self, chain: Chain, tiles: Tiles, sums: int, sweeps: int) -> None:
+        emissions = chain.emissions.resolve_neg()
+        batch, length, num_tags = emissions.shape
+        device = emissions.device
+        self.tiles = tiles
+        self.first_room = 4 * (tiles.N + 1) * tiles.N
+        self.room = sums + (2 + (1 + sweeps) * num_tags) * length + num_tags
+        # With very many short rows the sums would outgrow O(B L T), so the rows take turns.
+        self.programs = min(batch, max(4 * emissions.numel(), _SPARE_VALUES) // max(sums, 1))
+        size = self.first_room + self.programs * self.room
+        self.workspace = torch.empty(size, dtype=torch.float64, device=device)
+        self.allowed = (
+            _null(torch.bool, device) if chain.constraints is None else dense(chain.constraints)
+        )
+        self._shared = (
+            emissions,
+            *emissions.stride(),
+            dense(chain.transitions),
+            dense(chain.start),
+            dense(chain.end),
+            self.allowed,
+            *_strided(chain.mask, 2, torch.bool, device),
+            length,
+            num_tags,
+            self.workspace,
+            self.room,
+        )
+
+    def run(self, kernel: Any, rows: int, *more: object) -> None:
+        *sizes, warps = self.tiles
+        kernel[(rows,)](*self._shared, *more, *sizes, num_warps=warps, **_OPTIONS)
+
+
+def _rows(
+    chain: Chain, tiles: Tiles, objective: Objective, values: Tensor | None, out: Tensor | None
+) -> _Launch:
+    tags, ignore_index, weights, scale, per_token = objective
+    dtype, device = chain.emissions.dtype, chain.emissions.device
+    batch, _, num_tags = chain.emissions.shape
+    launch = _Launch(chain, tiles, SUMMARY.value + (num_tags + 2) * num_tags, sweeps=2)
+    arguments = (
+        *_strided(tags, 2, torch.int64, device),
+        int(ignore_index is not None),
+        int(ignore_index or 0),
+        _null(dtype, device) if weights is None else dense(weights),
+        positions_on(chain, objective).sum() if per_token else _null(torch.int64, device),
+        _bits(scale),
+        _null(torch.float64, device) if values is None else values,
+        *_strided(out, 3, dtype, device),
+    )
+    for first in range(0, batch, launch.programs):
+        launch.run(likelihood_rows, min(launch.programs, batch - first), first, *arguments)
+    return launch
+
+
+def likelihood(chain: Chain, tiles: Tiles, objective: Objective, with_gradient: bool) -> Likelihood:
+    emissions = chain.emissions
+    batch, _, num_tags = emissions.shape
+    values = emissions.new_empty(batch, dtype=torch.float64)
+    # Laid out as the emissions are, which saves autograd a copy.
+    out = torch.empty_like(emissions) if with_gradient else None
+    launch = _rows(chain, tiles, objective, values, out)
+
+    total, faults = emissions.new_empty(()), emissions.new_empty(3, dtype=torch.bool)
+    gradient, sums = None, SUMMARY.value
+    if out is not None:
+        gradient = Scores(out, *(part.new_empty(part.shape) for part in chain[1:4]))
+        sums += (num_tags + 2) * num_tags
+    likelihood_sums[(-(-sums // SUMS_AT_ONCE.value),)](
+        launch.workspace,
+        launch.first_room,
+        launch.room,
+        launch.programs,
+        num_tags,
+        launch.allowed,
+        total,
+        faults,
+        *(gradient[1:] if gradient else [_null(emissions.dtype, emissions.device)] * 3),
+        **_OPTIONS,
+    )
+    return Likelihood(values, total, gradient, faults)
+
+
+def marginals(chain: Chain, tiles: Tiles) -> Tensor:
+    out = chain.emissions.new_empty(chain.emissions.shape)
+    _rows(chain, tiles, Objective(), None, out)
+    return out
+
+
+def viterbi(chain: Chain, tiles: Tiles) -> tuple[Tensor, Tensor]:
+    batch, length, _ = chain.emissions.shape
+    paths = chain.emissions.new_empty((batch, 1, length), dtype=torch.int64)
+    scores = chain.emissions.new_empty((batch, 1))
+    _Launch(chain, tiles, sums=0, sweeps=1).run(best_paths, batch, paths, scores)
+    return paths, scores
+
+
+def decode(chain: Chain, tiles: Tiles) -> tuple[list[list[int]], int]:
+    emissions = chain.emissions
+    batch, length, _ = emissions.shape
+    packed = emissions.new_empty((batch, length + 2), dtype=torch.int64)
+    no_scores = _null(emissions.dtype, emissions.device)
+    _Launch(chain, tiles, sums=0, sweeps=1).run(best_paths, batch, packed, no_scores)
+    paths, suspect = packed.tolist(), 0
+    for path in paths:
+        suspect |= path[-1]
+        del path[path[-2] :]
+    return paths, suspect

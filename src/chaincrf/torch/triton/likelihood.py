@@ -1,0 +1,195 @@
+"""The log-likelihood with its gradient, and their sum over the programs.
+
+Each program adds to sums of its own, and the order of all additions is fixed. So no result depends
+on which program or thread finishes first.
+"""
+
+import triton.language as tl
+
+from chaincrf.torch.triton.gold import count_path, score_path
+from chaincrf.torch.triton.inputs import (
+    Grid,
+    Line,
+    Row,
+    open_row,
+    places,
+    read_emissions,
+    read_moves,
+    starts_late,
+    tile,
+)
+from chaincrf.torch.triton.language import INF, flag, given, jit, kernel, not_a_number, wide
+from chaincrf.torch.triton.posterior import (
+    both_sweeps,
+    count_transitions,
+    scaling_was_exact,
+    write_marginals,
+)
+from chaincrf.torch.triton.sweep import LOGS, SCALED
+
+# A program's sums are the objective, the three counts of faults, and the moves' gradient.
+SUMMARY = tl.constexpr(4)
+SUMS_AT_ONCE = tl.constexpr(64)
+_PROGRAMS_AT_ONCE = tl.constexpr(16)
+
+
+@jit
+def _fill(cells: tl.tensor, count: tl.tensor, value: tl.tensor, SIZE: tl.constexpr) -> None:
+    for first in range(0, count, SIZE):
+        at = first + tl.arange(0, SIZE)
+        tl.store(cells + at, value, at < count)
+    tl.debug_barrier()
+
+
+@jit
+def _fill_rest(
+    out: Grid, row: Row, done: tl.tensor, spoilt: tl.tensor, N: tl.constexpr, C: tl.constexpr
+) -> None:
+    """From step `done` on: NaN where a spoilt row is on, and 0 everywhere else."""
+    for first in range(done, row.length, C):
+        steps, _, inside = tile(row, first, row.length, N, C)
+        values = tl.where(spoilt & (steps < row.steps), not_a_number(), 0.0)
+        tl.store(places(out, row, steps, N), values.to(out.first.dtype.element_ty), inside)
+
+
+@kernel
+def likelihood_rows(
+    emissions: tl.tensor,
+    row_stride: tl.int64,
+    position_stride: tl.int64,
+    tag_stride: tl.int64,
+    transitions: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+    allowed: tl.tensor,
+    mask: tl.tensor,
+    mask_row_stride: tl.int64,
+    mask_stride: tl.int64,
+    length: tl.int64,
+    num_tags: tl.int32,
+    workspace: tl.tensor,
+    room: tl.int64,
+    first_row: tl.int64,
+    tags: tl.tensor,
+    tags_row_stride: tl.int64,
+    tags_stride: tl.int64,
+    ignoring: tl.int32,
+    ignore_index: tl.int64,
+    weights: tl.tensor,
+    tokens: tl.tensor,
+    scale_bits: tl.int64,
+    values: tl.tensor,
+    gradient: tl.tensor,
+    out_row_stride: tl.int64,
+    out_position_stride: tl.int64,
+    out_tag_stride: tl.int64,
+    N: tl.constexpr,
+    W: tl.constexpr,
+    C: tl.constexpr,
+) -> None:
+    """Each row's value and its emissions' gradient, and each program's sums, which a launch
+    that goes on from `first_row` adds to.
+
+    Without `gradient` it gives only the values. Without `values` it leaves out the moves'
+    gradient, and then with no tags and a scale of 1, `gradient` is the marginals.
+    """
+    moves = read_moves(transitions, start, end, allowed, workspace, num_tags, N, C, True)
+    program = tl.program_id(0).to(tl.int64)
+    index = first_row + program
+    sums = workspace + 4 * (N + 1) * N + program * room
+    counts = sums + SUMMARY
+    cells = (num_tags + 2) * num_tags
+    counting = given(gradient) & given(values)
+    if first_row == 0:
+        _fill(sums, tl.where(counting, cells, 0) + SUMMARY, wide(0), C * N)
+
+    source = Grid(emissions + index * row_stride, position_stride, tag_stride)
+    gold = Line(tags + index * tags_row_stride, tags_stride, given(tags))
+    row = open_row(
+        counts + cells,
+        Line(mask + index * mask_row_stride, mask_stride, given(mask)),
+        Line(gold.first, gold.stride, gold.present & (ignoring != 0)),
+        ignore_index,
+        length,
+        num_tags,
+    )
+    offset = read_emissions(source, row, moves, N, C, True)
+    score, strays, breaches = score_path(gold, source, row, moves, N)
+    usable = (offset < INF) & (strays == 0)
+
+    log_partition = wide(0)
+    in_logs = tl.full((), 0, tl.int1)
+    if usable & (row.steps > 0):
+        log_partition = both_sweeps(row, moves, SCALED, N, W)
+        in_logs = ~scaling_was_exact(row, N, C)
+    if in_logs:
+        read_emissions(source, row, moves, N, C, False)
+        log_partition = both_sweeps(row, moves, LOGS, N, C)
+
+    has_path = log_partition > -INF
+    value = tl.where(gold.present, tl.minimum(score - log_partition, 0), log_partition + offset)
+    value = tl.where(usable, tl.where(has_path, value, -INF), not_a_number())
+    tl.store(values + index, value, given(values))
+
+    weight = tl.load(weights + index, given(weights), 1.0).to(tl.float64)
+    scale = scale_bits.to(tl.int64).to(tl.float64, bitcast=True)
+    weight *= scale / tl.maximum(tl.load(tokens, given(tokens), 1), 1)
+    # Unlike `weight != 0`, this holds for NaN.
+    matters = ~(weight == 0)
+    lanes = tl.arange(0, SUMMARY)
+    faults = tl.where(lanes == 1, starts_late(row), tl.where(lanes == 2, strays, breaches))
+    summary = tl.where(lanes == 0, tl.where(matters, weight * value, 0.0), faults)
+    tl.atomic_add(sums + lanes, summary, sem="relaxed")
+
+    if given(gradient):
+        out = Grid(gradient + index * out_row_stride, out_position_stride, out_tag_stride)
+        live = usable & has_path & matters & (row.steps > 0)
+        if live:
+            sign = tl.where(gold.present, -weight, weight)
+            if in_logs:
+                write_marginals(out, gold, row, counts, counting, sign, LOGS, N, C)
+                if counting:
+                    count_transitions(row, moves, counts, sign, LOGS, N, C)
+            else:
+                write_marginals(out, gold, row, counts, counting, sign, SCALED, N, C)
+                if counting:
+                    count_transitions(row, moves, counts, sign, SCALED, N, W)
+            count_path(gold, row, counts, weight)
+        spoilt = flag(matters & ~usable)
+        _fill_rest(out, row, tl.where(live, row.steps, 0), spoilt, N, C)
+        _fill(counts, tl.where(counting & spoilt, cells, 0), not_a_number(), C * N)
+
+
+@kernel
+def likelihood_sums(
+    workspace: tl.tensor,
+    first_room: tl.int64,
+    room: tl.int64,
+    programs: tl.int32,
+    num_tags: tl.int32,
+    allowed: tl.tensor,
+    total: tl.tensor,
+    faults: tl.tensor,
+    transitions: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+) -> None:
+    """Add up the programs' sums. A forbidden move's score is never used, and has no gradient."""
+    at = tl.program_id(0) * SUMS_AT_ONCE + tl.arange(0, SUMS_AT_ONCE)
+    cell = at - SUMMARY
+    square = num_tags * num_tags
+    is_move = given(transitions) & (cell >= 0) & (cell < square + 2 * num_tags)
+    parts = tl.zeros((_PROGRAMS_AT_ONCE, SUMS_AT_ONCE), tl.float64)
+    for first in range(0, programs, _PROGRAMS_AT_ONCE):
+        owners = first + tl.arange(0, _PROGRAMS_AT_ONCE).to(tl.int64)[:, None]
+        inside = (owners < programs) & (is_move | (cell < 0))[None, :]
+        parts += tl.load(workspace + first_room + owners * room + at[None, :], inside, 0.0)
+    free = tl.load(allowed + cell, is_move & given(allowed), 1) != 0
+    sums = tl.where(free, tl.sum(parts, 0), 0.0).to(total.dtype.element_ty)
+
+    tl.store(total + at, sums, at == 0)
+    tl.store(faults + (at - 1), sums != 0, (at > 0) & (cell < 0))
+    tl.store(transitions + cell, sums, is_move & (cell < square))
+    tag = cell - square
+    tl.store(start + tag, sums, is_move & (tag >= 0) & (tag < num_tags))
+    tl.store(end + (tag - num_tags), sums, is_move & (tag >= num_tags))
