@@ -10,7 +10,7 @@ import pycrfsuite
 
 from chaincrf import TagSet
 from chaincrf.corpus import Sentence, read
-from chaincrf.corpus.tokenize import split_characters
+from chaincrf.text.tokens import split_characters
 
 FILES = {
     "uner_zh_gsdsimp": "zh_gsdsimp-ud-{}.iob2",

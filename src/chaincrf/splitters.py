@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from chaincrf.subwords import align, join
+from chaincrf.text.subwords import align, join
 
 # Attention costs the square of the length, and a tag seldom depends on text further away.
 _MAX_WINDOW = 512

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from chaincrf.corpus import Entity, Sentence
-from chaincrf.corpus.tokenize import split_characters
 from chaincrf.errors import InputError
+from chaincrf.text.tokens import split_characters
 
 
 def test_entities_map_to_other_units():

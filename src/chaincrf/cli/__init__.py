@@ -16,7 +16,20 @@ from typing import NoReturn
 from chaincrf.errors import BackendError, InputError, MissingExtraError, arguments_spelled
 
 # What a plain install brings, and one with --no-deps may lack.
-_DEPENDENCIES = ("charset_normalizer", "numpy", "rich", "safetensors", "torch", "typer")
+_DEPENDENCIES = (
+    *("chardet", "filelock", "numpy", "pooch", "regex"),
+    *("rich", "safetensors", "torch", "typer"),
+)
+    "chardet",
+    "filelock",
+    "numpy",
+    "pooch",
+    "regex",
+    "rich",
+    "safetensors",
+    "torch",
+    "typer",
+)
 
 
 def _set_up_process() -> None:

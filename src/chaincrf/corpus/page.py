@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from chaincrf.corpus.sentence import Entity, Sentence
-from chaincrf.corpus.tokenize import is_unspaced
+from chaincrf.text.tokens import is_unspaced
 
 CLOSING = "</main>\n</body>\n</html>\n"
 

@@ -15,7 +15,7 @@ from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.table import read_table
 from chaincrf.corpus.sentence import Corpus, Sentence
 from chaincrf.corpus.text_files import Decoded, load, unify_line_ends
-from chaincrf.corpus.tokenize import is_unspaced
+from chaincrf.text.tokens import is_unspaced
 
 _DELIMITERS = {
     "conll": cells.PLAIN_DELIMITERS,

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, overload
 
 from chaincrf.corpus.notices import Notice, quote
 from chaincrf.corpus.tasks import TASKS
-from chaincrf.corpus.tokenize import Offsets, is_unspaced, join
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span, TagSet
+from chaincrf.text.tokens import Offsets, is_unspaced, join
 
 
 class Entity(NamedTuple):

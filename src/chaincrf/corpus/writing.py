@@ -14,9 +14,9 @@ from chaincrf.corpus.readers.standoff import cut_at_entities
 from chaincrf.corpus.readers.table import FORMULA
 from chaincrf.corpus.readers.tags import NO_LABEL
 from chaincrf.corpus.sentence import Sentence
-from chaincrf.corpus.tokenize import split_characters
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span, TagSet, scheme_name
+from chaincrf.text.tokens import split_characters
 
 _BREAKS = re.compile("[\t\r\n]")
 _SPACES = re.compile("[ \t\r\n\u3000]")

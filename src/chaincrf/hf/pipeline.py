@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from transformers.pipelines.base import ChunkPipeline
 
-from chaincrf import subwords
-from chaincrf.corpus.tokenize import split_characters, tokenize
 from chaincrf.errors import InputError
 from chaincrf.hf.config import CRFConfig, unit_of
 from chaincrf.hf.reader import Reader, as_words
+from chaincrf.text import subwords
+from chaincrf.text.tokens import split_characters, tokenize
 
 _SPLITTING: Sequence[str] = ("stride", "is_split_into_words", "delimiter")
 

@@ -13,7 +13,6 @@ from typing import Any
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.output import text_output
 from chaincrf.corpus.readers.options import Labels, Options
-from chaincrf.corpus.tokenize import is_unspaced
 from chaincrf.errors import InputError
 from chaincrf.tagger.decoding import MAX_TOP_K, Query, Reading, decode
 from chaincrf.tagger.devices import Device, choose_device
@@ -25,6 +24,7 @@ from chaincrf.tagger.results import as_json
 from chaincrf.tagger.storage import load_model
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.units import view_text
+from chaincrf.text.tokens import is_unspaced
 
 Texts = Iterable[str | Sequence[str]]
 

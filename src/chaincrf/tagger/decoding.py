@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from chaincrf.corpus import Entity, Sentence
-from chaincrf.corpus.tokenize import Offsets, split_characters
 from chaincrf.errors import InputError
 from chaincrf.tagger.batching import tagging_batches
 from chaincrf.tagger.dictionary import Dictionary
@@ -21,6 +20,7 @@ from chaincrf.tagger.encoders import Batch
 from chaincrf.tagger.heads import BEGIN, END, MIDDLE, OFF, SINGLE, CharacterPosHead, places
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.units import View
+from chaincrf.text.tokens import Offsets, split_characters
 from chaincrf.torch.distribution import LinearChain
 
 MAX_TOP_K = 1000

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from chaincrf.corpus import Sentence
-from chaincrf.corpus.tokenize import split_characters
 from chaincrf.tagger.encoders import Batch, Encoder
 from chaincrf.tagger.units import View
 from chaincrf.tags.schemes import TagSet
+from chaincrf.text.tokens import split_characters
 from chaincrf.torch.layer import CRF
 
 BEGIN, MIDDLE, END, SINGLE = range(4)

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import repeat
 
 from chaincrf.corpus import Sentence
-from chaincrf.corpus.tokenize import Offsets, join, split_at_spaces, tokenize
 from chaincrf.errors import InputError
+from chaincrf.text.tokens import Offsets, join, split_at_spaces, tokenize
 
 UNITS = ("char", "word")
 

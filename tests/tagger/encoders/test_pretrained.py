@@ -8,9 +8,9 @@ import torch
 from safetensors.torch import load, load_file, save, save_file
 
 from chaincrf.errors import InputError, MissingExtraError
-from chaincrf.subwords import windows
 from chaincrf.tagger.encoders import build_encoder, load_encoder
 from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
+from chaincrf.text.subwords import windows
 
 transformers = pytest.importorskip("transformers")
 

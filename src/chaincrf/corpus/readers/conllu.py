@@ -14,8 +14,8 @@ from chaincrf.corpus.readers.roles import find_column
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, share
 from chaincrf.corpus.sentence import Sentence
-from chaincrf.corpus.tokenize import align, join
 from chaincrf.tags.schemes import split_label
+from chaincrf.text.tokens import align, join
 
 NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 

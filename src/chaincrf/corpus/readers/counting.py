@@ -9,7 +9,7 @@ from unicodedata import combining, normalize
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.source import Source
-from chaincrf.corpus.tokenize import count_unspaced
+from chaincrf.text.tokens import count_unspaced
 
 # Other ways in which tools count, as the width that each gives to a character.
 _WIDTHS: dict[str, Callable[[str], int]] = {

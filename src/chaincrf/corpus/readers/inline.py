@@ -14,8 +14,8 @@ from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.standoff import without_overlaps
 from chaincrf.corpus.readers.tags import is_typed_or_outside, share
 from chaincrf.corpus.sentence import Entity, Sentence, entities_at
-from chaincrf.corpus.tokenize import count_unspaced
 from chaincrf.tags.schemes import Span
+from chaincrf.text.tokens import count_unspaced
 
 LINE_ID = re.compile(r"[0-9]{8}-[0-9]{2}-[0-9]{3}-[0-9]{3}(?:/m)?")
 

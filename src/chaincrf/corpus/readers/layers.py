@@ -18,8 +18,8 @@ from chaincrf.corpus.readers.tags import (
     span_parts,
 )
 from chaincrf.corpus.sentence import Sentence, entities_at
-from chaincrf.corpus.tokenize import Offsets, align, count_unspaced, is_unspaced, join
 from chaincrf.tags.schemes import Span
+from chaincrf.text.tokens import Offsets, align, count_unspaced, is_unspaced, join
 
 _SEGMENT_TYPES = {"", "cws", "seg", "w", "word"}
 _POSITIONED = re.compile(r"(.+?)([0-9]{1,3})", re.DOTALL)

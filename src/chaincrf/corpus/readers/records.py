@@ -14,8 +14,8 @@ from chaincrf.corpus.readers.standoff import Annotated, sentences_from_spans
 from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, span_parts
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.text_files import MAX_LINE
-from chaincrf.corpus.tokenize import align
 from chaincrf.errors import InputError
+from chaincrf.text.tokens import align
 
 Record = dict[str, Any]
 

@@ -17,7 +17,7 @@ from chaincrf.corpus.readers.tags import (
     share,
     span_parts,
 )
-from chaincrf.corpus.tokenize import count_unspaced
+from chaincrf.text.tokens import count_unspaced
 
 _EXAMPLE = "--columns token=1,ner=3"
 

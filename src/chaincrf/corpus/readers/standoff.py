@@ -9,7 +9,7 @@ from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.counting import GivenSpan, Locator, way_of_counting
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.sentence import Entity, Sentence
-from chaincrf.corpus.tokenize import Offsets, is_unspaced, split_characters, tokenize
+from chaincrf.text.tokens import Offsets, is_unspaced, split_characters, tokenize
 
 
 class Annotated(NamedTuple):

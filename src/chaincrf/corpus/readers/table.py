@@ -17,7 +17,7 @@ from chaincrf.corpus.readers.roles import assign_roles
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.tags import NUMBER, PLACEHOLDERS, kind_of, may_be_pos, span_parts
 from chaincrf.corpus.sentence import Sentence
-from chaincrf.corpus.tokenize import count_unspaced
+from chaincrf.text.tokens import count_unspaced
 
 Row = tuple[int, str, list[str]]
 

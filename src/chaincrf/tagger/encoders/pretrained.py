@@ -23,9 +23,9 @@ from chaincrf.splitters import (
     splitter_for,
     window_size,
 )
-from chaincrf.subwords import windows
 from chaincrf.tagger.encoders import transformer
 from chaincrf.tagger.encoders.base import Batch, Encoder, TrainingDefaults, Units
+from chaincrf.text.subwords import windows
 
 _FILE = "encoder.json"
 _PIECES_A_PASS = 8192

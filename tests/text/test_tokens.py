@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaincrf.corpus.tokenize import is_unspaced, tokenize
+from chaincrf.text.tokens import is_unspaced, tokenize
 
 
 @pytest.mark.parametrize(

@@ -3,19 +3,42 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cache
-from itertools import chain
+
+import regex
 
 Offsets = tuple[tuple[int, int], ...]
 
+# Saved models depend on these classes. They are blocks, since the scripts leave out signs that
+# two of them share, such as the long vowel of kana.
 _UNSPACED = (
-    "\u0e00-\u0eff\u0f00-\u0fff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Tibetan, Myanmar, Khmer
-    "\u3005-\u3007\u3040-\u30ff\u3100-\u312f\u31f0-\u31ff\uff66-\uff9f"  # kana, bopomofo
-    "\u2e80-\u2fdf\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"  # Han
+    r"\p{InThai}\p{InLao}\p{InTibetan}\p{InMyanmar}\p{InKhmer}"
+    r"\p{InHiragana}\p{InKatakana}\p{InKatakanaPhoneticExtensions}\p{InBopomofo}\uff66-\uff9f"
+    r"\p{InCJKUnifiedIdeographs}\p{InCJKExtA}\p{InCJKCompatibilityIdeographs}"
+    r"\p{InCJKRadicalsSupplement}\p{InKangxiRadicals}\u3005-\u3007\U00020000-\U000323af"
 )
-_UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
-_SPACED_WORD = re.compile(rf"[^\W\d_{_UNSPACED}]+")
-_SPACED_CHARACTER = re.compile(rf"[^\W_{_UNSPACED}]")
+_WORD_CHARACTER = r"[\p{L}\p{N}_]"
+_LETTER = rf"[{_WORD_CHARACTER}--[{_UNSPACED}]]"
+_WORD = rf"{_LETTER}[{_LETTER}\p{{M}}\u00ad\u200c\u200d]*"
+_VISIBLE = r"[^\s\x1c-\x1f]"  # what `str.split` keeps
+# Not \X, which would join a Thai vowel to its consonant where saved models have two tokens.
+_SYMBOL = rf"{_VISIBLE}[\p{{M}}\p{{Emoji_Modifier}}\U000e0020-\U000e007f]*"
+_TOKEN = regex.compile(
+    rf"""(?={_VISIBLE})(?: [A-Za-z]++(?!{_VISIBLE})  # most tokens, and quick to tell
+    | (?:https?://|www\.)[!\#-;=?-~]*[A-Za-z0-9/=]
+    | [A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+
+    | (?:[A-Za-z]\.){{2,}}(?!{_LETTER})
+    | (?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs)\.
+    | \d+(?:[.,:/]\d+)+
+    | (?P<word>(?:(?<!{_WORD_CHARACTER})[@\#])?{_WORD}(?:['’]{_WORD})*)
+    | [:;]-?[()DP](?!{_WORD_CHARACTER})
+    | [!?]+ | \.+ | -+ | \*+ | =+
+    | \p{{Regional_Indicator}}{{2}}
+    | {_SYMBOL}(?:\u200d{_SYMBOL})* )""",
+    regex.VERBOSE | regex.V1,
+)
+_UNSPACED_RUN = regex.compile(f"[{_UNSPACED}]+")
+_SPACED_WORD = regex.compile(rf"[{_LETTER}--[\d_]]+", regex.V1)
+_SPACED_CHARACTER = regex.compile(f"[{_LETTER}--_]", regex.V1)
 _WIDE_PUNCTUATION = re.compile("[\u3001\u3002\u3008-\u3011\uff01-\uff5e]")
 _NOT_SPACE = re.compile(r"\S+")
 _CLITIC = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORECASE)
@@ -35,31 +58,7 @@ def is_unspaced(text: str) -> bool:
 
 def count_unspaced(text: str) -> int:
     """How many characters of `text` belong to an unspaced script."""
-    return 0 if text.isascii() else len(_UNSPACED_CHARACTER.findall(text))
-
-
-@cache
-def _token_pattern() -> re.Pattern[str]:
-    # `\w` leaves out combining marks, without which Hindi and decomposed accents fall apart.
-    points = chain(range(0x300, 0x3100), range(0xA600, 0x1F000), range(0xE0100, 0xE01F0))
-    marks = "".join(c for c in map(chr, points) if unicodedata.category(c)[0] == "M")
-    letter = rf"[^\W{_UNSPACED}]"
-    word = rf"{letter}(?:{letter}|[{marks}\u00ad\u200c\u200d])*"
-    modifiers = rf"[{marks}\U0001f3fb-\U0001f3ff\U000e0020-\U000e007f]*"
-    return re.compile(
-        rf"""(?=\S)(?: [A-Za-z]+(?!\S)  # most tokens, and quick to tell
-        | (?:https?://|www\.)[!#-;=?-~]*[A-Za-z0-9/=]
-        | [A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+
-        | (?:[A-Za-z]\.){{2,}}(?!{letter})
-        | (?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs)\.
-        | \d+(?:[.,:/]\d+)+
-        | (?P<word>(?:(?<!\w)[@\#])?{word}(?:['’]{word})*)
-        | [:;]-?[()DP](?!\w)
-        | [!?]+ | \.+ | -+ | \*+ | =+
-        | [\U0001f1e6-\U0001f1ff]{{2}}
-        | \S{modifiers}(?:\u200d\S{modifiers})* )""",
-        re.VERBOSE,
-    )
+    return 0 if text.isascii() else len("".join(_UNSPACED_RUN.findall(text)))
 
 
 def tokenize(text: str) -> Offsets:
@@ -68,8 +67,10 @@ def tokenize(text: str) -> Offsets:
     Punctuation, hyphens and English clitics (`n't`, `'s`) are split off. Addresses, numbers,
     @names, #tags and emoji stay whole. Unspaced scripts give a token a character.
     """
+    if "'" not in text and "’" not in text:
+        return tuple([match.span() for match in _TOKEN.finditer(text)])
     offsets = []
-    for match in _token_pattern().finditer(text):
+    for match in _TOKEN.finditer(text):
         start, stop = match.span()
         if match.lastgroup == "word" and (clitic := _CLITIC.search(match[0])):
             offsets.append((start, start + clitic.start()))

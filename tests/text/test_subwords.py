@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from chaincrf.subwords import align, join, windows
+from chaincrf.text.subwords import align, join, windows
 
 seeded = settings(derandomize=True, deadline=None)
 
@@ -65,5 +65,5 @@ def test_an_overlap_that_makes_no_progress_is_refused(overlap):
 
 
 def test_no_framework_is_imported():
-    code = "import sys, chaincrf.subwords; sys.exit('torch' in sys.modules)"
+    code = "import sys, chaincrf.text.subwords; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
