@@ -15,10 +15,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from speed import SHAPES
 from timing import duration, print_header, print_machine, print_row
 
 WORKER = Path(__file__).with_name("keras_speed_worker.py")
+SHAPES = [(32, 128, 4), (32, 128, 9), (32, 128, 17), (32, 128, 64), (16, 128, 256), (1, 40, 17)]
 PEER = "tensorflow-addons"
 JOBS = {"train": "Loss and gradient", "decode": "Decoding"}
 

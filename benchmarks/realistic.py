@@ -15,7 +15,7 @@ from unittest import mock
 
 import torch
 from baseline import corpus_file
-from speed import Job, Problem, bioes
+from problem import Job, Problem
 from timing import duration, medians, print_header, print_machine, print_row
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -46,7 +46,7 @@ def shapes() -> Iterator[Case]:
         if shape[2] != 73:
             yield Problem(*shape).name, [Problem(*shape)]
         p = Problem(*shape)
-        bioes(p)
+        p.constrain()
         yield f"{p.name}, BIOES constraints", [p]
 
 

@@ -1,6 +1,8 @@
 """The layer's speed and memory through its public API, beside its peers.
 
-Usage: python benchmarks/speed.py [SECTION...] [--rounds N] [--threads N]
+Usage: python benchmarks/speed.py [SECTION...] [--rounds N] [--threads N] [--other PYTHON]
+
+PYTHON is an interpreter that has another version of chaincrf, which the headline times in turn.
 """
 
 import argparse
@@ -8,132 +10,112 @@ import os
 import subprocess
 import sys
 import warnings
-from collections.abc import Callable
+from functools import partial
 
 import torch
-import torch_struct
-import torchcrf
-from timing import duration, medians, print_header, print_machine, print_row
-from torch import Tensor
-from torch.nn.functional import cross_entropy
+from problem import Job, Problem
+from timing import burst, duration, medians, print_header, print_machine, print_row, warm_up
 
-from chaincrf import CRF, TagSet
-
-Job = Callable[[], object]
-SHAPES = [(32, 128, 4), (32, 128, 9), (32, 128, 17), (32, 128, 64), (16, 128, 256), (1, 40, 17)]
-# torch-struct's scan holds B x L x T^3 values.
-MOST_STRUCT_TAGS = 17
+SHAPES = [
+    (32, 128, 17), (32, 256, 17), (32, 128, 73), (16, 512, 73), (16, 128, 265), (8, 128, 1001),
+    (1, 40, 17),
+]  # fmt: skip
+# pytorch-crf keeps B x L x T x T values for its backward pass: 8 GB at 1001 tags.
+MOST_PEER_TAGS = 265
+TASKS = {"Loss and backward": "loss", "Viterbi": "decode"}
 
 
-class Problem:
-    """Normal emissions, random tags, a mask, and the same fresh weights in both layers."""
-
-    def __init__(self, batch: int, length: int, num_tags: int, ragged: bool = False) -> None:
-        torch.manual_seed(0)
-        self.name = f"{batch} x {length} x {num_tags}"
-        self.emissions = torch.randn(batch, length, num_tags, requires_grad=True)
-        self.tags = torch.randint(num_tags, (batch, length))
-        lengths = torch.full((batch, 1), length)
-        if ragged:
-            lengths[1:] = torch.randint(1, length // 2, (batch - 1, 1))
-        self.mask = torch.arange(length) < lengths
-        self.crf = CRF(num_tags, batch_first=True)
-        self.peer = torchcrf.CRF(num_tags, batch_first=True)
-        self.peer.load_state_dict(self.crf.state_dict())
-
-    def step(self, loss: Callable[[], Tensor], layer: torch.nn.Module | None = None) -> Job:
-        leaves = [self.emissions, *(layer.parameters() if layer else ())]
-
-        def job() -> None:
-            for leaf in leaves:
-                leaf.grad = None
-            loss().backward()
-
-        return job
-
-    def ours(self) -> Job:
-        return self.step(lambda: self.crf.loss(self.emissions, self.tags, self.mask), self.crf)
-
-    def pytorch_crf(self) -> Job:
-        return self.step(
-            lambda: -self.peer(self.emissions, self.tags, self.mask, "mean"), self.peer
-        )
-
-    def softmax(self) -> Job:
-        return self.step(lambda: cross_entropy(self.emissions.flatten(0, 1), self.tags.flatten()))
-
-    def struct(self) -> torch_struct.LinearChainCRF:
-        edges = self.emissions[:, 1:, :, None] + self.crf.transitions.T
-        first = edges[:, :1] + (self.emissions[:, 0] + self.crf.start_transitions)[:, None, None]
-        last = edges[:, -1:] + self.crf.end_transitions[:, None]
-        return torch_struct.LinearChainCRF(torch.cat([first, edges[:, 1:-1], last], 1))
-
-    def decode(self, layer: CRF | torchcrf.CRF) -> Job:
-        return torch.no_grad()(lambda: layer.decode(self.emissions, self.mask))
+def our_jobs(p: Problem) -> dict[str, Job]:
+    return {"loss": p.ours(), "decode": p.decode(p.crf)}
 
 
-def training(rounds: int) -> None:
-    print_header(
-        "Loss and backward", "batch x length x tags", "chaincrf", "pytorch-crf", "times faster",
-        "`cross_entropy`", "softmaxes", "torch-struct",
+def serve() -> None:
+    """The other version's side: time a burst of each job that is asked for."""
+    jobs = [our_jobs(Problem.trained(*shape)) for shape in SHAPES]
+    for line in sys.stdin:
+        row, task = line.split()
+        print(*burst(jobs[int(row)][task]), flush=True)
+
+
+def headline(options: argparse.Namespace) -> None:
+    other = options.other and subprocess.Popen(
+        [options.other, __file__, "--serve", "--threads", str(options.threads)],
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
     )  # fmt: skip
-    for shape in SHAPES:
-        p = Problem(*shape)
-        jobs = {"ours": p.ours(), "peer": p.pytorch_crf(), "softmax": p.softmax()}
-        if shape[2] <= MOST_STRUCT_TAGS:
-            jobs["struct"] = p.step(lambda p=p: p.struct().partition.mean(), p.crf)
-        t = medians(jobs, rounds)
-        print_row([
-            p.name, duration(t["ours"]), duration(t["peer"]), f"{t['peer'] / t['ours']:.0f}",
-            duration(t["softmax"]), f"{t['ours'] / t['softmax']:.2f}",
-            duration(t["struct"]) if "struct" in t else "",
-        ])  # fmt: skip
+
+    def ask(row: int, task: str) -> list[float]:
+        print(row, task, file=other.stdin, flush=True)
+        return [float(seconds) for seconds in other.stdout.readline().split()]
+
+    rows = []
+    for row, shape in enumerate(SHAPES):
+        p = Problem.trained(*shape)
+        elsewhere = {f"other {task}": partial(ask, row, task) for task in TASKS.values() if other}
+        rows.append(medians({"softmax": p.softmax(), **our_jobs(p)}, options.rounds, elsewhere))
+        if options.peer and shape[2] <= MOST_PEER_TAGS:
+            slow = {"peer loss": p.pytorch_crf(), "peer decode": p.decode(p.peer)}
+            rows[-1] |= medians(slow, max(options.rounds // 5, 1))
+    for title, task in TASKS.items():
+        print_header(
+            title, "batch x length x tags", "softmax", "chaincrf", "in softmaxes",
+            "other version, in softmaxes", "pytorch-crf, in softmaxes",
+        )  # fmt: skip
+        for shape, t in zip(SHAPES, rows, strict=True):
+            names = [task, f"other {task}", f"peer {task}"]
+            ratios = [f"{t[name] / t['softmax']:.2f}" if name in t else "" for name in names]
+            name = " x ".join(map(str, shape))
+            print_row([name, duration(t["softmax"]), duration(t[task]), *ratios])
 
 
-def decoding(rounds: int) -> None:
-    print_header("Decoding", "batch x length x tags", "chaincrf", "pytorch-crf", "times faster")
-    for shape in SHAPES:
-        p = Problem(*shape)
-        t = medians({"ours": p.decode(p.crf), "peer": p.decode(p.peer)}, rounds)
-        print_row(
-            [p.name, duration(t["ours"]), duration(t["peer"]), f"{t['peer'] / t['ours']:.0f}"]
-        )
-
-
-def arithmetic(rounds: int) -> None:
+def arithmetic(options: argparse.Namespace) -> None:
     print_header(
-        "GFLOP/s of loss and backward, counting 6 B L T^2, and of `torch.mm` on 1024 x 1024",
-        "batch x length x tags", "chaincrf", "`torch.mm`", "share",
+        "GFLOP/s of loss and backward, at 6 a token for each legal transition, and of `torch.mm`",
+        "batch x length x tags", "constraints", "chaincrf", "`torch.mm`", "share",
     )  # fmt: skip
-    p, square, product = Problem(16, 128, 256), torch.randn(1024, 1024), torch.empty(1024, 1024)
-    t = medians({"ours": p.ours(), "mm": lambda: torch.mm(square, square, out=product)}, rounds)
-    ours, theirs = 6 * p.emissions.numel() * 256 / t["ours"], 2 * 1024**3 / t["mm"]
-    print_row([p.name, f"{ours / 1e9:.0f}", f"{theirs / 1e9:.0f}", f"{ours / theirs:.0%}"])
+    square, product = torch.randn(1024, 1024), torch.empty(1024, 1024)
+    for shape in SHAPES[4:6]:
+        for name, p in {"none": Problem(*shape), "BIOES": Problem.trained(*shape)}.items():
+            jobs = {"ours": p.ours(), "mm": lambda: torch.mm(square, square, out=product)}
+            t = medians(jobs, options.rounds)
+            ours, theirs = 6 * p.mask.numel() * p.legal / t["ours"], 2 * 1024**3 / t["mm"]
+            rates = [f"{rate / 1e9:.0f}" for rate in (ours, theirs)]
+            print_row([p.name, name, *rates, f"{ours / theirs:.0%}"])
 
 
-def portable(rounds: int) -> None:
+def derivatives(options: argparse.Namespace) -> None:
+    print_header(
+        "A query and its backward pass, in losses with theirs",
+        "batch x length x tags", "`entropy`", "`kl`",
+    )  # fmt: skip
+    for shape in SHAPES[::2] + SHAPES[5:6]:
+        p = Problem.trained(*shape)
+        chain = partial(p.crf.distribution, p.emissions, p.mask)
+        with torch.no_grad():
+            teacher = p.crf.distribution(p.emissions + torch.randn_like(p.emissions), p.mask)
+        jobs = {
+            "loss": p.ours(),
+            "entropy": p.step(lambda chain=chain: chain().entropy().mean(), p.crf),
+            "kl": p.step(lambda chain=chain, q=teacher: chain().kl(q).mean(), p.crf),
+        }
+        t = medians(jobs, options.rounds)
+        print_row([p.name, *(f"{t[name] / t['loss']:.1f}" for name in ("entropy", "kl"))])
+
+
+def portable(options: argparse.Namespace) -> None:
     print_header(
         "The portable back end, times faster than pytorch-crf",
         "batch x length x tags", "loss and backward", "`decode`",
     )  # fmt: skip
     os.environ["CHAINCRF_BACKEND"] = "portable"
-    for shape in SHAPES:
+    for shape in SHAPES[::2]:
         p = Problem(*shape)
         jobs = [p.ours(), p.pytorch_crf(), p.decode(p.crf), p.decode(p.peer)]
-        t = list(medians(dict(zip("abcd", jobs, strict=True)), rounds).values())
+        t = list(medians(dict(zip("abcd", jobs, strict=True)), options.rounds).values())
         print_row([p.name, f"{t[1] / t[0]:.1f}", f"{t[3] / t[2]:.1f}"])
     del os.environ["CHAINCRF_BACKEND"]
 
 
-def bioes(p: Problem) -> TagSet:
-    """Constrain the problem's layer, and make its tags a path that is allowed."""
-    tagset = TagSet.for_types([f"T{i}" for i in range(p.crf.num_tags // 4)], "BIOES")
-    p.crf = CRF(len(tagset), batch_first=True, constraints=tagset)
-    p.tags = p.crf.distribution(torch.randn_like(p.emissions), p.mask).sample(1)[:, 0]
-    return tagset
-
-
-def scaling(rounds: int) -> None:
+def scaling(options: argparse.Namespace) -> None:
     print_header(
         "Time against that of a full, plain batch",
         "batch x length x tags", "change", "real tokens", "loss and backward", "`decode`",
@@ -146,9 +128,9 @@ def scaling(rounds: int) -> None:
             "ten times the length": Problem(batch, 10 * length, num_tags),
             "BIOES constraints": Problem(*shape),
         }
-        bioes(cases["BIOES constraints"])
-        steps = medians({name: p.ours() for name, p in cases.items()}, rounds)
-        decodes = medians({name: p.decode(p.crf) for name, p in cases.items()}, rounds)
+        cases["BIOES constraints"].constrain()
+        steps = medians({name: p.ours() for name, p in cases.items()}, options.rounds)
+        decodes = medians({name: p.decode(p.crf) for name, p in cases.items()}, options.rounds)
         for name, p in list(cases.items())[1:]:
             ratios = [
                 p.mask.sum() / (batch * length),
@@ -157,9 +139,9 @@ def scaling(rounds: int) -> None:
             print_row([cases["plain"].name, name, *(f"{ratio:.2f}" for ratio in ratios)])
 
 
-def queries(rounds: int) -> None:
+def queries(options: argparse.Namespace) -> None:
     p = Problem(32, 128, 17)
-    tagset = bioes(p)
+    tagset = p.constrain()
     tags = p.crf.distribution(p.emissions, p.mask).viterbi().tags
     found = [(b, s.start, s.stop) for b, row in enumerate(tags) for s in tagset.spans(row)]
     borders = [tagset.borders(int(tags[b, i]), int(tags[b, j - 1])) for b, i, j in found]
@@ -181,7 +163,7 @@ def queries(rounds: int) -> None:
         if theirs:
             # torch-struct answers through autograd, so it cannot run under no_grad.
             jobs[f"struct {name}"] = lambda f=theirs: f(p.struct())
-    t = medians(jobs, max(rounds // 3, 1))
+    t = medians(jobs, max(options.rounds // 3, 1))
     print_header(
         f"Queries at {p.name}, under BIOES constraints",
         "query", "chaincrf", "in losses with backward", "in `viterbi`s", "torch-struct",
@@ -192,7 +174,7 @@ def queries(rounds: int) -> None:
         print_row([name, duration(t[name]), *ratios, duration(peer) if peer else ""])
 
 
-def memory(_rounds: int) -> None:
+def memory(_options: argparse.Namespace) -> None:
     print_header(
         "Peak extra memory of loss and backward at 32 x 512 x 128", "layer", "in emissions"
     )
@@ -217,7 +199,7 @@ def print_peak(name: str) -> None:
 
 
 SECTIONS = {
-    f.__name__: f for f in (training, decoding, arithmetic, scaling, queries, memory, portable)
+    f.__name__: f for f in (headline, arithmetic, derivatives, scaling, queries, memory, portable)
 }
 
 
@@ -226,6 +208,9 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--other", metavar="PYTHON")
+    parser.add_argument("--no-peer", dest="peer", action="store_false", help="skip pytorch-crf")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--peak-of", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
@@ -234,9 +219,12 @@ def main() -> None:
     warnings.filterwarnings("ignore", message=".*arg_constraints.*")
     if options.peak_of:
         return print_peak(options.peak_of)
+    if options.serve:
+        return serve()
     print_machine()
+    warm_up()
     for name in options.sections or SECTIONS:
-        SECTIONS[name](options.rounds)
+        SECTIONS[name](options)
     return None
 
 

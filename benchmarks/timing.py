@@ -5,31 +5,52 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from chaincrf.torch import native
-
 BURST_SECONDS = 0.01
+# Idle OpenMP threads spin for about this long, which would slow another process.
+SPIN_SECONDS = 0.01
 
 
-def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
-    """Each job's median seconds a call.
+def burst(job: Callable[[], object]) -> list[float]:
+    """The seconds of each call in 10 ms. The first call finds cold caches, and is left out."""
+    job()
+    times: list[float] = []
+    deadline = time.perf_counter() + BURST_SECONDS
+    while (start := time.perf_counter()) < deadline or not times:
+        job()
+        times.append(time.perf_counter() - start)
+    return times
 
-    Every round runs each job, in a new order, so that noise falls on all alike. A job runs once
-    untimed and then for 10 ms, since the first call after another job finds cold caches.
+
+def medians(
+    jobs: Mapping[str, Callable[[], object]],
+    rounds: int,
+    elsewhere: Mapping[str, Callable[[], list[float]]] | None = None,
+) -> dict[str, float]:
+    """Each job's median seconds a call. The jobs `elsewhere` time their own bursts.
+
+    Every round runs a burst of each job, in a new order, so that noise falls on all alike.
     """
-    times: dict[str, list[float]] = {name: [] for name in jobs}
+    bursts = {name: partial(burst, job) for name, job in jobs.items()} | dict(elsewhere or {})
+    times: dict[str, list[float]] = {name: [] for name in bursts}
     order = random.Random(0)
     for _ in range(rounds):
-        for name in order.sample(list(jobs), len(jobs)):
-            jobs[name]()
-            deadline = time.perf_counter() + BURST_SECONDS
-            while (start := time.perf_counter()) < deadline or not times[name]:
-                jobs[name]()
-                times[name].append(time.perf_counter() - start)
+        for name in order.sample(list(bursts), len(bursts)):
+            times[name] += bursts[name]()
+            if elsewhere:
+                time.sleep(SPIN_SECONDS)
     return {name: statistics.median(values) for name, values in times.items()}
+
+
+def warm_up() -> None:
+    """Two seconds of threaded work, after which the threads have settled on their cores."""
+    square, deadline = torch.randn(512, 512), time.perf_counter() + 2
+    while time.perf_counter() < deadline:
+        square @ square
 
 
 def duration(seconds: float) -> str:
@@ -47,6 +68,9 @@ def print_row(cells: Iterable[object]) -> None:
 
 
 def print_machine() -> None:
+    # Imported here: the rest of this file also serves other versions of chaincrf.
+    from chaincrf.torch import native
+
     processor = platform.processor() or platform.machine()
     if (info := Path("/proc/cpuinfo")).exists():
         names = [line for line in info.read_text().splitlines() if line.startswith("model name")]
