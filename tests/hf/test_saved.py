@@ -1,6 +1,8 @@
 """Models that an earlier release wrote keep loading, and tag as they did."""
 
+import gzip
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -47,3 +49,13 @@ def test_its_loss_is_what_it_was(name):
     then = expected(name)
     inputs = CRFCollator(tokenizer)([WordAligner(model, tokenizer)(then["words"], then["tags"])])
     assert model(**inputs).loss.item() == pytest.approx(then["loss"], abs=1e-4)
+
+
+def test_a_pickled_model_aligner_collator_and_pipeline_work_as_they_did():
+    saved = pickle.loads(gzip.decompress((SAVED / "v1-word.pickle.gz").read_bytes()))
+    then = expected("v1-word")
+    inputs = saved["collator"]([saved["aligner"](then["words"], then["tags"])])
+    assert saved["model"](**inputs).loss.item() == pytest.approx(then["loss"], abs=1e-4)
+    for text, entities in then["entities"].items():
+        found = saved["pipeline"](text)
+        assert found == [e | {"score": pytest.approx(e["score"], abs=1e-4)} for e in entities]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import pickle
 import shutil
 from pathlib import Path
 
@@ -42,6 +43,15 @@ def test_it_tags_as_it_did(folder):
     expected = [json.loads(line) for line in lines]
     found = Tagger.load(folder, device="cpu").tag([result["text"] for result in expected], top_k=1)
     assert found == near(expected)
+
+
+def test_a_pickled_tagger_with_a_pretrained_encoder_tags_as_it_did():
+    pytest.importorskip("transformers")
+    saved = Path(__file__).parent / "saved"
+    lines = (saved / "v1-bert-char/expected.jsonl").read_text(encoding="utf-8").splitlines()
+    expected = [json.loads(line) for line in lines]
+    tagger = pickle.loads(gzip.decompress((saved / "v1-bert-char.pickle.gz").read_bytes()))
+    assert tagger.tag([result["text"] for result in expected], top_k=1) == near(expected)
 
 
 def test_it_can_be_trained_further(folder, tmp_path):
