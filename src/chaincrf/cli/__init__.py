@@ -20,16 +20,6 @@ _DEPENDENCIES = (
     *("chardet", "filelock", "numpy", "pooch", "regex"),
     *("rich", "safetensors", "torch", "typer"),
 )
-    "chardet",
-    "filelock",
-    "numpy",
-    "pooch",
-    "regex",
-    "rich",
-    "safetensors",
-    "torch",
-    "typer",
-)
 
 
 def _set_up_process() -> None:
