@@ -86,9 +86,12 @@ def test_only_heads_without_a_dev_file_get_held_out_sentences(files):
     assert [(s.tasks, s.held_out) for s in made.dev] == [(("ner",), False), (("cws", "pos"), True)]
 
 
-def test_dev_labels_that_training_lacks_are_noted(caplog):
-    plan([s for s in ENGLISH if "NUM" not in s.pos], ENGLISH)
-    assert "pos labels that the training data lacks: NUM" in caplog.text
+@pytest.mark.parametrize("seed", range(5))
+def test_rare_entities_are_shared_between_training_and_the_held_out_sentences(seed):
+    rare = [s for s in ENGLISH if s.entities][:2]
+    made = plan([*rare, *(replace(s, entities=()) for s in ENGLISH[9:])], tasks=["ner"], seed=seed)
+    assert any(sentence.entities for sentence in made.dev[0].corpus)
+    assert any(sentence.entities for sentence in made.train[0].corpus)
 
 
 @pytest.mark.parametrize(
@@ -96,15 +99,15 @@ def test_dev_labels_that_training_lacks_are_noted(caplog):
     [
         ({"tasks": ["chunk"]}, "Unknown task 'chunk'"),
         ({"tasks": ["cws"], "unit": "word"}, "tags characters"),
-        ({"unit": "byte"}, "--unit must be char or word"),
-        ({"epochs": 0}, "--epochs must be at least 1"),
-        ({"epochs": 1.5}, "--epochs must be a whole number"),
-        ({"lr": float("nan")}, "--lr must be at least 0"),
-        ({"lr": "0.1"}, "--lr must be a number"),
-        ({"dev_share": 1}, "--dev-share must be above 0 and below 1"),
+        ({"unit": "byte"}, "`unit` must be char or word"),
+        ({"epochs": 0}, "`epochs` must be at least 1"),
+        ({"epochs": 1.5}, "`epochs` must be a whole number"),
+        ({"lr": float("nan")}, "`lr` must be at least 0"),
+        ({"lr": "0.1"}, "`lr` must be a number"),
+        ({"dev_share": 1}, "`dev_share` must be above 0 and below 1"),
         ({"loss_weights": {"ner": -1}}, "must be above 0"),
         ({"loss_weights": {"ner": 2}, "tasks": ["cws"]}, "ner, which is not being trained"),
-        ({"init_from": "old", "encoder": "cnn"}, "leave out --encoder"),
+        ({"init_from": "old", "encoder": "cnn"}, "leave out `encoder`"),
     ],
 )
 def test_bad_options_are_named(options, message):

@@ -83,6 +83,18 @@ def test_a_long_epoch_resumes_from_its_middle(unbroken, tmp_path, monkeypatch, c
     assert outcome(tmp_path) == outcome(unbroken)
 
 
+def test_a_run_whose_epochs_had_another_number_of_steps_goes_on(unbroken, tmp_path, monkeypatch):
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path)
+    monkeypatch.undo()
+    folder = RunFolder(tmp_path)
+    position, state = folder.load_checkpoint()
+    position.step = position.epochs[0]["step"] = 1
+    folder.save_checkpoint(position, state)
+    train(tmp_path, resume=True)
+    assert outcome(tmp_path)[1] == outcome(unbroken)[1]
+
+
 def test_a_hugging_face_encoder_resumes_exactly_too(tmp_path, monkeypatch):
     save_tiny("bert", tmp_path / "bert")
     options = {"encoder": str(tmp_path / "bert"), "adversarial": 1.0}
@@ -106,7 +118,7 @@ def test_overwriting_keeps_the_old_model_until_there_is_a_new_one(unbroken, tmp_
 
 def test_another_run_cannot_be_resumed(unbroken):
     before = outcome(unbroken)
-    with pytest.raises(InputError, match="--epochs was 2 and is now 5"):
+    with pytest.raises(InputError, match="`epochs` was 2 and is now 5"):
         train(unbroken, resume=True, epochs=5)
     with pytest.raises(InputError, match="sentences have changed"):
         train(unbroken, TRAIN[1:], resume=True)

@@ -163,11 +163,11 @@ def test_words_may_hold_spaces_where_the_training_words_did(untrained):
 def test_requests_that_cannot_be_met_are_refused(chinese, english):
     with pytest.raises(InputError, match="list of texts"):
         chinese.tag("北京")
-    with pytest.raises(InputError, match="--top-k must be"):
+    with pytest.raises(InputError, match="`top_k` must be"):
         chinese.tag(["北京"], top_k=0)
     with pytest.raises(InputError, match="this model has none"):
         english.tag(["Paris"], dictionary=["Paris"])
-    with pytest.raises(InputError, match="leave out --dictionary"):
+    with pytest.raises(InputError, match="leave out `dictionary`"):
         chinese.tag(["北 京"], dictionary=["北京"], pretokenized=True)
 
 

@@ -118,7 +118,7 @@ def test_the_log_has_a_line_an_epoch(tmp_path_factory):
 
 
 def test_a_diverging_run_stops_with_the_cause(tmp_path):
-    with pytest.raises(InputError, match=r"epoch 1, at step \d.*(NaN|inf|overflowed).*lower --lr"):
+    with pytest.raises(InputError, match=r"epoch 1, at step \d.*(NaN|inf|overflowed).*lower `lr`"):
         train(tmp_path, lr=1e30, head_lr=1e30)
     assert not (tmp_path / "model.json").exists()
 
@@ -167,7 +167,7 @@ def test_entities_that_do_not_fit_the_units_are_reported(tmp_path, caplog):
 def test_a_model_is_not_overwritten_unasked(plain, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     first = train(tmp_path, seed=1)
-    with pytest.raises(InputError, match=r"already holds a model.*--overwrite"):
+    with pytest.raises(InputError, match=r"already holds a model.*overwrite"):
         train(tmp_path)
     assert not changed(first, load_model(tmp_path).state_dict())
     assert not changed(plain, train(tmp_path, overwrite=True))

@@ -7,6 +7,15 @@ from typing import Annotated
 import typer
 
 from chaincrf.cli._options import Columns, Device, Encoding, Format, Labels
+from chaincrf.errors import InputError
+
+
+def _task_and_weight(item: str) -> tuple[str, float]:
+    task, _, weight = item.partition("=")
+    try:
+        return task, float(weight)
+    except ValueError:
+        raise InputError(f"--loss-weight takes TASK=WEIGHT, such as ner=2, not {item!r}.") from None
 
 
 def command(
@@ -87,7 +96,6 @@ def command(
     Where an option shows no default, the encoder has its own.
     """
     from chaincrf.tagger import Tagger
-    from chaincrf.tagger.train.options import parse_loss_weights
 
     try:
         Tagger.train(
@@ -109,7 +117,7 @@ def command(
             lr=lr,
             head_lr=head_lr,
             crf_lr_multiplier=crf_lr_multiplier,
-            loss_weights=parse_loss_weights(loss_weight or ()),
+            loss_weights=dict(map(_task_and_weight, loss_weight or ())),
             adversarial=adversarial,
             miss_cost=miss_cost,
             patience=patience,

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +11,7 @@ from typing import Any
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.output import text_output
 from chaincrf.corpus.readers.options import Labels, Options
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.tagger.decoding import MAX_TOP_K, Query, Reading, decode
 from chaincrf.tagger.devices import Device, choose_device
 from chaincrf.tagger.dictionary import Dictionary, DictionarySource
@@ -108,9 +106,8 @@ class Tagger:
         separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
         them. `top_k` adds each head's k most probable results as `alternatives`.
         """
-        with _collector_paused():
-            readings = self._read(texts, pretokenized, dictionary, top_k)
-            return [as_json(reading, alternatives=top_k is not None) for reading in readings]
+        readings = self._read(texts, pretokenized, dictionary, top_k)
+        return [as_json(reading, alternatives=top_k is not None) for reading in readings]
 
     def evaluate(
         self,
@@ -131,7 +128,10 @@ class Tagger:
         """
         tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
         if not tasks:
-            raise InputError("With --pretokenized a segmenter has nothing to do: leave it out.")
+            raise InputError(
+                f"With {argument('pretokenized', True)} a segmenter has nothing to do: "
+                "leave it out."
+            )
         reading = Options.parse(format, encoding, columns, labels, strict=strict)
         feeds = assign(read_feeds(files, reading), tasks, self.unit)
         if not feeds:
@@ -156,16 +156,21 @@ class Tagger:
         if isinstance(texts, str | bytes):
             raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
         if top_k is not None and not (isinstance(top_k, int) and 1 <= top_k <= MAX_TOP_K):
-            raise InputError(f"--top-k must be a whole number from 1 to {MAX_TOP_K}, not {top_k}.")
+            raise InputError(
+                f"{argument('top_k')} must be a whole number from 1 to {MAX_TOP_K}, not {top_k}."
+            )
         query = Query(top_k=top_k)
         if dictionary is not None:
             if "cws" not in self.tasks:
                 raise InputError(
                     "A dictionary guides the segmenter, and this model has none (its tasks: "
-                    f"{', '.join(self.tasks)}). Train one with --task cws."
+                    f"{', '.join(self.tasks)}). Train one for the task cws."
                 )
             if pretokenized:
-                raise InputError("--pretokenized fixes the words already: leave out --dictionary.")
+                raise InputError(
+                    f"{argument('pretokenized', True)} fixes the words already: "
+                    f"leave out {argument('dictionary')}."
+                )
             query = replace(query, dictionary=Dictionary.of(dictionary))
         texts = list(texts)
         if self.unit == "word" and not pretokenized:
@@ -178,21 +183,6 @@ class Tagger:
             self._warned_of_script = True
             note(
                 "this model tags words, and some of the text has no spaces between its words, so "
-                "each character is taken for one. Segment it first and use --pretokenized."
+                "each character is taken for one. Segment it first and use "
+                f"{argument('pretokenized', True)}."
             )
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Results hold no cycles, but their many small objects would set off full collections.
-
-    Each of those walks all of torch's objects, and together they took up to a quarter of the time.
-    """
-    enabled = gc.isenabled()
-    if enabled:  # else another thread may be about to switch it on again
-        gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -11,16 +12,33 @@ import numpy as np
 _BLUR = 0.1
 
 
-def training_batches(lengths: Sequence[int], size: int, seed: int, epoch: int) -> list[list[int]]:
-    """One epoch's batches of sentence indices. They depend on the arguments alone."""
-    random = np.random.default_rng([seed, epoch])
-    blurred = np.asarray(lengths) * random.uniform(1 - _BLUR, 1 + _BLUR, len(lengths))
-    order = np.argsort(blurred).tolist()
-    batches = [order[start : start + size] for start in range(0, len(order), size)]
-    return [batches[index] for index in random.permutation(len(batches))]
+class TrainingBatches:
+    """Each holds at most `size` sentences and `budget` positions, or else one sentence.
+
+    Every epoch has batches of the same sizes, so the number of steps is known from the start.
+    """
+
+    def __init__(self, lengths: Sequence[int], size: int, budget: int, seed: int) -> None:
+        self._lengths, self._seed = np.asarray(lengths), seed
+        # Blurring can give a sentence's place to one that is longer by this ratio.
+        stretch = (1 + _BLUR) / (1 - _BLUR)
+        sizes = map(len, sorted_batches(lengths, int(budget / stretch), size))
+        self._cuts = list(pairwise(accumulate(sizes, initial=0)))
+
+    def __len__(self) -> int:
+        return len(self._cuts)
+
+    def of_epoch(self, epoch: int) -> list[list[int]]:
+        """Batches of sentence indices, which depend on the seed and the epoch alone."""
+        random = np.random.default_rng([self._seed, epoch])
+        blurred = self._lengths * random.uniform(1 - _BLUR, 1 + _BLUR, len(self._lengths))
+        order = np.argsort(-blurred).tolist()
+        return [order[slice(*self._cuts[index])] for index in random.permutation(len(self))]
 
 
-def tagging_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+def sorted_batches(
+    lengths: Sequence[int], budget: int, size: int | None = None
+) -> Iterator[list[int]]:
     """The indices of all sentences, none empty, in batches of at most `budget` positions.
 
     Padding counts. A sentence longer than the budget is a batch of its own.
@@ -29,7 +47,7 @@ def tagging_batches(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     start = 0
     while start < len(order):
         longest = lengths[order[start]]
-        batch = order[start : start + max(1, budget // longest)]
+        batch = order[start : start + max(1, min(budget // longest, size or budget))]
         # Where lengths are spread thin, a full batch would hold much padding.
         while len(batch) * longest > budget // 4 and 4 * lengths[batch[-1]] < 3 * longest:
             batch.pop()

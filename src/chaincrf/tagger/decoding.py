@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from chaincrf.corpus import Entity, Sentence
-from chaincrf.errors import InputError
-from chaincrf.tagger.batching import tagging_batches
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.batching import sorted_batches
+from chaincrf.tagger.devices import memory_errors
 from chaincrf.tagger.dictionary import Dictionary
 from chaincrf.tagger.encoders import Batch
 from chaincrf.tagger.heads import BEGIN, END, MIDDLE, OFF, SINGLE, CharacterPosHead, places
@@ -71,11 +72,20 @@ def decode(model: Model, views: Sequence[View], query: Query | None = None) -> l
     prepared = model.encoder.prepare([view.units for view, _ in work]) if work else []
     in_float32 = torch.autocast("cuda" if model.device.type == "cuda" else "cpu", enabled=False)
     with torch.inference_mode(), in_float32:
-        for indices in tagging_batches([len(view.units) for view, _ in work], budget):
-            batch = model.encoder.collate([prepared[index] for index in indices]).to(model.device)
-            decoder = _BatchDecoder(model, [work[i][0] for i in indices], batch, query)
-            decoder.fill([work[i][1] for i in indices])
+        for indices in sorted_batches([len(view.units) for view, _ in work], budget):
+            chosen = [work[index][0] for index in indices]
+            with memory_errors(partial(_too_long, chosen[0], query)):
+                batch = model.encoder.collate([prepared[i] for i in indices]).to(model.device)
+                _BatchDecoder(model, chosen, batch, query).fill([work[i][1] for i in indices])
     return readings
+
+
+def _too_long(longest: View, query: Query) -> str:
+    remedy = f"Lower {argument('top_k')}, or split" if query.top_k else "Split"
+    return (
+        f"while tagging texts of up to {len(longest.units):,} units. {remedy} long texts into "
+        "paragraphs or sentences"
+    )
 
 
 def _empty_reading(model: Model, view: View) -> Reading:
@@ -205,8 +215,8 @@ class _BatchDecoder:
         tags, scores = chain.viterbi()
         if not bool(scores.isfinite().all()):
             raise InputError(
-                f"The model's {task} scores are not finite: its weights have diverged. Train it "
-                "again with a lower --lr and --head-lr."
+                f"The model's {task} scores are not finite: its weights are damaged or have "
+                "diverged. Train it again."
             )
         put(readings, tags)
         if self.query.top_k is not None:

@@ -1,10 +1,21 @@
-"""The device that a model runs on."""
+"""The device that a model runs on, and its memory."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 
 Device = str | torch.device | None
+
+# Only CUDA has a class for it. The other allocators raise a plain RuntimeError.
+_NO_MEMORY = re.compile("out of memory|not enough memory|allocate memory|bad_alloc", re.IGNORECASE)
+
+
+class OutOfMemoryError(InputError, torch.cuda.OutOfMemoryError, MemoryError):
+    """Also of the classes that torch and Python raise, which callers may be catching."""
 
 
 def choose_device(name: Device) -> torch.device:
@@ -16,5 +27,20 @@ def choose_device(name: Device) -> torch.device:
         torch.zeros(1, device=device).item()
     except (RuntimeError, AssertionError, ImportError) as error:
         cause = str(error).splitlines()[0].rstrip(".")
-        raise InputError(f"Cannot use the device '{name}': {cause}. Try --device cpu.") from None
+        raise InputError(
+            f"Cannot use the device '{name}': {cause}. Try {argument('device', 'cpu')}."
+        ) from None
     return device
+
+
+@contextmanager
+def memory_errors(explain: Callable[[], str]) -> Iterator[None]:
+    """Report a failed allocation with what `explain` says: where it happened, and the remedy."""
+    try:
+        yield
+    except OutOfMemoryError:
+        raise
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
+            raise
+        raise OutOfMemoryError(f"Out of memory {explain()}.") from error

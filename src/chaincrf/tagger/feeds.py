@@ -12,7 +12,7 @@ from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.reading import read_with, tell_notices
 from chaincrf.corpus.sentence import has_layer
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 
 File = str | os.PathLike[str] | Sequence[Sentence]
 Files = File | Iterable[File]
@@ -38,6 +38,13 @@ class Feed:
 def has_labels(sentence: Sentence, task: str, unit: str) -> bool:
     """On characters, POS tags are of no use without the words that they belong to."""
     return has_layer(sentence, task) and (task != "pos" or unit == "word" or sentence.has_words)
+
+
+def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
+    """Its entities' types or its POS tags."""
+    if task == "ner":
+        return [entity.type for entity in sentence.entities or ()]
+    return sentence.pos or () if task == "pos" else ()
 
 
 def read_feeds(files: Files, reading: Options) -> list[Feed]:
@@ -76,8 +83,15 @@ def lacks(feed: Feed, tasks: Sequence[str], unit: str) -> str:
     if offered := feed.corpus.tasks:
         message += f" It has labels for: {', '.join(offered)}."
     if "pos" in tasks and "pos" in offered and unit == "char":
-        message += " To tag its tokens as they are, train with --unit word."
-    return f"{message} `chaincrf check` shows how it was read; --columns can correct that."
+        message += f" To tag its tokens as they are, train with {argument('unit', 'word')}."
+    return f"{message} {how_to_reread()}"
+
+
+def how_to_reread() -> str:
+    return (
+        f"`chaincrf check` shows how a file is read; {argument('format')}, {argument('columns')} "
+        f"and {argument('encoding')} can correct that."
+    )
 
 
 def _read_feed(item: object, number: int, reading: Options) -> Feed:

@@ -98,8 +98,8 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
         cause = "it is a file" if folder.is_file() else cause
         raise InputError(
-            f"{folder} is not a chaincrf model: {cause}. Give the folder that `chaincrf train "
-            "--out` wrote; it holds a model from the end of the first epoch on."
+            f"{folder} is not a chaincrf model: {cause}. Give the folder that training wrote; "
+            "it holds a model from the end of the first epoch on."
         )
     try:
         manifest = json.loads(path.read_text(encoding="utf-8-sig"))

@@ -13,7 +13,7 @@ from chaincrf.corpus.notices import note
 from chaincrf.corpus.readers.json_values import looks_like_json
 from chaincrf.corpus.readers.tags import is_typed_or_outside
 from chaincrf.corpus.writing import write
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.decoding import MAX_TOP_K
 from chaincrf.tagger.dictionary import Dictionary
@@ -38,9 +38,14 @@ def tag_stream(
 ) -> None:
     """Write one result for each line, in order. `out` is flushed before a block is asked for."""
     if format not in FORMATS:
-        raise InputError(f"--format must be one of {', '.join(FORMATS)}, not {format!r}.")
+        raise InputError(
+            f"{argument('format')} must be one of {', '.join(FORMATS)}, not {format!r}."
+        )
     if top_k is not None and format != "jsonl":
-        raise InputError(f"The {format} format has no place for --top-k. Use --format jsonl.")
+        raise InputError(
+            f"The {format} format has no place for {argument('top_k')}. "
+            f"Use {argument('format', 'jsonl')}."
+        )
     words = None if dictionary is None else Dictionary.of(dictionary)
     tag = partial(tagger.tag, pretokenized=pretokenized, dictionary=words, top_k=top_k)
     tag([])  # bad options fail now, not after the first line
@@ -67,8 +72,9 @@ def _note_if_not_raw(lines: Sequence[str]) -> None:
     sample = [line for line in lines[:100] if line.strip()]
     if looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample):
         note(
-            "the input looks like a corpus, but each line is tagged as raw text. `chaincrf convert "
-            "FILE --to raw` gives a corpus's text, and `chaincrf evaluate` scores its labels"
+            "the input looks like a corpus, but each line is tagged as raw text. `chaincrf convert` "
+            f"with {argument('to', 'raw')} gives a corpus's text, and `chaincrf evaluate` scores "
+            "its labels"
         )
 
 

@@ -79,13 +79,10 @@ def test_the_lstm_of_tagging_equals_that_of_training(unit, with_vectors, vectors
         torch.testing.assert_close(encoder(batch)[batch.mask], expected)
 
 
-def test_the_padded_lstm_equals_a_packed_one():
-    ours = BiLstm(3, 8)
-    x, lengths = torch.randn(3, 5, 3), torch.tensor([5, 3, 1])
-    mask = torch.arange(5) < lengths[:, None]
-    packed = ours.lstm(nn.utils.rnn.pack_padded_sequence(x, lengths, batch_first=True))[0]
-    expected = nn.utils.rnn.pad_packed_sequence(packed, batch_first=True)[0]
-    torch.testing.assert_close(ours(x, mask)[mask], expected[mask])
+def test_the_lstm_of_a_cpu_equals_the_packed_one_of_a_gpu():
+    lstm, x = BiLstm(3, 8), torch.randn(3, 5, 3)
+    mask = torch.arange(5) < torch.tensor([3, 5, 1])[:, None]
+    torch.testing.assert_close(lstm.mirrored(x, mask)[mask], lstm.packed(x, mask)[mask])
 
 
 @every_encoder

@@ -10,6 +10,7 @@ from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, TrainingDe
 from chaincrf.tagger.encoders.builtin import BiLstmEncoder, BuiltInEncoder, CnnEncoder
 
 __all__ = [
+    "BUILT_IN",
     "Batch",
     "Encoder",
     "Projection",
@@ -19,7 +20,7 @@ __all__ = [
     "load_encoder",
 ]
 
-_BUILT_IN: dict[str, type[BuiltInEncoder]] = {"bilstm": BiLstmEncoder, "cnn": CnnEncoder}
+BUILT_IN: dict[str, type[BuiltInEncoder]] = {"bilstm": BiLstmEncoder, "cnn": CnnEncoder}
 
 
 def build_encoder(
@@ -35,8 +36,8 @@ def build_encoder(
     A name that is not built in is a Hugging Face encoder's name or folder. `vectors` is a word2vec
     or GloVe text file. A `dropout` of 0 leaves nothing random in training.
     """
-    if name in _BUILT_IN:
-        return _BUILT_IN[name].build(sentences, unit=unit, vectors=vectors, dropout=dropout)
+    if name in BUILT_IN:
+        return BUILT_IN[name].build(sentences, unit=unit, vectors=vectors, dropout=dropout)
     if vectors is not None:
         raise InputError(
             f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "
@@ -49,8 +50,8 @@ def build_encoder(
 
 def load_encoder(kind: str, folder: Path) -> Encoder:
     """The encoder of this `Encoder.kind` that was saved in the folder, without its weights."""
-    if kind in _BUILT_IN:
-        return _BUILT_IN[kind].load(folder)
+    if kind in BUILT_IN:
+        return BUILT_IN[kind].load(folder)
     if kind != "pretrained":
         raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
     from chaincrf.tagger.encoders.pretrained import PretrainedEncoder

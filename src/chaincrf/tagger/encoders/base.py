@@ -20,7 +20,7 @@ class TrainingDefaults:
 
     epochs: int
     batch_size: int
-    """Sentences a step."""
+    """The most sentences a step."""
     encoder_lr: float
     head_lr: float
     """For the projections; the CRFs take this times `crf_lr_multiplier`."""
@@ -35,6 +35,8 @@ class TrainingDefaults:
     """The size of the FGM perturbation; 0 for none."""
     miss_cost: float = 0.0
     """The softmax-margin cost of tagging a unit of an entity as O; 0 for none."""
+    batch_positions: int = 4096
+    """The most positions a step, padding included, unless one sentence alone has more."""
 
 
 @dataclass(frozen=True)

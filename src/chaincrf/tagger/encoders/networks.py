@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 
 class Dropout(nn.Module):
@@ -18,10 +19,10 @@ class Dropout(nn.Module):
 
 
 class BiLstm(nn.Module):
-    """Packed sequences would rule out the CPU's fused kernel, so padding is made harmless instead.
+    """One layer with no bias, for which the embeddings stand in.
 
-    An LSTM with no bias stays in its zero state for as long as its input is zero. The backward one
-    therefore reaches a row's last unit as if it started there. The embeddings stand in for a bias.
+    Neither direction may read padding before a row's units. Even where that leaves the state at
+    zero, the gradient grows through each padded step until it overflows.
     """
 
     def __init__(self, inputs: int, width: int) -> None:
@@ -29,8 +30,38 @@ class BiLstm(nn.Module):
         self.lstm = nn.LSTM(inputs, width // 2, bias=False, batch_first=True, bidirectional=True)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        hidden: Tensor = self.lstm(x * mask[:, :, None].to(x.dtype))[0]
-        return hidden
+        # Packing rules out the CPU's fused kernel, and takes two to three times as long there.
+        return self.mirrored(x, mask) if x.is_cpu else self.packed(x, mask)
+
+    def packed(self, x: Tensor, mask: Tensor) -> Tensor:
+        rows = pack_padded_sequence(x, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)
+        return pad_packed_sequence(self.lstm(rows)[0], True, total_length=x.size(1))[0]
+
+    def mirrored(self, x: Tensor, mask: Tensor) -> Tensor:
+        """The backward LSTM runs forwards, over rows whose units are reversed in place."""
+        rows, at = len(x), torch.arange(x.size(1))[:, None]
+        order = (torch.where(mask.T, mask.sum(1) - 1 - at, at) * rows + torch.arange(rows)).ravel()
+        zero = x.new_zeros(1, rows, self.lstm.hidden_size)
+
+        def mirror(steps: Tensor) -> Tensor:
+            return steps.flatten(0, 1).index_select(0, order).view_as(steps)
+
+        def run(steps: Tensor, weights: list[nn.Parameter]) -> Tensor:
+            return torch.lstm(
+                steps,
+                (zero, zero),
+                tuple(weights),
+                has_biases=False,
+                num_layers=1,
+                dropout=0.0,
+                train=self.training,
+                bidirectional=False,
+                batch_first=False,
+            )[0]
+
+        steps, (ahead, behind) = x.transpose(0, 1).contiguous(), self.lstm.all_weights
+        both = run(steps, ahead), mirror(run(mirror(steps), behind))
+        return torch.cat([states.transpose(0, 1) for states in both], 2)
 
 
 class DilatedCnn(nn.Module):

@@ -82,6 +82,7 @@ def training_defaults(unit: str, units: int) -> TrainingDefaults:
     return TrainingDefaults(
         epochs=min(max(round(_UNITS_A_RUN / units), 6), 20),
         batch_size=batch_size,
+        batch_positions=2560,
         encoder_lr=lr,
         head_lr=lr,
         crf_lr_multiplier=3.0,

@@ -61,11 +61,15 @@ class TrainingSet:
         return batch.to(device), gold
 
     def describe(self, indices: Sequence[int]) -> str:
-        """Where the first few of these sentences stand."""
+        """How long these sentences are, and where the first few stand."""
         chosen = [self.examples[index] for index in indices]
         lines = sorted(e.sentence.line for e in chosen if e.file == chosen[0].file)[:5]
         more = f" and {len(chosen) - len(lines)} more" if len(chosen) > len(lines) else ""
-        return f"{chosen[0].file}, lines {', '.join(map(str, lines))}{more}"
+        what = f"{len(chosen)} texts of up to" if len(chosen) > 1 else "a text of"
+        return (
+            f"{what} {max(self.lengths[index] for index in indices):,} units "
+            f"({chosen[0].file}, line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}{more})"
+        )
 
 
 def _gather(feed: Feed, unit: str) -> list[Example]:

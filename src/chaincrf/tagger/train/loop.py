@@ -6,11 +6,12 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from chaincrf.tagger.batching import training_batches
 from chaincrf.tagger.evaluation import Exam
 from chaincrf.tagger.storage import save_model
+from chaincrf.tagger.train.diagnosis import at_zero, check_dev_scores, note_dev_scores
 from chaincrf.tagger.train.learner import Learner
 from chaincrf.tagger.train.options import TrainingOptions
+from chaincrf.tagger.train.plan import Plan
 from chaincrf.tagger.train.progress import Display
 from chaincrf.tagger.train.run_folder import Position, RunFolder
 
@@ -23,13 +24,17 @@ _LOGGED = ("precision", "recall", "f1", "accuracy")
 @dataclass
 class Loop:
     learner: Learner
-    exam: Exam
+    plan: Plan
     folder: RunFolder
     options: TrainingOptions
     display: Display
     position: Position = field(default_factory=Position)
 
-    def run(self) -> None:
+    def __post_init__(self) -> None:
+        self.exam = Exam(self.learner.model, self.plan.dev)
+
+    def run(self) -> list[str]:
+        """Train to the end, and give any doubts about the outcome."""
         group, settings = self.learner.group, self.learner.settings
         self._restore()
         while len(self.position.epochs) < settings.epochs:
@@ -40,6 +45,7 @@ class Loop:
             self._train_epoch()
             self.position = group.on_leader(lambda: self._close_epoch(started))  # noqa: B023
         group.on_leader(self.folder.finish)
+        return [f"its {task} dev score is zero" for task in at_zero(self.position.epochs)]
 
     def _restore(self) -> None:
         checkpoint = self.learner.group.on_leader(self.folder.load_checkpoint)
@@ -50,14 +56,19 @@ class Loop:
             self.learner.restore(state)
         except (RuntimeError, ValueError, KeyError) as error:
             raise self.folder.damaged_checkpoint(error) from None
+        epochs, steps = self.position.epochs, len(self.learner.batches)
+        done = len(epochs)
+        # The schedule counts steps, and another release may have cut the epochs into more or fewer.
+        recut = epochs and epochs[-1]["step"] != done * steps
+        if recut or not 0 <= self.position.step - done * steps <= steps:
+            self.position = Position(done * steps, {}, epochs)
         self.learner.group.on_leader(lambda: self.folder.write_log(self.position))
-        done = len(self.position.epochs)
         self.display.say(f"resuming after {done} epochs, at step {self.position.step + 1}")
 
     def _train_epoch(self) -> None:
         learner, position = self.learner, self.position
-        epoch, size = len(position.epochs), learner.settings.batch_size
-        batches = training_batches(learner.data.lengths, size, self.options.seed, epoch)
+        epoch = len(position.epochs)
+        batches = learner.batches.of_epoch(epoch)
         done = position.step - epoch * len(batches)
         saved = time.monotonic()
         learner.model.train()
@@ -87,6 +98,9 @@ class Loop:
         self.folder.save_checkpoint(position, self.learner.state())
         self.folder.write_log(position)
         self.display.show_epoch(record, self.learner.settings.epochs)
+        note_dev_scores(position.epochs)
+        if self.learner.settings.patience:
+            check_dev_scores(position.epochs, model, self.plan)
         return position
 
     def _record(self) -> dict[str, Any]:

@@ -2,66 +2,61 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adamw import adamw
 
 from chaincrf.tagger.encoders import TrainingDefaults
 from chaincrf.tagger.model import Model
 
+# The checkpoint's name for each part of AdamW's state.
+_STORED_AS = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}
+
 
 class Optimizer:
-    """Over torch's functional AdamW: making a `torch.optim.AdamW` imports all of the compiler."""
-
     def __init__(self, model: Model, settings: TrainingDefaults) -> None:
         self._clip = settings.clip
         self._weights = {name: p for name, p in model.named_parameters() if p.requires_grad}
-        self._groups: dict[tuple[float, float], list[str]] = {}
-        self.state: dict[str, Tensor] = {}
+        groups = defaultdict(list)
         for name, weight in self._weights.items():
-            self._groups.setdefault(_rate_and_decay(name, weight, settings), []).append(name)
-            self.state[f"mean/{name}"] = torch.zeros_like(weight)
-            self.state[f"square/{name}"] = torch.zeros_like(weight)
-            self.state[f"steps/{name}"] = torch.zeros((), dtype=torch.float32, device=weight.device)
+            groups[_rate_and_decay(name, weight, settings)].append(weight)
+        self._adamw = torch.optim.AdamW(
+            [{"params": p, "peak": lr, "weight_decay": decay} for (lr, decay), p in groups.items()],
+            fused=True,
+        )
 
     def clip(self) -> float:
         """Hold the gradient's norm to the limit, and give the norm that it had."""
-        norm = nn.utils.clip_grad_norm_(self._weights.values(), self._clip, foreach=True)
-        return float(norm)
+        return float(nn.utils.clip_grad_norm_(self._weights.values(), self._clip, foreach=True))
 
-    @torch.no_grad()
     def step(self, share: float) -> None:
         """Move the weights at this share of their peak rates, and drop their gradients."""
-        for (rate, decay), group in self._groups.items():
-            gradients = {x: g for x in group if (g := self._weights[x].grad) is not None}
-            means, squares, steps = (
-                [self.state[f"{kind}/{name}"] for name in gradients]
-                for kind in ("mean", "square", "steps")
-            )
-            adamw(
-                [self._weights[name] for name in gradients],
-                list(gradients.values()),
-                means,
-                squares,
-                [],
-                steps,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                lr=rate * share,
-                weight_decay=decay,
-                eps=1e-8,
-                maximize=False,
-            )
-        for weight in self._weights.values():
-            weight.grad = None
+        for group in self._adamw.param_groups:
+            group["lr"] = group["peak"] * share
+        self._adamw.step()
+        self.skip()
+
+    def skip(self) -> None:
+        self._adamw.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{_STORED_AS[part]}/{name}": tensor
+            for name, weight in self._weights.items()
+            for part, tensor in self._adamw.state.get(weight, {}).items()
+        }
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
-        for name, tensor in self.state.items():
-            tensor.copy_(state[name])
+        for name, weight in self._weights.items():
+            if f"steps/{name}" in state:  # a weight that never had a gradient has no state
+                if not weight.shape == state[f"mean/{name}"].shape == state[f"square/{name}"].shape:
+                    raise ValueError(f"the optimiser's state for {name} has another shape")
+                self._adamw.state[weight] = {
+                    part: state[f"{stored}/{name}"].to(weight.device)
+                    for part, stored in _STORED_AS.items()
+                }
 
 
 def _rate_and_decay(name: str, weight: Tensor, settings: TrainingDefaults) -> tuple[float, float]:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, cast
 
 from chaincrf.corpus.tasks import parse_tasks
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.tagger.encoders import TrainingDefaults
 from chaincrf.tagger.units import UNITS
 
@@ -63,7 +63,7 @@ class TrainingOptions:
         object.__setattr__(self, "tasks", parse_tasks(self.tasks or ()))
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in (None, *choices):
-                raise InputError(f"{flag(name)} must be {' or '.join(choices)}, not {value!r}.")
+                raise InputError(f"{argument(name)} must be {' or '.join(choices)}, not {value!r}.")
         for name in _RANGES:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _in_range(name, value))
@@ -77,7 +77,8 @@ class TrainingOptions:
             for name in ("encoder", "vectors", "dropout"):
                 if getattr(self, name) is not None:
                     raise InputError(
-                        f"--init-from brings its encoder as it was built: leave out --{name}."
+                        f"{argument('init_from')} brings its encoder as it was built: "
+                        f"leave out {argument(name)}."
                     )
 
     @classmethod
@@ -96,30 +97,16 @@ class TrainingOptions:
     def over(self, defaults: TrainingDefaults, sentences: int) -> TrainingDefaults:
         """The encoder's training defaults, with what the user has set in their place."""
         fitting = max(2, sentences // _STEPS_AN_EPOCH)
-        defaults = replace(defaults, batch_size=min(defaults.batch_size, fitting))
+        # One who asks for larger batches has the memory for them.
+        growth = max(1.0, (self.batch_size or 0) / defaults.batch_size)
+        defaults = replace(
+            defaults,
+            batch_size=min(defaults.batch_size, fitting),
+            batch_positions=round(defaults.batch_positions * growth),
+        )
         given: dict[str, Any] = {"encoder_lr": self.lr}
         given |= {f.name: getattr(self, f.name) for f in fields(defaults) if hasattr(self, f.name)}
         return replace(defaults, **{name: v for name, v in given.items() if v is not None})
-
-
-def parse_loss_weights(items: Iterable[str]) -> dict[str, float]:
-    """Read `TASK=WEIGHT` pairs."""
-    weights = {}
-    for item in items:
-        task, _, weight = item.partition("=")
-        try:
-            weights[task] = float(weight)
-        except ValueError:
-            raise InputError(
-                f"--loss-weight takes TASK=WEIGHT, such as ner=2, not {item!r}."
-            ) from None
-    return weights
-
-
-def flag(name: str) -> str:
-    """An option as the command line spells it."""
-    singular = {"tasks": "task", "loss_weights": "loss_weight"}.get(name, name)
-    return "--" + singular.replace("_", "-")
 
 
 def _in_range(name: str, value: Any) -> float:
@@ -127,10 +114,10 @@ def _in_range(name: str, value: Any) -> float:
     low, high, closed = _RANGES[name]
     whole = name in _WHOLE
     if not isinstance(value, Integral if whole else Real):
-        raise InputError(f"{flag(name)} must be a {'whole ' * whole}number, not {value!r}.")
+        raise InputError(f"{argument(name)} must be a {'whole ' * whole}number, not {value!r}.")
     number: float = (int if whole else float)(cast(float, value))
     if not (low < number < high or (closed and number == low)):
         bounds = f"at least {low}" if closed else f"above {low}"
         bounds += f" and below {high}" if high < math.inf else ""
-        raise InputError(f"{flag(name)} must be {bounds}, not {value}.")
+        raise InputError(f"{argument(name)} must be {bounds}, not {value}.")
     return number

@@ -10,8 +10,8 @@ from chaincrf.corpus import Sentence
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.sentence import is_mostly_unspaced, squeezed
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
-from chaincrf.errors import InputError
-from chaincrf.tagger.feeds import Feed, assign, has_labels, lacks
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.feeds import Feed, assign, has_labels, labels_of, lacks
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.train.options import TrainingOptions
 
@@ -43,7 +43,7 @@ class Plan:
 def make_plan(
     train: list[Feed], dev: list[Feed], options: TrainingOptions, base: Model | None
 ) -> Plan:
-    """`base` is the model of --init-from."""
+    """`base` is the model that training starts from."""
     if not train:
         raise InputError("Give at least one training file.")
     tasks = tuple(options.tasks) or _default_tasks(train, base)
@@ -56,7 +56,7 @@ def make_plan(
         raise InputError(f"There is a loss weight for {unused[0]}, which is not being trained.")
     train, dev = assign(train, tasks, unit), assign(dev, tasks, unit)
     for task in tasks:
-        _check_trainable(train, dev, task, unit)
+        _check_trainable(train, task, unit)
     return Plan(unit, tasks, *_hold_out(_without_blank_copies(train), dev, unit, options))
 
 
@@ -78,14 +78,16 @@ def _choose_unit(
 ) -> str:
     if base is not None:
         if wanted not in (None, base.unit):
-            raise InputError(f"The model of --init-from has the unit {base.unit}, not {wanted}.")
+            raise InputError(
+                f"The model of {argument('init_from')} has the unit {base.unit}, not {wanted}."
+            )
         return base.unit
     # Characters serve spaced text too, while words are of no use on text that shows none.
     by_character = "cws" in tasks or any(is_mostly_unspaced(feed.corpus) for feed in train)
     return wanted or ("char" if by_character else "word")
 
 
-def _check_trainable(train: Sequence[Feed], dev: Sequence[Feed], task: str, unit: str) -> None:
+def _check_trainable(train: Sequence[Feed], task: str, unit: str) -> None:
     if not any(task in feed.tasks for feed in train):
         if len(train) == 1 and not train[0].offers(task, unit):
             raise InputError(lacks(train[0], [task], unit))
@@ -93,13 +95,10 @@ def _check_trainable(train: Sequence[Feed], dev: Sequence[Feed], task: str, unit
         raise InputError(
             f"No training file feeds {task}{needed}: add one with {LAYER_NAMES[task]}."
         )
-    known = _labels(train, task, unit)
-    if task != "cws" and not known:
+    if task != "cws" and not _labels(train, task, unit):
         raise InputError(
             f"The training data has no {LAYER_NAMES[task]}: {task} has nothing to learn."
         )
-    if unseen := sorted(_labels(dev, task, unit) - known):
-        note(f"the dev data has {task} labels that the training data lacks: {', '.join(unseen)}")
 
 
 def _without_blank_copies(train: Sequence[Feed]) -> list[Feed]:
@@ -141,16 +140,22 @@ def _hold_out(
         if not feed.corpus:
             raise InputError(
                 f"{feed.name} has too few different sentences to hold some out for choosing the "
-                "best epoch. Give a dev file with --dev, or add any sentence breaks that it lacks."
+                f"best epoch. Give a dev file with {argument('dev')}, or add any sentence breaks "
+                "that it lacks."
             )
     return kept, [*dev, *held]
 
 
 def _share(feed: Feed, task: str, unit: str, options: TrainingOptions) -> list[str]:
     # Ranking by a hash of the text makes files that share sentences hold out the same ones.
-    keys = set(map(squeezed, _labelled([feed], task, unit)))
-    ranked = sorted(keys, key=lambda key: _rank(key, options.seed))
-    return ranked[: max(1, round(options.dev_share * len(ranked)))]
+    has_entities = {squeezed(s): bool(s.entities) for s in _labelled([feed], task, unit)}
+    ranked = sorted(has_entities, key=lambda key: _rank(key, options.seed))
+    share = ranked[: max(1, round(options.dev_share * len(ranked)))]
+    # Without an entity, every epoch would score zero. Training must keep one too.
+    marked = [key for key in ranked if has_entities[key]]
+    if task == "ner" and len(marked) > 1 and marked[0] not in share:
+        share[-1] = marked[0]
+    return share
 
 
 def _select(feed: Feed, keys: set[str], inside: bool) -> Feed:
@@ -168,7 +173,4 @@ def _labelled(feeds: Sequence[Feed], task: str, unit: str) -> Iterator[Sentence]
 
 
 def _labels(feeds: Sequence[Feed], task: str, unit: str) -> set[str]:
-    sentences = _labelled(feeds, task, unit)
-    if task == "ner":
-        return {entity.type for sentence in sentences for entity in sentence.entities or ()}
-    return {tag for s in sentences for tag in s.pos or ()} if task == "pos" else set()
+    return {label for s in _labelled(feeds, task, unit) for label in labels_of(s, task)}

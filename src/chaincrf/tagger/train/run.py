@@ -13,12 +13,13 @@ import torch
 
 from chaincrf.corpus.notices import LOGGER, note
 from chaincrf.corpus.readers.options import Options
-from chaincrf.errors import InputError
-from chaincrf.tagger.encoders import build_encoder
-from chaincrf.tagger.evaluation import Exam
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.devices import memory_errors
+from chaincrf.tagger.encoders import BUILT_IN, build_encoder
 from chaincrf.tagger.feeds import Files, read_feeds
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.train.diagnosis import check_dev_data
 from chaincrf.tagger.train.examples import Example, TrainingSet, gather_examples
 from chaincrf.tagger.train.learner import Learner
 from chaincrf.tagger.train.loop import Loop
@@ -42,20 +43,28 @@ def train(
     progress: bool,
 ) -> Model:
     if resume and overwrite:
-        raise InputError("--resume keeps the run in the folder and --overwrite drops it: pick one.")
+        raise InputError(
+            f"{argument('resume')} keeps the run in the folder and {argument('overwrite')} drops "
+            "it: pick one."
+        )
     if options.init_from is not None and Path(options.init_from).resolve() == out.resolve():
-        raise InputError("--out must differ from --init-from, which --resume would need unchanged.")
+        raise InputError(
+            f"{argument('out')} must differ from {argument('init_from')}, which a resumed run "
+            "would need unchanged."
+        )
     with ExitStack() as stack:
         group = stack.enter_context(join_group(device))
         folder = stack.enter_context(closing(RunFolder(out)))
         stack.enter_context(_notes_from_leader(group))
         stack.enter_context(_repeatable(options.seed, group.device))
+        stack.enter_context(memory_errors(_too_large))
         display = Display(progress and group.leads)
         group.on_leader(lambda: folder.refuse_if_taken(may_hold_a_run=resume or overwrite))
 
         base = None if options.init_from is None else load_model(Path(options.init_from))
         plan = make_plan(read_feeds(files, reading), read_feeds(dev, reading), options, base)
         display.show_plan(plan)
+        doubts = check_dev_data(plan, from_scratch=_learns_from_scratch(options))
         examples = gather_examples(plan)
         model = _build_model(plan, examples, options, base).to(group.device)
 
@@ -66,10 +75,21 @@ def train(
             settings = options.over(model.encoder.defaults, len(examples))
             learner = Learner(model, TrainingSet(examples, model), settings, options, group)
             display.say(_summary(model, group))
-            Loop(learner, Exam(model, plan.dev), folder, options, display).run()
+            doubts += Loop(learner, plan, folder, options, display).run()
         model.load_state_dict(group.on_leader(lambda: load_model(out).state_dict()))
-        display.say(f"the best model is in {out}")
+        if doubts:
+            display.say(f"a model is in {out}, but do not rely on it: {'; '.join(doubts)}")
+        else:
+            display.say(f"the best model is in {out}")
         return model.eval()
+
+
+def _too_large() -> str:
+    return "with this corpus and model. Train on fewer sentences, or with a smaller encoder"
+
+
+def _learns_from_scratch(options: TrainingOptions) -> bool:
+    return options.encoder in (None, *BUILT_IN) and not (options.vectors or options.init_from)
 
 
 def _build_model(

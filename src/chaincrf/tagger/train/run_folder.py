@@ -12,10 +12,9 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.tagger import atomic
 from chaincrf.tagger.storage import FORMAT_VERSION, MANIFEST
-from chaincrf.tagger.train.options import flag
 
 RUN = "training.json"
 CHECKPOINT = "checkpoint.safetensors"
@@ -138,7 +137,7 @@ class RunFolder:
                 f"Cannot resume: {self.path / RUN} is damaged. Start again with --overwrite."
             ) from None
         differences = [
-            f"{flag(name)} was {_shown(options.get(name))} and is now {_shown(value)}"
+            f"{argument(name)} was {_shown(options.get(name))} and is now {_shown(value)}"
             for name, value in self._run["options"].items()
             if options.get(name) != value
         ]
