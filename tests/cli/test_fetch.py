@@ -19,14 +19,14 @@ CORPUS = OpenCorpus(
     "owner/repo",
     "abc123",
     ["ner"],
-    [RemoteFile(f"{x}.conll", x, len(y), hashlib.sha256(y).hexdigest()) for x, y in FILES.items()],
+    [RemoteFile(f"data/{x}.conll", x, hashlib.sha256(y).hexdigest()) for x, y in FILES.items()],
 )
 
 
 @pytest.fixture
 def served(monkeypatch):
     """What the server gives, by path. It is the only source that `fetch` can reach."""
-    pages = {f"/owner/repo/abc123/{role}.conll": data for role, data in FILES.items()}
+    pages = {f"/owner/repo/abc123/data/{role}.conll": data for role, data in FILES.items()}
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -75,8 +75,8 @@ def test_a_mirror_takes_the_place_of_the_source(served, capsys, tmp_path):
     ],
 )
 def test_a_file_that_is_not_the_pinned_one_is_not_saved(served, capsys, tmp_path, data, message):
-    del served["/owner/repo/abc123/dev.conll"]
-    served |= {"/owner/repo/abc123/dev.conll": data} if data else {}
+    del served["/owner/repo/abc123/data/dev.conll"]
+    served |= {"/owner/repo/abc123/data/dev.conll": data} if data else {}
     assert message in run(capsys, "fetch", "tiny", "--out", str(tmp_path), status=2).err
     assert [path.name for path in tmp_path.iterdir()] == ["train.conll"]
 

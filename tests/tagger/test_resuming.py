@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from chaincrf import atomic
 from chaincrf.errors import InputError
-from chaincrf.tagger import Tagger, atomic, storage
+from chaincrf.tagger import Tagger, storage
 from chaincrf.tagger.train import learner, loop
 from chaincrf.tagger.train.run_folder import RunFolder
 from tests.tagger import toy
@@ -138,7 +139,6 @@ def test_a_damaged_checkpoint_is_named_with_its_remedy(unbroken, tmp_path, monke
     assert outcome(tmp_path) == outcome(unbroken)
 
 
-@pytest.mark.skipif(os.name == "nt", reason="the folder is locked with flock")
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with closing(RunFolder(tmp_path)) as first:
         first.open({}, resume=False, overwrite=False)
@@ -149,8 +149,9 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 def test_what_a_killed_write_left_beside_its_draft_is_cleared(tmp_path):
     killed = atomic.draft_in(tmp_path)
     killed.__enter__().with_name(".tmp-of-safetensors").touch()
-    atomic.write_text(tmp_path / "next", "")
-    assert [path.name for path in tmp_path.rglob("*")] == ["next"]
+    with closing(RunFolder(tmp_path)) as folder:
+        folder.open({}, resume=False, overwrite=False)
+    assert {path.name for path in tmp_path.rglob("*")} <= {"training.json", ".lock"}
 
 
 @pytest.mark.skipif(os.name == "nt", reason="limits the size of files with setrlimit")

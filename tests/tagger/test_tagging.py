@@ -203,7 +203,7 @@ def test_a_word_model_says_once_that_it_cannot_segment(tmp_path_factory, caplog)
     assert not caplog.records
     for _ in range(2):
         tagger.tag(["北京大学"])
-    assert caplog.text.count("use --pretokenized") == 1
+    assert caplog.text.count("use pretokenized=True") == 1
 
 
 def test_strict_scoring_leaves_out_a_gold_span_that_nothing_opened(english, tmp_path):

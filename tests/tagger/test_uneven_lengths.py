@@ -47,7 +47,8 @@ def test_a_sentences_loss_and_gradient_do_not_depend_on_its_batch(
         model.zero_grad()
         loss = model(*data.collate(indices, model.device), 0.5).sum()
         loss.backward()
-        return loss.detach(), torch.cat([weight.grad.ravel() for weight in model.parameters()])
+        used = [weight.grad.ravel() for weight in model.parameters() if weight.grad is not None]
+        return loss.detach(), torch.cat(used)
 
     losses, gradients = zip(*(loss_and_gradient([index]) for index in range(3)), strict=True)
     loss, gradient = loss_and_gradient([0, 2, 1])

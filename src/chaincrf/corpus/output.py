@@ -1,38 +1,28 @@
 """Writing a file that the user named, so that a failure leaves what was there."""
 
-import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
+from chaincrf.atomic import replacing
 from chaincrf.corpus.sentence import Corpus
 from chaincrf.errors import InputError
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once the block has succeeded."""
+def text_output(path: Path, inputs: Iterable[Corpus]) -> Iterator[TextIO]:
+    """A UTF-8 stream to `path`, which must not be a file that `inputs` came from."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"cannot write {path}: name a file in a folder that exists")
-    # A device or a pipe must be written to and not replaced, and so must /dev/stdout, a link.
-    if path.is_symlink() or (path.exists() and not path.is_file()):
-        yield path
-        return
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def text_output(path: Path, inputs: Iterable[Corpus]) -> Iterator[TextIO]:
-    """A UTF-8 stream into `whole_file(path)`, which must not be one that `inputs` came from."""
     if path.exists() and any(x.exists() and path.samefile(x) for x in _files_of(inputs)):
         raise InputError(f"{path} is the input, and would be overwritten. Choose another name")
-    with whole_file(path) as draft, open(draft, "w", encoding="utf-8", newline="\n") as stream:
+    # A device or a pipe must be written to and not replaced, and so must /dev/stdout, a link.
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())
+    with (
+        nullcontext(path) if in_place else replacing(path) as draft,
+        open(draft, "w", encoding="utf-8", newline="\n") as stream,
+    ):
         yield stream
 
 

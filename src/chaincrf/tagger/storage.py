@@ -11,17 +11,19 @@ import hashlib
 import json
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from chaincrf import __version__
+from chaincrf.atomic import draft_in, publish, write_json
 from chaincrf.errors import InputError, MissingExtraError
-from chaincrf.tagger.atomic import draft_in, publish, write_json, write_tensors
 from chaincrf.tagger.encoders import load_encoder
 from chaincrf.tagger.model import Model
 
@@ -70,6 +72,27 @@ def load_model(folder: Path) -> Model:
             stale, manifest = manifest, _read_manifest(folder)
             if manifest == stale:
                 raise
+
+
+def write_tensors(
+    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
+) -> None:
+    """Write a safetensors file in place; the caller publishes it."""
+    plain: dict[str, Tensor] = {}
+    storages: set[int] = set()
+    for name, tensor in tensors.items():
+        # safetensors refuses tensors that share memory, as tied weights do.
+        storage = tensor.untyped_storage().data_ptr()
+        plain[name] = tensor.detach().to("cpu", copy=storage in storages).contiguous()
+        storages.add(storage)
+    # safetensors makes its files private. A model gets the permissions of any other new file.
+    path.touch()
+    mode = path.stat().st_mode
+    try:
+        save_file(plain, path, metadata)
+    except SafetensorError as error:  # such as a full disk
+        raise OSError(f"cannot write {path}: {error}") from None
+    path.chmod(mode)
 
 
 def _save_part(

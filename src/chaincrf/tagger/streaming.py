@@ -72,9 +72,9 @@ def _note_if_not_raw(lines: Sequence[str]) -> None:
     sample = [line for line in lines[:100] if line.strip()]
     if looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample):
         note(
-            "the input looks like a corpus, but each line is tagged as raw text. `chaincrf convert` "
-            f"with {argument('to', 'raw')} gives a corpus's text, and `chaincrf evaluate` scores "
-            "its labels"
+            "the input looks like a corpus, but each line is tagged as raw text. "
+            f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
+            "`chaincrf evaluate` scores its labels"
         )
 
 

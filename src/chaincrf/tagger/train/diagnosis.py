@@ -118,7 +118,8 @@ class _Shape:
             return "has one token a sentence"
         if tokens_matter and self.single_characters > 0.95 and other.single_characters < 0.75:
             return "has one character a token"
-        if tokens_matter and self.token_length > 3 * other.token_length:
+        much_longer = self.token_length > 3 * other.token_length
+        if tokens_matter and much_longer and other.single_characters < 0.95:
             return f"has tokens of {self.token_length:.0f} characters on average"
         if self.spaces > 0.25 and other.spaces < 0.05:
             return "has spaces between its characters or words"

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import json
-import os
-import sys
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from chaincrf import atomic
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger import atomic
-from chaincrf.tagger.storage import FORMAT_VERSION, MANIFEST
+from chaincrf.tagger.storage import FORMAT_VERSION, MANIFEST, write_tensors
 
 RUN = "training.json"
 CHECKPOINT = "checkpoint.safetensors"
 LOG = "metrics.jsonl"
+LOCK = ".lock"
 
 
 @dataclass
@@ -37,18 +37,21 @@ class RunFolder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._lock: int | None = None
+        self._lock = FileLock(path / LOCK, timeout=0, thread_local=False)
         self._run: dict[str, Any] = {}
 
     def refuse_if_taken(self, *, may_hold_a_run: bool) -> None:
         if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path} is a file. A model is a folder: choose another --out.")
+            raise InputError(
+                f"{self.path} is a file. A model is a folder: choose another {argument('out')}."
+            )
         if not may_hold_a_run and any(
             (self.path / x).exists() for x in (MANIFEST, CHECKPOINT, LOG)
         ):
             raise InputError(
-                f"{self.path} already holds a model or a training run. Choose another --out, go "
-                "on with --resume, or replace it with --overwrite."
+                f"{self.path} already holds a model or a training run. Choose another "
+                f"{argument('out')}, go on with {argument('resume', True)}, or replace it with "
+                f"{argument('overwrite', True)}."
             )
 
     def open(self, run: dict[str, Any], *, resume: bool, overwrite: bool) -> bool:
@@ -58,12 +61,12 @@ class RunFolder:
         self._take_lock()
         if resume and (self.path / RUN).exists():
             if finished := self._check_same_run():
-                self._drop_checkpoint()
+                (self.path / CHECKPOINT).unlink(missing_ok=True)
             return finished
         if resume and (self.path / MANIFEST).exists():
             raise InputError(
                 f"Cannot resume: {self.path} holds a model but no {RUN}. To train that model "
-                "further, use --init-from with another --out."
+                f"further, use {argument('init_from')} with another {argument('out')}."
             )
         self.refuse_if_taken(may_hold_a_run=overwrite)
         # An old model stays until the new run has one to put in its place.
@@ -73,13 +76,11 @@ class RunFolder:
         return False
 
     def close(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        self._lock.release()
 
     def save_checkpoint(self, position: Position, tensors: dict[str, Tensor]) -> None:
         with atomic.replacing(self.path / CHECKPOINT) as draft:
-            atomic.write_tensors(draft, tensors, {"position": json.dumps(asdict(position))})
+            write_tensors(draft, tensors, {"position": json.dumps(asdict(position))})
 
     def load_checkpoint(self) -> tuple[Position, dict[str, Tensor]] | None:
         path = self.path / CHECKPOINT
@@ -95,7 +96,7 @@ class RunFolder:
     def damaged_checkpoint(self, error: Exception) -> InputError:
         return InputError(
             f"{self.path / CHECKPOINT} is damaged ({str(error).splitlines()[0]}). Delete it, and "
-            "--resume will run again from the first epoch."
+            f"{argument('resume', True)} will run again from the first epoch."
         )
 
     def write_log(self, position: Position) -> None:
@@ -104,28 +105,19 @@ class RunFolder:
 
     def finish(self) -> None:
         atomic.write_json(self.path / RUN, {**self._run, "finished": True})
-        self._drop_checkpoint()
-
-    def _drop_checkpoint(self) -> None:
         (self.path / CHECKPOINT).unlink(missing_ok=True)
-        atomic.clear_drafts(self.path)
 
     def _take_lock(self) -> None:
-        if sys.platform == "win32":
-            return
-        import fcntl
-
-        # The system drops this lock when the process dies, so a kill leaves nothing to clean up.
-        self._lock = os.open(self.path, os.O_RDONLY)
         try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            self._lock.acquire()
+        except Timeout:
             raise InputError(
-                f"Another run is training into {self.path}. Stop it, or choose another --out."
+                f"Another run is training into {self.path}. Stop it, or choose another "
+                f"{argument('out')}."
             ) from None
-        except OSError:
-            # Some network file systems have no locks, which is no reason not to train on them.
-            self.close()
+        except (OSError, NotImplementedError):
+            pass  # Some network file systems have no locks, which is no reason not to train there.
+        atomic.clear_drafts(self.path)
 
     def _check_same_run(self) -> bool:
         try:
@@ -134,7 +126,8 @@ class RunFolder:
             finished = bool(saved["finished"])
         except (ValueError, TypeError, KeyError):
             raise InputError(
-                f"Cannot resume: {self.path / RUN} is damaged. Start again with --overwrite."
+                f"Cannot resume: {self.path / RUN} is damaged. Start again with "
+                f"{argument('overwrite', True)}."
             ) from None
         differences = [
             f"{argument(name)} was {_shown(options.get(name))} and is now {_shown(value)}"
@@ -148,7 +141,8 @@ class RunFolder:
         if differences:
             raise InputError(
                 f"Cannot resume the run in {self.path}: {'; '.join(differences)}. Repeat the first "
-                "command with --resume added, or train that model further with --init-from."
+                f"run's arguments with {argument('resume', True)} added, or train that model "
+                f"further with {argument('init_from')}."
             )
         return finished
 

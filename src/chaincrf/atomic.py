@@ -1,18 +1,13 @@
-"""File writes that a crash or a kill cannot leave half done."""
-
-from __future__ import annotations
+"""File writes that an error, a crash or a kill cannot leave half done."""
 
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
-
-from safetensors import SafetensorError
-from safetensors.torch import save_file
-from torch import Tensor
 
 _DRAFTS = ".chaincrf-drafts"
 
@@ -24,16 +19,14 @@ def draft_in(folder: Path) -> Iterator[Path]:
     Drafts have a folder of their own, since safetensors puts a temporary file beside the one that
     it writes, and a kill would leave that behind under a name that we cannot know.
     """
-    clear_drafts(folder)
-    (folder / _DRAFTS).mkdir()
-    try:
-        yield folder / _DRAFTS / "draft"
-    finally:
-        clear_drafts(folder)
+    with TemporaryDirectory(prefix=_DRAFTS, dir=folder) as drafts:
+        yield Path(drafts, "draft")
 
 
 def clear_drafts(folder: Path) -> None:
-    shutil.rmtree(folder / _DRAFTS, ignore_errors=True)
+    """Remove what killed writers left. No other process may be writing to `folder`."""
+    for drafts in folder.glob(f"{_DRAFTS}*"):
+        shutil.rmtree(drafts, ignore_errors=True)
 
 
 @contextmanager
@@ -59,27 +52,6 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, ensure_ascii=False, indent=2) + "\n")
-
-
-def write_tensors(
-    path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
-) -> None:
-    """Write a safetensors file in place; the caller publishes it."""
-    plain: dict[str, Tensor] = {}
-    storages: set[int] = set()
-    for name, tensor in tensors.items():
-        # safetensors refuses tensors that share memory, as tied weights do.
-        storage = tensor.untyped_storage().data_ptr()
-        plain[name] = tensor.detach().to("cpu", copy=storage in storages).contiguous()
-        storages.add(storage)
-    # safetensors makes its files private. A model gets the permissions of any other new file.
-    path.touch()
-    mode = path.stat().st_mode
-    try:
-        save_file(plain, path, metadata)
-    except SafetensorError as error:  # such as a full disk
-        raise OSError(f"cannot write {path}: {error}") from None
-    path.chmod(mode)
 
 
 def _sync(path: Path) -> None:
