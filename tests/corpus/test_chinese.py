@@ -112,7 +112,7 @@ def test_spaced_out_characters_never_train_a_segmenter(tmp_path):
     ],
 )
 def test_text_that_is_not_segmented_by_spaces_is_refused(tmp_path, text, message):
-    with pytest.raises(InputError, match=f"{message}.*--format segmented"):
+    with pytest.raises(InputError, match=f"{message}.*format='segmented'"):
         read_text(tmp_path, text)
     assert len(read_text(tmp_path, text, format="segmented")) == 2
 

@@ -110,7 +110,7 @@ GOOD = '{"tokens": ["a"], "tags": ["O"]}\n'
         ('{"tokens": ["a"], "tags": []}', "not a list with one tag a token"),
         ('{"text": "Ann", "label": [[0, 4, "PER"]]}', "outside the text"),
         ('{"text": "Ann", "label": [[1, 1, "PER"]]}', "is empty"),
-        ('{"text": "Ann", "label": [[0, 3, 2]]}', "--labels"),
+        ('{"text": "Ann", "label": [[0, 3, 2]]}', "labels"),
         ('{"text": "Ann", "label": [[0, "PER"]]}', "is no span"),
         ('{"text": "Ann Lee", "label": {"PER": {"Lee": [[0, 2]]}}}', "holds 'Ann', not 'Lee'"),
         ('{"text": "Fine film", "label": "positive"}', "for the whole text"),
@@ -135,7 +135,7 @@ def test_a_record_of_an_array_has_its_own_line(tmp_path):
 
 
 def test_labels_under_an_unknown_key_are_not_passed_over(tmp_path):
-    with pytest.raises(InputError, match=r"under 'marks'.*--columns"):
+    with pytest.raises(InputError, match=r"under 'marks'.*columns"):
         record(tmp_path, text="Ann", marks=[[0, 3, "PER"]])
 
 

@@ -51,13 +51,13 @@ def test_an_older_encoding_is_guessed_and_told(tmp_path, tokens, encoding, told)
 )
 def test_other_encodings_must_be_named(tmp_path, text, encoding):
     data = rows(text.split()).encode(encoding)
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding"):
         read_text(tmp_path, data)
     assert words(read_text(tmp_path, data, encoding=encoding)) == [text.split()]
 
 
 def test_two_good_readings_are_left_to_the_user(tmp_path):
-    with pytest.raises(InputError, match=r"gb18030 gives '北.*big5hkscs gives.*--encoding"):
+    with pytest.raises(InputError, match=r"gb18030 gives '北.*big5hkscs gives.*encoding"):
         read_text(tmp_path, rows("北京").encode("gb18030"))
 
 
@@ -90,7 +90,7 @@ def test_half_a_character_in_a_chinese_file_is_named_at_its_line(tmp_path, text,
         (b"a O\n", {"encoding": "klingon"}, "unknown encoding"),
         (b"a O\n", {"encoding": "base64"}, "unknown encoding"),
         (b"a O\n", {"format": "xml"}, "unknown format"),
-        (b"a O\n", {"format": "doccano"}, "need no --format"),
+        (b"a O\n", {"format": "doccano"}, "need no .format"),
         ("a O\n".encode("utf-16"), {"encoding": "gbk"}, "marked as utf-16"),
         (b"a O\nbb O\nc\0 O\n", {}, "line 3: a NUL"),
         (gzip.compress(b"a O\n" * 99)[:-9], {}, "gzip data is damaged"),
@@ -185,5 +185,5 @@ def test_a_streamed_line_comes_before_the_next_is_read():
     blocks = stream_blocks(stream, "in")
     assert (next(blocks), len(stream.pieces)) == (["one"], 2)
     assert next(blocks) == ["中"]
-    with pytest.raises(InputError, match=r"in, line 3: .*--encoding"):
+    with pytest.raises(InputError, match=r"in, line 3: .*encoding"):
         next(blocks)

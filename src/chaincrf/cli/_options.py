@@ -10,7 +10,7 @@ Format = Annotated[
     typer.Option(
         "--format",
         help="The files' format, where their content does not tell: conll, conllu, segmented, "
-        "tagged (word/TAG), json, jsonl, csv, tsv or brat.",
+        "tagged (word/TAG), json, jsonl, csv, tsv, brat, webanno, pubtator, bars, markup or paired.",
     ),
 ]
 Encoding = Annotated[

@@ -1,6 +1,7 @@
 """`chaincrf convert`"""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -40,9 +41,11 @@ def command(
 ) -> None:
     """Write a corpus in another format or scheme, in UTF-8."""
     from chaincrf.corpus.converting import convert
-    from chaincrf.corpus.reading import read, tell_notices
+    from chaincrf.corpus.readers.options import Options
+    from chaincrf.corpus.reading import read_with, tell_notices
+    from chaincrf.corpus.tasks import parse_tasks
 
-    corpus = read(file, format=format, encoding=encoding, columns=columns, labels=labels)
-    tell_notices(corpus)
+    options = Options.parse(format, encoding, columns, labels)
+    corpus = tell_notices(read_with(str(file), replace(options, tasks=parse_tasks(task or ()))))
     target = sys.stdout if output is None or output == Path("-") else output
     convert(corpus, target, to, scheme=scheme, tasks=task or (), by_character=characters)

@@ -11,7 +11,7 @@ from chaincrf.corpus.notices import note
 from chaincrf.corpus.output import text_output
 from chaincrf.corpus.sentence import Corpus, keeping
 from chaincrf.corpus.tasks import parse_tasks
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.tags.schemes import SCHEMES, scheme_name
 
 FORMATS = (*writing.FORMATS, "brat")
@@ -38,7 +38,9 @@ def convert(
     """
     format = (format or _format_of(output)).lower()
     if format not in FORMATS:
-        raise InputError(f"unknown format {format!r} for --to: choose from {', '.join(FORMATS)}")
+        raise InputError(
+            f"unknown format {format!r} for {argument('to')}: choose from {', '.join(FORMATS)}"
+        )
     tasks = parse_tasks(tasks)
     if missing := [task for task in tasks if task not in corpus.tasks]:
         has = ", ".join(corpus.tasks) or "none"
@@ -48,7 +50,7 @@ def convert(
     # With nothing else to tag, BMES can only be meant for the words.
     words_only = scheme is not None and scheme_name(scheme) == "BMES" and not layout.ner
     if by_character and format not in _BY_CHARACTER:
-        raise InputError(f"--characters is for the formats {', '.join(_BY_CHARACTER)}")
+        raise InputError(f"a character a row is for the formats {', '.join(_BY_CHARACTER)}")
     if (by_character or words_only) and any(sentence.has_words for sentence in sentences):
         layout = replace(layout, seg=True)
     scheme = scheme or (corpus.scheme if corpus.scheme in SCHEMES else None) or "BIO"
@@ -74,6 +76,7 @@ def _format_of(output: Path | TextIO) -> str:
         return "conll"
     if output.suffix.lower() not in _SUFFIXES:
         raise InputError(
-            f"the name {output.name!r} gives no format. Pass --to, one of {', '.join(FORMATS)}"
+            f"the name {output.name!r} gives no format. Pass {argument('to')}, one of "
+            f"{', '.join(FORMATS)}"
         )
     return _SUFFIXES[output.suffix.lower()]

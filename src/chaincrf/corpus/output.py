@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from chaincrf.atomic import replacing
+from chaincrf.corpus.readers.paired import partners
 from chaincrf.corpus.sentence import Corpus
 from chaincrf.errors import InputError
 
@@ -30,7 +31,7 @@ def _files_of(corpora: Iterable[Corpus]) -> Iterator[Path]:
     for corpus in corpora:
         path = Path(corpus.path)
         if corpus.format != "brat":
-            yield path
+            yield from (path, *(partners(corpus.path) if corpus.format == "paired" else ()))
             continue
         for document in path.rglob("*.ann") if path.is_dir() else [path]:
             yield from (document.with_suffix(suffix) for suffix in (".txt", ".ann"))

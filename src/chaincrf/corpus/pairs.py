@@ -10,7 +10,7 @@ from chaincrf.corpus.scoring import Scores, score
 from chaincrf.corpus.sentence import Corpus
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.corpus.text_files import load
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 
 _ROLES = {"ner": "ner", "cws": "seg", "pos": "pos"}
 
@@ -26,12 +26,15 @@ def score_files(
 ) -> Scores:
     """With no `predicted` file, the last two columns of `gold` are gold and predicted."""
     tasks = parse_tasks(tasks)
+    options = replace(options, tasks=tasks)
     if predicted is not None:
         pair = _read_apart(gold, predicted, options, predicted_columns)
     elif predicted_columns is None:
         pair = _read_side_by_side(gold, tasks, options)
     else:
-        raise InputError("--predicted-columns is for a second file: give one, or the same twice")
+        raise InputError(
+            f"{argument('predicted_columns')} is for a second file: give one, or the same twice"
+        )
     truth, guess = map(tell_notices, pair)
     corpora = [tell_notices(_read_known_words(path, options.encoding)) for path in training]
     known = {token for corpus in corpora for sentence in corpus for token in sentence.tokens}
@@ -51,7 +54,7 @@ def _read_apart(
 def _read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tuple[Corpus, Corpus]:
     """Gold and predicted from the last two columns of one file, as conlleval takes them."""
     if len(tasks) > 1:
-        raise InputError("two columns hold one task: give --task once, or give two files")
+        raise InputError("two columns hold one task: name one, or give two files")
     role = _ROLES[tasks[0]] if tasks else "tag"
     others = {x: options.columns[x] for x in ("token", "sentence") if x in options.columns}
     decoded = load(path, options.encoding)
@@ -91,7 +94,7 @@ def _shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
     if not tasks:
         raise InputError(
             f"{gold.path} and {predicted.path} have no kind of label in common. See what each "
-            "holds with chaincrf check, or name the task with --task"
+            "holds with chaincrf check, or name the task"
         )
     return tasks
 

@@ -133,7 +133,7 @@ class Tagger:
                 "leave it out."
             )
         reading = Options.parse(format, encoding, columns, labels, strict=strict)
-        feeds = assign(read_feeds(files, reading), tasks, self.unit)
+        feeds = assign(read_feeds(files, replace(reading, tasks=self.tasks)), tasks, self.unit)
         if not feeds:
             raise InputError("Give at least one file to evaluate on.")
         exam = Exam(self._model, feeds, keep_words=pretokenized, strict=strict)

@@ -98,7 +98,7 @@ def _read_feed(item: object, number: int, reading: Options) -> Feed:
     tasks: tuple[str, ...] = ()
     if isinstance(item, str | os.PathLike):
         path, tasks = _split_tasks(os.fspath(cast("os.PathLike[str]", item)))
-        corpus = tell_notices(read_with(path, reading))
+        corpus = tell_notices(read_with(path, replace(reading, tasks=tasks or reading.tasks)))
     elif isinstance(item, Sequence) and all(isinstance(x, Sentence) for x in item):
         corpus = item if isinstance(item, Corpus) else Corpus(tuple(item))
         corpus = replace(corpus, path=corpus.path or f"<corpus {number}>")

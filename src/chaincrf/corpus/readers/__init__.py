@@ -1,6 +1,6 @@
 """From a file's text, a `Source`, to its sentences. `chaincrf.corpus.reading` picks the reader.
 
-Readers: `table` (CoNLL, CSV, TSV), `conllu`, `inline` (segmented, word/TAG), `records` (JSON) and
-`brat`. Those that find tokens with tags end in `layers`, and those that find text with spans in
-`standoff`. The other modules serve these.
+Readers that find tokens with tags end in `layers`: `table`, `conllu`, `inline` and `paired`. Those
+that find text with spans end in `standoff`: `brat`, `markup`, `offset_lines` and `webanno`.
+`records` finds either. The other modules serve these.
 """

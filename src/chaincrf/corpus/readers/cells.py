@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chaincrf.corpus.readers.columns import is_header
 from chaincrf.corpus.readers.source import Source
-from chaincrf.corpus.readers.tags import is_typed_or_outside, kind_of, share
+from chaincrf.corpus.readers.tags import is_bare, is_typed_or_outside, kind_of, share
 
 TAB, SPACES, WIDE_SPACE = "\t", " ", "\u3000"
 PLAIN_DELIMITERS = (TAB, SPACES, WIDE_SPACE)
@@ -17,7 +17,7 @@ CSV_DELIMITERS = (",", ";", "|")
 DOCUMENT_MARK = "-DOCSTART-"
 
 _BLANKS = re.compile("[ \t]+")
-_QUOTED = re.compile(r'"(?:[^"]|"")*"')
+_QUOTED_CELL = re.compile(r'(?<![^\t\n]) *"((?:[^"\t]|""){0,9999})" *(?![^\t\n])')
 
 
 class Shape(NamedTuple):
@@ -59,7 +59,7 @@ def holds_tag_lists(cells: Sequence[str]) -> bool:
     return (
         tags.total() >= 1.5 * len(cells)
         and kind_of(tags) == "span"
-        and share(tags, lambda tag: len(tag) == 1 or is_typed_or_outside(tag)) > 0.9
+        and share(tags, lambda tag: is_bare(tag) or is_typed_or_outside(tag)) > 0.9
     )
 
 
@@ -102,18 +102,20 @@ def is_quoted_tsv(source: Source) -> bool:
     """Whether the quotes in a tab-separated file are a spreadsheet's, and not part of tokens."""
     if '"' not in source.text:
         return False
-    rows = needless = 0
-    needed = False
-    for _, line in source.lines():
-        rows += bool(line.strip())
-        if '"' not in line or (line.startswith("#") and TAB not in line):
-            continue
-        cells = [cell.strip(" ") for cell in line.split(TAB) if '"' in cell]
-        if not all(map(_QUOTED.fullmatch, cells)):
-            return False
-        needed = needed or any(re.search('[",]', cell[1:-1]) for cell in cells)
-        needless += any(not re.search('[",]', cell[1:-1]) for cell in cells)
-    return needless >= max(2, 0.9 * rows) or (needed and not needless)
+    text = re.sub(r"(?m)^#[^\t\n]*$", "", source.text)
+    cells = _QUOTED_CELL.findall(text)
+    needed = sum(bool(re.search('[",\n]|^ | $', cell)) for cell in cells)
+    strays = _QUOTED_CELL.sub("", text).count('"')
+    rows = sum(bool(line.strip()) for _, line in source.lines())
+    always = len(cells) - needed >= max(2, 0.9 * rows) and len(cells) > 20 * strays
+    return always or needed > 4 * (len(cells) - needed + strays)
+
+
+def is_double_spaced(text: str) -> bool:
+    """Whether an empty line follows each line, and more of them end a sentence."""
+    gaps = Counter(x.count("\n") for x in re.findall(r"(?<=\S)[ \t]*\n\s*(?=\S)", text[:200_000]))
+    wider = gaps.total() - gaps[1] - gaps[2]
+    return 20 * gaps[1] < gaps.total() and wider < gaps[2] < 500 * wider
 
 
 def cut_lines(source: Source, delimiter: str, quoted: bool) -> Iterator[tuple[int, str, list[str]]]:
@@ -138,7 +140,8 @@ def cut_lines(source: Source, delimiter: str, quoted: bool) -> Iterator[tuple[in
             ):
                 raise csv.Error
             taken.clear()
-            yield number, line, [x.strip(" ") or x for x in cells] or split(line, delimiter)
+            cells = [x if f'"{x}"' in line else x.strip(" ") or x for x in cells]
+            yield number, line, cells or split(line, delimiter)
     except csv.Error:
         raise source.error(
             taken[0][0],

@@ -1,10 +1,10 @@
-"""The names that columns go by, in a header and in `--columns`."""
+"""The names that columns go by, in a header and in the `columns` option."""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 
 LAYERS = ("ner", "pos", "seg", "tag")
 
@@ -12,7 +12,7 @@ LAYERS = ("ner", "pos", "seg", "tag")
 _NAMES = {
     "token": "(?:word|token|char|character)s?(?:text|form)?|form|[单單]?[字词詞][语語符]?",
     "text": "text|texta|文本",
-    "ner": "(?:ner?|entity|namedentity)(?:tag|label|type)?s?|entities|[实實][体體].{0,2}",
+    "ner": "(?:ner?|entity|namedentity)(?:tag|label|type)?s?|entities|necoarselit|[实實][体體].{0,2}",
     "pos": "[ux]?pos(?:tag)?s?|partofspeech|[词詞]性",
     "seg": "(?:seg|cws|segmentation)(?:tag|label)?s?|分[词詞]",
     "tag": "(?:bio|iob2?|bioes|bmes)?(?:tag|label)s?|bio|iob2?|bioes|bmes|[标標][签籤注註记記]",
@@ -38,7 +38,7 @@ def is_header(cells: Sequence[str]) -> bool:
 
 
 def parse_columns(spec: str) -> dict[str, str]:
-    """`--columns` as {role: column number or name}. The role `_` keeps a column from being used."""
+    """The `columns` option as {role: column number or name}. The role `_` keeps a column from being used."""
     parts = [part.strip() for part in spec.split(",")]
     if len(parts) == 2 and all(part.isdecimal() for part in parts):
         return {"token": parts[0], "tag": parts[1]}
@@ -50,8 +50,9 @@ def parse_columns(spec: str) -> dict[str, str]:
         role = "_" if name == "_" else role_of_name(name)
         if role is None or role in chosen:
             raise InputError(
-                f"--columns: {name!r} is {'named twice' if role else 'no role'}. The roles are "
-                "token, ner, pos, seg, tag, sentence and _, as in token,_,ner or token=1,ner=3"
+                f"{argument('columns')}: {name!r} is {'named twice' if role else 'no role'}. The "
+                "roles are token, ner, pos, seg, tag, sentence and _, as in token,_,ner or "
+                "token=1,ner=3"
             )
         chosen[role] = column if equals else str(number)
     return chosen

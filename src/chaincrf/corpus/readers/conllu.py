@@ -12,8 +12,9 @@ from chaincrf.corpus.readers.columns import LAYERS
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.roles import find_column
 from chaincrf.corpus.readers.source import Rows, Source
-from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, share
+from chaincrf.corpus.readers.tags import NEARLY_ALL, NO_LABEL, is_typed_or_outside, share
 from chaincrf.corpus.sentence import Sentence
+from chaincrf.errors import argument
 from chaincrf.tags.schemes import split_label
 from chaincrf.text.tokens import align, join
 
@@ -27,7 +28,8 @@ _ENTITY = re.compile(r"(?:^|\|)(?:ner?|name)=([^|]+)", re.IGNORECASE)
 def looks_like_conllu(lines: Sequence[str]) -> bool:
     # Read as a table, a multiword token would pass for a word, whatever columns are missing.
     ids = [line.partition(TAB)[0] for line in lines]
-    if all(map(_ID.fullmatch, ids)) and any(a.startswith(b + "-") for a, b in pairwise(ids)):
+    numbered = share(Counter(ids), _ID.fullmatch) > NEARLY_ALL
+    if numbered and any(a.startswith(b + "-") for a, b in pairwise(ids)):
         return True
     rows = [cells for line in lines if len(cells := _cells(line)) == 10 and _ID.fullmatch(cells[0])]
     heads = sum(cells[6] == "_" or cells[6].isdecimal() for cells in rows)
@@ -106,7 +108,8 @@ def read_conllu(source: Source) -> list[Sentence]:
                 raise source.error(
                     number,
                     f"word {first} follows word {len(block.words)}. Restore the missing lines or "
-                    "number the words again; or pass --format conll to ignore the numbers",
+                    f"number the words again; or pass {argument('format', 'conll')} to ignore the "
+                    "numbers",
                 )
             if mark != "." and "SpaceAfter=No" in cells[9]:
                 block.glued.add(last - 1)
@@ -136,7 +139,7 @@ def _read_row(
     raise source.error(
         number,
         f"{quote(line)} {fault}, where CoNLL-U has a number and nine more columns, set apart by "
-        "tabs. Mend the line, or pass --format",
+        f"tabs. Mend the line, or pass {argument('format')}",
     )
 
 
@@ -149,6 +152,6 @@ def _entity_tag(misc: str) -> str:
 
 def _choose_layers(rows: Rows, source: Source) -> None:
     xpos = rows.layers.pop("xpos", None)
-    if xpos and set(rows.layers["pos"]) == {NO_LABEL} != set(xpos):
+    if xpos and rows.layers["pos"].count(NO_LABEL) > NEARLY_ALL * len(xpos) > xpos.count(NO_LABEL):
         source.log.add("columns", "UPOS is empty, so XPOS gives the POS tags")
         rows.layers["pos"] = xpos

@@ -2,29 +2,32 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 from unicodedata import combining, normalize
+
+import regex
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.source import Source
 from chaincrf.text.tokens import count_unspaced
 
-# Other ways in which tools count, as the width that each gives to a character.
-_WIDTHS: dict[str, Callable[[str], int]] = {
-    "UTF-16 units": lambda character: 1 + (character > "\uffff"),
-    "CR LF as one": lambda character: character != "\r",
-    "UTF-8 bytes": lambda character: len(character.encode()),
-    "composed accents": lambda character: not combining(character),
-    "a byte-order mark": lambda character: 1,
+# Other ways in which tools count, as the width that each gives to every character of a text.
+_WIDTHS: dict[str, Callable[[str], Iterable[int]]] = {
+    "UTF-16 units": lambda text: (1 + (x > "\uffff") for x in text),
+    "CR LF as one": lambda text: (x != "\r" for x in text),
+    "UTF-8 bytes": lambda text: (len(x.encode()) for x in text),
+    "composed accents": lambda text: (not combining(x) for x in text),
+    "graphemes": lambda text: (not i for x in regex.findall(r"\X", text) for i in range(len(x))),
+    "a byte-order mark": lambda text: [1] * len(text),
 }
-# The ways that are tried on spans with no quoted text, and what each counts otherwise. The first
-# two are a browser's, and so doccano's. The third is of text that was decomposed after labelling.
+# The ways that are tried on spans with no quoted text, and what each counts otherwise.
 _UNQUOTED_WAYS = {
-    "UTF-16 units": "\U00010000-\U0010ffff",
-    "CR LF as one": "\r",
-    "composed accents": "\u0300-\u036f\u3099\u309a",
+    "UTF-16 units": regex.compile("[\U00010000-\U0010ffff]"),
+    "CR LF as one": regex.compile("\r"),
+    "composed accents": regex.compile("[\u0300-\u036f\u3099\u309a]"),
+    "graphemes": regex.compile(r"[\p{M}\u200d\p{Emoji_Modifier}\p{Regional_Indicator}]"),
 }
 _NO_EDGE = re.compile(r"[\s,;，。、；]")
 
@@ -71,13 +74,22 @@ class Locator:
             f"the span {start} to {stop} {fault}. Mend the offsets, or export the text unchanged",
         )
 
+    def mend(self, start: int, stop: int, quoted: str) -> tuple[int, int] | None:
+        """Where a span lies whose offsets miss its quoted text, if that is plain."""
+        held = self._text[max(0, start) : stop]
+        if held and re.findall(r"\w+", held.lower()) == re.findall(r"\w+", quoted.lower()):
+            return max(0, start), max(0, start) + len(held)
+        near = re.compile(re.escape(quoted.strip())).finditer(self._text, start - 20, stop + 20)
+        places = [match.span() for match in near if match[0]]
+        return places[0] if len(places) == 1 else None
+
     def counted(self, start: int, stop: int, way: str | None) -> tuple[int, int]:
         """The code points that the offsets mean in this way of counting; -1 for none."""
         if way is None:
             return start, stop
         if way not in self._counts:
             # Where characters of no width share a count, the last one has it.
-            counts = accumulate(map(_WIDTHS[way], self._text), initial=int("mark" in way))
+            counts = accumulate(_WIDTHS[way](self._text), initial=int("mark" in way))
             self._counts[way] = {count: index for index, count in enumerate(counts)}
         return self._counts[way].get(start, -1), self._counts[way].get(stop, -1)
 
@@ -101,11 +113,13 @@ def way_of_counting(
     Each span that two ways would place differently votes for the place that looks more like an
     entity. One file comes from one tool, so a clear majority decides for all.
     """
+    leads: dict[str, int] = {}
+    undecided: dict[int, str] = {}
     for way, characters in _UNQUOTED_WAYS.items():
         known: set[str] = set()
         doubtful = []
         for text, spans, line in records:
-            odd = re.search(f"[{characters}]", text)
+            odd = characters.search(text)
             locator = Locator(text, source)
             for start, stop, _, quoted, _ in spans:
                 if odd and odd.start() < stop and quoted is None:
@@ -117,12 +131,13 @@ def way_of_counting(
             if lead := _likeness(text, *other, known) - _likeness(text, *plain, known):
                 votes[lead > 0] += 1
         if votes[True] > 2 * votes[False]:
-            return way
-        if votes[False] <= 2 * votes[True]:
-            for *_, line in doubtful:
-                message = f"spans read as code points, which are shifted if the tool counted {way}"
-                source.log.add("offsets", message, line)
-    return None
+            leads[way] = votes[True] - votes[False]
+        elif votes[False] <= 2 * votes[True]:
+            undecided = {line: way for *_, line in doubtful} | undecided
+    for line, way in () if leads else undecided.items():
+        message = f"records read in code points, whose spans are shifted if the tool counted {way}"
+        source.log.add("offsets", message, line)
+    return max(leads, key=leads.__getitem__, default=None)
 
 
 def _likeness(text: str, start: int, stop: int, known: set[str]) -> int:

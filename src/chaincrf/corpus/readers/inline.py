@@ -5,21 +5,28 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from sys import intern
 
 from chaincrf.corpus.notices import quote
+from chaincrf.corpus.readers.cells import sample_lines
 from chaincrf.corpus.readers.columns import LAYERS
 from chaincrf.corpus.readers.layers import build_sentences
+from chaincrf.corpus.readers.markup import LEFT_OVER
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.standoff import without_overlaps
-from chaincrf.corpus.readers.tags import is_typed_or_outside, share
+from chaincrf.corpus.readers.tags import NEARLY_ALL, is_bare, is_typed_or_outside, may_be_pos, share
+from chaincrf.corpus.readers.words import is_too_long
 from chaincrf.corpus.sentence import Entity, Sentence, entities_at
+from chaincrf.errors import argument
 from chaincrf.tags.schemes import Span
 from chaincrf.text.tokens import count_unspaced
 
 LINE_ID = re.compile(r"[0-9]{8}-[0-9]{2}-[0-9]{3}-[0-9]{3}(?:/m)?")
+LINE_NUMBER = re.compile(r"\s*([0-9]{1,9})[.:、)]?[ \t\u3000]+(?=\S)")
 
-_MARKS = "/_#("  # the last two are how the Stanford and CKIP taggers write Chinese
+_DATA = re.compile(r"""[\[{(]["'][^"']*["'][,:]|\[[0-9]+, ?[0-9]+[],]""")
+_MARKS = "/|_#("  # the last two are how the Stanford and CKIP taggers write Chinese
 _ITEM = re.compile("[^ \t\u3000]+")
 _PINYIN = re.compile(r"(?<=[^\0-\x7f])\{(?:[a-zü]+[1-5])+\}")
 _CLOSERS = re.compile(r"(.+/[A-Za-z]\w{0,9})((?:\]/?[A-Za-z]\w{0,9}){1,9})")
@@ -47,27 +54,43 @@ def _is_tagged(item: str, mark: str) -> bool:
 def refuse_unsegmented(lines: Sequence[str], source: Source) -> None:
     """Any text can be cut at its spaces, so stop where that would give nonsense."""
     items = Counter(item for line in lines for item in line.split())
-    if share(items, is_typed_or_outside) > 0.15:
+    bare = Counter({item: n for item, n in items.items() if is_bare(item) and item.isupper()})
+    if share(items, is_typed_or_outside) > 0.15 or (
+        len(bare) > 1 and 3 * bare.total() > items.total()
+    ):
         problem = "the file holds tags, but not in regular columns. Give a token and its tag a line"
+    elif 10 * sum(bool(LEFT_OVER.search(x) or _DATA.search(x)) for x in lines) > len(lines):
+        problem = "the file holds markup or data of an unknown kind. Export it as CoNLL or JSON"
     elif share(items, lambda item: item[-1] in "/|") > 0.3:
         problem = "the words seem to be set apart by / or |. Put spaces in their place"
-    elif share(items, _is_too_long_for_a_word) > 0.25 or items.total() == len(lines) > 1:
+    elif (
+        share(items, lambda x: is_too_long(x, 5) or x[200:]) > 0.25
+        or items.total() == len(lines) > 1
+    ):
         problem = "this is raw text or a word list, with no labels and no spaces between words"
     else:
         return
     raise source.error(
-        None, f"{problem}. If its words really are set apart by spaces, pass --format segmented"
+        None,
+        f"{problem}. If its words really are set apart by spaces, pass "
+        f"{argument('format', 'segmented')}",
     )
 
 
-def _is_too_long_for_a_word(item: str) -> bool:
-    # Thai and its neighbours spell a word with many more characters than Chinese does.
-    longest = 16 if "\u0e00" <= item[0] <= "\u17ff" else 5
-    return count_unspaced(item) > longest or len(item) > 200
+def are_numbered(lines: Sequence[str]) -> bool:
+    """Whether the lines start with numbers that count up."""
+    numbers = [int(match[1]) if (match := LINE_NUMBER.match(line)) else -9 for line in lines]
+    return len(lines) > 2 and sum(a + 1 == b for a, b in pairwise(numbers)) >= 0.9 * (
+        len(lines) - 1
+    )
 
 
 def _items_by_line(source: Source) -> Iterator[tuple[int, list[str]]]:
+    numbered = are_numbered(sample_lines(source))
     for number, line in source.lines():
+        if numbered and (match := LINE_NUMBER.match(line)):
+            source.log.add("line-id", "line numbers, which were dropped", number)
+            line = line[match.end() :]
         items = _ITEM.findall(line) if line.strip() else []
         if len(items) == 1 and "\xa0" in line.strip() and count_unspaced(line) > 1:
             source.log.add("space", "lines whose words are set apart by no-break spaces", number)
@@ -119,6 +142,8 @@ def read_tagged(source: Source, mark: str) -> list[Sentence]:
             rows.tokens.append(intern(word))
             tags.append(intern(tag))
             rows.lines.append(number)
+    if share(Counter(tags), is_typed_or_outside) > NEARLY_ALL:
+        _split_off_pos(rows, mark, source)
     sentences = build_sentences(rows, source)
     if not compounds or source.found_scheme or vertical:
         return sentences
@@ -129,9 +154,19 @@ def read_tagged(source: Source, mark: str) -> list[Sentence]:
     return [_with_names(x, compounds.get(i, []), source) for i, x in enumerate(sentences)]
 
 
+def _split_off_pos(rows: Rows, mark: str, source: Source) -> None:
+    """spaCy writes `word|POS|tag`."""
+    words = Counter(rows.tokens)
+    if share(words, lambda x: mark in x[1:] and may_be_pos(x.rpartition(mark)[2])) > 0.8:
+        pairs = zip(rows.tokens, rows.lines, strict=True)
+        parts = [_split_item(token, mark, line, source) for token, line in pairs]
+        rows.tokens, rows.layers["pos"] = [x for x, _ in parts], [x for _, x in parts]
+
+
 def _has_a_word_a_line(text: str) -> bool:
-    """With never two items on a line, it is blank lines that end the sentences."""
-    return not re.search(r"\S[ \t\u3000]+\S", text) and bool(re.search(r"\n[ \t]*\n\S", text))
+    """With hardly ever two items on a line, it is blank lines that end the sentences."""
+    crowded = len(re.findall(r"\S[ \t\u3000]+\S.*", text))
+    return 20 * crowded < text.count("\n") and bool(re.search(r"\n[ \t]*\n\S", text))
 
 
 def _split_item(item: str, mark: str, number: int, source: Source) -> tuple[str, str]:
@@ -142,7 +177,7 @@ def _split_item(item: str, mark: str, number: int, source: Source) -> tuple[str,
         raise source.error(
             number,
             f"{quote(item)} has no tag, where the others are word{mark}TAG. Add one, or pass "
-            "--format segmented if the file has no tags",
+            f"{argument('format', 'segmented')} if the file has no tags",
         )
     return item[:cut], item[cut + 1 :].removesuffix(")" * (mark == "("))
 

@@ -1,4 +1,4 @@
-"""The shapes that spans take in JSON: doccano, Label Studio, CLUENER and their like."""
+"""The shapes that spans take in JSON, and the marks of records that are not gold."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,11 +6,22 @@ from typing import Any
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.counting import GivenSpan
 from chaincrf.corpus.readers.source import Source
+from chaincrf.errors import argument
 
-_STARTS = ("start", "start_offset", "start_idx", "start_pos", "begin")
-_ENDS = ("end", "end_offset", "end_idx", "end_pos")
-_TYPES = ("label", "labels", "type", "label_type", "entity_type", "entity_group")
-_QUOTES = ("text", "entity", "word")
+# The keys of a span, in lower case and without underscores. The first that is there counts.
+_KEYS = {
+    "start": "start startoffset startidx startindex startpos startposition startchar begin from",
+    "end": "end endoffset endidx endindex endpos endposition endchar stop to",
+    "type": "label labels type labeltype entitytype entitygroup tag category class entity",
+    "text": "text entity word name mention surface spantext entitytext entityname",
+    # These hold the start and the end, as a pair or as an object.
+    "place": "span offset offsets pos position range index entityindex location charspan points",
+}
+_NOT_GOLD = {
+    "answer": ("reject", "ignore"),
+    "status": ("discarded", "skipped", "rejected", "deleted", "duplicate"),
+    **dict.fromkeys(("was_cancelled", "skipped", "duplicate", "is_duplicate"), ("true",)),
+}
 
 
 def whole_number(value: Any) -> int | None:
@@ -21,6 +32,14 @@ def whole_number(value: Any) -> int | None:
     return value if isinstance(value, int) and not isinstance(value, bool) else None
 
 
+def is_gold(item: Any) -> bool:
+    """False for a record, annotation or span that its tool has marked as not to be used."""
+    return not isinstance(item, dict) or (
+        not any(str(item[key]).lower() in _NOT_GOLD[key] for key in _NOT_GOLD if key in item)
+        and is_gold(item.get("metadata"))  # Dataturks
+    )
+
+
 def given_spans(spans: Any, source: Source, line: int) -> list[GivenSpan] | None:
     """The spans of one record, or None for a task that nobody has annotated."""
     if isinstance(spans, dict):
@@ -29,7 +48,17 @@ def given_spans(spans: Any, source: Source, line: int) -> list[GivenSpan] | None
         spans = _from_label_studio(spans, source, line)
         if spans is None:
             return None
-    return [_span(span, source, line) for span in spans]
+    found = []
+    for span in spans:
+        if not is_gold(span) or (isinstance(span, dict) and span.get("label") == []):
+            source.log.add("rejected", "spans that are rejected or have no label, left out", line)
+        elif isinstance(span, dict) and isinstance(points := span.get("points"), list):
+            # Dataturks lists each place of a label, with inclusive ends.
+            places = (_span(span | {"points": point}, source, line) for point in points)
+            found += [place._replace(stop=place.stop + 1) for place in places]
+        else:
+            found.append(_span(span, source, line))
+    return found
 
 
 def _from_cluener(types: dict[str, Any], source: Source, line: int) -> Iterator[dict[str, Any]]:
@@ -49,7 +78,7 @@ def _from_cluener(types: dict[str, Any], source: Source, line: int) -> Iterator[
 
 
 def _from_label_studio(annotations: list[Any], source: Source, line: int) -> list[Any] | None:
-    done = [annotation for annotation in annotations if not annotation.get("was_cancelled")]
+    done = list(filter(is_gold, annotations))
     if not done:
         return None
     if len(done) > 1:
@@ -73,14 +102,24 @@ def _span(span: Any, source: Source, line: int) -> GivenSpan:
     score = None
     match span:
         case dict():
-            fields = {key.strip().lower(): value for key, value in span.items()}
-            start, end, type_, quoted = (
-                next((fields[name] for name in names if name in fields), None)
-                for names in (_STARTS, _ENDS, _TYPES, _QUOTES)
-            )
+            fields = _plain_keys(span)
+            match _field(fields, "place"):
+                case [start, end] | [[start, end]]:
+                    fields = {"start": start, "end": end} | fields
+                case dict(place):
+                    fields = _plain_keys(place) | fields
+                case int(start) if isinstance(fields.get("length"), int):
+                    fields = {"start": start, "end": start + fields["length"]} | fields
+            start, end, type_ = (_field(fields, role) for role in ("start", "end", "type"))
+            # Alone, `entity` is the type. Beside another key for that, it is the text.
+            if _field(fields | {"entity": None}, "type") is None:
+                fields["entity"] = None
+            quoted = _field(fields, "text")
             score = fields.get("score")
         case [str(), int(), int()]:
             type_, start, end = span
+        case [str(), int(), int(), str()]:
+            type_, start, end, quoted = span
         case [int(), int(), int(), str()]:  # doccano with relations puts an id first
             _, start, end, type_ = span
         case [_, _, _] | [_, _, _, str()]:
@@ -102,6 +141,14 @@ def _span(span: Any, source: Source, line: int) -> GivenSpan:
     return GivenSpan(start, end, _type_name(type_, source, line), quoted, score if known else None)
 
 
+def _plain_keys(span: dict[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower().replace("_", ""): value for key, value in span.items()}
+
+
+def _field(fields: dict[str, Any], role: str) -> Any:
+    return next((x for key in _KEYS[role].split() if (x := fields.get(key)) is not None), None)
+
+
 def _type_name(type_: Any, source: Source, line: int) -> str:
     if isinstance(type_, str):
         return type_.strip()
@@ -113,6 +160,7 @@ def _type_name(type_: Any, source: Source, line: int) -> str:
     ):
         raise source.error(
             line,
-            f"the label {quote(type_)} has no name. Name integer labels, from 0 up, with --labels",
+            f"the label {quote(type_)} has no name. Name integer labels, from 0 up, with "
+            f"{argument('labels')}",
         )
     return source.options.labels[number]

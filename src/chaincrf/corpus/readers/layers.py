@@ -4,27 +4,32 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.tag_spans import read_spans
 from chaincrf.corpus.readers.tags import (
+    NEARLY_ALL,
     NO_LABEL,
     NUMBER,
     PLACEHOLDERS,
+    is_bare,
     is_known_pos,
     kind_of,
     share,
     span_parts,
 )
+from chaincrf.corpus.readers.words import are_characters, are_clauses
 from chaincrf.corpus.sentence import Sentence, entities_at
+from chaincrf.errors import argument
 from chaincrf.tags.schemes import Span
 from chaincrf.text.tokens import Offsets, align, count_unspaced, is_unspaced, join
 
 _SEGMENT_TYPES = {"", "cws", "seg", "w", "word"}
 _POSITIONED = re.compile(r"(.+?)([0-9]{1,3})", re.DOTALL)
+_LANGUAGE = re.compile(r"(?:[a-z]{2,3}(?:-[a-z]+){0,2}|simple):(.+)", re.DOTALL)
 _LONG_SENTENCE = 2000
-_ENOUGH_TOKENS = 30
 
 
 def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
@@ -32,17 +37,20 @@ def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
     if "" in rows.tokens:
         line = rows.lines[rows.tokens.index("")]
         raise source.error(line, "a token is empty. Fill it in or remove it")
-    _strip_word_positions(rows, source)
-    characters = _are_characters(Counter(rows.tokens))
+    _strip_affixes(rows, source)
+    vocabulary = Counter(rows.tokens)
+    characters = are_characters(vocabulary, said_to_be_words=False)
     layers = _settle_layers(rows, characters, source)
     unlabelled = [None] * len(rows.starts)
     words, names = (
         read_spans(layers[role], role, rows, source) if role in layers else unlabelled
         for role in ("seg", "ner")
     )
-    # A few short words prove nothing against a format that says they are words.
-    if rows.are_words and "seg" not in layers and len(rows.tokens) < _ENOUGH_TOKENS:
-        characters = False
+    if "seg" not in layers and (rows.are_words or ("pos" in layers and vocabulary.total() > 99)):
+        characters = are_characters(vocabulary, said_to_be_words=True)
+    # A foreign sentence among those that are spelt out shows no words either.
+    spelt_out = characters and share(vocabulary, count_unspaced) > 0.5
+    has_words = not spelt_out and not are_clauses(vocabulary, source)
 
     sentences = []
     shared: dict[tuple[int, int], tuple[int, int]] = {}  # offsets repeat, and take much memory
@@ -54,7 +62,8 @@ def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
         entities = None if spans is None else entities_at(spans, offsets)
         tags = layers["pos"][start:stop] if "pos" in layers else None
         pos = None if tags is None else _pos_of(tags, tokens, source, lines[0])
-        sentence = Sentence(text, tokens, offsets, entities, pos, not spelt, lines[0], lines)
+        known = has_words and not spelt
+        sentence = Sentence(text, tokens, offsets, entities, pos, known, lines[0], lines)
         sentences.append(sentence if cuts is None else _joined_into(cuts, sentence))
         if len(tokens) > _LONG_SENTENCE:
             message = f"sentences of over {_LONG_SENTENCE} tokens, where breaks may be missing"
@@ -95,34 +104,31 @@ def _pos_of(
     return tuple(tags)
 
 
-def _are_characters(vocabulary: Counter[str]) -> bool:
-    """Whether the tokens are single characters, a few stray ones and foreign words aside."""
-    lengths = Counter[int]()
-    for token, count in vocabulary.items():
-        lengths[min(2, count_unspaced(token))] += count
-    if not lengths[1] and not lengths[2]:
-        return vocabulary.total() >= _ENOUGH_TOKENS and all(len(x) == 1 for x in vocabulary)
-    return lengths[1] > 100 * lengths[2]
-
-
 def _is_spelt_out(tokens: Sequence[str]) -> bool:
     single = sum(len(token) == 1 for token in tokens)
     return single == len(tokens) or (2 * single >= len(tokens) and is_unspaced("".join(tokens)))
 
 
-def _strip_word_positions(rows: Rows, source: Source) -> None:
-    """The Weibo corpus follows each character with its place in an automatically cut word."""
-    previous = -1
-    characters = []
-    for token in rows.tokens:
-        match = _POSITIONED.fullmatch(token)
-        if not match or int(match[2]) not in (0, previous + 1):
-            return
-        characters.append(match[1])
-        previous = int(match[2])
-    if len(characters) > 1 and any(map(count_unspaced, characters)):
-        rows.tokens = characters
-        source.log.add("positions", "the digit after each character, its place in a word, was cut")
+def _strip_affixes(rows: Rows, source: Source) -> None:
+    """WikiANN puts a language before each token, and Weibo its place in a word after it."""
+    for affix, what in (
+        (_LANGUAGE, "the language before each token"),
+        (_POSITIONED, "the digit after each character, its place in a word,"),
+    ):
+        if not any(map(affix.fullmatch, rows.tokens[:20])):
+            continue
+        matches = [affix.fullmatch(token) for token in rows.tokens]
+        fitting = [match is not None for match in matches]
+        if affix is _POSITIONED and any(map(count_unspaced, rows.tokens)):
+            places = [int(match[2]) if match else -2 for match in matches]
+            fitting = [b in (0, a + 1) for a, b in pairwise([-1, *places])]
+        elif affix is _POSITIONED:
+            continue
+        if len(fitting) > 1 and sum(fitting) >= NEARLY_ALL * len(fitting):
+            rows.tokens = [m[1] if m else x for m, x in zip(matches, rows.tokens, strict=True)]
+            source.log.add("positions", f"{what} was cut")
+            for line in (line for line, fits in zip(rows.lines, fitting, strict=True) if not fits):
+                source.log.add("exception", f"tokens where {what} is missing or odd", line)
 
 
 def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, list[str]]:
@@ -132,34 +138,67 @@ def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, li
         tags = _name_integers(tags, rows, source)
         counts = Counter(tags)
         kind = kind_of(counts)
+        if counts[""] > counts["O"] and role != "pos" and _has_gaps(counts, kind):
+            source.log.add("tags", "empty cells among the entity tags were read as O")
+            tags = [tag or "O" for tag in tags]
+            counts = Counter(tags)
+            kind = kind_of(counts)
         if "" in counts:
             row = tags.index("")
             raise source.error(rows.lines[row], f"{quote(rows.tokens[row])} has no tag. Add one")
         if kind == "blank":
             continue
+        was_guessed = role == "tag" or (role == "pos" and not source.options.columns)
         if role == "tag":
             role = _role_of(counts, kind, characters)
-        if role == "pos" and kind == "span" and all(len(x) > 2 for x in counts if x != NO_LABEL):
+        if role == "pos" and was_guessed and kind != "span" and len(rows.layers) == 1:
+            role = _role_of_plain_labels(tags, counts, source)
+        if role == "pos" and kind == "span" and share(counts, is_bare) < 1 - NEARLY_ALL:
             # B-NN, E-NN: the prefixes cut the words, and the types are their tags.
             layers.setdefault("seg", tags)
             plain = {x: span_parts(x) for x in counts}
             tags = [part[1] if (part := plain[tag]) else tag for tag in tags]
         if role in layers and role != "seg":
-            raise source.error(None, f"two layers hold {role} tags. Choose one with --columns")
+            raise source.error(
+                None, f"two layers hold {role} tags. Choose one with {argument('columns')}"
+            )
         layers[role] = tags
     return layers
+
+
+def _has_gaps(counts: Counter[str], kind: str) -> bool:
+    """Whether empty cells are those outside the entities, and not tags that were forgotten."""
+    typed = kind == "span" and share(counts, is_bare) < 0.1
+    return typed or (kind != "blank" and counts[""] > 0.3 * counts.total())
+
+
+def _role_of_plain_labels(tags: list[str], counts: Counter[str], source: Source) -> str:
+    """Labels with no O are POS tags, or else fields such as those of an address."""
+    if share(counts, is_known_pos) >= 0.7:
+        return "pos"
+    if "ner" in source.options.tasks and "pos" not in source.options.tasks:
+        return "ner"
+    if 5 * sum(a == b for a, b in pairwise(tags)) > len(tags):
+        source.log.add(
+            "tags",
+            "the labels were taken for POS tags, though they often run over several tokens. To "
+            "read each run as an entity, ask for the task ner, or pass "
+            f"{argument('columns', 'ner=-1')}",
+        )
+    return "pos"
 
 
 def _role_of(counts: Counter[str], kind: str, characters: bool) -> str:
     if kind != "span":
         return "ner" if kind == "io" else "pos"
-    if counts.keys() & {"O", "o"}:
+    # Even where entities are dense, more than one token in a hundred is outside them.
+    if 100 * (counts["O"] + counts["o"]) > counts.total():
         return "ner"
     types = Counter[str]()
     for tag, count in counts.items():
         if part := span_parts(tag):
             types[part[1]] += count
-    if len(types) == 1 and next(iter(types)).lower() in _SEGMENT_TYPES:
+    if share(types, lambda type_: type_.lower() in _SEGMENT_TYPES) > NEARLY_ALL:
         return "seg"
     return "pos" if characters and share(types, is_known_pos) >= 0.7 else "ner"
 
@@ -171,8 +210,8 @@ def _name_integers(tags: list[str], rows: Rows, source: Source) -> list[str]:
     if source.options.labels is None:
         raise source.error(
             rows.lines[0],
-            "the tags are integers. Give their names in order with --labels, as in "
-            "--labels O,B-PER,I-PER",
+            f"the tags are integers. Give their names in order with {argument('labels')}, as in "
+            f"{argument('labels', 'O,B-PER,I-PER')}",
         )
     names = dict(enumerate(source.options.labels))
     named = {tag: names.get(int(tag.partition(".")[0])) for tag in distinct}
@@ -180,6 +219,7 @@ def _name_integers(tags: list[str], rows: Rows, source: Source) -> list[str]:
         if named.get(tag, tag) is None:
             raise source.error(
                 rows.lines[row],
-                f"the tag {tag} has no name: --labels names 0 to {len(names) - 1}. Give every name",
+                f"the tag {tag} has no name: {argument('labels')} names 0 to {len(names) - 1}. "
+                "Give every name",
             )
     return [named.get(tag) or tag for tag in tags]

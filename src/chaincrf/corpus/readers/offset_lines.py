@@ -15,9 +15,8 @@ _MENTION = re.compile(r"(\S+)\t([0-9]{1,9})\t([0-9]{1,9})\t([^\t]*)\t([^\t]+).*"
 
 
 def looks_like_bars(lines: Sequence[str]) -> bool:
-    return any(_BAR_SPAN.match(line.partition("|||")[2]) for line in lines) and (
-        2 * sum("|||" in line for line in lines) > sum(map(bool, lines))
-    )
+    barred = [line.partition("|||")[2] for line in lines if "|||" in line]
+    return 2 * len(barred) > len(lines) and any(map(_BAR_SPAN.match, barred))
 
 
 def read_bars(source: Source) -> list[Sentence]:
@@ -27,6 +26,9 @@ def read_bars(source: Source) -> list[Sentence]:
         if not line.strip():
             continue
         text, *fields = line.split("|||")
+        if not fields and not texts:
+            source.note_title(number, line)
+            continue
         spans = []
         for field in filter(str.strip, fields):
             if not (match := _BAR_SPAN.fullmatch(field)):
@@ -49,14 +51,24 @@ def read_pubtator(source: Source) -> list[Sentence]:
     """A title and its abstract are one text, with a space between them."""
     texts: list[Annotated] = []
     spans: list[GivenSpan] = []
+    document = None
     for number, line in source.lines():
         if passage := _PASSAGE.fullmatch(line):
-            if passage[2] == "t" or not texts:
+            if passage[2] == "t" or passage[1] != document:
                 texts.append(Annotated(passage[3], spans := [], number))
             else:
                 texts[-1] = texts[-1]._replace(text=f"{texts[-1].text} {passage[3]}")
-        elif mention := _MENTION.fullmatch(line):
+            document = passage[1]
+        elif (mention := _MENTION.fullmatch(line)) and mention[1] == document:
             spans.append(GivenSpan(int(mention[2]), int(mention[3]), mention[5], mention[4]))
-        elif line.strip():
+        elif re.match(rf"{re.escape(document or '')}\t[^\W\d]", line):
             source.log.add("relation", "relations, which were not read", number)
+        elif line.strip() and not texts:
+            source.note_title(number, line)
+        elif line.strip():
+            raise source.error(
+                number,
+                f"{quote(line)} is no mention in document {document}: an id, a start, an end, the "
+                "text and a type, set apart by tabs. Mend or remove it",
+            )
     return sentences_from_spans(texts, source)

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 
 from chaincrf.corpus.readers.columns import parse_columns
 from chaincrf.corpus.text_files import load
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.tags.schemes import scheme_name
 
-FORMATS = ("conll", "conllu", "segmented", "tagged", "json", "jsonl", "csv", "tsv", "brat")
+FORMATS = (
+    *("conll", "conllu", "segmented", "tagged", "json", "jsonl", "csv", "tsv", "brat"),
+    *("webanno", "pubtator", "bars", "markup", "paired"),
+)
 
 Labels = str | os.PathLike[str] | Sequence[str]
 
@@ -23,6 +26,7 @@ class Options:
     labels: tuple[str, ...] | None = None
     scheme: str | None = None
     strict: bool = False
+    tasks: tuple[str, ...] = ()  # those that the file is wanted for, if any were named
 
     @classmethod
     def parse(
@@ -50,7 +54,7 @@ def _format_name(format: str | None) -> str | None:
     if name is not None and name not in FORMATS:
         raise InputError(
             f"unknown format {format!r}: choose from {', '.join(FORMATS)}. The exports of doccano "
-            "and Label Studio are json or jsonl, and need no --format"
+            f"and Label Studio are json or jsonl, and need no {argument('format')}"
         )
     return name
 
@@ -60,7 +64,8 @@ def _span_scheme(scheme: str | None) -> str | None:
         return None
     if scheme_name(scheme) == "none":
         raise InputError(
-            "entity tags need a scheme; name a column of other tags with --columns pos=N"
+            "entity tags need a scheme; name a column of other tags with "
+            f"{argument('columns', 'pos=N')}"
         )
     return scheme_name(scheme)
 
@@ -70,9 +75,13 @@ def _label_names(labels: Labels | None) -> tuple[str, ...] | None:
         return None if labels is None else tuple(labels)
     text = load(os.fspath(labels)).text if os.path.isfile(labels) else os.fspath(labels)
     if text.lstrip().startswith("{"):
-        raise InputError("--labels takes names in order, not a mapping: write one name a line")
+        raise InputError(
+            f"{argument('labels')} takes names in order, not a mapping: write one name a line"
+        )
     names = [name.strip(" \t\"'") for name in re.split(r"[,\r\n]", text.strip().strip("[]"))]
     names = [name for name in names if name]
     if len(names) < 2:
-        raise InputError(f"--labels {labels!r} is neither a file nor a list such as O,B-PER,I-PER")
+        raise InputError(
+            f"{argument('labels')} {labels!r} is neither a file nor a list such as O,B-PER,I-PER"
+        )
     return tuple(names)

@@ -1,40 +1,48 @@
 """JSON records: tokens with tags, or text with spans as annotation tools export it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from sys import intern
 from typing import Any
 
 from chaincrf.corpus.notices import quote, quote_first
-from chaincrf.corpus.readers.columns import LAYERS
-from chaincrf.corpus.readers.json_spans import given_spans, whole_number
-from chaincrf.corpus.readers.json_values import json_values
+from chaincrf.corpus.readers.columns import LAYERS, is_header, role_of_name
+from chaincrf.corpus.readers.frames import frame_records
+from chaincrf.corpus.readers.json_spans import given_spans, is_gold, whole_number
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.standoff import Annotated, sentences_from_spans
+from chaincrf.corpus.readers.table import read_token_records
 from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, span_parts
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.text_files import MAX_LINE
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.text.tokens import align
 
 Record = dict[str, Any]
 
 _KEYS: dict[str, tuple[str, ...]] = {
     "token": ("tokens", "words", "chars"),
-    "text": ("text", "data", "sentence", "content", "originaltext"),
-    "ner": ("ner_tags", "ner", "entities", "spans", "entity_list", "annotations", "completions"),
+    "text": ("text", "data", "sentence", "content", "originaltext", "context"),
+    "ner": (
+        *("ner_tags", "ner", "entities", "entity", "spans", "entity_list", "span_list", "ents"),
+        *("mentions", "entity_mentions", "annotations", "annotation", "completions"),
+    ),
     "tag": ("tags", "labels", "label"),
     "pos": ("pos_tags", "pos", "upos", "xpos"),
     "seg": ("seg_tags", "seg", "cws"),
 }
-_NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats"}
+_NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats", "metadata"}
 
 
-def read_records(source: Source) -> list[Sentence]:
+def read_records(source: Source, values: Iterable[tuple[int, Any]]) -> list[Sentence]:
+    """`values` are records, or what holds them, each with its line."""
     reader = _Reader(source)
-    for reader.line, value in json_values(source):
-        for record in reader.unwrap(value):
-            reader.add(record)
+    try:
+        for reader.line, value in values:
+            for record in reader.unwrap(value):
+                reader.add(record)
+    except RecursionError:
+        raise source.error(None, "a record is nested too deeply. Flatten it") from None
     return reader.finish()
 
 
@@ -52,11 +60,16 @@ class _Reader:
         self._rows = Rows()
         self._texts: list[Annotated] = []
         self._has_tags: list[bool] = []
+        self._tasks_seen: set[str] = set()
+        self._token_records: list[tuple[int, Record]] = []
 
     def unwrap(self, value: Any) -> Iterator[Record]:
         match value:
             case [str(text), dict(labels)]:  # spaCy's training pairs
                 yield {"text": text, **labels}
+            case dict() if rows := frame_records(value):
+                for row in rows:
+                    yield from self.unwrap(row)
             case dict():
                 record = {key.strip().lower(): field for key, field in value.items()}
                 lists = (x for key, x in record.items() if key not in _KEYS["tag"])
@@ -74,19 +87,26 @@ class _Reader:
                 )
 
     def add(self, record: Record) -> None:
+        if _is_one_token(record):
+            self._token_records.append((self.line, record))
+            return
         text, tokens = self._body(record)
+        if self._is_left_out(record, text):
+            return
         layers = {x: found for x in LAYERS if (found := self._field(record, x)) is not None}
         if not tokens and not (text or "").strip() and not any(layers.values()):
             self.source.log.add("empty", "empty records, which were skipped", self.line)
             return
-        if not layers:
-            self._remember_unread_key(record)
+        if not layers and not self._remember_unread_key(record) and _is_annotated(record):
+            record["spans"] = layers["ner"] = []
         if tokens and isinstance(tokens[0], dict):
             tokens = self._open_token_objects(tokens, text, layers)
         tags = {role: x for role, x in layers.items() if isinstance(x, list) and not _is_nested(x)}
         if text is not None and (spans := self._spans(record, tokens, tags)) is not None:
             # In Label Studio an empty list of annotations is a task that is still to do.
-            to_do = isinstance(record.get("data"), dict) and not spans
+            to_do = not spans and (
+                isinstance(record.get("data"), dict) or record.get("annotation_id") == ""
+            )
             self._add_text(text, None if to_do else spans, tokens, tags.get("pos"))
         elif tags or (tokens and not layers):
             self._add_tokens(tokens or self._cut_to_fit(text or "", tags), tags, text)
@@ -105,17 +125,27 @@ class _Reader:
 
     def finish(self) -> list[Sentence]:
         source, layers = self.source, self._rows.layers
+        if self._token_records:
+            if self._has_tags:
+                raise source.error(
+                    self._token_records[0][0], "the record is one token, unlike the others. Mend it"
+                )
+            return read_token_records(self._token_records, source)
         if self._never_found and self._has_tags:
             key = next(iter(self._never_found.values()))
-            raise source.error(None, f"--columns names {key!r}, a key that no record has")
-        # --labels names one layer, and data sets often hold numbered POS tags beside entities.
+            raise source.error(
+                None, f"{argument('columns')} names {key!r}, a key that no record has"
+            )
+        # `labels` names one layer, and data sets often hold numbered POS tags beside entities.
         if len(layers) > 1 and "pos" in layers and all(map(str.isdecimal, layers["pos"])):
             del layers["pos"]
-            source.log.add("columns", "the POS tags are integers and were not read; see --columns")
+            source.log.add(
+                "columns", f"the POS tags are integers and were not read; see {argument('columns')}"
+            )
         texts = sentences_from_spans(self._texts, source)
         waiting = iter(texts), iter(build_sentences(self._rows, source))
         result = [next(waiting[has_tags]) for has_tags in self._has_tags]
-        if any(sentence.entities is not None for sentence in result):
+        if any(x.entities if self._unread else x.entities is not None for x in result):
             for sentence in texts:
                 if sentence.entities is None:
                     message = "records with no labels, left out of the ner layer"
@@ -124,12 +154,25 @@ class _Reader:
             raise source.error(
                 self._unread[0],
                 f"no labels under a known key. If they are under {quote(self._unread[1])}, name "
-                "that key with --columns tag=KEY",
+                f"that key with {argument('columns', 'tag=KEY')}",
             )
         return result
 
     def _error(self, message: str) -> InputError:
         return self.source.error(self.line, message)
+
+    def _is_left_out(self, record: Record, text: str | None) -> bool:
+        if not is_gold(record):
+            self.source.log.add("rejected", "rejected or skipped records, left out", self.line)
+            return True
+        # Prodigy and Label Studio's flat exports give a task once for each annotator.
+        task = record.get("_task_hash", record.get("id") if "annotation_id" in record else None)
+        if task is None:
+            return False
+        if repeated := (key := f"{task} {text}") in self._tasks_seen:
+            self.source.log.add("annotators", "further annotations of a task, left out", self.line)
+        self._tasks_seen.add(key)
+        return repeated
 
     def _field(self, record: Record, role: str) -> Any:
         """The first of the role's keys that holds anything, or else one that is there but empty."""
@@ -157,7 +200,7 @@ class _Reader:
             if found[key] != found[filled[0]]:
                 raise self._error(
                     f"both {quote(filled[0])} and {quote(key)} could hold the spans, and they "
-                    f"differ. Choose one, as in --columns ner={key}"
+                    f"differ. Choose one, as in {argument('columns', f'ner={key}')}"
                 )
         return found[filled[0]]
 
@@ -180,7 +223,7 @@ class _Reader:
         return text, tokens
 
     def _why_no_body(self, record: Record) -> str:
-        advice = "with --columns, as in token=KEY or text=KEY"
+        advice = f"with {argument('columns')}, as in token=KEY or text=KEY"
         for role, kind, wanted in (("token", list, "a list"), ("text", str | dict, "a string")):
             for key in self._keys[role]:
                 if key in record and not isinstance(record[key], kind):
@@ -193,14 +236,12 @@ class _Reader:
             f"{advice}"
         )
 
-    def _remember_unread_key(self, record: Record) -> None:
-        for key, value in record.items():
-            if (
-                value
-                and isinstance(value, list | dict)
-                and key not in _NOT_LABELS | self._body_keys
-            ):
-                self._unread = self._unread or (self.line, key)
+    def _remember_unread_key(self, record: Record) -> bool:
+        keys = [key for key, value in record.items() if value and isinstance(value, list | dict)]
+        unread = [key for key in keys if key not in _NOT_LABELS | self._body_keys]
+        if unread and not self._unread:
+            self._unread = self.line, unread[0]
+        return bool(unread)
 
     def _open_token_objects(self, tokens: list[Any], text: str | None, layers: Record) -> list[Any]:
         """The strings in tokens that are objects, as `chaincrf tag` writes them."""
@@ -270,6 +311,18 @@ class _Reader:
                 value = str(whole_number(value))
             strings.append(intern(value))
         return strings
+
+
+def _is_annotated(record: Record) -> bool:
+    """Whether somebody has looked at it: these tools leave out the key of an empty list."""
+    return bool(record.get("annotation_id")) or record.get("answer") == "accept"
+
+
+def _is_one_token(record: Record) -> bool:
+    if any(isinstance(value, list | dict) for value in record.values()):
+        return False
+    singular = (key for key in record if role_of_name(key) == "token" and not key.endswith("s"))
+    return any(singular) and "text" not in record and is_header(list(record))
 
 
 def _is_nested(value: Any) -> bool:

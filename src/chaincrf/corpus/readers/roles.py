@@ -1,15 +1,17 @@
-"""Which column holds what: from `--columns`, from a header, or from the values."""
+"""Which column holds what: from the `columns` option, from a header, or from the values."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.columns import LAYERS, is_header, plain_name, role_of_name
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.tags import (
+    NEARLY_ALL,
     UPOS,
+    is_bare,
     is_chunks,
     is_known_pos,
     is_typed_or_outside,
@@ -17,9 +19,8 @@ from chaincrf.corpus.readers.tags import (
     share,
     span_parts,
 )
+from chaincrf.errors import argument
 from chaincrf.text.tokens import count_unspaced
-
-_EXAMPLE = "--columns token=1,ner=3"
 
 
 def find_column(column: str, names: Sequence[str], width: int, source: Source) -> int:
@@ -30,7 +31,9 @@ def find_column(column: str, names: Sequence[str], width: int, source: Source) -
             return index
     known = f" ({', '.join(map(quote, names[:12]))})" if names else ""
     raise source.error(
-        None, f"--columns asks for column {column!r}, but the columns are 1 to {width}{known}"
+        None,
+        f"{argument('columns')} asks for column {column!r}, but the columns are 1 to "
+        f"{width}{known}",
     )
 
 
@@ -67,7 +70,7 @@ def assign_roles(
     if not asked and len(columns) > 2 and (kinds or set(roles.values()) - named):
         used = ",".join(f"{role}={i + 1}" for role, i in roles.items() if role != "index")
         unused = f"; not used: {', '.join(str(i + 1) for i in kinds)}" if kinds else ""
-        source.log.add("columns", f"read as --columns {used}{unused}")
+        source.log.add("columns", f"read as {argument('columns', used)}{unused}")
     return roles
 
 
@@ -87,20 +90,19 @@ def _add_named(roles: dict[str, int], names: Sequence[str], with_labels: bool) -
 def _names_sentences(column: list[str]) -> bool:
     """Ids such as `7` or `Sentence: 7`, repeated down a sentence or on its first row only."""
     runs = [value for value, _ in groupby(filter(None, column))]
-    numbered = all(re.search("[0-9]", value) for value in runs)
-    return bool(column[0]) and numbered and len(set(runs)) == len(runs) <= 0.75 * len(column)
+    numbered = share(Counter(runs), lambda value: re.search("[0-9]", value)) >= NEARLY_ALL
+    unique = len(set(runs)) >= NEARLY_ALL * len(runs)
+    return bool(column[0]) and numbered and unique and len(runs) <= 0.75 * len(column)
 
 
 def _counts_tokens(column: list[str]) -> bool:
     """Numbers that go up by one, and start again with each sentence."""
     if column[0] not in ("0", "1") or len(column) < 2:
         return False
-    expected = first = int(column[0])
-    for value in column:
-        if value != column[0] and value != str(expected):
-            return False
-        expected = (first if value == column[0] else expected) + 1
-    return len(set(column)) > 1
+    steps = (
+        b == column[0] or (a.isdecimal() and b == str(int(a[:9]) + 1)) for a, b in pairwise(column)
+    )
+    return sum(steps) >= NEARLY_ALL * (len(column) - 1) and len(set(column)) > 1
 
 
 def _token_column(
@@ -110,7 +112,11 @@ def _token_column(
     source: Source,
 ) -> int:
     if not kinds:
-        raise source.error(None, f"no column is left for the tokens. Name them, as in {_EXAMPLE}")
+        raise source.error(
+            None,
+            "no column is left for the tokens. Name them, as in "
+            f"{argument('columns', 'token=1,ner=3')}",
+        )
     words = [i for i in kinds if kinds[i] == "text"]
     # Ids of sentences and documents stay the same from row to row, or share a stem; words do not.
     words = [i for i in words if not _names_sentences(columns[i])] or words
@@ -135,7 +141,7 @@ def _label_columns(
 ) -> dict[str, int]:
     found: dict[str, int] = {}
     spans = [i for i in kinds if kinds[i] == "span"]
-    bare = [i for i in spans if all(len(x) == 1 and x not in "Oo" for x in counts[i])]
+    bare = [i for i in spans if share(counts[i], _cuts_words) > NEARLY_ALL]
     spans = [i for i in kinds if kinds[i] in ("span", "io") and i not in bare]
     if "seg" not in roles and bare:
         found["seg" if spans or "ner" in roles else "tag"] = _only(bare, "seg", source)
@@ -154,17 +160,22 @@ def _label_columns(
         rest = [i for i in rest if names and role_of_name(names[i]) == "tag"] or rest
         if len(rest) == 1 and _is_small_stock(counts[rest[0]], kinds[rest[0]]):
             found["tag"] = rest[0]
-            if kinds[rest[0]] != "number":
-                source.log.add("columns", f"column {rest[0] + 1} was taken for POS tags")
+            if kinds[rest[0]] != "number" and not names:
+                source.log.add("columns", f"column {rest[0] + 1} was taken for the tags")
         elif rest and source.options.labels and kinds[rest[-1]] == "number":
             found["tag"] = rest[-1]
         elif rest:
             raise source.error(
                 None,
-                f"no column holds tags that can be told by their look. Name the columns, as in "
-                f"{_EXAMPLE} or token=1,pos=2, or pass --format segmented for running text",
+                "no column holds tags that can be told by their look. Name the columns, as in "
+                f"{argument('columns', 'token=1,ner=3')} or token=1,pos=2, or pass "
+                f"{argument('format', 'segmented')} for running text",
             )
     return found
+
+
+def _cuts_words(tag: str) -> bool:
+    return is_bare(tag) and tag not in "Oo"
 
 
 def _are_cut_pos(counts: Counter[str]) -> bool:
@@ -181,8 +192,9 @@ def _only(candidates: list[int], role: str, source: Source) -> int:
         numbers = " and ".join(str(index + 1) for index in candidates)
         raise source.error(
             None,
-            f"columns {numbers} all hold span tags. Choose one, as in --columns "
-            f"{role}={candidates[0] + 1}; or, if they are gold and predicted, run chaincrf score",
+            f"columns {numbers} all hold span tags. Choose one, as in "
+            f"{argument('columns', f'{role}={candidates[0] + 1}')}; or, if they are gold and "
+            "predicted, run chaincrf score",
         )
     return candidates[0]
 
@@ -194,5 +206,5 @@ def _refuse_whole_sentences(tokens: list[str], source: Source) -> None:
             None,
             f"the rows hold whole sentences, such as {quote(long[0])}, but not a tag for each "
             "token. Give one token a row, or JSON with spans; if these are tokens, say so with "
-            "--columns token=N",
+            f"{argument('columns', 'token=N')}",
         )

@@ -19,6 +19,7 @@ class Source:
     log: NoticeLog = field(default_factory=NoticeLog)
     token_count: int = 0
     found_scheme: str | None = None
+    double_spaced: bool = False  # the empty line after each line is passed over
 
     def error(self, line: int | None, message: str) -> InputError:
         return error_at(self.name, line, message)
@@ -29,6 +30,7 @@ class Source:
     def lines(self) -> Iterator[tuple[int, str]]:
         """Numbered lines, split a block at a time so that no second copy of the text is held."""
         number = at = 0
+        skip = False
         while at < len(self.text):
             end = self.text.find("\n", at + 65536)
             end = len(self.text) if end < 0 else end
@@ -36,7 +38,9 @@ class Source:
                 number += 1
                 if len(line) > MAX_LINE:
                     raise self.error(number, TOO_LONG)
-                yield number, line
+                if not skip or line.strip():
+                    yield number, line
+                skip = self.double_spaced and bool(line.strip())
             at = end + 1
 
 

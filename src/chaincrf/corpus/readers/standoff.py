@@ -1,14 +1,18 @@
 """From text with spans to sentences, and the policies for spans that tags could not hold."""
 
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.counting import GivenSpan, Locator, way_of_counting
 from chaincrf.corpus.readers.source import Source
+from chaincrf.corpus.readers.words import are_characters, are_clauses
 from chaincrf.corpus.sentence import Entity, Sentence
+from chaincrf.errors import InputError
 from chaincrf.text.tokens import Offsets, is_unspaced, split_characters, tokenize
 
 
@@ -24,15 +28,27 @@ class Annotated(NamedTuple):
 
 def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentence]:
     way = way_of_counting([(x.text, x.spans, x.line) for x in texts if x.spans], source)
+    # Up to one misquoted span in twenty is a slip. More than that is a fault of the whole file.
+    slips = sum(len(x.spans or ()) for x in texts) // 20
+    known = Counter(x.text[a:b] for x in texts for a, b in x.words or ())
+    no_words = are_characters(known, said_to_be_words=True) or are_clauses(known, source)
     sentences = []
     for text, spans, line, words, pos in texts:
         locator = Locator(text, source, way)
-        found = [
-            Entity(*locator.find(start, stop, quoted, line), type_, score)
-            for start, stop, type_, quoted, score in spans or ()
-        ]
+        found = []
+        for start, stop, type_, quoted, score in spans or ():
+            try:
+                place: tuple[int, int] | None = locator.find(start, stop, quoted, line)
+            except InputError:
+                if quoted is None or (slips := slips - 1) < 0:
+                    raise
+                place = locator.mend(start, stop, quoted)
+                fate = "mended" if place else "left out"
+                source.log.add("offsets", f"spans that miss their quoted text, {fate}", line)
+            found += [Entity(*place, type_, score)] if place else []
         entities = None if spans is None else found
-        sentences.append(sentence_from_spans(text, entities, source, line, words, pos))
+        sentence = sentence_from_spans(text, entities, source, line, words, pos)
+        sentences.append(replace(sentence, has_words=False) if no_words else sentence)
     _note_unopened_texts(sentences, source)
     _note_tags_as_types(sentences, source)
     return sentences

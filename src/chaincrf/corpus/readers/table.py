@@ -3,27 +3,37 @@
 import re
 from array import array
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise, takewhile
 from sys import intern
+from typing import Any
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers import cells as cutting
 from chaincrf.corpus.readers.cells import DOCUMENT_MARK
-from chaincrf.corpus.readers.columns import LAYERS, is_header
+from chaincrf.corpus.readers.columns import LAYERS, is_header, role_of_name
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.roles import assign_roles
 from chaincrf.corpus.readers.source import Rows, Source
-from chaincrf.corpus.readers.tags import NUMBER, PLACEHOLDERS, kind_of, may_be_pos, span_parts
+from chaincrf.corpus.readers.tags import (
+    NUMBER,
+    PLACEHOLDERS,
+    kind_of,
+    may_be_pos,
+    share,
+    span_parts,
+)
 from chaincrf.corpus.sentence import Sentence
+from chaincrf.errors import argument
 from chaincrf.text.tokens import count_unspaced
 
 Row = tuple[int, str, list[str]]
 
 # A spreadsheet would run such a cell as a formula, so writers put an apostrophe in front of it.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_METADATA = re.compile(r"#\s{0,9}(?:newdoc|newpar|([\w. -]{1,40}?)\s{0,9}=\s?(.*))")
+_METADATA = re.compile(r"#\s{0,9}(?:newdoc|newpar|([\w.: -]{1,40}?)\s{0,9}=\s?(.*))")
+_END_MARK = re.compile(r"(?:^|\|)(?:EndOfSentence|PySBDSegment)(?:$|\|)")
 _MAX_TITLE_ROWS = 20
 _MAX_COLUMNS = 1000
 
@@ -95,10 +105,25 @@ def _is_alien(cell: str, tags: Counter[str]) -> bool:
 def read_table(source: Source, shape: cutting.Shape, quoted: bool) -> tuple[list[Sentence], bool]:
     """The sentences, and whether a column and not blank lines sets them apart."""
     table = _read_cells(source, shape, quoted)
-    if not table.lines:
-        return [], False
+    return _read_columns(table, source) if table.lines else ([], False)
+
+
+def read_token_records(
+    records: Sequence[tuple[int, dict[str, Any]]], source: Source
+) -> list[Sentence]:
+    """A table that was saved as JSON, with a record for each token."""
+    names = list(records[0][1])
+    columns = [["" if x.get(name) is None else str(x[name]) for _, x in records] for name in names]
+    return _read_columns(_Table(columns, names, array("l", (x for x, _ in records)), [0]), source)[
+        0
+    ]
+
+
+def _read_columns(table: _Table, source: Source) -> tuple[list[Sentence], bool]:
     if rows := _unfold_sentence_rows(table, source):
         return build_sentences(rows, source), False
+    if any(role_of_name(name) == "sentence" for name in table.names):
+        _remove_formula_guards(table, source)
     roles = assign_roles(table.columns, table.names, len(table.starts) > 1, source)
     layers = {
         role: [tag.strip() for tag in table.columns[roles[role]]]
@@ -108,14 +133,16 @@ def read_table(source: Source, shape: cutting.Shape, quoted: bool) -> tuple[list
     tokens = table.columns[roles["token"]]
     if "sentence" in roles:
         table.starts = _starts_by_id(table, roles, source)
-        tokens = _without_formula_guards(tokens, source)
-        layers = {role: _without_formula_guards(tags, source) for role, tags in layers.items()}
     elif "index" in roles:
         numbers = table.columns[roles["index"]]
         source.log.add(
             "break", f"a sentence starts wherever column {roles['index'] + 1} is {numbers[0]}"
         )
         table.starts = [row for row, number in enumerate(numbers) if number == numbers[0]]
+    for index, column in enumerate(table.columns):
+        if index not in roles.values() and any(map(_END_MARK.search, set(column))):
+            source.log.add("break", f"sentences end where column {index + 1} says so")
+            _follow_marks(table, column, tokens)
     if len(table.starts) == 1 and (table.names or len(tokens) > 100):
         source.log.add("break", "nothing sets sentences apart, so the whole file is one sentence")
     rows = Rows(tokens, table.lines, table.starts, layers, table.texts)
@@ -132,7 +159,9 @@ def _filled(cells: list[str]) -> int:
 
 def _read_cells(source: Source, shape: cutting.Shape, quoted: bool) -> _Table:
     if shape.width > _MAX_COLUMNS:
-        raise source.error(None, f"more than the limit of {_MAX_COLUMNS} columns. Check --format")
+        raise source.error(
+            None, f"more than the limit of {_MAX_COLUMNS} columns. Check {argument('format')}"
+        )
     rows = cutting.cut_lines(source, shape.delimiter, quoted)
     head = list(islice(rows, 2000))
     pattern = _Pattern(head, shape.width)
@@ -223,6 +252,9 @@ def _mend_width(
     # Files with one character a line give a space in the text a line of its own.
     if delimiter == cutting.SPACES and line[0] == " " and pattern.fits([" ", *cells]):
         return [" ", *cells]
+    joined = [*cells[:-2], " ".join(cells[-2:])]
+    if re.fullmatch("[BIMELSU]- .+", joined[-1]) and pattern.has_width(joined):
+        return joined
     if len(cells) < pattern.width:
         remedy = "Add what is missing, or remove the line"
     elif delimiter == cutting.SPACES:
@@ -231,8 +263,8 @@ def _mend_width(
         remedy = f"Remove the extra {delimiter!r}, or in CSV put the token in quotes"
     raise source.error(
         number,
-        f"{quote(line)} has {len(cells)} column{'s' * (len(cells) != 1)} where the other rows have "
-        f"{pattern.width}. {remedy}; if the file is not a table, pass --format",
+        f"{quote(line)} has {len(cells)} column{'s' * (len(cells) != 1)} where the other rows "
+        f"have {pattern.width}. {remedy}; if the file is not a table, pass {argument('format')}",
     )
 
 
@@ -258,12 +290,22 @@ def _starts_by_id(table: _Table, roles: dict[str, int], source: Source) -> list[
     return starts
 
 
-def _without_formula_guards(cells: list[str], source: Source) -> list[str]:
-    risky = {cell for cell in set(cells) if FORMULA.match(cell)}
-    if not risky or not all(cell.startswith("'") for cell in risky):
-        return cells
-    source.log.add("formula", "the apostrophe that guards a cell such as '=1 was taken off")
-    return [cell[1:] if cell in risky else cell for cell in cells]
+def _remove_formula_guards(table: _Table, source: Source) -> None:
+    risky = Counter(cell for column in table.columns for cell in column if FORMULA.match(cell))
+    if share(risky, lambda cell: cell[0] == "'") > 0.5:
+        source.log.add("formula", "the apostrophe that guards a cell such as '=1 was taken off")
+        plain = {cell: cell.removeprefix("'") for cell in risky}
+        table.columns = [[plain.get(cell, cell) for cell in column] for column in table.columns]
+
+
+def _follow_marks(table: _Table, marks: list[str], tokens: list[str]) -> None:
+    """Sentence ends and spacing, from a column like HIPE's MISC."""
+    ends = (row for row, mark in enumerate(marks[:-1], 1) if _END_MARK.search(mark))
+    table.starts = sorted({*table.starts, *ends})
+    if any("NoSpaceAfter" in mark for mark in marks):
+        spaced = [x + " " * ("NoSpaceAfter" not in y) for x, y in zip(tokens, marks, strict=True)]
+        for start, stop in pairwise([*table.starts, len(tokens)]):
+            table.texts[start] = "".join(spaced[start : stop - 1]) + tokens[stop - 1]
 
 
 def _unfold_sentence_rows(table: _Table, source: Source) -> Rows | None:
@@ -274,8 +316,15 @@ def _unfold_sentence_rows(table: _Table, source: Source) -> Rows | None:
     texts = max(
         (x for x in table.columns if x is not tagged[0]), key=lambda x: len("".join(x[:200]))
     )
+    return rows_of_sentences(zip(table.lines, texts, tagged[0], strict=True), source)
+
+
+def rows_of_sentences(sentences: Iterable[tuple[int, str, str]], source: Source) -> Rows:
+    """From each sentence's line, text and tags."""
     rows = Rows(layers={"tag": []})
-    for line, text, cell in zip(table.lines, texts, tagged[0], strict=True):
+    for line, text, cell in sentences:
+        if not text or not cell:
+            raise source.error(line, "a sentence with no tags, or tags with no sentence. Mend it")
         tags = cutting.tag_list(cell)
         tokens = next((x for x in _ways_to_cut(text) if len(x) == len(tags)), None)
         if tokens is None:

@@ -2,30 +2,36 @@
 
 from collections import Counter
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.tags import (
+    NEARLY_ALL,
     NO_LABEL,
     PLACEHOLDERS,
     from_suffix_form,
+    is_bare,
+    is_known_pos,
     kind_of,
     other_outside,
     share,
     span_parts,
 )
+from chaincrf.errors import argument
 from chaincrf.tags.schemes import Span, TagSet, split_label
 
 
 def read_spans(tags: list[str], role: str, rows: Rows, source: Source) -> list[list[Span] | None]:
     """The spans of each sentence, or None for one that holds only placeholders."""
     counts = Counter(tags)
-    prefixed = kind_of(counts) == "span" or any(len(x) > 2 and span_parts(x) for x in counts)
-    if role == "ner" and not prefixed:
+    inside = Counter({x: n for x, n in counts.items() if x not in ("O", "o", *PLACEHOLDERS)})
+    typed = share(inside, lambda tag: len(tag) > 2 and span_parts(tag))
+    if role == "ner" and typed < 1 - NEARLY_ALL and (typed or kind_of(counts) != "span"):
         return _read_plain_types(tags, counts, rows, source)
-    spelling = _spellings(counts, role, source)
+    spelling = _spellings(counts, role, _blanks_are_outside(tags, rows), source)
     tags = [spelling[tag] for tag in tags]
+    _mend_exceptions(tags, role, rows, source)
     labelled = [(a, b) if set(tags[a:b]) != {NO_LABEL} else None for a, b in rows.bounds()]
     for start, stop in filter(None, labelled):
         _check_tags(tags, range(start, stop), role, rows, source)
@@ -54,25 +60,57 @@ def _check_tags(tags: list[str], among: range, role: str, rows: Rows, source: So
             like = "B, M, E or S" if role == "seg" else "O, B-PER or I-PER"
             raise source.error(
                 rows.lines[row],
-                f"the tag {quote(tags[row])} of {quote(rows.tokens[row])} is no span tag such "
-                f"as {like}. Mend it, or name the right column with --columns",
+                f"the tag {quote(tags[row])} of {quote(rows.tokens[row])} is no span tag such as "
+                f"{like}. Mend it, or name the right column with {argument('columns')}",
             )
 
 
-def _spellings(counts: Counter[str], role: str, source: Source) -> dict[str, str]:
+def _blanks_are_outside(tags: list[str], rows: Rows) -> bool:
+    """Whether a placeholder stands for O, and not for a sentence that has no labels."""
+    labelled = (row for a, b in rows.bounds() if not PLACEHOLDERS.issuperset(row := tags[a:b]))
+    counts = Counter(chain.from_iterable(labelled))
+    outside = counts["O"] + counts["o"]
+    return not outside or sum(counts[x] for x in PLACEHOLDERS) > outside
+
+
+def _spellings(counts: Counter[str], role: str, blanks: bool, source: Source) -> dict[str, str]:
     """Each tag in the usual spelling, `B-PER`, so that `b_PER` is not a second label."""
     turned = share(counts, lambda x: split_label(from_suffix_form(x))) > share(counts, split_label)
-    blank = "O" if role == "ner" and not counts.keys() & {"O", "o"} else NO_LABEL
-    stand_ins = {*PLACEHOLDERS, other_outside(counts)} if role == "ner" else PLACEHOLDERS
+    outside: set[str | None] = {other_outside(counts), *(PLACEHOLDERS if blanks else ())}
+    if counts["B-O"] + counts["I-O"] > counts["O"]:
+        outside |= {f"{letter}-O" for letter in "BIMELSU"}
     spelling = {}
     for tag in counts:
-        part = split_label(from_suffix_form(tag) if turned else tag)
-        spelling[tag] = "-".join(filter(None, part)) if part else tag
-        if tag in stand_ins:
-            spelling[tag] = blank
-            if blank == "O":
-                source.log.add("tags", f"the tag {tag!r} was read as O")
+        part = (
+            span_parts(tag)
+            if is_bare(tag)
+            else split_label(from_suffix_form(tag) if turned else tag)
+        )
+        spelling[tag] = "-".join(x.strip() for x in part if x) if part else tag
+        if tag == "B1" and "B" in counts:
+            spelling[tag] = "M"
+        elif role == "ner" and tag in outside:
+            spelling[tag] = "O"
+            source.log.add("tags", f"the tag {tag!r} was read as O")
+        elif tag in PLACEHOLDERS:
+            spelling[tag] = NO_LABEL
+        elif part and part[1] != part[1].strip():
+            source.log.add("tags", f"the tag {quote(tag)} was read as {quote(spelling[tag])}")
     return spelling
+
+
+def _mend_exceptions(tags: list[str], role: str, rows: Rows, source: Source) -> None:
+    """A stray tag of another scheme must not change the scheme of all the others."""
+    letters = Counter(tag[0] for tag in tags if tag[1:2] in ("", "-"))
+    strays = {"O": "S" if letters["S"] else "B"} if role == "seg" else {}
+    if role == "ner" and source.options.scheme is None:
+        strays = dict(zip("SUELM", "BBIII", strict=True))
+    if 0 < sum(letters[x] for x in strays) < (1 - NEARLY_ALL) * letters["B"]:
+        for row, tag in enumerate(tags):
+            if tag[0] in strays and split_label(tag):
+                tags[row] = strays[tag[0]] + tag[1:]
+                message = f"stray tags with the letter {tag[0]}, read as {strays[tag[0]]}"
+                source.log.add("tags", message, rows.lines[row])
 
 
 def _tagset(tags: list[str], role: str, rows: Rows, source: Source) -> TagSet:
@@ -110,24 +148,27 @@ def _read_plain_types(
     tags: list[str], counts: Counter[str], rows: Rows, source: Source
 ) -> list[list[Span] | None]:
     """Tags with no prefix, as in `PERSON PERSON O`."""
-    if not counts.keys() & {"O", "o"}:
+    if not counts.keys() & {"O", "o"} and share(counts, is_known_pos) >= 0.7:
         raise source.error(
             rows.lines[0],
-            f"the entity tags, such as {quote(tags[0])}, have no prefix and none is O. Name the "
-            "right column with --columns",
+            f"the entity tags, such as {quote(tags[0])}, look like POS tags. Name the "
+            f"right column with {argument('columns')}",
         )
     if numbers := [tag for tag in counts if tag.isdecimal()]:
         line = rows.lines[tags.index(numbers[0])]
         raise source.error(line, f"the tag {numbers[0]} is a number, unlike the others. Mend it")
     # The MSRA corpus gives each name as one word, so like neighbours there are two names.
-    apart = rows.are_words and counts.keys() <= {"o", "nr", "ns", "nt"}
+    apart = rows.are_words and share(counts, {"o", "nr", "ns", "nt"}.__contains__) > NEARLY_ALL
     unit = "word" if apart else "run of like tags"
     source.log.add("tags", f"the tags have no B- or I- prefix: each {unit} is one entity")
     source.found_scheme = "IO"
+    types = {x: x[2:] if split_label(x) and x[2:] in counts else x for x in counts}
+    for row in (row for row, tag in enumerate(tags) if types[tag] != tag):
+        source.log.add("tags", "stray tags with a prefix, which was dropped", rows.lines[row])
     spans: list[list[Span] | None] = []
     for start, stop in rows.bounds():
         found, at = [], 0
-        for (tag, _), run in groupby((tags[i], i * apart) for i in range(start, stop)):
+        for (tag, _), run in groupby((types[tags[i]], i * apart) for i in range(start, stop)):
             length = len(list(run))
             if tag not in ("O", "o", *PLACEHOLDERS):
                 found.append(Span(at, at + length, tag))

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from chaincrf.tags.schemes import split_label
 
 NO_LABEL = "_"
+NEARLY_ALL = 0.95
+"""The share that makes a convention of a whole file. The rest are exceptions."""
 PLACEHOLDERS = frozenset({"", "_", "-", "--", "-X-", "*"})
 
 UPOS = frozenset(
@@ -22,6 +24,8 @@ _OTHER_POS = re.compile(
     r"|[a-z]|[A-Za-z]g|[av][dn]|n[rstzxhdilw]f?|nr[gt12]|w[pjdsntky][zy]?|u[djlzv]|eng"
 )
 _CHUNK_TYPES = re.compile("NP|VP|PP|ADJP|ADVP|SBAR|PRT|CONJP|INTJ|LST|UCP|[NVP]C")
+# The six-tag schemes of segmentation also number a word's second and third characters.
+_NUMBERED = {"B1": "B", "B2": "M", "B3": "M", "M1": "M", "M2": "M", "M3": "M"}
 _OTHER_OUTSIDE = re.compile("0|N|none|others?|out|outside", re.IGNORECASE)
 _CAPITALS = re.compile(r"[A-Z][A-Z0-9$+|*:.-]{0,11}|[^\w\s]{1,3}")
 NUMBER = re.compile(r"-?[0-9]{1,18}(?:\.0+)?")
@@ -55,7 +59,12 @@ def from_suffix_form(tag: str) -> str:
 
 def span_parts(tag: str) -> tuple[str, str] | None:
     """The letter and the type of a span tag in either order, or None for any other string."""
-    return split_label(tag) or split_label(from_suffix_form(tag))
+    return split_label(_NUMBERED.get(tag, tag)) or split_label(from_suffix_form(tag))
+
+
+def is_bare(tag: str) -> bool:
+    """Whether `tag` is a span tag with no type."""
+    return (part := span_parts(tag)) is not None and not part[1]
 
 
 def is_chunks(counts: Counter[str]) -> bool:
@@ -69,8 +78,11 @@ def is_chunks(counts: Counter[str]) -> bool:
 
 def other_outside(counts: Counter[str]) -> str | None:
     """What a column of span tags has in place of O, if that is a zero or a word such as OTHER."""
-    rest = [tag for tag in counts if not span_parts(tag) or tag in ("O", "o")]
-    return rest[0] if len(rest) == 1 and _OTHER_OUTSIDE.fullmatch(rest[0]) else None
+    rest = Counter({x: n for x, n in counts.items() if not span_parts(x) or x in ("O", "o")})
+    for tag, count in rest.most_common(1):
+        if count >= NEARLY_ALL * rest.total() and _OTHER_OUTSIDE.fullmatch(tag):
+            return tag
+    return None
 
 
 def _has_a_whole_span(counts: Counter[str]) -> bool:
@@ -91,7 +103,7 @@ def kind_of(counts: Counter[str]) -> str:
     if share(filled, NUMBER.fullmatch) > 0.9:
         return "number"
     outside = share(filled, lambda tag: tag in ("O", "o"))
-    bare = {tag for tag in filled if len(tag) == 1 and split_label(tag)}
+    bare = {tag for tag in filled if is_bare(tag)}
     if typed and typed + outside >= 0.5:
         return "span"
     if len(bare) == len(filled) and (bare & {*"BbOoS"} or bare == {"s"}):

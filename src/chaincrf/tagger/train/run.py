@@ -62,7 +62,9 @@ def train(
         group.on_leader(lambda: folder.refuse_if_taken(may_hold_a_run=resume or overwrite))
 
         base = None if options.init_from is None else load_model(Path(options.init_from))
-        plan = make_plan(read_feeds(files, reading), read_feeds(dev, reading), options, base)
+        training = read_feeds(files, replace(reading, tasks=tuple(options.tasks)))
+        asked = (*options.tasks, *(task for feed in training for task in feed.tasks))
+        plan = make_plan(training, read_feeds(dev, replace(reading, tasks=asked)), options, base)
         display.show_plan(plan)
         doubts = check_dev_data(plan, from_scratch=_learns_from_scratch(options))
         examples = gather_examples(plan)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,10 @@ class RunFolder:
         return False
 
     def close(self) -> None:
-        self._lock.release()
+        if self._lock.is_locked:
+            with suppress(OSError):
+                (self.path / LOCK).unlink()
+            self._lock.release()
 
     def save_checkpoint(self, position: Position, tensors: dict[str, Tensor]) -> None:
         with atomic.replacing(self.path / CHECKPOINT) as draft:

@@ -1,0 +1,133 @@
+"""WebAnno TSV 3, which INCEpTION writes too."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from chaincrf.corpus.notices import quote, quote_first
+from chaincrf.corpus.readers.counting import GivenSpan
+from chaincrf.corpus.readers.source import Source
+from chaincrf.corpus.readers.standoff import Annotated, sentences_from_spans
+from chaincrf.corpus.sentence import Sentence
+from chaincrf.errors import argument
+from chaincrf.text.tokens import Offsets, align, join
+
+_ROW = re.compile(r"[0-9]+-[0-9]+(\.[0-9]+)?\t([0-9]{1,12})-([0-9]{1,12})\t([^\t]+)\t?(.*)")
+# One of the values that bars set apart, and the number that its span has on every row.
+_VALUE = re.compile(r"((?:\\.|[^\\|[])+)(\[[0-9]+\])?")
+_ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "b": "\b"}
+_BUILT_IN = ("de.tudarmstadt.", "org.dkpro.")
+
+
+class _Row(NamedTuple):
+    line: int
+    is_part: bool  # of the token above, for a span that starts or ends inside it
+    start: int  # in UTF-16 units of the whole document
+    text: str
+    cells: list[str]
+
+
+def looks_like_webanno(text: str) -> bool:
+    return "#FORMAT=WebAnno TSV 3" in text[:300]
+
+
+def read_webanno(source: Source) -> list[Sentence]:
+    declared = re.findall("^#T_SP=(.*)", source.text, re.MULTILINE)
+    columns: list[tuple[str, str]] = []
+    for layer, *features in (x.rstrip("\t |").split("|") for x in dict.fromkeys(declared)):
+        columns += [(layer, feature) for feature in features or [""]]
+    blocks = list(_blocks(source, len(columns)))
+    values = [{r.cells[i] for _, rows in blocks for r in rows} for i in range(len(columns))]
+    typed = [i for i, x in enumerate(values) if any(re.search(r"(?:^|\|)[^_*]", v) for v in x)]
+    marked = [i for i, x in enumerate(values) if x != {"_"}]
+    ner = _entity_column(columns, typed, marked, source)
+    pos = next((i for i in typed if columns[i][0].endswith(".POS")), None)
+
+    texts = []
+    for given, rows in blocks:
+        words = [row for row in rows if not row.is_part]
+        tokens = [row.text for row in words]
+        offsets = align(given, tokens)
+        text, offsets = (given, offsets) if offsets else join(tokens)
+        spans = None
+        if ner is not None:
+            name = columns[ner][0].rpartition(".")[2]
+            spans = _spans(rows, text, offsets, ner, name, source)
+        tags = None if pos is None else tuple(row.cells[pos] for row in words)
+        if tags is not None and {"_", "*"} & set(tags):
+            source.log.add("unlabelled", "sentences that lack POS tags", rows[0].line)
+            tags = None
+        tags = tags and tuple(map(_unescaped, tags))
+        texts.append(Annotated(text, spans, rows[0].line, offsets, tags))
+    return sentences_from_spans(texts, source)
+
+
+def _blocks(source: Source, width: int) -> Iterator[tuple[str, list[_Row]]]:
+    texts: list[str] = []
+    rows: list[_Row] = []
+    for number, line in (*source.lines(), (0, "#Text=")):
+        if line.startswith("#Text="):
+            if rows:
+                yield "\n".join(texts), rows
+                texts, rows = [], []
+            texts.append(_unescaped(line[6:].rstrip("\t")))
+        elif line.strip() and line[0] != "#" and (rows or texts):
+            match = _ROW.fullmatch(line)
+            cells = match[5].split("\t") if match else []
+            if not match or len(cells) < width or (match[1] and not rows):
+                fault = f"{quote(line)} is not a token with the {width} columns of the header"
+                raise source.error(number, f"{fault}. Export the document again")
+            rows.append(_Row(number, bool(match[1]), int(match[2]), _unescaped(match[4]), cells))
+
+
+def _entity_column(
+    columns: list[tuple[str, str]], typed: list[int], marked: list[int], source: Source
+) -> int | None:
+    names = [f"{layer.rpartition('.')[2]}.{feature}".rstrip(".") for layer, feature in columns]
+    order = [i for i in (*typed, *marked, *range(len(names))) if columns[i][1] != "identifier"]
+    if asked := source.options.columns.get("ner"):
+        found = [i for i in order if asked in (names[i], *names[i].split("."))]
+        if not found:
+            raise source.error(None, f"no layer is {asked!r}; there are {quote_first(names, 12)}")
+        return found[0]
+    spans = [i for i in order if "Entity" in names[i] or not columns[i][0].startswith(_BUILT_IN)]
+    used = {columns[i][0]: names[i] for i in reversed(spans) if i in marked}
+    if len(used) > 1:
+        standard = [i for i in spans if i in marked and names[i].startswith("NamedEntity")]
+        choice = argument("columns", f"ner={names[spans[0]]}")
+        if not standard:
+            layers = quote_first(sorted(used.values()), 12)
+            raise source.error(None, f"the layers {layers} all hold spans. Choose, as in {choice}")
+        spans = standard
+    if spans and len(columns) > 2:
+        source.log.add("columns", f"read as {argument('columns', f'ner={names[spans[0]]}')}")
+    return spans[0] if spans else None
+
+
+def _spans(
+    rows: list[_Row], text: str, offsets: Offsets, column: int, layer: str, source: Source
+) -> list[GivenSpan]:
+    places: dict[tuple[str, object], dict[int, tuple[int, int]]] = {}
+    tokens = iter(offsets)
+    for row in rows:
+        if not row.is_part:
+            token, (first, stop) = row, next(tokens)
+        before = token.text.encode("utf-16-le")[: 2 * max(0, row.start - token.start)]
+        start = min(first + len(before.decode("utf-16-le", "ignore")), stop - 1)
+        for value, number in _VALUE.findall(row.cells[column]):
+            if value != "_":
+                # A part comes after its token, and so takes its place.
+                place = start, min(stop, start + len(row.text))
+                places.setdefault((value, number or row.line), {})[token.line] = place
+    spans = []
+    for (value, _), by_line in places.items():
+        if value == "*":
+            source.log.add("type", f"spans with no type, read as {layer}", min(by_line))
+        type_ = layer if value == "*" else _unescaped(value)
+        start, stop = min(by_line.values())[0], max(by_line.values())[1]
+        spans.append(GivenSpan(start, stop, type_, text[start:stop]))
+    return spans
+
+
+def _unescaped(text: str) -> str:
+    return re.sub(r"\\([][\\|_;*tnrfb]|->)", lambda x: _ESCAPES.get(x[1], x[1]), text)
