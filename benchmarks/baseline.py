@@ -1,6 +1,7 @@
 """What the tagger's benchmarks share: the corpora, and CRFsuite with window features."""
 
 import re
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -24,8 +25,24 @@ WNUT = {
 }
 
 
+# Corpora that lack a split: the file to cut it from, and what sets that file's texts apart.
+UNSPLIT = {"cmeee": ("train_data.txt", "\n"), "ncbi_disease": ("NCBItrainset_corpus.txt", "\n\n")}
+_SPLITS = tempfile.TemporaryDirectory()
+
+
 def corpus_file(data: Path, corpus: str, split: str) -> Path:
-    return data / corpus / (WNUT[split] if corpus == "wnut17" else FILES[corpus].format(split))
+    """Where a split is lacking, the ninth of every ten texts is dev and the tenth is test."""
+    if (corpus, split) == ("ncbi_disease", "test"):
+        return data / corpus / "NCBItestset_corpus.txt"
+    if corpus not in UNSPLIT:
+        return data / corpus / (WNUT[split] if corpus == "wnut17" else FILES[corpus].format(split))
+    name, gap = UNSPLIT[corpus]
+    splits = ["train"] * 8 + ["dev", "test" if corpus == "cmeee" else "train"]
+    texts = (data / corpus / name).read_text("utf-8").strip("\n").split(gap)
+    path = Path(_SPLITS.name, f"{corpus}-{split}.txt")
+    chosen = (text for number, text in enumerate(texts) if splits[number % 10] == split)
+    path.write_text(gap + gap.join(chosen), "utf-8")
+    return path
 
 
 @dataclass(frozen=True)
@@ -33,7 +50,7 @@ class Job:
     corpus: str
     task: str
     by_character: bool
-    target: float
+    target: float | None = None
 
 
 JOBS = {
@@ -41,6 +58,8 @@ JOBS = {
     "zh-cws": Job("uner_zh_gsdsimp", "cws", True, 93.8),
     "en-pos": Job("ud_en_ewt", "pos", False, 95.6),
     "en-ner": Job("wnut17", "ner", False, 18.0),
+    "zh-medical": Job("cmeee", "ner", True),
+    "en-medical": Job("ncbi_disease", "ner", False),
 }
 
 _REPEATS = re.compile(r"(.)\1+")

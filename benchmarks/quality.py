@@ -2,8 +2,8 @@
 
     python benchmarks/quality.py DATA [--rows crfsuite bilstm cnn three-heads bert] [--split dev]
 
-DATA holds the folders uner_zh_gsdsimp, ud_zh_gsd_r1.4, ud_en_ewt and wnut17. A time covers all
-of training: reading, features, every epoch with its dev score, and saving.
+DATA holds the folders uner_zh_gsdsimp, ud_zh_gsd_r1.4, ud_en_ewt, wnut17, cmeee and ncbi_disease.
+A time covers all of training: reading, features, every epoch with its dev score, and saving.
 """
 
 import argparse

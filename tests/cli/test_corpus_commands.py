@@ -177,3 +177,13 @@ def test_the_manuals_python_example_runs(capsys):
     save("train.conll", columns(ENGLISH))
     exec(manual.partition("```python")[2].partition("```")[0], {})
     assert "('Köln', 'LOC')" in capsys.readouterr().out
+
+
+def test_score_reports_missed_entities_and_relaxed_scores(capsys, tmp_path):
+    both, report = tmp_path / "both.conll", tmp_path / "report.html"
+    both.write_text("<Ada> B-PER O\nleft O O\nNew B-LOC O\nYork I-LOC B-LOC\n")
+    text = run(capsys, "score", str(both), "--relaxed", "--report", str(report)).out
+    assert "100.00 50.00 66.67" in " ".join(text.partition("by overlap")[2].split())
+    missed = report.read_text("utf-8").partition("Missed entities")[2]
+    assert "&lt;Ada&gt;</mark>" in missed and "New York</mark>" in missed and "York/LOC" in missed
+    assert "overwritten" in run(capsys, "score", str(both), "--report", str(both), status=2).err

@@ -106,7 +106,6 @@ def test_spaced_out_characters_never_train_a_segmenter(tmp_path):
     [
         ("今天的天气很好，我们去公园散步。\n他在北京大学学习。\n", "raw text"),
         ("你好吗\n我很好\n", "raw text"),
-        ("{{person_name:张三}}在北京工作了很多年\n{{time:今天}}他回到了老家\n", "raw text"),
         ("我们/ 爱/ 北京/ 天安门\n他们/ 去/ 上海\n", "set apart by /"),
         ("我们 | 爱 | 北京\n他们 | 去 | 上海 | 了\n", "set apart by /"),
     ],

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-from contextlib import suppress
 from itertools import pairwise
 
 import pytest
@@ -63,6 +62,20 @@ def test_tokens_and_both_layers_read_back(tmp_path, format, corpus, scheme):
     ]
 
 
+GUARDED = st.text("'=+-@ \"a,;", min_size=1, max_size=4).filter(str.strip)
+
+
+@pytest.mark.parametrize("format", ["csv", "tsv"])
+@given(st.lists(st.lists(st.tuples(GUARDED, GUARDED.map(str.strip)), min_size=1, max_size=3)))
+def test_cells_that_a_spreadsheet_would_run_read_back(tmp_path, format, rest):
+    corpus = [
+        FIRST,
+        *(Sentence.from_tokens([x for x, _ in s], [], [x for _, x in s]) for s in rest),
+    ]
+    found = read_text(tmp_path, written(corpus, format))
+    assert [(x.tokens, x.pos) for x in found] == [(x.tokens, x.pos) for x in corpus]
+
+
 @given(CORPORA, st.booleans())
 def test_tagged_text_reads_back(tmp_path, corpus, pos):
     found = read_text(tmp_path, written(corpus, "tagged", layout=Layout(ner=True, pos=pos)))
@@ -104,16 +117,32 @@ def test_text_with_spans_reads_back(tmp_path, corpus):
 
 
 def read_or_refuse(tmp_path, data, format=None):
-    with suppress(InputError):
+    """The corpus, whose parts agree with each other, or None."""
+    try:
         corpus = read_text(tmp_path, data, format=format)
-        for sentence in corpus:
-            assert sentence.tokens == tuple(sentence.text[a:b] for a, b in sentence.offsets)
-            assert all(sentence.tokens)
-            assert sentence.pos is None or len(sentence.pos) == len(sentence.tokens)
-            edges = [edge for entity in sentence.entities or () for edge in entity[:2]]
-            assert edges == sorted(edges) and all(0 <= x <= len(sentence.text) for x in edges)
-        json.dumps(describe(corpus), ensure_ascii=False).encode()
-        written(corpus, "conll", layout=Layout.of(corpus))
+    except InputError:
+        return None
+    for sentence in corpus:
+        assert sentence.tokens == tuple(sentence.text[a:b] for a, b in sentence.offsets)
+        assert all(sentence.tokens)
+        assert sentence.pos is None or len(sentence.pos) == len(sentence.tokens)
+        edges = [edge for entity in sentence.entities or () for edge in entity[:2]]
+        assert edges == sorted(edges) and all(0 <= x <= len(sentence.text) for x in edges)
+    json.dumps(describe(corpus), ensure_ascii=False).encode()
+    written(corpus, "conll", layout=Layout.of(corpus))
+    return corpus
+
+
+def some_are_read(check, *strategies):
+    """Run `check`, which says whether its input was read, and fail if all were refused."""
+    outcomes = []
+
+    @given(st.tuples(*strategies))
+    def run(arguments):
+        outcomes.append(check(*arguments))
+
+    run()
+    assert any(outcomes)
 
 
 PIECES = st.sampled_from(
@@ -133,12 +162,15 @@ PIECES = st.sampled_from(
 )
 
 
-@given(
-    st.binary(max_size=60) | st.lists(PIECES, max_size=25).map("".join),
-    st.none() | st.sampled_from(FORMATS),
-)
-def test_any_bytes_give_a_corpus_or_a_clear_error(tmp_path, data, format):
-    read_or_refuse(tmp_path, data, format)
+def test_any_bytes_give_their_own_text_or_a_clear_error(tmp_path):
+    def check(data, format):
+        corpus = read_or_refuse(tmp_path, data, format)
+        if corpus and isinstance(data, str) and corpus.encoding == "utf-8":
+            assert set("".join(x.text for x in corpus)) <= {*data, " ", "\n"}
+        return corpus
+
+    texts = st.lists(PIECES, max_size=25).map("".join)
+    some_are_read(check, st.binary(max_size=60) | texts, st.none() | st.sampled_from(FORMATS))
 
 
 FILES = [
@@ -148,12 +180,26 @@ FILES = [
 ]
 
 
-@given(st.sampled_from(FILES), st.lists(st.tuples(st.integers(0, 999), st.integers(0, 9), PIECES)))
-def test_a_damaged_file_gives_a_corpus_or_a_clear_error(tmp_path, data, edits):
-    for at, length, piece in edits[:4]:
-        at = at * len(data) // 1000
-        data = data[:at] + piece.encode() + data[at + length :]
-    read_or_refuse(tmp_path, data)
+def test_a_damaged_file_gives_a_corpus_or_a_clear_error(tmp_path):
+    def check(data, edits):
+        whole = read_text(tmp_path, data)
+        for at, length, piece in edits:
+            at = at * len(data) // 1000
+            data = data[:at] + piece.encode() + data[at + length :]
+        corpus = read_or_refuse(tmp_path, data)
+        return edits and corpus and set(corpus) & set(whole)
+
+    edit = st.tuples(st.integers(0, 999), st.integers(0, 9), PIECES)
+    some_are_read(check, st.sampled_from(FILES), st.lists(edit, max_size=4))
+
+
+@given(st.lists(PIECES, max_size=9).map("".join))
+def test_damage_at_the_end_is_named_there_or_leaves_the_rest_as_it_is(tmp_path, damage):
+    good = written([FIRST] * 40, "conll")
+    try:
+        assert read_text(tmp_path, good + damage)[:40] == (FIRST,) * 40
+    except InputError as error:
+        assert int(re.search(r"line (\d+)", str(error))[1]) > good.count("\n")
 
 
 KEYS = st.sampled_from(
@@ -172,9 +218,12 @@ VALUES = st.recursive(
 )
 
 
-@given(
-    st.sampled_from([{}, {"text": "a b"}, {"tokens": ["a", "b"]}]),
-    st.dictionaries(KEYS, VALUES, max_size=3),
-)
-def test_any_json_gives_a_corpus_or_a_clear_error(tmp_path, body, rest):
-    read_or_refuse(tmp_path, json.dumps(body | rest))
+def test_any_json_gives_its_own_text_or_a_clear_error(tmp_path):
+    def check(body, rest):
+        corpus = read_or_refuse(tmp_path, json.dumps(body | rest))
+        if corpus and body and not rest.keys() & {"text", "tokens", "data"}:
+            assert [x.text for x in corpus] == ["a b"]
+        return corpus
+
+    bodies = st.sampled_from([{}, {"text": "a b"}, {"tokens": ["a", "b"]}])
+    some_are_read(check, bodies, st.dictionaries(KEYS, VALUES, max_size=3))

@@ -5,6 +5,7 @@ from seqscore.conll import LineSpec, ingest_conll_file
 from seqscore.scoring import compute_scores
 
 from chaincrf.corpus import Sentence, read
+from chaincrf.corpus.report import render_report
 from chaincrf.corpus.scoring import score
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import TagSet
@@ -115,3 +116,24 @@ GOLD = "a\tO\nb\tB-X\n\nc\tO\nd\tO\n"
 def test_files_that_differ_are_an_error_at_the_first_such_line(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         score(read_text(tmp_path, GOLD, "gold"), read_text(tmp_path, text, "out"), ["ner"])
+
+
+def test_relaxed_scores_pair_each_entity_once():
+    tokens = list("abcdefgh")
+    gold = Sentence.from_tokens(tokens, [(0, 3, "A"), (3, 4, "B"), (5, 6, "A"), (6, 7, "A")])
+    guess = Sentence.from_tokens(tokens, [(0, 1, "A"), (1, 2, "A"), (3, 4, "A"), (5, 8, "A")])
+    scores = score([gold], [guess], ["ner"], relaxed=True)["ner"]
+    assert [x["correct"] for x in (scores, *scores["relaxed"].values())] == [0, 2, 1]
+    assert scores["relaxed"]["overlap"]["f1"] == 0.5
+
+
+def test_the_report_stays_small_with_hundreds_of_types():
+    types = [f"type{n}" for n in range(320)]
+    gold = [Sentence.from_tokens(["a", "b"], [(0, 1, x)]) for x in [*types, "type319"]]
+    guess = [*gold[1:], gold[0]]
+    tags = TagSet.for_types(types, "BIOES").labels
+    transitions = {"ner": (tags, [[0.5] * len(tags)] * len(tags))}
+    page = render_report(
+        gold, guess, score(gold, guess, ["ner"]), transitions=transitions, title=""
+    )
+    assert len(page) < 2_000_000 and "B-type319" in page and "100 commonest of 1281 tags" in page

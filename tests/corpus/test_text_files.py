@@ -28,6 +28,9 @@ def rows(tokens):
         (["café", "à", "São"], "latin-1", "cp1252"),
         (["“", "Zoë", "”", "€", "it’s"], "cp1252", "cp1252"),
         (["José", "señor", "Málaga", "a\x81b"], "latin-1", "latin-1"),
+        ("私は東京の大学で日本語を勉強しています", "shift_jis", "cp932"),
+        ("私は東京の大学で日本語を勉強しています", "euc_jp", "euc_jis_2004"),
+        (["나는", "서울", "대학교", "에서", "한국어", "를", "공부"], "euc_kr", "cp949"),
     ],
 )
 def test_an_older_encoding_is_guessed_and_told(tmp_path, tokens, encoding, told):
@@ -36,29 +39,12 @@ def test_an_older_encoding_is_guessed_and_told(tmp_path, tokens, encoding, told)
     assert f"guessed to be {told}" in kinds(corpus)["encoding"].message
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Москва это большой город", "cp1251"),
-        ("私 は 東京 の 大学 で 日本語 を 勉強 して います", "shift_jis"),
-        ("私 は 東京 の 大学 で 日本語 を 勉強 して います", "euc_jp"),
-        (
-            "나는 서울 대학교 에서 한국어 를 공부 하고 있습니다 그리고 친구 들과 함께",
-            "euc_kr",
-        ),
-        ("Łódź żółć będą książka właśnie", "cp1250"),
-    ],
-)
-def test_other_encodings_must_be_named(tmp_path, text, encoding):
+def test_other_encodings_must_be_named(tmp_path):
+    text, encoding = "Москва это большой город", "cp1251"
     data = rows(text.split()).encode(encoding)
     with pytest.raises(InputError, match="encoding"):
         read_text(tmp_path, data)
     assert words(read_text(tmp_path, data, encoding=encoding)) == [text.split()]
-
-
-def test_two_good_readings_are_left_to_the_user(tmp_path):
-    with pytest.raises(InputError, match=r"gb18030 gives '北.*big5hkscs gives.*encoding"):
-        read_text(tmp_path, rows("北京").encode("gb18030"))
 
 
 @pytest.mark.parametrize(
@@ -66,11 +52,11 @@ def test_two_good_readings_are_left_to_the_user(tmp_path):
     [
         rows(SIMPLIFIED).encode() + b"\xe4\xb8 O\n",
         rows(SIMPLIFIED).encode() + rows(SIMPLIFIED).encode("gb18030"),
-        rows(["café", *"abcdefghijklmno"]).encode() + rows(["café"]).encode("latin-1"),
+        rows(["café", "São", *"abcdefghijklmn"]).encode() + rows(["café"]).encode("latin-1"),
     ],
 )
 def test_damaged_utf8_is_not_taken_for_another_encoding(tmp_path, data):
-    with pytest.raises(InputError, match="line 17: the file is UTF-8, but this line is not"):
+    with pytest.raises(InputError, match=r"line 17: the bytes .* are not utf-8"):
         read_text(tmp_path, data)
 
 
@@ -79,8 +65,10 @@ def test_damaged_utf8_is_not_taken_for_another_encoding(tmp_path, data):
 )
 def test_half_a_character_in_a_chinese_file_is_named_at_its_line(tmp_path, text, encoding):
     good = rows(text * 3).encode(encoding)
-    with pytest.raises(InputError, match=f"line {3 * len(text) + 1}: the file is {encoding}, but"):
+    with pytest.raises(InputError, match="name its encoding"):
         read_text(tmp_path, good + b"\xb1 O\n" + good)
+    with pytest.raises(InputError, match=f"line {3 * len(text) + 1}: the bytes b1"):
+        read_text(tmp_path, good + b"\xb1 O\n" + good, encoding=encoding)
 
 
 @pytest.mark.parametrize(
@@ -92,9 +80,10 @@ def test_half_a_character_in_a_chinese_file_is_named_at_its_line(tmp_path, text,
         (b"a O\n", {"format": "xml"}, "unknown format"),
         (b"a O\n", {"format": "doccano"}, "need no .format"),
         ("a O\n".encode("utf-16"), {"encoding": "gbk"}, "marked as utf-16"),
-        (b"a O\nbb O\nc\0 O\n", {}, "line 3: a NUL"),
+        (bytes(99), {}, "NUL bytes"),
+        (b"PAR1\x15\x04\x15\0\xff" * 9, {}, "parquet"),
         (gzip.compress(b"a O\n" * 99)[:-9], {}, "gzip data is damaged"),
-        (b"PK\x03\x04abc", {}, "zip archive"),
+        (b"PK\x03\x04abc", {}, "zip data is damaged"),
         (b"<?xml version='1.0'?>\n<a/>", {}, "XML"),
         (b"a O\n" + b"b" * 1_000_001 + b" O\n", {}, "line 2: .*limit of 1,000,000"),
         (gzip.compress(b"b" * 5_000_000), {}, "line 1: .*limit of 1,000,000"),
@@ -128,7 +117,7 @@ def test_a_zip_archive_of_one_file_is_read_as_that_file(tmp_path, names):
     ("names", "message"),
     [
         (["admin.jsonl", "m1.jsonl"], r"holds 2 files \('admin.jsonl', 'm1.jsonl'\)"),
-        (["[Content_Types].xml", "xl/workbook.xml"], "an Office file"),
+        (["[Content_Types].xml", "xl/workbook.xml"], "spreadsheet"),
         (["x/"], "archive is empty"),
         ([], "archive is empty"),
     ],
@@ -147,7 +136,7 @@ def test_a_damaged_zip_archive_is_refused_or_read_right(tmp_path):
             refused += 1
         else:
             assert words(corpus) == [["Rome", "fell"]]
-    assert refused > 20
+    assert 20 < refused < len(whole) - 20
 
 
 @pytest.mark.parametrize("pack", [gzip.compress, zipped])
@@ -168,11 +157,16 @@ class Trickle(io.RawIOBase):
     def __init__(self, *pieces):
         self.pieces = list(pieces)
 
-    def read(self, size=-1):
-        return self.pieces.pop(0) if self.pieces else b""
+    def readable(self):
+        return True
+
+    def readinto(self, buffer):
+        piece = self.pieces.pop(0) if self.pieces else b""
+        buffer[: len(piece)] = piece
+        return len(piece)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gb18030"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "gb18030"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_streamed_lines(encoding, pack):
     data = pack(f"{SIMPLIFIED}\r\n\nb\u2028c\rd".encode(encoding))

@@ -128,7 +128,7 @@ def test_users_text_stays_text_in_the_report():
         title=HOSTILE,
     )
     assert not Page(html).loads_or_runs_anything()
-    assert Page(html).tables[-4][3][0] == HOSTILE
+    assert Page(html).tables[-5][3][0] == HOSTILE
 
 
 def test_the_report_holds_scores_confusions_transitions_and_sure_mistakes():
@@ -142,12 +142,13 @@ def test_the_report_holds_scores_confusions_transitions_and_sure_mistakes():
         transitions={"ner": (["O", "I-X"], [[0.25, -math.inf], [-1.0, 2.0]])},
         title="report",
     )
-    scores, confusion, transitions, mistakes = Page(html).tables
+    scores, confusion, transitions, mistakes, missed = Page(html).tables
     assert scores[3] == ["X", "100.00", "50.00", "66.67", "2", "1", "1"]
     assert confusion[1:] == [["X", "1", "1", ""], ["Y", "", "", "1"], ["(none)", "", "1", ""]]
     assert "above the mean of 0.42" in html
     assert transitions[1:] == [["O", "0.25", ""], ["I-X", "-1.00", "2.00"]]
     assert [(row[0], row[3]) for row in mistakes[1:]] == [("0.9000", "(none)"), ("0.6000", "b/X")]
+    assert [(row[0], row[3]) for row in missed[1:]] == [("1", "b/Y"), ("1", "(none)")]
 
 
 def test_token_scores_rank_the_mistakes_of_a_segmenter():

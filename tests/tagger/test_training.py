@@ -188,3 +188,11 @@ def test_the_manuals_python_examples_run(tmp_path, monkeypatch, capsys):
     labelled = json.loads((tmp_path / "labelled.jsonl").read_text())
     assert [41, 45, "LOC"] in labelled.pop("label")
     assert labelled == document
+
+
+@pytest.mark.parametrize(("suffix", "tasks"), [("", ["ner"]), (":ner", [])])
+def test_fields_with_no_outside_tag_train_ner_when_asked(tmp_path, suffix, tasks):
+    path = tmp_path / "addresses.conll"
+    path.write_text("".join(f"{n} Number\nMain Street\nRoad Street\n\n" for n in range(40)))
+    tagger = Tagger.train(f"{path}{suffix}", tmp_path / "model", dev=path, tasks=tasks, epochs=8)
+    assert tagger.evaluate(path)["ner"]["types"]["Street"]["correct"] == 40

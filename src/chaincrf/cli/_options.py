@@ -10,7 +10,8 @@ Format = Annotated[
     typer.Option(
         "--format",
         help="The files' format, where their content does not tell: conll, conllu, segmented, "
-        "tagged (word/TAG), json, jsonl, csv, tsv, brat, webanno, pubtator, bars, markup or paired.",
+        "tagged (word/TAG), json, jsonl, csv, tsv, brat, webanno, pubtator, bars, markup or "
+        "paired.",
     ),
 ]
 Encoding = Annotated[
@@ -35,4 +36,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Model = Annotated[Path, typer.Argument(help="The model's folder.", metavar="DIR")]
 Device = Annotated[
     str | None, typer.Option("--device", help="Such as cpu or cuda:1. Default: a GPU, if any.")
+]
+Report = Annotated[
+    Path | None,
+    typer.Option("--report", help="Write a page on the scores and mistakes.", metavar="FILE.html"),
+]
+Relaxed = Annotated[
+    bool, typer.Option("--relaxed", help="Also score entities by overlap and by boundary alone.")
 ]

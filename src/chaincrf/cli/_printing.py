@@ -40,6 +40,8 @@ def print_scores(scores: Scores) -> None:
         table.add_row("micro" if "macro" in result else "words", *_cells(result), style="bold")
         if "macro" in result:
             table.add_row("macro", *_cells(result["macro"]))
+        for name, rates in result.get("relaxed", {}).items():
+            table.add_row(f"by {name}", *_cells(rates))
         Console().print(table)
         for key, name in _EXTRAS.items():
             if result.get(key) is not None:

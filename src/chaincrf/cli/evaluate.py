@@ -1,11 +1,20 @@
 """`chaincrf evaluate`"""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from chaincrf.cli._options import Columns, Device, Encoding, Format, Json, Labels, Model
+from chaincrf.cli._options import (
+    Columns,
+    Device,
+    Encoding,
+    Format,
+    Json,
+    Labels,
+    Model,
+    Relaxed,
+    Report,
+)
 
 
 def command(
@@ -19,10 +28,8 @@ def command(
         ),
     ],
     as_json: Json = False,
-    report: Annotated[
-        Path | None,
-        typer.Option(help="Write a page on the scores and mistakes.", metavar="FILE.html"),
-    ] = None,
+    report: Report = None,
+    relaxed: Relaxed = False,
     pretokenized: Annotated[
         bool, typer.Option("--pretokenized", help="Give a character model the files' words.")
     ] = False,
@@ -44,6 +51,7 @@ def command(
         pretokenized=pretokenized,
         strict=strict,
         report=report,
+        relaxed=relaxed,
         format=format,
         encoding=encoding,
         columns=columns,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from chaincrf.cli._options import Columns, Encoding, Format, Json, Labels
+from chaincrf.cli._options import Columns, Encoding, Format, Json, Labels, Relaxed, Report
 
 
 def command(
@@ -39,6 +39,8 @@ def command(
         ),
     ] = None,
     as_json: Json = False,
+    report: Report = None,
+    relaxed: Relaxed = False,
     format: Format = None,
     encoding: Encoding = None,
     columns: Columns = None,
@@ -59,5 +61,7 @@ def command(
         tasks=task or (),
         predicted_columns=predicted_columns,
         training=[str(path) for path in train or ()],
+        relaxed=relaxed,
+        report=report,
     )
     (print_json if as_json else print_scores)(scores)

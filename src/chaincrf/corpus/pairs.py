@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
+from chaincrf.corpus.output import text_output
 from chaincrf.corpus.readers.columns import parse_columns
 from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.reading import parse, read_with, tell_notices
+from chaincrf.corpus.report import render_report
 from chaincrf.corpus.scoring import Scores, score
 from chaincrf.corpus.sentence import Corpus
 from chaincrf.corpus.tasks import parse_tasks
@@ -23,6 +26,8 @@ def score_files(
     tasks: Sequence[str] = (),
     predicted_columns: str | None = None,
     training: Sequence[str] = (),
+    relaxed: bool = False,
+    report: Path | None = None,
 ) -> Scores:
     """With no `predicted` file, the last two columns of `gold` are gold and predicted."""
     tasks = parse_tasks(tasks)
@@ -39,7 +44,16 @@ def score_files(
     corpora = [tell_notices(_read_known_words(path, options.encoding)) for path in training]
     known = {token for corpus in corpora for sentence in corpus for token in sentence.tokens}
     tasks = tasks or _shared_tasks(truth, guess)
-    return score(truth, guess, tasks, known_words=known or None, strict=options.strict)
+    scores = score(
+        truth, guess, tasks, known_words=known or None, strict=options.strict, relaxed=relaxed
+    )
+    if report is not None:
+        # With one file, the corpora's paths also say which column they are.
+        inputs = [replace(truth, path=gold), replace(guess, path=predicted or gold), *corpora]
+        with text_output(report, inputs) as stream:
+            title = Path(predicted or gold).name
+            stream.write(render_report(truth, guess, scores, transitions={}, title=title))
+    return scores
 
 
 def _read_apart(

@@ -92,10 +92,6 @@ def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
         if source.text.endswith("\x1a"):
             source.text = source.text[:-1]
             source.log.add("mark", "the Ctrl-Z that Windows' copy puts at the end was dropped")
-        # A mark with a tag beside it is a token, as in files with a character a line.
-        source.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", source.text)
-        if marks:
-            source.log.add("mark", "byte-order marks left by joining files were dropped")
         format, sentences = _read_text(source, format)
     return _finish(sentences, source, format, decoded.encoding)
 
@@ -130,6 +126,13 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
     def is_(name: str, looks_so: Callable[[], object]) -> bool:
         return format == name or (format is None and bool(looks_so()))
 
+    # In this format the offsets count a byte-order mark.
+    if is_("bars", lambda: offset_lines.looks_like_bars(source.text[:100_000])):
+        return "bars", offset_lines.read_bars(source)
+    # A mark with a tag beside it is a token, as in files with a character a line.
+    source.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", source.text)
+    if marks:
+        source.log.add("mark", "byte-order marks left by joining files were dropped")
     if format == "jsonl" or is_("json", lambda: looks_like_json(source.text)):
         one_a_line = re.match(r"\s*\{[^\n]*\}[ \t]*(?:\n|$)", source.text)
         return "jsonl" if one_a_line else "json", read_records(source, json_values(source))
@@ -140,8 +143,6 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
         return "webanno", webanno.read_webanno(source)
     if is_("pubtator", lambda: offset_lines.looks_like_pubtator(lines)):
         return "pubtator", offset_lines.read_pubtator(source)
-    if is_("bars", lambda: offset_lines.looks_like_bars(lines)):
-        return "bars", offset_lines.read_bars(source)
     if is_("conllu", lambda: looks_like_conllu(lines)):
         _allow_for_double_spacing(source)
         return "conllu", read_conllu(source)
@@ -158,7 +159,7 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
         sentences = read_records(source, frames.csv_records(source, *header))
         return "tsv" if header[0] == cells.TAB else "csv", sentences
     shape = cells.best_shape(lines, delimiters)
-    holds_tags = cells.holds_tag_lists([line.strip() for line in lines])
+    holds_tags = cells.holds_tag_lists([" ".join(line.split()) for line in lines])
     if is_("paired", lambda: holds_tags or not shape.labelled) and (
         pair := paired.read_paired(source, lines)
     ):

@@ -18,6 +18,7 @@ _PLACES = TagSet(["B", "M", "E", "S"], "BMES")
 _MISTAKES_SHOWN = 50
 _CONTEXT = 30  # characters on each side of a mistake
 _ROOMY = 26  # labels in a grid that still has room for decimals
+_LARGEST_GRID = 100  # labels; a page grows with the square of their number
 
 
 class _Mistake(NamedTuple):
@@ -26,8 +27,8 @@ class _Mistake(NamedTuple):
     text: str
     start: int
     stop: int
-    predicted: str
-    gold: str
+    label: str
+    other_side: str
 
 
 def render_report(
@@ -59,8 +60,9 @@ def render_report(
             f"<h2>{_TITLES[task]}</h2>",
             _scores_html(scores[task]),
             _confusion_html([(gold[i], predicted[i]) for i in kept], task),
-            _transitions_html(*transitions[task]) if task in transitions else "",
+            _transitions_html(*transitions[task], scores[task]) if task in transitions else "",
             _mistakes_html(mistakes),
+            _missed_html([(gold[i], predicted[i]) for i in kept]) if task == "ner" else "",
         ]
     return "\n".join([*parts, CLOSING])
 
@@ -82,6 +84,7 @@ def _scores_html(scores: Scores) -> str:
     rows = [row("all (micro)" if "macro" in scores else "words", scores, "total")]
     if "macro" in scores:
         rows.append(row("mean of types (macro)", scores["macro"], "total"))
+    rows += [row(f"by {name}", x, "total") for name, x in scores.get("relaxed", {}).items()]
     rows += [row(name, rates) for name, rates in scores.get("types", {}).items()]
     extras = {"accuracy": "Accuracy", "oov_recall": "Recall of words not seen in training"}
     note = "Exact matches, in per cent." + "".join(
@@ -129,10 +132,12 @@ def _confusion_html(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> st
         truth, guess = (_labelled_stretches(sentence, task) for sentence in pair)
         counts.update((truth.get(place), guess.get(place)) for place in truth | guess)
     seen = {label for pair in counts for label in pair}
-    labels: list[str | None] = [
-        *("BMES" if task == "cws" else sorted(x for x in seen if x is not None))
-    ]
+    errors = Counter(x for pair in counts.elements() for x in pair if x and pair[0] != pair[1])
+    ranked = sorted((x for x in seen if x is not None), key=lambda x: (-errors[x], x))
+    labels: list[str | None] = [*("BMES" if task == "cws" else sorted(ranked[:_LARGEST_GRID]))]
     note = "Rows are gold and columns predicted; a larger share of the row is deeper."
+    if len(ranked) > _LARGEST_GRID:
+        note += f" Only the {_LARGEST_GRID} of {len(ranked)} labels with most mistakes are shown."
     if task == "cws":
         note += " Each character begins a word, is in its middle, ends it or is a single word."
     if None in seen:
@@ -152,7 +157,16 @@ def _confusion_html(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> st
     return _grid("Confusion matrix", note, names, cell)
 
 
-def _transitions_html(labels: Sequence[str], matrix: Sequence[Sequence[float]]) -> str:
+def _transitions_html(
+    labels: Sequence[str], matrix: Sequence[Sequence[float]], scores: Scores
+) -> str:
+    counts = {name: rates["gold"] for name, rates in scores.get("types", {}).items()}
+    rarity = [(tag != "O", -counts.get(tag, counts.get(tag[2:], 0)), tag[2:]) for tag in labels]
+    kept = sorted(sorted(range(len(labels)), key=rarity.__getitem__)[:_LARGEST_GRID])
+    cut = f" Only the {len(kept)} commonest of {len(labels)} tags are shown." * (
+        len(kept) < len(labels)
+    )
+    labels, matrix = [labels[i] for i in kept], [[matrix[i][j] for j in kept] for i in kept]
     # Adding one number to all of them would change no probability, so 0 is no natural middle.
     allowed = [x for row in matrix for x in row if math.isfinite(x)] or [0.0]
     mean = sum(allowed) / len(allowed)
@@ -170,7 +184,7 @@ def _transitions_html(labels: Sequence[str], matrix: Sequence[Sequence[float]]) 
 
     note = (
         "The score of moving from the row's tag to the column's. Blue is above the mean of "
-        f"{mean:.2f} and red below it, by at most {largest:.2f}. Hatched is forbidden."
+        f"{mean:.2f} and red below it, by at most {largest:.2f}. Hatched is forbidden.{cut}"
     )
     return _grid("Learned transitions", note, labels, cell)
 
@@ -178,7 +192,10 @@ def _transitions_html(labels: Sequence[str], matrix: Sequence[Sequence[float]]) 
 def _mistakes(
     gold: Sentence, predicted: Sentence, task: str, confidences: Sequence[float] | None
 ) -> Iterator[_Mistake]:
-    """Each predicted item that is wrong, with the gold items that lie under it."""
+    """Each predicted item that is wrong, with the gold items that lie under it.
+
+    With the two sentences swapped, this gives the gold items that were missed.
+    """
     truth = items(gold, task)
     right = set(truth)
     entities = predicted.entities or ()
@@ -205,20 +222,42 @@ def _mistakes(
 
 
 def _mistakes_html(mistakes: list[_Mistake]) -> str:
-    heading = "Most confident mistakes"
+    ranked = sorted(mistakes, key=lambda x: -(x.confidence or 0))
+    scored = any(x.confidence is not None for x in mistakes)
+    heading = "Most confident mistakes" if scored else "Mistakes"
     if not mistakes:
         return f'<h3>{heading}</h3><p class="note">Nothing that was predicted is wrong.</p>'
-    rows = []
-    for x in sorted(mistakes, key=lambda x: -(x.confidence or 0))[:_MISTAKES_SHOWN]:
-        before = "…" * (x.start > _CONTEXT) + x.text[max(0, x.start - _CONTEXT) : x.start]
-        after = x.text[x.stop : x.stop + _CONTEXT] + "…" * (len(x.text) > x.stop + _CONTEXT)
-        shown = escape(before) + mark(escape(x.text[x.start : x.stop]), x.predicted) + escape(after)
-        confidence = "" if x.confidence is None else f"{x.confidence:.4f}"
-        rows.append(
-            f"<tr><td>{confidence}</td><td>{x.line or ''}</td>"
-            f'<td class="sentence" dir="auto">{shown}</td>'
-            f'<td dir="auto">{escape(x.gold) or "(none)"}</td></tr>'
-        )
+    rows = [
+        _row("" if x.confidence is None else f"{x.confidence:.4f}", x)
+        for x in ranked[:_MISTAKES_SHOWN]
+    ]
     note = f"{len(rows)} of {len(mistakes):,} wrong predictions. Some may be slips in the gold."
     head = "".join(f"<th>{x}</th>" for x in ("Probability", "Line", "Predicted", "Gold"))
     return _section(heading, note, "mistakes", head, rows)
+
+
+def _missed_html(pairs: Sequence[tuple[Sentence, Sentence]]) -> str:
+    alike: dict[tuple[str, str], list[_Mistake]] = {}
+    for gold, predicted in pairs:
+        for x in _mistakes(predicted, gold, "ner", None):
+            alike.setdefault((x.text[x.start : x.stop], x.label), []).append(
+                x._replace(line=gold.line)
+            )
+    if not alike:
+        return '<h3>Missed entities</h3><p class="note">Every gold entity was found.</p>'
+    ranked = sorted(alike.values(), key=len, reverse=True)
+    rows = [_row(str(len(group)), group[0]) for group in ranked[:_MISTAKES_SHOWN]]
+    note = f"{len(rows)} of {len(ranked):,} different entities, those missed most often first."
+    head = "".join(f"<th>{x}</th>" for x in ("Times", "First line", "Gold", "Predicted"))
+    return _section("Missed entities", note, "mistakes", head, rows)
+
+
+def _row(rank: str, x: _Mistake) -> str:
+    before = "…" * (x.start > _CONTEXT) + x.text[max(0, x.start - _CONTEXT) : x.start]
+    after = x.text[x.stop : x.stop + _CONTEXT] + "…" * (len(x.text) > x.stop + _CONTEXT)
+    shown = escape(before) + mark(escape(x.text[x.start : x.stop]), x.label) + escape(after)
+    return (
+        f"<tr><td>{rank}</td><td>{x.line or ''}</td>"
+        f'<td class="sentence" dir="auto">{shown}</td>'
+        f'<td dir="auto">{escape(x.other_side) or "(none)"}</td></tr>'
+    )

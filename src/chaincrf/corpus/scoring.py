@@ -26,11 +26,13 @@ def score(
     *,
     known_words: Container[str] | None = None,
     strict: bool = False,
+    relaxed: bool = False,
 ) -> Scores:
     """`{task: scores, ..., "joint": number}`, with every rate a fraction.
 
     `known_words`, the words seen in training, adds out-of-vocabulary recall to `cws`. `strict`
-    only says how illegal moves were treated when the sentences were read.
+    only says how illegal moves were treated when the sentences were read. `relaxed` adds the
+    scores of entities by overlap and by boundary alone.
     """
     _check_alignment(gold, predicted)
     result: Scores = {}
@@ -39,6 +41,8 @@ def score(
         result[task] = _score_items(pairs, task)
         if task == "ner":
             result[task]["mode"] = "strict" if strict else "conlleval"
+            if relaxed:
+                result[task]["relaxed"] = _relaxed_scores(pairs)
         elif task == "cws" and known_words is not None:
             result[task] |= _recall_by_vocabulary(pairs, known_words)
         elif task == "pos" and all(_same_words(*pair) for pair in pairs):
@@ -139,6 +143,33 @@ def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Score
         }
         scores["types"] = types
     return scores
+
+
+def _relaxed_scores(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores:
+    """The "type" and "exact" matches of SemEval 2013 task 9 (Segura-Bedmar et al. 2013)."""
+    gold = predicted = overlapping = bounded = 0
+    for pair in pairs:
+        truth, guess = (items(sentence, "ner") for sentence in pair)
+        gold, predicted = gold + len(truth), predicted + len(guess)
+        bounded += len({x[:2] for x in truth} & {x[:2] for x in guess})
+        for type_ in {x[2] for x in truth}:
+            overlapping += _count_overlaps(
+                *([x for x in side if x[2] == type_] for side in (truth, guess))
+            )
+    return {
+        "overlap": _rates(gold, predicted, overlapping),
+        "boundary": _rates(gold, predicted, bounded),
+    }
+
+
+def _count_overlaps(truth: list[Item], guess: list[Item]) -> int:
+    """The most pairs that overlap, with each span in one pair at most. Both lists are in order."""
+    count = i = j = 0
+    while i < len(truth) and j < len(guess):
+        ends_before, starts_after = truth[i][1] <= guess[j][0], guess[j][1] <= truth[i][0]
+        count += not ends_before and not starts_after
+        i, j = i + (ends_before or not starts_after), j + (not ends_before)
+    return count
 
 
 def _recall_by_vocabulary(

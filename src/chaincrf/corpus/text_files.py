@@ -61,7 +61,8 @@ def stream_blocks(source: IO[bytes], name: str, encoding: str | None = None) -> 
     with _unpacked(source, name) as stream:
         blocks = iter(lambda: stream.read1(_BLOCK), b"")
         head = next(blocks, b"")
-        encoding, guess = _encoding_of(head, encoding, name)
+        # The read may have stopped inside a character.
+        encoding, guess = _encoding_of(head.rpartition(b"\n")[0] or head, encoding, name)
         if guess:
             note(guess, name)
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)

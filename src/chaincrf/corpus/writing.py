@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 from chaincrf.corpus import page
 from chaincrf.corpus.notices import Notice, NoticeLog
-from chaincrf.corpus.readers.cells import DOCUMENT_MARK
+from chaincrf.corpus.readers.cells import DOCUMENT_MARK, in_quotes
 from chaincrf.corpus.readers.standoff import cut_at_entities
 from chaincrf.corpus.readers.table import FORMULA
 from chaincrf.corpus.readers.tags import NO_LABEL
@@ -292,8 +292,8 @@ def write_brat(sentences: Iterable[Sentence], text: TextIO, annotations: TextIO)
 def _spreadsheet_cell(cell: str, delimiter: str) -> str:
     cell = "'" + cell if FORMULA.match(cell) else cell
     # The csv module would leave a space bare, and readers would take it for padding.
-    plain = delimiter not in cell and '"' not in cell and not cell.startswith(" ")
-    return cell if plain else '"' + cell.replace('"', '""') + '"'
+    plain = delimiter not in cell and '"' not in cell and cell == cell.strip(" ")
+    return cell if plain else in_quotes(cell)
 
 
 def _by_character(sentence: Sentence) -> tuple[Sentence, list[str]]:

@@ -115,6 +115,7 @@ class Tagger:
         *,
         pretokenized: bool = False,
         strict: bool = False,
+        relaxed: bool = False,
         report: str | os.PathLike[str] | None = None,
         format: str | None = None,
         encoding: str | None = None,
@@ -124,7 +125,8 @@ class Tagger:
         """The scores of each head that the files have labels for, and their `joint` score.
 
         A character model works from the raw text, or with `pretokenized` from the files' words.
-        `report` names an HTML page to write. The other options go to `chaincrf.corpus.read`.
+        `relaxed` also scores entities by overlap and by boundary alone. `report` names an HTML
+        page to write. The other options go to `chaincrf.corpus.read`.
         """
         tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
         if not tasks:
@@ -136,7 +138,7 @@ class Tagger:
         feeds = assign(read_feeds(files, replace(reading, tasks=self.tasks)), tasks, self.unit)
         if not feeds:
             raise InputError("Give at least one file to evaluate on.")
-        exam = Exam(self._model, feeds, keep_words=pretokenized, strict=strict)
+        exam = Exam(self._model, feeds, keep_words=pretokenized, strict=strict, relaxed=relaxed)
         if unscored := [task for task in tasks if task not in exam.tasks]:
             note(f"not scored, for want of labels: {', '.join(unscored)}")
         if report is None:

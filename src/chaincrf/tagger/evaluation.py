@@ -28,9 +28,10 @@ class Exam:
         *,
         keep_words: bool = False,
         strict: bool = False,
+        relaxed: bool = False,
     ) -> None:
         self.model = model
-        self.strict = strict
+        self.modes = {"strict": strict, "relaxed": relaxed}
         self.tasks = [task for task in model.tasks if any(task in s.tasks for s in feeds)]
         self.views = [
             view_sentence(sentence, model.unit, keep_words=keep_words)
@@ -60,7 +61,7 @@ class Exam:
 
     def _score(self, predicted: Sequence[Sentence]) -> Scores:
         known = self.model.words or None
-        return score(self.gold, predicted, self.tasks, known_words=known, strict=self.strict)
+        return score(self.gold, predicted, self.tasks, known_words=known, **self.modes)
 
 
 def _only(sentence: Sentence, tasks: Sequence[str], unit: str) -> Sentence:

@@ -111,6 +111,10 @@ def is_quoted_tsv(source: Source) -> bool:
     return always or needed > 4 * (len(cells) - needed + strays)
 
 
+def in_quotes(cell: str) -> str:
+    return '"' + cell.replace('"', '""') + '"'
+
+
 def is_double_spaced(text: str) -> bool:
     """Whether an empty line follows each line, and more of them end a sentence."""
     gaps = Counter(x.count("\n") for x in re.findall(r"(?<=\S)[ \t]*\n\s*(?=\S)", text[:200_000]))
@@ -140,7 +144,7 @@ def cut_lines(source: Source, delimiter: str, quoted: bool) -> Iterator[tuple[in
             ):
                 raise csv.Error
             taken.clear()
-            cells = [x if f'"{x}"' in line else x.strip(" ") or x for x in cells]
+            cells = [x if in_quotes(x) in line else x.strip(" ") or x for x in cells]
             yield number, line, cells or split(line, delimiter)
     except csv.Error:
         raise source.error(

@@ -12,7 +12,7 @@ LAYERS = ("ner", "pos", "seg", "tag")
 _NAMES = {
     "token": "(?:word|token|char|character)s?(?:text|form)?|form|[单單]?[字词詞][语語符]?",
     "text": "text|texta|文本",
-    "ner": "(?:ner?|entity|namedentity)(?:tag|label|type)?s?|entities|necoarselit|[实實][体體].{0,2}",
+    "ner": "(?:ner?|(?:named)?entity)(?:tag|label|type)?s?|entities|necoarselit|[实實][体體].{0,2}",
     "pos": "[ux]?pos(?:tag)?s?|partofspeech|[词詞]性",
     "seg": "(?:seg|cws|segmentation)(?:tag|label)?s?|分[词詞]",
     "tag": "(?:bio|iob2?|bioes|bmes)?(?:tag|label)s?|bio|iob2?|bioes|bmes|[标標][签籤注註记記]",
@@ -38,7 +38,7 @@ def is_header(cells: Sequence[str]) -> bool:
 
 
 def parse_columns(spec: str) -> dict[str, str]:
-    """The `columns` option as {role: column number or name}. The role `_` keeps a column from being used."""
+    """{role: column number or name}. The role `_` keeps a column from being used."""
     parts = [part.strip() for part in spec.split(",")]
     if len(parts) == 2 and all(part.isdecimal() for part in parts):
         return {"token": parts[0], "tag": parts[1]}

@@ -40,7 +40,7 @@ def json_values(source: Source) -> Iterator[tuple[int, Any]]:
                 f"not valid JSON {where}: {error.msg.removesuffix(' at')}. Mend it; JSON has "
                 "double quotes, no comments and no comma before a closing bracket",
             ) from None
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             raise source.error(line, f"{error}. Mend the record") from None
         if "\\ud" in text[start:end].lower():
             refuse_surrogates(value, source, line)

@@ -138,7 +138,8 @@ def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, li
         tags = _name_integers(tags, rows, source)
         counts = Counter(tags)
         kind = kind_of(counts)
-        if counts[""] > counts["O"] and role != "pos" and _has_gaps(counts, kind):
+        if counts[""] > counts["O"] and role != "seg" and _has_gaps(counts, kind):
+            role = "ner"
             source.log.add("tags", "empty cells among the entity tags were read as O")
             tags = [tag or "O" for tag in tags]
             counts = Counter(tags)
@@ -169,7 +170,8 @@ def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, li
 def _has_gaps(counts: Counter[str], kind: str) -> bool:
     """Whether empty cells are those outside the entities, and not tags that were forgotten."""
     typed = kind == "span" and share(counts, is_bare) < 0.1
-    return typed or (kind != "blank" and counts[""] > 0.3 * counts.total())
+    plain = kind != "blank" and share(counts, is_known_pos) < 0.05
+    return typed or (plain and counts[""] > 0.3 * counts.total())
 
 
 def _role_of_plain_labels(tags: list[str], counts: Counter[str], source: Source) -> str:

@@ -14,14 +14,15 @@ _PASSAGE = re.compile(r"([^|\s]+) ?\|([ta])\|(.*)")
 _MENTION = re.compile(r"(\S+)\t([0-9]{1,9})\t([0-9]{1,9})\t([^\t]*)\t([^\t]+).*")
 
 
-def looks_like_bars(lines: Sequence[str]) -> bool:
+def looks_like_bars(text: str) -> bool:
+    lines = [line for line in text.split("\n") if line.strip()]
     barred = [line.partition("|||")[2] for line in lines if "|||" in line]
     return 2 * len(barred) > len(lines) and any(map(_BAR_SPAN.match, barred))
 
 
 def read_bars(source: Source) -> list[Sentence]:
     """`text|||0 1 PER|||`, with inclusive ends."""
-    texts = []
+    texts: list[Annotated] = []
     for number, line in source.lines():
         if not line.strip():
             continue

@@ -98,7 +98,8 @@ class _Reader:
             self.source.log.add("empty", "empty records, which were skipped", self.line)
             return
         if not layers and not self._remember_unread_key(record) and _is_annotated(record):
-            record["spans"] = layers["ner"] = []
+            for key in (*self._keys["ner"], *self._keys["tag"])[:1]:
+                record[key] = layers["ner"] = []
         if tokens and isinstance(tokens[0], dict):
             tokens = self._open_token_objects(tokens, text, layers)
         tags = {role: x for role, x in layers.items() if isinstance(x, list) and not _is_nested(x)}
