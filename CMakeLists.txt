@@ -9,6 +9,8 @@ if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang|IntelLLVM")
     "With Visual Studio, add its Clang tools and give pip -Ccmake.args=-TClangCL.")
 endif()
 
+find_package(Threads REQUIRED)
+
 set(SOURCES library crf/likelihood crf/moments crf/sample crf/search crf/spans tagger/lstm)
 list(TRANSFORM SOURCES REPLACE ".+" "csrc/\\0.cpp")
 
@@ -23,6 +25,7 @@ function(add_kernels name)
     # The sources are small and share their templates, which one unit compiles once.
     UNITY_BUILD ON)
   target_include_directories(${name} PRIVATE csrc)
+  target_link_libraries(${name} PRIVATE Threads::Threads)
   set(options -O2 -ffp-contract=fast -fno-math-errno -Wall -Wno-psabi ${ARGN})
   if(MSVC) # clang-cl
     list(TRANSFORM options PREPEND "/clang:")

@@ -44,13 +44,13 @@ class Benchmark:
         cells = [model, corpus, f"{task} {measure}", f"{100 * scores[task][measure]:.2f}"]
         print("|", " | ".join([*cells, str(target or ""), self.times]), "|", flush=True)
 
-    def train(self, name: str, feeds: dict[str, str], **options: object) -> Tagger:
-        """`feeds` names, for each corpus, the heads that it trains."""
+    def train(self, name: str, datasets: dict[str, str], **options: object) -> Tagger:
+        """`datasets` names, for each corpus, the heads that it trains."""
         train, dev = (
-            [f"{self.file(corpus, split)}:{tasks}" for corpus, tasks in feeds.items()]
+            [f"{self.file(corpus, split)}:{tasks}" for corpus, tasks in datasets.items()]
             for split in ("train", "dev")
         )
-        options |= {"tasks": list(feeds.values()), "seed": self.arguments.seed}
+        options |= {"tasks": list(datasets.values()), "seed": self.arguments.seed}
         with self.timed():
             return Tagger.train(train, self.models / name, dev=dev, overwrite=True, **options)
 
@@ -70,10 +70,10 @@ class Benchmark:
 
     def three_heads(self) -> None:
         """The two corpora hold the same sentences, in simplified and in traditional script."""
-        feeds = {SIMPLIFIED: "cws,ner", TRADITIONAL: "cws,pos"}
-        tagger = self.train("three-heads", feeds)
+        datasets = {SIMPLIFIED: "cws,ner", TRADITIONAL: "cws,pos"}
+        tagger = self.train("three-heads", datasets)
         for (corpus, tasks), script in zip(
-            feeds.items(), ("simplified", "traditional"), strict=True
+            datasets.items(), ("simplified", "traditional"), strict=True
         ):
             scores = tagger.evaluate(f"{self.file(corpus)}:{tasks}")
             for task in tasks.split(","):

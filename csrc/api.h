@@ -1,6 +1,5 @@
-// The C interface. Every field takes eight bytes, so that Python can pack the structs with no
-// knowledge of padding; src/chaincrf/kernels/native/backend.py lists them in the same order.
-// Strides count elements. What each function computes is in src/chaincrf/kernels/interface.py.
+// The C interface. src/chaincrf/engine/structs.py has the same structs, and interface.py beside it
+// says what each function computes. Strides count elements.
 #pragma once
 
 #include <cstdint>
@@ -35,13 +34,17 @@ struct Scores {
 using RangeTask = void (*)(int64_t begin, int64_t end, void* context);
 using ParallelFor = int32_t (*)(int64_t begin, int64_t end, int64_t grain, RangeTask, void*);
 
+struct Threads {
+  ParallelFor parallel_for;  // null for the library's own threads
+  int64_t count;
+};
+
 struct Chain {
   int64_t is_double, batch, length, tags;
   Scores scores;
-  Grid mask;                 // bytes; may be null
-  const uint8_t* moves;      // (T + 2, T); may be null
-  ParallelFor parallel_for;  // may be null
-  int64_t threads;
+  Grid mask;                   // bytes; may be null
+  const uint8_t* constraints;  // (T + 2, T); may be null
+  Threads threads;
 };
 
 struct LikelihoodArgs {
@@ -105,7 +108,7 @@ struct LstmArgs {
   const float* weights;                              // (2, R + H, 4 H)
   const int64_t* lengths;                            // (B,)
   float* states;                                     // (B, L, 2 H); padding is not written
-  ParallelFor parallel_for;                          // may be null
+  Threads threads;
 };
 
 // A kernel returns these flags, or kFailed if memory or a thread could not be had.
@@ -127,3 +130,5 @@ CHAINCRF_API int64_t chaincrf_lstm(const chaincrf::LstmArgs*);
 CHAINCRF_API int64_t chaincrf_rows_in_double();
 // The best build that this processor runs: 0 for the baseline, 1 for AVX2, 2 for AVX-512.
 CHAINCRF_API int64_t chaincrf_cpu_level();
+// Each struct's size and each field's offset, as in "Grid=24 Grid.data=0 ...".
+CHAINCRF_API const char* chaincrf_layout();

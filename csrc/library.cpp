@@ -1,4 +1,7 @@
 // What the library says about itself and the processor.
+#include <cstddef>
+#include <string>
+
 #include "crf/batch.h"
 
 #if defined(__x86_64__)
@@ -23,4 +26,42 @@ int64_t chaincrf_cpu_level() {
 #else
   return 0;
 #endif
+}
+
+#define FIELD(name) add(struct_name + "." #name, offsetof(Struct, name));
+#define STRUCT(name, fields)               \
+  {                                        \
+    using Struct = chaincrf::name;         \
+    const std::string struct_name = #name; \
+    add(struct_name, sizeof(Struct));      \
+    fields                                 \
+  }
+
+const char* chaincrf_layout() {
+  static const std::string layout = [] {
+    std::string text;
+    const auto add = [&](const std::string& name, size_t bytes) {
+      text += name + "=" + std::to_string(bytes) + " ";
+    };
+    STRUCT(Grid, FIELD(data) FIELD(row_stride) FIELD(position_stride))
+    STRUCT(Scores, FIELD(emissions) FIELD(transitions) FIELD(start) FIELD(end))
+    STRUCT(Threads, FIELD(parallel_for) FIELD(count))
+    STRUCT(Chain, FIELD(is_double) FIELD(batch) FIELD(length) FIELD(tags) FIELD(scores) FIELD(mask)
+           FIELD(constraints) FIELD(threads))
+    STRUCT(LikelihoodArgs, FIELD(tags) FIELD(ignores) FIELD(ignore_index) FIELD(weights)
+           FIELD(scale) FIELD(per_token) FIELD(rows) FIELD(total) FIELD(gradient))
+    STRUCT(MarginalsArgs, FIELD(marginals))
+    STRUCT(ExpectationArgs, FIELD(direction) FIELD(values))
+    STRUCT(CovarianceArgs, FIELD(direction) FIELD(weights) FIELD(expected) FIELD(product))
+    STRUCT(TopKArgs, FIELD(k) FIELD(tags) FIELD(scores))
+    STRUCT(DecodeArgs, FIELD(tags) FIELD(lengths))
+    STRUCT(SampleArgs, FIELD(count) FIELD(uniforms) FIELD(tags))
+    STRUCT(SpansArgs, FIELD(tags) FIELD(count) FIELD(bounds) FIELD(before) FIELD(after)
+           FIELD(log_probs))
+    STRUCT(LstmArgs, FIELD(batch) FIELD(length) FIELD(distinct) FIELD(rest_size) FIELD(size)
+           FIELD(own_gates) FIELD(which) FIELD(rest) FIELD(weights) FIELD(lengths) FIELD(states)
+           FIELD(threads))
+    return text;
+  }();
+  return layout.c_str();
 }

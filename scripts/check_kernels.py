@@ -19,7 +19,7 @@ import sys
 from array import array
 from collections import Counter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -66,8 +66,8 @@ def extents(kernel: str, chain: array, arguments: array) -> list[dict[int, int]]
         return {at: item * (last + width) if batch and length else 0}
 
     def scores(fields: array, at: int) -> dict[int, int]:
-        moves = {at + 3: real * tags * tags, at + 4: real * tags, at + 5: real * tags}
-        return grid(fields, at, real, tags) | moves
+        weights = {at + 3: real * tags * tags, at + 4: real * tags, at + 5: real * tags}
+        return grid(fields, at, real, tags) | weights
 
     a = arguments
     own = {
@@ -97,7 +97,8 @@ class RemoteLibrary:
     def __getattr__(self, name: str) -> functools.partial[int]:
         return functools.partial(self._call, name)
 
-    def _call(self, name: str, chain: bytes = b"", arguments: bytes = b"") -> int:
+    def _call(self, name: str, *references: Any) -> int:
+        chain, arguments = [bytes(x._obj) for x in references] or (b"", b"")
         memory = bytearray(chain + arguments)
         pointers, regions = array("q"), []
         if chain:

@@ -6,7 +6,6 @@
 // result and the memory.
 #include <cstdio>
 #include <cstring>
-#include <thread>
 #include <vector>
 
 #include "../csrc/api.h"
@@ -31,13 +30,6 @@ struct Request {
 struct alignas(64) Line {
   char bytes[64];
 };
-
-int32_t parallel_for(int64_t begin, int64_t end, int64_t, chaincrf::RangeTask task, void* context) {
-  std::vector<std::thread> threads;
-  for (; begin < end; ++begin) threads.emplace_back(task, begin, begin + 1, context);
-  for (auto& thread : threads) thread.join();
-  return 0;
-}
 
 bool receive(void* to, size_t bytes) { return std::fread(to, 1, bytes, stdin) == bytes; }
 
@@ -69,7 +61,7 @@ int main(int count, char** arguments) {
       const char* address = memory + offset;
       std::memcpy(memory + at, &address, 8);
     }
-    if (request.bytes) reinterpret_cast<chaincrf::Chain*>(memory)->parallel_for = parallel_for;
+    if (request.bytes) reinterpret_cast<chaincrf::Chain*>(memory)->threads.parallel_for = nullptr;
 
     const int64_t result = kernel(memory, memory + request.arguments);
     std::fwrite(&result, 8, 1, stdout);

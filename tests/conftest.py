@@ -10,6 +10,7 @@ import torch
 
 from chaincrf.engine import library
 from chaincrf.torch import native
+from tests.engine import oracle
 from tests.gpu.running import ON_GPU, use_triton
 
 # benchmarks/gpu.py runs the Triton tests alone, with no native kernels and no Hypothesis.
@@ -36,12 +37,13 @@ if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
     library.folders = lambda: [Path(SANITIZED)]
 
 # Missing kernels raise here: a suite that passed on the portable path alone would mislead.
-NATIVE = () if ONLY_TRITON else native.instruction_sets()
-BACKENDS = [*NATIVE, *([] if SANITIZED else ["portable", "triton"])]
+NATIVE = () if ONLY_TRITON else library.instruction_sets()
+BACKENDS = [*NATIVE, *([] if SANITIZED else ["portable", "triton"]), "numpy"]
 SHARED_WITH_TRITON = ("tests/engine/", "tests/torch/", "tests/cli/test_info.py", "tests/gpu/")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "numpy: NumPy's LinearChain also answers `Case.chain`")
     config.addinivalue_line(
         "markers",
         "interpreted(n): Triton's interpreter runs n of this test's parameter sets, evenly spaced; "
@@ -56,6 +58,9 @@ def pytest_collection_modifyitems(config, items):
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         if parameters.get("backend") == "triton":
             variants[item.nodeid.partition("[")[0]].append(item)
+        elif parameters.get("backend") == "numpy":
+            if ONLY_TRITON or not item.get_closest_marker("numpy"):
+                dropped.add(item)
         elif ONLY_TRITON and not item.nodeid.startswith("tests/gpu/"):
             dropped.add(item)
     for name, every in variants.items():
@@ -72,8 +77,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 def use_backend(monkeypatch, name):
-    monkeypatch.setenv("CHAINCRF_BACKEND", "native" if name in NATIVE else name)
+    monkeypatch.setenv("CHAINCRF_BACKEND", "native" if name in (*NATIVE, "numpy") else name)
     monkeypatch.setenv("CHAINCRF_ISA", name if name in NATIVE else "")
+    if name == "numpy":
+        from tests.numpy.adapter import OnTensors
+
+        monkeypatch.setattr(oracle, "NUMPY_CHAIN", OnTensors)
     if name == "triton":
         if not find_spec("triton"):
             pytest.skip("Triton is not installed")

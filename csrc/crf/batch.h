@@ -6,8 +6,8 @@
 
 #include "api.h"
 #include "simd/buffer.h"
-#include "simd/denormals.h"
 #include "simd/lanes.h"
+#include "threads.h"
 
 namespace chaincrf {
 
@@ -52,20 +52,9 @@ class Batch {
   // over rows repeat bit for bit.
   template <class Body>
   void run(Body body) {
-    auto guarded = [&](int64_t task) {
-      FlushDenormals mode;
-      try {
-        body(task, tasks_[task]);
-      } catch (const std::exception&) {
-        report(kFailed);
-      }
-    };
-    const RangeTask range = [](int64_t begin, int64_t end, void* context) {
-      for (; begin < end; ++begin) (*static_cast<decltype(guarded)*>(context))(begin);
-    };
-    if (tasks() == 1) range(0, 1, &guarded);
-    else if (chain_.parallel_for(0, tasks(), 1, range, &guarded) != 0) report(kFailed);
-    if (status() == kFailed) throw std::bad_alloc();
+    parallel(chain_.threads, tasks(), [&](int64_t begin, int64_t end) {
+      for (; begin < end; ++begin) body(begin, tasks_[begin]);
+    });
   }
 
  private:
@@ -100,7 +89,7 @@ class Batch {
     // In multiply-adds: a token's fixed cost, and the work that repays waking a thread.
     constexpr double kPerToken = 300, kPerTask = 100000;
     const double work = double(tokens_) * (double(chain_.tags) * double(chain_.tags) + kPerToken);
-    const int64_t most = chain_.parallel_for ? std::min(chain_.threads, chain_.batch) : 1;
+    const int64_t most = std::min(chain_.threads.count, chain_.batch);
     tasks_.resize(std::max<int64_t>(1, int64_t(std::min(double(most), work / kPerTask))));
     std::vector<int64_t> loads(tasks_.size());
     for (const Row& row : rows) {

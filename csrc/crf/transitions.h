@@ -86,7 +86,7 @@ class Transitions : public Table<double> {
  public:
   template <class IO>
   Transitions(const Chain& chain, IO) : Table(read_table<IO>(chain.scores, chain.tags, -kInf)) {
-    if (chain.moves) forbid(chain.moves);
+    if (chain.constraints) forbid(chain.constraints);
     shifts_[0] = shift_lines(0, tags());
     shifts_[1] = shift_lines(tags(), tags() + 1);
     shifts_[2] = shift_lines(tags() + 1, tags() + 2);

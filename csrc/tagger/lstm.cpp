@@ -1,11 +1,10 @@
 // The tagger's bidirectional LSTM, without gradient.
-#include <atomic>
 #include <numeric>
 
 #include "api.h"
 #include "simd/buffer.h"
-#include "simd/denormals.h"
 #include "simd/product.h"
+#include "threads.h"
 
 namespace chaincrf::lstm {
 namespace {
@@ -96,50 +95,31 @@ class Sweep {
 
 // A task is one direction of one group of rows. Those of a direction are numbered together, so that
 // two threads get equal work and each needs only its own weights.
-struct Tasks {
-  const LstmArgs& args;
-  std::vector<int64_t> rows;
-  int64_t groups;
-  std::atomic<bool> failed{false};
-
-  explicit Tasks(const LstmArgs& args)
-      : args(args), rows(args.batch), groups((args.batch + kGroup - 1) / kGroup) {
-    std::iota(rows.begin(), rows.end(), int64_t{0});
-    std::sort(rows.begin(), rows.end(),
-              [&](int64_t a, int64_t b) { return args.lengths[a] > args.lengths[b]; });
-  }
-
-  static void run(int64_t begin, int64_t end, void* context) {
-    Tasks& tasks = *static_cast<Tasks*>(context);
-    FlushDenormals mode;
-    try {
-      while (begin < end) {
-        const int64_t direction = begin / tasks.groups;
-        Sweep sweep(tasks.args, direction);
-        for (; begin < end && begin / tasks.groups == direction; ++begin) {
-          const int64_t first = begin % tasks.groups * kGroup;
-          sweep.run(&tasks.rows[first], std::min(kGroup, tasks.args.batch - first));
-        }
+void run(const LstmArgs& args) {
+  std::vector<int64_t> rows(args.batch);
+  std::iota(rows.begin(), rows.end(), int64_t{0});
+  std::sort(rows.begin(), rows.end(),
+            [&](int64_t a, int64_t b) { return args.lengths[a] > args.lengths[b]; });
+  const int64_t groups = (args.batch + kGroup - 1) / kGroup;
+  parallel(args.threads, 2 * groups, [&](int64_t begin, int64_t end) {
+    while (begin < end) {
+      const int64_t direction = begin / groups;
+      Sweep sweep(args, direction);
+      for (; begin < end && begin / groups == direction; ++begin) {
+        const int64_t first = begin % groups * kGroup;
+        sweep.run(&rows[first], std::min(kGroup, args.batch - first));
       }
-    } catch (const std::exception&) {
-      tasks.failed = true;
     }
-  }
-};
+  });
+}
 
 }  // namespace
 }  // namespace chaincrf::lstm
 
-using namespace chaincrf;
-
-int64_t chaincrf_lstm(const LstmArgs* args) {
-  using lstm::Tasks;
+int64_t chaincrf_lstm(const chaincrf::LstmArgs* args) {
   try {
-    Tasks tasks(*args);
-    if (!args->parallel_for) Tasks::run(0, 2 * tasks.groups, &tasks);
-    else if (args->parallel_for(0, 2 * tasks.groups, 1, Tasks::run, &tasks) != 0) return kFailed;
-    return tasks.failed ? kFailed : 0;
+    return chaincrf::lstm::run(*args), 0;
   } catch (const std::exception&) {
-    return kFailed;
+    return chaincrf::kFailed;
   }
 }

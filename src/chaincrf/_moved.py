@@ -13,9 +13,10 @@ MOVED = {
     "chaincrf.constraints": "chaincrf.torch.constraints",
     "chaincrf.distribution": "chaincrf.torch.distribution",
     "chaincrf.kernels": "chaincrf.torch",
-    "chaincrf.kernels.interface": "chaincrf.torch.interface",
+    "chaincrf.kernels.interface": "chaincrf.engine.interface",
     "chaincrf.layer": "chaincrf.torch.layer",
     "chaincrf.schemes": "chaincrf.tags.schemes",
+    "chaincrf.splitters": "chaincrf.hf.splitters",
 }
 
 

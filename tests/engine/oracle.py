@@ -9,6 +9,7 @@ import torch
 from chaincrf import CRF, LinearChain
 
 INF = float("inf")
+NUMPY_CHAIN = None  # the `backend` fixture sets it
 
 
 @dataclass
@@ -40,12 +41,14 @@ class Case:
         crf.transitions, crf.start_transitions, crf.end_transitions = self.scores[1:]
         return crf
 
-    def chain(self):
+    def chain(self, allowed=None):
+        if NUMPY_CHAIN:
+            return NUMPY_CHAIN(self.emissions, *self.weights(), mask=self.mask, allowed=allowed)
         if self.constraints is None:
-            return LinearChain(*self.scores, mask=self.mask)
-        return self.layer().distribution(self.emissions, self.mask)
+            return LinearChain(*self.scores, mask=self.mask, allowed=allowed)
+        return self.layer().distribution(self.emissions, self.mask, allowed=allowed)
 
-    def moves(self):
+    def weights(self):
         if self.constraints is None:
             return self.scores[1:]
         pairs = zip(self.scores[1:], self.constraints, strict=True)
@@ -111,7 +114,7 @@ class Enumeration:
         self.probs = self.log_probs.exp()
 
     def score(self, paths):
-        transitions, start, end = self.case.moves()
+        transitions, start, end = self.case.weights()
         tags = paths[:, self.on]
         total = self.case.emissions[self.row, self.on, tags].sum(1)
         if len(self.on):
@@ -168,6 +171,8 @@ def assert_matches(actual, exact, case, slack=1.0):
 
 
 def assert_same_gradients(case, value, exact_case, exact_value, slack=1.0):
+    if NUMPY_CHAIN:  # It has no derivatives.
+        return
     pairs = zip(case.gradients(value), exact_case.gradients(exact_value), strict=True)
     for actual, exact in pairs:
         assert_matches(actual, exact, case, slack * 2)

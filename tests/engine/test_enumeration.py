@@ -3,7 +3,6 @@
 import pytest
 import torch
 
-from chaincrf import LinearChain
 from tests.engine.drawing import given, one_of
 from tests.engine.oracle import (
     INF,
@@ -15,7 +14,7 @@ from tests.engine.oracle import (
     small_cases,
 )
 
-pytestmark = pytest.mark.usefixtures("backend")
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.numpy]
 # These reach no Triton kernel.
 PORTABLE_ON_A_GPU = pytest.mark.interpreted(0)
 
@@ -198,10 +197,7 @@ def test_partial_loss(case):
 def test_allowed_renormalises(case):
     exact, rows = enumerate_rows(case)
     allowed = random_allowed(case)
-    if case.constraints is None:
-        chain = LinearChain(*case.scores, mask=case.mask, allowed=allowed)
-    else:
-        chain = case.layer().distribution(case.emissions, case.mask, allowed=allowed)
+    chain = case.chain(allowed)
     expected = [row.scores[keeps_to(allowed, row)].logsumexp(0) for row in rows]
     check(case, chain.log_partition(), exact, expected)
 

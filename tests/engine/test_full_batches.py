@@ -117,8 +117,8 @@ def test_only_the_row_whose_best_path_underflows_is_done_again(native_backend, d
     emissions = torch.randn(ROWS, 12 + 2 * margin, 5)
     emissions[6, :, 1], emissions[6, :, 3] = -depth, -depth
     emissions[6, margin + 1 : margin + 11, 2] = 0.3 * depth
-    moves = [torch.zeros(()).where(torch.tensor(m), -1e4) for m in tagset.allowed_moves()]
-    case = Case(emissions, *moves, torch.ones(emissions.shape[:2]) > 0).to(torch.float32)
+    weights = [torch.zeros(()).where(torch.tensor(m), -1e4) for m in tagset.allowed_moves()]
+    case = Case(emissions, *weights, torch.ones(emissions.shape[:2]) > 0).to(torch.float32)
     exact, before = case.to(torch.float64), native.default().rows_in_double()
     found, expected = case.chain().log_partition(), textbook_log_partition(exact)
     assert native.default().rows_in_double() - before == 1

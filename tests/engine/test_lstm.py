@@ -28,8 +28,8 @@ def row_by_row(lstm, inputs, mask):
     whole = torch.empty(*mask.shape, len(inputs.own_columns))
     whole[..., inputs.own_columns] = inputs.own[inputs.which]
     whole[..., ~inputs.own_columns] = inputs.rest
-    wide = copy.deepcopy(lstm).double()
-    return torch.cat([wide(row[on].double())[0] for row, on in zip(whole, mask, strict=True)])
+    precise = copy.deepcopy(lstm).double()
+    return torch.cat([precise(row[on].double())[0] for row, on in zip(whole, mask, strict=True)])
 
 
 @pytest.mark.parametrize("count", [1, 3])

@@ -39,6 +39,7 @@ def textbook_best_score(exact, row):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("tags", TAG_COUNTS)
 @pytest.mark.interpreted(1)
+@pytest.mark.numpy
 def test_every_layout_agrees_with_the_textbook(backend, tags, dtype):
     case = random_case(sized(11 + tags % 4, 1), 9, tags, scale=4, holes=0.3, dtype=dtype)
     case.mask[:, 4] = True
@@ -66,6 +67,7 @@ def test_every_layout_agrees_with_the_textbook(backend, tags, dtype):
 @pytest.mark.parametrize("scale", [0.1, 2.5, 30])
 @pytest.mark.parametrize("length", [256, 3000])
 @pytest.mark.interpreted(0)
+@pytest.mark.numpy
 def test_float32_keeps_its_precision_on_long_rows(backend, length, scale):
     case = random_case(2, length, 6, scale=30)
     case = replace(case, transitions=case.transitions * scale / 30).to(torch.float32)
@@ -76,6 +78,7 @@ def test_float32_keeps_its_precision_on_long_rows(backend, length, scale):
 
 @pytest.mark.parametrize("length", [100, 256, 5000])
 @pytest.mark.interpreted(1)
+@pytest.mark.numpy
 def test_two_paths_that_compete_over_a_whole_row(backend, length):
     length = sized(length, 100)
     # Every step rounds the same way, and switching tags is too dear for the chain to forget it.
@@ -90,6 +93,7 @@ def test_two_paths_that_compete_over_a_whole_row(backend, length):
 
 @pytest.mark.parametrize("length", [128, 256])
 @pytest.mark.interpreted(0)
+@pytest.mark.numpy
 def test_two_close_paths_whose_roundings_drift_apart(backend, length):
     transitions = torch.full((5, 5), -15.0)
     transitions.diagonal().copy_(torch.tensor([-0.55, -0.43, -0.76, -0.64, 0]))
@@ -102,6 +106,7 @@ def test_two_close_paths_whose_roundings_drift_apart(backend, length):
 @pytest.mark.parametrize("tags", [9, 17, 37, 73, 256, 600])
 @pytest.mark.parametrize("lead", [15.5, 16.64, 19.2])
 @pytest.mark.interpreted(1)
+@pytest.mark.numpy
 def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
     case = random_case(1, 20, sized(tags, 37), scale=0)
     with torch.no_grad():
@@ -113,6 +118,7 @@ def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
 @pytest.mark.parametrize("tags", [9, 17, 73])
 @pytest.mark.parametrize("length", [40, 256])
 @pytest.mark.interpreted(0)
+@pytest.mark.numpy
 def test_two_competing_paths_of_which_one_gathers_small_terms(backend, tags, length):
     case = random_case(1, length, tags, scale=0)
     with torch.no_grad():
@@ -129,9 +135,9 @@ def test_two_entities_that_compete_over_a_long_constrained_row(backend):
     emissions = torch.full((1, 3000, 5), -30.0)
     emissions[0, 0, [1, 3]] = 0
     emissions[0, 1:, 2::2] = 5 - crf.transitions.diagonal()[2::2].detach()
-    narrow, wide = (crf.distribution(e).marginals() for e in (emissions, emissions.double()))
-    assert 0.1 < wide[0, 9, 2] < 0.9
-    assert (narrow - wide).abs().max() < 1e-5
+    narrow, precise = (crf.distribution(e).marginals() for e in (emissions, emissions.double()))
+    assert 0.1 < precise[0, 9, 2] < 0.9
+    assert (narrow - precise).abs().max() < 1e-5
 
 
 def test_small_marginals_keep_their_logarithm(backend):
@@ -174,12 +180,13 @@ def test_viterbi_sees_a_small_lead_at_the_end_of_a_long_row(backend):
 @pytest.mark.parametrize("forbidden", [-INF, -1e4])
 @pytest.mark.parametrize("depth", [60, 100, 1000, 1e5])
 @pytest.mark.interpreted(3)
+@pytest.mark.numpy
 def test_the_best_path_may_lead_through_a_state_that_underflows(backend, depth, forbidden):
     tagset = TagSet(["O", "B-X", "I-X", "E-X"], "BIOES")
     emissions = torch.zeros(1, 12, 4)
     emissions[0, :, 1], emissions[0, :, 3], emissions[0, 1:-1, 2] = -depth, -depth, 0.3 * depth
-    moves = [torch.zeros(()).where(torch.tensor(m), forbidden) for m in tagset.allowed_moves()]
-    case = Case(emissions, *moves, torch.ones(1, 12) > 0).to(torch.float32)
+    weights = [torch.zeros(()).where(torch.tensor(m), forbidden) for m in tagset.allowed_moves()]
+    case = Case(emissions, *weights, torch.ones(1, 12) > 0).to(torch.float32)
     floored = Case(*(part.clamp(min=-1e9) for part in case.scores), case.mask).to(torch.float64)
     chain, expected = case.chain(), textbook_log_partition(floored)
     assert_matches(chain.log_partition(), expected, case)
@@ -190,6 +197,7 @@ def test_the_best_path_may_lead_through_a_state_that_underflows(backend, depth, 
 
 @pytest.mark.parametrize("huge", [-1e9, 1e9, torch.finfo(torch.float32).min])
 @pytest.mark.interpreted(1)
+@pytest.mark.numpy
 def test_a_huge_score_shared_by_all_tags_changes_no_probability(backend, huge):
     case = random_case(2, 4, 3, scale=2)
     level, shifted = case.to(torch.float32), case.to(torch.float32)

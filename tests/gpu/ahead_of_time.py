@@ -16,7 +16,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from chaincrf.torch.interface import Chain, Objective
+from chaincrf.engine.interface import Chain, Objective
 from chaincrf.torch.triton import launch
 
 

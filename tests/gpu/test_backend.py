@@ -13,7 +13,8 @@ from torch.overrides import TorchFunctionMode
 
 from chaincrf import CRF, TagSet
 from chaincrf.errors import BackendError
-from chaincrf.torch import checks, dispatch
+from chaincrf.torch import dispatch
+from chaincrf.torch.operators import likelihood
 from chaincrf.torch.triton import Triton, backend
 from tests.gpu.running import DEVICE
 
@@ -167,7 +168,7 @@ def test_checking_values_is_one_read_at_most(monkeypatch, name, state):
     if DEVICE == "cuda":
         CHECKED[name](*case)
     if state == "capturing":
-        monkeypatch.setattr(checks, "may_read_values", lambda _: False)
+        monkeypatch.setattr(likelihood, "may_read_values", lambda _: False)
     with Reads() as reads:
         CHECKED[name](*case)
     assert reads.count == (state == "validating")
@@ -195,10 +196,10 @@ def test_triton_is_imported_only_for_a_kernel_and_may_be_missing(monkeypatch):
     monkeypatch.setenv("CHAINCRF_BACKEND", "portable")
     code = (
         "import sys, torch; from chaincrf import CRF\n"
-        "from chaincrf.torch import dispatch, ops\n"
+        "from chaincrf.torch import dispatch\n"
         "crf, emissions = CRF(2), torch.tensor([[[0., 9.]]])\n"
         "crf.decode(emissions); print('triton' in sys.modules)\n"
-        "sys.modules['triton'] = None; ops.backend_for = lambda _: dispatch._TRITON\n"
+        "sys.modules['triton'] = None; dispatch._PORTABLE = dispatch._TRITON\n"
         "for _ in range(2): print(crf.decode(emissions))"
     )
     command = [sys.executable, "-W", "always", "-c", code]

@@ -5,8 +5,10 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from chaincrf import CRF, TagSet
-from chaincrf.torch import checks, dispatch
-from chaincrf.torch.interface import Chain, Objective, constrained_scores
+from chaincrf.engine.interface import Chain, Objective
+from chaincrf.torch import dispatch
+from chaincrf.torch.chains import constrained_scores
+from chaincrf.torch.operators.likelihood import find_faults
 from chaincrf.torch.portable import Portable
 from tests.engine.oracle import INF, random_case
 from tests.gpu.running import DEVICE, ON_GPU, to_device
@@ -130,7 +132,7 @@ def test_faults_are_found_alike_by_the_kernel_and_by_torch():
         call = Chain(*scores, torch.tensor([mask]) > 0, moves), Objective(torch.tensor([tags]))
         chain, objective = tree_map_only(torch.Tensor, to_device, call)
         result = dispatch.backend_for(chain.emissions).likelihood(chain, objective, False)
-        assert result.suspect.tolist() == checks.find_faults(chain, objective).tolist() == expected
+        assert result.suspect.tolist() == find_faults(chain, objective).tolist() == expected
 
 
 @in_the_interpreter

@@ -7,8 +7,8 @@ import pytest
 
 from chaincrf.corpus.readers.options import Options
 from chaincrf.errors import InputError
+from chaincrf.tagger.datasets import read_datasets
 from chaincrf.tagger.encoders import TrainingDefaults
-from chaincrf.tagger.feeds import read_feeds
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.plan import make_plan
 from tests.tagger import toy
@@ -18,7 +18,10 @@ CHINESE, ENGLISH = toy.sentences("zh", 60), toy.sentences("en", 60)
 
 def plan(train, dev=(), **options):
     return make_plan(
-        read_feeds(train, Options()), read_feeds(dev, Options()), TrainingOptions(**options), None
+        read_datasets(train, Options()),
+        read_datasets(dev, Options()),
+        TrainingOptions(**options),
+        None,
     )
 
 
@@ -53,13 +56,13 @@ def test_the_unit_can_be_overridden():
 
 def test_each_file_feeds_the_heads_that_it_has_labels_for(files):
     made = plan(list(files.values()), tasks=["ner", "cws", "pos"])
-    assert [feed.tasks for feed in made.train] == [("ner",), ("cws", "ner"), ("cws", "pos")]
+    assert [dataset.tasks for dataset in made.train] == [("ner",), ("cws", "ner"), ("cws", "pos")]
 
 
 def test_the_user_can_name_the_heads_of_a_file(files):
     made = plan([f"{files['words']}:ner,cws", f"{files['pos']}:pos"])
     assert made.tasks == ("cws", "pos", "ner")
-    assert [feed.tasks for feed in made.train] == [("cws", "ner"), ("pos",)]
+    assert [dataset.tasks for dataset in made.train] == [("cws", "ner"), ("pos",)]
 
 
 def test_one_character_a_line_never_trains_the_segmenter(files):
@@ -75,9 +78,9 @@ def test_a_file_that_would_feed_nothing_is_refused(files):
 
 def test_a_share_is_held_out_and_no_file_trains_on_it(files):
     made = plan([files["words"], files["pos"]], tasks=["ner", "pos"], dev_share=0.2)
-    held = {sentence.text for feed in made.dev for sentence in feed.corpus}
+    held = {sentence.text for dataset in made.dev for sentence in dataset.corpus}
     assert len(held) == round(0.2 * len({sentence.text for sentence in CHINESE}))
-    assert not held & {sentence.text for feed in made.train for sentence in feed.corpus}
+    assert not held & {sentence.text for dataset in made.train for sentence in dataset.corpus}
     assert len(made.train[0].corpus) + len(made.dev[0].corpus) == len(CHINESE)
 
 
@@ -163,7 +166,7 @@ def annotator(path, done):
 def test_a_text_that_another_annotator_labelled_is_not_learnt_as_empty(tmp_path, caplog, split):
     shares = {"admin.jsonl": range(10, split), "m1.jsonl": range(split, 40)}
     made = plan([annotator(tmp_path / name, done) for name, done in shares.items()])
-    used = [s for feed in (*made.train, *made.dev) for s in feed.corpus]
+    used = [s for dataset in (*made.train, *made.dev) for s in dataset.corpus]
     assert sorted(s.text for s in used) == [f"{n} in Rome" for n in range(10, 40)]
     assert all(s.entities for s in used)
     assert f"some in another training file: {40 - split}" in caplog.text
@@ -173,4 +176,4 @@ def test_a_sentence_that_is_tagged_as_empty_stays(tmp_path):
     bare = [replace(sentence, entities=()) for sentence in CHINESE]
     path = toy.write_entities(tmp_path / "bare.txt", bare, by_character=True)
     made = plan([path, CHINESE], dev=CHINESE, tasks=["ner"])
-    assert [len(feed.corpus) for feed in made.train] == [60, 60]
+    assert [len(dataset.corpus) for dataset in made.train] == [60, 60]

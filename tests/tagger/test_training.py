@@ -32,8 +32,10 @@ def changed(first, second):
 
 
 def script_dev_scores(monkeypatch, joints):
-    scores, remaining = evaluation.Exam.scores, iter(joints)
-    monkeypatch.setattr(evaluation.Exam, "scores", lambda s: scores(s) | {"joint": next(remaining)})
+    scores, remaining = evaluation.Evaluation.scores, iter(joints)
+    monkeypatch.setattr(
+        evaluation.Evaluation, "scores", lambda s: scores(s) | {"joint": next(remaining)}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -4,8 +4,8 @@ import torch
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.errors import InputError
 from chaincrf.tagger import Tagger
+from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.encoders import build_encoder
-from chaincrf.tagger.feeds import Feed
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.train.examples import TrainingSet, gather_examples
 from chaincrf.tagger.train.optimizer import Optimizer
@@ -33,7 +33,7 @@ def test_a_sentences_loss_and_gradient_do_not_depend_on_its_batch(
         encoder = str(tmp_path)
     tasks = ("cws", "pos", "ner")[unit == "word" :]
     sentences = (*toy.sentences(language, 2), joined(toy.sentences(language, 60, seed=1)))
-    plan = Plan(unit, tasks, [Feed(Corpus(sentences), tasks)], [])
+    plan = Plan(unit, tasks, [Dataset(Corpus(sentences), tasks)], [])
     examples = gather_examples(plan)
     torch.manual_seed(0)
     built = build_encoder(encoder, [e.view.units for e in examples], unit=unit, dropout=0)

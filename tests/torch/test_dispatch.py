@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from chaincrf import CRF
+from chaincrf.engine import library
 from chaincrf.torch import dispatch, native
 from chaincrf.torch.portable import Portable
 
@@ -17,7 +18,7 @@ def run_python(code):
 def test_the_cpu_defaults_to_the_best_native_kernels(monkeypatch):
     monkeypatch.delenv("CHAINCRF_BACKEND", raising=False)
     chosen = dispatch.backend_for(torch.zeros(1))
-    assert chosen.instruction_set == native.instruction_sets()[-1]
+    assert chosen.instruction_set == library.instruction_sets()[-1]
     assert isinstance(dispatch.backend_for(torch.zeros(1, device="meta")), Portable)
 
 

@@ -162,7 +162,7 @@ OK, A = TAGS * 0, torch.zeros(4, 4)
         (lambda c: c.distribution(E).kl(c.distribution(E[:1])), "other must have shape"),
         (lambda c: c.distribution(E).span_log_probs(OK, [0, 0, 1]), r"shape \(N, 3\)"),
         (lambda c: c.distribution(E).span_log_probs(OK, OK, after=A > 0), "after must have shape"),
-        (lambda c: LinearChain(E, A[:, :3]), r"transitions must have shape \(4, 4\)"),
+        (lambda c: LinearChain(E, A[:, :3]), r"transitions must have shape \(T, T\).*\(4, 3\)"),
         (lambda c: LinearChain(E, A, A[0, :3]), r"start must have shape \(4,\)"),
     ],
 )

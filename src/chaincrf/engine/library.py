@@ -1,10 +1,13 @@
-"""Finding and loading the compiled kernels."""
+"""Finding and loading the compiled kernels, and the variables that choose among back ends."""
 
 import ctypes
 import functools
+import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
+from chaincrf.engine.structs import STRUCTS
 from chaincrf.errors import BackendError
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
@@ -21,6 +24,29 @@ class NotBuiltError(BackendError):
         )
 
 
+class StaleBuildError(BackendError):
+    def __init__(self, path: Path, cause: str) -> None:
+        super().__init__(
+            f"{path} was built from another version of chaincrf than its Python code ({cause}). "
+            "Install chaincrf again."
+        )
+
+
+def forced_backend(framework: str, *offered: str) -> str | None:
+    """The back end that `CHAINCRF_BACKEND` names, which must be one that the framework has."""
+    forced = os.environ.get("CHAINCRF_BACKEND")
+    if not forced or forced in offered:
+        return forced or None
+    if forced not in ("triton", "portable", "native"):
+        raise BackendError(
+            f"CHAINCRF_BACKEND must be 'triton', 'portable' or 'native', got {forced!r}"
+        )
+    raise BackendError(
+        f"CHAINCRF_BACKEND={forced} cannot run with {framework}, which has only the back end "
+        f"{' and '.join(offered)}"
+    )
+
+
 def folders() -> list[Path]:
     """Where the libraries may lie: an editable install keeps them apart from the source."""
     return [Path(folder) for folder in sys.modules[__name__.rpartition(".")[0]].__path__]
@@ -35,9 +61,20 @@ def _open(name: str) -> ctypes.CDLL:
         library = ctypes.CDLL(str(found[0]))
         for kernel in (*_KERNELS, "lstm", "cpu_level", "rows_in_double"):
             getattr(library, f"chaincrf_{kernel}").restype = ctypes.c_int64
-    except (OSError, AttributeError) as error:
+        library.chaincrf_layout.restype = ctypes.c_char_p
+    except OSError as error:
         raise NotBuiltError(f"could not be loaded ({error})") from error
+    except AttributeError as error:
+        raise StaleBuildError(found[0], str(error)) from error
+    if differences := set(library.chaincrf_layout().decode().split()) ^ set(_layout()):
+        raise StaleBuildError(found[0], f"they differ on {min(differences).partition('=')[0]}")
     return library
+
+
+def _layout() -> Iterator[str]:
+    for name, struct in STRUCTS.items():
+        yield f"{name}={ctypes.sizeof(struct)}"
+        yield from (f"{name}.{x[0]}={getattr(struct, x[0]).offset}" for x in struct._fields_)
 
 
 def instruction_sets() -> tuple[str, ...]:
@@ -46,10 +83,12 @@ def instruction_sets() -> tuple[str, ...]:
     return _INSTRUCTION_SETS[: level + 1]
 
 
-def load(name: str) -> ctypes.CDLL:
+def load() -> tuple[str, ctypes.CDLL]:
+    """The instruction set that `CHAINCRF_ISA` names, or else the best one, and its library."""
+    name = os.environ.get("CHAINCRF_ISA") or instruction_sets()[-1]
     if name not in instruction_sets():
         raise BackendError(
             f"CHAINCRF_ISA must be one of {', '.join(instruction_sets())} on this processor, "
             f"got {name!r}"
         )
-    return _open(name)
+    return name, _open(name)

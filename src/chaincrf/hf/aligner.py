@@ -71,9 +71,9 @@ class WordAligner:
         if self._constrained and (illegal := self._tagset.illegal_moves(labels)):
             before, after = ["the start", *labels, "the end"][illegal[0] : illegal[0] + 2]
             raise InputError(
-                f"{self._tagset.scheme} has no move from {before} to {after}, at word {illegal[0]} "
-                f"of {words!r:.80}. Mend the tags; or give from_encoder their real scheme, as in "
-                "TagSet(labels, 'IOB1'); or pass it constrain_loss=False"
+                f"{self._tagset.scheme} has no transition from {before} to {after}, at word "
+                f"{illegal[0]} of {words!r:.80}. Mend the tags; or give from_encoder their real "
+                "scheme, as in TagSet(labels, 'IOB1'); or pass it constrain_loss=False"
             )
         return labels
 

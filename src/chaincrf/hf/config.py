@@ -57,7 +57,7 @@ def require_known(model_type: str | None) -> None:
         raise InputError(
             f"the encoder's model type is {model_type!r}, which transformers {__version__} does "
             "not know. Upgrade transformers, or register the encoder's classes with "
-            "AutoConfig.register and AutoModel.register"
+            "AutoConfig.register and AutoModel.register: code that comes with a model is never run"
         )
 
 

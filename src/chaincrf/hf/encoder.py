@@ -2,10 +2,12 @@
 
 import inspect
 import os
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import torch
-from transformers import MODEL_MAPPING, AutoConfig, AutoModel
+from torch import nn
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel, PretrainedConfig
 
 from chaincrf.errors import InputError
 from chaincrf.hf.config import CRFConfig, require_known
@@ -14,15 +16,49 @@ from chaincrf.hf.config import CRFConfig, require_known
 _WHERE = (
     "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
 )  # fmt: skip
+# Config entries that choose code to run (some fetch it from the hub) or a number format.
+_NOT_ARCHITECTURE = re.compile(r"_.*|auto_map|.*_implementation|quantization_config|(torch_)?dtype")
 
 
-def build_encoder(config: Any) -> Any:
-    """An encoder whose weights are yet to be loaded or trained."""
-    return _without_decoder(AutoModel.from_config(config, **_without_pooler(config)))  # type: ignore[no-untyped-call]
+class Pretrained(NamedTuple):
+    encoder: Any
+    config: Any
+    """What builds the encoder again."""
+    missing: set[nn.Parameter]
+    """The weights that its files lack."""
 
 
-def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> tuple[Any, Any]:
-    """A pretrained encoder, and the config that builds it again."""
+def architecture(entries: dict[str, Any]) -> dict[str, Any]:
+    """The entries of a config that say what a model computes, and not how."""
+    return {
+        key: architecture(value) if isinstance(value, dict) else value
+        for key, value in entries.items()
+        if not _NOT_ARCHITECTURE.fullmatch(key)
+    }
+
+
+def config_from(entries: dict[str, Any], source: str | os.PathLike[str]) -> Any:
+    if "model_type" not in entries:
+        raise InputError(
+            f"{source} has no config.json that names a model_type. Give a folder written by "
+            "save_pretrained, with the model and its tokenizer."
+        )
+    require_known(entries["model_type"])
+    return AutoConfig.for_model(**architecture(entries))
+
+
+def read_config(name: str) -> Any:
+    return config_from(PretrainedConfig.get_config_dict(name)[0], name)
+
+
+def build_encoder(config: Any, *, with_pooler: bool = False) -> Any:
+    """An encoder whose weights are yet to be loaded or trained. Reads no file."""
+    options = {} if with_pooler else _without_pooler(config)
+    return _without_decoder(AutoModel.from_config(config, trust_remote_code=False, **options))  # type: ignore[no-untyped-call]
+
+
+def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> Pretrained:
+    """The encoder of any model, a CRF's included. `options` are for `from_pretrained`."""
     where = {key: options[key] for key in _WHERE if key in options}
     config = options.get("config") or AutoConfig.from_pretrained(
         name, trust_remote_code=False, **where
@@ -34,14 +70,13 @@ def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> tuple
     if "torch_dtype" not in options:
         # Small steps vanish in half precision, which some checkpoints are stored in.
         defaults["dtype"] = torch.float32
-    model = AutoModel.from_pretrained(name, **defaults | options)
+    model, report = AutoModel.from_pretrained(name, **defaults | options, output_loading_info=True)
+    missing = {weight for key, weight in model.named_parameters() if key in report["missing_keys"]}
     if isinstance(config, CRFConfig):
-        return model.encoder, model.config.text_config
+        return Pretrained(model.encoder, model.config.text_config, missing)
     if model.main_input_name != "input_ids":
         raise InputError(f"{name} is no text encoder: it reads {model.main_input_name}")
-    if getattr(model.config, "use_cache", False):
-        model.config.use_cache = False
-    return _without_decoder(model), model.config
+    return Pretrained(_without_decoder(model), model.config, missing)
 
 
 def output_width(config: Any) -> int:
@@ -68,4 +103,6 @@ def _without_pooler(config: Any) -> dict[str, Any]:
 
 
 def _without_decoder(model: Any) -> Any:
+    if getattr(model.config, "use_cache", False):
+        model.config.use_cache = False
     return model.get_encoder() if model.config.is_encoder_decoder else model

@@ -53,7 +53,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
     base_model_prefix = "encoder"
     supports_gradient_checkpointing = True
     accepts_loss_kwargs = True
-    # In bfloat16 a transition of 4 moves in steps of 0.03, which is more than a learning rate.
+    # In bfloat16 a transition of 4 changes in steps of 0.03, which is more than a learning rate.
     _keep_in_fp32_modules_strict = ["crf"]  # noqa: RUF012
     # The encoder has the attention, and refuses a kind that it lacks.
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
@@ -109,7 +109,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             id2label=dict(enumerate(tagset.labels)),
             label2id={label: index for index, label in enumerate(tagset.labels)},
         )
-        encoder, config.text_config = load_encoder(name_or_folder, kwargs)
+        encoder, config.text_config, _ = load_encoder(name_or_folder, kwargs)
         config.name_or_path = os.fspath(name_or_folder)
         model = cls(config, encoder)
         model.classifier.to(encoder.device)

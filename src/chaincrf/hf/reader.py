@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from chaincrf import splitters
 from chaincrf.errors import InputError
+from chaincrf.hf import splitters
 
 
 class Reader:

@@ -6,6 +6,7 @@ from typing import Any
 from keras import KerasTensor, ops
 from keras.backend import standardize_dtype
 
+from chaincrf.engine import checks
 from chaincrf.keras.kernels import Tensor, backend
 
 _INT32_MAX = 2**31 - 1
@@ -70,17 +71,12 @@ def as_transitions(value: Any) -> Tensor:
             "trains, such as the `trans` that the CRF layer returns"
         )
     transitions = ops.convert_to_tensor(value)
-    shape = tuple(transitions.shape)
-    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
-        raise ValueError(f"the transitions must have shape (T, T) with T > 0, got {shape}")
+    checks.transitions_are_square(tuple(transitions.shape))
     return transitions
 
 
 def compute_dtype(*scores: Tensor) -> str:
-    dtypes = [dtype_of(part) for part in scores]
-    if any("complex" in dtype for dtype in dtypes):
-        raise ValueError("scores must be real numbers, got a complex tensor")
-    return "float64" if "float64" in dtypes else "float32"
+    return "float64" if checks.needs_float64(*map(dtype_of, scores)) else "float32"
 
 
 def as_mask(mask: Any, like: Tensor) -> Tensor:
@@ -98,12 +94,8 @@ def as_tags(name: str, value: Any, mask: Tensor, num_tags: int) -> Tensor:
     elif dtype_of(tags) == "int64":
         tags = ops.clip(tags, -_INT32_MAX, _INT32_MAX)
     tags = ops.cast(tags, "int32")
-    refuse(
-        mask & ((tags < 0) | (tags >= num_tags)),
-        "tag {tag} at row {row}, position {position} is out of range: "
-        f"expected 0 to {num_tags - 1} wherever the mask is on",
-        tag=tags,
-    )
+    message = checks.tag_out_of_range("{tag}", "{row}", "{position}", num_tags)
+    refuse(mask & checks.out_of_range(tags, num_tags), message, tag=tags)
     return tags
 
 

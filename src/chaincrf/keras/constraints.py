@@ -1,4 +1,4 @@
-"""The moves that a layer allows."""
+"""The transitions that a layer allows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +7,9 @@ import numpy as np
 from keras import ops
 from numpy.typing import NDArray
 
+from chaincrf.engine.checks import MASK_NAMES, constraint_masks, forbidden_transition
 from chaincrf.keras.arguments import refuse
 from chaincrf.keras.kernels import Tensor
-from chaincrf.tags.constraints import MASK_NAMES, allowed_masks, forbidden_move
 from chaincrf.tags.schemes import TagSet
 
 
@@ -18,7 +18,7 @@ class Constraints:
 
     def __init__(self, source: TagSet | Sequence[Any]) -> None:
         self.tag_set = source if isinstance(source, TagSet) else None
-        self.masks: list[NDArray[Any]] = allowed_masks(source, _copy_in_numpy)
+        self.masks: list[NDArray[Any]] = constraint_masks(source, _copy_in_numpy)
         self.num_tags = len(self.masks[0])
 
     def to_config(self) -> dict[str, Any]:
@@ -33,7 +33,7 @@ class Constraints:
         return [config[name] for name in MASK_NAMES]
 
     def check(self, tags: Tensor, mask: Tensor) -> None:
-        """Raise if `tags` make a forbidden move, and name one."""
+        """Raise if `tags` make a forbidden transition, and name one."""
         edge = self.num_tags  # one more tag, which stands before the start and after the end
         allowed = np.zeros((edge + 1, edge + 1), bool)
         allowed[:edge, :edge], allowed[edge, :edge], allowed[:edge, edge] = self.masks
@@ -48,14 +48,16 @@ class Constraints:
         packed = ops.pad(ops.take_along_axis(tags, order, 1), ((0, 0), (1, 0)), "constant", edge)
         previous = ops.take_along_axis(packed, ops.maximum(ranks - 1, 0), 1)
 
-        def check_move(flags: Tensor, before: str, after: str, **values: Tensor) -> None:
-            refuse(flags, forbidden_move("{row}", "{position}", before, after), labels, **values)
+        def check_step(flags: Tensor, before: str, after: str, **values: Tensor) -> None:
+            refuse(
+                flags, forbidden_transition("{row}", "{position}", before, after), labels, **values
+            )
 
         entering = mask & ops.take(forbidden, previous * (edge + 1) + tags)
-        check_move(entering & (ranks == 1), "start", "{tag}", tag=tags)
-        check_move(entering, "{previous}", "{tag}", previous=previous, tag=tags)
+        check_step(entering & (ranks == 1), "start", "{tag}", tag=tags)
+        check_step(entering, "{previous}", "{tag}", previous=previous, tag=tags)
         ending = mask & (ranks == ranks[:, -1:]) & ops.take(forbidden, tags * (edge + 1) + edge)
-        check_move(ending, "{tag}", "end", tag=tags)
+        check_step(ending, "{tag}", "end", tag=tags)
 
 
 def _copy_in_numpy(mask: Any) -> NDArray[Any]:

@@ -22,7 +22,7 @@ _NO_MASK = (
 )
 
 
-class _Moves(NamedTuple):
+class _Transitions(NamedTuple):
     transitions: Tensor
     start: Tensor | None
     end: Tensor | None
@@ -114,7 +114,7 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         """(T, T): the transitions as the layer returns them, and not as it stores them."""
         if not self.built:
             raise AttributeError("CRF has no `trans` until it is built: call it on an input first")
-        return self._moves(self.constrain_loss).transitions
+        return self._chain_scores(self.constrain_loss).transitions
 
     @backend.as_written
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
@@ -164,19 +164,19 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         if mask is None and self.require_mask:
             raise ValueError(_NO_MASK.format(version=keras.__version__))
 
-    def _moves(self, constrained: bool) -> _Moves:
+    def _chain_scores(self, constrained: bool) -> _Transitions:
         weights = [self._transitions, *((self._start, self._end) if self.use_boundary else ())]
-        moves = [ops.convert_to_tensor(weight) * self.lr_multiplier for weight in weights]
+        scores = [ops.convert_to_tensor(weight) * self.lr_multiplier for weight in weights]
         if constrained and self._constraints is not None:
             if not self.use_boundary:
-                moves += [ops.zeros_like(moves[0][0])] * 2
-            pairs = zip(self._constraints.masks, moves, strict=True)
-            moves = [ops.where(allowed, part, -math.inf) for allowed, part in pairs]
-        return _Moves(*moves) if len(moves) == 3 else _Moves(moves[0], None, None)
+                scores += [ops.zeros_like(scores[0][0])] * 2
+            pairs = zip(self._constraints.masks, scores, strict=True)
+            scores = [ops.where(allowed, part, -math.inf) for allowed, part in pairs]
+        return _Transitions(*scores) if len(scores) == 3 else _Transitions(scores[0], None, None)
 
     def _fold(self, inputs: Tensor, mask: Tensor, constrained: bool) -> tuple[Tensor, Tensor]:
         """The potentials and transitions, with start and end added at each row's outer tags."""
-        transitions, start, end = self._moves(constrained)
+        transitions, start, end = self._chain_scores(constrained)
         potentials, transitions = arguments.as_scores(inputs, transitions, "inputs")
         if start is None:
             return potentials, transitions

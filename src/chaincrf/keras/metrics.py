@@ -4,6 +4,7 @@ from typing import Any
 
 import keras
 
+from chaincrf.keras.compat import set_direction
 from chaincrf.keras.kernels import Tensor
 
 # Keras would take these names for an accuracy of probabilities, and the tags for those.
@@ -16,7 +17,8 @@ class _Tally(keras.metrics.Mean):  # type: ignore[misc]
 
     def __init__(self, name: str, direction: str) -> None:
         super().__init__(name, "float32")
-        self._direction = direction
+        self.direction = direction
+        set_direction(self, direction)
 
     def add(self, values: Tensor, weight: Tensor | None = None) -> None:
         super().update_state(values, weight)
@@ -25,7 +27,7 @@ class _Tally(keras.metrics.Mean):  # type: ignore[misc]
         """The labels and the tags are too little to go on."""
 
     def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "direction": self._direction}
+        return {"name": self.name, "direction": self.direction}
 
 
 class Tallies:

@@ -6,9 +6,8 @@ from typing import Any, NoReturn
 import keras
 import numpy as np
 from keras import ops
-from keras.src.backend.common.masking import set_keras_mask
 
-from chaincrf.keras import addons, arguments
+from chaincrf.keras import addons, arguments, compat
 from chaincrf.keras.constraints import Constraints
 from chaincrf.keras.kernels import Tensor, backend
 from chaincrf.keras.layer import CRF
@@ -115,7 +114,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         hits, count = (ops.cast(ops.sum(n), "float32") for n in (mask & right, lengths))
         self._tallies.accuracy.add(hits / ops.maximum(count, 1.0), count)
 
-        set_keras_mask(tags, mask)
+        compat.attach_mask(tags, mask)
         if sample_weight is not None:
             weights = ops.cast(_row_weights(sample_weight, lengths), "float32")
             sample_weight = weights[:, None] * ops.cast(mask, "float32")
@@ -145,7 +144,10 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     def get_compile_config(self) -> dict[str, Any]:
         config = dict(super().get_compile_config() or {})
         if config:
-            config.update(metrics=config["metrics"][2:], optimizer=_portable(config["optimizer"]))
+            config.update(
+                metrics=config["metrics"][2:],
+                optimizer=compat.with_public_modules(config["optimizer"]),
+            )
         return config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
@@ -204,18 +206,8 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return cls(**{**config, "base": base})
 
     def _constraints_on_the_loss(self) -> Constraints | None:
-        # The public `layers` does not look inside a layer that is no model.
-        layers = [layer for layer in self.base._flatten_layers() if isinstance(layer, CRF)]
+        layers = [layer for layer in compat.all_layers(self.base) if isinstance(layer, CRF)]
         return layers[0]._constraints if len(layers) == 1 and layers[0].constrain_loss else None
-
-
-def _portable(config: Any) -> Any:
-    """An optimiser's config by its public name: on torch, Keras names a module that needs torch."""
-    if not isinstance(config, dict):
-        return config
-    if str(config.get("module")).startswith("keras.src.backend.torch.optimizers."):
-        config = {**config, "module": "keras.optimizers", "registered_name": None}
-    return {key: _portable(value) for key, value in config.items()}
 
 
 def _check_outputs(outputs: Any) -> None:

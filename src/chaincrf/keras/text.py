@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 from keras import ops
-from keras.src.backend.common.masking import get_keras_mask
 
 from chaincrf.keras import arguments
+from chaincrf.keras.compat import attached_mask
 from chaincrf.keras.kernels import Tensor, backend
 
 __all__ = [
@@ -185,7 +185,7 @@ def _chain(
     )
     mask = ops.arange(width, dtype="int32") < lengths
     # A length does not say where the padding is, but the mask that Keras put on the scores does.
-    if (attached := get_keras_mask(inputs)) is not None:
+    if (attached := attached_mask(inputs)) is not None:
         attached = arguments.as_mask(attached, emissions)
         counts = ops.sum(ops.cast(attached, "int32"), axis=1, keepdims=True)
         mask = ops.where(counts == lengths, attached, mask)

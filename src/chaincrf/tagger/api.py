@@ -12,11 +12,11 @@ from chaincrf.corpus.notices import note
 from chaincrf.corpus.output import text_output
 from chaincrf.corpus.readers.options import Labels, Options
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.decoding import MAX_TOP_K, Query, Reading, decode
+from chaincrf.tagger.datasets import Files, assign, read_datasets
+from chaincrf.tagger.decoding import MAX_TOP_K, Prediction, Query, decode
 from chaincrf.tagger.devices import Device, choose_device
 from chaincrf.tagger.dictionary import Dictionary, DictionarySource
-from chaincrf.tagger.evaluation import Exam
-from chaincrf.tagger.feeds import Files, assign, read_feeds
+from chaincrf.tagger.evaluation import Evaluation
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.results import as_json
 from chaincrf.tagger.storage import load_model
@@ -106,8 +106,8 @@ class Tagger:
         separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
         them. `top_k` adds each head's k most probable results as `alternatives`.
         """
-        readings = self._read(texts, pretokenized, dictionary, top_k)
-        return [as_json(reading, alternatives=top_k is not None) for reading in readings]
+        predictions = self._read(texts, pretokenized, dictionary, top_k)
+        return [as_json(found, alternatives=top_k is not None) for found in predictions]
 
     def evaluate(
         self,
@@ -135,16 +135,22 @@ class Tagger:
                 "leave it out."
             )
         reading = Options.parse(format, encoding, columns, labels, strict=strict)
-        feeds = assign(read_feeds(files, replace(reading, tasks=self.tasks)), tasks, self.unit)
-        if not feeds:
+        datasets = assign(
+            read_datasets(files, replace(reading, tasks=self.tasks)), tasks, self.unit
+        )
+        if not datasets:
             raise InputError("Give at least one file to evaluate on.")
-        exam = Exam(self._model, feeds, keep_words=pretokenized, strict=strict, relaxed=relaxed)
-        if unscored := [task for task in tasks if task not in exam.tasks]:
+        evaluation = Evaluation(
+            self._model, datasets, keep_words=pretokenized, strict=strict, relaxed=relaxed
+        )
+        if unscored := [task for task in tasks if task not in evaluation.tasks]:
             note(f"not scored, for want of labels: {', '.join(unscored)}")
         if report is None:
-            return exam.scores()
-        with text_output(Path(report), [feed.corpus for feed in feeds]) as stream:
-            scores, page = exam.report(", ".join(Path(feed.name).name for feed in feeds))
+            return evaluation.scores()
+        with text_output(Path(report), [dataset.corpus for dataset in datasets]) as stream:
+            scores, page = evaluation.report(
+                ", ".join(Path(dataset.name).name for dataset in datasets)
+            )
             stream.write(page)
         return scores
 
@@ -154,7 +160,7 @@ class Tagger:
         pretokenized: bool,
         dictionary: DictionarySource | None,
         top_k: int | None,
-    ) -> list[Reading]:
+    ) -> list[Prediction]:
         if isinstance(texts, str | bytes):
             raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
         if top_k is not None and not (isinstance(top_k, int) and 1 <= top_k <= MAX_TOP_K):

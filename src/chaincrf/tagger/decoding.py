@@ -34,7 +34,7 @@ _IS_SPACE = np.array([chr(point).isspace() for point in range(0x3002)])
 
 
 @dataclass(slots=True)
-class Reading:
+class Prediction:
     """What the model makes of one text. All offsets are code points of that text."""
 
     text: str
@@ -43,7 +43,7 @@ class Reading:
     entities: tuple[Entity, ...] | None = None
     confidence: dict[str, list[float]] = field(default_factory=dict)
     """Where asked for: by task, the probability of each word, or of it and its tag."""
-    alternatives: list[tuple[str, float, Reading]] = field(default_factory=list)
+    alternatives: list[tuple[str, float, Prediction]] = field(default_factory=list)
     """Where asked for: (task, probability, that task's result), best first within a task."""
 
     def sentence(self, line: int = 0) -> Sentence:
@@ -62,13 +62,17 @@ class Query:
     confidence: bool = False
 
 
-def decode(model: Model, views: Sequence[View], query: Query | None = None) -> list[Reading]:
+def decode(model: Model, views: Sequence[View], query: Query | None = None) -> list[Prediction]:
     """The reading of each view, in order. The model must be in evaluation mode."""
-    readings = [_empty_reading(model, view) for view in views]
+    predictions = [_empty_prediction(model, view) for view in views]
     query = query or Query()
     # The k best paths take k times the memory of one.
     budget = _BUDGET.get(model.device.type, _BUDGET["cpu"]) // (1 + (query.top_k or 0) // 16)
-    work = [(view, reading) for view, reading in zip(views, readings, strict=True) if view.units]
+    work = [
+        (view, prediction)
+        for view, prediction in zip(views, predictions, strict=True)
+        if view.units
+    ]
     prepared = model.encoder.prepare([view.units for view, _ in work]) if work else []
     in_float32 = torch.autocast("cuda" if model.device.type == "cuda" else "cpu", enabled=False)
     with torch.inference_mode(), in_float32:
@@ -77,7 +81,7 @@ def decode(model: Model, views: Sequence[View], query: Query | None = None) -> l
             with memory_errors(partial(_too_long, chosen[0], query)):
                 batch = model.encoder.collate([prepared[i] for i in indices]).to(model.device)
                 _BatchDecoder(model, chosen, batch, query).fill([work[i][1] for i in indices])
-    return readings
+    return predictions
 
 
 def _too_long(longest: View, query: Query) -> str:
@@ -88,14 +92,14 @@ def _too_long(longest: View, query: Query) -> str:
     )
 
 
-def _empty_reading(model: Model, view: View) -> Reading:
+def _empty_prediction(model: Model, view: View) -> Prediction:
     words: Offsets | None = () if "cws" in model.tasks else None
     if model.unit == "word":
         words = view.offsets
     elif view.words is not None:
         words = tuple(view.locate(*word) for word in view.words)
     pos, entities = (() if task in model.tasks else None for task in ("pos", "ner"))
-    return Reading(view.text, words, pos, entities)
+    return Prediction(view.text, words, pos, entities)
 
 
 class _BatchDecoder:
@@ -103,14 +107,14 @@ class _BatchDecoder:
         self.model, self.views, self.batch, self.query = model, views, batch, query
         self.hidden: Tensor = model.encoder(batch)
 
-    def fill(self, readings: Sequence[Reading]) -> None:
+    def fill(self, predictions: Sequence[Prediction]) -> None:
         place = None
         if "cws" in self.model.tasks:
-            place = self._segment(readings)
+            place = self._segment(predictions)
         if "pos" in self.model.tasks:
-            self._tag_words(readings, place)
+            self._tag_words(predictions, place)
         if "ner" in self.model.tasks:
-            self._find_entities(readings)
+            self._find_entities(predictions)
 
     @cached_property
     def _space(self) -> Tensor:
@@ -125,16 +129,18 @@ class _BatchDecoder:
         emissions = head.emissions(self.hidden, self.batch)
         return head.crf.distribution(emissions, self.batch.mask, allowed=allowed)
 
-    def _segment(self, readings: Sequence[Reading]) -> Tensor:
+    def _segment(self, predictions: Sequence[Prediction]) -> Tensor:
         """Put in the words, and give each character's place in them."""
         chain = self._chain("cws", self._allowed_places())
-        tags = self._best("cws", chain, readings, self._put_words)
+        tags = self._best("cws", chain, predictions, self._put_words)
         place = self._without_spaces(tags)
         if self.query.confidence:
             spans = _spans(place)
             probabilities = chain.span_log_probs(tags, spans).exp().tolist()
-            for reading, row in zip(readings, self._by_row(spans, probabilities), strict=True):
-                reading.confidence["cws"] = list(row)
+            for prediction, row in zip(
+                predictions, self._by_row(spans, probabilities), strict=True
+            ):
+                prediction.confidence["cws"] = list(row)
         return place
 
     def _allowed_places(self) -> Tensor:
@@ -154,52 +160,54 @@ class _BatchDecoder:
     def _without_spaces(self, tags: Tensor) -> Tensor:
         return tags.masked_fill(self._space & (tags == SINGLE), OFF)
 
-    def _put_words(self, readings: Sequence[Reading], tags: Tensor) -> None:
+    def _put_words(self, predictions: Sequence[Prediction], tags: Tensor) -> None:
         spans = _spans(self._without_spaces(tags))
         rows = self._by_row(spans, zip(spans[:, 1].tolist(), spans[:, 2].tolist(), strict=True))
-        for reading, view, words in zip(readings, self.views, rows, strict=True):
+        for prediction, view, words in zip(predictions, self.views, rows, strict=True):
             located = words if view.offsets is None else (view.locate(*word) for word in words)
-            reading.words = tuple(located)
+            prediction.words = tuple(located)
 
-    def _tag_words(self, readings: Sequence[Reading], place: Tensor | None) -> None:
+    def _tag_words(self, predictions: Sequence[Prediction], place: Tensor | None) -> None:
         head = self.model.head("pos")
         if isinstance(head, CharacterPosHead) and place is not None:
             emissions, opens = head.by_word(head.emissions(self.hidden, self.batch), place)
             chain = head.crf.distribution(emissions, opens)
         else:
             chain = self._chain("pos")
-        tags = self._best("pos", chain, readings, self._put_pos)
+        tags = self._best("pos", chain, predictions, self._put_pos)
         if self.query.confidence:
             chosen = chain.marginals().gather(2, tags.clamp(min=0)[:, :, None]).squeeze(2)
-            for reading, row, on in zip(readings, chosen, tags >= 0, strict=True):
+            for prediction, row, on in zip(predictions, chosen, tags >= 0, strict=True):
                 # A tag is only as sure as the word that it was chosen for.
-                of_words = row.new_tensor(reading.confidence.get("cws", 1.0))
-                reading.confidence["pos"] = (row[on] * of_words).tolist()
+                of_words = row.new_tensor(prediction.confidence.get("cws", 1.0))
+                prediction.confidence["pos"] = (row[on] * of_words).tolist()
 
-    def _put_pos(self, readings: Sequence[Reading], tags: Tensor) -> None:
+    def _put_pos(self, predictions: Sequence[Prediction], tags: Tensor) -> None:
         on = tags >= 0
         labels = map(self.model.head("pos").labels.__getitem__, tags[on].tolist())
-        for reading, count in zip(readings, on.sum(1).tolist(), strict=True):
-            reading.pos = tuple(islice(labels, count))
+        for prediction, count in zip(predictions, on.sum(1).tolist(), strict=True):
+            prediction.pos = tuple(islice(labels, count))
 
-    def _find_entities(self, readings: Sequence[Reading]) -> None:
+    def _find_entities(self, predictions: Sequence[Prediction]) -> None:
         allowed = None
         if self.model.unit == "char" and bool(self._space.any()):
             # White space may lie inside an entity, but at neither end.
             tags = torch.arange(len(self.model.head("ner").tags), device=self.hidden.device)
             allowed = ~self._space[:, :, None] | (tags == 0) | ((tags - 1) % 4 == MIDDLE)
         chain = self._chain("ner", allowed)
-        self._best("ner", chain, readings, partial(self._put_entities, chain))
+        self._best("ner", chain, predictions, partial(self._put_entities, chain))
 
-    def _put_entities(self, chain: LinearChain, readings: Sequence[Reading], tags: Tensor) -> None:
+    def _put_entities(
+        self, chain: LinearChain, predictions: Sequence[Prediction], tags: Tensor
+    ) -> None:
         spans = _spans(torch.where(tags > 0, (tags - 1) % 4, OFF))
         labels = self.model.head("ner").labels
         types = ((tags[spans[:, 0], spans[:, 1]] - 1) // 4).tolist()
         # BIOES marks both ends, so a span's own tags settle that it is whole.
         scores = chain.span_log_probs(tags, spans).exp().tolist() if types else []
         rows = self._by_row(spans, zip(spans.tolist(), types, scores, strict=True))
-        for reading, view, row in zip(readings, self.views, rows, strict=True):
-            reading.entities = tuple(
+        for prediction, view, row in zip(predictions, self.views, rows, strict=True):
+            prediction.entities = tuple(
                 Entity(*view.locate(start, stop), labels[index], _rounded(score))
                 for (_, start, stop), index, score in row
             )
@@ -208,8 +216,8 @@ class _BatchDecoder:
         self,
         task: str,
         chain: LinearChain,
-        readings: Sequence[Reading],
-        put: Callable[[Sequence[Reading], Tensor], None],
+        predictions: Sequence[Prediction],
+        put: Callable[[Sequence[Prediction], Tensor], None],
     ) -> Tensor:
         """Let `put` write the best path into the readings, and the k best into alternatives."""
         tags, scores = chain.viterbi()
@@ -218,16 +226,20 @@ class _BatchDecoder:
                 f"The model's {task} scores are not finite: its weights are damaged or have "
                 "diverged. Train it again."
             )
-        put(readings, tags)
+        put(predictions, tags)
         if self.query.top_k is not None:
             paths, scores = chain.top_k(self.query.top_k)
             log_probs = (scores - chain.log_partition()[:, None]).clamp(max=0).double()
             for path, column in zip(paths.unbind(1), log_probs.unbind(1), strict=True):
-                others = [Reading(r.text, r.words if task == "pos" else None) for r in readings]
+                others = [
+                    Prediction(r.text, r.words if task == "pos" else None) for r in predictions
+                ]
                 put(others, path)
-                for reading, other, value in zip(readings, others, column.tolist(), strict=True):
+                for prediction, other, value in zip(
+                    predictions, others, column.tolist(), strict=True
+                ):
                     if value > -np.inf:
-                        reading.alternatives.append((task, _rounded(np.exp(value)), other))
+                        prediction.alternatives.append((task, _rounded(np.exp(value)), other))
         return tags
 
     def _by_row(self, spans: Tensor, items: Any) -> Iterator[Iterator[Any]]:

@@ -9,13 +9,13 @@ from chaincrf.corpus import Sentence
 from chaincrf.corpus.report import render_report
 from chaincrf.corpus.scoring import Scores, score
 from chaincrf.corpus.sentence import keeping
-from chaincrf.tagger.decoding import Query, Reading, decode
-from chaincrf.tagger.feeds import Feed
+from chaincrf.tagger.datasets import Dataset
+from chaincrf.tagger.decoding import Prediction, Query, decode
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.units import view_sentence
 
 
-class Exam:
+class Evaluation:
     """Gold sentences, each with only the layers that its file is to be scored on.
 
     A character model sees their raw text, or with `keep_words` their words too.
@@ -24,7 +24,7 @@ class Exam:
     def __init__(
         self,
         model: Model,
-        feeds: Sequence[Feed],
+        datasets: Sequence[Dataset],
         *,
         keep_words: bool = False,
         strict: bool = False,
@@ -32,21 +32,23 @@ class Exam:
     ) -> None:
         self.model = model
         self.modes = {"strict": strict, "relaxed": relaxed}
-        self.tasks = [task for task in model.tasks if any(task in s.tasks for s in feeds)]
+        self.tasks = [task for task in model.tasks if any(task in s.tasks for s in datasets)]
         self.views = [
             view_sentence(sentence, model.unit, keep_words=keep_words)
-            for feed in feeds
-            for sentence in feed.corpus
+            for dataset in datasets
+            for sentence in dataset.corpus
         ]
-        self.gold = [_only(s, feed.tasks, model.unit) for feed in feeds for s in feed.corpus]
+        self.gold = [
+            _only(s, dataset.tasks, model.unit) for dataset in datasets for s in dataset.corpus
+        ]
 
     def scores(self) -> Scores:
-        return self._score([reading.sentence() for reading in decode(self.model, self.views)])
+        return self._score([prediction.sentence() for prediction in decode(self.model, self.views)])
 
     def report(self, title: str) -> tuple[Scores, str]:
         """The scores, and a page of HTML on them."""
-        readings = decode(self.model, self.views, Query(confidence=True))
-        predicted = [reading.sentence() for reading in readings]
+        predictions = decode(self.model, self.views, Query(confidence=True))
+        predicted = [prediction.sentence() for prediction in predictions]
         scores = self._score(predicted)
         heads = {task: self.model.head(task) for task in self.tasks}
         page = render_report(
@@ -55,7 +57,7 @@ class Exam:
             scores,
             transitions={task: (h.tags.labels, h.transitions()) for task, h in heads.items()},
             title=title,
-            token_scores={task: _confidence(readings, task) for task in heads if task != "ner"},
+            token_scores={task: _confidence(predictions, task) for task in heads if task != "ner"},
         )
         return scores, page
 
@@ -69,5 +71,5 @@ def _only(sentence: Sentence, tasks: Sequence[str], unit: str) -> Sentence:
     return replace(keeping(tasks, sentence), has_words=has_words)
 
 
-def _confidence(readings: Sequence[Reading], task: str) -> list[list[float]]:
-    return [reading.confidence.get(task, []) for reading in readings]
+def _confidence(predictions: Sequence[Prediction], task: str) -> list[list[float]]:
+    return [prediction.confidence.get(task, []) for prediction in predictions]

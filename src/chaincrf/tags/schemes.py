@@ -218,7 +218,7 @@ class TagSet:
         )
 
     def illegal_moves(self, tags: Iterable[str | int]) -> list[int]:
-        """The positions reached by a forbidden move; one past the last tag for a forbidden end."""
+        """Where each forbidden transition arrives: one past the last tag for a forbidden end."""
         found = []
         previous, position = _OUTSIDE, -1
         for position, tag in self._look_up(tags):

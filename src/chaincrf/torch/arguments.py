@@ -1,9 +1,11 @@
-"""The checks on shapes, dtypes and devices that the layer and the distribution share."""
+"""Arguments as the kernels take them: the checks of the engine, and those on types and devices."""
 
 import torch
 from torch import Tensor
 
-from chaincrf.torch.interface import Chain
+from chaincrf.engine import checks
+from chaincrf.engine.interface import Chain
+from chaincrf.torch import compat
 
 
 def require_tensor(name: str, value: object) -> None:
@@ -13,12 +15,7 @@ def require_tensor(name: str, value: object) -> None:
 
 def check_emissions(emissions: Tensor, num_tags: int) -> None:
     require_tensor("emissions", emissions)
-    if emissions.dim() != 3:
-        raise ValueError(f"emissions must have dimension of 3, got {emissions.dim()}")
-    if emissions.shape[2] != num_tags:
-        raise ValueError(
-            f"expected last dimension of emissions is {num_tags}, got {emissions.shape[2]}"
-        )
+    checks.emissions_fit(emissions.shape, num_tags)
 
 
 def check_device(name: str, value: Tensor, emissions: Tensor) -> None:
@@ -30,26 +27,20 @@ def check_device(name: str, value: Tensor, emissions: Tensor) -> None:
 
 def check_shape(name: str, value: Tensor, shape: tuple[int, ...], emissions: Tensor) -> None:
     require_tensor(name, value)
-    if value.shape != shape:
-        raise ValueError(f"{name} must have shape {tuple(shape)}, got {tuple(value.shape)}")
+    checks.has_shape(name, value, shape)
     check_device(name, value, emissions)
 
 
 def check_per_position(name: str, value: Tensor, emissions: Tensor) -> None:
     require_tensor(name, value)
-    if value.shape != emissions.shape[:2]:
-        raise ValueError(
-            f"the first two dimensions of emissions and {name} must match, "
-            f"got {tuple(emissions.shape[:2])} and {tuple(value.shape)}"
-        )
+    checks.is_per_position(name, value, emissions)
     check_device(name, value, emissions)
 
 
 def as_indices(name: str, value: Tensor) -> Tensor:
     if value.dtype is torch.int64:
         return value
-    if value.is_floating_point() or value.is_complex():
-        raise ValueError(f"{name} must hold integers, got {value.dtype}")
+    checks.holds_integers(name, value.dtype)
     return value.long()
 
 
@@ -61,10 +52,8 @@ def as_mask(mask: Tensor | None, emissions: Tensor) -> Tensor | None:
 
 
 def check_flags(name: str, value: Tensor, shape: tuple[int, ...], emissions: Tensor) -> None:
-    """Only bool will do: in a mask of 0 and -inf, non-zero would mean just the opposite."""
     check_shape(name, value, shape, emissions)
-    if value.dtype is not torch.bool:
-        raise ValueError(f"{name} must be boolean, true where allowed, got {value.dtype}")
+    checks.is_boolean(name, value.dtype)
 
 
 def make_chain(
@@ -73,10 +62,10 @@ def make_chain(
     start: Tensor,
     end: Tensor,
     mask: Tensor | None,
-    moves: Tensor | None,
+    constraints: Tensor | None,
 ) -> Chain:
     """Bring the scores to float32, or to float64 if any of them has it."""
-    if torch._C._get_tracing_state():
+    if compat.is_jit_tracing():
         raise RuntimeError(
             "torch.jit.trace cannot record a CRF: it would keep the example's tags and mask; "
             "use torch.jit.script, torch.export, or torch.onnx.export with dynamo=True"
@@ -88,13 +77,11 @@ def make_chain(
     check_shape("end", end, (num_tags,), emissions)
     dtypes = {emissions.dtype, transitions.dtype, start.dtype, end.dtype}
     if dtypes != {torch.float32}:
-        if any(dtype.is_complex for dtype in dtypes):
-            raise ValueError("scores must be real numbers, got a complex tensor")
-        dtype = torch.float64 if torch.float64 in dtypes else torch.float32
+        dtype = torch.float64 if checks.needs_float64(*dtypes) else torch.float32
         emissions, transitions, start, end = (
             part.to(dtype) for part in (emissions, transitions, start, end)
         )
-    return Chain(emissions, transitions, start, end, mask, moves)
+    return Chain(emissions, transitions, start, end, mask, constraints)
 
 
 def restrict(chain: Chain, allowed: Tensor) -> Chain:

@@ -1,4 +1,4 @@
-"""The moves that a layer allows."""
+"""The transitions that a layer allows."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from chaincrf.tags.constraints import allowed_masks
+from chaincrf.engine.checks import constraint_masks
 from chaincrf.tags.schemes import TagSet
-from chaincrf.torch.operators import is_traced
+from chaincrf.torch.compat import is_traced
 
 
 def table(source: TagSet | Sequence[Any], num_tags: int) -> Tensor:
@@ -19,7 +19,7 @@ def table(source: TagSet | Sequence[Any], num_tags: int) -> Tensor:
     """
     if isinstance(source, TagSet) and len(source) != num_tags:
         raise ValueError(f"constraints has {len(source)} labels, but num_tags is {num_tags}")
-    transitions, start, end = allowed_masks(source, _on_the_cpu, num_tags)
+    transitions, start, end = constraint_masks(source, _on_the_cpu, num_tags)
     # Made in inference mode, the table could never be saved for a backward pass.
     with torch.inference_mode(False):
         return torch.cat([transitions, start[None], end[None]])
@@ -31,17 +31,17 @@ class DeviceCopies:
     def __init__(self) -> None:
         self._copies: dict[torch.device, Tensor] = {}
 
-    def beside(self, moves: Tensor, tensor: Tensor) -> Tensor:
-        """`moves`, on the device of `tensor`."""
-        if tensor.is_cpu and moves.is_cpu:
-            return moves
+    def beside(self, constraints: Tensor, tensor: Tensor) -> Tensor:
+        """`constraints`, on the device of `tensor`."""
+        if tensor.is_cpu and constraints.is_cpu:
+            return constraints
         device = tensor.device
         if device in self._copies:
             return self._copies[device]
         if is_traced(tensor):
-            return moves.to(device)
+            return constraints.to(device)
         with torch.inference_mode(False):
-            return self._copies.setdefault(device, moves.to(device))
+            return self._copies.setdefault(device, constraints.to(device))
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return DeviceCopies, ()

@@ -7,9 +7,10 @@ import warnings
 import torch
 from torch import Tensor
 
+from chaincrf.engine.interface import Backend
+from chaincrf.engine.library import NotBuiltError, forced_backend
 from chaincrf.errors import BackendError
 from chaincrf.torch import native
-from chaincrf.torch.interface import Backend
 from chaincrf.torch.portable import Portable
 from chaincrf.torch.triton import Triton
 
@@ -17,16 +18,10 @@ _PORTABLE = Portable()
 _TRITON = Triton(forced=False)
 _FORCED_TRITON = Triton(forced=True)
 
-# For a name that is not set, `os.environ.get` raises and catches two errors: a twentieth of a
-# small training step. So the dict behind it is asked first, where there is one.
-_VARIABLE = "CHAINCRF_BACKEND"
-_KEY = _VARIABLE if os.name == "nt" else os.fsencode(_VARIABLE)
-
 
 def backend_for(emissions: Tensor) -> Backend:
     """The back end that `CHAINCRF_BACKEND` names, or else the fastest for the tensor's device."""
-    behind = getattr(os.environ, "_data", None)
-    forced = (behind is None or _KEY in behind) and os.environ.get(_VARIABLE)
+    forced = forced_backend("torch", "native", "portable", "triton")
     if not forced:
         if emissions.is_cpu:
             return _cpu_default()
@@ -36,10 +31,6 @@ def backend_for(emissions: Tensor) -> Backend:
         return _PORTABLE
     if forced == "triton":
         return _forced_triton(emissions)
-    if forced != "native":
-        raise BackendError(
-            f"CHAINCRF_BACKEND must be 'triton', 'portable' or 'native', got {forced!r}"
-        )
     if not emissions.is_cpu:
         raise BackendError(
             f"CHAINCRF_BACKEND=native runs on the CPU only, got tensors on {emissions.device}"
@@ -60,7 +51,7 @@ def _forced_triton(emissions: Tensor) -> Backend:
 def _cpu_default() -> Backend:
     try:
         return native.default()
-    except native.NotBuiltError as error:
+    except NotBuiltError as error:
         warnings.warn(
             f"{error} The portable back end runs instead: the same results, more slowly.",
             RuntimeWarning,

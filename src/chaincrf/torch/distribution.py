@@ -1,33 +1,28 @@
 """Every query on one batch of scores."""
 
-import operator
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-from chaincrf.torch import arguments, autograd, checks, ops, queries
-from chaincrf.torch.interface import (
-    Chain,
-    Objective,
-    Scores,
-    Spans,
+from chaincrf.engine import checks
+from chaincrf.engine.interface import Chain, Objective, Paths, Scores, Spans
+from chaincrf.torch import arguments
+from chaincrf.torch.chains import (
+    may_read_values,
+    not_below_zero,
+    path_scores,
     positions_on,
     precise_dtype,
+    scores_of,
+    without_shifts,
 )
-from chaincrf.torch.levelling import level
-from chaincrf.torch.operators import is_traced
-from chaincrf.torch.paths import path_scores
-
-
-class Paths(NamedTuple):
-    """Tags, with -1 where the mask is off or there is no path, and their unnormalised scores.
-
-    The scores carry no gradient; `log_prob` of the tags does.
-    """
-
-    tags: Tensor
-    scores: Tensor
+from chaincrf.torch.compat import is_traced
+from chaincrf.torch.operators.entropy import entropy
+from chaincrf.torch.operators.likelihood import Checks
+from chaincrf.torch.operators.marginals import marginals
+from chaincrf.torch.operators.rows import log_partition, rows
+from chaincrf.torch.operators.sample import sample
+from chaincrf.torch.operators.spans import span_log_probs
+from chaincrf.torch.operators.top_k import top_k
 
 
 class LinearChain:
@@ -57,10 +52,7 @@ class LinearChain:
         allowed: Tensor | None = None,
     ) -> None:
         arguments.require_tensor("transitions", transitions)
-        if transitions.dim() != 2 or not len(transitions):
-            raise ValueError(
-                f"transitions must have shape (T, T) with T > 0, got {tuple(transitions.shape)}"
-            )
+        checks.transitions_are_square(transitions.shape)
         arguments.check_emissions(emissions, len(transitions))
         zeros = transitions.new_zeros(len(transitions))
         start, end = zeros if start is None else start, zeros if end is None else end
@@ -80,7 +72,8 @@ class LinearChain:
         # A chain keeps the weights that it was made with when an optimiser moves them on, and one
         # made under no_grad, such as a teacher, stays out of the graph.
         emissions = chain.emissions if torch.is_grad_enabled() else chain.emissions.detach()
-        chain = Chain(emissions, chain[1].clone(), chain[2].clone(), chain[3].clone(), *chain[4:])
+        weights = chain.transitions.clone(), chain.start.clone(), chain.end.clone()
+        chain = Chain(emissions, *weights, chain.mask, chain.constraints)
         if allowed is not None:
             arguments.check_flags("allowed", allowed, chain.emissions.shape, chain.emissions)
             chain = arguments.restrict(chain, allowed)
@@ -90,11 +83,11 @@ class LinearChain:
     def _reads_values(self) -> bool:
         """Whether a check outside a kernel may run. Without it, bad input gives NaN."""
         emissions = self._chain.emissions
-        return self._validate and not is_traced(emissions) and checks.may_read_values(emissions)
+        return self._validate and not is_traced(emissions) and may_read_values(emissions)
 
     def log_partition(self) -> Tensor:
         """(B,): the log of the sum of exp(score) over all paths. Differentiable."""
-        return _log_partition(self._chain).to(self._dtype)
+        return log_partition(self._chain).to(self._dtype)
 
     def log_prob(self, tags: Tensor) -> Tensor:
         """(B,) for tags (B, L), or (B, n) for (B, n, L); -inf if impossible. Differentiable."""
@@ -104,49 +97,51 @@ class LinearChain:
         tags = arguments.as_indices("tags", tags)
         if tags.dim() != 3:
             arguments.check_per_position("tags", tags, chain.emissions)
-            wanted = ops.Checks(tags=self._validate)
-            return autograd.rows(chain, Objective(tags), wanted).to(self._dtype)
+            wanted = Checks(check_tags=self._validate)
+            return rows(chain, Objective(tags), wanted).to(self._dtype)
 
         arguments.check_shape("tags", tags, (batch, tags.shape[1], length), chain.emissions)
-        chain, on = level(chain), positions_on(chain)
+        chain, on = without_shifts(chain), positions_on(chain)
         if self._reads_values():
             checks.tags_in_range(tags, on[:, None], num_tags)
-        log_partition = _log_partition(chain)[:, None]
-        scores = path_scores(Scores(*chain[:4]), tags, on)
-        log_probs = -autograd.not_below_zero(log_partition - scores)
-        return log_probs.masked_fill(log_partition.isneginf(), -torch.inf).to(self._dtype)
+        log_z = log_partition(chain)[:, None]
+        scores = path_scores(scores_of(chain), tags, on)
+        log_probs = -not_below_zero(log_z - scores)
+        return log_probs.masked_fill(log_z.isneginf(), -torch.inf).to(self._dtype)
 
     def marginals(self) -> Tensor:
         """(B, L, T): the probability of each tag at each position. Differentiable."""
-        return autograd.marginals(self._chain)
+        return marginals(self._chain)
 
     def entropy(self) -> Tensor:
         """(B,): the entropy of each row's distribution over paths, in nats. Differentiable."""
-        return autograd.not_below_zero(autograd.entropy(self._chain)).to(self._dtype)
+        return not_below_zero(entropy(self._chain)).to(self._dtype)
 
     def kl(self, other: "LinearChain") -> Tensor:
         """(B,): KL(self || other), in nats. Differentiable in both.
 
         It is +inf, with no gradient, where `other` forbids a path that this chain allows.
         """
-        if not isinstance(other, LinearChain):
-            raise TypeError(f"other must be a LinearChain, got {type(other).__name__}")
+        checks.is_a_chain(other, LinearChain)
         emissions = self._chain.emissions
         arguments.check_shape("other", other._chain.emissions, emissions.shape, emissions)
         on = positions_on(self._chain)
         differs = (on != positions_on(other._chain)).any(1)
-        if self._reads_values() and differs.any():
-            raise ValueError("kl needs two chains with the same mask, but the masks differ")
+        if self._reads_values():
+            checks.masks_agree(differs)
 
-        # Near 0 this is a small difference of large sums, so all of it is computed wide.
-        wide = precise_dtype(emissions.device)
-        p, q = (Scores(*(s.to(wide) for s in level(x._chain)[:4])) for x in (self, other))
+        # Near 0 this is a small difference of large sums, so all of it is in float64.
+        precise = precise_dtype(emissions.device)
+        p, q = (
+            Scores(*(s.to(precise) for s in scores_of(without_shifts(x._chain))))
+            for x in (self, other)
+        )
         finite_q = Scores(*(part.where(part.isfinite(), 0) for part in q))
-        log_partition = _log_partition(Chain(*q, on, None))
-        kl = log_partition - autograd.entropy(Chain(*p, on, None), finite_q)
+        log_z = log_partition(Chain(*q, on, None))
+        kl = log_z - entropy(Chain(*p, on, None), finite_q)
 
         clashes, usable = _most_clashes(p, q, on), ~kl.isnan()
-        kl = autograd.not_below_zero(kl.masked_fill(usable & clashes.isneginf(), 0))
+        kl = not_below_zero(kl.masked_fill(usable & clashes.isneginf(), 0))
         kl = kl.masked_fill(usable & (clashes > 0), torch.inf).masked_fill(differs, torch.nan)
         return kl.to(torch.promote_types(self._dtype, other._dtype))
 
@@ -163,19 +158,19 @@ class LinearChain:
 
         Where a row has fewer paths, the rest have tags -1 and score -inf.
         """
-        return Paths(*queries.top_k(self._chain, _count("k", k, 1)))
+        return top_k(self._chain, checks.count("k", k, 1))
 
     def sample(self, n: int, generator: torch.Generator | None = None) -> Tensor:
         """(B, n, L): independent, exact draws from each row's distribution."""
         emissions = self._chain.emissions
         batch, length, _ = emissions.shape
         uniforms = torch.rand(
-            (batch, _count("n", n, 0), length),
+            (batch, checks.count("n", n, 0), length),
             generator=generator,
             dtype=precise_dtype(emissions.device),
             device=emissions.device,
         )
-        return queries.sample(self._chain, uniforms)
+        return sample(self._chain, uniforms)
 
     def span_log_probs(
         self,
@@ -200,19 +195,14 @@ class LinearChain:
         spans = torch.as_tensor(spans, device=emissions.device)
         if spans.shape == (0,):
             spans = tags.new_zeros(0, 3)
-        if spans.dim() != 2 or spans.shape[1] != 3:
-            raise ValueError(f"spans must have shape (N, 3), got {tuple(spans.shape)}")
+        checks.spans_are_triples(spans)
         for name, side in (("before", before), ("after", after)):
             if side is not None:
                 arguments.check_flags(name, side, (spans.shape[0], emissions.shape[2]), emissions)
         query = Spans(
             arguments.as_indices("tags", tags), arguments.as_indices("spans", spans), before, after
         )
-        return queries.span_log_probs(self._chain, query, self._validate)
-
-
-def _log_partition(chain: Chain) -> Tensor:
-    return autograd.rows(chain, Objective(), ops.Checks())
+        return span_log_probs(self._chain, query, self._validate)
 
 
 def _most_clashes(p: Scores, q: Scores, on: Tensor) -> Tensor:
@@ -226,11 +216,4 @@ def _most_clashes(p: Scores, q: Scores, on: Tensor) -> Tensor:
             for ours, theirs in zip(p, q, strict=True)
         )
     )
-    return queries.top_k(Chain(*counts, on, None), 1)[1][:, 0]
-
-
-def _count(name: str, value: int, least: int) -> int:
-    value = operator.index(value)
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
-    return value
+    return top_k(Chain(*counts, on, None), 1).scores[:, 0]

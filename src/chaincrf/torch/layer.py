@@ -8,13 +8,18 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from chaincrf.engine.interface import Chain, Objective
 from chaincrf.tags.schemes import TagSet
-from chaincrf.torch import arguments, autograd, checks, ops, queries, scripting
+from chaincrf.torch import arguments
+from chaincrf.torch.chains import lower_huge, not_below_zero, positions_on, without_shifts
+from chaincrf.torch.compat import is_traced
 from chaincrf.torch.constraints import DeviceCopies, table
 from chaincrf.torch.distribution import LinearChain
-from chaincrf.torch.interface import Chain, Objective, positions_on
-from chaincrf.torch.levelling import level, lower_huge
-from chaincrf.torch.operators import is_traced
+from chaincrf.torch.operators import scripting
+from chaincrf.torch.operators.likelihood import Checks, bad_costs
+from chaincrf.torch.operators.rows import log_partition, rows
+from chaincrf.torch.operators.top_k import decode
+from chaincrf.torch.operators.total import total
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
@@ -58,13 +63,14 @@ class CRF(nn.Module):
         self.batch_first = batch_first
         self.constrain_loss = constrain_loss
         self.validate = validate
+        # Pickled and scripted layers hold this name.
         self._moves = None if constraints is None else table(constraints, num_tags)
         self._labels = list(constraints.labels) if isinstance(constraints, TagSet) else None
         self._copies = DeviceCopies()
         self.start_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
         self.end_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
         self.transitions = nn.Parameter(torch.empty(num_tags, num_tags, device=device, dtype=dtype))
-        self._place_moves()
+        self._place_constraints()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
@@ -85,7 +91,7 @@ class CRF(nn.Module):
         the sum over B; or "token_mean", the sum over the count of positions that are on.
         """
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
-            total: Tensor = torch.ops.chaincrf.forward(
+            result: Tensor = torch.ops.chaincrf.forward(
                 self.transitions, self.start_transitions, self.end_transitions, self._moves,
                 self._labels, self.num_tags, self.batch_first, self.constrain_loss, self.validate,
                 emissions, tags, mask, reduction,
@@ -93,8 +99,8 @@ class CRF(nn.Module):
         else:
             chain = self._chain(emissions, mask, self.constrain_loss)
             objective = Objective(self._tags(tags, emissions), per_token=_per_token(reduction))
-            total = _reduce(chain, objective, reduction, self._checks(True, None))
-        return total
+            result = _reduce(chain, objective, reduction, self._checks(True, None))
+        return result
 
     def loss(
         self,
@@ -121,7 +127,7 @@ class CRF(nn.Module):
         if cost is not None:
             arguments.check_shape("cost", cost, (self.num_tags, self.num_tags), emissions)
             # A bad cost makes the rows NaN, and only then is it read and named.
-            usable = cost.to(chain.emissions.dtype).where(~checks.bad_costs(cost).any(), torch.nan)
+            usable = cost.to(chain.emissions.dtype).where(~bad_costs(cost).any(), torch.nan)
             # The diagonal is zero, so the gold path's own score stays as it is.
             margins = nn.functional.embedding(tags.clamp(0, self.num_tags - 1), usable)
             chain = chain._replace(emissions=lower_huge(chain.emissions, 2) + margins)
@@ -143,15 +149,15 @@ class CRF(nn.Module):
         `allowed` is boolean and shaped as the emissions: the tags that each position may take.
         A row where it leaves no path has loss +inf and no gradient.
         """
-        chain = level(self._chain(emissions, mask, self.constrain_loss))
+        chain = without_shifts(self._chain(emissions, mask, self.constrain_loss))
         arguments.check_flags("allowed", allowed, emissions.shape, emissions)
         objective = Objective(
             None, None, _weights(sample_weight, chain), 1.0, _per_token(reduction)
         )
         restricted = arguments.restrict(chain, self._by_row(allowed))
-        inside = autograd.rows(restricted, Objective(), ops.Checks())
-        losses = autograd.rows(chain, Objective(), ops.Checks()) - inside
-        losses = autograd.not_below_zero(losses).masked_fill(inside.isneginf(), torch.inf)
+        inside = log_partition(restricted)
+        losses = log_partition(chain) - inside
+        losses = not_below_zero(losses).masked_fill(inside.isneginf(), torch.inf)
         return _weigh(losses, chain, objective, reduction)
 
     @torch.jit.export
@@ -168,7 +174,7 @@ class CRF(nn.Module):
                 emissions, mask,
             )  # fmt: skip
         else:
-            paths = queries.decode(self._chain(emissions, mask, True), self.validate)
+            paths = decode(self._chain(emissions, mask, True), self.validate)
         return paths
 
     def distribution(
@@ -187,7 +193,7 @@ class CRF(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CRF":
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self._place_moves()
+        self._place_constraints()
         return self
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -202,9 +208,9 @@ class CRF(nn.Module):
         # A layer pickled by pytorch-crf has none of these.
         plain = {"constrain_loss": True, "validate": True, "_moves": None, "_labels": None}
         super().__setstate__(plain | {"_copies": DeviceCopies()} | state)  # type: ignore[no-untyped-call]
-        self._place_moves()
+        self._place_constraints()
 
-    def _place_moves(self) -> None:
+    def _place_constraints(self) -> None:
         """Copy the constraints to the weights' device now: a captured CUDA graph could not."""
         if self._moves is not None:
             self._copies.beside(self._moves, self.transitions)
@@ -215,24 +221,24 @@ class CRF(nn.Module):
     def _chain(self, emissions: Tensor, mask: Tensor | None, constrained: bool) -> Chain:
         arguments.check_emissions(emissions, self.num_tags)
         mask = arguments.as_mask(mask, emissions)
-        moves = self._moves if constrained else None
+        constraints = self._moves if constrained else None
         return arguments.make_chain(
             self._by_row(emissions),
             self.transitions,
             self.start_transitions,
             self.end_transitions,
             None if mask is None else self._by_row(mask),
-            None if moves is None else self._copies.beside(moves, emissions),
+            None if constraints is None else self._copies.beside(constraints, emissions),
         )
 
     def _tags(self, tags: Tensor, emissions: Tensor) -> Tensor:
         arguments.check_per_position("tags", tags, emissions)
         return self._by_row(arguments.as_indices("tags", tags))
 
-    def _checks(self, first_position: bool, cost: Tensor | None) -> ops.Checks:
+    def _checks(self, first_position: bool, cost: Tensor | None) -> Checks:
         if not self.validate:
-            return ops.Checks()
-        return ops.Checks(True, True, first_position, self._labels, cost)
+            return Checks()
+        return Checks(True, True, first_position, self._labels, cost)
 
 
 scripting.register(CRF)
@@ -252,12 +258,11 @@ def _per_token(reduction: str) -> bool:
     return reduction == "token_mean"
 
 
-def _reduce(chain: Chain, objective: Objective, reduction: str, wanted: ops.Checks) -> Tensor:
+def _reduce(chain: Chain, objective: Objective, reduction: str, wanted: Checks) -> Tensor:
     """The reduced log-likelihood: inside the kernel, unless autograd has to see the rows."""
     if reduction != "none" and _is_constant(objective.weights):
-        return autograd.total(chain, objective, reduction == "mean", wanted)
-    rows = autograd.rows(chain, objective, wanted)
-    return _weigh(rows, chain, objective, reduction)
+        return total(chain, objective, reduction == "mean", wanted)
+    return _weigh(rows(chain, objective, wanted), chain, objective, reduction)
 
 
 def _is_constant(weights: Tensor | None) -> bool:
@@ -269,13 +274,13 @@ def _is_constant(weights: Tensor | None) -> bool:
     )
 
 
-def _weigh(rows: Tensor, chain: Chain, objective: Objective, reduction: str) -> Tensor:
+def _weigh(values: Tensor, chain: Chain, objective: Objective, reduction: str) -> Tensor:
     if objective.weights is not None:
-        rows = objective.weights * rows.where(rows.isfinite() | (objective.weights != 0), 0)
+        values = objective.weights * values.where(values.isfinite() | (objective.weights != 0), 0)
     if reduction != "none":
-        rows = rows.sum()
+        values = values.sum()
     if reduction == "mean":
-        rows = rows / torch.sym_max(chain.emissions.shape[0], 1)  # type: ignore[no-untyped-call]
+        values = values / torch.sym_max(chain.emissions.shape[0], 1)  # type: ignore[no-untyped-call]
     if objective.per_token:
-        rows = rows / positions_on(chain, objective).sum().clamp(min=1)
-    return (rows * objective.scale).to(chain.emissions.dtype)
+        values = values / positions_on(chain, objective).sum().clamp(min=1)
+    return (values * objective.scale).to(chain.emissions.dtype)

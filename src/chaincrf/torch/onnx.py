@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor
 
-from chaincrf.torch.interface import Chain, constrained_scores, positions_on
+from chaincrf.engine.interface import Chain
+from chaincrf.torch import compat
+from chaincrf.torch.chains import constrained_scores, positions_on
 
 
 def viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
@@ -12,9 +14,7 @@ def viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
     The start and the end are one more state, numbered T, which a row stays in until its first
     position that is on. So holes, left padding and empty rows need no cases of their own.
     """
-    # Imported here: it is not in every torch that the other kernels run on.
-    from torch._higher_order_ops.scan import scan
-
+    scan = compat.scan()
     emissions, transitions, start, end = (part.detach() for part in constrained_scores(chain))
     batch, _, num_tags = emissions.shape
     on = positions_on(chain)

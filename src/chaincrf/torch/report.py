@@ -8,10 +8,11 @@ from importlib import import_module
 import torch
 
 from chaincrf import __version__
+from chaincrf.engine import library
+from chaincrf.engine.interface import Chain
 from chaincrf.errors import BackendError
 from chaincrf.torch import native
 from chaincrf.torch.dispatch import backend_for
-from chaincrf.torch.interface import Chain
 from chaincrf.torch.triton import Triton
 
 
@@ -23,14 +24,14 @@ def describe() -> dict[str, str]:
     }
     try:
         kernels = native.default()
-    except native.NotBuiltError as error:
+    except library.NotBuiltError as error:
         facts["back ends"] = f"portable ({error})"
         facts["threads"] = str(torch.get_num_threads())
     else:
         facts["back ends"] = "native, portable"
-        supported = ", ".join(native.instruction_sets())
+        supported = ", ".join(library.instruction_sets())
         facts["instruction set"] = f"{kernels.instruction_set} (of {supported})"
-        facts["threads"] = str(kernels.threads())
+        facts["threads"] = str(torch.get_num_threads())
     if triton := _triton_version():
         facts["back ends"] = f"triton, {facts['back ends']}"
         facts["triton"] = triton

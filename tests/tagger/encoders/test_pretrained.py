@@ -252,6 +252,7 @@ def test_an_unknown_name_is_told_what_an_encoder_can_be(name, monkeypatch):
 
 def test_a_missing_extra_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    for attempt in (build, PretrainedEncoder.load):
-        with pytest.raises(MissingExtraError, match=r"pip install.*\[hf\]"):
-            attempt(tmp_path)
+    with pytest.raises(MissingExtraError, match=r"pip install.*\[hf\]"):
+        build_encoder(str(tmp_path), [], unit="char")
+    with pytest.raises(MissingExtraError, match=r"pip install.*\[hf\]"):
+        load_encoder("pretrained", tmp_path)

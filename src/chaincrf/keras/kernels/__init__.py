@@ -1,6 +1,6 @@
 """The dynamic programs, behind one interface.
 
-On torch, `native` hands them to `chaincrf.torch`. On TensorFlow and JAX they stay inside the
+On torch, `on_torch` hands them to `chaincrf.torch`. On TensorFlow and JAX they stay inside the
 graph: `sweeps` states them once, `in_graph` adds their derivatives, and `arrays` picks the adapter.
 """
 
@@ -10,6 +10,7 @@ from typing import Any, Protocol, TypeAlias, TypeVar, cast
 
 import keras
 
+from chaincrf.engine.library import forced_backend
 from chaincrf.errors import BackendError
 
 Tensor: TypeAlias = Any
@@ -60,7 +61,10 @@ def _load() -> Kernels:
         raise BackendError(
             f"chaincrf.keras runs with KERAS_BACKEND=tensorflow, jax or torch, got {name!r}"
         )
-    return cast(Kernels, import_module(f"{__name__}.{'native' if name == 'torch' else 'in_graph'}"))
+    if name != "torch":
+        forced_backend(f"Keras on {name}", "portable")
+    module = "on_torch" if name == "torch" else "in_graph"
+    return cast(Kernels, import_module(f"{__name__}.{module}"))
 
 
 backend = _load()

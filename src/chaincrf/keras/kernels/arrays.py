@@ -12,7 +12,7 @@ scan(step, state, *inputs, reverse=False)
     `state, outputs = step(state, *inputs[t])` for each t. Returns the last state and the stacked
     outputs.
 compiled(layout, small=False)
-    A decorator: the kernel is compiled, may use the dtype `wide`, and is hidden from autodiff.
+    A decorator: the kernel is compiled, may use the dtype `precise`, and is hidden from autodiff.
     The layout names the axes of its arguments and results.
 with_gradient(forward, backward)
     A function whose `forward(*arguments)` gives its result and what to keep, and whose

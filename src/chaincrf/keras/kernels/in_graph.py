@@ -13,9 +13,9 @@ from chaincrf.keras.kernels.arrays import xp
 as_written, is_readable, refuse_in_graph = xp.as_written, xp.is_readable, xp.refuse_in_graph
 
 
-def _weigh(by_tag: Tensor, by_move: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _weigh(by_tag: Tensor, by_transition: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
     weights = weights[:, None, None]
-    return xp.weigh(by_tag, weights), xp.reduce_sum(xp.weigh(by_move, weights), axis=0)
+    return xp.weigh(by_tag, weights), xp.reduce_sum(xp.weigh(by_transition, weights), axis=0)
 
 
 def _too_high(kept: None, gradient: Any) -> Any:
@@ -37,10 +37,10 @@ def _with_curvature(sweep: Callable[..., Any], sign: int) -> Callable[..., Any]:
 
     def backward(kept: Any, gradients: Any) -> Any:
         arguments, slopes = kept
-        by_tag, by_move = _weigh(slopes[0], slopes[1], gradients[0])
-        tags, moves = _covariance(*arguments[:3], *gradients[1:])
+        by_tag, by_transition = _weigh(slopes[0], slopes[1], gradients[0])
+        tags, counts = _covariance(*arguments[:3], *gradients[1:])
         rest = [None] * len(arguments[2:])
-        return by_tag + sign * tags, by_move + sign * xp.reduce_sum(moves, axis=0), *rest
+        return by_tag + sign * tags, by_transition + sign * xp.reduce_sum(counts, axis=0), *rest
 
     return xp.with_gradient(forward, backward)  # type: ignore[no-any-return]
 
@@ -75,8 +75,8 @@ def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
 
 def _along_path(kept: Any, gradient: Tensor) -> Any:
     emissions, transitions, tags = kept
-    _, by_tag, by_move = sweeps.path_score(emissions, transitions, tags >= 0, tags)
-    return *_weigh(by_tag, by_move, gradient), None, None
+    _, by_tag, by_transition = sweeps.path_score(emissions, transitions, tags >= 0, tags)
+    return *_weigh(by_tag, by_transition, gradient), None, None
 
 
 _best_score = xp.with_gradient(lambda *arguments: (arguments[3], arguments[:3]), _along_path)

@@ -19,8 +19,8 @@ einsum = functools.partial(jnp.einsum, precision="highest")
 matmul = functools.partial(jnp.matmul, precision="highest")
 cond = jax.lax.cond
 
-wide = "float64"
-limits = np.finfo(wide)
+precise = "float64"
+limits = np.finfo(precise)
 
 # It left `experimental` in JAX 0.8.
 _enable_x64 = (vars(jax.experimental) | vars(jax))["enable_x64"]

@@ -1,8 +1,8 @@
 """The dynamic programs of the TensorFlow and JAX back ends, with no autodiff.
 
 Each kernel takes emissions (B, L, T), transitions (T, T) and a boolean mask (B, L), and costs
-O(B L T^2) time. Inside, time comes first and numbers are wide. A sweep carries its state unchanged
-over a position that is off, which cuts that position out of the chain.
+O(B L T^2) time. Inside, time comes first and numbers are float64. A sweep carries its state
+unchanged over a position that is off, which cuts that position out of the chain.
 """
 
 import functools
@@ -23,11 +23,11 @@ class Posterior(NamedTuple):
 
     value: Tensor  # (B,)
     tags: Tensor  # (L, B, T)
-    moves: Tensor  # (B, T, T)
+    counts: Tensor  # (B, T, T)
 
 
 class Rows:
-    """Wide, time-major scores, shifted to a maximum of 0 at each step.
+    """Float64, time-major scores, shifted to a maximum of 0 at each step.
 
     The shifts change no probability, and `offset` holds what they took from each path. Rows with
     NaN or +inf are marked `broken`. What is computed for those, or where the mask is off, is junk.
@@ -38,9 +38,9 @@ class Rows:
         self.on = xp.swap(mask)
         shifts = xp.swap(_shift(emissions, 2))
         shift = _shift(transitions, None)
-        self.emissions = xp.cast(xp.swap(emissions), xp.wide) - shifts[:, :, None]
-        self.transitions = xp.cast(transitions, xp.wide) - shift
-        count = self.total(xp.cast(self.on, xp.wide))
+        self.emissions = xp.cast(xp.swap(emissions), xp.precise) - shifts[:, :, None]
+        self.transitions = xp.cast(transitions, xp.precise) - shift
+        count = self.total(xp.cast(self.on, xp.precise))
         self.offset = self.total(shifts) + xp.where(count > 0, shift * (count - 1), 0.0)
         self.broken = ~(self.offset < inf)
 
@@ -48,7 +48,7 @@ class Rows:
         """(B, T)."""
         return xp.zeros_like(self.offset[:, None] + self.transitions[0])
 
-    def no_moves(self) -> Tensor:
+    def no_counts(self) -> Tensor:
         """(B, T, T)."""
         return xp.zeros_like(self.offset[:, None, None] + self.transitions)
 
@@ -58,15 +58,15 @@ class Rows:
 
     def results(self, posterior: Posterior, broken: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """In the caller's layout and dtype: NaN for the rows that are `broken`, 0 where off."""
-        value, tags, moves = (xp.cast(part, self.dtype) for part in posterior)
+        value, tags, counts = (xp.cast(part, self.dtype) for part in posterior)
         tags = xp.where(self.on[:, :, None], xp.where(broken[:, None], nan, tags), 0.0)
-        moves = xp.where(broken[:, None, None], nan, moves)
-        return xp.where(broken, nan, value), xp.swap(tags), moves
+        counts = xp.where(broken[:, None, None], nan, counts)
+        return xp.where(broken, nan, value), xp.swap(tags), counts
 
 
 def _shift(scores: Tensor, axis: int | None) -> Tensor:
-    """The wide peak, which is +inf for NaN: not every device's maximum lets a NaN through."""
-    return xp.cast(_peak(xp.where(scores < inf, scores, inf), axis), xp.wide)
+    """The float64 peak, which is +inf for NaN: not every device's maximum lets a NaN through."""
+    return xp.cast(_peak(xp.where(scores < inf, scores, inf), axis), xp.precise)
 
 
 def _peak(scores: Tensor, axis: int | None) -> Tensor:
@@ -119,8 +119,8 @@ def scaled(rows: Rows) -> tuple[Posterior, Tensor]:
     _, (beta, ahead, r) = xp.scan(backward, (zeros + 1, zeros), x, c, on, reverse=True)
     alpha = xp.where(on, alpha, 0.0)
     lost = rows.total(r[:, :, 0])
-    moves = factors * xp.einsum("lbi,lbj->bij", alpha, ahead)
-    posterior = Posterior(rows.total(xp.log(c[:, :, 0])), alpha * beta, moves)
+    counts = factors * xp.einsum("lbi,lbj->bij", alpha, ahead)
+    posterior = Posterior(rows.total(xp.log(c[:, :, 0])), alpha * beta, counts)
     return posterior, xp.reduce_all((lost < xp.limits.eps) | rows.broken)
 
 
@@ -178,14 +178,14 @@ def log_domain(rows: Rows) -> Posterior:
     alpha, log_partition = _log_forward(rows)
 
     def step(state: State, alpha: Tensor, on: Tensor) -> tuple[State, State]:
-        ahead, moves, is_last = state
+        ahead, counts, is_last = state
         pairs = xp.where(on[:, None], _predecessors(rows, alpha) * ahead[:, None], 0.0)
         here = xp.where(is_last, xp.exp(alpha), xp.reduce_sum(pairs, axis=2))
-        return (xp.where(on, here, ahead), moves + pairs, is_last & ~on), (here,)
+        return (xp.where(on, here, ahead), counts + pairs, is_last & ~on), (here,)
 
-    state = rows.zeros(), rows.no_moves(), rows.zeros() == 0
-    (_, moves, _), (tags,) = xp.scan(step, state, alpha, rows.on[:, :, None], reverse=True)
-    return Posterior(log_partition, tags, moves)
+    state = rows.zeros(), rows.no_counts(), rows.zeros() == 0
+    (_, counts, _), (tags,) = xp.scan(step, state, alpha, rows.on[:, :, None], reverse=True)
+    return Posterior(log_partition, tags, counts)
 
 
 def _posterior(rows: Rows) -> Posterior:
@@ -194,7 +194,7 @@ def _posterior(rows: Rows) -> Posterior:
 
 
 def _path(rows: Rows, tags: Tensor) -> tuple[Posterior, Tensor]:
-    """A path's shifted score and its counts of tags and moves; and the rows that have no score."""
+    """A path's shifted score and its counts of tags and transitions; and the rows with no score."""
     tags, every = xp.swap(tags), xp.arange(rows.transitions.shape[0], dtype="int32")
 
     def step(latest: Tensor, tag: Tensor, on: Tensor) -> tuple[Tensor, State]:
@@ -204,17 +204,17 @@ def _path(rows: Rows, tags: Tensor) -> tuple[Posterior, Tensor]:
     _, (previous,) = xp.scan(step, nothing, tags, rows.on)
     taken = (tags[:, :, None] == every) & rows.on[:, :, None]
     left = previous[:, :, None] == every
-    moves = xp.einsum("lbi,lbj->bij", xp.cast(left, "float32"), xp.cast(taken, "float32"))
-    moves = xp.cast(moves, xp.wide)
+    counts = xp.einsum("lbi,lbj->bij", xp.cast(left, "float32"), xp.cast(taken, "float32"))
+    counts = xp.cast(counts, xp.precise)
     score = rows.total(xp.reduce_sum(xp.where(taken, rows.emissions, 0.0), axis=2))
-    score += xp.reduce_sum(xp.where(moves > 0, moves * rows.transitions, 0.0), axis=(1, 2))
+    score += xp.reduce_sum(xp.where(counts > 0, counts * rows.transitions, 0.0), axis=(1, 2))
     out_of_range = xp.reduce_any(rows.on & ((tags < 0) | (tags >= every.shape[0])), axis=0)
-    return Posterior(score, xp.cast(taken, xp.wide), moves), rows.broken | out_of_range
+    return Posterior(score, xp.cast(taken, xp.precise), counts), rows.broken | out_of_range
 
 
 @compiled("BLT TT BL -> B BLT BTT")
 def log_partition(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
-    """The log-partition, the marginals, and each row's expected counts of moves."""
+    """The log-partition, the marginals, and each row's expected counts of transitions."""
     rows = Rows(emissions, transitions, mask)
     posterior = _posterior(rows)
     return rows.results(posterior._replace(value=posterior.value + rows.offset), rows.broken)
@@ -242,16 +242,16 @@ def log_likelihood(
     difference = Posterior(
         xp.where(alive, xp.where(value < 0, value, 0.0), -inf),
         xp.where(alive[:, None], path.tags - posterior.tags, 0.0),
-        xp.where(alive[:, None, None], path.moves - posterior.moves, 0.0),
+        xp.where(alive[:, None, None], path.counts - posterior.counts, 0.0),
     )
     return rows.results(difference, broken)
 
 
 @compiled("BLT TT BL BLT BTT -> BLT BTT")
 def covariance(
-    emissions: Tensor, transitions: Tensor, mask: Tensor, by_tag: Tensor, by_move: Tensor
+    emissions: Tensor, transitions: Tensor, mask: Tensor, by_tag: Tensor, by_transition: Tensor
 ) -> tuple[Tensor, ...]:
-    """How the marginals and the expected moves change as each row's scores go along a direction.
+    """How the marginals and the expected counts change as each row's scores go along a direction.
 
     This is `log_domain`, differentiated. What cannot occur is left out of the direction: the
     usual losses send NaN or inf there, from log(0).
@@ -259,34 +259,39 @@ def covariance(
     rows = Rows(emissions, transitions, mask)
     alpha, _ = _log_forward(rows)
     on, posterior, zeros = rows.on[:, :, None], log_domain(rows), rows.zeros()
-    by_tag, by_move = (
-        xp.where(xp.cast(share, rows.dtype) == 0, 0.0, xp.cast(direction, xp.wide))
-        for share, direction in ((posterior.tags, xp.swap(by_tag)), (posterior.moves, by_move))
+    by_tag, by_transition = (
+        xp.where(xp.cast(share, rows.dtype) == 0, 0.0, xp.cast(direction, xp.precise))
+        for share, direction in (
+            (posterior.tags, xp.swap(by_tag)),
+            (posterior.counts, by_transition),
+        )
     )
 
     def forward(prior: Tensor, alpha: Tensor, by_tag: Tensor, on: Tensor) -> tuple[Tensor, State]:
         """The expected total of the direction up to each tag here, less its mean."""
         total = prior + by_tag
         total -= xp.reduce_sum(xp.exp(alpha) * total, axis=1, keepdims=True)
-        onward = xp.reduce_sum(_predecessors(rows, alpha) * (total[:, :, None] + by_move), axis=1)
+        onward = xp.reduce_sum(
+            _predecessors(rows, alpha) * (total[:, :, None] + by_transition), axis=1
+        )
         return xp.where(on, onward, prior), (total, onward)
 
     def backward(state: State, alpha: Tensor, *step: Tensor) -> tuple[State, State]:
-        (ahead, change, moves, is_last), (marginals, total, onward, on) = state, step
-        surprise = total[:, :, None] + by_move - onward[:, None]
+        (ahead, change, counts, is_last), (marginals, total, onward, on) = state, step
+        surprise = total[:, :, None] + by_transition - onward[:, None]
         pairs = _predecessors(rows, alpha) * (change[:, None] + ahead[:, None] * surprise)
         pairs = xp.where(on[:, None], pairs, 0.0)
         here = xp.where(is_last, marginals * total, xp.reduce_sum(pairs, axis=2))
         ahead, change = xp.where(on, marginals, ahead), xp.where(on, here, change)
-        return (ahead, change, moves + pairs, is_last & ~on), (here,)
+        return (ahead, change, counts + pairs, is_last & ~on), (here,)
 
     _, totals = xp.scan(forward, zeros, alpha, by_tag, on)
-    state = zeros, zeros, rows.no_moves(), zeros == 0
+    state = zeros, zeros, rows.no_counts(), zeros == 0
     steps = alpha, posterior.tags, *totals, on
-    (_, _, moves, _), (tags,) = xp.scan(backward, state, *steps, reverse=True)
+    (_, _, counts, _), (tags,) = xp.scan(backward, state, *steps, reverse=True)
     asked = xp.reduce_any(xp.reduce_any(xp.where(on, by_tag, 0.0) != 0, axis=2), axis=0)
-    asked |= xp.reduce_any(by_move != 0, axis=(1, 2))
-    return rows.results(Posterior(posterior.value, tags, moves), rows.broken & asked)[1:]
+    asked |= xp.reduce_any(by_transition != 0, axis=(1, 2))
+    return rows.results(Posterior(posterior.value, tags, counts), rows.broken & asked)[1:]
 
 
 @compiled("BLT TT BL -> BL B", small=True)

@@ -18,8 +18,8 @@ einsum, matmul, cond, weigh = tf.einsum, tf.matmul, tf.cond, tf.math.multiply_no
 # AutoGraph would take seconds to rewrite code that has no branch on a tensor.
 as_written = tf.autograph.experimental.do_not_convert
 
-wide = "float64"
-limits = np.finfo(wide)
+precise = "float64"
+limits = np.finfo(precise)
 
 _LEAST_LENGTH = 32
 _POWERS = 2 ** np.arange(31, dtype="int32")[:, None]

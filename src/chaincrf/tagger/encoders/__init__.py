@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, MissingExtraError
 from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, TrainingDefaults, Units
 from chaincrf.tagger.encoders.builtin import BiLstmEncoder, BuiltInEncoder, CnnEncoder
 
@@ -43,6 +44,9 @@ def build_encoder(
             f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "
             "its own. Leave out the vectors, or choose one of those encoders."
         )
+    if not find_spec("transformers"):
+        purpose = f"The encoder '{name}' is neither bilstm nor cnn, and a Hugging Face encoder"
+        raise MissingExtraError(purpose, "hf")
     from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
 
     return PretrainedEncoder.build(name, unit=unit, dropout=dropout)
@@ -54,6 +58,8 @@ def load_encoder(kind: str, folder: Path) -> Encoder:
         return BUILT_IN[kind].load(folder)
     if kind != "pretrained":
         raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
+    if not find_spec("transformers"):
+        raise MissingExtraError(f"The model in {folder} has a Hugging Face encoder, which", "hf")
     from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
 
     return PretrainedEncoder.load(folder)

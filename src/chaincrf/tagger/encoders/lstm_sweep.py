@@ -44,4 +44,13 @@ def sweep(kernels: Native, lstm: nn.LSTM, inputs: Inputs, mask: Tensor) -> Tenso
     )
     own_gates = inputs.own @ by_input[:, inputs.own_columns]
     weights = torch.cat([by_input[:, ~inputs.own_columns], by_state], 1)
-    return kernels.lstm(own_gates, inputs.which, inputs.rest, weights, mask.sum(1))
+    states = weights.new_zeros(*mask.shape, 2 * lstm.hidden_size, dtype=torch.float32)
+    kernels.lstm(
+        own_gates=own_gates.float(),
+        which=inputs.which.long(),
+        rest=inputs.rest.float(),
+        weights=weights.float(),
+        lengths=mask.sum(1),
+        states=states,
+    )
+    return states

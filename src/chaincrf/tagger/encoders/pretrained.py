@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from chaincrf.errors import InputError
-from chaincrf.splitters import (
+from chaincrf.hf.encoder import architecture
+from chaincrf.hf.splitters import (
     Pieces,
     Splitter,
     load_splitter,
@@ -120,10 +121,7 @@ class PretrainedEncoder(Encoder):
     @classmethod
     def build(cls, name: str, *, unit: str, dropout: float | None = None) -> PretrainedEncoder:
         """Load pretrained weights from a folder or the hub. `unit` is "char" or "word"."""
-        transformer.require_transformers(
-            f"The encoder '{name}' is neither bilstm nor cnn, and a Hugging Face encoder"
-        )
-        model, tokenizer, config, missing = transformer.fetch(name, dropout)
+        (model, config, missing), tokenizer = transformer.fetch(name, dropout)
         padding = tokenizer.pad_token_id or 0
         try:
             prefix, suffix = special_frame(tokenizer)
@@ -147,7 +145,7 @@ class PretrainedEncoder(Encoder):
             padding=padding,
             unknown=tokenizer.unk_token_id,
             dropout=0.1 if dropout is None else dropout,
-            config=config,
+            config=architecture(json.loads(config.to_json_string(use_diff=False))),
             **trial._asdict(),
         )
         return cls(model, splitter_for(tokenizer), settings)
@@ -158,10 +156,9 @@ class PretrainedEncoder(Encoder):
 
     @classmethod
     def load(cls, folder: Path) -> PretrainedEncoder:
-        transformer.require_transformers(f"The model in {folder} has a Hugging Face encoder, which")
         try:
             settings = _Settings(**json.loads((folder / _FILE).read_text(encoding="utf-8")))
-            model = transformer.rebuild(settings.config, str(folder))
+            model = transformer.rebuild(settings.config, settings.unused, folder)
             return cls(model, load_splitter(folder, settings.unknown), settings)
         except InputError:
             raise

@@ -1,63 +1,49 @@
-"""Gets a model from the transformers library, and finds out by trial how it behaves."""
+"""Gets a pretrained encoder for the tagger, and finds out by trial how it behaves."""
 
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 import sys
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from transformers import AutoTokenizer
+from transformers.utils import logging
 
-from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.errors import InputError
+from chaincrf.hf import encoder
 
-# Config entries that choose code to run (some fetch it from the hub) or a number format.
-_NOT_ARCHITECTURE = re.compile(r"_.*|auto_map|.*_implementation|quantization_config|(torch_)?dtype")
 _DROPOUT = re.compile(r"dropout|pdrop|layerdrop|drop_path")
 
 
-def require_transformers(purpose: str) -> None:
-    if find_spec("transformers") is None:
-        raise MissingExtraError(purpose, "hf")
-
-
-def fetch(name: str, dropout: float | None) -> tuple[Any, Any, dict[str, Any], set[nn.Parameter]]:
-    """A pretrained encoder, its tokenizer, its config, and the weights that its files lack."""
-    from transformers import AutoModel, AutoTokenizer, PretrainedConfig
-
+def fetch(name: str, dropout: float | None) -> tuple[encoder.Pretrained, Any]:
+    """A pretrained encoder, and its tokenizer."""
     try:
         with _quiet():
-            entries = _architecture(PretrainedConfig.get_config_dict(name)[0])
-            config = _config(entries, name)
+            config = encoder.read_config(name)
             if dropout is not None:
-                _set_dropout(config, dropout)
+                _set_dropout(
+                    config.text_config if config.model_type == "chaincrf" else config, dropout
+                )
             tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
-            model, report = AutoModel.from_pretrained(
-                name, config=config, trust_remote_code=False, output_loading_info=True
-            )
+            pretrained = encoder.load_encoder(name, {"config": config})
     except InputError:
         raise
     except Exception as error:  # The hub, the tokenizers and safetensors share no base class.
         raise InputError(_cannot_fetch(name, error)) from error
-    _check_vocabulary(name, tokenizer, config)
-    missing = {weight for key, weight in model.named_parameters() if key in report["missing_keys"]}
-    entries = _architecture(json.loads(config.to_json_string(use_diff=False)))
-    return _encoder_of(model), tokenizer, entries, missing
+    _check_vocabulary(name, tokenizer, pretrained.config)
+    return pretrained, tokenizer
 
 
-def rebuild(entries: dict[str, Any], source: str) -> Any:
-    """The encoder for a config that `fetch` gave, with random weights. Reads no file."""
-    from transformers import AutoModel
-
+def rebuild(entries: dict[str, Any], unused: list[str], source: Path) -> Any:
+    """The encoder with random weights. A model that was saved with its pooler gets that too."""
     with _quiet():
-        config = _config(_architecture(entries), source)
-        model = AutoModel.from_config(config, trust_remote_code=False)  # type: ignore[no-untyped-call]
-    return _encoder_of(model)
+        config = encoder.config_from(entries, source)
+        return encoder.build_encoder(config, with_pooler=any("pooler" in key for key in unused))
 
 
 def run(model: Any, ids: Tensor, mask: Tensor) -> Tensor:
@@ -91,44 +77,11 @@ def try_out(model: Any, ids: list[int], padding: int) -> Trial:
         return Trial(bare.shape[-1], unused, bool(leak <= 1e-5 * bare.abs().max()))
 
 
-def _architecture(entries: dict[str, Any]) -> dict[str, Any]:
-    return {
-        key: _architecture(value) if isinstance(value, dict) else value
-        for key, value in entries.items()
-        if not _NOT_ARCHITECTURE.fullmatch(key)
-    }
-
-
-def _config(entries: dict[str, Any], source: str) -> Any:
-    from transformers import CONFIG_MAPPING, __version__
-
-    model_type = entries.get("model_type")
-    if model_type is None:
-        raise InputError(
-            f"{source} has no config.json that names a model_type. Give a folder written by "
-            "save_pretrained, with the model and its tokenizer."
-        )
-    if model_type not in CONFIG_MAPPING:
-        raise InputError(
-            f"{source} is a '{model_type}' model, which transformers {__version__} does not know. "
-            "Upgrade transformers or choose another encoder: code that comes with a model is "
-            "never run."
-        )
-    config = CONFIG_MAPPING[model_type].from_dict(entries)
-    config.use_cache = False
-    return config
-
-
 def _set_dropout(config: Any, dropout: float) -> None:
     """Change the rates that the model was trained with; those at 0 stay off."""
     for key, value in config.to_dict().items():
         if _DROPOUT.search(key) and isinstance(value, float) and value > 0:
             setattr(config, key, float(dropout))
-
-
-def _encoder_of(model: Any) -> Any:
-    """T5 and BART lose their decoder. Small steps vanish in half precision, so use float32."""
-    return (model.get_encoder() if model.config.is_encoder_decoder else model).float()
 
 
 def _check_vocabulary(name: str, tokenizer: Any, config: Any) -> None:
@@ -163,8 +116,6 @@ def _quiet() -> Iterator[None]:
 
     Progress bars are for a terminal, and would litter a log.
     """
-    from transformers.utils import logging
-
     library: Any = logging
     verbosity = library.get_verbosity()
     library.set_verbosity_error()

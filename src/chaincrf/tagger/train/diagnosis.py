@@ -12,8 +12,8 @@ from typing import Any
 
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.evaluation import Exam
-from chaincrf.tagger.feeds import Feed, how_to_reread, labels_of
+from chaincrf.tagger.datasets import Dataset, how_to_reread, labels_of
+from chaincrf.tagger.evaluation import Evaluation
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.train.plan import Plan
 from chaincrf.tagger.units import fold
@@ -32,23 +32,25 @@ def check_dev_data(plan: Plan, *, from_scratch: bool) -> list[str]:
     A model that does not start `from_scratch` may know scripts that the training text lacks.
     """
     doubts = []
-    if not any(s.entities for feed in plan.dev if "ner" in feed.tasks for s in feed.corpus):
-        for feed in (feed for feed in plan.dev if "ner" in feed.tasks):
-            if plan.tasks == ("ner",) and not feed.held_out:
+    if not any(
+        s.entities for dataset in plan.dev if "ner" in dataset.tasks for s in dataset.corpus
+    ):
+        for dataset in (dataset for dataset in plan.dev if "ner" in dataset.tasks):
+            if plan.tasks == ("ner",) and not dataset.held_out:
                 raise InputError(
-                    f"The dev file {feed.name} has no entities, so every epoch would score zero. "
-                    f"Give one with entities, or leave out {argument('dev')} to hold out some "
-                    "training sentences."
+                    f"The dev file {dataset.name} has no entities, so every epoch would score "
+                    f"zero. Give one with entities, or leave out {argument('dev')} to hold out "
+                    "some training sentences."
                 )
-            doubts.append(f"the dev sentences of {feed.name} have no entities to score")
-    for feed in (feed for feed in plan.dev if not feed.held_out):
-        for task in feed.tasks:
+            doubts.append(f"the dev sentences of {dataset.name} have no entities to score")
+    for dataset in (dataset for dataset in plan.dev if not dataset.held_out):
+        for task in dataset.tasks:
             train = [other for other in plan.train if task in other.tasks]
-            for fault, certain in _faults(train, feed, task, plan.unit, from_scratch):
+            for fault, certain in _faults(train, dataset, task, plan.unit, from_scratch):
                 if certain:
                     raise InputError(
                         f"The dev file does not match the training data: {fault}. "
-                        f"{''.join(map(_how_read, (*train, feed)))}{how_to_reread()}"
+                        f"{''.join(map(_how_read, (*train, dataset)))}{how_to_reread()}"
                     )
                 doubts.append(fault)
     doubts = list(dict.fromkeys(doubts))
@@ -62,8 +64,8 @@ def check_dev_scores(records: Sequence[dict[str, Any]], model: Model, plan: Plan
     long_enough = len(records) >= _EPOCHS_TO_STOP and records[-1]["step"] >= _STEPS_TO_STOP
     if not long_enough or len(at_zero(records)) < len(records[-1]["dev"]):
         return
-    sample = [_some_of(feed) for feed in plan.train]
-    if (joint := Exam(model, sample).scores()["joint"]) > 0.1:
+    sample = [_some_of(dataset) for dataset in plan.train]
+    if (joint := Evaluation(model, sample).scores()["joint"]) > 0.1:
         cause = (
             f"On training sentences the model scores {100 * joint:.0f}, so the dev data is unlike "
             f"them, or too small. {''.join(map(_how_read, (*plan.train, *plan.dev)))}"
@@ -99,14 +101,14 @@ class _Shape:
     spaces: float
 
     @classmethod
-    def of(cls, feed: Feed) -> _Shape:
-        lengths = Counter(len(token) for s in feed.corpus for token in s.tokens)
-        tokens, text = max(1, lengths.total()), "".join(s.text for s in feed.corpus)
+    def of(cls, dataset: Dataset) -> _Shape:
+        lengths = Counter(len(token) for s in dataset.corpus for token in s.tokens)
+        tokens, text = max(1, lengths.total()), "".join(s.text for s in dataset.corpus)
         return cls(
             tokens,
             sum(length * count for length, count in lengths.items()) / tokens,
             lengths[1] / tokens,
-            sum(len(s.tokens) == 1 for s in feed.corpus) / len(feed.corpus),
+            sum(len(s.tokens) == 1 for s in dataset.corpus) / len(dataset.corpus),
             1 - len("".join(text.split())) / max(1, len(text)),
         )
 
@@ -127,10 +129,10 @@ class _Shape:
 
 
 def _faults(
-    train: Sequence[Feed], dev: Feed, task: str, unit: str, from_scratch: bool
+    train: Sequence[Dataset], dev: Dataset, task: str, unit: str, from_scratch: bool
 ) -> Iterator[tuple[str, bool]]:
     """Each way in which `dev` is unlike every training file, and whether it is certainly fatal."""
-    known = {label for feed in train for s in feed.corpus for label in labels_of(s, task)}
+    known = {label for dataset in train for s in dataset.corpus for label in labels_of(s, task)}
     labels = Counter(label for s in dev.corpus for label in labels_of(s, task))
     if lacking := sorted(labels.keys() - known):
         if _unseen(labels, known) > _NEARLY_ALL:
@@ -161,9 +163,9 @@ def _faults(
             break
 
 
-def _count(feeds: Sequence[Feed], kind: str) -> Counter[str]:
+def _count(datasets: Sequence[Dataset], kind: str) -> Counter[str]:
     """Digits and punctuation are left out, since any two texts share them."""
-    tokens = [token for feed in feeds for s in feed.corpus for token in s.tokens]
+    tokens = [token for dataset in datasets for s in dataset.corpus for token in s.tokens]
     text = fold(" ".join(tokens)).lower()
     counts = Counter(text if kind == "letters" else text.split())
     return Counter({unit: n for unit, n in counts.items() if any(map(str.isalpha, unit))})
@@ -173,13 +175,13 @@ def _unseen(counts: Counter[str], seen: Collection[str]) -> float:
     return sum(n for item, n in counts.items() if item not in seen) / counts.total()
 
 
-def _some_of(feed: Feed) -> Feed:
-    sentences = feed.corpus[:: 1 + len(feed.corpus) // 200]
-    return replace(feed, corpus=replace(feed.corpus, sentences=sentences))
+def _some_of(dataset: Dataset) -> Dataset:
+    sentences = dataset.corpus[:: 1 + len(dataset.corpus) // 200]
+    return replace(dataset, corpus=replace(dataset.corpus, sentences=sentences))
 
 
-def _how_read(feed: Feed) -> str:
-    corpus = feed.corpus
-    if not corpus.format or feed.held_out:
+def _how_read(dataset: Dataset) -> str:
+    corpus = dataset.corpus
+    if not corpus.format or dataset.held_out:
         return ""
-    return f"{feed.name} was read as {corpus.format}, in {corpus.encoding}. "
+    return f"{dataset.name} was read as {corpus.format}, in {corpus.encoding}. "

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from chaincrf.corpus import Notice, Sentence
 from chaincrf.corpus.notices import note
+from chaincrf.tagger.datasets import Dataset, has_labels
 from chaincrf.tagger.encoders import Batch
-from chaincrf.tagger.feeds import Feed, has_labels
 from chaincrf.tagger.heads import OFF, entity_spans
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.train.plan import Plan
@@ -29,7 +29,7 @@ class Example:
 
 def gather_examples(plan: Plan) -> list[Example]:
     """Every sentence that has something to teach, with a note on whatever had to be changed."""
-    return [example for feed in plan.train for example in _gather(feed, plan.unit)]
+    return [example for dataset in plan.train for example in _gather(dataset, plan.unit)]
 
 
 class TrainingSet:
@@ -72,15 +72,15 @@ class TrainingSet:
         )
 
 
-def _gather(feed: Feed, unit: str) -> list[Example]:
+def _gather(dataset: Dataset, unit: str) -> list[Example]:
     examples, skipped, moved = [], [], []
-    for sentence in feed.corpus:
+    for sentence in dataset.corpus:
         view = view_sentence(sentence, unit)
-        tasks = tuple(task for task in feed.tasks if has_labels(sentence, task, unit))
+        tasks = tuple(task for task in dataset.tasks if has_labels(sentence, task, unit))
         if not tasks or not view.units:
             skipped.append(sentence.line)
             continue
-        examples.append(Example(feed.name, sentence, view, tasks))
+        examples.append(Example(dataset.name, sentence, view, tasks))
         if "ner" in tasks and sentence.entities:
             kept = {view.locate(start, stop) for start, stop, _ in entity_spans(sentence, view)}
             moved += [sentence.line for e in sentence.entities if (e.start, e.stop) not in kept]
@@ -89,5 +89,5 @@ def _gather(feed: Feed, unit: str) -> list[Example]:
         ("entities that cut a token or have white space at an end are trained as whole", moved),
     ):
         if lines:
-            note(Notice("training", message, len(lines), tuple(lines[:5])), feed.name)
+            note(Notice("training", message, len(lines), tuple(lines[:5])), dataset.name)
     return examples

@@ -11,7 +11,7 @@ from chaincrf.corpus.notices import note
 from chaincrf.corpus.sentence import is_mostly_unspaced, squeezed
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.feeds import Feed, assign, has_labels, labels_of, lacks
+from chaincrf.tagger.datasets import Dataset, assign, has_labels, labels_of, lacks
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.train.options import TrainingOptions
 
@@ -20,28 +20,28 @@ from chaincrf.tagger.train.options import TrainingOptions
 class Plan:
     unit: str
     tasks: tuple[str, ...]
-    train: list[Feed]
-    dev: list[Feed]
+    train: list[Dataset]
+    dev: list[Dataset]
 
     def sentences(self, task: str) -> Iterator[Sentence]:
         """The training sentences of one head."""
         return _labelled(self.train, task, self.unit)
 
     def labels(self, task: str) -> list[str]:
-        held_out = [feed for feed in self.dev if feed.held_out]
+        held_out = [dataset for dataset in self.dev if dataset.held_out]
         return sorted(_labels([*self.train, *held_out], task, self.unit))
 
     def fingerprint(self) -> str:
         """Differs where the sentences or their use do, but not where a file has only moved."""
         digest = hashlib.sha256(repr((self.unit, len(self.train))).encode())
-        for feed in (*self.train, *self.dev):
-            layers = [(s.text, s.offsets, s.entities, s.pos, s.has_words) for s in feed.corpus]
-            digest.update(repr((feed.tasks, layers)).encode("utf-8", "surrogatepass"))
+        for dataset in (*self.train, *self.dev):
+            layers = [(s.text, s.offsets, s.entities, s.pos, s.has_words) for s in dataset.corpus]
+            digest.update(repr((dataset.tasks, layers)).encode("utf-8", "surrogatepass"))
         return digest.hexdigest()
 
 
 def make_plan(
-    train: list[Feed], dev: list[Feed], options: TrainingOptions, base: Model | None
+    train: list[Dataset], dev: list[Dataset], options: TrainingOptions, base: Model | None
 ) -> Plan:
     """`base` is the model that training starts from."""
     if not train:
@@ -60,21 +60,21 @@ def make_plan(
     return Plan(unit, tasks, *_hold_out(_without_blank_copies(train), dev, unit, options))
 
 
-def _default_tasks(train: Sequence[Feed], base: Model | None) -> tuple[str, ...]:
+def _default_tasks(train: Sequence[Dataset], base: Model | None) -> tuple[str, ...]:
     tasks: list[str] = []
-    for feed in train:
-        found = feed.corpus.tasks
-        if not found and not feed.tasks:
-            raise InputError(lacks(feed, ["ner", "pos"], "word"))
+    for dataset in train:
+        found = dataset.corpus.tasks
+        if not found and not dataset.tasks:
+            raise InputError(lacks(dataset, ["ner", "pos"], "word"))
         # A file of tagged words is there for its tags; its word boundaries come as a by-product.
-        tasks += feed.tasks or [task for task in found if task != "cws"] or found
-        if base is not None and not feed.tasks:
+        tasks += dataset.tasks or [task for task in found if task != "cws"] or found
+        if base is not None and not dataset.tasks:
             tasks += [task for task in found if task in base.tasks]
     return parse_tasks(tasks)
 
 
 def _choose_unit(
-    train: Sequence[Feed], tasks: Sequence[str], wanted: str | None, base: Model | None
+    train: Sequence[Dataset], tasks: Sequence[str], wanted: str | None, base: Model | None
 ) -> str:
     if base is not None:
         if wanted not in (None, base.unit):
@@ -83,12 +83,12 @@ def _choose_unit(
             )
         return base.unit
     # Characters serve spaced text too, while words are of no use on text that shows none.
-    by_character = "cws" in tasks or any(is_mostly_unspaced(feed.corpus) for feed in train)
+    by_character = "cws" in tasks or any(is_mostly_unspaced(dataset.corpus) for dataset in train)
     return wanted or ("char" if by_character else "word")
 
 
-def _check_trainable(train: Sequence[Feed], task: str, unit: str) -> None:
-    if not any(task in feed.tasks for feed in train):
+def _check_trainable(train: Sequence[Dataset], task: str, unit: str) -> None:
+    if not any(task in dataset.tasks for dataset in train):
         if len(train) == 1 and not train[0].offers(task, unit):
             raise InputError(lacks(train[0], [task], unit))
         needed = " (on characters, pos needs it too)" if task == "cws" else ""
@@ -101,54 +101,57 @@ def _check_trainable(train: Sequence[Feed], task: str, unit: str) -> None:
         )
 
 
-def _without_blank_copies(train: Sequence[Feed]) -> list[Feed]:
+def _without_blank_copies(train: Sequence[Dataset]) -> list[Dataset]:
     """doccano gives each annotator a file of all the texts, with no spans on those of the others.
 
     Such a copy would teach that the entities are none. A file of tags has an O for every token,
     which somebody chose, so it stays as it is.
     """
-    marked = [{s.text for s in feed.corpus if s.entities and "ner" in feed.tasks} for feed in train]
+    marked = [
+        {s.text for s in dataset.corpus if s.entities and "ner" in dataset.tasks}
+        for dataset in train
+    ]
     anywhere = set[str]().union(*marked)
     kept = []
-    for feed, own in zip(train, marked, strict=True):
+    for dataset, own in zip(train, marked, strict=True):
         elsewhere = anywhere - own
-        blank = {s.text for s in feed.corpus if s.entities == () and not s.has_words} & elsewhere
-        if blank and feed.tasks == ("ner",) and feed.corpus.scheme is None:
-            rest = tuple(s for s in feed.corpus if s.text not in blank)
+        blank = {s.text for s in dataset.corpus if s.entities == () and not s.has_words} & elsewhere
+        if blank and dataset.tasks == ("ner",) and dataset.corpus.scheme is None:
+            rest = tuple(s for s in dataset.corpus if s.text not in blank)
             message = "texts left out for having no spans here but some in another training file"
-            note(f"{message}: {len(feed.corpus) - len(rest)}", feed.name)
-            feed = replace(feed, corpus=replace(feed.corpus, sentences=rest))
-        if feed.corpus:
-            kept.append(feed)
+            note(f"{message}: {len(dataset.corpus) - len(rest)}", dataset.name)
+            dataset = replace(dataset, corpus=replace(dataset.corpus, sentences=rest))
+        if dataset.corpus:
+            kept.append(dataset)
     return kept
 
 
 def _hold_out(
-    train: Sequence[Feed], dev: Sequence[Feed], unit: str, options: TrainingOptions
-) -> tuple[list[Feed], list[Feed]]:
+    train: Sequence[Dataset], dev: Sequence[Dataset], unit: str, options: TrainingOptions
+) -> tuple[list[Dataset], list[Dataset]]:
     """Take dev sentences from each file that feeds a head with no dev file."""
-    scored = {task for feed in dev for task in feed.tasks}
-    held: list[Feed] = []
-    for feed in train:
-        if tasks := tuple(task for task in feed.tasks if task not in scored):
-            chosen = {key for task in tasks for key in _share(feed, task, unit, options)}
-            held.append(replace(_select(feed, chosen, True), tasks=tasks, held_out=True))
+    scored = {task for dataset in dev for task in dataset.tasks}
+    held: list[Dataset] = []
+    for dataset in train:
+        if tasks := tuple(task for task in dataset.tasks if task not in scored):
+            chosen = {key for task in tasks for key in _share(dataset, task, unit, options)}
+            held.append(replace(_select(dataset, chosen, True), tasks=tasks, held_out=True))
     # What one file holds out, no other file may train on.
-    keys = {squeezed(sentence) for feed in held for sentence in feed.corpus}
-    kept = [_select(feed, keys, False) if keys else feed for feed in train]
-    for feed in kept:
-        if not feed.corpus:
+    keys = {squeezed(sentence) for dataset in held for sentence in dataset.corpus}
+    kept = [_select(dataset, keys, False) if keys else dataset for dataset in train]
+    for dataset in kept:
+        if not dataset.corpus:
             raise InputError(
-                f"{feed.name} has too few different sentences to hold some out for choosing the "
+                f"{dataset.name} has too few different sentences to hold some out for choosing the "
                 f"best epoch. Give a dev file with {argument('dev')}, or add any sentence breaks "
                 "that it lacks."
             )
     return kept, [*dev, *held]
 
 
-def _share(feed: Feed, task: str, unit: str, options: TrainingOptions) -> list[str]:
+def _share(dataset: Dataset, task: str, unit: str, options: TrainingOptions) -> list[str]:
     # Ranking by a hash of the text makes files that share sentences hold out the same ones.
-    has_entities = {squeezed(s): bool(s.entities) for s in _labelled([feed], task, unit)}
+    has_entities = {squeezed(s): bool(s.entities) for s in _labelled([dataset], task, unit)}
     ranked = sorted(has_entities, key=lambda key: _rank(key, options.seed))
     share = ranked[: max(1, round(options.dev_share * len(ranked)))]
     # Without an entity, every epoch would score zero. Training must keep one too.
@@ -158,19 +161,19 @@ def _share(feed: Feed, task: str, unit: str, options: TrainingOptions) -> list[s
     return share
 
 
-def _select(feed: Feed, keys: set[str], inside: bool) -> Feed:
-    sentences = tuple(s for s in feed.corpus if (squeezed(s) in keys) == inside)
-    return replace(feed, corpus=replace(feed.corpus, sentences=sentences))
+def _select(dataset: Dataset, keys: set[str], inside: bool) -> Dataset:
+    sentences = tuple(s for s in dataset.corpus if (squeezed(s) in keys) == inside)
+    return replace(dataset, corpus=replace(dataset.corpus, sentences=sentences))
 
 
 def _rank(key: str, seed: int) -> bytes:
     return hashlib.sha256(f"{seed} {key}".encode("utf-8", "surrogatepass")).digest()
 
 
-def _labelled(feeds: Sequence[Feed], task: str, unit: str) -> Iterator[Sentence]:
-    fed = (feed for feed in feeds if task in feed.tasks)
-    return (s for feed in fed for s in feed.corpus if has_labels(s, task, unit))
+def _labelled(datasets: Sequence[Dataset], task: str, unit: str) -> Iterator[Sentence]:
+    fed = (dataset for dataset in datasets if task in dataset.tasks)
+    return (s for dataset in fed for s in dataset.corpus if has_labels(s, task, unit))
 
 
-def _labels(feeds: Sequence[Feed], task: str, unit: str) -> set[str]:
-    return {label for s in _labelled(feeds, task, unit) for label in labels_of(s, task)}
+def _labels(datasets: Sequence[Dataset], task: str, unit: str) -> set[str]:
+    return {label for s in _labelled(datasets, task, unit) for label in labels_of(s, task)}

@@ -23,10 +23,10 @@ class Display:
         self._console.print(message)
 
     def show_plan(self, plan: Plan) -> None:
-        for role, feeds in (("train", plan.train), ("dev", plan.dev)):
-            for feed in feeds:
-                count = f"{len(feed.corpus):,} sentences" + " held out" * feed.held_out
-                self.say(f"{role:5} {feed.name} ({count}) -> {', '.join(feed.tasks)}")
+        for role, datasets in (("train", plan.train), ("dev", plan.dev)):
+            for dataset in datasets:
+                count = f"{len(dataset.corpus):,} sentences" + " held out" * dataset.held_out
+                self.say(f"{role:5} {dataset.name} ({count}) -> {', '.join(dataset.tasks)}")
 
     def show_epoch(self, record: dict[str, Any], epochs: int) -> None:
         figures = [

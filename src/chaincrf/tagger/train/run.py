@@ -14,9 +14,9 @@ import torch
 from chaincrf.corpus.notices import LOGGER, note
 from chaincrf.corpus.readers.options import Options
 from chaincrf.errors import InputError, argument
+from chaincrf.tagger.datasets import Files, read_datasets
 from chaincrf.tagger.devices import memory_errors
 from chaincrf.tagger.encoders import BUILT_IN, build_encoder
-from chaincrf.tagger.feeds import Files, read_feeds
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.storage import load_model
 from chaincrf.tagger.train.diagnosis import check_dev_data
@@ -62,9 +62,9 @@ def train(
         group.on_leader(lambda: folder.refuse_if_taken(may_hold_a_run=resume or overwrite))
 
         base = None if options.init_from is None else load_model(Path(options.init_from))
-        training = read_feeds(files, replace(reading, tasks=tuple(options.tasks)))
-        asked = (*options.tasks, *(task for feed in training for task in feed.tasks))
-        plan = make_plan(training, read_feeds(dev, replace(reading, tasks=asked)), options, base)
+        training = read_datasets(files, replace(reading, tasks=tuple(options.tasks)))
+        asked = (*options.tasks, *(task for dataset in training for task in dataset.tasks))
+        plan = make_plan(training, read_datasets(dev, replace(reading, tasks=asked)), options, base)
         display.show_plan(plan)
         doubts = check_dev_data(plan, from_scratch=_learns_from_scratch(options))
         examples = gather_examples(plan)
@@ -135,8 +135,8 @@ def _describe(plan: Plan, options: TrainingOptions) -> dict[str, Any]:
     """What must be the same for one run to go on from another."""
     files = [
         {"role": role, "file": s.name, "heads": s.tasks, "sentences": len(s.corpus)}
-        for role, feeds in (("train", plan.train), ("dev", plan.dev))
-        for s in feeds
+        for role, datasets in (("train", plan.train), ("dev", plan.dev))
+        for s in datasets
     ]
     return {"options": asdict(options), "files": files, "data": plan.fingerprint()}
 

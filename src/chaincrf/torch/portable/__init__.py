@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from chaincrf.torch.interface import (
+from chaincrf.engine.interface import (
     ANYTHING,
     LATE_START,
     NOT_FINITE,
@@ -12,8 +12,8 @@ from chaincrf.torch.interface import (
     Objective,
     Scores,
     Spans,
-    positions_on,
 )
+from chaincrf.torch.chains import positions_on
 from chaincrf.torch.portable import moments, search
 from chaincrf.torch.portable.posterior import Posterior
 from chaincrf.torch.portable.rows import Rows

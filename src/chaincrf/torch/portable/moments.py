@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from chaincrf.torch.interface import ANYTHING, Likelihood, Objective, Scores
+from chaincrf.engine.interface import ANYTHING, Likelihood, Objective, Scores
 from chaincrf.torch.portable.posterior import Posterior
 from chaincrf.torch.portable.rows import Rows
 
@@ -79,8 +79,8 @@ def covariance(rows: Rows, direction: Scores, weights: Tensor) -> tuple[Tensor, 
     where each step's mean is taken out of f, so that neither grows with the length.
     """
     posterior = Posterior(rows)
-    marginals, weights = posterior.marginals, weights.to(rows.wide)
-    local, moves, start, end = rows.gather_scores(direction)
+    marginals, weights = posterior.marginals, weights.to(rows.precise)
+    local, along, start, end = rows.gather_scores(direction)
     local[0] += start
     local += end * rows.is_last[..., None]
     local.masked_fill_(marginals == 0, 0)
@@ -90,17 +90,17 @@ def covariance(rows: Rows, direction: Scores, weights: Tensor) -> tuple[Tensor, 
     for t in range(len(local)):
         prefix[t] = local[t]
         if t:
-            prefix[t] += (posterior.predecessors(t) * (prefix[t - 1, :, :, None] + moves)).sum(1)
+            prefix[t] += (posterior.predecessors(t) * (prefix[t - 1, :, :, None] + along)).sum(1)
         mean = (marginals[t] * prefix[t]).sum(1, keepdim=True)
         prefix[t] -= mean
         local[t] -= mean
         expected += mean[:, 0]
 
     suffix = torch.zeros_like(local)
-    transitions = torch.zeros_like(moves)
+    transitions = torch.zeros_like(along)
     for t in range(len(local) - 1, 0, -1):
         predecessors, here = posterior.predecessors(t), marginals[t, :, None]
-        onward = predecessors * (suffix[t, :, None] + here * (local[t, :, None] + moves))
+        onward = predecessors * (suffix[t, :, None] + here * (local[t, :, None] + along))
         suffix[t - 1] = onward.sum(2)
         pairs = onward + predecessors * here * prefix[t - 1, :, :, None]
         transitions += (pairs * weights[:, None, None]).sum(0)

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from chaincrf.torch.interface import Chain, Scores, constrained_scores, precise_dtype
+from chaincrf.engine.interface import Chain, Scores
+from chaincrf.torch.chains import constrained_scores, precise_dtype
 
 
 def peak(scores: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
@@ -17,7 +18,7 @@ def _unusable(scores: Tensor) -> Tensor:
 
 
 class Rows:
-    """Wide, time-major scores with each row's positions that are on moved to the front.
+    """Float64, time-major scores with each row's positions that are on moved to the front.
 
     Every group of scores is shifted to a maximum of 0, which changes no probability; `offset`
     holds what that took from each path. There is always at least one step, and no NaN: rows that
@@ -27,7 +28,7 @@ class Rows:
     def __init__(self, chain: Chain, on: Tensor) -> None:
         self.batch, self.width, self.num_tags = chain.emissions.shape
         self.dtype = chain.emissions.dtype
-        self.wide = precise_dtype(on.device)
+        self.precise = precise_dtype(on.device)
         self.index = torch.arange(self.batch, device=on.device)
         on = self._at_least_one_step(on)
         self.order = on.logical_not().to(torch.uint8).argsort(dim=1, stable=True).T  # (L, B)
@@ -38,14 +39,14 @@ class Rows:
         self.last = (self.lengths - 1).clamp(min=0)
         self.filled = self.lengths > 0
 
-        emissions, *moves = self.gather_scores(constrained_scores(chain))
+        emissions, *weights = self.gather_scores(constrained_scores(chain))
         self.broken = _unusable(emissions.amax((0, 2)))
-        self.broken |= self.filled & torch.stack([_unusable(m).any() for m in moves]).any()
+        self.broken |= self.filled & torch.stack([_unusable(m).any() for m in weights]).any()
         emissions.nan_to_num_(0.0, 0.0, -torch.inf)
-        moves = [part.nan_to_num(0.0, 0.0, -torch.inf) for part in moves]
-        self.shifts = Scores(peak(emissions), *(peak(part.flatten()) for part in moves))
+        weights = [part.nan_to_num(0.0, 0.0, -torch.inf) for part in weights]
+        self.shifts = Scores(peak(emissions), *(peak(part.flatten()) for part in weights))
         self.scores = Scores(
-            emissions.sub_(self.shifts.emissions), *map(torch.sub, moves, self.shifts[1:])
+            emissions.sub_(self.shifts.emissions), *map(torch.sub, weights, self.shifts[1:])
         )
         ends = (self.shifts.start + self.shifts.end).where(self.filled, 0)
         self.offset = self.shifts.emissions.sum((0, 2)) + self.shifts.transitions * self.last + ends
@@ -59,7 +60,7 @@ class Rows:
         return taken.masked_fill_(~self._spread(self.on, taken), 0)
 
     def gather_scores(self, scores: Scores) -> Scores:
-        return Scores(*(x.to(self.wide) for x in (self.gather(scores.emissions), *scores[1:])))
+        return Scores(*(x.to(self.precise) for x in (self.gather(scores.emissions), *scores[1:])))
 
     def scatter(self, values: Tensor, fill: float) -> Tensor:
         """(L, B, ...) compacted -> (B, L, ...) as given, with `fill` where the mask is off."""
@@ -68,8 +69,8 @@ class Rows:
         return result if self.width else result[:, :0].clone()
 
     def scatter_scores(self, scores: Scores) -> Scores:
-        emissions, *moves = (part.to(self.dtype) for part in scores)
-        return Scores(self.scatter(emissions, 0), *moves)
+        emissions, *weights = (part.to(self.dtype) for part in scores)
+        return Scores(self.scatter(emissions, 0), *weights)
 
     def at_last(self, values: Tensor) -> Tensor:
         """(L, B, ...) -> (B, ...): each row's values at its last position."""
@@ -78,8 +79,8 @@ class Rows:
     def path_scores(self, path: Tensor) -> Tensor:
         """(L, B): what each position of a compacted path adds to its score, less the end."""
         emissions, transitions, start, _ = self.scores
-        moves = torch.cat([start[path[:1]], transitions[path[:-1], path[1:]]])
-        return (emissions.gather(2, path[..., None])[..., 0] + moves).where(self.on, 0)
+        weights = torch.cat([start[path[:1]], transitions[path[:-1], path[1:]]])
+        return (emissions.gather(2, path[..., None])[..., 0] + weights).where(self.on, 0)
 
     @staticmethod
     def _spread(flags: Tensor, like: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from chaincrf.torch.portable.rows import Rows
 
 
 def top_k(rows: Rows, k: int) -> tuple[Tensor, Tensor]:
-    """The k best compacted paths (L, B, k), with -1 where they run out, and wide scores (B, k)."""
+    """The k best compacted paths (L, B, k), with -1 where they run out, and their scores (B, k)."""
     paths, scores, shifts = _viterbi(rows) if k == 1 else _k_best(rows, k)
     found = (scores > -torch.inf) & ~rows.broken[:, None]
     offset = shifts.where(rows.on, 0).sum(0) + rows.offset

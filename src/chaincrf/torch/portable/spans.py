@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from chaincrf.torch.interface import Spans
+from chaincrf.engine.interface import Spans
 from chaincrf.torch.portable.posterior import Posterior, forward
 from chaincrf.torch.portable.rows import Rows
 

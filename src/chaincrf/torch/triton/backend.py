@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from chaincrf.engine.interface import Chain, Likelihood, Objective
 from chaincrf.errors import BackendError
-from chaincrf.torch.checks import may_read_values
-from chaincrf.torch.interface import Chain, Likelihood, Objective
+from chaincrf.torch.chains import may_read_values
 from chaincrf.torch.portable import Portable
 from chaincrf.torch.triton import selfcheck
 

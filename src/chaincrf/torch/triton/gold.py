@@ -2,7 +2,7 @@
 
 import triton.language as tl
 
-from chaincrf.torch.triton.inputs import Grid, Line, Moves, Row
+from chaincrf.torch.triton.inputs import Grid, Line, Row, Tables
 from chaincrf.torch.triton.language import STRETCH, given, jit
 
 
@@ -16,9 +16,9 @@ def tags_at(gold: Line, row: Row, steps: tl.tensor) -> tl.tensor:
 
 @jit
 def score_path(
-    gold: Line, emissions: Grid, row: Row, moves: Moves, N: tl.constexpr
+    gold: Line, emissions: Grid, row: Row, tables: Tables, N: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Its shifted score, and non-zero if a tag is out of range and if a move is forbidden."""
+    """Its shifted score, and non-zero if a tag is out of range and if a transition is forbidden."""
     score = tl.zeros((STRETCH,), tl.float64)
     strays = tl.zeros((STRETCH,), tl.int32)
     breaches = tl.zeros((STRETCH,), tl.int32)
@@ -35,12 +35,12 @@ def score_path(
         emission = tl.load(emissions.first + at, usable, 0.0).to(tl.float64)
         score += emission - tl.load(row.peaks + steps, usable, 0.0)
         # In both tables the start is one more line to come from.
-        score += tl.load(moves.logs + tl.where(steps > 0, previous, N) * N + tags, usable, 0.0)
-        score += tl.load(moves.logs + (2 * N + 1) * N + tags, last, 0.0)
+        score += tl.load(tables.logs + tl.where(steps > 0, previous, N) * N + tags, usable, 0.0)
+        score += tl.load(tables.logs + (2 * N + 1) * N + tags, last, 0.0)
 
-        constrained = given(moves.allowed)
-        entering = moves.allowed + tl.where(steps > 0, previous, row.num_tags) * row.num_tags
-        ending = moves.allowed + (row.num_tags + 1) * row.num_tags
+        constrained = given(tables.allowed)
+        entering = tables.allowed + tl.where(steps > 0, previous, row.num_tags) * row.num_tags
+        ending = tables.allowed + (row.num_tags + 1) * row.num_tags
         breaches |= (tl.load(entering + tags, usable & constrained, 1) == 0).to(tl.int32)
         breaches |= (tl.load(ending + tags, last & constrained, 1) == 0).to(tl.int32)
     return tl.sum(score, 0), tl.sum(strays, 0), tl.sum(breaches, 0)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from chaincrf.torch.triton.language import INF, STRETCH, as_shift, given, jit, wide
+from chaincrf.torch.triton.language import INF, STRETCH, as_shift, float64, given, jit
 
 
-class Moves(NamedTuple):
+class Tables(NamedTuple):
     """Two sheets of (N + 1) x N: the transitions with the start below them, and then the mirrored
     chain, which is the transposed transitions with the end below them."""
 
@@ -75,7 +75,7 @@ def _write_moves(
 
 
 @jit
-def read_moves(
+def read_tables(
     transitions: tl.tensor,
     start: tl.tensor,
     end: tl.tensor,
@@ -85,8 +85,8 @@ def read_moves(
     N: tl.constexpr,
     C: tl.constexpr,
     SUMS: tl.constexpr,
-) -> Moves:
-    """Lines from T to N - 1 of a sheet hold no move, and may be left unwritten.
+) -> Tables:
+    """Lines from T to N - 1 of a sheet hold no transition, and may be left unwritten.
 
     All programs share the one copy, so that it stays in the cache. Each writes the whole of it,
     with the same bits, before it reads any, so none has to wait for another.
@@ -102,7 +102,7 @@ def read_moves(
         highest = tl.maximum(highest, values)
     each_shift = as_shift(tl.max(tl.max(highest, 1), 0))
 
-    ends_shift = wide(0)
+    ends_shift = float64(0)
     for side in range(2):
         for first in range(0, num_tags, C):
             lines = first + tl.arange(0, C)[:, None]
@@ -116,7 +116,7 @@ def read_moves(
         _write_moves(sheets, (side * (N + 1) + N) * N + tags, opening - shift, N, SUMS)
         ends_shift += shift
     tl.debug_barrier()
-    return Moves(sheets, sheets + 2 * (N + 1) * N, allowed, each_shift, ends_shift)
+    return Tables(sheets, sheets + 2 * (N + 1) * N, allowed, each_shift, ends_shift)
 
 
 @jit
@@ -175,7 +175,7 @@ def places(grid: Grid, row: Row, steps: tl.tensor, N: tl.constexpr) -> tl.tensor
 def read_emissions(
     emissions: Grid,
     row: Row,
-    moves: Moves,
+    tables: Tables,
     N: tl.constexpr,
     C: tl.constexpr,
     AS_FACTORS: tl.constexpr,
@@ -193,5 +193,5 @@ def read_emissions(
         tl.store(row.peaks + steps, peaks, steps < row.steps)
         shifts += peaks
     tl.debug_barrier()
-    total = tl.sum(tl.sum(shifts, 1), 0) + moves.each_shift * (row.steps - 1) + moves.ends_shift
+    total = tl.sum(tl.sum(shifts, 1), 0) + tables.each_shift * (row.steps - 1) + tables.ends_shift
     return tl.where(row.steps > 0, total, 0.0)

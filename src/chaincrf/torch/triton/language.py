@@ -56,7 +56,7 @@ def given(pointer: tl.tensor) -> tl.tensor:
 
 
 @jit
-def wide(value: tl.tensor) -> tl.tensor:
+def float64(value: tl.tensor) -> tl.tensor:
     """A float64 scalar. A bare literal would be float32."""
     return tl.full((), value, tl.float64)
 

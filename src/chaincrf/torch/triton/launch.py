@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from chaincrf.torch.interface import Chain, Likelihood, Objective, Scores, dense, positions_on
+from chaincrf.engine.interface import Chain, Likelihood, Objective, Scores
+from chaincrf.torch.chains import dense, positions_on
 from chaincrf.torch.triton.likelihood import (
     SUMMARY,
     SUMS_AT_ONCE,
@@ -74,7 +75,7 @@ def _strided(
 class _Launch:
     """The arguments that the two row kernels share, and their workspace.
 
-    That holds four sheets of moves, and then a room for each program: its sums and its row.
+    That holds four sheets of transitions, and then a room for each program: its sums and its row.
     """
 
     def __init__(self, chain: Chain, tiles: Tiles, sums: int, sweeps: int) -> None:
@@ -143,7 +144,10 @@ def likelihood(chain: Chain, tiles: Tiles, objective: Objective, with_gradient: 
     total, faults = emissions.new_empty(()), emissions.new_empty(3, dtype=torch.bool)
     gradient, sums = None, SUMMARY.value
     if out is not None:
-        gradient = Scores(out, *(part.new_empty(part.shape) for part in chain[1:4]))
+        gradient = Scores(
+            out,
+            *(part.new_empty(part.shape) for part in (chain.transitions, chain.start, chain.end)),
+        )
         sums += (num_tags + 2) * num_tags
     likelihood_sums[(-(-sums // SUMS_AT_ONCE.value),)](
         launch.workspace,

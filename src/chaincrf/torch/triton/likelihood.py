@@ -14,11 +14,11 @@ from chaincrf.torch.triton.inputs import (
     open_row,
     places,
     read_emissions,
-    read_moves,
+    read_tables,
     starts_late,
     tile,
 )
-from chaincrf.torch.triton.language import INF, flag, given, jit, kernel, not_a_number, wide
+from chaincrf.torch.triton.language import INF, flag, float64, given, jit, kernel, not_a_number
 from chaincrf.torch.triton.posterior import (
     both_sweeps,
     count_transitions,
@@ -27,7 +27,7 @@ from chaincrf.torch.triton.posterior import (
 )
 from chaincrf.torch.triton.sweep import LOGS, SCALED
 
-# A program's sums are the objective, the three counts of faults, and the moves' gradient.
+# A program's sums are the objective, the three counts of faults, and the transitions' gradient.
 SUMMARY = tl.constexpr(4)
 SUMS_AT_ONCE = tl.constexpr(64)
 _PROGRAMS_AT_ONCE = tl.constexpr(16)
@@ -90,10 +90,10 @@ def likelihood_rows(
     """Each row's value and its emissions' gradient, and each program's sums, which a launch
     that goes on from `first_row` adds to.
 
-    Without `gradient` it gives only the values. Without `values` it leaves out the moves'
+    Without `gradient` it gives only the values. Without `values` it leaves out the transitions'
     gradient, and then with no tags and a scale of 1, `gradient` is the marginals.
     """
-    moves = read_moves(transitions, start, end, allowed, workspace, num_tags, N, C, True)
+    tables = read_tables(transitions, start, end, allowed, workspace, num_tags, N, C, True)
     program = tl.program_id(0).to(tl.int64)
     index = first_row + program
     sums = workspace + 4 * (N + 1) * N + program * room
@@ -101,7 +101,7 @@ def likelihood_rows(
     cells = (num_tags + 2) * num_tags
     counting = given(gradient) & given(values)
     if first_row == 0:
-        _fill(sums, tl.where(counting, cells, 0) + SUMMARY, wide(0), C * N)
+        _fill(sums, tl.where(counting, cells, 0) + SUMMARY, float64(0), C * N)
 
     source = Grid(emissions + index * row_stride, position_stride, tag_stride)
     gold = Line(tags + index * tags_row_stride, tags_stride, given(tags))
@@ -113,18 +113,18 @@ def likelihood_rows(
         length,
         num_tags,
     )
-    offset = read_emissions(source, row, moves, N, C, True)
-    score, strays, breaches = score_path(gold, source, row, moves, N)
+    offset = read_emissions(source, row, tables, N, C, True)
+    score, strays, breaches = score_path(gold, source, row, tables, N)
     usable = (offset < INF) & (strays == 0)
 
-    log_partition = wide(0)
+    log_partition = float64(0)
     in_logs = tl.full((), 0, tl.int1)
     if usable & (row.steps > 0):
-        log_partition = both_sweeps(row, moves, SCALED, N, W)
+        log_partition = both_sweeps(row, tables, SCALED, N, W)
         in_logs = ~scaling_was_exact(row, N, C)
     if in_logs:
-        read_emissions(source, row, moves, N, C, False)
-        log_partition = both_sweeps(row, moves, LOGS, N, C)
+        read_emissions(source, row, tables, N, C, False)
+        log_partition = both_sweeps(row, tables, LOGS, N, C)
 
     has_path = log_partition > -INF
     value = tl.where(gold.present, tl.minimum(score - log_partition, 0), log_partition + offset)
@@ -149,11 +149,11 @@ def likelihood_rows(
             if in_logs:
                 write_marginals(out, gold, row, counts, counting, sign, LOGS, N, C)
                 if counting:
-                    count_transitions(row, moves, counts, sign, LOGS, N, C)
+                    count_transitions(row, tables, counts, sign, LOGS, N, C)
             else:
                 write_marginals(out, gold, row, counts, counting, sign, SCALED, N, C)
                 if counting:
-                    count_transitions(row, moves, counts, sign, SCALED, N, W)
+                    count_transitions(row, tables, counts, sign, SCALED, N, W)
             count_path(gold, row, counts, weight)
         spoilt = flag(matters & ~usable)
         _fill_rest(out, row, tl.where(live, row.steps, 0), spoilt, N, C)
@@ -174,7 +174,7 @@ def likelihood_sums(
     start: tl.tensor,
     end: tl.tensor,
 ) -> None:
-    """Add up the programs' sums. A forbidden move's score is never used, and has no gradient."""
+    """Add up the programs' sums. A forbidden transition has no gradient."""
     at = tl.program_id(0) * SUMS_AT_ONCE + tl.arange(0, SUMS_AT_ONCE)
     cell = at - SUMMARY
     square = num_tags * num_tags

@@ -3,8 +3,8 @@
 import triton.language as tl
 
 from chaincrf.torch.triton.gold import tags_at
-from chaincrf.torch.triton.inputs import Grid, Line, Moves, Row, places, tile
-from chaincrf.torch.triton.language import INF, as_shift, flag, inner, jit, wide
+from chaincrf.torch.triton.inputs import Grid, Line, Row, Tables, places, tile
+from chaincrf.torch.triton.language import INF, as_shift, flag, float64, inner, jit
 from chaincrf.torch.triton.sweep import SCALED, columns_of, load, normalise, sweep, times
 
 # Both scaled sweeps are upper bounds, and what FLOOR added at a step is worth at most
@@ -16,12 +16,12 @@ _NOISE = tl.constexpr(2.0**-540)
 
 @jit
 def both_sweeps(
-    row: Row, moves: Moves, SEMIRING: tl.constexpr, N: tl.constexpr, W: tl.constexpr
+    row: Row, tables: Tables, SEMIRING: tl.constexpr, N: tl.constexpr, W: tl.constexpr
 ) -> tl.tensor:
     """The log-partition of the shifted scores, which either sweep gives."""
-    log_partition = wide(0)
+    log_partition = float64(0)
     for side in range(2):
-        log_partition = sweep(row, moves, side, SEMIRING, N, W)
+        log_partition = sweep(row, tables, side, SEMIRING, N, W)
     return log_partition
 
 
@@ -40,7 +40,7 @@ def scaling_was_exact(row: Row, N: tl.constexpr, C: tl.constexpr) -> tl.tensor:
         overlap = inner(mass, tl.load(_backward_table(row) + at, inside, 0.0), 1)
         least = tl.minimum(least, tl.where(inside, overlap, INF))
     tl.debug_barrier()
-    return tl.min(tl.min(least, 1), 0) > wide(_LEAST_OVERLAP)
+    return tl.min(tl.min(least, 1), 0) > float64(_LEAST_OVERLAP)
 
 
 @jit
@@ -76,7 +76,7 @@ def write_marginals(
         onward = times(scores, load(_backward_table(row) + at, inside, SEMIRING), SEMIRING)
         if SEMIRING == SCALED:
             overlap = inner(arriving, onward, 1)
-            gain = onward * (1 / tl.maximum(overlap, wide(_LEAST_OVERLAP)))
+            gain = onward * (1 / tl.maximum(overlap, float64(_LEAST_OVERLAP)))
             marginals = _denoised(arriving * gain)
         else:
             marginals = _softmax(arriving + onward, 1)
@@ -98,14 +98,14 @@ def write_marginals(
 
 @jit
 def _denoised(probabilities: tl.tensor) -> tl.tensor:
-    """What FLOOR alone could account for becomes 0, as an impossible tag or move must."""
-    return tl.where(probabilities > wide(_NOISE), probabilities, 0.0)
+    """What FLOOR alone could account for becomes 0, as an impossible tag or transition must."""
+    return tl.where(probabilities > float64(_NOISE), probabilities, 0.0)
 
 
 @jit
 def count_transitions(
     row: Row,
-    moves: Moves,
+    tables: Tables,
     counts: tl.tensor,
     weight: tl.tensor,
     SEMIRING: tl.constexpr,
@@ -127,7 +127,7 @@ def count_transitions(
         gain = tl.load(gains + columns, real_columns & flag(row.steps > 1), 0.0)
         sums = tl.zeros((N, W), tl.float64)
         if SEMIRING != SCALED:
-            transitions = columns_of(moves.logs, columns, row, SEMIRING, N)
+            transitions = columns_of(tables.logs, columns, row, SEMIRING, N)
         for step in range(1, row.steps):
             alphas += row.num_tags
             gains += row.num_tags
@@ -140,7 +140,7 @@ def count_transitions(
             alpha = next_alpha
             gain = next_gain
         if SEMIRING == SCALED:
-            sums = _denoised(sums * columns_of(moves.factors, columns, row, SEMIRING, N))
+            sums = _denoised(sums * columns_of(tables.factors, columns, row, SEMIRING, N))
         cells = counts + (tags[:, None] * row.num_tags + columns[None, :])
         tl.atomic_add(cells, weight * sums, real[:, None] & real_columns[None, :], sem="relaxed")
     tl.debug_barrier()

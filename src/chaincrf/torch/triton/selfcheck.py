@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from chaincrf.engine.interface import Chain, Objective
 from chaincrf.errors import BackendError
-from chaincrf.torch.checks import find_faults
-from chaincrf.torch.interface import Chain, Objective, constrained_scores
+from chaincrf.torch.chains import constrained_scores, find_faults
 from chaincrf.torch.portable import Portable
 
 _IGNORED = -100
@@ -35,10 +35,10 @@ def _batch(tiles: Any, like: Tensor) -> tuple[Chain, Objective]:
     # Tag 0 leads by far at two steps in a row, and cannot follow itself.
     emissions[3, 1:3, 0] = 2000
     emissions[4, 2] = -torch.inf
-    moves = uniform(num_tags + 2, num_tags) > 0.1
-    moves[0, 0], moves[-3:, -1] = False, True
+    allowed = uniform(num_tags + 2, num_tags) > 0.1
+    allowed[0, 0], allowed[-3:, -1] = False, True
     scores = uniform(num_tags + 2, num_tags) * 4 - 2
-    chain = Chain(emissions, scores[:-2], scores[-2], scores[-1], mask, moves)
+    chain = Chain(emissions, scores[:-2], scores[-2], scores[-1], mask, allowed)
 
     tags = Portable().top_k(chain._replace(emissions=uniform(5, length, num_tags)), 1)[0][:, 0]
     tags[1, -1] = _IGNORED

@@ -4,8 +4,8 @@ import math
 
 import triton.language as tl
 
-from chaincrf.torch.triton.inputs import Moves, Row
-from chaincrf.torch.triton.language import INF, as_shift, flag, inner, jit, wide
+from chaincrf.torch.triton.inputs import Row, Tables
+from chaincrf.torch.triton.language import INF, as_shift, flag, float64, inner, jit
 
 SCALED = tl.constexpr(0)  # sums of probabilities, rescaled at each step
 LOGS = tl.constexpr(1)  # the same sums on logarithms: T x T exponentials a step, and always right
@@ -50,11 +50,11 @@ def normalise(
     divisor is a power of two, which rounds nothing and is found by an integer maximum.
     """
     if SEMIRING == SCALED:
-        mass += wide(FLOOR)
+        mass += float64(FLOOR)
         exponents = (mass.to(tl.int64, bitcast=True) >> 52).to(tl.int32)
         exponent = tl.max(exponents, BY_LINE, keep_dims=BY_LINE == 1) - 1023
         mass *= ((1023 - exponent).to(tl.int64) << 52).to(tl.float64, bitcast=True)
-        shift = exponent.to(tl.float64) * wide(_LN2)
+        shift = exponent.to(tl.float64) * float64(_LN2)
     else:
         shift = as_shift(tl.max(mass, BY_LINE, keep_dims=BY_LINE == 1))
         mass -= shift
@@ -72,7 +72,7 @@ def columns_of(
 @jit
 def sweep(
     row: Row,
-    moves: Moves,
+    tables: Tables,
     side: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
@@ -87,7 +87,7 @@ def sweep(
     Keeps `arriving` in the side's table, or for BEST `alpha`, and returns the log of the sum over
     all paths. If W is N the transitions stay in registers; if not, they are read at each step.
     """
-    sheets = moves.factors if SEMIRING == SCALED else moves.logs
+    sheets = tables.factors if SEMIRING == SCALED else tables.logs
     sheet = sheets + side * (N + 1) * N
     tags = tl.arange(0, N)
     real = tags < row.num_tags
@@ -100,7 +100,7 @@ def sweep(
     arriving = tl.load(sheet + N * N + tags)
     scores = load(row.scores + at + tags, real, SEMIRING)
     alpha = arriving
-    total = wide(0)
+    total = float64(0)
     for step in range(row.steps):
         # Asked for a step ahead, so that the wait for memory overlaps the arithmetic.
         more = flag(row.steps > step + 1)

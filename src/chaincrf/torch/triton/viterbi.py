@@ -2,26 +2,26 @@
 
 import triton.language as tl
 
-from chaincrf.torch import interface
+from chaincrf.engine import interface
 from chaincrf.torch.triton.inputs import (
     Grid,
     Line,
-    Moves,
     Row,
+    Tables,
     open_row,
     read_emissions,
-    read_moves,
+    read_tables,
     starts_late,
 )
 from chaincrf.torch.triton.language import (
     INF,
     STRETCH,
     flag,
+    float64,
     given,
     jit,
     kernel,
     not_a_number,
-    wide,
 )
 from chaincrf.torch.triton.sweep import BEST, sweep
 
@@ -31,12 +31,12 @@ _LATE_START = tl.constexpr(interface.LATE_START)
 
 @jit
 def _trace_back(
-    path: tl.tensor, aligned: tl.tensor, row: Row, moves: Moves, N: tl.constexpr
+    path: tl.tensor, aligned: tl.tensor, row: Row, tables: Tables, N: tl.constexpr
 ) -> None:
     """Ties go to the lowest last tag, and then to the lowest predecessor."""
     tags = tl.arange(0, N)
     real = tags < row.num_tags
-    mirrored = moves.logs + (N + 1) * N
+    mirrored = tables.logs + (N + 1) * N
     onward = tl.load(mirrored + N * N + tags)
     step = row.steps - 1
     alpha = tl.load(row.sweeps + step * row.num_tags + tags, real, -INF)
@@ -80,23 +80,23 @@ def best_paths(
     Without, it is (B, L + 2), all that `decode` reads back: each row's tags, moved to the front,
     and in the last two places their count and what is suspect.
     """
-    moves = read_moves(transitions, start, end, allowed, workspace, num_tags, N, C, False)
+    tables = read_tables(transitions, start, end, allowed, workspace, num_tags, N, C, False)
     index = tl.program_id(0).to(tl.int64)
     own = workspace + 4 * (N + 1) * N + index * room
     aligned = given(scores)
     on = Line(mask + index * mask_row_stride, mask_stride, given(mask))
     row = open_row(own, on, Line(paths, 0, tl.full((), 0, tl.int1)), 0, length, num_tags)
     source = Grid(emissions + index * row_stride, position_stride, tag_stride)
-    offset = read_emissions(source, row, moves, N, C, False)
+    offset = read_emissions(source, row, tables, N, C, False)
     usable = offset < INF
-    best = wide(0)
+    best = float64(0)
     if usable & (row.steps > 0):
-        best = sweep(row, moves, 0, BEST, N, W)
+        best = sweep(row, tables, 0, BEST, N, W)
 
     found = usable & (best > -INF)
     path = paths + index * tl.where(aligned, length, length + 2)
     if found & (row.steps > 0):
-        _trace_back(path, aligned, row, moves, N)
+        _trace_back(path, aligned, row, tables, N)
     for first in range(tl.where(found, row.steps, 0), length, STRETCH):
         steps = first + tl.arange(0, STRETCH).to(tl.int64)
         positions = tl.load(row.order + steps, steps < length, 0)

@@ -9,9 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from chaincrf.torch import autograd, ops, queries
-from chaincrf.torch.interface import Chain, Objective, Scores
-from chaincrf.torch.paths import path_scores
+from chaincrf.engine.interface import Chain, Objective
+from chaincrf.torch.chains import path_scores, scores_of
+from chaincrf.torch.operators import marginals as marginals_operator
+from chaincrf.torch.operators.likelihood import Checks
+from chaincrf.torch.operators.rows import rows
+from chaincrf.torch.operators.top_k import top_k
 
 
 def _chain(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Chain:
@@ -23,7 +26,7 @@ def _rows(chain: Chain, objective: Objective) -> Tensor:
     emissions = chain.emissions
     if emissions.is_meta:
         return emissions.new_empty(len(emissions))
-    return autograd.rows(chain, objective, ops.Checks()).to(emissions.dtype)
+    return rows(chain, objective, Checks()).to(emissions.dtype)
 
 
 def log_partition(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
@@ -35,7 +38,7 @@ def log_likelihood(emissions: Tensor, transitions: Tensor, mask: Tensor, tags: T
 
 
 def path_score(emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tensor) -> Tensor:
-    scores = Scores(*_chain(emissions, transitions, mask)[:4])
+    scores = scores_of(_chain(emissions, transitions, mask))
     total = path_scores(scores, tags.long()[:, None], mask)[:, 0].to(emissions.dtype)
     broken = (mask[..., None] & ~(emissions < torch.inf)).flatten(1).any(1)
     broken |= mask.any(1) & ~(transitions < torch.inf).all()
@@ -45,13 +48,13 @@ def path_score(emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tenso
 def marginals(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
     if emissions.is_meta:
         return torch.empty_like(emissions)
-    return autograd.marginals(_chain(emissions, transitions, mask))
+    return marginals_operator.marginals(_chain(emissions, transitions, mask))
 
 
 def _best(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     if emissions.is_meta:
         return torch.empty_like(mask, dtype=torch.int32), emissions.new_empty(len(emissions))
-    tags, scores = queries.top_k(_chain(emissions.detach(), transitions.detach(), mask), 1)
+    tags, scores = top_k(_chain(emissions.detach(), transitions.detach(), mask), 1)
     return tags[:, 0].int(), scores[:, 0]
 
 

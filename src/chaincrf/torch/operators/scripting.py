@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from chaincrf.torch.constraints import DeviceCopies
-from chaincrf.torch.operators import LIBRARY
+from chaincrf.torch.operators.define import LIBRARY
 
-# What a scripted layer passes for itself, by attribute name.
+# What a scripted layer passes for itself, by attribute name. Saved graphs hold these names.
 _STATE = {
     "transitions": "Tensor",
     "start_transitions": "Tensor",

@@ -19,7 +19,7 @@ Files = File | Iterable[File]
 
 
 @dataclass(frozen=True)
-class Feed:
+class Dataset:
     """One labelled file, or the part of one that is held out."""
 
     corpus: Corpus
@@ -47,7 +47,7 @@ def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
     return sentence.pos or () if task == "pos" else ()
 
 
-def read_feeds(files: Files, reading: Options) -> list[Feed]:
+def read_datasets(files: Files, reading: Options) -> list[Dataset]:
     """Read one file or several. `PATH:ner,cws` names its heads; sentences may stand for a file."""
     items: list[Any] = [files] if isinstance(files, str | os.PathLike | Corpus) else list(files)
     if items and isinstance(items[0], Sentence):
@@ -55,32 +55,32 @@ def read_feeds(files: Files, reading: Options) -> list[Feed]:
     return [_read_feed(item, number, reading) for number, item in enumerate(items, 1)]
 
 
-def assign(feeds: Iterable[Feed], tasks: Sequence[str], unit: str) -> list[Feed]:
+def assign(datasets: Iterable[Dataset], tasks: Sequence[str], unit: str) -> list[Dataset]:
     """Give each file the heads among `tasks` that it is to feed. Each must feed at least one."""
     assigned = []
-    for feed in feeds:
-        for task in feed.tasks:
+    for dataset in datasets:
+        for task in dataset.tasks:
             if task not in tasks:
                 raise InputError(
-                    f"{feed.name} is named for {task}, but the model's tasks are "
+                    f"{dataset.name} is named for {task}, but the model's tasks are "
                     f"{', '.join(tasks)}."
                 )
-            if not feed.offers(task, unit):
-                raise InputError(lacks(feed, [task], unit))
-        fed = feed.tasks or tuple(task for task in tasks if feed.offers(task, unit))
+            if not dataset.offers(task, unit):
+                raise InputError(lacks(dataset, [task], unit))
+        fed = dataset.tasks or tuple(task for task in tasks if dataset.offers(task, unit))
         if not fed:
-            raise InputError(lacks(feed, tasks, unit))
-        assigned.append(replace(feed, tasks=fed))
+            raise InputError(lacks(dataset, tasks, unit))
+        assigned.append(replace(dataset, tasks=fed))
     return assigned
 
 
-def lacks(feed: Feed, tasks: Sequence[str], unit: str) -> str:
+def lacks(dataset: Dataset, tasks: Sequence[str], unit: str) -> str:
     """The message for a file that has labels for none of these tasks."""
-    message = f"{feed.name} has no {' or '.join(LAYER_NAMES[task] for task in tasks)}"
+    message = f"{dataset.name} has no {' or '.join(LAYER_NAMES[task] for task in tasks)}"
     message += f", which {' or '.join(tasks)} needs."
     if "cws" in tasks:
         message += " A file with one character a line, or with raw text, says nothing about words."
-    if offered := feed.corpus.tasks:
+    if offered := dataset.corpus.tasks:
         message += f" It has labels for: {', '.join(offered)}."
     if "pos" in tasks and "pos" in offered and unit == "char":
         message += f" To tag its tokens as they are, train with {argument('unit', 'word')}."
@@ -94,7 +94,7 @@ def how_to_reread() -> str:
     )
 
 
-def _read_feed(item: object, number: int, reading: Options) -> Feed:
+def _read_feed(item: object, number: int, reading: Options) -> Dataset:
     tasks: tuple[str, ...] = ()
     if isinstance(item, str | os.PathLike):
         path, tasks = _split_tasks(os.fspath(cast("os.PathLike[str]", item)))
@@ -108,7 +108,7 @@ def _read_feed(item: object, number: int, reading: Options) -> Feed:
         )
     if not any(sentence.text.strip() for sentence in corpus):
         raise InputError(f"{corpus.path} has no sentences.")
-    return Feed(corpus, tasks)
+    return Dataset(corpus, tasks)
 
 
 def _split_tasks(name: str) -> tuple[str, tuple[str, ...]]:

@@ -8,6 +8,9 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tokenizers import Tokenizer
+from transformers import AutoTokenizer
+
 from chaincrf.text.subwords import align, join
 
 # Attention costs the square of the length, and a tag seldom depends on text further away.
@@ -124,8 +127,6 @@ class _UnitByUnit(Splitter):
 
 def splitter_for(tokenizer: Any) -> Splitter:
     """Wrap a tokenizer of the transformers library."""
-    from tokenizers import Tokenizer
-
     # Fails, with a bare Exception, where a step is written in Python and cannot be saved.
     with contextlib.suppress(Exception):
         backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
@@ -137,9 +138,6 @@ def splitter_for(tokenizer: Any) -> Splitter:
 
 def load_splitter(folder: Path, unknown: int | None) -> Splitter:
     """What `Splitter.save` wrote."""
-    from tokenizers import Tokenizer
-    from transformers import AutoTokenizer
-
     if (folder / _FOLDER).is_dir():
         options = {"local_files_only": True, "trust_remote_code": False}
         return _UnitByUnit(AutoTokenizer.from_pretrained(folder / _FOLDER, **options), unknown)

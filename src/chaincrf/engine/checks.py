@@ -1,0 +1,196 @@
+"""Each check on shapes and values, with its message, for the arrays of any framework.
+
+The checks on values are slow, and run only after a kernel has reported something suspect.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from chaincrf.engine.interface import Array, Spans
+from chaincrf.tags.schemes import TagSet
+
+MASK_NAMES = ("transitions", "start", "end")
+
+
+def transitions_are_square(shape: Sequence[int]) -> None:
+    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+        raise ValueError(f"transitions must have shape (T, T) with T > 0, got {tuple(shape)}")
+
+
+def emissions_fit(shape: Sequence[int], num_tags: int) -> None:
+    if len(shape) != 3:
+        raise ValueError(f"emissions must have dimension of 3, got {len(shape)}")
+    if shape[2] != num_tags:
+        raise ValueError(f"expected last dimension of emissions is {num_tags}, got {shape[2]}")
+
+
+def has_shape(name: str, values: Array, shape: Sequence[int]) -> None:
+    if values.shape != shape:
+        raise ValueError(f"{name} must have shape {tuple(shape)}, got {tuple(values.shape)}")
+
+
+def is_per_position(name: str, values: Array, emissions: Array) -> None:
+    if values.shape != emissions.shape[:2]:
+        raise ValueError(
+            f"the first two dimensions of emissions and {name} must match, "
+            f"got {tuple(emissions.shape[:2])} and {tuple(values.shape)}"
+        )
+
+
+def spans_are_triples(spans: Array) -> None:
+    if spans.ndim != 2 or spans.shape[1] != 3:
+        raise ValueError(f"spans must have shape (N, 3), got {tuple(spans.shape)}")
+
+
+def holds_integers(name: str, dtype: object) -> None:
+    if "int" not in str(dtype) and "bool" not in str(dtype):
+        raise ValueError(f"{name} must hold integers, got {dtype}")
+
+
+def is_boolean(name: str, dtype: object) -> None:
+    """Only bool will do: in a mask of 0 and -inf, non-zero would mean just the opposite."""
+    if "bool" not in str(dtype):
+        raise ValueError(f"{name} must be boolean, true where allowed, got {dtype}")
+
+
+def needs_float64(*dtypes: object) -> bool:
+    """Scores are computed in float32, unless one of them is in float64."""
+    names = [str(dtype) for dtype in dtypes]
+    if any("complex" in name for name in names):
+        raise ValueError("scores must be real numbers, got a complex tensor")
+    return any("float64" in name for name in names)
+
+
+def count(name: str, value: int, least: int) -> int:
+    value = operator.index(value)
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return value
+
+
+def is_a_chain(other: object, kind: type) -> None:
+    if not isinstance(other, kind):
+        raise TypeError(f"other must be a LinearChain, got {type(other).__name__}")
+
+
+def masks_agree(differs: Array) -> None:
+    if differs.any():
+        raise ValueError("kl needs two chains with the same mask, but the masks differ")
+
+
+def constraint_masks(
+    source: TagSet | Sequence[Any], as_array: Any, num_tags: int | None = None
+) -> list[Array]:
+    """The masks (T, T), (T,) and (T,), as `as_array` makes them. By default the first sets T."""
+    given = source.allowed_moves() if isinstance(source, TagSet) else source
+    is_three = isinstance(given, Sequence) and len(given) == 3
+    if not is_three or any(part is None or isinstance(part, str) for part in given):
+        raise ValueError(
+            "constraints must be a TagSet, such as TagSet(labels), or three boolean masks "
+            f"(transitions, start, end), got {source!r:.80}"
+        )
+    masks = [as_array(part) for part in given]
+    if num_tags is None:
+        num_tags = len(masks[0]) if masks[0].ndim else 1
+    for name, mask, rank in zip(MASK_NAMES, masks, (2, 1, 1), strict=True):
+        shape = (num_tags,) * rank
+        if mask.shape != shape or "bool" not in str(mask.dtype):
+            raise ValueError(
+                f"the {name} mask of constraints must be boolean with shape {shape}, true where "
+                f"allowed, got {mask.dtype} with shape {tuple(mask.shape)}"
+            )
+    return masks
+
+
+def first_position_is_on(mask: Array | None) -> None:
+    if mask is not None and (place := _first(~mask[:, :1])):
+        raise ValueError(
+            f"mask of the first timestep must all be on, but it is off in row {place[0]}; "
+            "CRF.loss and CRF.distribution take any mask"
+        )
+
+
+def out_of_range(tags: Array, num_tags: int) -> Array:
+    return (tags < 0) | (tags >= num_tags)
+
+
+def tag_out_of_range(tag: object, row: object, position: object, num_tags: int) -> str:
+    return (
+        f"tag {tag} at row {row}, position {position} is out of range: "
+        f"expected 0 to {num_tags - 1} wherever the mask is on"
+    )
+
+
+def tags_in_range(tags: Array, on: Array, num_tags: int) -> None:
+    """`tags` is (B, L) or (B, n, L), and `on` broadcasts to it."""
+    if place := _first(on & out_of_range(tags, num_tags)):
+        tag = int(tags[place])
+        remedy = "; CRF.loss cuts such positions out by default" if tag == -100 else ""
+        raise ValueError(tag_out_of_range(tag, place[0], place[-1], num_tags) + remedy)
+
+
+def forbidden_transition(row: object, position: object, before: str, after: str) -> str:
+    return (
+        f"the tags break the layer's constraints at row {row}, position {position}: {before} -> "
+        f"{after} is not allowed. Mend the tags, and mask out any that only fill a place, as on "
+        "sub-words; or, for spans that were cut, pass constrain_loss=False"
+    )
+
+
+def path_is_allowed(tags: Array, on: Array, constraints: Array, labels: list[str] | None) -> None:
+    """Name the first transition of `tags` that is forbidden. The tags must be in range."""
+    *allowed, may_end = constraints.tolist()
+    names = [*(labels or (f"tag {tag}" for tag in range(len(may_end)))), "start"]
+    for row, (path, flags) in enumerate(zip(tags.tolist(), on.tolist(), strict=True)):
+        previous = len(may_end)  # the start is the line after the transitions
+        steps = [position for position, is_on in enumerate(flags) if is_on]
+        for position in steps:
+            tag = path[position]
+            if not allowed[previous][tag]:
+                raise ValueError(forbidden_transition(row, position, names[previous], names[tag]))
+            previous = tag
+        if steps and not may_end[previous]:
+            raise ValueError(forbidden_transition(row, steps[-1], names[previous], "end"))
+
+
+def every_row_has_a_path(best_scores: Array) -> None:
+    if place := _first(~(best_scores > -math.inf)):
+        if math.isnan(best_scores[place]):
+            cause = "its emissions or the transitions hold NaN or +inf"
+        else:
+            cause = "-inf scores or the constraints rule out every path"
+        raise ValueError(f"cannot decode row {place[0]}: {cause}")
+
+
+def spans_in_range(spans: Spans, on: Array, num_tags: int) -> None:
+    batch, length = on.shape
+    covered = on & False
+    for index, (row, start, stop) in enumerate(spans.bounds.tolist()):
+        if not (0 <= row < batch and 0 <= start <= stop <= length):
+            raise ValueError(
+                f"span {index} is {(row, start, stop)}: expected (row, start, stop) with "
+                f"0 <= row < {batch} and 0 <= start <= stop <= {length}"
+            )
+        covered[row, start:stop] = True
+    tags_in_range(spans.tags, covered & on, num_tags)
+
+
+def cost_is_a_margin(cost: Array, bad: Array) -> None:
+    if place := _first(bad):
+        raise ValueError(
+            "cost must be finite and non-negative with a zero diagonal, "
+            f"got {cost[place].item()} at {list(place)}"
+        )
+
+
+def _first(flags: Array) -> tuple[int, ...]:
+    """The index of the first true entry, or () if there is none."""
+    if not flags.any():
+        return ()
+    flat, place = flags.reshape(-1).tolist().index(True), []
+    for size in reversed(flags.shape):
+        flat, index = divmod(flat, size)
+        place.append(index)
+    return tuple(reversed(place))

@@ -1,0 +1,113 @@
+"""What every back end computes. Shapes use B rows, L positions and T tags.
+
+A back end knows nothing of autograd and raises nothing about values: a row that it cannot answer
+gets NaN or -inf. Results marked float64 are so on every device that has it, so that callers can
+subtract two log-partitions without losing the difference.
+"""
+
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+Array: TypeAlias = Any
+"""A torch tensor or a NumPy array."""
+
+
+class Scores(NamedTuple):
+    """A number for each emission and transition: scores, or a gradient or direction for them."""
+
+    emissions: Array  # (B, L, T), any strides
+    transitions: Array  # (T, T), [from, to]
+    start: Array  # (T,)
+    end: Array  # (T,)
+
+
+class Chain(NamedTuple):
+    """A batch of chains. The scores are all float32 or all float64, on one device."""
+
+    emissions: Array
+    transitions: Array
+    start: Array
+    end: Array
+    mask: Array | None  # (B, L) bool, true where the position is on
+    constraints: Array | None  # (T + 2, T) bool, true where allowed: the transitions, start, end
+
+
+class Objective(NamedTuple):
+    """The number `scale * sum(weights * rows)`, where a row of weight 0 counts for nothing.
+
+    A row's value is the log-likelihood of its `tags`, or its log-partition if there are none.
+    """
+
+    tags: Array | None = None  # (B, L) int64
+    ignore_index: int | None = None  # a position that holds this tag is off
+    weights: Array | None = None  # (B,), in the scores' dtype
+    scale: float = 1.0
+    per_token: bool = False  # also divide by the count of positions that are on
+
+
+class Spans(NamedTuple):
+    """Stretches of a tagging, and the tags that may stand on either side of each."""
+
+    tags: Array  # (B, L) int64
+    bounds: Array  # (N, 3) int64: row, start, stop
+    before: Array | None  # (N, T) bool
+    after: Array | None  # (N, T) bool
+
+
+class Paths(NamedTuple):
+    """Tags, with -1 where the mask is off or there is no path, and their unnormalised scores.
+
+    The scores carry no gradient; `log_prob` of the tags does.
+    """
+
+    tags: Array
+    scores: Array
+
+
+# What a back end reports as possibly wrong, so that clean input pays for no check. One that
+# cannot tell without reading from the device reports ANYTHING.
+NOT_FINITE = 1  # some result is NaN or infinite
+LATE_START = 2  # some row's first position is off
+ANYTHING = NOT_FINITE | LATE_START
+
+
+class Likelihood(NamedTuple):
+    rows: Array  # (B,), float64
+    total: Array  # (), the objective
+    gradient: Scores | None  # of the objective
+    # Or, from a back end that finds the faults on the device and leaves them there, (3,) bool:
+    # whether some row starts late, some tag is out of range, and some transition is forbidden. Its
+    # gradient is then already 0 for the forbidden transitions.
+    suspect: Any
+
+
+class Backend(Protocol):
+    """The kernels. All take O(B L T^2) time and O(B L T) memory, times k or n where given."""
+
+    def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
+        """The objective, and in the same pass its gradient."""
+
+    def marginals(self, chain: Chain) -> Array:
+        """(B, L, T): the probability of each tag at each position."""
+
+    def expectation(self, chain: Chain, direction: Scores) -> Array:
+        """(B,), float64: the log-partition less a path's expected total of `direction`.
+
+        With the chain's own scores for direction, that is the entropy. -inf in `direction` counts
+        as 0, and a row with no path gives 0.
+        """
+
+    def covariance(self, chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
+        """The derivatives along a finite `direction` of each row's log-partition, (B,), and of
+        the gradient of their weighted sum: a Hessian-vector product."""
+
+    def top_k(self, chain: Chain, k: int) -> tuple[Array, Array]:
+        """The k best paths, (B, k, L), and their scores, (B, k)."""
+
+    def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
+        """Each row's best path over its positions that are on, and what is suspect."""
+
+    def sample(self, chain: Chain, uniforms: Array) -> Array:
+        """(B, n, L) paths, from as many float64 draws from [0, 1)."""
+
+    def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Array, int]:
+        """(N,) log-probabilities, NaN for a span or tag out of range, and what is suspect."""

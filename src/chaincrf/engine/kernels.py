@@ -1,0 +1,192 @@
+"""Arrays in, the structs of csrc/api.h out. Each call here is on the clock: keep it thin."""
+
+import os
+from abc import ABC, abstractmethod
+from array import array
+from ctypes import Structure, byref
+from typing import Any
+
+from chaincrf.engine import library, structs
+from chaincrf.engine.interface import Array, Chain, Likelihood, Objective, Scores, Spans
+
+
+class Kernels(ABC):
+    """The native `Backend`. A subclass says how its framework's arrays lie in memory."""
+
+    def __init__(self) -> None:
+        self.instruction_set, self._library = library.load()
+
+    @staticmethod
+    @abstractmethod
+    def address(values: Array | None) -> int:
+        """0 for None."""
+
+    @staticmethod
+    @abstractmethod
+    def grid(values: Array | None) -> tuple[int, ...]:
+        """The address, and the strides of the first two dimensions in elements; () for None."""
+
+    @staticmethod
+    @abstractmethod
+    def dense(values: Array, /) -> Array:
+        """The same values, contiguous."""
+
+    @staticmethod
+    @abstractmethod
+    def dense_along_tags(values: Array) -> Array:
+        """The same values (B, L, T), contiguous at least in the last dimension."""
+
+    @staticmethod
+    @abstractmethod
+    def empty(like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array: ...
+
+    @staticmethod
+    @abstractmethod
+    def empty_like(values: Array, /) -> Array:
+        """With the dimensions in the same order in memory, which saves autograd a copy."""
+
+    def threads(self) -> tuple[int, int]:
+        """The address of a parallel loop to borrow, or 0 for the library's own; and the count."""
+        asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+        if asked.isdecimal() and int(asked):
+            return 0, min(int(asked), 1024)
+        affinity = getattr(os, "sched_getaffinity", None)
+        return 0, len(affinity(0)) if affinity else os.cpu_count() or 1
+
+    def rows_in_double(self) -> int:
+        """How many rows so far were computed in float64 because float32 was not exact enough."""
+        return int(self._library.chaincrf_rows_in_double())
+
+    def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
+        scores = self._readable(chain)
+        emissions, ignore_index = scores.emissions, objective.ignore_index
+        weights = None if objective.weights is None else self.dense(objective.weights)
+        rows = self.empty(emissions, emissions.shape[:1], "float64")
+        total = self.empty(emissions, ())
+        gradient = Scores._make(map(self.empty_like, scores)) if with_gradient else None
+        arguments = structs.LikelihoodArgs(
+            tags=self.grid(objective.tags),
+            ignores=ignore_index is not None,
+            ignore_index=ignore_index or 0,
+            weights=self.address(weights),
+            scale=objective.scale,
+            per_token=objective.per_token,
+            rows=self.address(rows),
+            total=self.address(total),
+            gradient=() if gradient is None else self._addresses(gradient),
+        )
+        status = self._run(self._library.chaincrf_likelihood, chain, arguments, scores)
+        return Likelihood(rows, total, gradient, status)
+
+    def marginals(self, chain: Chain) -> Array:
+        marginals = self.empty(chain.emissions, chain.emissions.shape)
+        arguments = structs.MarginalsArgs(marginals=self.grid(marginals))
+        self._run(self._library.chaincrf_marginals, chain, arguments)
+        return marginals
+
+    def expectation(self, chain: Chain, direction: Scores) -> Array:
+        direction = self._readable(direction)
+        values = self.empty(chain.emissions, chain.emissions.shape[:1], "float64")
+        arguments = structs.ExpectationArgs(
+            direction=self._addresses(direction), values=self.address(values)
+        )
+        self._run(self._library.chaincrf_expectation, chain, arguments)
+        return values
+
+    def covariance(self, chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
+        scores, direction = self._readable(chain), self._readable(direction)
+        weights = self.dense(weights)
+        expected, product = self.empty_like(weights), Scores._make(map(self.empty_like, scores))
+        arguments = structs.CovarianceArgs(
+            direction=self._addresses(direction),
+            weights=self.address(weights),
+            expected=self.address(expected),
+            product=self._addresses(product),
+        )
+        self._run(self._library.chaincrf_covariance, chain, arguments, scores)
+        return expected, product
+
+    def top_k(self, chain: Chain, k: int) -> tuple[Array, Array]:
+        batch, length, _ = chain.emissions.shape
+        tags = self.empty(chain.emissions, (batch, k, length), "int64")
+        scores = self.empty(chain.emissions, (batch, k))
+        arguments = structs.TopKArgs(k=k, tags=self.address(tags), scores=self.address(scores))
+        self._run(self._library.chaincrf_top_k, chain, arguments)
+        return tags, scores
+
+    def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
+        batch, length, _ = chain.emissions.shape
+        # Plain arrays: they turn into lists several times faster than tensors do.
+        tags, lengths = array("i", [0]) * (batch * length), array("q", [0]) * batch
+        arguments = structs.DecodeArgs(tags=tags.buffer_info()[0], lengths=lengths.buffer_info()[0])
+        status = self._run(self._library.chaincrf_decode, chain, arguments)
+        return [tags[b * length : b * length + n].tolist() for b, n in enumerate(lengths)], status
+
+    def sample(self, chain: Chain, uniforms: Array) -> Array:
+        uniforms = self.dense(uniforms)
+        tags = self.empty(uniforms, uniforms.shape, "int64")
+        arguments = structs.SampleArgs(
+            count=uniforms.shape[1], uniforms=self.address(uniforms), tags=self.address(tags)
+        )
+        self._run(self._library.chaincrf_sample, chain, arguments)
+        return tags
+
+    def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Array, int]:
+        given = {"bounds": spans.bounds, "before": spans.before, "after": spans.after}
+        held = {name: self.dense(values) for name, values in given.items() if values is not None}
+        log_probs = self.empty(chain.emissions, spans.bounds.shape[:1])
+        arguments = structs.SpansArgs(
+            tags=self.grid(spans.tags),
+            count=len(spans.bounds),
+            log_probs=self.address(log_probs),
+            **{name: self.address(values) for name, values in held.items()},
+        )
+        return log_probs, self._run(self._library.chaincrf_spans, chain, arguments)
+
+    def lstm(self, *, states: Array, **inputs: Array) -> None:
+        """Fill `states` with those of the tagger's BiLSTM. `LstmArgs` has the names and shapes."""
+        inputs = {name: self.dense(values) for name, values in inputs.items()}
+        batch, length, rest_size = inputs["rest"].shape
+        arguments = structs.LstmArgs(
+            batch=batch,
+            length=length,
+            distinct=inputs["own_gates"].shape[1],
+            rest_size=rest_size,
+            size=states.shape[2] // 2,
+            states=self.address(states),
+            threads=self.threads(),
+            **{name: self.address(values) for name, values in inputs.items()},
+        )
+        if self._library.chaincrf_lstm(byref(arguments)):
+            raise MemoryError(f"no memory for an LSTM over {batch} x {length} positions")
+
+    def _readable(self, scores: Scores | Chain) -> Scores:
+        """The scores as the kernels read them. Hold on to the result while they run."""
+        dense = self.dense
+        emissions = self.dense_along_tags(scores.emissions)
+        return Scores(emissions, dense(scores.transitions), dense(scores.start), dense(scores.end))
+
+    def _addresses(self, scores: Scores) -> tuple[Any, ...]:
+        emissions, transitions, start, end = scores
+        address = self.address
+        return self.grid(emissions), address(transitions), address(start), address(end)
+
+    def _run(
+        self, kernel: Any, chain: Chain, arguments: Structure, scores: Scores | None = None
+    ) -> int:
+        scores = scores or self._readable(chain)
+        batch, length, num_tags = scores.emissions.shape
+        packed = structs.Chain(
+            is_double=scores.emissions.itemsize == 8,
+            batch=batch,
+            length=length,
+            tags=num_tags,
+            scores=self._addresses(scores),
+            mask=self.grid(chain.mask),
+            constraints=self.address(chain.constraints),
+            threads=self.threads(),
+        )
+        status: int = kernel(byref(packed), byref(arguments))
+        if status < 0:
+            raise MemoryError(f"no memory for a CRF over {batch} x {length} x {num_tags} scores")
+        return status

@@ -1,0 +1,208 @@
+"""Every query on one batch of scores."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from chaincrf.engine import checks
+from chaincrf.engine.interface import NOT_FINITE, Chain, Objective, Paths, Scores, Spans
+from chaincrf.numpy.native import kernels
+
+Array = NDArray[Any]
+
+
+class LinearChain:
+    """The distribution over tag sequences that a batch of scores defines.
+
+    It has the arguments, methods and results of `chaincrf.LinearChain`, without derivatives.
+    Results are in float32, or in float64 if any of the scores is.
+
+    Args:
+        emissions: (B, L, T). -inf, here and in the other scores, means impossible.
+        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        start: (T,), the score of each first tag; 0 by default.
+        end: (T,), the score of each last tag; 0 by default.
+        mask: (B, L). A position where it is zero is cut out of the chain.
+        allowed: (B, L, T) boolean, the tags that each position may take.
+    """
+
+    def __init__(
+        self,
+        emissions: ArrayLike,
+        transitions: ArrayLike,
+        start: ArrayLike | None = None,
+        end: ArrayLike | None = None,
+        *,
+        mask: ArrayLike | None = None,
+        allowed: ArrayLike | None = None,
+    ) -> None:
+        kernels()
+        emissions, transitions = np.asarray(emissions), np.asarray(transitions)
+        checks.transitions_are_square(transitions.shape)
+        checks.emissions_fit(emissions.shape, len(transitions))
+        zeros = np.zeros(len(transitions), np.float32)
+        start, end = (zeros if part is None else np.asarray(part) for part in (start, end))
+        checks.has_shape("start", start, zeros.shape)
+        checks.has_shape("end", end, zeros.shape)
+        is_double = checks.needs_float64(
+            *(x.dtype.name for x in (emissions, transitions, start, end))
+        )
+        self._dtype = dtype = np.float64 if is_double else np.float32
+        emissions = np.require(emissions, dtype, "A")
+        on = np.ones(emissions.shape[:2], bool) if mask is None else np.array(mask, bool)
+        checks.is_per_position("mask", on, emissions)
+        if allowed is not None:
+            penalty = np.where(_flags("allowed", allowed, emissions.shape), dtype(0), -np.inf)
+            with np.errstate(invalid="ignore"):  # NaN and +inf among them are to stay in sight
+                emissions = np.add(emissions, penalty, dtype=dtype)
+        weights = (np.array(part, dtype, order="C") for part in (transitions, start, end))
+        self._chain = Chain._make((emissions, *weights, on, None))
+
+    def log_partition(self) -> Array:
+        """(B,): the log of the sum of exp(score) over all paths."""
+        return self._rounded(_log_partition(self._chain))
+
+    def log_prob(self, tags: ArrayLike) -> Array:
+        """(B,) for tags (B, L), or (B, n) for (B, n, L); -inf if impossible."""
+        chain, paths = self._chain, _indices("tags", tags)
+        batch, length, num_tags = chain.emissions.shape
+        if paths.ndim != 3:
+            checks.is_per_position("tags", paths, chain.emissions)
+            result = kernels().likelihood(chain, Objective(paths), False)
+            if result.suspect & NOT_FINITE:
+                checks.tags_in_range(paths, chain.mask, num_tags)
+            return self._rounded(result.rows)
+
+        checks.has_shape("tags", paths, (batch, paths.shape[1], length))
+        checks.tags_in_range(paths, self._on[:, None], num_tags)
+        scores = self._without_shifts()
+        log_partition = _log_partition(Chain(*scores, self._on, None))[:, None]
+        with np.errstate(invalid="ignore"):
+            log_probs = np.minimum(_path_scores(scores, paths, self._on) - log_partition, 0)
+        return self._rounded(np.where(log_partition == -np.inf, -np.inf, log_probs))
+
+    def marginals(self) -> Array:
+        """(B, L, T): the probability of each tag at each position."""
+        return self._rounded(kernels().marginals(self._chain))
+
+    def entropy(self) -> Array:
+        """(B,): the entropy of each row's distribution over paths, in nats."""
+        *scores, _, _ = self._chain
+        return self._rounded(np.maximum(kernels().expectation(self._chain, Scores(*scores)), 0))
+
+    def kl(self, other: "LinearChain") -> Array:
+        """(B,): KL(self || other), in nats; +inf where `other` forbids a path of this chain."""
+        checks.is_a_chain(other, LinearChain)
+        checks.has_shape("other", other._chain.emissions, self._chain.emissions.shape)
+        checks.masks_agree(self._on != other._on)
+        p, q, on = self._without_shifts(), other._without_shifts(), self._on
+        pairs = list(zip(p, q, strict=True))
+        with np.errstate(invalid="ignore"):
+            difference = Scores._make(a - np.where(np.isfinite(b), b, 0) for a, b in pairs)
+            cross = kernels().expectation(Chain(*p, on, None), difference)
+            kl = np.maximum(_log_partition(Chain(*q, on, None)) - cross, 0)
+        # The most steps that q forbids on a path that p allows, or -inf if p allows none.
+        counts = (np.where(a == -np.inf, a, b == -np.inf) for a, b in pairs)
+        clashes = kernels().top_k(Chain._make((*counts, on, None)), 1)[1][:, 0]
+        kl = np.select([np.isnan(kl), clashes > 0, clashes < 0], [kl, np.inf, 0], kl)
+        return kl.astype(np.promote_types(self._dtype, other._dtype))
+
+    def viterbi(self) -> Paths:
+        """The best path: `tags` (B, L) and `scores` (B,).
+
+        Ties go to the lowest last tag, then to the lowest predecessor.
+        """
+        tags, scores = self.top_k(1)
+        return Paths(tags[:, 0], scores[:, 0])
+
+    def top_k(self, k: int) -> Paths:
+        """The k best paths, best first: `tags` (B, k, L) and `scores` (B, k).
+
+        Where a row has fewer paths, the rest have tags -1 and score -inf.
+        """
+        return Paths(*kernels().top_k(self._chain, checks.count("k", k, 1)))
+
+    def sample(self, n: int, generator: np.random.Generator | None = None) -> Array:
+        """(B, n, L): independent, exact draws from each row's distribution."""
+        batch, length = self._on.shape
+        uniforms = np.random.default_rng(generator).random((batch, checks.count("n", n, 0), length))
+        tags: Array = kernels().sample(self._chain, uniforms)
+        return tags
+
+    def span_log_probs(
+        self,
+        tags: ArrayLike,
+        spans: ArrayLike,
+        *,
+        before: ArrayLike | None = None,
+        after: ArrayLike | None = None,
+    ) -> Array:
+        """(N,): log P(y[start:stop] = tags[b, start:stop]) for each (b, start, stop) of `spans`.
+
+        `before` and `after`, boolean (N, T), give the tags that the nearest position that is on
+        may take on each side of a span.
+        """
+        emissions, paths = self._chain.emissions, _indices("tags", tags)
+        checks.is_per_position("tags", paths, emissions)
+        bounds = np.zeros((0, 3), np.int64) if np.shape(spans) == (0,) else _indices("spans", spans)
+        checks.spans_are_triples(bounds)
+        shape = len(bounds), emissions.shape[2]
+        query = Spans(
+            paths,
+            bounds,
+            None if before is None else _flags("before", before, shape),
+            None if after is None else _flags("after", after, shape),
+        )
+        log_probs, suspect = kernels().span_log_probs(self._chain, query)
+        if suspect & NOT_FINITE:
+            checks.spans_in_range(query, self._on, emissions.shape[2])
+        return self._rounded(log_probs)
+
+    @property
+    def _on(self) -> Array:
+        return np.asarray(self._chain.mask)
+
+    def _rounded(self, values: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return values.astype(self._dtype, copy=False)
+
+    def _without_shifts(self) -> Scores:
+        """In float64, less what all tags of a step share: a huge score would swallow the rest."""
+        emissions, *weights, _, _ = self._chain
+        return Scores._make([_lowered(emissions, 2), *(_lowered(part, None) for part in weights)])
+
+
+def _lowered(scores: Array, axis: int | None) -> Array:
+    peak = np.nan_to_num(scores.max(axis, keepdims=True), posinf=0, neginf=0)
+    lowered: Array = np.subtract(scores, peak, dtype=np.float64)
+    return lowered
+
+
+def _log_partition(chain: Chain) -> Array:
+    rows: Array = kernels().likelihood(chain, Objective(), False).rows
+    return rows
+
+
+def _path_scores(scores: Scores, tags: Array, on: Array) -> Array:
+    """(B, n): the total score of each of `tags` (B, n, L)."""
+    totals = np.zeros(tags.shape[:2])
+    for row in np.flatnonzero(on.any(1)):
+        steps = np.flatnonzero(on[row])
+        paths = tags[row][:, steps]
+        totals[row] = scores.start[paths[:, 0]] + scores.end[paths[:, -1]]
+        totals[row] += scores.emissions[row, steps, paths].sum(1)
+        totals[row] += scores.transitions[paths[:, :-1], paths[:, 1:]].sum(1)
+    return totals
+
+
+def _indices(name: str, values: ArrayLike) -> Array:
+    checks.holds_integers(name, np.asarray(values).dtype.name)
+    return np.require(values, np.int64, "A")
+
+
+def _flags(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
+    flags = np.asarray(values)
+    checks.has_shape(name, flags, shape)
+    checks.is_boolean(name, flags.dtype)
+    return flags

@@ -1,0 +1,111 @@
+"""Small steps on a `Chain` of tensors, in plain differentiable torch."""
+
+import torch
+from torch import Tensor
+
+from chaincrf.engine import checks
+from chaincrf.engine.interface import Chain, Objective, Scores
+
+_HUGE = 1024.0
+
+
+def may_read_values(tensor: Tensor) -> bool:
+    """False where there are none yet: on the meta device, and while a CUDA graph is captured."""
+    if tensor.is_cuda:
+        with torch.cuda.device(tensor.device):
+            return not torch.cuda.is_current_stream_capturing()
+    return not tensor.is_meta
+
+
+def precise_dtype(device: torch.device) -> torch.dtype:
+    """The most precise dtype that the device computes in."""
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
+def dense(tensor: Tensor) -> Tensor:
+    """The values in order, as memory holds them: a view can also be lazily negated."""
+    if tensor.is_contiguous() and not tensor.is_neg():
+        return tensor
+    return tensor.contiguous().resolve_neg()
+
+
+def positions_on(chain: Chain, objective: Objective | None = None) -> Tensor:
+    """(B, L) bool: the mask, less the positions that the objective ignores."""
+    on = chain.mask
+    if on is None:
+        on = chain.emissions.new_ones(chain.emissions.shape[:2], dtype=torch.bool)
+    if objective is None or objective.tags is None or objective.ignore_index is None:
+        return on
+    return on & (objective.tags != objective.ignore_index)
+
+
+def constrained_scores(chain: Chain, forbidden: float = -torch.inf) -> Scores:
+    """The chain's scores, with `forbidden` for each transition that it forbids."""
+    emissions, transitions, start, end, _, allowed = chain
+    if allowed is not None:
+        transitions = transitions.where(allowed[:-2], forbidden)
+        start = start.where(allowed[-2], forbidden)
+        end = end.where(allowed[-1], forbidden)
+    return Scores(emissions, transitions, start, end)
+
+
+def scores_of(chain: Chain) -> Scores:
+    return Scores(chain.emissions, chain.transitions, chain.start, chain.end)
+
+
+def not_below_zero(values: Tensor) -> Tensor:
+    """Lift what rounding took below 0, and leave the gradient as it is."""
+    return values - values.detach().clamp(max=0)
+
+
+def lower_huge(scores: Tensor, *dims: int) -> Tensor:
+    """Take out a huge maximum over `dims`. Ordinary scores are left as they are, unrounded."""
+    peak = scores.detach().amax(dims, keepdim=True).nan_to_num(0.0, 0.0, 0.0)
+    return scores - peak.where(peak.abs() > _HUGE, 0)
+
+
+def without_shifts(chain: Chain) -> Chain:
+    """The same distribution, less any huge score that all the tags of a step share.
+
+    The kernels do this for themselves. It is for sums and differences taken outside them, where
+    such a score would swallow the rest.
+    """
+    emissions, transitions, start, end = constrained_scores(chain)
+    parts = lower_huge(transitions, 0, 1), lower_huge(start, 0), lower_huge(end, 0)
+    return Chain(lower_huge(emissions, 2), *parts, chain.mask, chain.constraints)
+
+
+def path_scores(scores: Scores, tags: Tensor, on: Tensor) -> Tensor:
+    """(B, n), float64: the total score of each of `tags` (B, n, L), NaN if one is out of range."""
+    batch, count, length = tags.shape
+    precise = precise_dtype(tags.device)
+    emissions, transitions, start, end = scores
+    if length == 0:
+        return emissions.sum((1, 2), dtype=precise)[:, None].expand(batch, count)
+    on = on[:, None]
+    path = tags.clamp(0, len(start) - 1)
+    steps = torch.arange(length, device=tags.device)
+    latest = steps.where(on, -1).cummax(2).values
+    previous = latest.roll(1, 2).masked_fill(steps == 0, -1)
+    before = path.gather(2, previous.clamp(min=0).expand_as(path))
+    last = steps == latest[:, :, -1:]
+    total = (
+        emissions.gather(2, path.mT).mT.to(precise)
+        + torch.where(previous < 0, start[path], transitions[before, path])
+        + end[path].where(last, 0)
+    )
+    return total.masked_fill(path != tags, torch.nan).where(on, 0).sum(2)
+
+
+def find_faults(chain: Chain, objective: Objective) -> Tensor:
+    """`Likelihood.suspect` in its tensor form, found without a read from the device."""
+    on = positions_on(chain, objective)
+    late, tags = ~positions_on(chain)[:, :1].all(), objective.tags
+    stray = forbidden = torch.zeros_like(late)
+    if tags is not None:
+        stray = (on & checks.out_of_range(tags, len(chain.start))).any()
+    if tags is not None and chain.constraints is not None:
+        zeros = (part.new_zeros(()).expand(part.shape) for part in scores_of(chain))
+        penalties = constrained_scores(Chain._make((*zeros, on, chain.constraints)))
+        forbidden = path_scores(penalties, tags[:, None], on).isneginf().any()
+    return torch.stack([late, stray, forbidden])

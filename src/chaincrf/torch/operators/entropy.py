@@ -1,0 +1,50 @@
+"""The entropy and the cross-entropy, with the gradients of Li and Eisner (2009)."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from chaincrf.engine.interface import Chain, Scores
+from chaincrf.torch.chains import scores_of, without_shifts
+from chaincrf.torch.dispatch import backend_for
+from chaincrf.torch.operators.covariance import covariance
+from chaincrf.torch.operators.define import Gradients, Operator, Tensors, define, named, per_row
+from chaincrf.torch.operators.gradient import gradient
+
+
+class _Entropy(Operator):
+    """log Z - E[s - other], for scores s. The marginals cancel in its gradient for s."""
+
+    name = "entropy"
+    arguments = ", ".join(f"Tensor? other_{part}" for part in Scores._fields)
+    shapes = staticmethod(per_row)
+
+    @staticmethod
+    def compute(chain: Chain, **other: Any) -> Tensors:
+        return (backend_for(chain.emissions).expectation(chain, _difference(chain, other)),)
+
+    @staticmethod
+    def backward(grad: Tensor, *, chain: Chain, **other: Any) -> Gradients:
+        grad = grad.to(chain.emissions.dtype)
+        difference = _difference(without_shifts(chain), other)
+        direction = Scores._make(part.nan_to_num(0.0, 0.0, 0.0) for part in difference)
+        own = named(covariance(chain, direction, -grad)[1])
+        if other["other_emissions"] is None:
+            return own
+        return own | named(gradient(chain, grad), "other_")
+
+
+def _difference(chain: Chain, other: dict[str, Any]) -> Scores:
+    if other["other_emissions"] is None:
+        return scores_of(chain)
+    theirs = (other[f"other_{part}"] for part in Scores._fields)
+    return Scores._make(map(torch.sub, scores_of(chain), theirs))
+
+
+_call = define(_Entropy)
+
+
+def entropy(chain: Chain, other: Scores | None = None) -> Tensor:
+    """(B,), float64: the entropy, plus a path's expected score under `other`, which is finite."""
+    return _call(chain, **named(other or Scores(None, None, None, None), "other_"))[0]

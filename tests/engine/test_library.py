@@ -1,0 +1,21 @@
+"""A library that was built from other sources is refused."""
+
+from ctypes import Structure
+
+import pytest
+
+from chaincrf.engine import library, structs
+from chaincrf.errors import BackendError
+
+
+def test_fields_in_another_order(monkeypatch):
+    swapped = type("Threads", (Structure,), {"_fields_": structs.Threads._fields_[::-1]})
+    monkeypatch.setitem(structs.STRUCTS, "Threads", swapped)
+    with pytest.raises(BackendError, match=r"differ on Threads\.count.*Install chaincrf again"):
+        library._open.__wrapped__("baseline")
+
+
+def test_a_kernel_that_is_missing(monkeypatch):
+    monkeypatch.setattr(library, "_KERNELS", ["newer"])
+    with pytest.raises(BackendError, match=r"another version.*chaincrf_newer"):
+        library._open.__wrapped__("baseline")
