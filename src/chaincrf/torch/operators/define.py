@@ -147,7 +147,7 @@ def _function(kernel: type[Operator], **methods: Callable[..., Any]) -> Callable
 
     members = {key: staticmethod(value) for key, value in {**methods, "backward": backward}.items()}
     function: Any = type(kernel.__name__, (Function,), members)
-    return function.apply  # type: ignore[no-any-return]
+    return function.apply
 
 
 def _differentiable(kernel: type[Operator], run: Callable[..., Tensors]) -> Callable[..., Tensors]:
