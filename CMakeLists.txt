@@ -26,7 +26,7 @@ function(add_kernels name)
     UNITY_BUILD ON)
   target_include_directories(${name} PRIVATE csrc)
   target_link_libraries(${name} PRIVATE Threads::Threads)
-  set(options -O2 -ffp-contract=fast -fno-math-errno -Wall -Wno-psabi ${ARGN})
+  set(options -O2 -ffp-contract=fast -fno-math-errno -fopenmp-simd -Wall -Wno-psabi ${ARGN})
   if(MSVC) # clang-cl
     list(TRANSFORM options PREPEND "/clang:")
   elseif(MINGW)

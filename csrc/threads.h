@@ -100,4 +100,13 @@ void parallel(const Threads& threads, int64_t tasks, Body body) {
   if (failed) throw std::bad_alloc();
 }
 
+// The same over items of `size` values each, on as many threads as that much copying repays.
+template <class Body>
+void in_parts(const Threads& threads, int64_t items, int64_t size, Body body) {
+  const int64_t parts = std::min(threads.count, items * size >> 13);
+  if (parts <= 1) return body(0, items);
+  parallel(threads, parts,
+           [&](int64_t begin, int64_t end) { body(items * begin / parts, items * end / parts); });
+}
+
 }  // namespace chaincrf

@@ -17,8 +17,8 @@ from tests.gpu.running import ON_GPU, use_triton
 ONLY_TRITON = bool(os.environ.get("ONLY_TRITON"))
 
 if ONLY_TRITON:
-    # It has no test of Triton, and imports the tagger, which needs NumPy.
-    collect_ignore = ["engine/test_lstm.py"]
+    # These have no test of Triton, and need NumPy.
+    collect_ignore = ["engine/test_lstm.py", "torch/export"]
 else:
     from hypothesis import HealthCheck, settings
 

@@ -21,6 +21,17 @@ struct Row {
   }
 };
 
+// A factor for each row.
+struct Weights {
+  const void* values = nullptr;  // null for all ones
+  double scale = 1;
+
+  template <class IO>
+  double of(const Row& row) const {
+    return values ? scale * static_cast<const IO*>(values)[row.index] : scale;
+  }
+};
+
 // Longest first, so that those still running at any step are the first few.
 using Rows = std::vector<Row>;
 
@@ -48,12 +59,19 @@ class Batch {
   void report(Status flag) { status_.fetch_or(flag, std::memory_order_relaxed); }
   int64_t status() const { return status_; }
 
-  // Call body(task, rows) for each task. Which rows a task has does not depend on timing, so sums
-  // over rows repeat bit for bit.
+  int64_t rows_left() const {
+    return std::accumulate(tasks_.begin(), tasks_.end(), int64_t{0},
+                           [](int64_t sum, const Rows& rows) { return sum + rows.size(); });
+  }
+
+  // Call body(task, rows) for each task. It returns the rows that it leaves to the next run. Which
+  // rows a task has does not depend on timing, so sums over rows repeat bit for bit.
   template <class Body>
   void run(Body body) {
-    parallel(chain_.threads, tasks(), [&](int64_t begin, int64_t end) {
-      for (; begin < end; ++begin) body(begin, tasks_[begin]);
+    parallel(chain_.threads, tasks(), [&](int64_t task, int64_t end) {
+      for (; task < end; ++task) {
+        if (!tasks_[task].empty()) tasks_[task] = body(task, tasks_[task]);
+      }
     });
   }
 
@@ -130,13 +148,20 @@ void fill_positions_on(const Chain& chain, const Row& row, const Grid& out, doub
   for (int64_t t = 0; t < row.length; ++t) std::fill_n(row.at<IO>(out, t), chain.tags, IO(value));
 }
 
+constexpr int kMostInGroup = 8;
+
 // Hand the rows to `engine` a group at a time, then each to answer(row), which returns false if
 // the engine was not exact enough for it. Returns those rows.
+//
+// Side by side, rows hide each other's latency and share each load of the transitions. Large ones
+// go in smaller groups if their tables would otherwise be a large share of the batch's memory.
 template <class Engine, class Answer>
 Rows in_groups(Engine& engine, const Rows& rows, Answer answer) {
   Rows refused;
   for (size_t first = 0; first < rows.size();) {
-    const size_t count = std::min(rows.size() - first, size_t(engine.group_size(rows[first])));
+    const bool small = rows[first].length * engine.lanes.size() <= 8192;
+    const size_t most = small || rows.size() >= 4 * kMostInGroup ? kMostInGroup : kMostInGroup / 2;
+    const size_t count = std::min(rows.size() - first, most);
     engine.sweep(&rows[first], int(count));
     for (size_t slot = 0; slot < count; ++slot, ++first) {
       if (!engine.select(int(slot)) || !answer(rows[first])) refused.push_back(rows[first]);
@@ -144,11 +169,6 @@ Rows in_groups(Engine& engine, const Rows& rows, Answer answer) {
   }
   return refused;
 }
-
-// How many rows to sweep together. Side by side they hide each other's latency and share each
-// load of the transitions, but their tables should stay in cache.
-inline int group_size(int64_t bytes_per_row) { return bytes_per_row <= (96 << 10) ? 8 : 4; }
-constexpr int kMostInGroup = 8;
 
 // The entry point of a kernel: body(float()) or body(double()), with no exception let out.
 template <class Body>

@@ -1,30 +1,10 @@
 // Forward-backward on probabilities, rescaled at each step, with a bound on what underflow lost.
 #pragma once
 
-#include "crf/transitions.h"
-#include "simd/product.h"
+#include "crf/factors.h"
+#include "crf/precision.h"
 
 namespace chaincrf {
-
-// The probability that a row may lose to underflow, and the most that one entry of a step loses.
-template <class S>
-constexpr S kTolerated = std::numeric_limits<S>::epsilon() / 8;
-template <class S>
-S lost_to_underflow(int tags) {
-  return S(16 * tags) * std::numeric_limits<S>::min();
-}
-
-constexpr float kLargestEmission = 2048;  // within what Simd::exp reduces exactly
-
-template <class S>
-Table<S> exponentials(const Transitions& transitions) {
-  using X = Simd<double>;
-  Table<S> table(transitions.tags());
-  for (int64_t i = 0; i < table.size(); i += X::kWidth) {
-    X::store(table[0] + i, X::exp(X::load(transitions[0] + i)));
-  }
-  return table;
-}
 
 // An engine sweeps a group of rows, and then answers for the one that is selected. LogDomain has
 // the same members. Step t is the row's t-th position that is on, and all log values are those of
@@ -39,19 +19,35 @@ class Scaled {
   using S = typename L::Scalar;
   using V = typename L::V;
 
+  // What the engines of all tasks share.
+  struct Shared : Factors<S, L::kWidth> {
+    std::optional<Lines<S>> from, into;
+
+    template <class Query>
+    explicit Shared(const Query& query)
+        : Shared::Factors(query.chain.threads,
+                          exponentials<S>(query.chain.threads, query.transitions)) {
+      if (!Query::kFollowsPaths) return;
+      from.emplace(query.chain.threads, this->table, kFrom, 0);
+      into.emplace(query.chain.threads, this->table, kInto, 0);
+    }
+  };
+
   const L lanes;
 
-  Scaled(L lanes, const Chain& chain, const Transitions& transitions)
+  template <class Query>
+  Scaled(L lanes, const Shared& factors, const Query& query)
       : lanes(lanes),
-        emissions_(chain.scores.emissions),
-        from_(exponentials<S>(transitions)),
-        into_(from_.transposed(0)),
+        emissions_(query.chain.scores.emissions),
+        out_(query.marginals),
+        weights_(query.weights),
+        keeps_marginals_(Query::kReadsMarginals),
+        factors_(factors),
+        counts_(query.counts()),
+        counter_(lanes, factors, counts_),
         lost_(lost_to_underflow<S>(lanes.tags)),
-        scratch_(kMostInGroup * lanes.size()) {}
-
-  int group_size(const Row& longest) const {
-    return chaincrf::group_size(3 * longest.length * lanes.size() * int64_t(sizeof(S)));
-  }
+        scratch_(8 * kMostInGroup * lanes.size()),
+        work_(&scratch_[4 * kMostInGroup * lanes.size()]) {}
 
   void sweep(const Row* rows, int count) {
     rows_ = rows;
@@ -59,12 +55,15 @@ class Scaled {
     longest_ = rows[0].length;
     // One line of padding keeps the rows' lines for a step out of the same cache sets.
     row_size_ = (longest_ | 1) * lanes.size();
-    for (Buffer<S>* table : {&alpha_, &gain_, &marginals_}) table->reserve(count * row_size_);
+    for (Buffer<S>* table : {&alpha_, &gain_}) table->reserve(count * row_size_);
+    if (keeps_marginals_) marginals_.reserve(count * row_size_);
     steps_.reserve(longest_);
     std::fill_n(steps_.data(), longest_, Step{});
     for (int r = 0; r < count; ++r) exponentiate(r);
     forward();
     backward();
+    if (std::is_same_v<S, double> || longest_ <= kShortRow) return;
+    for (int64_t t = Probe::kEvery; t < longest_; t += Probe::kEvery) probe(t);
   }
 
   // False if the row's result cannot be trusted. NaN fails the test too.
@@ -79,45 +78,39 @@ class Scaled {
 
   // weights[i] is proportional to P(i at t - 1 | j at t).
   void predecessors(int64_t t, int64_t j, S* weights) const {
-    const S *alpha = line(alpha_, slot_, t - 1), *into = into_[j];
+    const S *alpha = line(alpha_, slot_, t - 1), *into = (*factors_.into)[j];
     lanes.each([&](int i) { L::store(weights + i, L::load(alpha + i) * L::load(into + i)); });
   }
 
-  // counts[i][j] += weight * the expected count of i -> j, which is E[i, j] times the sum over t
-  // of alpha[t - 1, i] gain[t, j].
-  void add_transition_counts(double weight, const Table<double>& counts) {
-    constexpr int64_t kSteps = 256, kLines = 32;  // short sums keep float's precision
-    const int64_t size = lanes.size(), length = rows_[slot_].length;
-    const Lanes<double> doubles(lanes.tags);
-    sums_.reserve(kLines * size + doubles.kWidth);
-    for (int64_t t = 1; t < length; t += kSteps) {
-      for (int64_t first = 0; first < lanes.tags; first += kLines) {
-        const int64_t lines = std::min(kLines, lanes.tags - first);
-        sum_outer_products(t, std::min(kSteps, length - t), first, lines);
-        for (int64_t i = 0; i < lines; ++i) {
-          double* to = counts[first + i];
-          const S* factors = from_[first + i];
-          doubles.read(&sums_[i * size], 0, [&](int j, auto sum) {
-            doubles.store(to + j, doubles.load(to + j) + sum * doubles.load(factors + j) * weight);
-          });
-        }
-      }
+  // Add `weight` times the expected count of each transition to the query's counts, by the next
+  // flush. That of i -> j is E[i, j] times the sum over t of alpha[t - 1, i] gain[t, j].
+  void add_counts(double weight) {
+    const int64_t last = rows_[slot_].length - 1;
+    const S *alpha = line(alpha_, slot_, last), *gain = line(gain_, slot_, 0);
+    const Table<S>& table = factors_.table;
+    const double closing = weight / dot(alpha, table.end(), nullptr);
+    counter_.add(weight, line(alpha_, slot_, 0), gain + lanes.size(), last);
+    double *const start = counts_ + table.pattern.start, *const end = counts_ + table.pattern.end;
+    for (int j = 0; j < lanes.tags; ++j) {
+      start[j] += weight * table.start()[j] * gain[j];
+      end[j] += closing * table.end()[j] * alpha[j];
     }
   }
+  void flush() { counter_.flush(); }
 
   // The log of the mass of all paths up to tag j at step t, its emission left out, whose tag at
   // t - 1 is among `before` (null for any).
   double log_enter(int64_t t, int64_t j, const uint8_t* before) const {
-    if (t == 0) return std::log(from_.start()[j]);
-    const S mass = dot(line(alpha_, slot_, t - 1), into_[j], before);
+    if (t == 0) return std::log(start()[j]);
+    const S mass = dot(line(alpha_, slot_, t - 1), (*factors_.into)[j], before);
     return std::log(mass) + kLn2 * steps_[t - 1].exponent[slot_];
   }
 
   // The log of the mass of all paths on from tag i at step t whose tag at t + 1 is among `after`,
   // over the partition.
   double log_leave(int64_t t, int64_t i, const uint8_t* after) const {
-    if (t == rows_[slot_].length - 1) return std::log(from_.end()[i]) - log_partition();
-    const S mass = dot(line(gain_, slot_, t + 1), from_[i], after);
+    if (t == rows_[slot_].length - 1) return std::log(end()[i]) - log_partition();
+    const S mass = dot(line(gain_, slot_, t + 1), (*factors_.from)[i], after);
     return std::log(mass) - kLn2 * steps_[t].exponent[slot_];
   }
 
@@ -129,7 +122,7 @@ class Scaled {
     return std::log(double(risk_[slot_]) * 8 * lanes.tags / double(kTolerated<S>));
   }
 
- private:
+ protected:
   using Quad = typename L::Quad;
   using Four = Simd<S, 4>;
   using FourDoubles = Simd<double, 4>;
@@ -143,17 +136,8 @@ class Scaled {
     return &table[r * row_size_ + t * lanes.size()];
   }
 
-  // sums_[i - first, j] = the sum over `steps` from t of alpha[t - 1, i] gain[t, j].
-  void sum_outer_products(int64_t t, int64_t steps, int64_t first, int64_t lines) {
-    const int64_t size = lanes.size(), last = lanes.tags - 1;
-    const S *alpha = line(alpha_, slot_, t - 1), *gain = line(gain_, slot_, t);
-    const Operands<S> m{alpha + first, 1, size, gain, size, sums_.data(), size, steps};
-    if (!lanes.has_lone_tag()) return product<SumProduct>(lanes, lines, m);
-    product_of_whole_vectors<SumProduct, L>(lines, m);
-    product<SumProduct>(lanes, 1,
-                        {gain + last, 1, size, alpha, size, scratch_.data(), size, steps});
-    for (int64_t i = 0; i < lines; ++i) sums_[i * size + last] = scratch_[first + i];
-  }
+  const S* start() const { return factors_.table.start(); }
+  const S* end() const { return factors_.table.end(); }
 
   S dot(const S* a, const S* b, const uint8_t* chosen) const {
     V sum{};
@@ -186,7 +170,7 @@ class Scaled {
         });
       });
       const Quad highest = L::highests(top), k = Four::nearest(highest * S(1 / kLn2));
-      risk = Four::max(highest, -highest) <= S(kLargestEmission) ? risk : Four::splat(kInf);
+      risk = Four::abs(highest) <= S(kLargestEmission) ? risk : Four::splat(kInf);
       up_to_four(row.length - t, [&](int i) { steps[t + i].scale[r] = k[i]; });
     }
     risk_[r] = Four::sum(risk);
@@ -201,19 +185,18 @@ class Scaled {
   CHAINCRF_HOT void forward() {
     const L lanes = this->lanes;
     const int64_t size = lanes.size(), row_size = row_size_;
-    Operands<S> m{nullptr, row_size, 1, from_[0], from_.pitch(), scratch_.data(), size, lanes.tags};
-    for (int r = 0; r < count_; ++r) std::copy_n(from_.start(), size, m.c + r * size);
+    S* const result = scratch_.data();
+    for (int r = 0; r < count_; ++r) std::copy_n(start(), size, result + r * size);
     Vec<double, 4> exponents[kMostInGroup / 4] = {};
     int running = count_;
     for (int64_t t = 0; t < longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
       if (t > 0) {
-        m.a = line(alpha_, 0, t - 1);
-        advance(lanes, running, m, into_[lanes.tags - 1]);
+        factors_.forward.apply(lanes, t, running, line(alpha_, 0, t - 1), row_size, result, work_);
       }
       Step& step = steps_[t];
       for (int r = 0; r < running; r += 4) {
-        const S *arriving = m.c + r * size, *x = line(gain_, r, t);
+        const S *arriving = result + r * size, *x = line(gain_, r, t);
         S* alpha = line(alpha_, r, t);
         const auto mass = [&](int i, int j) {
           return L::load(arriving + i * size + j) * L::load(x + i * row_size + j);
@@ -246,22 +229,22 @@ class Scaled {
     const int64_t size = lanes.size(), row_size = row_size_;
     const S lost = lost_;
     S slack[kMostInGroup] = {}, risk[kMostInGroup] = {};
-    Operands<S> m{nullptr, row_size, 1, into_[0], into_.pitch(), scratch_.data(), size, lanes.tags};
+    S *const result = scratch_.data(), weights[kMostInGroup];
     int running = 0;
     for (int64_t t = longest_ - 1; t >= 0; --t) {
       const Step& step = steps_[t];
       for (; running < count_ && rows_[running].length > t; ++running) {
         const int r = running;
-        const S closing = dot(line(alpha_, r, t), from_.end(), nullptr);
+        const S closing = dot(line(alpha_, r, t), end(), nullptr);
         log_partition_[r] = std::log(double(closing)) + kLn2 * step.exponent[r];
-        lanes.each(
-            [&](int j) { L::store(m.c + r * size + j, L::load(from_.end() + j) / closing); });
+        lanes.each([&](int j) { L::store(result + r * size + j, L::load(end() + j) / closing); });
+        weights[r] = S(weights_.template of<IO>(rows_[r]));
         slack[r] = lost / closing;
         risk[r] = risk_[r] + slack[r] * S(lanes.tags);
       }
       for (int r = 0; r < running; r += 4) {
-        const S *onward = m.c + r * size, *alpha = line(alpha_, r, t);
-        S *gain = line(gain_, r, t), *marginals = line(marginals_, r, t);
+        const S *onward = result + r * size, *alpha = line(alpha_, r, t);
+        S *gain = line(gain_, r, t);
         const auto b = [&](int i, int j) { return L::load(onward + i * size + j) + slack[r + i]; };
         V masses[4] = {}, worths[4] = {};
         up_to_four(running - r, [&](int i) {
@@ -273,26 +256,80 @@ class Scaled {
         const Quad norm = 1 / L::sums(masses), scale = Four::load(step.scale + r) * norm;
         const Quad noise = 4 * Four::load(risk + r), added = lost * (L::sums(worths) * scale + 1);
         up_to_four(running - r, [&](int i) {
-          lanes.each([&](int j) {
+          const S added_before = slack[r + i];
+          const auto marginal = [&](int j) {
             const int64_t at = i * row_size + j;
-            const V worth = b(i, j), mass = L::load(alpha + at) * worth;
-            L::store(marginals + at, mass > noise[i] ? mass * norm[i] : V{});
+            const V worth = L::load(onward + i * size + j) + added_before;
+            const V mass = L::load(alpha + at) * worth;
             L::store(gain + at, L::load(gain + at) * (worth * scale[i]));
-          });
+            return mass > noise[i] ? mass * norm[i] : V{};
+          };
+          if (out_.data) {
+            const S weight = weights[r + i];
+            lanes.write(rows_[r + i].template at<IO>(out_, t),
+                        [&](int j) { return marginal(j) * weight; });
+          } else {
+            S* const to = keeps_marginals_ ? line(marginals_, r + i, t) : work_;
+            lanes.each([&](int j) { L::store(to + j, marginal(j)); });
+          }
         });
         Four::store(slack + r, added);
         Four::store(risk + r, Four::load(risk + r) + added);
       }
-      m.a = line(gain_, 0, t);
-      if (t > 0) advance(lanes, running, m, from_[lanes.tags - 1]);
+      if (t > 0) {
+        factors_.backward.apply(lanes, t, running, line(gain_, 0, t), row_size, result, work_);
+      }
     }
     std::copy_n(risk, count_, risk_);
   }
 
-  const Grid emissions_;
-  const Table<S> from_, into_;
+  // Refuse the long rows that do not forget step t. The mean of h[t] given the tag before it is
+  // h[t - 1] = E (gain[t] * h[t]) / b, with b = E gain[t].
+  void probe(int64_t t) {
+    const int64_t size = lanes.size();
+    int open[kMostInGroup], count = 0;
+    for (; count < count_ && rows_[count].length > std::max(t, kShortRow); ++count) {
+      open[count] = count;
+    }
+    // Two lines for each open row: gain and gain * h going in, b and b * h coming out.
+    S *const in = scratch_.data(), *const out = in + 2 * kMostInGroup * size;
+    std::generate_n(out, size, [probe = Probe(t)]() mutable { return probe.draw(); });
+    const auto enter = [&](int n, const S* gain, auto h) {
+      lanes.each([&](int j) {
+        L::store(in + 2 * n * size + j, L::load(gain + j));
+        L::store(in + (2 * n + 1) * size + j, L::load(gain + j) * h(j));
+      });
+    };
+    for (int n = 0; n < count; ++n) {
+      enter(n, line(gain_, n, t), [&](int j) { return L::load(out + j); });
+    }
+    for (const int64_t last = t - Probe::kWithin; count > 0 && t-- > last;) {
+      factors_.backward.apply(lanes, t, 2 * count, in, size, out, work_);
+      const int before = std::exchange(count, 0);
+      for (int n = 0; n < before; ++n) {
+        const S *alpha = line(alpha_, open[n], t), *b = out + 2 * n * size;
+        const S mean = dot(alpha, b + size, nullptr);
+        const auto off = [&](int j) { return L::load(b + size + j) - mean * L::load(b + j); };
+        V distance{};
+        lanes.each([&](int j) { distance += L::load(alpha + j) * L::abs(off(j)); });
+        if (L::sum(distance) * S(rows_[open[n]].length) < 1) continue;
+        enter(count, line(gain_, open[n], t),
+              [&](int j) { return L::load(b + j) > 0 ? off(j) / L::load(b + j) : V{}; });
+        open[count++] = open[n];
+      }
+    }
+    for (int n = 0; n < count; ++n) risk_[open[n]] = S(kInf);
+  }
+
+  const Grid emissions_, out_;
+  const Weights weights_;
+  const bool keeps_marginals_;
+  const Shared& factors_;
+  double* const counts_;
+  Counter<L> counter_;
   const S lost_;
-  Buffer<S> scratch_, sums_, alpha_, gain_, marginals_;
+  Buffer<S> scratch_, alpha_, gain_, marginals_;
+  S* const work_;
   Buffer<Step> steps_;
   const Row* rows_ = nullptr;
   int count_ = 0, slot_ = 0;

@@ -14,11 +14,21 @@ class LogDomain {
 
   const L lanes;
 
-  LogDomain(const Chain& chain, const Transitions& transitions)
-      : lanes(int(chain.tags)),
-        emissions_(chain.scores.emissions),
-        from_(transitions),
-        into_(transitions.transposed(-kInf)),
+  struct Shared {
+    const Lines<double> from, into;
+
+    Shared(const Threads& threads, const Table<double>& scores)
+        : from(threads, scores, kFrom, -kInf), into(threads, scores, kInto, -kInf) {}
+  };
+
+  template <class Query>
+  LogDomain(const Shared& lines, const Query& query)
+      : lanes(int(query.chain.tags)),
+        emissions_(query.chain.scores.emissions),
+        scores_(query.transitions.scores),
+        from_(lines.from),
+        into_(lines.into),
+        counts_(query.counts()),
         scratch_(2 * lanes.size()) {}
 
   // Nothing but log_partition() may be asked of a row for which that is NaN or -inf.
@@ -43,25 +53,31 @@ class LogDomain {
     exp_of_sum(line(alpha_, t - 1), into_[j], weights);
   }
 
-  void add_transition_counts(double weight, const Table<double>& counts) {
+  void add_counts(double weight) {
+    const Pattern& pattern = scores_.pattern;
     S* weights = scratch_.data();
-    for (int64_t t = 1; t < length_; ++t) {
-      for (int j = 0; j < lanes.tags; ++j) {
+    for (int j = 0; j < lanes.tags; ++j) {
+      counts_[pattern.start + j] += weight * marginals(0)[j];
+      counts_[pattern.end + j] += weight * marginals(length_ - 1)[j];
+      for (int64_t t = 1; t < length_; ++t) {
         if (marginals(t)[j] == 0) continue;
         const double sum = exp_of_sum(line(alpha_, t - 1), into_[j], weights).sum;
         const double factor = weight * marginals(t)[j] / sum;
-        for (int i = 0; i < lanes.tags; ++i) counts[i][j] += factor * weights[i];
+        for (int i = 0; i < lanes.tags; ++i) {
+          if (weights[i] > 0) counts_[pattern.cell(i, j)] += factor * weights[i];
+        }
       }
     }
   }
+  void flush() {}
 
   double log_enter(int64_t t, int64_t j, const uint8_t* before) const {
-    if (t == 0) return from_.start()[j];
+    if (t == 0) return scores_.start()[j];
     return log_dot(only(line(alpha_, t - 1), before), into_[j]) + steps_[t - 1].forward;
   }
 
   double log_leave(int64_t t, int64_t i, const uint8_t* after) const {
-    if (t == length_ - 1) return from_.end()[i] - log_partition_;
+    if (t == length_ - 1) return scores_.end()[i] - log_partition_;
     const double mass = log_dot(only(line(beta_, t + 1), after), from_[i]);
     return mass + steps_[t + 1].backward - log_partition_;
   }
@@ -129,11 +145,11 @@ class LogDomain {
     for (int64_t t = 0; t < length_; ++t) {
       S* alpha = line(alpha_, t);
       for (int j = 0; j < lanes.tags; ++j) {
-        alpha[j] += t == 0 ? from_.start()[j] : log_dot(line(alpha_, t - 1), into_[j]);
+        alpha[j] += t == 0 ? scores_.start()[j] : log_dot(line(alpha_, t - 1), into_[j]);
       }
       steps_[t].forward = total += normalise(alpha);
     }
-    return total + log_dot(line(alpha_, length_ - 1), from_.end());
+    return total + log_dot(line(alpha_, length_ - 1), scores_.end());
   }
 
   // beta[t, i] = emissions[t, i] + log sum_j exp(transitions[i, j] + beta[t + 1, j])
@@ -142,7 +158,7 @@ class LogDomain {
     for (int64_t t = length_ - 1; t >= 0; --t) {
       S *beta = line(beta_, t), *onward = line(marginals_, t);
       for (int i = 0; i < lanes.tags; ++i) {
-        onward[i] = t == length_ - 1 ? from_.end()[i] : log_dot(from_[i], line(beta_, t + 1));
+        onward[i] = t == length_ - 1 ? scores_.end()[i] : log_dot(from_[i], line(beta_, t + 1));
         beta[i] += onward[i];
       }
       steps_[t].backward = total += normalise(beta);
@@ -152,8 +168,9 @@ class LogDomain {
   }
 
   const Grid emissions_;
-  const Transitions& from_;
-  const Table<double> into_;
+  const Table<double>& scores_;
+  const Lines<double>&from_, &into_;
+  double* const counts_;
   Buffer<S> scratch_, alpha_, beta_, marginals_;
   Buffer<Step> steps_;
   int64_t length_ = 0;

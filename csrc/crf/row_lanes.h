@@ -26,14 +26,15 @@ class RowLanes {
     return 10 * tags * kRows * rows[0].length <= 9 * padded * tokens;
   }
 
-  // The rows' weighted marginals go to `marginals`. If that is null, no transitions are counted either.
-  RowLanes(const Chain& chain, const Transitions& transitions, const Grid& marginals)
-      : tags_(int(chain.tags)),
+  template <class Query>
+  RowLanes(const Table<float>& factors, const Query& query)
+      : tags_(int(query.chain.tags)),
         pitch_(tags_ | 1),  // odd, to spread a tag's steps over the cache sets
-        emissions_(chain.scores.emissions),
-        marginals_(marginals),
-        from_(exponentials<float>(transitions)),
-        into_(from_.transposed(0)),
+        emissions_(query.chain.scores.emissions),
+        marginals_(query.marginals),
+        factors_(factors),
+        from_(query.chain.threads, factors, kFrom, 0),
+        into_(query.chain.threads, factors, kInto, 0),
         counts_((tags_ + 2) * tags_) {}
 
   void sweep(const Row* rows, int count, V weights) {
@@ -48,6 +49,8 @@ class RowLanes {
     if (marginals_.data) std::fill_n(counts_.data(), (tags_ + 2) * tags_, V{});
     forward();
     backward();
+    if (longest_ <= kShortRow) return;
+    for (int64_t t = Probe::kEvery; t < longest_; t += Probe::kEvery) probe(t);
   }
 
   // False if the row's result cannot be trusted. NaN fails the test too.
@@ -60,19 +63,19 @@ class RowLanes {
   double shift(int64_t) const { return 0; }
 
   // Add the weighted expected count of each transition, over all rows that can be trusted.
-  void add_counts(const Table<double>& counts) const {
+  void add_counts(double* counts) const {
     const auto trusted = (risk_ < kTolerated<float>) & (lengths_ > 0);
     for (int line = 0; line < tags_ + 2; ++line) {
+      float sums[kMostTags + 3];
       for (int j = 0; j < tags_; j += 4) {
         V parts[4] = {};
         up_to_four(tags_ - j, [&](int i) {
           const float factor = line < tags_ ? from_[line][j + i] : 1;
           parts[i] = trusted ? counts_[line * tags_ + j + i] * factor * weights_ : V{};
         });
-        double* to = counts[line] + j;
-        Simd<double, 4>::store(to, Simd<double, 4>::load(to) +
-                                       __builtin_convertvector(X::sums(parts), Vec<double, 4>));
+        Simd<float, 4>::store(sums + j, X::sums(parts));
       }
+      factors_.pattern.each_cell(line, [&](int64_t j, int64_t cell) { counts[cell] += sums[j]; });
     }
   }
 
@@ -129,7 +132,7 @@ class RowLanes {
   }
 
   // In up to three runs of like size, since fewer than eight sums would wait on each other.
-  CHAINCRF_INLINE void advance(const V* in, const Table<float>& table, V* out) const {
+  CHAINCRF_INLINE void advance(const V* in, const Lines<float>& table, V* out) const {
     constexpr int kMostSums = 13;
     for (int j = 0; j < tags_;) {
       const int left = tags_ - j;
@@ -150,7 +153,7 @@ class RowLanes {
       CHAINCRF_UNROLL for (int i = 0; i < 4; ++i) x[j + i] = four[i];
       highest = X::max(highest, X::max(X::max(four[0], four[1]), X::max(four[2], four[3])));
     });
-    risk = X::max(highest, -highest) <= kLargestEmission ? risk : X::splat(kInf);
+    risk = X::abs(highest) <= kLargestEmission ? risk : X::splat(kInf);
     return X::nearest(highest * float(1 / kLn2));
   }
 
@@ -166,7 +169,7 @@ class RowLanes {
       locate(emissions_, running, t, lines);
       const V k = read_step(t, lines, risk);
       if (t > 0) advance(alpha - pitch_, from_, alpha);
-      else std::transform(from_.start(), from_.start() + tags_, alpha, X::splat);
+      else std::transform(factors_.start(), factors_.start() + tags_, alpha, X::splat);
       V sum{};
       by_fours([&](int j, auto count) {
         CHAINCRF_UNROLL for (int i = 0; i < count.value; ++i) x[j + i] = X::exp(x[j + i], k);
@@ -198,9 +201,9 @@ class RowLanes {
       for (; running < count_ && rows_[running].length > t; ++running) {
         const int r = running;
         double closing = 0;
-        for (int j = 0; j < tags; ++j) closing += alpha[j][r] * from_.end()[j];
+        for (int j = 0; j < tags; ++j) closing += alpha[j][r] * factors_.end()[j];
         log_partition_[r] = std::log(closing) + kLn2 * exponents_[r];
-        for (int j = 0; j < tags; ++j) onward[j][r] = from_.end()[j] / float(closing);
+        for (int j = 0; j < tags; ++j) onward[j][r] = factors_.end()[j] / float(closing);
         const V added = X::lane_numbers() == float(r) ? X::splat(lost / float(closing)) : V{};
         slack += added;
         risk += added * float(tags);
@@ -248,6 +251,28 @@ class RowLanes {
     risk_ = risk;
   }
 
+  // See Scaled::probe.
+  void probe(int64_t t) {
+    auto open = lengths_ > float(std::max(t, kShortRow));
+    V h[kMostTags], b[kMostTags], in[kMostTags];
+    std::generate_n(h, tags_, [probe = Probe(t)]() mutable { return X::splat(probe.draw()); });
+    for (const int64_t last = t - Probe::kWithin; t > last && X::sum(open ? lengths_ : V{}); --t) {
+      const V *gain = &gain_[t * pitch_], *alpha = &alpha_[(t - 1) * pitch_];
+      for (int j = 0; j < tags_; ++j) in[j] = gain[j] * h[j];
+      advance(gain, into_, b);
+      advance(in, into_, h);
+      V mean{}, distance{};
+      for (int j = 0; j < tags_; ++j) mean += alpha[j] * h[j];
+      for (int j = 0; j < tags_; ++j) {
+        const V off = h[j] - mean * b[j];
+        distance += alpha[j] * X::abs(off);
+        h[j] = b[j] > 0 ? off / b[j] : V{};
+      }
+      open &= ~(distance * lengths_ < 1);
+    }
+    risk_ = open ? X::splat(kInf) : risk_;
+  }
+
   // counts_[i, j] += the sum over `steps` from t of alpha[t - 1, i] gain[t, j].
   void count_transitions(int64_t t, int64_t steps) {
     for (int i = 0; i < tags_; i += 3) {
@@ -279,7 +304,8 @@ class RowLanes {
   const int tags_;
   const int64_t pitch_;
   const Grid emissions_, marginals_;
-  const Table<float> from_, into_;
+  const Table<float>& factors_;
+  const Lines<float> from_, into_;
   Buffer<V> counts_, alpha_, gain_, scales_;
   const Row* rows_ = nullptr;
   int count_ = 0, slot_ = 0;

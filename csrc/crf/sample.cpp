@@ -4,15 +4,17 @@
 namespace chaincrf {
 namespace {
 
-struct Sample : Context {
-  static constexpr bool kInFloat = true;
+template <class IO>
+struct Sample : Context<IO> {
+  static constexpr bool kReadsMarginals = true, kFollowsPaths = true;
+  using Context<IO>::chain;
 
   const SampleArgs& args;
-  const Buffer<double> cumulative{chain.tags};
 
   template <class Engine>
-  bool answer(const Engine& engine, const Row& row) {
+  bool answer(const Engine& engine, const Row& row) const {
     const Buffer<typename Engine::S> weights(engine.lanes.size());
+    const Buffer<double> cumulative(chain.tags);
     settle(row, 0);
     for (int64_t n = 0; n < args.count; ++n) {
       const int64_t offset = (row.index * args.count + n) * chain.length;
@@ -21,20 +23,21 @@ struct Sample : Context {
         const bool last = t == row.length - 1;
         if (!last) engine.predecessors(t + 1, tag, weights.data());
         const int64_t at = offset + row.positions[t];
-        args.tags[at] = tag = draw(last ? engine.marginals(t) : weights.data(), args.uniforms[at]);
+        const auto* chances = last ? engine.marginals(t) : weights.data();
+        args.tags[at] = tag = draw(chances, args.uniforms[at], cumulative.data());
       }
     }
     return true;
   }
 
-  void settle(const Row& row, double) {
+  void settle(const Row& row, double) const {
     const int64_t size = args.count * chain.length;
     std::fill_n(args.tags + row.index * size, size, -1);
   }
 
   // Never a tag of weight 0: the threshold lies below the total, since uniform < 1.
   template <class S>
-  int64_t draw(const S* weights, double uniform) const {
+  int64_t draw(const S* weights, double uniform, double* cumulative) const {
     double total = 0;
     for (int64_t j = 0; j < chain.tags; ++j) cumulative[j] = total += weights[j];
     const double threshold = uniform * total;
@@ -52,7 +55,8 @@ using namespace chaincrf;
 int64_t chaincrf_sample(const Chain* chain, const SampleArgs* args) {
   return with_dtype(*chain, [&](auto io) {
     Batch batch(*chain);
-    run_query<decltype(io), Sample>(batch, *chain, *args);
+    const Transitions transitions(*chain, io);
+    for_each_posterior<decltype(io)>(batch, Sample<decltype(io)>{{*chain, transitions}, *args});
     return batch.status();
   });
 }

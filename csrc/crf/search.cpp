@@ -10,13 +10,13 @@ struct Decode {
   Batch& batch;
 
   template <class Engine>
-  bool answer(const Engine& engine, const Row& row) {
+  bool answer(const Engine& engine, const Row& row) const {
     args.lengths[row.index] = row.length;
     std::copy_n(engine.path(), row.length, args.tags + row.index * chain.length);
     return true;
   }
 
-  void settle(const Row& row, double score) {
+  void settle(const Row& row, double score) const {
     args.lengths[row.index] = 0;
     if (score != 0) batch.report(kNotFinite);
   }
@@ -36,27 +36,26 @@ struct TopK {
 
   const Chain& chain;
   const TopKArgs& args;
-  std::vector<Turn> turns{};
 
   int64_t* tags(const Row& row, int64_t rank) const {
     return args.tags + (row.index * args.k + rank) * chain.length;
   }
   IO* scores(const Row& row) const { return static_cast<IO*>(args.scores) + row.index * args.k; }
 
-  void settle(const Row& row, double score) {
+  void settle(const Row& row, double score) const {
     std::fill_n(tags(row, 0), args.k * chain.length, -1);
     std::fill_n(scores(row), args.k, IO(std::isnan(score) ? kNaN : -kInf));
     scores(row)[0] = IO(score);
   }
 
   template <class Engine>
-  bool answer(const Engine& engine, const Row& row) {
+  bool answer(const Engine& engine, const Row& row) const {
     const double best = engine.score();
     settle(row, best);
     for (int64_t t = 0; t < row.length; ++t) tags(row, 0)[row.positions[t]] = engine.path()[t];
 
     const auto worse = [&](const Turn& a, const Turn& b) { return ranks_below(row, a, b); };
-    turns.clear();
+    std::vector<Turn> turns;
     Turn taken{0, 0, row.length - 1, 0};
     for (int64_t rank = 1; rank < args.k; ++rank) {
       each_turn(engine, row, rank - 1, taken, [&](const Turn& turn) {
@@ -69,7 +68,9 @@ struct TopK {
       taken = turns.back();
       turns.pop_back();
       if (taken.loss > Engine::kLargestExact) return false;
-      follow(engine, row, taken, tags(row, rank));
+      // Float's roundings add up for as long as a path runs apart from its parent.
+      const int64_t apart = follow(engine, row, taken, tags(row, rank));
+      if (apart > kShortRow && Engine::kLargestExact < kInf) return false;
       scores(row)[rank] = IO(best - taken.loss);
     }
     return true;
@@ -88,16 +89,19 @@ struct TopK {
     }
   }
 
+  // Returns how many steps it changed.
   template <class Engine>
-  void follow(const Engine& engine, const Row& row, const Turn& turn, int64_t* path) const {
+  int64_t follow(const Engine& engine, const Row& row, const Turn& turn, int64_t* path) const {
     const int64_t* parent = tags(row, turn.parent);
     std::copy_n(parent, chain.length, path);
     int32_t tag = turn.tag;
     // Once it meets the parent, the rest of the way is the parent's: that took best choices too.
-    for (int64_t t = turn.step; t >= 0 && tag != parent[row.positions[t]]; --t) {
+    int64_t t = turn.step;
+    for (; t >= 0 && tag != parent[row.positions[t]]; --t) {
       path[row.positions[t]] = tag;
       if (t > 0) tag = engine.best(t - 1, tag).tag;
     }
+    return turn.step - t;
   }
 
   // By loss, and then by the tags from the end back. Two turns differ at a step that both fix.
@@ -122,21 +126,13 @@ using namespace chaincrf;
 int64_t chaincrf_decode(const Chain* chain, const DecodeArgs* args) {
   return with_dtype(*chain, [&](auto io) {
     Batch batch(*chain);
-    batch.run([&](int64_t, const Rows& rows) {
-      Decode query{*chain, *args, batch};
-      for_each_best_path<decltype(io)>(*chain, rows, query);
-    });
-    return batch.status();
+    return for_each_best_path<decltype(io)>(*chain, batch, Decode{*chain, *args, batch});
   });
 }
 
 int64_t chaincrf_top_k(const Chain* chain, const TopKArgs* args) {
   return with_dtype(*chain, [&](auto io) {
     Batch batch(*chain);
-    batch.run([&](int64_t, const Rows& rows) {
-      TopK<decltype(io)> query{*chain, *args};
-      for_each_best_path<decltype(io)>(*chain, rows, query);
-    });
-    return batch.status();
+    return for_each_best_path<decltype(io)>(*chain, batch, TopK<decltype(io)>{*chain, *args});
   });
 }

@@ -23,15 +23,15 @@ struct SpansByRow {
 };
 
 template <class IO>
-struct Spans : Context {
-  static constexpr bool kInFloat = true;
+struct Spans : Context<IO> {
+  static constexpr bool kFollowsPaths = true;
+  using Context<IO>::chain;
 
   const SpansArgs& args;
   const SpansByRow& spans;
-  const Buffer<int64_t> steps_before{chain.length + 1};
 
   template <class Engine>
-  bool answer(const Engine& engine, const Row& row) {
+  bool answer(const Engine& engine, const Row& row) const {
     const double least = engine.least_exact_log();
     bool exact = true;
     each_span(row, [&](int64_t n, int64_t start, int64_t stop) {
@@ -45,7 +45,7 @@ struct Spans : Context {
     return exact;
   }
 
-  void settle(const Row& row, double log_z) {
+  void settle(const Row& row, double log_z) const {
     each_span(row, [&](int64_t, int64_t, int64_t) { return log_z; });
   }
 
@@ -54,6 +54,7 @@ struct Spans : Context {
   // Store value(n, start, stop), in steps, for each span of the row whose tags are in range.
   template <class Value>
   void each_span(const Row& row, Value value) const {
+    const Buffer<int64_t> steps_before(chain.length + 1);
     for (int64_t p = 0, t = 0; p <= chain.length; ++p) {
       steps_before[p] = t;
       t += t < row.length && row.positions[t] == p;
@@ -81,7 +82,7 @@ struct Spans : Context {
     for (int64_t t = start + 1; t < stop; ++t) {
       const int64_t i = j;
       j = tag(row, t);
-      total += transitions[i][j] + emission(engine, row, t, j);
+      total += this->transitions.score(i, j) + emission(engine, row, t, j);
     }
     return total + engine.log_leave(stop - 1, j, after);
   }
@@ -115,7 +116,8 @@ int64_t chaincrf_spans(const Chain* chain, const SpansArgs* args) {
     std::fill_n(log_probs, args->count, IO(kNaN));
     Batch batch(*chain);
     const SpansByRow spans(*chain, *args);
-    run_query<IO, Spans<IO>>(batch, *chain, *args, spans);
+    const Transitions transitions(*chain, io);
+    for_each_posterior<IO>(batch, Spans<IO>{{*chain, transitions}, *args, spans});
     if (std::any_of(log_probs, log_probs + args->count, [](IO x) { return std::isnan(x); })) {
       batch.report(kNotFinite);
     }

@@ -1,165 +1,180 @@
-// The transition, start and end scores as one table.
+// Tables with a number for each transition, start and end.
 #pragma once
 
 #include <cmath>
 
 #include "crf/batch.h"
+#include "crf/pattern.h"
 
 namespace chaincrf {
 
-// T + 2 lines of T values: the transitions from each tag, then the start, then the end. Lines are
-// padded to whole vectors of any width.
+// A value for each cell of a pattern.
 template <class S>
-class Table {
+class Table : public Buffer<S> {
  public:
-  explicit Table(int64_t tags)
-      : tags_(tags), pitch_((tags + 15) / 16 * 16), values_((tags + 2) * pitch_) {}
-  Table(int64_t tags, S fill) : Table(tags) { std::fill_n(values_.data(), size(), fill); }
+  const Pattern& pattern;
 
-  int64_t tags() const { return tags_; }
-  int64_t pitch() const { return pitch_; }
-  int64_t size() const { return (tags_ + 2) * pitch_; }
-  S* operator[](int64_t line) const { return &values_[line * pitch_]; }
-  S* start() const { return (*this)[tags_]; }
-  S* end() const { return (*this)[tags_ + 1]; }
+  explicit Table(const Pattern& pattern) : Buffer<S>(pattern.size), pattern(pattern) {}
+  Table(const Pattern& pattern, S fill) : Buffer<S>(pattern.size, fill), pattern(pattern) {}
 
-  // The same with the transitions into each tag as its line, and `fill` for the padding.
-  Table transposed(S fill) const {
-    Table result(tags_);
-    for (int64_t block = 0; block < pitch_; block += 16) {
-      const int64_t count = std::min<int64_t>(16, tags_ - block);
-      for (int64_t j = 0; j < tags_; ++j) {
-        S* to = result[j] + block;
-        const S* from = (*this)[block] + j;
-        std::fill_n(to, 16, fill);
-        for (int64_t i = 0; i < count; ++i) to[i] = from[i * pitch_];
+  S* start() const { return this->data() + pattern.start; }
+  S* end() const { return this->data() + pattern.end; }
+};
+
+// The table of values(cell), which gives a vector of doubles for the cells from that one on.
+template <class S, class Values>
+Table<S> tabulate(const Threads& threads, const Pattern& pattern, Values values) {
+  using X = Simd<double>;
+  Table<S> table(pattern);
+  in_parts(threads, pattern.size / X::kWidth, X::kWidth, [&](int64_t begin, int64_t end) {
+    for (; begin < end; ++begin) X::store(&table[begin * X::kWidth], values(begin * X::kWidth));
+  });
+  return table;
+}
+
+// A table in full, for what follows single paths: line i has the transitions from tag i, or those
+// into it, with `fill` for the forbidden ones and for padding.
+enum Side { kFrom, kInto };
+template <class S>
+class Lines {
+ public:
+  Lines(const Threads& threads, const Table<S>& table, Side side, S fill)
+      : pitch_(pitch_for(table.pattern.tags)), values_(table.pattern.tags * pitch_) {
+    const int64_t tags = table.pattern.tags, line = side == kFrom ? pitch_ : 1;
+    const int64_t column = side == kFrom ? 1 : pitch_;
+    in_parts(threads, tags, tags, [&](int64_t begin, int64_t end) {
+      std::fill((*this)[begin], (*this)[end], fill);
+    });
+    in_parts(threads, tags, tags, [&](int64_t i, int64_t end) {
+      for (const S* from = table.data(); i < end; ++i) {
+        S* const to = &values_[i * line];
+        table.pattern.each_cell(i, [=](int64_t j, int64_t cell) { to[j * column] = from[cell]; });
       }
-    }
-    std::copy_n(start(), 2 * pitch_, result.start());
-    return result;
+    });
   }
 
+  int64_t pitch() const { return pitch_; }
+  S* operator[](int64_t line) const { return values_.data() + line * pitch_; }
+
  private:
-  int64_t tags_, pitch_;
+  int64_t pitch_;
   Buffer<S> values_;
 };
 
-// Line `line` of the table, in the three separate arrays of the caller.
+// One of the T + 2 lines, in the three separate arrays of the caller.
 template <class IO>
 IO* line_of(const Scores& scores, int64_t tags, int64_t line) {
   if (line < tags) return static_cast<IO*>(scores.transitions) + line * tags;
   return static_cast<IO*>(line == tags ? scores.start : scores.end);
 }
 
-template <class IO, class S>
-Table<S> read_table(const Scores& scores, int64_t tags, S padding) {
-  Table<S> table(tags);
-  const Lanes<S> lanes{int(tags)};
-  for (int64_t line = 0; line < tags + 2; ++line) {
-    S* to = table[line];
-    for (int64_t j = lanes.size(); j < table.pitch(); j += lanes.kWidth) {
-      lanes.store(to + j, lanes.splat(padding));
+// The caller's arrays, with `fill` for padding and for what the chain's constraints forbid.
+template <class IO>
+Table<double> read_table(const Chain& chain, const Pattern& pattern, const Scores& scores,
+                         double fill) {
+  Table<double> table(pattern, fill);
+  const int64_t tags = chain.tags;
+  const Buffer<uint8_t> everything(tags, 1);
+  in_parts(chain.threads, tags + 2, tags, [&](int64_t line, int64_t end) {
+    for (double* const to = table.data(); line < end; ++line) {
+      const IO* from = line_of<IO>(scores, tags, line);
+      const uint8_t* allowed = chain.constraints ? chain.constraints + line * tags : &everything[0];
+      pattern.each_cell(line, [=](int64_t j, int64_t cell) {
+        const uint64_t keep = -uint64_t(allowed[j] != 0);  // no branch to guess
+        to[cell] = bit_cast<double>((bit_cast<uint64_t>(double(from[j])) & keep) |
+                                    (bit_cast<uint64_t>(fill) & ~keep));
+      });
     }
-    lanes.read(line_of<IO>(scores, tags, line), padding,
-               [&](int j, auto v) { lanes.store(to + j, v); });
-  }
+  });
   return table;
 }
 
-// Write the sum of the tasks' tables to the caller's arrays.
+// Write the sum of the tasks' tables to the caller's arrays. It spoils the first table.
 template <class IO>
-void write_sum(const std::vector<Table<double>>& tables, const Scores& out) {
-  const int64_t tags = tables[0].tags();
-  const Lanes<double> lanes{int(tags)};
-  for (int64_t line = 0; line < tags + 2; ++line) {
-    lanes.write(line_of<IO>(out, tags, line), [&](int j) {
-      auto sum = lanes.splat(0);
-      for (const auto& table : tables) sum += lanes.load(table[line] + j);
-      return sum;
-    });
-  }
+void write_sum(const Threads& threads, const std::vector<Table<double>>& tables,
+               const Scores& out) {
+  using X = Simd<double>;
+  const Pattern& pattern = tables[0].pattern;
+  double* const sum = tables[0].data();
+  in_parts(threads, pattern.size / X::kWidth, X::kWidth, [&](int64_t begin, int64_t end) {
+    for (size_t task = 1; task < tables.size(); ++task) {
+      for (int64_t cell = begin * X::kWidth; cell < end * X::kWidth; cell += X::kWidth) {
+        X::store(sum + cell, X::load(sum + cell) + X::load(&tables[task][cell]));
+      }
+    }
+  });
+  in_parts(threads, pattern.tags + 2, pattern.tags, [&](int64_t line, int64_t end) {
+    for (; line < end; ++line) {
+      IO* const to = line_of<IO>(out, pattern.tags, line);
+      if (!pattern.is_dense()) std::fill_n(to, pattern.tags, IO(0));
+      pattern.each_cell(line, [=](int64_t j, int64_t cell) { to[j] = IO(sum[cell]); });
+    }
+  });
 }
 
-// The chain's own table, with -inf for forbidden transitions and for padding. The transitions, the start
-// and the end are each shifted to a maximum of 0, which changes no probability.
-class Transitions : public Table<double> {
+// The chain's own table, with -inf for what is forbidden and for padding. The transitions, the
+// start and the end are each shifted to a maximum of 0, which changes no probability.
+class Transitions {
  public:
+  const Pattern pattern;
+  const Table<double> scores;
+
   template <class IO>
-  Transitions(const Chain& chain, IO) : Table(read_table<IO>(chain.scores, chain.tags, -kInf)) {
-    if (chain.constraints) forbid(chain.constraints);
-    shifts_[0] = shift_lines(0, tags());
-    shifts_[1] = shift_lines(tags(), tags() + 1);
-    shifts_[2] = shift_lines(tags() + 1, tags() + 2);
+  Transitions(const Chain& chain, IO)
+      : pattern(chain, IO()), scores(read_table<IO>(chain, pattern, chain.scores, -kInf)) {
+    for (int part = 0; part < 3; ++part) {
+      X::V top = X::splat(-kInf);
+      each_vector(scores, part, [&](const double* p) {
+        top = X::max(X::load(p) == X::load(p) ? X::load(p) : X::splat(kInf), top);
+      });
+      const double highest = X::highest(top);
+      broken_ |= highest == kInf;
+      shifts_[part] = std::isfinite(highest) ? highest : 0;
+    }
+    shift(scores);
   }
 
   // Whether there is a NaN or +inf among the scores.
   bool broken() const { return broken_; }
-  // What was taken from a line, and from a whole path of length >= 1.
-  double shift(int64_t line) const { return shifts_[std::max<int64_t>(0, line - tags() + 1)]; }
+
+  double score(int64_t from, int64_t to) const {
+    const int64_t cell = pattern.cell(from, to);
+    return cell == Pattern::kNoCell ? -kInf : scores[cell];
+  }
+
+  // What was taken from a whole path of length >= 1.
   double path_shift(int64_t length) const {
     return shifts_[0] * double(length - 1) + shifts_[1] + shifts_[2];
   }
 
-  // The longest row, up to `length`, that float is precise enough for. Its roundings add up over
-  // as many steps as the chain remembers, and transitions that are s apart can make it remember
-  // e^s. Only where they are far apart is it usual for every step to round the same way.
-  int64_t longest_in_float(int64_t length) const {
-    constexpr int64_t kAlwaysSafe = 40, kUsuallySafe = 128;
-    constexpr double kFarApart = 16, kVanishes = 87;
-    if (length <= kAlwaysSafe) return length;
-    X::V widest{}, widest_left{};
-    const Lanes<double> lanes{int(tags())};
-    for (int64_t i = 0; i < tags(); ++i) {
-      lanes.read((*this)[i], 0, [&](int, X::V v) {
-        widest = X::max(-v, widest);
-        widest_left = X::max(-v < kVanishes ? -v : X::V{}, widest_left);
-      });
+  // Take the same from another table.
+  void shift(const Table<double>& table) const {
+    for (int part = 0; part < 3; ++part) {
+      each_vector(table, part, [by = shifts_[part]](double* p) { X::store(p, X::load(p) - by); });
     }
-    if (X::highest(widest_left) > kFarApart) return kAlwaysSafe;
-    return X::highest(widest) > std::log(double(kUsuallySafe)) ? kUsuallySafe : length;
   }
 
  private:
   using X = Simd<double>;
 
-  void forbid(const uint8_t* allowed) {
-    constexpr uint64_t kForbidden = 0xFFF0000000000000;  // the bits of -inf: no branch to guess
-    for (int64_t line = 0; line < tags() + 2; ++line, allowed += tags()) {
-      double* scores = (*this)[line];
-      for (int64_t j = 0; j < tags(); ++j) {
-        const uint64_t keep = -uint64_t(allowed[j] != 0);
-        scores[j] = bit_cast<double>((bit_cast<uint64_t>(scores[j]) & keep) | (kForbidden & ~keep));
-      }
-    }
-  }
-
-  double shift_lines(int64_t first, int64_t last) {
-    double *begin = (*this)[first], *end = begin + (last - first) * pitch();
-    X::V top = X::splat(-kInf);
-    for (const double* p = begin; p < end; p += X::kWidth) {
-      const X::V v = X::load(p);
-      top = X::max(v == v ? v : X::splat(kInf), top);
-    }
-    const double highest = X::highest(top);
-    broken_ |= highest == kInf;
-    if (!std::isfinite(highest)) return 0;
-    for (double* p = begin; p < end; p += X::kWidth) X::store(p, X::load(p) - highest);
-    return highest;
+  template <class Body>
+  void each_vector(const Table<double>& table, int part, Body body) const {
+    const int64_t bounds[] = {0, pattern.start, pattern.end, pattern.size};
+    double* const stop = table.data() + bounds[part + 1];
+    for (double* p = table.data() + bounds[part]; p < stop; p += X::kWidth) body(p);
   }
 
   double shifts_[3];
   bool broken_ = false;
 };
 
-// Settle the rows that need no sweep, and sort the others by the precision that they start in.
+// Settle the rows that need no sweep, and return the others.
 template <class Query>
-void split_by_precision(const Transitions& transitions, const Rows& rows, Query& query, Rows& in_float,
-                        Rows& in_double) {
-  const int64_t longest = rows.empty() ? 0 : transitions.longest_in_float(rows[0].length);
-  for (const Row& row : rows) {
-    if (row.length == 0 || transitions.broken()) query.settle(row, row.length == 0 ? 0 : kNaN);
-    else (row.length > longest ? in_double : in_float).push_back(row);
+Rows to_sweep(const Transitions& transitions, Rows rows, const Query& query) {
+  for (; !rows.empty() && (rows.back().length == 0 || transitions.broken()); rows.pop_back()) {
+    query.settle(rows.back(), rows.back().length == 0 ? 0 : kNaN);
   }
+  return rows;
 }
 
 }  // namespace chaincrf

@@ -1,8 +1,8 @@
 // The best path of each row.
 #pragma once
 
-#include "crf/transitions.h"
-#include "simd/product.h"
+#include "crf/matrix.h"
+#include "crf/precision.h"
 
 namespace chaincrf {
 
@@ -25,23 +25,33 @@ class Viterbi {
   // Float is too coarse to rank scores beyond this; such a row is done again in double.
   static constexpr S kLargestExact = std::is_same_v<S, float> ? 256 : S(kInf);
 
-  Viterbi(L lanes, const Chain& chain, const Transitions& transitions)
-      : lanes_(lanes),
+  // What the engines of all tasks share.
+  struct Shared {
+    const Table<S> table;
+    const Matrix<MaxSum, S, L::kWidth> forward;
+    const Lines<S> into;
+
+    Shared(const Threads& threads, const Table<double>& scores)
+        : table(tabulate<S>(threads, scores.pattern,
+                            [&](int64_t cell) { return Simd<double>::load(&scores[cell]); })),
+          forward(threads, table, kFrom),
+          into(threads, table, kInto, -kInf) {}
+  };
+
+  const L lanes;
+
+  Viterbi(L lanes, const Chain& chain, const Transitions& transitions, const Shared& shared)
+      : lanes(lanes),
         emissions_(chain.scores.emissions),
         transitions_(transitions),
-        from_(narrowed(transitions)),
-        into_(from_.transposed(-kInf)),
-        arriving_(kMostInGroup * lanes.size()) {}
-
-  int group_size(const Row& longest) const {
-    return chaincrf::group_size(longest.length * lanes_.size() * int64_t(sizeof(S)));
-  }
+        shared_(shared),
+        scratch_(3 * kMostInGroup * lanes.size()) {}
 
   void sweep(const Row* rows, int count) {
     rows_ = rows;
     count_ = count;
     longest_ = rows[0].length;
-    row_size_ = (longest_ | 1) * lanes_.size();
+    row_size_ = (longest_ | 1) * lanes.size();
     delta_.reserve(count * row_size_);
     paths_.reserve(count * longest_);
     for (int r = 0; r < count; ++r) read_emissions(r);
@@ -51,7 +61,7 @@ class Viterbi {
 
   bool select(int slot) {
     slot_ = slot;
-    return broken_[slot] || depth_[slot] <= kLargestExact;
+    return broken_[slot] || (depth_[slot] <= kLargestExact && rivals_are_short());
   }
 
   // One tag for each step. It means nothing unless score() is finite.
@@ -91,16 +101,10 @@ class Viterbi {
 
   static constexpr S kLowest = std::numeric_limits<S>::lowest();
 
-  static Table<S> narrowed(const Transitions& transitions) {
-    using X = Simd<double>;
-    Table<S> table(transitions.tags());
-    for (int64_t i = 0; i < table.size(); i += X::kWidth)
-      X::store(table[0] + i, X::load(transitions[0] + i));
-    return table;
+  S* line(int r, int64_t t) const { return &delta_[r * row_size_ + t * lanes.size()]; }
+  const S* transitions_to(int32_t next) const {
+    return next == kEnd ? shared_.table.end() : shared_.into[next];
   }
-
-  S* line(int r, int64_t t) const { return &delta_[r * row_size_ + t * lanes_.size()]; }
-  const S* transitions_to(int32_t next) const { return next == kEnd ? into_.end() : into_[next]; }
 
   static CHAINCRF_INLINE auto candidates(const S* delta, const S* transitions) {
     return [=](int j) { return L::load(delta + j) + L::load(transitions + j); };
@@ -126,23 +130,51 @@ class Viterbi {
 
   template <class Candidates>
   CHAINCRF_INLINE Choice best_of(Candidates scores) const {
-    const S highest = L::highest(top_of(lanes_, scores));
-    const auto tag = int32_t(-L::highest(first_of(lanes_, scores, highest)));
+    const S highest = L::highest(top_of(lanes, scores));
+    const auto tag = int32_t(-L::highest(first_of(lanes, scores, highest)));
     return {highest > kLowest ? highest : S(-kInf), tag};
   }
 
   double score_of(const int32_t* path) const {
     const Row& row = rows_[slot_];
-    double total = 0;
-    int64_t previous = lanes_.tags;  // the start is the line after the transitions
-    for (int64_t t = 0; t < row.length; previous = path[t++]) {
-      total += row.at<IO>(emissions_, t)[path[t]] + transitions_[previous][path[t]];
+    double total = transitions_.scores.start()[path[0]];
+    for (int64_t t = 0; t < row.length; ++t) {
+      total += row.at<IO>(emissions_, t)[path[t]] +
+               (t ? transitions_.score(path[t - 1], path[t]) : 0);
     }
-    return total + transitions_.end()[previous] + transitions_.path_shift(row.length);
+    total += transitions_.scores.end()[path[row.length - 1]];
+    return total + transitions_.path_shift(row.length);
+  }
+
+  // Two paths gather roundings for as long as they run apart. So in a long row, each choice that
+  // roundings could have tipped is followed back, and must soon meet the best path.
+  CHAINCRF_HOT bool rivals_are_short() const {
+    constexpr S kRoundingAStep = 1e-5f;
+    const L lanes = this->lanes;
+    const int64_t length = rows_[slot_].length;
+    if (std::is_same_v<S, double> || length <= kShortRow) return true;
+    const int32_t* const best_tags = path();
+    int64_t steps_left = 4 * length;  // beyond this, double is faster
+    for (int64_t t = 0; t < length; ++t) {
+      const int32_t next = t + 1 < length ? best_tags[t + 1] : kEnd;
+      const auto scores = candidates(line(slot_, t), transitions_to(next));
+      const S least = choice(t, next, best_tags[t]).score - kRoundingAStep * S(t);
+      V close{};
+      lanes.each([&](int j) { close += scores(j) >= least ? L::splat(1) : V{}; });
+      if (L::sum(close) <= 1) continue;
+      for (int32_t rival = 0; rival < lanes.tags; ++rival) {
+        if (choice(t, next, rival).score < least) continue;
+        for (int64_t u = t, tag = rival; u > 0 && tag != best_tags[u];) {
+          if (t - u == kShortRow || --steps_left < 0) return false;
+          tag = best(--u, int32_t(tag)).tag;
+        }
+      }
+    }
+    return true;
   }
 
   CHAINCRF_HOT void read_emissions(int r) {
-    const L lanes = lanes_;
+    const L lanes = this->lanes;
     const Row row = rows_[r];
     const IO* emissions = emissions_.at<IO>(row.index);
     const int64_t stride = emissions_.position_stride;
@@ -163,21 +195,17 @@ class Viterbi {
   }
 
   CHAINCRF_HOT void forward() {
-    const L lanes = lanes_;
+    const L lanes = this->lanes;
     const int64_t size = lanes.size(), row_size = row_size_;
-    Operands<S> m{nullptr,       row_size,         1,    from_[0],
-                  from_.pitch(), arriving_.data(), size, lanes.tags};
-    for (int r = 0; r < count_; ++r) std::copy_n(from_.start(), size, m.c + r * size);
+    S *const result = scratch_.data(), *const work = result + kMostInGroup * size;
+    for (int r = 0; r < count_; ++r) std::copy_n(shared_.table.start(), size, result + r * size);
     std::fill_n(depth_, kMostInGroup, S(0));
     int running = count_;
     for (int64_t t = 0; t < longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
-      if (t > 0) {
-        m.a = line(0, t - 1);
-        product<MaxSum>(lanes, running, m);
-      }
+      if (t > 0) shared_.forward.apply(lanes, t, running, line(0, t - 1), row_size, result, work);
       for (int r = 0; r < running; r += 4) {
-        const S* arriving = m.c + r * size;
+        const S* arriving = result + r * size;
         S* delta = line(r, t);
         const auto score = [&](int i, int j) {
           return L::load(arriving + i * size + j) + L::load(delta + i * row_size + j);
@@ -190,20 +218,22 @@ class Viterbi {
         up_to_four(running - r, [&](int i) {
           lanes.each([&](int j) { L::store(delta + i * row_size + j, score(i, j) - highest[i]); });
         });
-        deepen(r, Four::max(highest, -highest));
+        deepen(r, Four::abs(highest));
       }
     }
   }
 
   // All rows at once, since each step waits for the one before it.
   CHAINCRF_HOT void trace_back() {
-    const L lanes = lanes_;
+    const L lanes = this->lanes;
     const int64_t longest = longest_;
     int32_t* paths = paths_.data();
     const S* transitions[kMostInGroup];
     int running = 0;
     for (int64_t t = longest - 1; t >= 0; --t) {
-      for (; running < count_ && rows_[running].length > t; ++running) transitions[running] = into_.end();
+      for (; running < count_ && rows_[running].length > t; ++running) {
+        transitions[running] = transitions_to(kEnd);
+      }
       for (int r = 0; r < running; r += 4) {
         V top[4] = {}, first[4] = {};
         const auto scores = [&](int i) { return candidates(line(r + i, t), transitions[r + i]); };
@@ -211,25 +241,25 @@ class Viterbi {
         const Quad highest = L::highests(top);
         up_to_four(running - r, [&](int i) { first[i] = first_of(lanes, scores(i), highest[i]); });
         const auto tags = __builtin_convertvector(-L::highests(first), Vec<int32_t, 4>);
-        up_to_four(running - r,
-                   [&](int i) { transitions[r + i] = into_[paths[(r + i) * longest + t] = tags[i]]; });
+        up_to_four(running - r, [&](int i) {
+          transitions[r + i] = shared_.into[paths[(r + i) * longest + t] = tags[i]];
+        });
         deepen(r, -highest);
       }
     }
     // The start is the one transition that no choice has weighed.
     for (int r = 0; r < count_; ++r)
-      depth_[r] = std::max(depth_[r], -from_.start()[paths[r * longest]]);
+      depth_[r] = std::max(depth_[r], -shared_.table.start()[paths[r * longest]]);
   }
 
   CHAINCRF_INLINE void deepen(int r, Quad magnitudes) {
     Four::store(depth_ + r, Four::max(magnitudes, Four::load(depth_ + r)));
   }
 
-  const L lanes_;
   const Grid emissions_;
   const Transitions& transitions_;
-  const Table<S> from_, into_;
-  Buffer<S> arriving_, delta_;
+  const Shared& shared_;
+  Buffer<S> scratch_, delta_;
   Buffer<int32_t> paths_;
   const Row* rows_ = nullptr;
   int count_ = 0, slot_ = 0;
@@ -241,27 +271,26 @@ class Viterbi {
 // Runs a query on each row: in float, and again in double if float was too coarse. The query has
 // answer(engine, row) and settle(row, score), as in posterior.h.
 template <class IO, class Query>
-void for_each_best_path(const Chain& chain, const Rows& rows, Query& query) {
+int64_t for_each_best_path(const Chain& chain, Batch& batch, const Query& query) {
   const Transitions transitions(chain, IO());
-  constexpr bool kInFloat = std::is_same_v<IO, float>;
-  Rows in_float, in_double;
-  split_by_precision(transitions, rows, query, kInFloat ? in_float : in_double, in_double);
-  const auto run = [&](auto lanes, const Rows& some) {
-    if (some.empty()) return Rows();
-    Viterbi<decltype(lanes), IO> engine(lanes, chain, transitions);
-    return in_groups(engine, some, [&](const Row& row) {
-      if (engine.has_path()) return query.answer(engine, row);
-      query.settle(row, engine.score());
-      return true;
+  const auto run = [&](auto lanes) {
+    using Engine = Viterbi<decltype(lanes), IO>;
+    const typename Engine::Shared shared(chain.threads, transitions.scores);
+    batch.run([&](int64_t, const Rows& rows) {
+      Engine engine(lanes, chain, transitions, shared);
+      return in_groups(engine, to_sweep(transitions, rows, query), [&](const Row& row) {
+        if (engine.has_path()) return query.answer(engine, row);
+        query.settle(row, engine.score());
+        return true;
+      });
     });
   };
-  if constexpr (kInFloat) {
-    with_float_lanes(int(chain.tags), [&](auto lanes) {
-      for (const Row& row : run(lanes, in_float)) in_double.push_back(row);
-    });
-    rows_in_double += int64_t(in_double.size());
+  if constexpr (std::is_same_v<IO, float>) {
+    with_float_lanes(int(chain.tags), run);
+    rows_in_double += batch.rows_left();
   }
-  run(Lanes<double>(int(chain.tags)), in_double);
+  if (batch.rows_left()) run(Lanes<double>(int(chain.tags)));
+  return batch.status();
 }
 
 }  // namespace chaincrf

@@ -11,17 +11,12 @@ template <class S, int W = kVectorBytes / sizeof(S), int N = 0>
 struct Lanes : Simd<S, W> {
   using Base = Simd<S, W>;
   using typename Base::V;
-  static constexpr int kVectors = N;
 
   int tags;
 
   explicit Lanes(int tags) : tags(tags) {}
 
   CHAINCRF_INLINE int64_t size() const { return N ? N * W : (tags + W - 1) / W * W; }
-
-  // Whether the last vector holds just one tag, as with 17 tags, for which a product would do a
-  // whole vector's work. With only two vectors, serving it on its own gains nothing.
-  CHAINCRF_INLINE bool has_lone_tag() const { return N > 2 && tags % W == 1; }
 
   // body(j) for the first tag j of each vector.
   template <class Body>
@@ -66,11 +61,9 @@ void with_float_lanes(int tags, Body body) {
   }
   if constexpr (W >= 16) {
     if (tags <= 16) return body(Lanes<float, 16, 1>(tags));
-    if (tags <= 24) return body(Lanes<float, 8, 3>(tags));
   }
   if (tags <= 2 * W) return body(Lanes<float, W, 2>(tags));
   if (tags <= 3 * W) return body(Lanes<float, W, 3>(tags));
-  if (tags <= 4 * W) return body(Lanes<float, W, 4>(tags));
   body(Lanes<float, W>(tags));
 }
 

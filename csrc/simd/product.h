@@ -1,11 +1,14 @@
 // The matrix product that every recursion spends its time in, over either semiring.
 #pragma once
 
+#include <algorithm>
+
 #include "simd/lanes.h"
 
 namespace chaincrf {
 
 struct SumProduct {
+  static constexpr double kZero = 0, kOne = 1;
   static constexpr bool kCompensated = false;
   template <class V>
   static CHAINCRF_INLINE V times(V a, V b) { return a * b; }
@@ -20,12 +23,23 @@ struct CarefulSumProduct : SumProduct {
 };
 
 struct MaxSum {
+  static constexpr double kZero = -kInf, kOne = 0;
   static constexpr bool kCompensated = false;
   template <class V>
   static CHAINCRF_INLINE V times(V a, V b) { return a + b; }
   template <class V>
   static CHAINCRF_INLINE V plus(V a, V b) { return a > b ? a : b; }
 };
+
+// Columns are taken in panels of three vectors. The last two share four vectors evenly, since a
+// panel of one would wait on its own sums.
+inline int64_t panel_count(int64_t vectors) { return (vectors + 2) / 3; }
+inline int64_t panel_start(int64_t vectors, int64_t panel) {
+  return std::clamp<int64_t>(vectors - 2 * (panel_count(vectors) - panel), 0, 3 * panel);
+}
+
+// For b_depth: b lies panel by panel, so that it is read in one stream.
+constexpr int64_t kPacked = 0;
 
 template <class S>
 struct Operands {
@@ -42,8 +56,9 @@ struct Operands {
 template <class Ring, class S, int W, int R, int N>
 CHAINCRF_HOT void tile(const Operands<S>& m, int64_t row, int64_t column) {
   using X = Simd<S, W>;
-  const S *a = m.a + row * m.a_row, *b = m.b + column;
-  const int64_t a_row = m.a_row, a_depth = m.a_depth, b_depth = m.b_depth;
+  const bool packed = m.b_depth == kPacked;
+  const S *a = m.a + row * m.a_row, *b = m.b + (packed ? column * m.depth : column);
+  const int64_t a_row = m.a_row, a_depth = m.a_depth, b_depth = packed ? N * W : m.b_depth;
   S* const out = m.c + row * m.c_row + column;
   const int64_t c_row = m.c_row;
   typename X::V c[R][N];
@@ -92,7 +107,7 @@ CHAINCRF_HOT void tile(const Operands<S>& m, int64_t row, int64_t column) {
 template <class Ring, class S, int W, int N>
 CHAINCRF_INLINE void panel(const Operands<S>& m, int64_t rows, int64_t column) {
   int64_t row = 0;
-  if constexpr (8 * N <= kRegisters / 2) {
+  if constexpr (9 * N + 2 <= kRegisters) {
     for (; row + 8 <= rows; row += 8) tile<Ring, S, W, 8, N>(m, row, column);
   }
   for (; row + 4 <= rows; row += 4) tile<Ring, S, W, 4, N>(m, row, column);
@@ -103,58 +118,14 @@ CHAINCRF_INLINE void panel(const Operands<S>& m, int64_t rows, int64_t column) {
 
 // c[row, :] = plus over k of times(a[row, k], b[k, :]), for depth >= 1. Each entry takes its
 // terms in the order of k, so a row's result does not depend on the rows beside it.
-template <class Ring, class L>
-CHAINCRF_INLINE void product(L lanes, int64_t rows, const Operands<typename L::Scalar>& m) {
-  using S = typename L::Scalar;
-  constexpr int W = L::kWidth;
-  if constexpr (L::kVectors == 4 && kRegisters == 16) {  // four rows of four would not fit
-    panel<Ring, S, W, 2>(m, rows, 0);
-    panel<Ring, S, W, 2>(m, rows, 2 * W);
-  } else if constexpr (L::kVectors) {
-    panel<Ring, S, W, L::kVectors>(m, rows, 0);
-  } else {
-    constexpr int N = kRegisters == 32 ? 4 : 3;
-    const int64_t size = lanes.size();
-    int64_t column = 0;
-    // A last panel of one vector would wait on its own sums: leave N + 1 for two panels.
-    for (; size - column >= N * W && size - column != (N + 1) * W; column += N * W) {
-      panel<Ring, S, W, N>(m, rows, column);
-    }
-    if (const int64_t left = (size - column) / W; left == 3 || left == 5) {
-      panel<Ring, S, W, 3>(m, rows, column);
-      column += 3 * W;
-    }
-    for (; size - column >= 2 * W; column += 2 * W) panel<Ring, S, W, 2>(m, rows, column);
-    if (column < size) panel<Ring, S, W, 1>(m, rows, column);
-  }
-}
-
-// The product for all columns but a lone last tag.
-template <class Ring, class L>
-CHAINCRF_INLINE void product_of_whole_vectors(int64_t rows, const Operands<typename L::Scalar>& m) {
-  if constexpr (L::kVectors > 2) {
-    panel<Ring, typename L::Scalar, L::kWidth, L::kVectors - 1>(m, rows, 0);
-  }
-}
-
-// One step of the forward or backward sweep. `last_column` is that of m.b as a line; it and the
-// rows of m.a are padded with 0.
-template <class L>
-CHAINCRF_INLINE void advance(L lanes, int64_t rows, const Operands<typename L::Scalar>& m,
-                             const typename L::Scalar* last_column) {
-  using V = typename L::V;
-  if (!lanes.has_lone_tag()) return product<CarefulSumProduct>(lanes, rows, m);
-  product_of_whole_vectors<CarefulSumProduct, L>(rows, m);
-  for (int64_t r = 0; r < rows; r += 4) {
-    V parts[4] = {};
-    up_to_four(rows - r, [&](int i) {
-      const auto* row = m.a + (r + i) * m.a_row;
-      lanes.each([&](int j) { parts[i] += L::load(row + j) * L::load(last_column + j); });
-    });
-    const auto sums = L::sums(parts);
-    up_to_four(rows - r, [&](int i) {
-      L::store(m.c + (r + i) * m.c_row + lanes.tags - 1, V{sums[i]});
-    });
+template <class Ring, class S, int W>
+CHAINCRF_INLINE void product(int64_t rows, int64_t vectors, const Operands<S>& m,
+                             bool last_panel_first = false) {
+  const int64_t panels = panel_count(vectors);
+  for (int64_t n = 0; n < panels; ++n) {
+    const int64_t p = last_panel_first ? panels - 1 - n : n, first = panel_start(vectors, p);
+    with_constant<1, 3>(int(panel_start(vectors, p + 1) - first),
+                        [&](auto width) { panel<Ring, S, W, width>(m, rows, first * W); });
   }
 }
 

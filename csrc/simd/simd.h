@@ -15,6 +15,9 @@
 // A hot loop: compiled on its own, with everything that it calls inlined.
 #define CHAINCRF_HOT __attribute__((noinline, flatten))
 #define CHAINCRF_UNROLL _Pragma("GCC unroll 16")
+// For a plain loop with independent rounds. It needs -fopenmp-simd, and no OpenMP library.
+#define CHAINCRF_PRAGMA(text) _Pragma(#text)
+#define CHAINCRF_VECTORISE(clause) CHAINCRF_PRAGMA(omp simd clause)
 
 namespace chaincrf {
 
@@ -83,10 +86,23 @@ struct Simd {
   using Scalar = S;
   using V = Vec<S, W>;
   using Quad = Vec<S, 4>;  // one value for each of four rows or steps
+  using Bits = Vec<std::conditional_t<sizeof(S) == 4, uint32_t, uint64_t>, W>;
   static constexpr int kWidth = W;
 
   static CHAINCRF_INLINE V splat(S x) { return x - V{}; }
   static CHAINCRF_INLINE V max(V a, V b) { return a > b ? a : b; }
+  static CHAINCRF_INLINE V abs(V a) { return max(a, -a); }
+
+  // result[i] = v[lanes[i]]
+  static CHAINCRF_INLINE V shuffle(V v, Bits lanes) {
+#if defined(__clang__)
+    V result;
+    CHAINCRF_UNROLL for (int i = 0; i < W; ++i) result[i] = v[lanes[i]];
+    return result;
+#else
+    return __builtin_shuffle(v, lanes);
+#endif
+  }
 
   static CHAINCRF_INLINE V lane_numbers() {
     V v;
@@ -238,7 +254,6 @@ struct Simd {
   }
 
  private:
-  using Bits = Vec<std::conditional_t<sizeof(S) == 4, uint32_t, uint64_t>, W>;
   static constexpr int kFraction = std::numeric_limits<S>::digits - 1;
   static constexpr int kBias = std::numeric_limits<S>::max_exponent - 1;
 

@@ -75,8 +75,8 @@ class Sweep {
         const float* line = own + args_.which[position(r)] * 4 * size;
         for (int64_t j = 0; j < 4 * size; j += 16) __builtin_prefetch(line + j, 0, 2);
       }
-      product<SumProduct>(
-          Lanes<float>(int(4 * size)), running,
+      product<SumProduct, float, X::kWidth>(
+          running, 4 * size / X::kWidth,
           {inputs_.data(), depth_, 1, weights_.data(), pitch_, gates_.data(), pitch_, depth_});
       for (int64_t r = 0; r < running; ++r) {
         float* h = &inputs_[r * depth_ + rest];

@@ -146,7 +146,7 @@ def test_each_block_is_answered_before_the_next_is_read(model, format):
         ("tag {model} --device abacus", b"", "Cannot use the device 'abacus'"),
         ("tag {model} {tmp}/missing.txt", b"", "missing.txt: No such file"),
         ("tag {model}", b"ok\n\xb1\xb1\xbe\xa9\xff\n", "--encoding"),
-        ("tag {model}", b"PK\x03\x04\x14\x00", "zip archive"),
+        ("tag {model}", b"PK\x03\x04\x14\x00", "zip data is damaged"),
         ("tag {tmp}", b"", "not a chaincrf model"),
         ("evaluate {model} {tmp}/missing.txt", b"", "missing.txt"),
         ("train {tmp}/missing.txt --out {model}/model.json", b"", "is a file"),

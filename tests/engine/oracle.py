@@ -176,3 +176,16 @@ def assert_same_gradients(case, value, exact_case, exact_value, slack=1.0):
     pairs = zip(case.gradients(value), exact_case.gradients(exact_value), strict=True)
     for actual, exact in pairs:
         assert_matches(actual, exact, case, slack * 2)
+
+
+def textbook_marginals(exact):
+    return torch.autograd.grad(textbook_log_partition(exact).sum(), exact.emissions)[0]
+
+
+def textbook_best_score(exact, row):
+    delta = None
+    for step in exact.emissions[row, exact.mask[row]].detach():
+        delta = step + (
+            exact.start if delta is None else (delta[:, None] + exact.transitions).amax(0)
+        )
+    return (delta + exact.end).max()

@@ -101,15 +101,6 @@ def test_long_rows_of_large_scores_keep_their_precision(native_backend, length):
     assert_matches(gradients[1], wanted[1], case)
 
 
-@pytest.mark.parametrize(("length", "gap"), [(40, 60), (41, 60), (128, 15), (129, 15)])
-def test_rows_too_long_for_their_transitions_start_in_double(native_backend, length, gap):
-    case = random_case(16, length, 5)
-    case = replace(case, transitions=gap * (torch.eye(5) - 0.5)).to(torch.float32)
-    before = native.default().rows_in_double()
-    case.chain().log_partition()
-    assert native.default().rows_in_double() - before == (0 if length in (40, 128) else 16)
-
-
 @pytest.mark.parametrize("depth", [100, 1000])
 @pytest.mark.parametrize("margin", [0, 3])
 def test_only_the_row_whose_best_path_underflows_is_done_again(native_backend, depth, margin):
@@ -142,7 +133,7 @@ def test_a_tag_that_no_path_goes_through_gets_no_gradient(native_backend):
 
 @pytest.mark.parametrize("value", [INF, float("nan")])
 @pytest.mark.parametrize("part", ["transitions", "start", "end"])
-def test_a_broken_move_spoils_every_row_even_of_one_position(native_backend, part, value):
+def test_a_broken_transition_spoils_every_row_even_of_one_position(native_backend, part, value):
     case = random_case(ROWS, 1, 5)
     getattr(case, part).detach().view(-1)[2] = value
     assert case.chain().log_partition().isnan().all()

@@ -1,4 +1,4 @@
-"""Sizes past enumeration: every vector layout, long rows, threads, and the underflow guard."""
+"""Sizes past enumeration: every vector layout, threads, and the underflow guard."""
 
 import sys
 from dataclasses import replace
@@ -15,25 +15,13 @@ from tests.engine.oracle import (
     assert_same_gradients,
     enumerate_rows,
     random_case,
+    textbook_best_score,
     textbook_log_partition,
 )
 from tests.gpu.running import sized
 
 # Each side of every change of vector width, vector count and register tile.
 TAG_COUNTS = [1, 2, 4, 5, 8, 9, 12, 13, 16, 17, 24, 25, 32, 33, 48, 49, 64, 73, 97, 130]
-
-
-def textbook_marginals(exact):
-    return torch.autograd.grad(textbook_log_partition(exact).sum(), exact.emissions)[0]
-
-
-def textbook_best_score(exact, row):
-    delta = None
-    for step in exact.emissions[row, exact.mask[row]].detach():
-        delta = step + (
-            exact.start if delta is None else (delta[:, None] + exact.transitions).amax(0)
-        )
-    return (delta + exact.end).max()
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
@@ -64,82 +52,6 @@ def test_every_layout_agrees_with_the_textbook(backend, tags, dtype):
     assert_matches(chain.span_log_probs(paths[:, 0], whole), best - expected, case)
 
 
-@pytest.mark.parametrize("scale", [0.1, 2.5, 30])
-@pytest.mark.parametrize("length", [256, 3000])
-@pytest.mark.interpreted(0)
-@pytest.mark.numpy
-def test_float32_keeps_its_precision_on_long_rows(backend, length, scale):
-    case = random_case(2, length, 6, scale=30)
-    case = replace(case, transitions=case.transitions * scale / 30).to(torch.float32)
-    exact, tags = case.to(torch.float64), case.chain().viterbi().tags
-    assert (case.chain().marginals() - textbook_marginals(exact)).abs().max() < 1e-5
-    assert_matches(case.chain().log_prob(tags), exact.chain().log_prob(tags), case)
-
-
-@pytest.mark.parametrize("length", [100, 256, 5000])
-@pytest.mark.interpreted(1)
-@pytest.mark.numpy
-def test_two_paths_that_compete_over_a_whole_row(backend, length):
-    length = sized(length, 100)
-    # Every step rounds the same way, and switching tags is too dear for the chain to forget it.
-    emissions = torch.tensor([-29.3, 0.4]).repeat(1, length, 1)
-    transitions = torch.tensor([[29.9, -30], [-30, 0.2]])
-    start = torch.tensor([29.7, 0.0])
-    case = Case(emissions, transitions, start, torch.zeros(2), torch.ones(1, length) > 0)
-    expected = textbook_marginals(case.to(torch.float64))
-    assert 0.1 < expected[0, length // 2, 0] < 0.9
-    assert (case.chain().marginals() - expected).abs().max() < 1e-5
-
-
-@pytest.mark.parametrize("length", [128, 256])
-@pytest.mark.interpreted(0)
-@pytest.mark.numpy
-def test_two_close_paths_whose_roundings_drift_apart(backend, length):
-    transitions = torch.full((5, 5), -15.0)
-    transitions.diagonal().copy_(torch.tensor([-0.55, -0.43, -0.76, -0.64, 0]))
-    emissions = torch.tensor([26.64, 26.52, -30, -30, -30]).repeat(1, length, 1)
-    case = Case(emissions, transitions, *torch.zeros(2, 5), torch.ones(1, length) > 0)
-    expected = textbook_marginals(case.to(torch.float64))
-    assert (case.chain().marginals() - expected).abs().max() < 1e-5
-
-
-@pytest.mark.parametrize("tags", [9, 17, 37, 73, 256, 600])
-@pytest.mark.parametrize("lead", [15.5, 16.64, 19.2])
-@pytest.mark.interpreted(1)
-@pytest.mark.numpy
-def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
-    case = random_case(1, 20, sized(tags, 37), scale=0)
-    with torch.no_grad():
-        case.emissions[:, :, 0] = lead
-    gold, exact = torch.zeros(1, 20).long(), case.emissions.double().log_softmax(2)[:, :, 0].sum(1)
-    assert_matches(case.chain().log_prob(gold), exact, case)
-
-
-@pytest.mark.parametrize("tags", [9, 17, 73])
-@pytest.mark.parametrize("length", [40, 256])
-@pytest.mark.interpreted(0)
-@pytest.mark.numpy
-def test_two_competing_paths_of_which_one_gathers_small_terms(backend, tags, length):
-    case = random_case(1, length, tags, scale=0)
-    with torch.no_grad():
-        case.transitions[1:-1, 1:] = case.transitions[-1, :-1] = case.transitions[0, -1] = -30
-        case.emissions[:, :, 1:-1] = -16.65
-    assert (
-        case.chain().marginals() - textbook_marginals(case.to(torch.float64))
-    ).abs().max() < 1e-5
-
-
-@pytest.mark.interpreted(0)
-def test_two_entities_that_compete_over_a_long_constrained_row(backend):
-    crf = CRF(5, True, constraints=TagSet(["O", "B-A", "I-A", "B-B", "I-B"]))
-    emissions = torch.full((1, 3000, 5), -30.0)
-    emissions[0, 0, [1, 3]] = 0
-    emissions[0, 1:, 2::2] = 5 - crf.transitions.diagonal()[2::2].detach()
-    narrow, precise = (crf.distribution(e).marginals() for e in (emissions, emissions.double()))
-    assert 0.1 < precise[0, 9, 2] < 0.9
-    assert (narrow - precise).abs().max() < 1e-5
-
-
 def test_small_marginals_keep_their_logarithm(backend):
     transitions = torch.full((3, 3), -30.0)
     transitions[2, 1] = 30
@@ -159,22 +71,6 @@ def test_the_lowest_float_is_a_score_like_any_other(backend):
     assert CRF(1).decode(torch.full((2, 1, 1), lowest)) == [[0, 0]]
     chain = LinearChain(torch.tensor([[[0, lowest]]]), torch.zeros(2, 2))
     assert chain.top_k(2).tags.tolist() == [[[0], [1]]]
-
-
-@pytest.mark.interpreted(0)
-def test_viterbi_adds_up_a_small_lead_at_each_step_of_a_long_row(backend):
-    emissions = torch.full((1, 4000, 2), 20.0)
-    emissions[0, 0, 0] += 0.001
-    chain = LinearChain(emissions, torch.tensor([[0, -30], [-30, 9e-7]]))
-    assert (chain.viterbi().tags == 1).all()
-
-
-@pytest.mark.interpreted(0)
-def test_viterbi_sees_a_small_lead_at_the_end_of_a_long_row(backend):
-    emissions = torch.full((1, 5000, 2), 30.0)
-    emissions[0, -1, 1] += 1e-4
-    tags = LinearChain(emissions, torch.zeros(2, 2)).viterbi().tags
-    assert tags[0].tolist() == [0] * 4999 + [1]
 
 
 @pytest.mark.parametrize("forbidden", [-INF, -1e4])

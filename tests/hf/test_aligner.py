@@ -83,8 +83,8 @@ def test_a_character_model_spells_out_words_and_their_spans(make):
         (["ada"], ["O", "O"], "2 tags for the 1 words"),
         (["ada"], ["S-ORG"], "'S-ORG' of the word 'ada'"),
         (["ada"], [-100], "-100 of the word 'ada'"),
-        (["a", "b"], ["O", "E-PER"], "no move from O to E-PER, at word 1"),
-        (["a"], ["B-PER"], "no move from B-PER to the end"),
+        (["a", "b"], ["O", "E-PER"], "no transition from O to E-PER, at word 1"),
+        (["a"], ["B-PER"], "no transition from B-PER to the end"),
     ],
 )
 def test_bad_sentences_are_refused(words, tags, message, make):

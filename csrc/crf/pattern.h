@@ -1,0 +1,142 @@
+// Which transitions can occur: one dense block, and a few edges beside it.
+#pragma once
+
+#include <cstring>
+#include <numeric>
+
+#include "api.h"
+#include "simd/buffer.h"
+#include "simd/simd.h"
+
+namespace chaincrf {
+
+// A length of line that holds `count` values in whole vectors of any width. Long ones are an odd
+// number of cache lines, which spreads a column over all the cache's sets.
+inline int64_t pitch_for(int64_t count) { return ((count + 15) / 16 | (count > 64)) * 16; }
+
+// Under BIOES, every tag that closes a span may be followed by every tag that opens one. That
+// block is a quarter of the transitions, and each type has four edges outside it. Any mask is read
+// the same way, in any order of tags: the block joins the tags that have many successors to those
+// that have many predecessors. Where that saves little, the block is everything.
+//
+// Each transition that is kept has a cell, an index into a Table: the block line by line, then the
+// edges, then the start and the end.
+class Pattern {
+ public:
+  struct Edge {
+    int32_t from, to;
+  };
+  static constexpr int64_t kNoCell = -1;
+
+  const int tags;
+  std::vector<int32_t> sources, targets;  // the block's lines and columns
+  std::vector<Edge> edges;                // in the order of their sources
+  int64_t pitch, first_edge, start, end, size;
+
+  template <class IO>
+  Pattern(const Chain& chain, IO) : tags(int(chain.tags)) {
+    if (tags <= kLeastSaved + 2 * kFew || !find_block<IO>(chain)) {
+      sources.resize(tags);
+      std::iota(sources.begin(), sources.end(), 0);
+      targets = sources;
+      edges.clear();
+    }
+    pitch = pitch_for(int64_t(targets.size()));
+    first_edge = int64_t(sources.size()) * pitch;
+    start = first_edge + pitch_for(int64_t(edges.size()));
+    end = start + pitch_for(tags);
+    size = end + pitch_for(tags);
+    places_.resize(tags + 1);
+    for (size_t k = 0; k < sources.size(); ++k) places_[sources[k]].line = int64_t(k) * pitch;
+    for (size_t k = 0; k < targets.size(); ++k) places_[targets[k]].column = int64_t(k);
+    for (const Edge& edge : edges) ++places_[edge.from + 1].edge;
+    for (int i = 0; i < tags; ++i) places_[i + 1].edge += places_[i].edge;
+  }
+
+  bool is_dense() const { return int(sources.size()) == tags && int(targets.size()) == tags; }
+
+  CHAINCRF_INLINE int64_t cell(int64_t from, int64_t to) const {
+    if (const int64_t cell = places_[from].line + places_[to].column; cell >= 0) return cell;
+    for (int64_t e = places_[from].edge; e < places_[from + 1].edge; ++e) {
+      if (edges[e].to == to) return first_edge + e;
+    }
+    return kNoCell;
+  }
+
+  // body(j, cell) along one of T + 2 lines: the transitions from a tag, the start or the end.
+  template <class Body>
+  CHAINCRF_INLINE void each_cell(int64_t line, Body body) const {
+    if (line >= tags || is_dense()) {
+      const int64_t first = line < tags ? line * pitch : line == tags ? start : end, count = tags;
+      CHAINCRF_VECTORISE() for (int64_t j = 0; j < count; ++j) body(j, first + j);
+      return;
+    }
+    const int64_t first = places_[line].line, count = first < 0 ? 0 : int64_t(targets.size());
+    const int32_t* const columns = targets.data();
+    for (int64_t k = 0; k < count; ++k) body(columns[k], first + k);
+    for (int64_t e = places_[line].edge; e < places_[line + 1].edge; ++e) {
+      body(edges[e].to, first_edge + e);
+    }
+  }
+
+ private:
+  // The most edges at one tag. Their terms are summed with no compensation.
+  static constexpr int kFew = 4;
+  // The transitions for each tag that a block must leave out, to repay gathering its tags.
+  static constexpr int kLeastSaved = 24;
+
+  struct Place {
+    static constexpr int64_t kOutside = -(int64_t{1} << 61);
+    int64_t line = kOutside, column = kOutside, edge = 0;
+  };
+
+  template <class IO>
+  bool find_block(const Chain& chain) {
+    const int count = tags;
+    const Buffer<uint8_t> flags(count), is_target(count);
+    // Without constraints, -inf is what forbids a transition.
+    const auto allowed_from = [&](int64_t i) -> const uint8_t* {
+      if (chain.constraints) return chain.constraints + i * count;
+      const IO* scores = static_cast<const IO*>(chain.scores.transitions) + i * count;
+      uint8_t* const allowed = flags.data();
+      CHAINCRF_VECTORISE() for (int j = 0; j < count; ++j) allowed[j] = scores[j] != IO(-kInf);
+      return allowed;
+    };
+    const Buffer<int32_t> predecessors(count, 0);
+    for (int i = 0; i < count; ++i) {
+      const uint8_t* const allowed = allowed_from(i);
+      int32_t successors = 0, *const into = predecessors.data();
+      CHAINCRF_VECTORISE(reduction(+ : successors)) for (int j = 0; j < count; ++j) {
+        successors += allowed[j] != 0;
+        into[j] += allowed[j] != 0;
+      }
+      if (successors > kFew || (i == count - 1 && sources.empty())) sources.push_back(i);
+    }
+    for (int j = 0; j < count; ++j) {
+      is_target[j] = predecessors[j] > kFew || (j == count - 1 && targets.empty());
+      if (is_target[j]) targets.push_back(j);
+      predecessors[j] = 0;
+    }
+    if (int64_t(sources.size() * targets.size()) > int64_t(count) * (count - kLeastSaved)) {
+      return false;
+    }
+    for (int i = 0; i < count; ++i) {
+      const uint8_t *const allowed = allowed_from(i), *const in_block = is_target.data();
+      const uint8_t is_source = std::binary_search(sources.begin(), sources.end(), i);
+      uint8_t *const outside = flags.data(), *const stop = outside + count;
+      CHAINCRF_VECTORISE() for (int j = 0; j < count; ++j) {
+        outside[j] = (allowed[j] != 0) & ~(is_source & in_block[j]);
+      }
+      int successors = 0;
+      for (auto* p = outside; (p = static_cast<uint8_t*>(std::memchr(p, 1, stop - p))); ++p) {
+        if (++successors > kFew || ++predecessors[p - outside] > kFew) return false;
+        edges.push_back({i, int32_t(p - outside)});
+      }
+    }
+    return true;
+  }
+
+  std::vector<Place> places_;
+};
+
+}  // namespace chaincrf
