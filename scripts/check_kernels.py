@@ -97,8 +97,7 @@ class RemoteLibrary:
     def __getattr__(self, name: str) -> functools.partial[int]:
         return functools.partial(self._call, name)
 
-    def _call(self, name: str, *references: Any) -> int:
-        chain, arguments = [bytes(x._obj) for x in references] or (b"", b"")
+    def _call(self, name: str, chain: bytes = b"", arguments: bytes = b"") -> int:
         memory = bytearray(chain + arguments)
         pointers, regions = array("q"), []
         if chain:

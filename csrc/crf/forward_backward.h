@@ -127,6 +127,8 @@ class Scaled {
   using Four = Simd<S, 4>;
   using FourDoubles = Simd<double, 4>;
 
+  static constexpr int64_t kAhead = 2;  // steps, for prefetching
+
   struct Step {
     double exponent[kMostInGroup];  // alpha[t] has been divided by 2 to this power in all
     S scale[kMostInGroup];          // k at first, and after the forward sweep 1 / c[t]
@@ -160,25 +162,34 @@ class Scaled {
     Step* steps = steps_.data();
     S* x = line(gain_, r, 0);
     Quad risk{};
-    for (int64_t t = 0; t < row.length; t += 4) {
-      V top[4] = {};
-      up_to_four(row.length - t, [&](int i) {
-        top[i] = L::splat(-kInf);
-        lanes.read(emissions + row.positions[t + i] * stride, -kInf, [&](int j, V v) {
-          L::store(x + (t + i) * size + j, v);
-          top[i] = L::max(v, top[i]);
+    // Two loops, so that several short rounds are in flight at once; over runs that stay in cache.
+    const int64_t run = 4 * (256 / size + 1);
+    for (int64_t first = 0; first < row.length; first += run) {
+      const int64_t stop = std::min(first + run, row.length);
+      for (int64_t t = first; t < stop; t += 4) {
+        V top[4] = {};
+        up_to_four(stop - t, [&](int i) {
+          top[i] = L::splat(-kInf);
+          lanes.read(emissions + row.positions[t + i] * stride, -kInf, [&](int j, V v) {
+            L::store(x + (t + i) * size + j, v);
+            top[i] = L::max(v, top[i]);
+          });
         });
-      });
-      const Quad highest = L::highests(top), k = Four::nearest(highest * S(1 / kLn2));
-      risk = Four::abs(highest) <= S(kLargestEmission) ? risk : Four::splat(kInf);
-      up_to_four(row.length - t, [&](int i) { steps[t + i].scale[r] = k[i]; });
+        const Quad highest = L::highests(top), k = Four::nearest(highest * S(1 / kLn2));
+        risk = Four::abs(highest) <= S(kLargestEmission) ? risk : Four::splat(kInf);
+        up_to_four(stop - t, [&](int i) { steps[t + i].scale[r] = k[i]; });
+      }
+      for (int64_t t = first; t < stop; ++t) {
+        const V k = L::splat(steps[t].scale[r]);
+        const int64_t next = std::min(t + run, row.length - 1);
+        const IO* const ahead = emissions + row.positions[next] * stride;
+        lanes.each([&](int j) {
+          __builtin_prefetch(ahead + j), __builtin_prefetch(x + next * size + j, true);
+          L::store(x + t * size + j, L::exp(L::load(x + t * size + j), k));
+        });
+      }
     }
     risk_[r] = Four::sum(risk);
-    // A loop of its own: with short iterations, several are in flight at once.
-    for (int64_t t = 0; t < row.length; ++t, x += size) {
-      const V k = L::splat(steps[t].scale[r]);
-      lanes.each([&](int j) { L::store(x + j, L::exp(L::load(x + j), k)); });
-    }
   }
 
   // alpha[t] = (alpha[t - 1] E) * x[t] / c[t], with c[t] such that it sums to between 1 and 2.
@@ -264,6 +275,11 @@ class Scaled {
             L::store(gain + at, L::load(gain + at) * (worth * scale[i]));
             return mass > noise[i] ? mass * norm[i] : V{};
           };
+          if (t >= kAhead && lanes.size() > 32) {
+            lanes.prefetch(alpha + i * row_size - kAhead * size);
+            lanes.prefetch(gain + i * row_size - kAhead * size);
+            if (out_.data) lanes.template prefetch<true>(rows_[r + i].template at<IO>(out_, t - kAhead));
+          }
           if (out_.data) {
             const S weight = weights[r + i];
             lanes.write(rows_[r + i].template at<IO>(out_, t),

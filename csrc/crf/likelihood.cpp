@@ -96,15 +96,20 @@ struct Likelihood : Context<IO> {
       if (counts) counts[cell] += weight;
       return scores[cell];
     };
-    double total = 0;
-    int64_t i = 0;
+    // A loop of its own for what misses the cache, so that many misses overlap.
+    double emitted = 0;
     for (int64_t t = 0; t < row.length; ++t) {
-      const int64_t j = *row.at<int64_t>(tags, t), cell = t ? pattern.cell(i, j) : pattern.start + j;
-      total += (row.at<IO>(emissions, t)[j] - engine.shift(t)) + take(cell);
+      const int64_t j = *row.at<int64_t>(tags, t);
+      emitted += row.at<IO>(emissions, t)[j] - engine.shift(t);
       if (counts) row.at<IO>(gradient, t)[j] += IO(weight);
-      i = j;
     }
-    return total + take(pattern.end + i);
+    int64_t i = *row.at<int64_t>(tags, 0);
+    double total = take(pattern.start + i);
+    for (int64_t t = 1; t < row.length; ++t) {
+      const int64_t j = *row.at<int64_t>(tags, t);
+      total += take(pattern.cell(std::exchange(i, j), j));
+    }
+    return emitted + total + take(pattern.end + i);
   }
 };
 
@@ -140,7 +145,22 @@ struct Marginals : Context<IO> {
   bool answer(const Engine& engine, const Row& row) const {
     clear_positions_off<IO>(this->chain, row, this->marginals);
     // People take their logarithm, so small ones matter here as they do not in a gradient.
-    return engine.least_marginal() < 1e-30;
+    return engine.least_marginal() < 1e-30 || all_above(IO(1e6 * engine.least_marginal()), row);
+  }
+
+  // Whether the marginals are, but for those that the start or the end rules out.
+  bool all_above(IO least, const Row& row) const {
+    const Lanes<IO> lanes(int(this->chain.tags));
+    const Table<double>& scores = this->transitions.scores;
+    auto lowest = lanes.splat(1);
+    for (int64_t t = 0; t < row.length; ++t) {
+      lanes.read(row.at<IO>(this->marginals, t), 1, [&](int j, auto p) {
+        if (t == 0) p = lanes.load(scores.start() + j) > IO(-kInf) ? p : lowest;
+        if (t == row.length - 1) p = lanes.load(scores.end() + j) > IO(-kInf) ? p : lowest;
+        lowest = p < lowest ? p : lowest;
+      });
+    }
+    return -lanes.highest(-lowest) > least;
   }
 
   void settle(const Row& row, double log_z) const {

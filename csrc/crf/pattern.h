@@ -49,18 +49,22 @@ class Pattern {
     places_.resize(tags + 1);
     for (size_t k = 0; k < sources.size(); ++k) places_[sources[k]].line = int64_t(k) * pitch;
     for (size_t k = 0; k < targets.size(); ++k) places_[targets[k]].column = int64_t(k);
-    for (const Edge& edge : edges) ++places_[edge.from + 1].edge;
+    for (const Edge& edge : edges) {
+      places_[edge.from].to[places_[edge.from + 1].edge++] = edge.to;
+    }
     for (int i = 0; i < tags; ++i) places_[i + 1].edge += places_[i].edge;
   }
 
   bool is_dense() const { return int(sources.size()) == tags && int(targets.size()) == tags; }
 
   CHAINCRF_INLINE int64_t cell(int64_t from, int64_t to) const {
-    if (const int64_t cell = places_[from].line + places_[to].column; cell >= 0) return cell;
-    for (int64_t e = places_[from].edge; e < places_[from + 1].edge; ++e) {
-      if (edges[e].to == to) return first_edge + e;
-    }
-    return kNoCell;
+    const Place& place = places_[from];
+    const int64_t cell = std::max(place.line + places_[to].column, kNoCell);
+    if (edges.empty()) return cell;
+    // With no branch, since a path goes in and out of the block at random.
+    int64_t rank = 0;
+    CHAINCRF_UNROLL for (int k = 0; k < kFew; ++k) rank += (place.to[k] == to) * (k + 1);
+    return cell + (-int64_t(rank != 0) & (first_edge + place.edge + rank));
   }
 
   // body(j, cell) along one of T + 2 lines: the transitions from a tag, the start or the end.
@@ -88,6 +92,7 @@ class Pattern {
   struct Place {
     static constexpr int64_t kOutside = -(int64_t{1} << 61);
     int64_t line = kOutside, column = kOutside, edge = 0;
+    int32_t to[kFew] = {-1, -1, -1, -1};
   };
 
   template <class IO>

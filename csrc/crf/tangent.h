@@ -121,7 +121,8 @@ class Tangent : public Scaled<L, IO> {
           if (last) v += L::load(shared_.direction.end() + j);
           top = L::max(L::abs(v), top);
           v = L::load(p + j) > 0 ? v : V{};
-          const V sum = (L::load(arriving + j) + L::load(second + r * size + j)) * L::load(gain + j);
+          const V both = L::load(arriving + j) + L::load(second + r * size + j);
+          const V sum = both * L::load(gain + j);
           L::store(d + j, v);
           L::store(arriving + j, sum);
           own += L::load(p + j) * v;

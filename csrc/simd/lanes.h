@@ -40,6 +40,13 @@ struct Lanes : Simd<S, W> {
     Base::store_first(to + last, values(last), tags - last);
   }
 
+  // Start to fetch an array of `tags` values. The hardware does not foresee short runs of memory
+  // that are taken in turn, or from the last to the first.
+  template <bool kToWrite = false, class E>
+  CHAINCRF_INLINE void prefetch(const E* values) const {
+    for (int j = 0; j < tags; j += 64 / sizeof(E)) __builtin_prefetch(values + j, kToWrite);
+  }
+
  private:
   template <class Body>
   static CHAINCRF_INLINE void each_below(int end, Body body) {
@@ -61,6 +68,7 @@ void with_float_lanes(int tags, Body body) {
   }
   if constexpr (W >= 16) {
     if (tags <= 16) return body(Lanes<float, 16, 1>(tags));
+    if (tags <= 24) return body(Lanes<float, 8, 3>(tags));
   }
   if (tags <= 2 * W) return body(Lanes<float, W, 2>(tags));
   if (tags <= 3 * W) return body(Lanes<float, W, 3>(tags));

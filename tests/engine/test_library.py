@@ -1,7 +1,5 @@
 """A library that was built from other sources is refused."""
 
-from ctypes import Structure
-
 import pytest
 
 from chaincrf.engine import library, structs
@@ -9,8 +7,7 @@ from chaincrf.errors import BackendError
 
 
 def test_fields_in_another_order(monkeypatch):
-    swapped = type("Threads", (Structure,), {"_fields_": structs.Threads._fields_[::-1]})
-    monkeypatch.setitem(structs.STRUCTS, "Threads", swapped)
+    monkeypatch.setattr(structs.Threads, "offsets", {"count": 0, "parallel_for": 8})
     with pytest.raises(BackendError, match=r"differ on Threads\.count.*Install chaincrf again"):
         library._open.__wrapped__("baseline")
 

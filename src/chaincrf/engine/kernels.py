@@ -1,9 +1,10 @@
 """Arrays in, the structs of csrc/api.h out. Each call here is on the clock: keep it thin."""
 
 import os
+import sys
 from abc import ABC, abstractmethod
 from array import array
-from ctypes import Structure, byref
+from collections.abc import Sequence
 from typing import Any
 
 from chaincrf.engine import library, structs
@@ -24,7 +25,7 @@ class Kernels(ABC):
     @staticmethod
     @abstractmethod
     def grid(values: Array | None) -> tuple[int, ...]:
-        """The address, and the strides of the first two dimensions in elements; () for None."""
+        """The address, and the strides of the first two dimensions in elements; or zeros."""
 
     @staticmethod
     @abstractmethod
@@ -58,47 +59,48 @@ class Kernels(ABC):
         return int(self._library.chaincrf_rows_in_double())
 
     def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
-        scores = self._readable(chain)
-        emissions, ignore_index = scores.emissions, objective.ignore_index
-        weights = None if objective.weights is None else self.dense(objective.weights)
-        rows = self.empty(emissions, emissions.shape[:1], "float64")
-        total = self.empty(emissions, ())
-        gradient = Scores._make(map(self.empty_like, scores)) if with_gradient else None
-        arguments = structs.LikelihoodArgs(
-            tags=self.grid(objective.tags),
+        scores = emissions, transitions, start, end = self._readable(chain)
+        tags, ignore_index, weights, scale, per_token = objective
+        weights = None if weights is None else self.dense(weights)
+        rows, total = self.empty(emissions, (emissions.shape[0],), "float64"), self.empty(start, ())
+        like, gradient = self.empty_like, None
+        if with_gradient:
+            gradient = Scores(like(emissions), like(transitions), like(start), like(end))
+        arguments = structs.LikelihoodArgs.pack(
+            tags=self.grid(tags),
             ignores=ignore_index is not None,
             ignore_index=ignore_index or 0,
             weights=self.address(weights),
-            scale=objective.scale,
-            per_token=objective.per_token,
+            scale=scale,
+            per_token=per_token,
             rows=self.address(rows),
             total=self.address(total),
-            gradient=() if gradient is None else self._addresses(gradient),
+            gradient=self._addresses(gradient) if gradient else (0,) * 6,
         )
         status = self._run(self._library.chaincrf_likelihood, chain, arguments, scores)
         return Likelihood(rows, total, gradient, status)
 
     def marginals(self, chain: Chain) -> Array:
         marginals = self.empty(chain.emissions, chain.emissions.shape)
-        arguments = structs.MarginalsArgs(marginals=self.grid(marginals))
+        arguments = structs.MarginalsArgs.pack(marginals=self.grid(marginals))
         self._run(self._library.chaincrf_marginals, chain, arguments)
         return marginals
 
     def expectation(self, chain: Chain, direction: Scores) -> Array:
-        direction = self._readable(direction)
+        along = self._readable(direction)
         values = self.empty(chain.emissions, chain.emissions.shape[:1], "float64")
-        arguments = structs.ExpectationArgs(
-            direction=self._addresses(direction), values=self.address(values)
+        arguments = structs.ExpectationArgs.pack(
+            direction=self._addresses(along), values=self.address(values)
         )
         self._run(self._library.chaincrf_expectation, chain, arguments)
         return values
 
     def covariance(self, chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
-        scores, direction = self._readable(chain), self._readable(direction)
+        scores, along = self._readable(chain), self._readable(direction)
         weights = self.dense(weights)
         expected, product = self.empty_like(weights), Scores._make(map(self.empty_like, scores))
-        arguments = structs.CovarianceArgs(
-            direction=self._addresses(direction),
+        arguments = structs.CovarianceArgs.pack(
+            direction=self._addresses(along),
             weights=self.address(weights),
             expected=self.address(expected),
             product=self._addresses(product),
@@ -110,22 +112,29 @@ class Kernels(ABC):
         batch, length, _ = chain.emissions.shape
         tags = self.empty(chain.emissions, (batch, k, length), "int64")
         scores = self.empty(chain.emissions, (batch, k))
-        arguments = structs.TopKArgs(k=k, tags=self.address(tags), scores=self.address(scores))
+        arguments = structs.TopKArgs.pack(k=k, tags=self.address(tags), scores=self.address(scores))
         self._run(self._library.chaincrf_top_k, chain, arguments)
         return tags, scores
 
     def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
-        batch, length, _ = chain.emissions.shape
+        batch, length, num_tags = chain.emissions.shape
         # Plain arrays: they turn into lists several times faster than tensors do.
         tags, lengths = array("i", [0]) * (batch * length), array("q", [0]) * batch
-        arguments = structs.DecodeArgs(tags=tags.buffer_info()[0], lengths=lengths.buffer_info()[0])
+        arguments = structs.DecodeArgs.pack(
+            tags=tags.buffer_info()[0], lengths=lengths.buffer_info()[0]
+        )
         status = self._run(self._library.chaincrf_decode, chain, arguments)
-        return [tags[b * length : b * length + n].tolist() for b, n in enumerate(lengths)], status
+        if num_tags > 256 or sys.byteorder != "little":
+            return [
+                tags[b * length : b * length + n].tolist() for b, n in enumerate(lengths)
+            ], status
+        low = tags.tobytes()[::4]  # and bytes faster again
+        return [list(low[b * length : b * length + n]) for b, n in enumerate(lengths)], status
 
     def sample(self, chain: Chain, uniforms: Array) -> Array:
         uniforms = self.dense(uniforms)
         tags = self.empty(uniforms, uniforms.shape, "int64")
-        arguments = structs.SampleArgs(
+        arguments = structs.SampleArgs.pack(
             count=uniforms.shape[1], uniforms=self.address(uniforms), tags=self.address(tags)
         )
         self._run(self._library.chaincrf_sample, chain, arguments)
@@ -133,9 +142,9 @@ class Kernels(ABC):
 
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Array, int]:
         given = {"bounds": spans.bounds, "before": spans.before, "after": spans.after}
-        held = {name: self.dense(values) for name, values in given.items() if values is not None}
+        held = {name: None if part is None else self.dense(part) for name, part in given.items()}
         log_probs = self.empty(chain.emissions, spans.bounds.shape[:1])
-        arguments = structs.SpansArgs(
+        arguments = structs.SpansArgs.pack(
             tags=self.grid(spans.tags),
             count=len(spans.bounds),
             log_probs=self.address(log_probs),
@@ -147,7 +156,7 @@ class Kernels(ABC):
         """Fill `states` with those of the tagger's BiLSTM. `LstmArgs` has the names and shapes."""
         inputs = {name: self.dense(values) for name, values in inputs.items()}
         batch, length, rest_size = inputs["rest"].shape
-        arguments = structs.LstmArgs(
+        arguments = structs.LstmArgs.pack(
             batch=batch,
             length=length,
             distinct=inputs["own_gates"].shape[1],
@@ -157,27 +166,27 @@ class Kernels(ABC):
             threads=self.threads(),
             **{name: self.address(values) for name, values in inputs.items()},
         )
-        if self._library.chaincrf_lstm(byref(arguments)):
+        if self._library.chaincrf_lstm(arguments):
             raise MemoryError(f"no memory for an LSTM over {batch} x {length} positions")
 
-    def _readable(self, scores: Scores | Chain) -> Scores:
+    def _readable(self, scores: Scores | Chain) -> tuple[Array, ...]:
         """The scores as the kernels read them. Hold on to the result while they run."""
         dense = self.dense
         emissions = self.dense_along_tags(scores.emissions)
-        return Scores(emissions, dense(scores.transitions), dense(scores.start), dense(scores.end))
+        return emissions, dense(scores.transitions), dense(scores.start), dense(scores.end)
 
-    def _addresses(self, scores: Scores) -> tuple[Any, ...]:
+    def _addresses(self, scores: Sequence[Array]) -> tuple[int, ...]:
         emissions, transitions, start, end = scores
         address = self.address
-        return self.grid(emissions), address(transitions), address(start), address(end)
+        return *self.grid(emissions), address(transitions), address(start), address(end)
 
     def _run(
-        self, kernel: Any, chain: Chain, arguments: Structure, scores: Scores | None = None
+        self, kernel: Any, chain: Chain, arguments: bytes, scores: Sequence[Array] = ()
     ) -> int:
         scores = scores or self._readable(chain)
-        batch, length, num_tags = scores.emissions.shape
-        packed = structs.Chain(
-            is_double=scores.emissions.itemsize == 8,
+        batch, length, num_tags = scores[0].shape
+        packed = structs.Chain.pack(
+            is_double=scores[0].itemsize == 8,
             batch=batch,
             length=length,
             tags=num_tags,
@@ -186,7 +195,7 @@ class Kernels(ABC):
             constraints=self.address(chain.constraints),
             threads=self.threads(),
         )
-        status: int = kernel(byref(packed), byref(arguments))
+        status: int = kernel(packed, arguments)
         if status < 0:
             raise MemoryError(f"no memory for a CRF over {batch} x {length} x {num_tags} scores")
         return status

@@ -73,8 +73,8 @@ def _open(name: str) -> ctypes.CDLL:
 
 def _layout() -> Iterator[str]:
     for name, struct in STRUCTS.items():
-        yield f"{name}={ctypes.sizeof(struct)}"
-        yield from (f"{name}.{x[0]}={getattr(struct, x[0]).offset}" for x in struct._fields_)
+        yield f"{name}={struct.size}"
+        yield from (f"{name}.{field}={offset}" for field, offset in struct.offsets.items())
 
 
 def instruction_sets() -> tuple[str, ...]:

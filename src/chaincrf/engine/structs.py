@@ -1,40 +1,54 @@
 """The structs of csrc/api.h. Loading a library checks each field against the library's own."""
 
-from ctypes import Structure, c_double, c_int64
+import struct
+from collections.abc import Callable
 
 
-def _struct(name: str, fields: str, **types: type) -> type[Structure]:
-    """A field is a 64-bit integer or an address, unless `types` says otherwise."""
-    members = [(field, types.get(field, c_int64)) for field in fields.split()]
-    STRUCTS[name] = type(name, (Structure,), {"_fields_": members, "__slots__": ()})
-    return STRUCTS[name]
+class Struct:
+    """A field is a 64-bit integer or an address, unless `types` has "d" or a struct for it.
+
+    `pack` takes every field by name, an inner struct as its flat values, and returns the bytes.
+    """
+
+    def __init__(self, name: str, fields: str, **types: "Struct | str") -> None:
+        self.format, self.offsets, values = "", {}, []
+        for field in fields.split():
+            kind = types.get(field, "q")
+            self.offsets[field] = struct.calcsize(self.format)
+            self.format += kind if isinstance(kind, str) else kind.format
+            values.append(field if isinstance(kind, str) else f"*{field}")
+        self.size = struct.calcsize(self.format)
+        # Generated, as a dataclass's methods are: a ctypes Structure takes six times as long.
+        source = f"lambda *, {', '.join(self.offsets)}: pack({', '.join(values)})"
+        self.pack: Callable[..., bytes] = eval(source, {"pack": struct.Struct(self.format).pack})
+        STRUCTS[name] = self
 
 
-STRUCTS: dict[str, type[Structure]] = {}
+STRUCTS: dict[str, Struct] = {}
 
-Grid = _struct("Grid", "data row_stride position_stride")
-Scores = _struct("Scores", "emissions transitions start end", emissions=Grid)
-Threads = _struct("Threads", "parallel_for count")
-Chain = _struct(
+Grid = Struct("Grid", "data row_stride position_stride")
+Scores = Struct("Scores", "emissions transitions start end", emissions=Grid)
+Threads = Struct("Threads", "parallel_for count")
+Chain = Struct(
     "Chain",
     "is_double batch length tags scores mask constraints threads",
     scores=Scores, mask=Grid, threads=Threads,
 )  # fmt: skip
-LikelihoodArgs = _struct(
+LikelihoodArgs = Struct(
     "LikelihoodArgs",
     "tags ignores ignore_index weights scale per_token rows total gradient",
-    tags=Grid, scale=c_double, gradient=Scores,
+    tags=Grid, scale="d", gradient=Scores,
 )  # fmt: skip
-MarginalsArgs = _struct("MarginalsArgs", "marginals", marginals=Grid)
-ExpectationArgs = _struct("ExpectationArgs", "direction values", direction=Scores)
-CovarianceArgs = _struct(
+MarginalsArgs = Struct("MarginalsArgs", "marginals", marginals=Grid)
+ExpectationArgs = Struct("ExpectationArgs", "direction values", direction=Scores)
+CovarianceArgs = Struct(
     "CovarianceArgs", "direction weights expected product", direction=Scores, product=Scores
 )
-TopKArgs = _struct("TopKArgs", "k tags scores")
-DecodeArgs = _struct("DecodeArgs", "tags lengths")
-SampleArgs = _struct("SampleArgs", "count uniforms tags")
-SpansArgs = _struct("SpansArgs", "tags count bounds before after log_probs", tags=Grid)
-LstmArgs = _struct(
+TopKArgs = Struct("TopKArgs", "k tags scores")
+DecodeArgs = Struct("DecodeArgs", "tags lengths")
+SampleArgs = Struct("SampleArgs", "count uniforms tags")
+SpansArgs = Struct("SpansArgs", "tags count bounds before after log_probs", tags=Grid)
+LstmArgs = Struct(
     "LstmArgs",
     "batch length distinct rest_size size own_gates which rest weights lengths states threads",
     threads=Threads,

@@ -22,7 +22,7 @@ class Native(Kernels):
     @staticmethod
     def grid(values: NDArray[Any] | None) -> tuple[int, ...]:
         if values is None:
-            return ()
+            return 0, 0, 0
         return values.ctypes.data, *(stride // values.itemsize for stride in values.strides[:2])
 
     @staticmethod

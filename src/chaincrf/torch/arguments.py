@@ -26,12 +26,18 @@ def check_device(name: str, value: Tensor, emissions: Tensor) -> None:
 
 
 def check_shape(name: str, value: Tensor, shape: tuple[int, ...], emissions: Tensor) -> None:
+    if isinstance(value, Tensor) and value.shape == shape and value.is_cpu and emissions.is_cpu:
+        return  # The calls below are a tenth of a short row's cost.
     require_tensor(name, value)
     checks.has_shape(name, value, shape)
     check_device(name, value, emissions)
 
 
 def check_per_position(name: str, value: Tensor, emissions: Tensor) -> None:
+    batch, length, _ = emissions.shape
+    fits = isinstance(value, Tensor) and value.shape == (batch, length)
+    if fits and value.is_cpu and emissions.is_cpu:
+        return
     require_tensor(name, value)
     checks.is_per_position(name, value, emissions)
     check_device(name, value, emissions)
@@ -75,8 +81,8 @@ def make_chain(
     check_shape("transitions", transitions, (num_tags, num_tags), emissions)
     check_shape("start", start, (num_tags,), emissions)
     check_shape("end", end, (num_tags,), emissions)
-    dtypes = {emissions.dtype, transitions.dtype, start.dtype, end.dtype}
-    if dtypes != {torch.float32}:
+    dtypes = emissions.dtype, transitions.dtype, start.dtype, end.dtype
+    if dtypes != (torch.float32,) * 4:
         dtype = torch.float64 if checks.needs_float64(*dtypes) else torch.float32
         emissions, transitions, start, end = (
             part.to(dtype) for part in (emissions, transitions, start, end)

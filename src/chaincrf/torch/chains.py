@@ -5,6 +5,7 @@ from torch import Tensor
 
 from chaincrf.engine import checks
 from chaincrf.engine.interface import Chain, Objective, Scores
+from chaincrf.torch.compat import is_traced
 
 _HUGE = 1024.0
 
@@ -62,6 +63,14 @@ def lower_huge(scores: Tensor, *dims: int) -> Tensor:
     """Take out a huge maximum over `dims`. Ordinary scores are left as they are, unrounded."""
     peak = scores.detach().amax(dims, keepdim=True).nan_to_num(0.0, 0.0, 0.0)
     return scores - peak.where(peak.abs() > _HUGE, 0)
+
+
+def is_ordinary(chain: Chain) -> bool:
+    """Whether it is cheap to see that no score is huge, infinite or NaN, and none is."""
+    if not chain.emissions.is_cpu or is_traced(chain.emissions) or not chain.emissions.numel():
+        return False
+    ranges = (part.detach().aminmax() for part in scores_of(chain))
+    return all(low.item() >= -_HUGE and high.item() <= _HUGE for low, high in ranges)
 
 
 def without_shifts(chain: Chain) -> Chain:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from chaincrf.engine import checks
-from chaincrf.engine.interface import Chain, Objective, Paths, Scores, Spans
+from chaincrf.engine.interface import Chain, Objective, Paths, Spans
 from chaincrf.torch import arguments
 from chaincrf.torch.chains import (
     may_read_values,
@@ -17,6 +17,7 @@ from chaincrf.torch.chains import (
 )
 from chaincrf.torch.compat import is_traced
 from chaincrf.torch.operators.entropy import entropy
+from chaincrf.torch.operators.kl import kl
 from chaincrf.torch.operators.likelihood import Checks
 from chaincrf.torch.operators.marginals import marginals
 from chaincrf.torch.operators.rows import log_partition, rows
@@ -123,27 +124,19 @@ class LinearChain:
         It is +inf, with no gradient, where `other` forbids a path that this chain allows.
         """
         checks.is_a_chain(other, LinearChain)
-        emissions = self._chain.emissions
-        arguments.check_shape("other", other._chain.emissions, emissions.shape, emissions)
-        on = positions_on(self._chain)
-        differs = (on != positions_on(other._chain)).any(1)
+        p, q, dtype = self._chain, other._chain, torch.promote_types(self._dtype, other._dtype)
+        arguments.check_shape("other", q.emissions, p.emissions.shape, p.emissions)
+        if self._dtype != other._dtype:
+            p, q = (
+                Chain._make((*(s.to(dtype) for s in scores_of(x)), x.mask, x.constraints))
+                for x in (p, q)
+            )
+        if p.mask is q.mask:
+            return kl(p, q).to(dtype)
+        differs = (positions_on(p) != positions_on(q)).any(1)
         if self._reads_values():
             checks.masks_agree(differs)
-
-        # Near 0 this is a small difference of large sums, so all of it is in float64.
-        precise = precise_dtype(emissions.device)
-        p, q = (
-            Scores(*(s.to(precise) for s in scores_of(without_shifts(x._chain))))
-            for x in (self, other)
-        )
-        finite_q = Scores(*(part.where(part.isfinite(), 0) for part in q))
-        log_z = log_partition(Chain(*q, on, None))
-        kl = log_z - entropy(Chain(*p, on, None), finite_q)
-
-        clashes, usable = _most_clashes(p, q, on), ~kl.isnan()
-        kl = not_below_zero(kl.masked_fill(usable & clashes.isneginf(), 0))
-        kl = kl.masked_fill(usable & (clashes > 0), torch.inf).masked_fill(differs, torch.nan)
-        return kl.to(torch.promote_types(self._dtype, other._dtype))
+        return kl(p, q).masked_fill(differs, torch.nan).to(dtype)
 
     def viterbi(self) -> Paths:
         """The best path: `tags` (B, L) and `scores` (B,).
@@ -203,17 +196,3 @@ class LinearChain:
             arguments.as_indices("tags", tags), arguments.as_indices("spans", spans), before, after
         )
         return span_log_probs(self._chain, query, self._validate)
-
-
-def _most_clashes(p: Scores, q: Scores, on: Tensor) -> Tensor:
-    """(B,): the most steps that q forbids on any path that p allows; -inf if p allows none.
-
-    Asking the marginals would miss a path whose probability underflows.
-    """
-    counts = Scores(
-        *(
-            theirs.isneginf().float().masked_fill(ours.isneginf(), -torch.inf)
-            for ours, theirs in zip(p, q, strict=True)
-        )
-    )
-    return top_k(Chain(*counts, on, None), 1).scores[:, 0]

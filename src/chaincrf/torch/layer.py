@@ -154,7 +154,9 @@ class CRF(nn.Module):
         objective = Objective(
             None, None, _weights(sample_weight, chain), 1.0, _per_token(reduction)
         )
-        restricted = arguments.restrict(chain, self._by_row(allowed))
+        restricted = arguments.restrict(
+            chain, allowed if self.batch_first else allowed.transpose(0, 1)
+        )
         inside = log_partition(restricted)
         losses = log_partition(chain) - inside
         losses = not_below_zero(losses).masked_fill(inside.isneginf(), torch.inf)
@@ -215,25 +217,21 @@ class CRF(nn.Module):
         if self._moves is not None:
             self._copies.beside(self._moves, self.transitions)
 
-    def _by_row(self, tensor: Tensor) -> Tensor:
-        return tensor if self.batch_first else tensor.transpose(0, 1)
-
     def _chain(self, emissions: Tensor, mask: Tensor | None, constrained: bool) -> Chain:
         arguments.check_emissions(emissions, self.num_tags)
         mask = arguments.as_mask(mask, emissions)
+        if not self.batch_first:
+            emissions, mask = emissions.transpose(0, 1), None if mask is None else mask.T
         constraints = self._moves if constrained else None
-        return arguments.make_chain(
-            self._by_row(emissions),
-            self.transitions,
-            self.start_transitions,
-            self.end_transitions,
-            None if mask is None else self._by_row(mask),
-            None if constraints is None else self._copies.beside(constraints, emissions),
-        )
+        if constraints is not None:
+            constraints = self._copies.beside(constraints, emissions)
+        weights = self.transitions, self.start_transitions, self.end_transitions
+        return arguments.make_chain(emissions, *weights, mask, constraints)
 
     def _tags(self, tags: Tensor, emissions: Tensor) -> Tensor:
         arguments.check_per_position("tags", tags, emissions)
-        return self._by_row(arguments.as_indices("tags", tags))
+        tags = arguments.as_indices("tags", tags)
+        return tags if self.batch_first else tags.T
 
     def _checks(self, first_position: bool, cost: Tensor | None) -> Checks:
         if not self.validate:

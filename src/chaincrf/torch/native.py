@@ -9,42 +9,42 @@ from chaincrf.engine.kernels import Kernels
 from chaincrf.torch import compat
 from chaincrf.torch.chains import dense
 
-_DTYPES = {None: None, "float64": torch.float64, "int64": torch.int64}
+_DTYPES = {"float64": torch.float64, "int64": torch.int64}
 
 
-def _address(values: Tensor | None) -> int:
-    if values is None:
-        return 0
-    address = values.data_ptr()
-    if not address and values.numel():
+def _no_address(values: Tensor) -> int:
+    if values.numel():
         raise TypeError(
             f"the native kernels need tensors that hold their own data, got {type(values)}; "
             "CHAINCRF_BACKEND=portable uses only torch's operators"
         )
-    return address
+    return 0
 
 
 class Native(Kernels):
-    address = staticmethod(_address)
     dense = staticmethod(dense)
     empty_like = staticmethod(torch.empty_like)
 
     @staticmethod
+    def address(values: Tensor | None) -> int:
+        return 0 if values is None else values.data_ptr() or _no_address(values)
+
+    @staticmethod
     def grid(values: Tensor | None) -> tuple[int, ...]:
         if values is None:
-            return ()
+            return 0, 0, 0
         strides = values.stride()
-        return _address(values), strides[0], strides[1]
+        return values.data_ptr() or _no_address(values), strides[0], strides[1]
 
     @staticmethod
     def dense_along_tags(values: Tensor) -> Tensor:
         # Where other strides are 1 too, as with overlapping views, `empty_like` may reorder them.
-        *others, last = values.stride()
-        return values if last == 1 not in others and not values.is_neg() else dense(values)
+        row, position, tag = values.stride()
+        return values if row != 1 == tag != position and not values.is_neg() else dense(values)
 
     @staticmethod
     def empty(like: Tensor, shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
-        return like.new_empty(shape, dtype=_DTYPES[dtype])
+        return like.new_empty(shape, dtype=_DTYPES[dtype]) if dtype else like.new_empty(shape)
 
     def threads(self) -> tuple[int, int]:
         return compat.parallel_for(), torch.get_num_threads()

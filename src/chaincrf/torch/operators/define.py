@@ -6,6 +6,7 @@ meets one opaque operator instead. Only this file sees torch's flat lists of arg
 """
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, ClassVar
 
 import torch
@@ -35,6 +36,7 @@ class Operator:
     # Names for the results after the first, if they are there only for `backward` to get.
     by_products: ClassVar[tuple[str, ...]] = ()
     saves_arguments: ClassVar[bool] = True
+    is_told_needs: ClassVar[bool] = False  # `backward` gets `needs`, the names that need a gradient
 
     compute: Callable[..., Tensors]
     # Empty tensors like the results, for tracing.
@@ -134,6 +136,7 @@ def _remember(kernel: type[Operator], ctx: Any, args: tuple[Any, ...], results: 
 
 def _function(kernel: type[Operator], **methods: Callable[..., Any]) -> Callable[..., Tensors]:
     keywords = _keywords(kernel)
+    names = *Chain._fields, *keywords
 
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         found, saved = {}, {}
@@ -142,8 +145,10 @@ def _function(kernel: type[Operator], **methods: Callable[..., Any]) -> Callable
                 pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
                 values = [other if tensor is None else tensor for tensor, other in pairs]
                 saved = _by_name([*keywords, *kernel.by_products], values)
+            if kernel.is_told_needs:
+                saved["needs"] = set(compress(names, ctx.needs_input_grad))
             found = kernel.backward(*grads, **saved)
-        return tuple(map(found.get, (*Chain._fields, *keywords)))
+        return tuple(map(found.get, names))
 
     members = {key: staticmethod(value) for key, value in {**methods, "backward": backward}.items()}
     function: Any = type(kernel.__name__, (Function,), members)

@@ -1,4 +1,4 @@
-"""The entropy and the cross-entropy, with the gradients of Li and Eisner (2009)."""
+"""The entropy, with the gradient of Li and Eisner (2009)."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from chaincrf.engine.interface import Chain, Scores
-from chaincrf.torch.chains import scores_of, without_shifts
+from chaincrf.torch.chains import is_ordinary, scores_of, without_shifts
 from chaincrf.torch.dispatch import backend_for
 from chaincrf.torch.operators.covariance import covariance
 from chaincrf.torch.operators.define import Gradients, Operator, Tensors, define, named, per_row
@@ -14,7 +14,10 @@ from chaincrf.torch.operators.gradient import gradient
 
 
 class _Entropy(Operator):
-    """log Z - E[s - other], for scores s. The marginals cancel in its gradient for s."""
+    """log Z - E[s - other], for scores s. The marginals cancel in its gradient for s.
+
+    `other` is finite. Only programs exported by the first release give it, for their `kl`.
+    """
 
     name = "entropy"
     arguments = ", ".join(f"Tensor? other_{part}" for part in Scores._fields)
@@ -27,8 +30,10 @@ class _Entropy(Operator):
     @staticmethod
     def backward(grad: Tensor, *, chain: Chain, **other: Any) -> Gradients:
         grad = grad.to(chain.emissions.dtype)
-        difference = _difference(without_shifts(chain), other)
-        direction = Scores._make(part.nan_to_num(0.0, 0.0, 0.0) for part in difference)
+        direction = _difference(chain, other)
+        if not is_ordinary(chain):
+            difference = _difference(without_shifts(chain), other)
+            direction = Scores._make(part.nan_to_num(0.0, 0.0, 0.0) for part in difference)
         own = named(covariance(chain, direction, -grad)[1])
         if other["other_emissions"] is None:
             return own
@@ -45,6 +50,6 @@ def _difference(chain: Chain, other: dict[str, Any]) -> Scores:
 _call = define(_Entropy)
 
 
-def entropy(chain: Chain, other: Scores | None = None) -> Tensor:
-    """(B,), float64: the entropy, plus a path's expected score under `other`, which is finite."""
-    return _call(chain, **named(other or Scores(None, None, None, None), "other_"))[0]
+def entropy(chain: Chain) -> Tensor:
+    """(B,), float64."""
+    return _call(chain, **named(Scores(None, None, None, None), "other_"))[0]
