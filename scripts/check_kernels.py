@@ -19,7 +19,7 @@ import sys
 from array import array
 from collections import Counter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pytest
 

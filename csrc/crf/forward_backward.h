@@ -278,7 +278,8 @@ class Scaled {
           if (t >= kAhead && lanes.size() > 32) {
             lanes.prefetch(alpha + i * row_size - kAhead * size);
             lanes.prefetch(gain + i * row_size - kAhead * size);
-            if (out_.data) lanes.template prefetch<true>(rows_[r + i].template at<IO>(out_, t - kAhead));
+            const Row& row = rows_[r + i];
+            if (out_.data) lanes.template prefetch<true>(row.at<IO>(out_, t - kAhead));
           }
           if (out_.data) {
             const S weight = weights[r + i];

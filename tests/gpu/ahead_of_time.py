@@ -6,6 +6,7 @@ The kernels are reached through their real launchers, so these are the variants 
 """
 
 import argparse
+import inspect
 import json
 import re
 import subprocess
@@ -16,8 +17,10 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from chaincrf.engine.interface import Chain, Objective
-from chaincrf.torch.triton import launch
+from chaincrf.engine.interface import Chain, Objective, Spans
+from chaincrf.torch.triton import launch, sweep
+
+KERNELS = launch.likelihood_rows, launch.likelihood_sums, launch.best_paths, launch.span_rows
 
 
 def compile_only(arch):
@@ -29,7 +32,7 @@ def compile_only(arch):
     )
     triton.runtime.driver.set_active(driver)
     compiled = []
-    for kernel in (launch.likelihood_rows, launch.likelihood_sums, launch.best_paths):
+    for kernel in KERNELS:
 
         def run(*args, kernel=kernel, **options):
             compiled.append(type(kernel).run(kernel, *args, **{**options, "warmup": True}))
@@ -52,13 +55,15 @@ def launch_every_way(num_tags, dtype):
         if batch == 1:
             emissions = emissions.as_strided(emissions.shape, (2**33, 2**31, 1))
         plain = Chain(emissions, some(num_tags, num_tags), *some(2, num_tags), None, None)
-        mask, moves = some(length, batch, dtype=bool).T, some(num_tags + 2, num_tags, dtype=bool)
+        mask, allowed = some(length, batch, dtype=bool).T, some(num_tags + 2, num_tags, dtype=bool)
         tags = some(batch, length, dtype=torch.int64)
-        for chain in (plain, plain._replace(mask=mask, constraints=moves)):
+        for chain in (plain, plain._replace(mask=mask, constraints=allowed)):
             launch.likelihood(chain, tiles, Objective(), False)
             launch.likelihood(chain, tiles, Objective(tags, -100, some(batch), 0.5, True), True)
             launch.marginals(chain, tiles)
             launch.viterbi(chain, tiles)
+            spans = Spans(tags, some(batch, 3, dtype=torch.int64), chain.constraints, None)
+            launch.span_log_probs(chain, tiles, spans)
     # Nothing has run, so the lists are made of whatever the memory held.
     launch.decode(plain, tiles)
 
@@ -76,20 +81,53 @@ def lopsided_sums(code):
     return count
 
 
-def describe(kernel):
+def inspect_binary(kernel, tool, *options):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
         cubin.flush()
-        command = [triton.knobs.nvidia.cuobjdump.path, "--dump-resource-usage", cubin.name]
-        usage = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+        command = [getattr(triton.knobs.nvidia, tool).path, *options, cubin.name]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def step_of_the_sweep(kernel):
+    """The machine instructions in the first tier's loop over a row's steps."""
+    source, first = inspect.getsourcelines(sweep.sweep.fn)
+    stores = first + next(n for n, line in enumerate(source) if "tl.store(" in line)
+    code, labels, marks, loops = [], {}, [], []
+    for line in inspect_binary(kernel, "nvdisasm", "--print-line-info").splitlines():
+        if label := re.match(r"(\.L\w+):", line):
+            labels[label[1]] = len(code)
+        elif f'sweep.py", line {stores}' in line:
+            marks.append(len(code))
+        elif instruction := re.search(r"\*/\s+(?:@\S+ )?([A-Z][\w.]*)(.*);", line):
+            code.append(instruction[1])
+            target = re.search(r"\.L\w+", instruction[2])
+            if code[-1].startswith("BRA") and target and target[0] in labels:
+                loops.append(range(labels[target[0]], len(code)))
+    # What lies outside the loop, such as a hoisted address, may be given the same line.
+    loops = [loop for loop in loops if any(at in loop for at in marks)]
+    innermost = [a for a in loops if not any(b != a and b[0] in a and b[-1] in a for b in loops)]
+    return [code[at] for loop in innermost[:1] for at in loop]
+
+
+def in_float64(instructions):
+    return sum(bool(re.match(r"D(ADD|MUL|FMA|SETP|MNMX)|.*F64", name)) for name in instructions)
+
+
+def describe(kernel):
+    usage = inspect_binary(kernel, "cuobjdump", "--dump-resource-usage")
+    step = step_of_the_sweep(kernel)
     ptx = kernel.asm["ptx"]
     code = "\n".join(line for line in ptx.splitlines() if not re.match(r"\s*(//|\.)", line))
     return {
         "kernel": kernel.name,
         "warps": kernel.metadata.num_warps,
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
-        "spilled bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
         "shared bytes": kernel.metadata.shared,
+        "instructions a step": len(step),
+        "in float64": in_float64(step),
+        "spills": sum(name.startswith(("LDL", "STL")) for name in step),
+        "barriers": sum(name.startswith("BAR") for name in step),
         "lopsided sums": lopsided_sums(code),
         # Tensor cores, asserts, and loads that would not see the kernel's own writes.
         "unwanted": sorted(set(re.findall(r"tf32|mma|__assertfail|\btrap\b|global\.nc", code))),
@@ -98,8 +136,8 @@ def describe(kernel):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--arch", type=int, nargs="+", default=[80, 90])
-    parser.add_argument("--tags", type=int, nargs="+", default=[4, 17, 64, 256])
+    parser.add_argument("--arch", type=int, nargs="+", default=[75, 90])
+    parser.add_argument("--tags", type=int, nargs="+", default=[9, 17, 64, 73, 265])
     parser.add_argument("--float64", action="store_true")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()

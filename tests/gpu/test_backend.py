@@ -5,7 +5,9 @@ import runpy
 import subprocess
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -73,7 +75,7 @@ def test_each_variant_checks_itself_once_and_leaves_the_random_state(unforced, l
     case = problem()
     state = torch.get_rng_state()
     assert chaincrf_warnings(lambda: [assert_answers(*case) for _ in range(2)]) == []
-    check = [5, 1]
+    check = [6, 1]
     assert shapes == [*check, 1, *check, 1, 1, 1]
     assert torch.equal(state, torch.get_rng_state())
 
@@ -104,6 +106,27 @@ def test_a_triton_that_is_too_old_is_named_as_the_cause(launch, monkeypatch):
     monkeypatch.setattr("triton.__version__", "3.2.0")
     with pytest.raises(ImportError, match=r"need Triton 3\.3 or later.*found 3\.2\.0"):
         runpy.run_path(str(Path(launch.__file__).with_name("language.py")))
+
+
+def test_the_span_kernel_checks_itself_too(unforced, launch, monkeypatch):
+    crf, emissions, tags = problem()
+    ask = partial(crf.distribution(emissions).span_log_probs, tags, tags.new_tensor([[0, 0, 2]]))
+    assert chaincrf_warnings(ask) == []
+    right = launch.span_log_probs
+    monkeypatch.setattr(launch, "span_log_probs", lambda *arguments: right(*arguments) - 1)
+    unforced._checked.clear()
+    assert "the spans' probabilities differed" in chaincrf_warnings(ask)[0]
+
+
+@pytest.mark.parametrize(("capability", "name"), [((6, 1), "Portable"), ((7, 0), "Triton")])
+def test_a_card_before_volta_takes_the_portable_path_in_silence(monkeypatch, capability, name):
+    monkeypatch.delenv("CHAINCRF_BACKEND")
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(dispatch, "_runs_triton", dispatch._runs_triton.__wrapped__)
+    on_a_card = SimpleNamespace(is_cpu=False, is_cuda=True, get_device=lambda: 0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert type(dispatch.backend_for(on_a_card)).__name__ == name
 
 
 def test_a_failure_to_launch_is_one_warning_with_its_cause(unforced, launch, monkeypatch):
@@ -187,8 +210,8 @@ def test_constraints_follow_a_replica_to_its_device():
     replica = crf._replicate_for_data_parallel()
     for name, parameter in crf.named_parameters():
         setattr(replica, name, parameter.to("meta"))
-    moves = replica._chain(emissions.to("meta"), None, True).constraints
-    assert (moves.device.type, moves.shape) == ("meta", (5, 3))
+    allowed = replica._chain(emissions.to("meta"), None, True).constraints
+    assert (allowed.device.type, allowed.shape) == ("meta", (5, 3))
     assert crf.decode(emissions) == [[1, 2]]
 
 

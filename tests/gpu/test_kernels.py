@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
-from chaincrf import CRF, TagSet
-from chaincrf.engine.interface import Chain, Objective
+from chaincrf import CRF
+from chaincrf.engine.interface import Chain, Objective, Spans
 from chaincrf.torch import dispatch
 from chaincrf.torch.chains import constrained_scores
 from chaincrf.torch.operators.likelihood import find_faults
@@ -16,31 +16,43 @@ from tests.gpu.running import DEVICE, ON_GPU, to_device
 in_the_interpreter = pytest.mark.skipif(ON_GPU, reason="looks inside the interpreter")
 
 
-def mixed_batch(length, num_tags):
+def mixed_batch(length, num_tags, dtype=torch.float64):
     """Rows with holes: an ordinary one, one for the log domain, one with NaN, one with no path
     and an empty one. The last three have weight 0."""
-    case = random_case(5, length, num_tags, scale=3, holes=0.2)
+    case = random_case(5, length, num_tags, scale=3, holes=0.2).to(dtype)
     emissions, *scores = (part.detach() for part in case.scores)
     case.mask[:, 1:3], case.mask[4] = True, False
     emissions[~case.mask] = torch.nan
     emissions[1, 1:3, 0], emissions[2, 1, -1], emissions[3, 2] = 900, torch.nan, -INF
-    moves = torch.rand(num_tags + 2, num_tags) > 0.2
-    moves[0, 0], moves[-3:, -1] = False, True
-    chain = Chain(emissions, *scores, case.mask, moves)
+    allowed = torch.rand(num_tags + 2, num_tags) > 0.2
+    allowed[0, 0], allowed[-3:, -1] = False, True
+    chain = Chain(emissions, *scores, case.mask, allowed)
     tags = Portable().top_k(chain._replace(emissions=torch.randn_like(emissions)), 1)[0][:, 0]
-    return chain, Objective(tags, -100, torch.tensor([0.5, -2, 0, 0, 0]), -0.25, True)
+    return chain, Objective(tags, -100, torch.tensor([0.5, -2, 0, 0, 0], dtype=dtype), -0.25, True)
 
 
 def answers(backend, chain, objective):
     rows, total, gradient, _ = backend.likelihood(chain, objective, True)
     gradient = constrained_scores(Chain(*gradient, None, chain.constraints), forbidden=0)
-    return [rows, total, *gradient, *backend.top_k(chain, 1)]
+    batch, length, num_tags = chain.emissions.shape
+    bounds = [(row, *ends) for row in range(batch) for ends in ((1, min(3, length)), (length,) * 2)]
+    before = (torch.arange(num_tags) % 3 > 0).expand(len(bounds), -1).to(rows.device)
+    spans = Spans(objective.tags, torch.tensor(bounds, device=rows.device), before, None)
+    return [
+        rows,
+        total,
+        *gradient,
+        *backend.top_k(chain, 1),
+        backend.span_log_probs(chain, spans)[0],
+    ]
 
 
 def assert_as_portable(chain, objective):
     there = tree_map_only(torch.Tensor, to_device, (chain, objective))
     ours = answers(dispatch.backend_for(there[0].emissions), *there)
     exact = answers(Portable(), chain, objective)
+    if chain.emissions.dtype is torch.float32:
+        ours[0], exact[0] = ours[0].float(), exact[0].float()
     torch.testing.assert_close(ours, exact, equal_nan=True, check_device=False)
     return ours
 
@@ -49,8 +61,9 @@ EVERY_TILE = [(n, tags) for n in (3, 130, 300) for tags in (1, 16, 17, 33, 64, 6
 
 
 @pytest.mark.parametrize(("length", "num_tags"), EVERY_TILE if ON_GPU else [(11, 5), (3, 33)])
-def test_every_kind_of_row_at_every_tile_size(watcher, length, num_tags):
-    assert_as_portable(*mixed_batch(length, num_tags))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_every_kind_of_row_at_every_tile_size(watcher, length, num_tags, dtype):
+    assert_as_portable(*mixed_batch(length, num_tags, dtype))
     assert watcher is None or watcher.accesses > 500
 
 
@@ -119,7 +132,7 @@ def test_offsets_past_32_bits(far):
 
 
 def test_faults_are_found_alike_by_the_kernel_and_by_torch():
-    moves = torch.tensor([[1, 1, 0], [1, 1, 1], [1, 1, 1], [1, 1, 0], [1, 0, 1]]) > 0
+    allowed = torch.tensor([[1, 1, 0], [1, 1, 1], [1, 1, 1], [1, 1, 0], [1, 0, 1]]) > 0
     scores = [part.detach() for part in random_case(1, 3, 3).scores]
     for tags, mask, expected in [
         ([1, 9, 2], [1, 0, 1], [False, False, False]),
@@ -129,26 +142,7 @@ def test_faults_are_found_alike_by_the_kernel_and_by_torch():
         ([2, 2, 2], [1, 1, 1], [False, False, True]),
         ([0, 1, 0], [1, 1, 0], [False, False, True]),
     ]:
-        call = Chain(*scores, torch.tensor([mask]) > 0, moves), Objective(torch.tensor([tags]))
+        call = Chain(*scores, torch.tensor([mask]) > 0, allowed), Objective(torch.tensor([tags]))
         chain, objective = tree_map_only(torch.Tensor, to_device, call)
         result = dispatch.backend_for(chain.emissions).likelihood(chain, objective, False)
         assert result.suspect.tolist() == find_faults(chain, objective).tolist() == expected
-
-
-@in_the_interpreter
-@pytest.mark.parametrize("forbidden", [-INF, -1e4])
-def test_only_a_row_that_needs_it_goes_to_the_log_domain(monkeypatch, forbidden):
-    from chaincrf.torch.triton import likelihood, sweep
-
-    used, both_sweeps = [], likelihood.both_sweeps
-    monkeypatch.setattr(likelihood, "both_sweeps", lambda *a: used.append(a[2]) or both_sweeps(*a))
-    crf, allowed = CRF(5, True), TagSet.for_types(["X"], "BIOES").allowed_moves()
-    parts = crf.transitions, crf.start_transitions, crf.end_transitions
-    for part, flags in zip(parts, allowed, strict=True):
-        part.detach().masked_fill_(~torch.tensor(flags), forbidden)
-    # Confident of tags that cannot follow one another.
-    tags = torch.arange(5).flip(0)[None]
-    for lead, semirings in [(60, [sweep.SCALED]), (600, [sweep.SCALED, sweep.LOGS])]:
-        used.clear()
-        crf(torch.nn.functional.one_hot(tags, 5).float() * lead, tags * 0)
-        assert used == semirings

@@ -20,11 +20,13 @@ def require(condition, fault):
 class Memory:
     """One argument's storage during one launch, and when each element was last touched."""
 
-    def __init__(self, tensor, written_before):
+    def __init__(self, tensor, is_workspace):
         storage = tensor.untyped_storage()
-        self.values = torch.empty(0, dtype=tensor.dtype).set_(storage).numpy()
+        # The workspace holds numbers of both sizes, so it is watched by the half.
+        dtype = torch.int32 if is_workspace else tensor.dtype
+        self.values = torch.empty(0, dtype=dtype).set_(storage).numpy()
         self.first, self.stop = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
-        self.defined = np.full(len(self.values), written_before)
+        self.defined = np.full(len(self.values), not is_workspace)
         self.load, self.store, self.add, self.owner = np.full((4, len(self.values)), -1)
         self.addend = np.zeros(len(self.values))
 
@@ -63,7 +65,7 @@ class Watcher:
         self.memories = []
         for name, tensor in named.items():
             if isinstance(tensor, torch.Tensor) and tensor.numel():
-                self.memories.append(memory := Memory(tensor, name != "workspace"))
+                self.memories.append(memory := Memory(tensor, name == "workspace"))
                 if name == "workspace" and goes_on:
                     memory.defined = earlier[memory.first]
 
@@ -85,7 +87,9 @@ class Watcher:
         for memory in self.memories:
             if memory.first <= addresses.min() and addresses.max() < memory.stop:
                 at = (addresses - np.uint64(memory.first)) // np.uint64(memory.values.itemsize)
-                return memory, at.astype(np.int64), *operands
+                parts = pointers.get_element_ty().primitive_bitwidth // 8 // memory.values.itemsize
+                at = (at.astype(np.int64)[:, None] + np.arange(max(parts, 1))).ravel()
+                return memory, at, *(part.view(memory.values.dtype) for part in operands)
         raise BadAccess("an access outside every argument")
 
     def foreign(self, memory, at):

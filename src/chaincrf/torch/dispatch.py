@@ -25,8 +25,7 @@ def backend_for(emissions: Tensor) -> Backend:
     if not forced:
         if emissions.is_cpu:
             return _cpu_default()
-        # ROCm's devices also go by the name of CUDA, and the kernels are not compiled for them.
-        return _TRITON if emissions.is_cuda and torch.version.hip is None else _PORTABLE
+        return _TRITON if emissions.is_cuda and _runs_triton(emissions.get_device()) else _PORTABLE
     if forced == "portable":
         return _PORTABLE
     if forced == "triton":
@@ -36,6 +35,12 @@ def backend_for(emissions: Tensor) -> Backend:
             f"CHAINCRF_BACKEND=native runs on the CPU only, got tensors on {emissions.device}"
         )
     return native.default()
+
+
+@functools.cache
+def _runs_triton(device: int) -> bool:
+    """ROCm's devices also go by the name of CUDA, and Triton compiles for no card before Volta."""
+    return torch.version.hip is None and torch.cuda.get_device_capability(device) >= (7, 0)
 
 
 def _forced_triton(emissions: Tensor) -> Backend:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from chaincrf.engine.interface import Chain, Likelihood, Objective
+from chaincrf.engine.interface import NOT_FINITE, Chain, Likelihood, Objective, Spans
 from chaincrf.errors import BackendError
 from chaincrf.torch.chains import may_read_values
 from chaincrf.torch.portable import Portable
@@ -22,6 +22,7 @@ _CHECKS = {
     "marginals": selfcheck.sums,
     "viterbi": selfcheck.maxima,
     "decode": selfcheck.maxima,
+    "span_log_probs": selfcheck.spans,
 }
 
 
@@ -80,6 +81,10 @@ class Triton(Portable):
 
     def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
         return self._run("decode", chain) or super().decode(chain)
+
+    def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Tensor, int]:
+        result = self._run("span_log_probs", chain, spans) if _in_memory(*spans) else None
+        return super().span_log_probs(chain, spans) if result is None else (result, NOT_FINITE)
 
     def _run(self, name: str, chain: Chain, *arguments: object) -> Any:
         """None if the call is left to the portable back end."""

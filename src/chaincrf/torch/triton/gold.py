@@ -2,8 +2,8 @@
 
 import triton.language as tl
 
-from chaincrf.torch.triton.inputs import Grid, Line, Row, Tables
-from chaincrf.torch.triton.language import STRETCH, given, jit
+from chaincrf.torch.triton.inputs import Grid, Line, Parameters, Row, Tables, read_allowed
+from chaincrf.torch.triton.language import STRETCH, jit
 
 
 @jit
@@ -16,10 +16,11 @@ def tags_at(gold: Line, row: Row, steps: tl.tensor) -> tl.tensor:
 
 @jit
 def score_path(
-    gold: Line, emissions: Grid, row: Row, tables: Tables, N: tl.constexpr
+    gold: Line, emissions: Grid, shared: Parameters, row: Row, tables: Tables
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Its shifted score, and non-zero if a tag is out of range and if a transition is forbidden."""
     score = tl.zeros((STRETCH,), tl.float64)
+    ends = tl.zeros((STRETCH,), tl.float64)
     strays = tl.zeros((STRETCH,), tl.int32)
     breaches = tl.zeros((STRETCH,), tl.int32)
     for first in range(0, tl.where(gold.present, row.steps, 0), STRETCH):
@@ -33,17 +34,20 @@ def score_path(
         positions = tl.load(row.order + steps, usable, 0)
         at = positions * emissions.position_stride + tags.to(tl.int64) * emissions.tag_stride
         emission = tl.load(emissions.first + at, usable, 0.0).to(tl.float64)
-        score += emission - tl.load(row.peaks + steps, usable, 0.0)
-        # In both tables the start is one more line to come from.
-        score += tl.load(tables.logs + tl.where(steps > 0, previous, N) * N + tags, usable, 0.0)
-        score += tl.load(tables.logs + (2 * N + 1) * N + tags, last, 0.0)
+        score += emission - tl.load(row.peaks + steps, usable, 0.0) * tables.unit
 
-        constrained = given(tables.allowed)
-        entering = tables.allowed + tl.where(steps > 0, previous, row.num_tags) * row.num_tags
-        ending = tables.allowed + (row.num_tags + 1) * row.num_tags
-        breaches |= (tl.load(entering + tags, usable & constrained, 1) == 0).to(tl.int32)
-        breaches |= (tl.load(ending + tags, last & constrained, 1) == 0).to(tl.int32)
-    return tl.sum(score, 0), tl.sum(strays, 0), tl.sum(breaches, 0)
+        # The transition into each step. In the constraints, the start and end are two more lines.
+        square = row.num_tags * row.num_tags
+        inner, opening = usable & (steps > 0), usable & (steps == 0)
+        cells = previous * row.num_tags + tags
+        between, free = read_allowed(shared.transitions, shared.allowed, 0, cells, inner)
+        start, may_start = read_allowed(shared.start, shared.allowed, square, tags, opening)
+        end, may_end = read_allowed(shared.end, shared.allowed, square + row.num_tags, tags, last)
+        score += tl.where(inner, between - tables.each_shift, 0.0)
+        ends += tl.where(opening, start, 0.0).to(tl.float64) + tl.where(last, end, 0.0)
+        breaches |= (~(free & may_start & may_end)).to(tl.int32)
+    ends_score = tl.where(row.steps > 0, tl.sum(ends, 0) - tables.ends_shift, 0.0)
+    return tl.sum(score, 0) + ends_score, tl.sum(strays, 0), tl.sum(breaches, 0)
 
 
 @jit

@@ -1,6 +1,6 @@
 """Copying the scores into the workspace, in the form that the recursion takes.
 
-Every group of scores is shifted to a maximum of 0, which changes no probability. NaN is read as
+Every group of scores is shifted to a maximum near 0, which changes no probability. NaN is read as
 +inf, so either makes the sum of the shifts non-finite, and such a row goes no further.
 """
 
@@ -8,18 +8,41 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from chaincrf.torch.triton.language import INF, STRETCH, as_shift, float64, given, jit
+from chaincrf.torch.triton.language import (
+    IN_FLOAT32,
+    INF,
+    LN2,
+    SCALED,
+    STRETCH,
+    as_shift,
+    exp_over_power,
+    float64,
+    given,
+    jit,
+)
+
+SHEETS = tl.constexpr(6)  # of (N + 1) x N at the front of the workspace: two for each tier
+_LARGEST_IN_FLOAT32 = tl.constexpr(2048.0)  # within what `exp_over_power` reduces exactly
+
+
+class Parameters(NamedTuple):
+    """What all rows share."""
+
+    transitions: tl.tensor
+    start: tl.tensor
+    end: tl.tensor
+    allowed: tl.tensor  # the constraints, (T + 2, T), or null
+    workspace: tl.tensor
 
 
 class Tables(NamedTuple):
-    """Two sheets of (N + 1) x N: the transitions with the start below them, and then the mirrored
-    chain, which is the transposed transitions with the end below them."""
+    """Two sheets in the recursion's semiring: the transitions with the start below them, and then
+    the mirrored chain, which is the transposed transitions with the end below them."""
 
-    logs: tl.tensor
-    factors: tl.tensor  # their exponentials
-    allowed: tl.tensor  # the constraints, (T + 2, T), or null
+    sheets: tl.tensor
     each_shift: tl.tensor  # what was taken from each transition
     ends_shift: tl.tensor  # and from the start and end together
+    unit: tl.tensor  # the nats in one unit of the row's peaks
 
 
 class Line(NamedTuple):
@@ -45,46 +68,62 @@ class Row(NamedTuple):
     steps: tl.tensor
     num_tags: tl.tensor
     order: tl.tensor  # (L,) int64: the position of each step, and then the positions that are off
-    peaks: tl.tensor  # (L,): each step's largest emission
-    relay: tl.tensor  # (T,): the next vector, while it is put together from tiles
+    ranks: tl.tensor  # (L,) int64: the steps before each position
+    peaks: tl.tensor  # (L,): what was taken from each step's emissions
+    relay: tl.tensor  # (2, T): the next vectors, while they are put together from tiles
     scores: tl.tensor  # (L, T): the shifted emissions, or their exponentials
     sweeps: tl.tensor  # (L, T) for each sweep
 
 
 @jit
-def _read(scores: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    values = tl.load(scores, inside, -INF).to(tl.float64)
-    return tl.where(values < INF, values, INF)
+def _read(scores: tl.tensor, inside: tl.tensor, like: tl.tensor) -> tl.tensor:
+    values = tl.load(scores, inside, -INF)
+    return tl.where(values < INF, values, INF).to(like.dtype.element_ty)
 
 
 @jit
-def _read_moves(
+def read_allowed(
     scores: tl.tensor, allowed: tl.tensor, first: tl.tensor, at: tl.tensor, inside: tl.tensor
-) -> tl.tensor:
+) -> tuple[tl.tensor, tl.tensor]:
+    """Scores, with -inf where they are forbidden; and where they are not."""
     free = tl.load(allowed + first + at, inside & given(allowed), 1) != 0
-    return tl.where(free, _read(scores + at, inside), -INF)
+    return tl.where(free, _read(scores + at, inside, scores), -INF), free
 
 
 @jit
-def _write_moves(
-    sheets: tl.tensor, at: tl.tensor, values: tl.tensor, N: tl.constexpr, SUMS: tl.constexpr
-) -> None:
-    tl.store(sheets + at, values)
-    if SUMS:
-        tl.store(sheets + 2 * (N + 1) * N + at, tl.exp(values))
+def _shift_for(peak: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
+    """For exponentials in float32 it is a power of two: a subtraction would round the scores."""
+    shift = as_shift(peak)
+    if SEMIRING == SCALED and peak.dtype == tl.float32:
+        powers = tl.floor(shift * (1 / LN2) + 0.5)
+        shift = tl.where(tl.abs(shift) <= _LARGEST_IN_FLOAT32, powers, INF)
+    return shift
 
 
 @jit
-def read_tables(
-    transitions: tl.tensor,
-    start: tl.tensor,
-    end: tl.tensor,
-    allowed: tl.tensor,
+def _shifted(values: tl.tensor, shift: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
+    if SEMIRING != SCALED:
+        values -= shift
+    elif values.dtype == tl.float32:
+        values = exp_over_power(values, shift)
+    else:
+        values = tl.exp(values - shift)
+    return values
+
+
+@jit
+def _as_float32(pointer: tl.tensor) -> tl.tensor:
+    return pointer.to(tl.pointer_type(tl.float32), bitcast=True)
+
+
+@jit
+def _read_tables(
+    shared: Parameters,
     sheets: tl.tensor,
     num_tags: tl.tensor,
+    SEMIRING: tl.constexpr,
     N: tl.constexpr,
     C: tl.constexpr,
-    SUMS: tl.constexpr,
 ) -> Tables:
     """Lines from T to N - 1 of a sheet hold no transition, and may be left unwritten.
 
@@ -94,13 +133,14 @@ def read_tables(
     tags = tl.arange(0, N)
     real = tags < num_tags
     columns = tags[None, :]
-    highest = tl.full((C, N), -INF, tl.float64)
+    highest = tl.full((C, N), -INF, shared.transitions.dtype.element_ty)
     for first in range(0, num_tags, C):
         lines = first + tl.arange(0, C)[:, None]
         inside = (lines < num_tags) & real[None, :]
-        values = _read_moves(transitions, allowed, 0, lines * num_tags + columns, inside)
+        at = lines * num_tags + columns
+        values, _ = read_allowed(shared.transitions, shared.allowed, 0, at, inside)
         highest = tl.maximum(highest, values)
-    each_shift = as_shift(tl.max(tl.max(highest, 1), 0))
+    each_shift = _shift_for(tl.max(tl.max(highest, 1), 0).to(sheets.dtype.element_ty), SEMIRING)
 
     ends_shift = float64(0)
     for side in range(2):
@@ -108,15 +148,18 @@ def read_tables(
             lines = first + tl.arange(0, C)[:, None]
             inside = (lines < num_tags) & real[None, :]
             at = lines * num_tags + columns if side == 0 else columns * num_tags + lines
-            values = _read_moves(transitions, allowed, 0, at, inside) - each_shift
-            _write_moves(sheets, (side * (N + 1) + lines) * N + columns, values, N, SUMS)
-        source = start if side == 0 else end
-        opening = _read_moves(source, allowed, (num_tags + side) * num_tags, tags, real)
-        shift = as_shift(tl.max(opening, 0))
-        _write_moves(sheets, (side * (N + 1) + N) * N + tags, opening - shift, N, SUMS)
+            values, _ = read_allowed(shared.transitions, shared.allowed, 0, at, inside)
+            cells = sheets + (side * (N + 1) + lines) * N + columns
+            tl.store(cells, _shifted(values.to(each_shift.dtype), each_shift, SEMIRING))
+        source = shared.start if side == 0 else shared.end
+        edge, _free = read_allowed(source, shared.allowed, (num_tags + side) * num_tags, tags, real)
+        opening = edge.to(each_shift.dtype)
+        shift = _shift_for(tl.max(opening, 0), SEMIRING)
+        tl.store(sheets + (side * (N + 1) + N) * N + tags, _shifted(opening, shift, SEMIRING))
         ends_shift += shift
     tl.debug_barrier()
-    return Tables(sheets, sheets + 2 * (N + 1) * N, allowed, each_shift, ends_shift)
+    unit = float64(LN2 if SEMIRING == SCALED and each_shift.dtype == tl.float32 else 1)
+    return Tables(sheets, each_shift * unit, ends_shift * unit, unit)
 
 
 @jit
@@ -128,7 +171,7 @@ def open_row(
     length: tl.tensor,
     num_tags: tl.tensor,
 ) -> Row:
-    """Cut out the positions that are off. The row takes (2 + T) L + T values, and the sweeps'."""
+    """Cut out the positions that are off. The row takes (3 + T) L + 2 T values and its sweeps."""
     order = room.to(tl.pointer_type(tl.int64), bitcast=True)
     steps = tl.zeros((), tl.int64)
     for first in range(0, length, STRETCH):
@@ -140,12 +183,13 @@ def open_row(
         ones = on.to(tl.int32)
         before = steps + (tl.cumsum(ones, 0) - ones)
         tl.store(order + tl.where(on, before, length - 1 - (positions - before)), positions, inside)
+        tl.store(order + length + positions, before, inside)
         steps += tl.sum(ones, 0)
     tl.debug_barrier()
-    relay = room + 2 * length
-    scores = relay + num_tags
+    peaks, relay = room + 2 * length, room + 3 * length
+    scores = relay + 2 * num_tags
     sweeps = scores + length.to(tl.int64) * num_tags
-    return Row(length, steps, num_tags, order, room + length, relay, scores, sweeps)
+    return Row(length, steps, num_tags, order, order + length, peaks, relay, scores, sweeps)
 
 
 @jit
@@ -172,26 +216,34 @@ def places(grid: Grid, row: Row, steps: tl.tensor, N: tl.constexpr) -> tl.tensor
 
 
 @jit
-def read_emissions(
+def read_scores(
     emissions: Grid,
+    shared: Parameters,
     row: Row,
-    tables: Tables,
+    TIER: tl.constexpr,
+    SEMIRING: tl.constexpr,
     N: tl.constexpr,
     C: tl.constexpr,
-    AS_FACTORS: tl.constexpr,
-) -> tl.tensor:
-    """Fill `row.scores`, and return what all the shifts take from each path's score."""
-    shifts = tl.zeros((C, 1), tl.float64)
+) -> tuple[Row, Tables, tl.tensor]:
+    """The row and the tables in this tier, and what all the shifts take from each path's score."""
+    sheets = shared.workspace + TIER * 2 * (N + 1) * N
+    if TIER == IN_FLOAT32:
+        sheets = _as_float32(sheets)
+        row = Row(
+            row.length, row.steps, row.num_tags, row.order, row.ranks, _as_float32(row.peaks),
+            _as_float32(row.relay), _as_float32(row.scores), _as_float32(row.sweeps),
+        )  # fmt: skip
+    tables = _read_tables(shared, sheets, row.num_tags, SEMIRING, N, C)
     for first in range(0, row.steps, C):
         steps, at, inside = tile(row, first, row.steps, N, C)
-        values = _read(places(emissions, row, steps, N), inside)
-        peaks = as_shift(tl.max(values, 1, keep_dims=True))
-        values -= peaks
-        if AS_FACTORS:
-            values = tl.exp(values)
-        tl.store(row.scores + at, values, inside)
-        tl.store(row.peaks + steps, peaks, steps < row.steps)
-        shifts += peaks
+        values = _read(places(emissions, row, steps, N), inside, sheets)
+        shifts = _shift_for(tl.max(values, 1, keep_dims=True), SEMIRING)
+        tl.store(row.scores + at, _shifted(values, shifts, SEMIRING), inside)
+        tl.store(row.peaks + steps, shifts, steps < row.steps)
     tl.debug_barrier()
-    total = tl.sum(tl.sum(shifts, 1), 0) + tables.each_shift * (row.steps - 1) + tables.ends_shift
-    return tl.where(row.steps > 0, total, 0.0)
+    peaks = tl.zeros((STRETCH,), tl.float64)
+    for first in range(0, row.steps, STRETCH):
+        stretch = first + tl.arange(0, STRETCH).to(tl.int64)
+        peaks += tl.load(row.peaks + stretch, stretch < row.steps, 0.0)
+    total = tl.sum(peaks, 0) * tables.unit + tables.each_shift * (row.steps - 1) + tables.ends_shift
+    return row, tables, tl.where(row.steps > 0, total, 0.0)

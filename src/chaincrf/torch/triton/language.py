@@ -1,14 +1,15 @@
 """The decorators and the small helpers that all the kernels share.
 
-One program, a block of threads, takes one row. Its phases hand over through a float64
-workspace in global memory. Any two accesses may fall to different threads, so a barrier stands
-between a write and every other access to the same place.
+One program, a block of threads, takes one row. Its phases hand over through a workspace in global
+memory. Any two accesses may fall to different threads, so a barrier stands between a write and
+every other access to the same place.
 
 The compile-time sizes are N, the tag count rounded up to a power of two; W, the columns of the
 transitions that the recursion takes at once; and C, the lines of N values in any other tile.
 """
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -25,6 +26,15 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 INF = tl.constexpr(float("inf"))
 STRETCH = tl.constexpr(128)  # the positions in one tile, where each is a single number
+LN2 = tl.constexpr(math.log(2))
+
+SCALED = tl.constexpr(0)  # sums of probabilities, rescaled at each step
+LOGS = tl.constexpr(1)  # the same sums on logarithms: T x T exponentials a step, and always right
+BEST = tl.constexpr(2)  # maxima of scores
+
+# A row is answered in the first tier that can be trusted with it: float32, float64, and for sums
+# float64 on logarithms. Most cards run float64 at 1/32 or 1/64 of their float32 rate.
+IN_FLOAT32, IN_FLOAT64, IN_LOGS = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 
 
 def jit(function: _Function) -> _Function:
@@ -73,10 +83,26 @@ def as_shift(peak: tl.tensor) -> tl.tensor:
 
 
 @jit
-def inner(a: tl.tensor, b: tl.tensor, AXIS: tl.constexpr) -> tl.tensor:
-    """sum(a * b), with the same bits in every thread, where each holds one of the terms.
+def exp_over_power(x: tl.tensor, k: tl.tensor) -> tl.tensor:
+    """exp(x) / 2^k in float32, which is at most 1.5 and is 0 only for -inf.
+
+    The card's own exponential rounds x / ln 2 first, and so is off by 2e-6 at x = 30.
+    """
+    bounded = tl.minimum(tl.maximum(x, -4096.0), 4096.0)
+    n = tl.floor(bounded * (1 / LN2) + 0.5)
+    # The first part of ln 2 has so few bits that its product with n is exact.
+    r = (bounded - n * (355 / 512)) - n * (LN2 - 355 / 512)
+    series = ((r * (1 / 5040) + 1 / 720) * r + 1 / 120) * r + 1 / 24
+    series = (((series * r + 1 / 6) * r + 0.5) * r + 1.0) * r + 1.0
+    exponent = tl.maximum(n - k, -125.0).to(tl.int32)
+    return tl.where(x > -INF, series * ((exponent + 127) << 23).to(tl.float32, bitcast=True), 0.0)
+
+
+@jit
+def inner(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    """sum(a * b) along each line, with the same bits in every thread that holds one of the terms.
 
     A plain product would be fused into the addition of the next thread's, which that thread has
     rounded. The copies of the sum would then differ, and which one is kept would be left to chance.
     """
-    return tl.sum(tl.fma(a, b, tl.zeros_like(a)), AXIS, keep_dims=AXIS == 1)
+    return tl.sum(tl.fma(a, b, tl.zeros_like(a)), 1, keep_dims=True)

@@ -7,14 +7,17 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from chaincrf.engine.interface import Chain, Likelihood, Objective, Scores
+from chaincrf.engine.interface import Chain, Likelihood, Objective, Scores, Spans
 from chaincrf.torch.chains import dense, positions_on
+from chaincrf.torch.triton.inputs import SHEETS
+from chaincrf.torch.triton.language import IN_FLOAT32, IN_FLOAT64
 from chaincrf.torch.triton.likelihood import (
     SUMMARY,
     SUMS_AT_ONCE,
     likelihood_rows,
     likelihood_sums,
 )
+from chaincrf.torch.triton.spans import span_rows
 from chaincrf.torch.triton.viterbi import best_paths
 
 # The programs' T x T sums may always take this many values, however short the rows are.
@@ -33,13 +36,14 @@ class Tiles(NamedTuple):
     num_warps: int
 
 
-# Up to 64 tags the transitions stay in registers. A thread holds at most 16 values of a tile.
+# Up to 64 tags the transitions stay in registers, and up to 32 a step needs no other warp. Each
+# later tier of the sums takes half the columns at once, so that it needs no more registers.
 _TILES = {
     tiles.N: tiles
     for tiles in (
         Tiles(16, 16, 8, 1),
-        Tiles(32, 32, 16, 4),
-        Tiles(64, 64, 16, 8),
+        Tiles(32, 32, 4, 1),
+        Tiles(64, 64, 8, 4),
         Tiles(128, 32, 8, 8),
         Tiles(256, 16, 4, 8),
         Tiles(512, 8, 2, 8),
@@ -58,6 +62,10 @@ def _null(dtype: torch.dtype, device: torch.device) -> Tensor:
     return torch.empty(0, dtype=dtype, device=device)
 
 
+def _flags(tensor: Tensor | None, device: torch.device) -> Tensor:
+    return _null(torch.bool, device) if tensor is None else dense(tensor)
+
+
 def _bits(value: float) -> int:
     """Triton 3.3 rounds a float argument to float32, whatever its annotation."""
     return int.from_bytes(struct.pack("<d", value), "little", signed=True)
@@ -73,25 +81,24 @@ def _strided(
 
 
 class _Launch:
-    """The arguments that the two row kernels share, and their workspace.
+    """The arguments that the row kernels share, and their workspace.
 
-    That holds four sheets of transitions, and then a room for each program: its sums and its row.
+    That holds the sheets of transitions, and then a room for each program: its sums and its row.
     """
 
     def __init__(self, chain: Chain, tiles: Tiles, sums: int, sweeps: int) -> None:
         emissions = chain.emissions.resolve_neg()
         batch, length, num_tags = emissions.shape
         device = emissions.device
-        self.tiles = tiles
-        self.first_room = 4 * (tiles.N + 1) * tiles.N
-        self.room = sums + (2 + (1 + sweeps) * num_tags) * length + num_tags
+        tier = IN_FLOAT32 if emissions.dtype is torch.float32 else IN_FLOAT64
+        self._sizes = tier.value, *tiles
+        self.first_room = SHEETS.value * (tiles.N + 1) * tiles.N
+        self.room = sums + (3 + (1 + sweeps) * num_tags) * length + 2 * num_tags
         # With very many short rows the sums would outgrow O(B L T), so the rows take turns.
         self.programs = min(batch, max(4 * emissions.numel(), _SPARE_VALUES) // max(sums, 1))
         size = self.first_room + self.programs * self.room
         self.workspace = torch.empty(size, dtype=torch.float64, device=device)
-        self.allowed = (
-            _null(torch.bool, device) if chain.constraints is None else dense(chain.constraints)
-        )
+        self.allowed = _flags(chain.constraints, device)
         self._shared = (
             emissions,
             *emissions.stride(),
@@ -107,7 +114,7 @@ class _Launch:
         )
 
     def run(self, kernel: Any, rows: int, *more: object) -> None:
-        *sizes, warps = self.tiles
+        *sizes, warps = self._sizes
         kernel[(rows,)](*self._shared, *more, *sizes, num_warps=warps, **_OPTIONS)
 
 
@@ -189,3 +196,19 @@ def decode(chain: Chain, tiles: Tiles) -> tuple[list[list[int]], int]:
         suspect |= path[-1]
         del path[path[-2] :]
     return paths, suspect
+
+
+def span_log_probs(chain: Chain, tiles: Tiles, spans: Spans) -> Tensor:
+    emissions, device = chain.emissions, chain.emissions.device
+    log_probs = emissions.new_full((len(spans.bounds),), torch.nan)
+    _Launch(chain, tiles, sums=0, sweeps=2).run(
+        span_rows,
+        len(emissions),
+        *_strided(spans.tags, 2, torch.int64, device),
+        dense(spans.bounds),
+        len(spans.bounds),
+        _flags(spans.before, device),
+        _flags(spans.after, device),
+        log_probs,
+    )
+    return log_probs

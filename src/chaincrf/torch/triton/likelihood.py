@@ -8,24 +8,31 @@ import triton.language as tl
 
 from chaincrf.torch.triton.gold import count_path, score_path
 from chaincrf.torch.triton.inputs import (
+    SHEETS,
     Grid,
     Line,
+    Parameters,
     Row,
     open_row,
     places,
-    read_emissions,
-    read_tables,
+    read_scores,
     starts_late,
     tile,
 )
-from chaincrf.torch.triton.language import INF, flag, float64, given, jit, kernel, not_a_number
-from chaincrf.torch.triton.posterior import (
-    both_sweeps,
-    count_transitions,
-    scaling_was_exact,
-    write_marginals,
+from chaincrf.torch.triton.language import (
+    IN_LOGS,
+    INF,
+    LOGS,
+    SCALED,
+    flag,
+    float64,
+    given,
+    jit,
+    kernel,
+    not_a_number,
 )
-from chaincrf.torch.triton.sweep import LOGS, SCALED
+from chaincrf.torch.triton.posterior import count_transitions, write_marginals
+from chaincrf.torch.triton.precision import sweep_and_judge
 
 # A program's sums are the objective, the three counts of faults, and the transitions' gradient.
 SUMMARY = tl.constexpr(4)
@@ -46,10 +53,50 @@ def _fill_rest(
     out: Grid, row: Row, done: tl.tensor, spoilt: tl.tensor, N: tl.constexpr, C: tl.constexpr
 ) -> None:
     """From step `done` on: NaN where a spoilt row is on, and 0 everywhere else."""
+    value = tl.where(spoilt, not_a_number(), 0.0).to(out.first.dtype.element_ty)
     for first in range(done, row.length, C):
         steps, _, inside = tile(row, first, row.length, N, C)
-        values = tl.where(spoilt & (steps < row.steps), not_a_number(), 0.0)
-        tl.store(places(out, row, steps, N), values.to(out.first.dtype.element_ty), inside)
+        tl.store(places(out, row, steps, N), tl.where(steps < row.steps, value, 0.0), inside)
+
+
+@jit
+def _answer(
+    source: Grid,
+    gold: Line,
+    shared: Parameters,
+    opened: Row,
+    out: Grid,
+    counts: tl.tensor,
+    weight: tl.tensor,
+    writing: tl.tensor,
+    counting: tl.tensor,
+    TIER: tl.constexpr,
+    N: tl.constexpr,
+    W: tl.constexpr,
+    C: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+    """Whether the tier is trusted with the row and whether it wrote the gradient, then the row's
+    value and its two faults."""
+    SEMIRING: tl.constexpr = LOGS if TIER == IN_LOGS else SCALED
+    row, tables, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
+    score, strays, breaches = score_path(gold, source, shared, row, tables)
+    usable = (offset < INF) & (strays == 0)
+    trusted, log_partition, risk, least = sweep_and_judge(row, tables, usable, SEMIRING, N, W, C)
+    # People take the marginals' logarithm, so small ones matter there as they do not in a gradient.
+    noise = 4 * risk
+    trusted &= ~writing | counting | (noise < float64(1e-30)) | (least > 1e6 * noise)
+
+    has_path = log_partition > -INF
+    value = tl.where(gold.present, tl.minimum(score - log_partition, 0), log_partition + offset)
+    value = tl.where(usable, tl.where(has_path, value, -INF), not_a_number())
+    live = trusted & writing & usable & has_path & (row.steps > 0)
+    if live:
+        sign = tl.where(gold.present, -weight, weight)
+        write_marginals(out, gold, row, counts, counting, sign, noise, SEMIRING, N, C)
+        if counting:
+            count_transitions(row, tables, counts, sign, noise, SEMIRING, N, W)
+    tl.debug_barrier()
+    return trusted, live, value, strays, breaches
 
 
 @kernel
@@ -83,6 +130,7 @@ def likelihood_rows(
     out_row_stride: tl.int64,
     out_position_stride: tl.int64,
     out_tag_stride: tl.int64,
+    FIRST_TIER: tl.constexpr,
     N: tl.constexpr,
     W: tl.constexpr,
     C: tl.constexpr,
@@ -93,10 +141,10 @@ def likelihood_rows(
     Without `gradient` it gives only the values. Without `values` it leaves out the transitions'
     gradient, and then with no tags and a scale of 1, `gradient` is the marginals.
     """
-    tables = read_tables(transitions, start, end, allowed, workspace, num_tags, N, C, True)
+    shared = Parameters(transitions, start, end, allowed, workspace)
     program = tl.program_id(0).to(tl.int64)
     index = first_row + program
-    sums = workspace + 4 * (N + 1) * N + program * room
+    sums = workspace + SHEETS * (N + 1) * N + program * room
     counts = sums + SUMMARY
     cells = (num_tags + 2) * num_tags
     counting = given(gradient) & given(values)
@@ -113,49 +161,33 @@ def likelihood_rows(
         length,
         num_tags,
     )
-    offset = read_emissions(source, row, tables, N, C, True)
-    score, strays, breaches = score_path(gold, source, row, tables, N)
-    usable = (offset < INF) & (strays == 0)
-
-    log_partition = float64(0)
-    in_logs = tl.full((), 0, tl.int1)
-    if usable & (row.steps > 0):
-        log_partition = both_sweeps(row, tables, SCALED, N, W)
-        in_logs = ~scaling_was_exact(row, N, C)
-    if in_logs:
-        read_emissions(source, row, tables, N, C, False)
-        log_partition = both_sweeps(row, tables, LOGS, N, C)
-
-    has_path = log_partition > -INF
-    value = tl.where(gold.present, tl.minimum(score - log_partition, 0), log_partition + offset)
-    value = tl.where(usable, tl.where(has_path, value, -INF), not_a_number())
-    tl.store(values + index, value, given(values))
-
     weight = tl.load(weights + index, given(weights), 1.0).to(tl.float64)
     scale = scale_bits.to(tl.int64).to(tl.float64, bitcast=True)
     weight *= scale / tl.maximum(tl.load(tokens, given(tokens), 1), 1)
     # Unlike `weight != 0`, this holds for NaN.
     matters = ~(weight == 0)
+    out = Grid(gradient + index * out_row_stride, out_position_stride, out_tag_stride)
+    writing = given(gradient) & matters
+
+    done, live = tl.full((), 0, tl.int1), tl.full((), 0, tl.int1)
+    value, strays, breaches = float64(0), tl.zeros((), tl.int32), tl.zeros((), tl.int32)
+    for TIER in tl.static_range(FIRST_TIER, IN_LOGS + 1):
+        if ~done:
+            done, live, value, strays, breaches = _answer(
+                source, gold, shared, row, out, counts, weight, writing, counting,
+                TIER, N, W >> TIER, C,
+            )  # fmt: skip
+    tl.store(values + index, value, given(values))
+
     lanes = tl.arange(0, SUMMARY)
     faults = tl.where(lanes == 1, starts_late(row), tl.where(lanes == 2, strays, breaches))
     summary = tl.where(lanes == 0, tl.where(matters, weight * value, 0.0), faults)
     tl.atomic_add(sums + lanes, summary, sem="relaxed")
 
     if given(gradient):
-        out = Grid(gradient + index * out_row_stride, out_position_stride, out_tag_stride)
-        live = usable & has_path & matters & (row.steps > 0)
         if live:
-            sign = tl.where(gold.present, -weight, weight)
-            if in_logs:
-                write_marginals(out, gold, row, counts, counting, sign, LOGS, N, C)
-                if counting:
-                    count_transitions(row, tables, counts, sign, LOGS, N, C)
-            else:
-                write_marginals(out, gold, row, counts, counting, sign, SCALED, N, C)
-                if counting:
-                    count_transitions(row, tables, counts, sign, SCALED, N, W)
             count_path(gold, row, counts, weight)
-        spoilt = flag(matters & ~usable)
+        spoilt = flag(matters & ~(value == value))
         _fill_rest(out, row, tl.where(live, row.steps, 0), spoilt, N, C)
         _fill(counts, tl.where(counting & spoilt, cells, 0), not_a_number(), C * N)
 
@@ -178,18 +210,18 @@ def likelihood_sums(
     at = tl.program_id(0) * SUMS_AT_ONCE + tl.arange(0, SUMS_AT_ONCE)
     cell = at - SUMMARY
     square = num_tags * num_tags
-    is_move = given(transitions) & (cell >= 0) & (cell < square + 2 * num_tags)
+    is_transition = given(transitions) & (cell >= 0) & (cell < square + 2 * num_tags)
     parts = tl.zeros((_PROGRAMS_AT_ONCE, SUMS_AT_ONCE), tl.float64)
     for first in range(0, programs, _PROGRAMS_AT_ONCE):
         owners = first + tl.arange(0, _PROGRAMS_AT_ONCE).to(tl.int64)[:, None]
-        inside = (owners < programs) & (is_move | (cell < 0))[None, :]
+        inside = (owners < programs) & (is_transition | (cell < 0))[None, :]
         parts += tl.load(workspace + first_room + owners * room + at[None, :], inside, 0.0)
-    free = tl.load(allowed + cell, is_move & given(allowed), 1) != 0
+    free = tl.load(allowed + cell, is_transition & given(allowed), 1) != 0
     sums = tl.where(free, tl.sum(parts, 0), 0.0).to(total.dtype.element_ty)
 
     tl.store(total + at, sums, at == 0)
     tl.store(faults + (at - 1), sums != 0, (at > 0) & (cell < 0))
-    tl.store(transitions + cell, sums, is_move & (cell < square))
+    tl.store(transitions + cell, sums, is_transition & (cell < square))
     tag = cell - square
-    tl.store(start + tag, sums, is_move & (tag >= 0) & (tag < num_tags))
-    tl.store(end + (tag - num_tags), sums, is_move & (tag >= num_tags))
+    tl.store(start + tag, sums, is_transition & (tag >= 0) & (tag < num_tags))
+    tl.store(end + (tag - num_tags), sums, is_transition & (tag >= num_tags))

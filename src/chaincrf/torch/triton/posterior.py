@@ -1,46 +1,12 @@
-"""From the two sweeps to the log-partition, the marginals and the expected counts."""
+"""From the two sweeps to the marginals and the expected counts."""
 
 import triton.language as tl
 
 from chaincrf.torch.triton.gold import tags_at
 from chaincrf.torch.triton.inputs import Grid, Line, Row, Tables, places, tile
-from chaincrf.torch.triton.language import INF, as_shift, flag, float64, inner, jit
-from chaincrf.torch.triton.sweep import SCALED, columns_of, load, normalise, sweep, times
-
-# Both scaled sweeps are upper bounds, and what FLOOR added at a step is worth at most
-# 4 T^2 FLOOR / overlap of the whole, where overlap = sum(forward * scores * backward) there.
-# With every overlap above the first number, all that was added or lost is below the second.
-_LEAST_OVERLAP = tl.constexpr(2.0**-400)
-_NOISE = tl.constexpr(2.0**-540)
-
-
-@jit
-def both_sweeps(
-    row: Row, tables: Tables, SEMIRING: tl.constexpr, N: tl.constexpr, W: tl.constexpr
-) -> tl.tensor:
-    """The log-partition of the shifted scores, which either sweep gives."""
-    log_partition = float64(0)
-    for side in range(2):
-        log_partition = sweep(row, tables, side, SEMIRING, N, W)
-    return log_partition
-
-
-@jit
-def _backward_table(row: Row) -> tl.tensor:
-    return row.sweeps + row.length.to(tl.int64) * row.num_tags
-
-
-@jit
-def scaling_was_exact(row: Row, N: tl.constexpr, C: tl.constexpr) -> tl.tensor:
-    """False if a state that underflowed could matter, and for a row with no path."""
-    least = tl.full((C, N), INF, tl.float64)
-    for first in range(0, row.steps, C):
-        _, at, inside = tile(row, first, row.steps, N, C)
-        mass = tl.load(row.sweeps + at, inside, 0.0) * tl.load(row.scores + at, inside, 0.0)
-        overlap = inner(mass, tl.load(_backward_table(row) + at, inside, 0.0), 1)
-        least = tl.minimum(least, tl.where(inside, overlap, INF))
-    tl.debug_barrier()
-    return tl.min(tl.min(least, 1), 0) > float64(_LEAST_OVERLAP)
+from chaincrf.torch.triton.language import SCALED, STRETCH, as_shift, flag, inner, jit
+from chaincrf.torch.triton.precision import reciprocal
+from chaincrf.torch.triton.sweep import backward_table, load, normalise, times
 
 
 @jit
@@ -58,6 +24,7 @@ def write_marginals(
     counts: tl.tensor,
     counting: tl.tensor,
     weight: tl.tensor,
+    noise: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
     C: tl.constexpr,
@@ -73,33 +40,33 @@ def write_marginals(
         steps, at, inside = tile(row, first, row.steps, N, C)
         arriving = load(row.sweeps + at, inside, SEMIRING)
         scores = load(row.scores + at, inside, SEMIRING)
-        onward = times(scores, load(_backward_table(row) + at, inside, SEMIRING), SEMIRING)
+        onward = times(scores, load(backward_table(row) + at, inside, SEMIRING), SEMIRING)
         if SEMIRING == SCALED:
-            overlap = inner(arriving, onward, 1)
-            gain = onward * (1 / tl.maximum(overlap, float64(_LEAST_OVERLAP)))
-            marginals = _denoised(arriving * gain)
+            gain = onward * reciprocal(inner(arriving, onward), N)
+            marginals = _denoised(arriving * gain, noise)
         else:
             marginals = _softmax(arriving + onward, 1)
             gain = marginals
-        alpha, _ = normalise(times(arriving, scores, SEMIRING), SEMIRING, 1)
+        alpha, _ = normalise(times(arriving, scores, SEMIRING), SEMIRING)
         tl.debug_barrier()
         tl.store(row.sweeps + at, alpha, inside)
-        tl.store(_backward_table(row) + at, gain, inside)
+        tl.store(backward_table(row) + at, gain, inside)
 
         chosen = gold.present & (tags == tags_at(gold, row, steps))
-        values = weight * tl.where(chosen, marginals - 1, marginals)
+        values = weight.to(gain.dtype) * tl.where(chosen, marginals - 1, marginals)
         tl.store(places(out, row, steps, N), values.to(out.first.dtype.element_ty), inside)
-        ends = tl.broadcast_to(counts + row.num_tags * row.num_tags + tags, (C, N))
-        inside &= counting
-        tl.atomic_add(ends, values, inside & (steps == 0), sem="relaxed")
-        tl.atomic_add(ends + row.num_tags, values, inside & (steps == row.steps - 1), sem="relaxed")
+        if counting & ((first == 0) | (first + C >= row.steps)):
+            ends = tl.broadcast_to(counts + row.num_tags * row.num_tags + tags, (C, N))
+            added, last = values.to(tl.float64), steps == row.steps - 1
+            tl.atomic_add(ends, added, inside & (steps == 0), sem="relaxed")
+            tl.atomic_add(ends + row.num_tags, added, inside & last, sem="relaxed")
     tl.debug_barrier()
 
 
 @jit
-def _denoised(probabilities: tl.tensor) -> tl.tensor:
-    """What FLOOR alone could account for becomes 0, as an impossible tag or transition must."""
-    return tl.where(probabilities > float64(_NOISE), probabilities, 0.0)
+def _denoised(probabilities: tl.tensor, noise: tl.tensor) -> tl.tensor:
+    """What the floor could account for becomes 0, as an impossible tag or transition must."""
+    return tl.where(probabilities > noise.to(probabilities.dtype), probabilities, 0.0)
 
 
 @jit
@@ -108,39 +75,40 @@ def count_transitions(
     tables: Tables,
     counts: tl.tensor,
     weight: tl.tensor,
+    noise: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
     W: tl.constexpr,
 ) -> None:
     """counts[i, j] += weight * sum_t P(i at t - 1 | j at t) marginals[t, j].
 
-    When scaled, each term is alpha[t - 1, i] transitions[i, j] gain[t, j].
+    When scaled, each term is alpha[t - 1, i] transitions[i, j] gain[t, j]. The steps are added a
+    stretch at a time, since one long float32 sum would drift.
     """
-    tags = tl.arange(0, N)
+    tags = tl.arange(0, N)[:, None]
     real = tags < row.num_tags
     for first in range(0, row.num_tags, W):
-        columns = first + tl.arange(0, W)
+        columns = first + tl.arange(0, W)[None, :]
         real_columns = columns < row.num_tags
-        alphas = row.sweeps
-        gains = _backward_table(row) + row.num_tags
-        alpha = load(alphas + tags, real, SEMIRING)
-        gain = tl.load(gains + columns, real_columns & flag(row.steps > 1), 0.0)
-        sums = tl.zeros((N, W), tl.float64)
-        if SEMIRING != SCALED:
-            transitions = columns_of(tables.logs, columns, row, SEMIRING, N)
-        for step in range(1, row.steps):
-            alphas += row.num_tags
-            gains += row.num_tags
-            next_alpha = load(alphas + tags, real, SEMIRING)
-            next_gain = tl.load(gains + columns, real_columns & flag(row.steps > step + 1), 0.0)
+        for begin in range(1, row.steps, STRETCH):
+            alphas = row.sweeps + (begin - 1) * row.num_tags.to(tl.int64)
+            gains = backward_table(row) + begin * row.num_tags.to(tl.int64)
+            alpha = load(alphas + tags, real, SEMIRING)
+            gain = tl.load(gains + columns, real_columns, 0.0)
+            sums = tl.zeros((N, W), gain.dtype)
+            if SEMIRING != SCALED:
+                logs = load(tables.sheets + tags * N + columns, real, SEMIRING)
+            for step in range(begin, tl.minimum(begin + STRETCH, row.steps)):
+                alphas += row.num_tags
+                gains += row.num_tags
+                next_alpha = load(alphas + tags, real, SEMIRING)
+                next_gain = tl.load(gains + columns, real_columns & flag(row.steps > step + 1), 0.0)
+                sums += (alpha if SEMIRING == SCALED else _softmax(alpha + logs, 0)) * gain
+                alpha = next_alpha
+                gain = next_gain
             if SEMIRING == SCALED:
-                sums += alpha[:, None] * gain[None, :]
-            else:
-                sums += _softmax(alpha[:, None] + transitions, 0) * gain[None, :]
-            alpha = next_alpha
-            gain = next_gain
-        if SEMIRING == SCALED:
-            sums = _denoised(sums * columns_of(tables.factors, columns, row, SEMIRING, N))
-        cells = counts + (tags[:, None] * row.num_tags + columns[None, :])
-        tl.atomic_add(cells, weight * sums, real[:, None] & real_columns[None, :], sem="relaxed")
-    tl.debug_barrier()
+                factors = load(tables.sheets + tags * N + columns, real, SEMIRING)
+                sums = _denoised(sums * factors, noise)
+            cells = counts + (tags * row.num_tags + columns)
+            tl.atomic_add(cells, weight * sums, real & real_columns, sem="relaxed")
+            tl.debug_barrier()

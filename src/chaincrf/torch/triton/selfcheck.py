@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from chaincrf.engine.interface import Chain, Objective
+from chaincrf.engine.interface import Chain, Objective, Spans
 from chaincrf.errors import BackendError
 from chaincrf.torch.chains import constrained_scores, find_faults
 from chaincrf.torch.portable import Portable
@@ -21,7 +21,7 @@ def _batch(tiles: Any, like: Tensor) -> tuple[Chain, Objective]:
     """On the CPU, with a generator of its own: the caller's random numbers stay as they were.
 
     The rows are a full one that spans two tiles, one with holes, an empty one, one that needs the
-    log domain, and one with no path.
+    log domain, one with no path, and one that needs float64.
     """
     generator = torch.Generator().manual_seed(0)
     length, num_tags = max(tiles.C + 2, 6), tiles.N - 3
@@ -29,20 +29,21 @@ def _batch(tiles: Any, like: Tensor) -> tuple[Chain, Objective]:
     def uniform(*shape: int) -> Tensor:
         return torch.rand(shape, generator=generator, dtype=like.dtype, device="cpu")
 
-    emissions, mask = uniform(5, length, num_tags) * 8 - 4, uniform(5, length) >= 0
+    emissions, mask = uniform(6, length, num_tags) * 8 - 4, uniform(6, length) >= 0
     mask[1, ::3] = mask[2] = mask[3:, 4:] = False
     emissions[~mask] = torch.nan
     # Tag 0 leads by far at two steps in a row, and cannot follow itself.
     emissions[3, 1:3, 0] = 2000
+    emissions[5, 1:3, 0] = 150
     emissions[4, 2] = -torch.inf
     allowed = uniform(num_tags + 2, num_tags) > 0.1
     allowed[0, 0], allowed[-3:, -1] = False, True
     scores = uniform(num_tags + 2, num_tags) * 4 - 2
     chain = Chain(emissions, scores[:-2], scores[-2], scores[-1], mask, allowed)
 
-    tags = Portable().top_k(chain._replace(emissions=uniform(5, length, num_tags)), 1)[0][:, 0]
+    tags = Portable().top_k(chain._replace(emissions=uniform(6, length, num_tags)), 1)[0][:, 0]
     tags[1, -1] = _IGNORED
-    weights = uniform(5) + 1
+    weights = uniform(6) + 1
     weights[4] = 0
     return chain, Objective(tags, _IGNORED, weights, -1 / 3)
 
@@ -92,3 +93,16 @@ def maxima(launch: ModuleType, tiles: Any, like: Tensor) -> None:
     decoded = launch.decode(_plain(there), tiles)[0], Portable().decode(_plain(chain))[0]
     ours, portable = (torch.tensor(paths, dtype=like.dtype, device="cpu") for paths in decoded)
     _compare("decoded path", ours, portable, like)
+
+
+@torch.no_grad()
+def spans(launch: ModuleType, tiles: Any, like: Tensor) -> None:
+    chain, objective = _batch(tiles, like)
+    bounds = torch.tensor(
+        [(row, *ends) for row in range(6) for ends in ((1, 3), (2, 2))], device="cpu"
+    )
+    sides = torch.arange(len(chain.start), device="cpu").expand(len(bounds), -1) % 3 > 0
+    asked = Spans(objective.tags, bounds, sides, None)
+    there = Chain(*_moved(chain, like.device))
+    result = launch.span_log_probs(there, tiles, Spans(*_moved(asked, like.device)))
+    _compare("spans' probabilities", result, Portable().span_log_probs(chain, asked)[0], like)

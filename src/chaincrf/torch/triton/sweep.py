@@ -1,19 +1,29 @@
-"""The recursion, stated once for its three semirings."""
+"""The recursion, stated once for its three semirings and both precisions.
 
-import math
+Vectors are (S, N): one line for each of the S sweeps that run side by side.
+"""
 
 import triton.language as tl
 
 from chaincrf.torch.triton.inputs import Row, Tables
-from chaincrf.torch.triton.language import INF, as_shift, flag, float64, inner, jit
+from chaincrf.torch.triton.language import (
+    BEST,
+    INF,
+    LN2,
+    LOGS,
+    SCALED,
+    as_shift,
+    flag,
+    float64,
+    inner,
+    jit,
+)
 
-SCALED = tl.constexpr(0)  # sums of probabilities, rescaled at each step
-LOGS = tl.constexpr(1)  # the same sums on logarithms: T x T exponentials a step, and always right
-BEST = tl.constexpr(2)  # maxima of scores
 
-# More than underflow can take from an entry in one step, which is under 4 T 2^-1022.
-FLOOR = tl.constexpr(2.0**-1000)
-_LN2 = tl.constexpr(math.log(2))
+@jit
+def floor_of(like: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    """Twice the most that underflow can change an entry by in one step."""
+    return tl.full((), 16 * N * 2.0 ** (-126 if like.dtype == tl.float32 else -1022), like.dtype)
 
 
 @jit
@@ -28,105 +38,164 @@ def times(a: tl.tensor, b: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
 
 
 @jit
-def _add_up(terms: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
-    if SEMIRING == SCALED:
-        total = tl.sum(terms, 0)
-    elif SEMIRING == LOGS:
-        peak = as_shift(tl.max(terms, 0))
-        total = peak + tl.log(tl.sum(tl.exp(terms - peak), 0))
-    else:
-        total = tl.max(terms, 0)
+def _add_up(terms: tl.tensor, SEMIRING: tl.constexpr, AXIS: tl.constexpr) -> tl.tensor:
+    """For LOGS and BEST."""
+    total = tl.max(terms, AXIS)
+    if SEMIRING == LOGS:
+        peak = as_shift(total)
+        total = peak + tl.log(tl.sum(tl.exp(terms - tl.expand_dims(peak, AXIS)), AXIS))
     return total
 
 
 @jit
-def normalise(
-    mass: tl.tensor, SEMIRING: tl.constexpr, BY_LINE: tl.constexpr
-) -> tuple[tl.tensor, tl.tensor]:
-    """Bring a vector's largest entry near 1, or that of each line of a tile. Also returns the
-    logarithm of the divisor.
+def log_inner(a: tl.tensor, b: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
+    """(S, 1), float64: the logarithm of each line's inner product."""
+    if SEMIRING == SCALED:
+        total = tl.log(inner(a, b).to(tl.float64))
+    else:
+        total = _add_up(a + b, SEMIRING, 1)[:, None].to(tl.float64)
+    return total
 
-    A scaled vector is first lifted by FLOOR, so it bounds from above whatever underflow lost. Its
+
+@jit
+def normalise(mass: tl.tensor, SEMIRING: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """Bring each line's largest entry near 1. Also returns the logarithm of each divisor, which
+    for SCALED is an integer to base 2.
+
+    A scaled line is first lifted by the floor, so it bounds from above whatever underflow lost. Its
     divisor is a power of two, which rounds nothing and is found by an integer maximum.
     """
-    if SEMIRING == SCALED:
-        mass += float64(FLOOR)
-        exponents = (mass.to(tl.int64, bitcast=True) >> 52).to(tl.int32)
-        exponent = tl.max(exponents, BY_LINE, keep_dims=BY_LINE == 1) - 1023
-        mass *= ((1023 - exponent).to(tl.int64) << 52).to(tl.float64, bitcast=True)
-        shift = exponent.to(tl.float64) * float64(_LN2)
-    else:
-        shift = as_shift(tl.max(mass, BY_LINE, keep_dims=BY_LINE == 1))
+    if SEMIRING != SCALED:
+        shift = as_shift(tl.max(mass, 1, keep_dims=True))
         mass -= shift
+    elif mass.dtype == tl.float32:
+        mass += floor_of(mass, mass.shape[1])
+        shift = tl.max(mass.to(tl.int32, bitcast=True) >> 23, 1, keep_dims=True) - 127
+        mass *= ((127 - shift) << 23).to(tl.float32, bitcast=True)
+    else:
+        mass += floor_of(mass, mass.shape[1])
+        exponents = (mass.to(tl.int64, bitcast=True) >> 52).to(tl.int32)
+        shift = tl.max(exponents, 1, keep_dims=True) - 1023
+        mass *= ((1023 - shift).to(tl.int64) << 52).to(tl.float64, bitcast=True)
     return mass, shift
 
 
 @jit
-def columns_of(
-    sheet: tl.tensor, columns: tl.tensor, row: Row, SEMIRING: tl.constexpr, N: tl.constexpr
+def in_nats(shift: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
+    return shift.to(tl.float64) * float64(LN2 if SEMIRING == SCALED else 1)
+
+
+@jit
+def _columns(
+    tables: Tables,
+    columns: tl.tensor,
+    row: Row,
+    SEMIRING: tl.constexpr,
+    S: tl.constexpr,
+    N: tl.constexpr,
 ) -> tl.tensor:
-    lines = tl.arange(0, N)[:, None]
-    return load(sheet + lines * N + columns[None, :], lines < row.num_tags, SEMIRING)
+    """(N, S, W). In this order threads differ by column and side, and add up lines on their own."""
+    lines, sides = tl.arange(0, N)[:, None, None], tl.arange(0, S)[None, :, None]
+    at = (sides * (N + 1) + lines) * N + columns[None, None, :]
+    return load(tables.sheets + at, lines < row.num_tags, SEMIRING)
+
+
+@jit
+def _product(alpha: tl.tensor, columns: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
+    terms = times(tl.trans(alpha)[:, :, None], columns, SEMIRING)
+    if SEMIRING == SCALED:
+        # Four at a time: in one long sum, float32 would drop the small terms after a large one.
+        for _ in tl.static_range(4):
+            if terms.shape[0] > 4:
+                fours = tl.reshape(terms, 4, terms.shape[0] // 4, terms.shape[1], terms.shape[2])
+                terms = tl.sum(fours, 0)
+        total = tl.sum(terms, 0)
+    else:
+        total = _add_up(terms, SEMIRING, 0)
+    return total
+
+
+@jit
+def advance(
+    alpha: tl.tensor, row: Row, tables: Tables, SEMIRING: tl.constexpr, W: tl.constexpr
+) -> tl.tensor:
+    """One step over the transitions, which are read from the tables W columns at a time."""
+    S: tl.constexpr = alpha.shape[0]
+    N: tl.constexpr = alpha.shape[1]
+    relay = row.relay + tl.arange(0, S)[:, None] * row.num_tags
+    for first in range(0, row.num_tags, W):
+        columns = first + tl.arange(0, W)
+        part = _product(alpha, _columns(tables, columns, row, SEMIRING, S, N), SEMIRING)
+        tl.store(relay + columns[None, :], part, columns[None, :] < row.num_tags)
+    tl.debug_barrier()
+    tags = tl.arange(0, N)[None, :]
+    arriving = load(relay + tags, tags < row.num_tags, SEMIRING)
+    tl.debug_barrier()
+    return arriving
 
 
 @jit
 def sweep(
-    row: Row,
-    tables: Tables,
-    side: tl.tensor,
-    SEMIRING: tl.constexpr,
-    N: tl.constexpr,
-    W: tl.constexpr,
+    row: Row, tables: Tables, SEMIRING: tl.constexpr, N: tl.constexpr, W: tl.constexpr
 ) -> tl.tensor:
-    """The forward algorithm on side 0, and on side 1 the backward one, which is its mirror image.
+    """The forward algorithm, and for sums the backward one beside it, which is its mirror image.
 
         arriving[0] = start
         alpha[t] = arriving[t] * scores[t], normalised
         arriving[t + 1, j] = sum_i alpha[t, i] * transitions[i, j]
 
-    Keeps `arriving` in the side's table, or for BEST `alpha`, and returns the log of the sum over
-    all paths. If W is N the transitions stay in registers; if not, they are read at each step.
+    Sums keep `arriving` in each side's table, and return the log-partition. BEST keeps `alpha`,
+    and returns the most that the best score fell in one step. With no path, both give -inf.
+    If W is N the transitions stay in registers.
     """
-    sheets = tables.factors if SEMIRING == SCALED else tables.logs
-    sheet = sheets + side * (N + 1) * N
-    tags = tl.arange(0, N)
+    S: tl.constexpr = 1 if SEMIRING == BEST else 2
+    side, tags = tl.arange(0, S)[:, None], tl.arange(0, N)[None, :]
     real = tags < row.num_tags
     table = row.sweeps + row.length.to(tl.int64) * side * row.num_tags
-    at = (row.steps - 1) * side * row.num_tags
+    at = (row.steps - 1) * side * row.num_tags + tags
     stride = (1 - 2 * side) * row.num_tags
     if W == N:
-        transitions = columns_of(sheet, tags, row, SEMIRING, N)
+        transitions = _columns(tables, tl.arange(0, N), row, SEMIRING, S, N)
 
-    arriving = tl.load(sheet + N * N + tags)
-    scores = load(row.scores + at + tags, real, SEMIRING)
+    arriving = tl.load(tables.sheets + (side * (N + 1) + N) * N + tags)
+    scores = load(row.scores + at, real, SEMIRING)
     alpha = arriving
-    total = float64(0)
+    total = tl.zeros((S, 1), tl.int64 if SEMIRING == SCALED else arriving.dtype)
     for step in range(row.steps):
         # Asked for a step ahead, so that the wait for memory overlaps the arithmetic.
         more = flag(row.steps > step + 1)
-        upcoming = load(row.scores + at + stride + tags, real & more, SEMIRING)
-        alpha, shift = normalise(times(arriving, scores, SEMIRING), SEMIRING, 0)
-        tl.store(table + at + tags, alpha if SEMIRING == BEST else arriving, real)
+        upcoming = load(row.scores + at + stride, real & more, SEMIRING)
+        alpha, shift = normalise(times(arriving, scores, SEMIRING), SEMIRING)
+        tl.store(table + at, alpha if SEMIRING == BEST else arriving, real)
         if W == N:
-            arriving = _add_up(times(alpha[:, None], transitions, SEMIRING), SEMIRING)
+            arriving = _product(alpha, transitions, SEMIRING)
         else:
-            for first in range(0, row.num_tags, W):
-                columns = first + tl.arange(0, W)
-                terms = times(
-                    alpha[:, None], columns_of(sheet, columns, row, SEMIRING, N), SEMIRING
-                )
-                tl.store(row.relay + columns, _add_up(terms, SEMIRING), columns < row.num_tags)
-            tl.debug_barrier()
-            arriving = load(row.relay + tags, real, SEMIRING)
-            tl.debug_barrier()
-        total += shift
+            arriving = advance(alpha, row, tables, SEMIRING, W)
+        total = tl.minimum(total, shift) if SEMIRING == BEST else total + shift
         scores = upcoming
         at += stride
     tl.debug_barrier()
 
-    ending = tl.load(sheets + ((1 - side) * (N + 1) + N) * N + tags)
-    if SEMIRING == SCALED:
-        closing = tl.log(inner(alpha, ending, 0))
-    else:
-        closing = _add_up(alpha + ending, SEMIRING)
-    return total + closing
+    ending = tl.load(tables.sheets + ((1 - side) * (N + 1) + N) * N + tags)
+    closing, taken = log_inner(alpha, ending, SEMIRING), in_nats(total, SEMIRING)
+    result = tl.minimum(taken, closing) if SEMIRING == BEST else taken + closing
+    return tl.max(tl.max(tl.where(side == 0, result, -INF), 1), 0)
+
+
+@jit
+def backward_table(row: Row) -> tl.tensor:
+    return row.sweeps + row.length.to(tl.int64) * row.num_tags
+
+
+@jit
+def step_of(
+    row: Row, step: tl.tensor, SEMIRING: tl.constexpr, N: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """(1, N) each: what arrives at a step from before, its scores, and what arrives from after."""
+    tags = tl.arange(0, N)[None, :]
+    at, real = step * row.num_tags + tags, tags < row.num_tags
+    return (
+        load(row.sweeps + at, real, SEMIRING),
+        load(row.scores + at, real, SEMIRING),
+        load(backward_table(row) + at, real, SEMIRING),
+    )

@@ -1,0 +1,109 @@
+"""Both sweeps of a row in one tier, and whether that tier can be trusted with it.
+
+The rules are the native kernels': csrc/crf/precision.h gives the reasons for the numbers.
+"""
+
+from typing import NamedTuple
+
+import triton.language as tl
+
+from chaincrf.torch.triton.inputs import Row, Tables, tile
+from chaincrf.torch.triton.language import INF, SCALED, flag, float64, inner, jit
+from chaincrf.torch.triton.sweep import (
+    advance,
+    backward_table,
+    floor_of,
+    normalise,
+    step_of,
+    sweep,
+)
+
+SHORT_ROW = tl.constexpr(256)
+_PROBE_EVERY, _PROBE_WITHIN = tl.constexpr(128), tl.constexpr(64)
+
+
+class Verdict(NamedTuple):
+    trusted: tl.tensor
+    log_partition: tl.tensor  # of the shifted scores
+    risk: tl.tensor  # the most probability that underflow can have added or lost
+    least: tl.tensor  # the smallest marginal that no score of -inf rules out
+
+
+@jit
+def reciprocal(overlap: tl.tensor, N: tl.constexpr) -> tl.tensor:
+    """Finite even for 0. An overlap that small is never trusted."""
+    return 1 / tl.maximum(overlap, floor_of(overlap, N) * 65536)
+
+
+@jit
+def _weigh(row: Row, N: tl.constexpr, C: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
+    """The risk and the least marginal.
+
+    Both scaled sweeps are upper bounds, and what the floor added at a step is worth at most
+    16 T^2 floor / overlap of the whole, where overlap = sum(forward * scores * backward) there.
+    """
+    worth = tl.zeros((C, 1), row.scores.dtype.element_ty)
+    least = tl.full((C, N), 1, worth.dtype)
+    for first in range(0, row.steps, C):
+        steps, at, inside = tile(row, first, row.steps, N, C)
+        arriving = tl.load(row.sweeps + at, inside, 0.0)
+        scores = tl.load(row.scores + at, inside, 0.0)
+        onward = tl.load(backward_table(row) + at, inside, 0.0)
+        scale = reciprocal(inner(arriving * scores, onward), N)
+        worth += tl.where(steps < row.steps, scale, 0.0)
+        ruled_out = (scores == 0) | ((steps == 0) & (arriving == 0))
+        ruled_out |= (steps == row.steps - 1) & (onward == 0)
+        least = tl.minimum(least, tl.where(ruled_out, 1.0, arriving * (scores * (onward * scale))))
+    tl.debug_barrier()
+    risk = tl.sum(tl.sum(worth, 1), 0) * floor_of(worth, N) * (16 * row.num_tags * row.num_tags)
+    return risk.to(tl.float64), tl.min(tl.min(least, 1), 0).to(tl.float64)
+
+
+@jit
+def _keeps_forgetting(row: Row, tables: Tables, N: tl.constexpr, W: tl.constexpr) -> tl.tensor:
+    """Each probe gives the tags of one step random weights, and follows them forward until they
+    move the marginals by less than 1 / length."""
+    forgets = flag(row.steps > 0)
+    for first in range(_PROBE_WITHIN, row.steps - _PROBE_WITHIN, _PROBE_EVERY):
+        step = first + tl.zeros((), tl.int64)
+        probe, scores, onward = step_of(row, step, SCALED, N)
+        probe *= 0.5 + tl.rand(first, tl.arange(0, N))[None, :]
+        felt = forgets
+        while felt & (step < first + _PROBE_WITHIN):
+            alpha, _ = normalise(probe * scores, SCALED)
+            probe = advance(alpha, row, tables, SCALED, W)
+            step += 1
+            arriving, scores, onward = step_of(row, step, SCALED, N)
+            onward *= scores
+            moved = probe * (onward * reciprocal(inner(probe, onward), N))
+            moved -= arriving * (onward * reciprocal(inner(arriving, onward), N))
+            felt = tl.sum(tl.sum(tl.abs(moved), 1), 0) * row.steps.to(tl.float32) >= 1
+        forgets &= ~felt
+    tl.debug_barrier()
+    return forgets
+
+
+@jit
+def sweep_and_judge(
+    row: Row,
+    tables: Tables,
+    usable: tl.tensor,
+    SEMIRING: tl.constexpr,
+    N: tl.constexpr,
+    W: tl.constexpr,
+    C: tl.constexpr,
+) -> Verdict:
+    """A row that is not `usable` is not swept. It may only be so in float32, whose range for the
+    emissions is narrower."""
+    IS_FLOAT32: tl.constexpr = row.scores.dtype.element_ty == tl.float32
+    log_partition, risk, least = float64(0), float64(0), float64(INF)
+    trusted = flag(usable) | (not IS_FLOAT32)
+    if usable & (row.steps > 0):
+        log_partition = sweep(row, tables, SEMIRING, N, W)
+        if SEMIRING == SCALED:
+            risk, least = _weigh(row, N, C)
+            trusted = risk < float64(2.0**-26 if IS_FLOAT32 else 2.0**-542)
+        if IS_FLOAT32:  # noqa: SIM102 (decided at compile time, and the next at run time)
+            if trusted & (row.steps > SHORT_ROW):
+                trusted = _keeps_forgetting(row, tables, N, W)
+    return Verdict(trusted, log_partition, risk, least)
