@@ -145,22 +145,7 @@ struct Marginals : Context<IO> {
   bool answer(const Engine& engine, const Row& row) const {
     clear_positions_off<IO>(this->chain, row, this->marginals);
     // People take their logarithm, so small ones matter here as they do not in a gradient.
-    return engine.least_marginal() < 1e-30 || all_above(IO(1e6 * engine.least_marginal()), row);
-  }
-
-  // Whether the marginals are, but for those that the start or the end rules out.
-  bool all_above(IO least, const Row& row) const {
-    const Lanes<IO> lanes(int(this->chain.tags));
-    const Table<double>& scores = this->transitions.scores;
-    auto lowest = lanes.splat(1);
-    for (int64_t t = 0; t < row.length; ++t) {
-      lanes.read(row.at<IO>(this->marginals, t), 1, [&](int j, auto p) {
-        if (t == 0) p = lanes.load(scores.start() + j) > IO(-kInf) ? p : lowest;
-        if (t == row.length - 1) p = lanes.load(scores.end() + j) > IO(-kInf) ? p : lowest;
-        lowest = p < lowest ? p : lowest;
-      });
-    }
-    return -lanes.highest(-lowest) > least;
+    return engine.least_marginal() < 1e-20;
   }
 
   void settle(const Row& row, double log_z) const {

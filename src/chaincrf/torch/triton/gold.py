@@ -20,7 +20,6 @@ def score_path(
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Its shifted score, and non-zero if a tag is out of range and if a transition is forbidden."""
     score = tl.zeros((STRETCH,), tl.float64)
-    ends = tl.zeros((STRETCH,), tl.float64)
     strays = tl.zeros((STRETCH,), tl.int32)
     breaches = tl.zeros((STRETCH,), tl.int32)
     for first in range(0, tl.where(gold.present, row.steps, 0), STRETCH):
@@ -44,10 +43,10 @@ def score_path(
         start, may_start = read_allowed(shared.start, shared.allowed, square, tags, opening)
         end, may_end = read_allowed(shared.end, shared.allowed, square + row.num_tags, tags, last)
         score += tl.where(inner, between - tables.each_shift, 0.0)
-        ends += tl.where(opening, start, 0.0).to(tl.float64) + tl.where(last, end, 0.0)
+        score += tl.where(opening, start - tables.start_shift, 0.0)
+        score += tl.where(last, end - tables.end_shift, 0.0)
         breaches |= (~(free & may_start & may_end)).to(tl.int32)
-    ends_score = tl.where(row.steps > 0, tl.sum(ends, 0) - tables.ends_shift, 0.0)
-    return tl.sum(score, 0) + ends_score, tl.sum(strays, 0), tl.sum(breaches, 0)
+    return tl.sum(score, 0), tl.sum(strays, 0), tl.sum(breaches, 0)
 
 
 @jit

@@ -41,7 +41,8 @@ class Tables(NamedTuple):
 
     sheets: tl.tensor
     each_shift: tl.tensor  # what was taken from each transition
-    ends_shift: tl.tensor  # and from the start and end together
+    start_shift: tl.tensor
+    end_shift: tl.tensor
     unit: tl.tensor  # the nats in one unit of the row's peaks
 
 
@@ -142,7 +143,7 @@ def _read_tables(
         highest = tl.maximum(highest, values)
     each_shift = _shift_for(tl.max(tl.max(highest, 1), 0).to(sheets.dtype.element_ty), SEMIRING)
 
-    ends_shift = float64(0)
+    start_shift, end_shift = float64(0), float64(0)
     for side in range(2):
         for first in range(0, num_tags, C):
             lines = first + tl.arange(0, C)[:, None]
@@ -156,10 +157,10 @@ def _read_tables(
         opening = edge.to(each_shift.dtype)
         shift = _shift_for(tl.max(opening, 0), SEMIRING)
         tl.store(sheets + (side * (N + 1) + N) * N + tags, _shifted(opening, shift, SEMIRING))
-        ends_shift += shift
+        start_shift, end_shift = end_shift, shift.to(tl.float64)
     tl.debug_barrier()
     unit = float64(LN2 if SEMIRING == SCALED and each_shift.dtype == tl.float32 else 1)
-    return Tables(sheets, each_shift * unit, ends_shift * unit, unit)
+    return Tables(sheets, each_shift * unit, start_shift * unit, end_shift * unit, unit)
 
 
 @jit
@@ -245,5 +246,6 @@ def read_scores(
     for first in range(0, row.steps, STRETCH):
         stretch = first + tl.arange(0, STRETCH).to(tl.int64)
         peaks += tl.load(row.peaks + stretch, stretch < row.steps, 0.0)
-    total = tl.sum(peaks, 0) * tables.unit + tables.each_shift * (row.steps - 1) + tables.ends_shift
+    total = tl.sum(peaks, 0) * tables.unit + tables.each_shift * (row.steps - 1)
+    total += tables.start_shift + tables.end_shift
     return row, tables, tl.where(row.steps > 0, total, 0.0)

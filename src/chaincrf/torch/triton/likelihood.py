@@ -81,10 +81,10 @@ def _answer(
     row, tables, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
     score, strays, breaches = score_path(gold, source, shared, row, tables)
     usable = (offset < INF) & (strays == 0)
-    trusted, log_partition, risk, least = sweep_and_judge(row, tables, usable, SEMIRING, N, W, C)
+    trusted, log_partition, risk = sweep_and_judge(row, tables, usable, SEMIRING, N, W, C)
     # People take the marginals' logarithm, so small ones matter there as they do not in a gradient.
     noise = 4 * risk
-    trusted &= ~writing | counting | (noise < float64(1e-30)) | (least > 1e6 * noise)
+    trusted &= ~writing | counting | (noise < float64(1e-20))
 
     has_path = log_partition > -INF
     value = tl.where(gold.present, tl.minimum(score - log_partition, 0), log_partition + offset)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import triton.language as tl
 
 from chaincrf.torch.triton.inputs import Row, Tables, tile
-from chaincrf.torch.triton.language import INF, SCALED, flag, float64, inner, jit
+from chaincrf.torch.triton.language import SCALED, flag, float64, inner, jit
 from chaincrf.torch.triton.sweep import (
     advance,
     backward_table,
@@ -26,7 +26,6 @@ class Verdict(NamedTuple):
     trusted: tl.tensor
     log_partition: tl.tensor  # of the shifted scores
     risk: tl.tensor  # the most probability that underflow can have added or lost
-    least: tl.tensor  # the smallest marginal that no score of -inf rules out
 
 
 @jit
@@ -36,27 +35,22 @@ def reciprocal(overlap: tl.tensor, N: tl.constexpr) -> tl.tensor:
 
 
 @jit
-def _weigh(row: Row, N: tl.constexpr, C: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """The risk and the least marginal.
-
-    Both scaled sweeps are upper bounds, and what the floor added at a step is worth at most
-    16 T^2 floor / overlap of the whole, where overlap = sum(forward * scores * backward) there.
+def _risk(row: Row, N: tl.constexpr, C: tl.constexpr) -> tl.tensor:
+    """Both scaled sweeps are upper bounds, and what the floor added at a step is worth at most
+    2 floor (sum(forward) + sum(backward) + 1) / overlap of the whole, where
+    overlap = sum(forward * scores * backward) there.
     """
-    worth = tl.zeros((C, 1), row.scores.dtype.element_ty)
-    least = tl.full((C, N), 1, worth.dtype)
+    worth = tl.zeros((C, N), row.scores.dtype.element_ty)
     for first in range(0, row.steps, C):
         steps, at, inside = tile(row, first, row.steps, N, C)
         arriving = tl.load(row.sweeps + at, inside, 0.0)
         scores = tl.load(row.scores + at, inside, 0.0)
         onward = tl.load(backward_table(row) + at, inside, 0.0)
         scale = reciprocal(inner(arriving * scores, onward), N)
-        worth += tl.where(steps < row.steps, scale, 0.0)
-        ruled_out = (scores == 0) | ((steps == 0) & (arriving == 0))
-        ruled_out |= (steps == row.steps - 1) & (onward == 0)
-        least = tl.minimum(least, tl.where(ruled_out, 1.0, arriving * (scores * (onward * scale))))
+        worth += tl.where(steps < row.steps, (arriving + onward + 1 / N) * scale, 0.0)
     tl.debug_barrier()
-    risk = tl.sum(tl.sum(worth, 1), 0) * floor_of(worth, N) * (16 * row.num_tags * row.num_tags)
-    return risk.to(tl.float64), tl.min(tl.min(least, 1), 0).to(tl.float64)
+    risk = tl.sum(tl.sum(worth, 1), 0) * floor_of(worth, N) * 2
+    return risk.to(tl.float64)
 
 
 @jit
@@ -96,14 +90,14 @@ def sweep_and_judge(
     """A row that is not `usable` is not swept. It may only be so in float32, whose range for the
     emissions is narrower."""
     IS_FLOAT32: tl.constexpr = row.scores.dtype.element_ty == tl.float32
-    log_partition, risk, least = float64(0), float64(0), float64(INF)
+    log_partition, risk = float64(0), float64(0)
     trusted = flag(usable) | (not IS_FLOAT32)
     if usable & (row.steps > 0):
         log_partition = sweep(row, tables, SEMIRING, N, W)
         if SEMIRING == SCALED:
-            risk, least = _weigh(row, N, C)
+            risk = _risk(row, N, C)
             trusted = risk < float64(2.0**-26 if IS_FLOAT32 else 2.0**-542)
         if IS_FLOAT32:  # noqa: SIM102 (decided at compile time, and the next at run time)
             if trusted & (row.steps > SHORT_ROW):
                 trusted = _keeps_forgetting(row, tables, N, W)
-    return Verdict(trusted, log_partition, risk, least)
+    return Verdict(trusted, log_partition, risk)

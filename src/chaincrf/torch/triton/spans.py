@@ -107,7 +107,7 @@ def _answer(
     SEMIRING: tl.constexpr = LOGS if TIER == IN_LOGS else SCALED
     row, tables, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
     usable = offset < INF
-    trusted, log_partition, risk, _ = sweep_and_judge(row, tables, usable, SEMIRING, N, W, C)
+    trusted, log_partition, risk = sweep_and_judge(row, tables, usable, SEMIRING, N, W, C)
     verdict = tl.where(usable, tl.where(log_partition > -INF, float64(0), -INF), not_a_number())
     least_exact = tl.log(risk * float64(2.0**26 if TIER == IN_FLOAT32 else 2.0**55))
 
