@@ -198,3 +198,15 @@ def test_viterbi_sees_a_small_lead_at_the_end_of_a_long_row(backend):
     emissions[0, -1, 1] += 1e-4
     tags = LinearChain(emissions, torch.zeros(2, 2)).viterbi().tags
     assert tags[0].tolist() == [0] * 4999 + [1]
+
+
+@pytest.mark.interpreted(0)
+def test_kl_keeps_its_digits_in_the_rows_where_the_chains_are_close(backend):
+    case = trained(50, 4, batch=3)
+    case.mask[1, 30:] = False
+    noise = torch.randn_like(case.emissions) * torch.tensor([3, 1e-2, 0])[:, None, None]
+    other = replace(case, emissions=case.emissions + noise)
+    exact = case.to(torch.float64).chain().kl(other.to(torch.float64).chain())
+    assert 0 < exact[1] < 1e-4 < 0.1 < exact[0]
+    found = case.chain().kl(other.chain())
+    torch.testing.assert_close(found, exact.float(), rtol=1e-4, atol=1e-12)

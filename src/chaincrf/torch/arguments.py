@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import Parameter
 
 from chaincrf.engine import checks
 from chaincrf.engine.interface import Chain
@@ -26,8 +27,6 @@ def check_device(name: str, value: Tensor, emissions: Tensor) -> None:
 
 
 def check_shape(name: str, value: Tensor, shape: tuple[int, ...], emissions: Tensor) -> None:
-    if isinstance(value, Tensor) and value.shape == shape and value.is_cpu and emissions.is_cpu:
-        return  # The calls below are a tenth of a short row's cost.
     require_tensor(name, value)
     checks.has_shape(name, value, shape)
     check_device(name, value, emissions)
@@ -77,6 +76,16 @@ def make_chain(
             "use torch.jit.script, torch.export, or torch.onnx.export with dynamo=True"
         )
     num_tags = emissions.shape[2]
+    # The usual case in one expression: the calls below are a tenth of a short row's cost.
+    usual = (
+        type(transitions) is type(start) is type(end) is Parameter
+        and emissions.dtype is transitions.dtype is start.dtype is end.dtype is torch.float32
+        and emissions.is_cpu and transitions.is_cpu and start.is_cpu and end.is_cpu
+        and start.shape == end.shape == (num_tags,)
+        and transitions.shape == (num_tags, num_tags)
+    )  # fmt: skip
+    if usual:
+        return Chain(emissions, transitions, start, end, mask, constraints)
     # A parameter can be replaced by anything, and the kernels trust these sizes.
     check_shape("transitions", transitions, (num_tags, num_tags), emissions)
     check_shape("start", start, (num_tags,), emissions)

@@ -71,7 +71,7 @@ def _divergence(p: Chain, q: Chain, difference: Scores) -> Tensor:
 
 
 def _of_ordinary_scores(p: Chain, q: Chain) -> Tensors:
-    """The results in the scores' own precision, or nothing if that may not be enough."""
+    """The results with few passes over the scores, or nothing if these need more care."""
     if not (is_ordinary(p) and is_ordinary(q)):
         return ()
     # Under the same constraints and finite scores, the two allow the same paths.
@@ -81,8 +81,17 @@ def _of_ordinary_scores(p: Chain, q: Chain) -> Tensors:
     difference = Scores._make(map(torch.sub, scores_of(p), scores_of(q)))
     values = _divergence(p, q, difference)
     lengths = p.emissions.shape[1] if p.mask is None else p.mask.sum(1)
-    enough = values >= _LEAST_IN_FLOAT32 * lengths
-    return (values, enough, *difference) if enough.all() else ()
+    (close,) = (values < _LEAST_IN_FLOAT32 * lengths).nonzero(as_tuple=True)
+    if len(close) and p.emissions.dtype is torch.float32:
+        p, q = (_in_float64(chain, close) for chain in (p, q))
+        values[close] = _divergence(p, q, Scores._make(map(torch.sub, scores_of(p), scores_of(q))))
+    return values.clamp_(min=0), torch.ones_like(values, dtype=torch.bool), *difference
+
+
+def _in_float64(chain: Chain, rows: Tensor) -> Chain:
+    emissions, *shared, mask, constraints = chain
+    scores = (part.double() for part in (emissions.index_select(0, rows), *shared))
+    return Chain._make((*scores, None if mask is None else mask[rows], constraints))
 
 
 def _of_any_scores(p: Chain, q: Chain) -> Tensors:
