@@ -15,7 +15,8 @@ RANDOM = ["README.md", "README.zh.md", "docs/guide.md", "docs/switching.md"]
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("page", "seed"), [*itertools.product(RANDOM, range(3)), ("docs/export.md", 0)]
+    ("page", "seed"),
+    [*itertools.product(RANDOM, range(3)), ("docs/export.md", 0), ("docs/reference.md", 0)],
 )
 def test_the_examples_run(page, seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -1,4 +1,5 @@
-// Forward-backward on probabilities, rescaled at each step, with a bound on what underflow lost.
+// Forward-backward on probabilities, rescaled at each step (Rabiner 1989), with a bound on what
+// underflow lost.
 #pragma once
 
 #include "crf/factors.h"

@@ -1,4 +1,4 @@
-// Exact samples: draw the last tag, then each tag given the one after it.
+// Exact samples: draw the last tag, then each tag given the one after it (Chib 1996).
 #include "crf/posterior.h"
 
 namespace chaincrf {

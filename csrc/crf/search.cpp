@@ -1,4 +1,4 @@
-// The best path as a list, and the k best paths.
+// The best path as a list, and the k best paths as detours from it (Eppstein 1998).
 #include "crf/viterbi.h"
 
 namespace chaincrf {

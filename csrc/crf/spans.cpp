@@ -1,4 +1,5 @@
-// The probability of a span: the paths up to it, times the span, times the paths after it.
+// The probability of a span: the paths up to it, times the span, times the paths after it
+// (Culotta and McCallum 2004).
 #include "crf/posterior.h"
 
 namespace chaincrf {

@@ -1,4 +1,4 @@
-// The best path of each row.
+// The best path of each row (Viterbi 1967).
 #pragma once
 
 #include "crf/matrix.h"

@@ -42,7 +42,7 @@ def render_report(
 ) -> str:
     """One self-contained page, with a section for each task in `scores`.
 
-    `transitions[task]` is the labels and their matrix, [from][to], with -inf where a move is
+    `transitions[task]` is the labels and their matrix, [from][to], with -inf where one is
     forbidden. Mistakes are ranked by `Entity.score`, or by `token_scores[task][sentence][token]`.
     """
     parts = [opening(title), f'<p class="note">{len(gold):,} sentences.</p>']

@@ -58,7 +58,7 @@ class Head(nn.Module):
         return self.crf.loss(emissions, gold, reduction="sum")
 
     def transitions(self) -> list[list[float]]:
-        """The learned score of each move [from][to], -inf where it is forbidden."""
+        """The learned score of each transition [from][to], -inf where it is forbidden."""
         allowed = torch.tensor(self.tags.allowed_moves()[0])
         return self.crf.transitions.detach().cpu().masked_fill(~allowed, -torch.inf).tolist()
 

@@ -25,7 +25,7 @@ _REDUCTIONS = ("none", "sum", "mean", "token_mean")
 
 
 class CRF(nn.Module):
-    """A linear-chain conditional random field, and a drop-in for pytorch-crf's.
+    """A linear-chain conditional random field (Lafferty et al. 2001): a drop-in for pytorch-crf's.
 
     Emissions are (L, B, T), and tags and masks (L, B); with `batch_first`, (B, L, T) and (B, L).
     A position where the mask is zero is cut out of the chain. Half precision is computed and
@@ -120,7 +120,8 @@ class CRF(nn.Module):
             ignore_index: a position that holds this tag is off.
             sample_weight: (B,), multiplies each row's loss. A row of weight 0 counts for nothing.
             cost: (T, T), indexed [gold, predicted], non-negative with a zero diagonal. It is
-                added to the scores inside the partition function (softmax-margin).
+                added to the scores inside the partition function (softmax-margin, Gimpel and
+                Smith 2010).
         """
         chain = self._chain(emissions, mask, self.constrain_loss)
         tags = self._tags(tags, emissions)
@@ -147,7 +148,7 @@ class CRF(nn.Module):
         """Minus the log of the probability of all the paths that keep to `allowed`.
 
         `allowed` is boolean and shaped as the emissions: the tags that each position may take.
-        A row where it leaves no path has loss +inf and no gradient.
+        A row where it leaves no path has loss +inf and no gradient. See Tsuboi et al. (2008).
         """
         chain = without_shifts(self._chain(emissions, mask, self.constrain_loss))
         arguments.check_flags("allowed", allowed, emissions.shape, emissions)

@@ -150,7 +150,7 @@ class Learner:
 
 @contextmanager
 def _perturbed(tables: Sequence[nn.Parameter], size: float) -> Iterator[None]:
-    """FGM: move each table by `size` along its gradient, the way that raises the loss most."""
+    """FGM (Miyato et al. 2017): move each table by `size` the way that raises the loss most."""
     originals = [table.detach().clone() for table in tables]
     with torch.no_grad():
         for table in tables:

@@ -1,4 +1,4 @@
-"""The forward algorithm and the marginals, in plain torch."""
+"""The forward algorithm (Rabiner 1989) and the marginals, in plain torch."""
 
 from collections.abc import Callable
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Best paths and random paths, in plain torch."""
+"""Best paths (Viterbi 1967) and random paths (Chib 1996), in plain torch."""
 
 import torch
 from torch import Tensor

@@ -1,5 +1,5 @@
 """The probability of a span: the forward algorithm again over its steps, with the tags that it
-rules out removed, against the same steps with none removed."""
+rules out removed, against the same steps with none removed (Culotta and McCallum 2004)."""
 
 from typing import NamedTuple
 
