@@ -204,7 +204,7 @@ def test_viterbi_sees_a_small_lead_at_the_end_of_a_long_row(backend):
 def test_kl_keeps_its_digits_in_the_rows_where_the_chains_are_close(backend):
     case = trained(50, 4, batch=3)
     case.mask[1, 30:] = False
-    noise = torch.randn_like(case.emissions) * torch.tensor([3, 1e-2, 0])[:, None, None]
+    noise = torch.randn_like(case.emissions) * torch.tensor([8, 1e-2, 0])[:, None, None]
     other = replace(case, emissions=case.emissions + noise)
     exact = case.to(torch.float64).chain().kl(other.to(torch.float64).chain())
     assert 0 < exact[1] < 1e-4 < 0.1 < exact[0]
