@@ -17,6 +17,12 @@ def test_a_layer_inside_a_layer_is_found():
     assert inner in compat.all_layers(keras.Sequential([keras.layers.TimeDistributed(inner)]))
 
 
+def test_a_tensor_is_followed_back_to_a_nested_model():
+    x = keras.layers.Dense(1)(keras.Input((1,)))
+    assert not compat.follows_a_model(x)
+    assert compat.follows_a_model(keras.layers.ReLU()(keras.Sequential([keras.layers.ReLU()])(x)))
+
+
 def test_a_metric_has_a_direction():
     metric = keras.metrics.Accuracy()
     before = dict(vars(metric))

@@ -4,16 +4,14 @@ import json
 import re
 from pathlib import Path
 
-import keras
 import numpy as np
 import pytest
-import torch
 
 from examples import keras_tagger
-from tests.keras.frameworks import BACKEND, MASK, X, Y, make_model, torch_layer
+from tests.keras.frameworks import BACKEND, X, Y, make_model
 
 ROOT = Path(__file__).parents[2]
-OTHERS = ("# In the old", "# On TensorFlow and torch" if BACKEND == "jax" else "# On JAX")
+OTHERS = ("# In the old",) if BACKEND == "tensorflow" else ("# In the old", "# On TensorFlow")
 
 
 def run(page):
@@ -39,24 +37,25 @@ def test_partial_labels_that_allow_one_tag_give_the_plain_loss(guide):
     np.testing.assert_allclose(partial, make_model().test_on_batch(X, Y), rtol=1e-5)
 
 
-def test_fgm_steps_on_the_clean_and_the_attacked_gradient(guide):
-    model = make_model(guide["FGM"], keras.optimizers.SGD(1.0), eager=False)
-    table, transitions = model.base.get_weights()
+def test_an_entitys_probability_is_that_of_the_paths_that_hold_it(guide):
+    chain, tag_set = guide["chain"], guide["tag_set"]
+    every = chain.top_k(4**5)
+    probabilities = np.exp(every.scores - chain.log_partition()[:, None])
+    assert len(guide["spans"]) == 4
+    for (row, start, _), ours in zip(guide["spans"], guide["entity_probabilities"], strict=True):
+        (entity,) = (span for span in tag_set.spans(guide["best"][row]) if span.start == start)
+        holds = [entity in tag_set.spans(path) for path in every.tags[row]]
+        assert ours == pytest.approx(probabilities[row, holds].sum(), abs=1e-5)
 
-    def gradients(table):
-        table, crf = torch.tensor(table, requires_grad=True), torch_layer(transitions)
-        loss = crf.loss(table[torch.tensor(X)], torch.tensor(Y), torch.tensor(MASK))
-        return loss.item(), [x.numpy() for x in torch.autograd.grad(loss, [table, crf.transitions])]
 
-    loss, clean = gradients(table)
-    worse, attacked = gradients(table + 0.5 * clean[0] / np.linalg.norm(clean[0]))
-    logs = model.fit(X, Y, verbose=0).history
-    assert worse > loss == pytest.approx(logs["loss"][0])
-    assert logs["crf_loss"] == [pytest.approx((loss + worse) / 2)]
-    for before, after, *both in zip(
-        (table, transitions), model.base.get_weights(), clean, attacked, strict=True
-    ):
-        np.testing.assert_allclose(before - after, sum(both), atol=1e-5)
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="the step is written for TensorFlow")
+def test_the_custom_step_is_the_plain_one_with_bounds(guide):
+    bounded, plain = make_model(guide["Bounded"], eager=False), make_model()
+    assert bounded.train_on_batch(X, Y) == pytest.approx(plain.train_on_batch(X, Y))
+    table, transitions = plain.get_weights()
+    assert np.abs(transitions).max() > 1
+    for pair in zip(bounded.get_weights(), (table, transitions.clip(-1, 1)), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-6)
 
 
 def test_the_recipe_moves_a_trained_model_from_addons(tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
 """Arguments brought to the form that the kernels take, and the checks on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import keras
+import numpy as np
 from keras import KerasTensor, ops
 from keras.backend import standardize_dtype
 
@@ -14,6 +16,11 @@ _INT32_MAX = 2**31 - 1
 
 def dtype_of(tensor: Tensor) -> str:
     return str(standardize_dtype(tensor.dtype))
+
+
+def cast(tensor: Tensor, dtype: str) -> Tensor:
+    """In an eager call, even a cast that changes nothing costs as much as a small operation."""
+    return tensor if dtype_of(tensor) == dtype else ops.cast(tensor, dtype)
 
 
 def as_tensor(name: str, value: Any) -> Tensor:
@@ -61,7 +68,7 @@ def as_scores(emissions: Any, transitions: Any, name: str) -> tuple[Tensor, Tens
     if shape[2] is None:
         emissions = ops.reshape(emissions, (*ops.shape(emissions)[:2], transitions.shape[0]))
     dtype = compute_dtype(emissions, transitions)
-    return ops.cast(emissions, dtype), ops.cast(transitions, dtype)
+    return cast(emissions, dtype), cast(transitions, dtype)
 
 
 def as_transitions(value: Any) -> Tensor:
@@ -80,10 +87,10 @@ def compute_dtype(*scores: Tensor) -> str:
 
 
 def as_mask(mask: Any, like: Tensor) -> Tensor:
-    return ops.cast(as_shaped("mask", mask, like, 2), "bool")
+    return cast(as_shaped("mask", mask, like, 2), "bool")
 
 
-def as_tags(name: str, value: Any, mask: Tensor, num_tags: int) -> Tensor:
+def as_tags(name: str, value: Any, mask: Tensor) -> Tensor:
     """int32 tags. One that is at fault raises, or else stays out of range and so gives NaN."""
     tags = as_shaped(name, value, mask, 2)
     if "float" in dtype_of(tags):
@@ -93,10 +100,28 @@ def as_tags(name: str, value: Any, mask: Tensor, num_tags: int) -> Tensor:
         tags = ops.where(whole, tags, -1.0)
     elif dtype_of(tags) == "int64":
         tags = ops.clip(tags, -_INT32_MAX, _INT32_MAX)
-    tags = ops.cast(tags, "int32")
+    return cast(tags, "int32")
+
+
+def check_tags(tags: Tensor, mask: Tensor, num_tags: int) -> None:
     message = checks.tag_out_of_range("{tag}", "{row}", "{position}", num_tags)
     refuse(mask & checks.out_of_range(tags, num_tags), message, tag=tags)
-    return tags
+
+
+def without_last_axis_of_one(tensor: Tensor, rank: int) -> Tensor:
+    return tensor[..., 0] if tuple(tensor.shape)[rank:] == (1,) else tensor
+
+
+def unless_finite(results: Tensor, check: Callable[[], None]) -> Tensor:
+    """`results`, after `check` for faults that leave one NaN or infinite: valid input skips it."""
+    if backend.is_readable(results):
+        if not np.isfinite(ops.convert_to_numpy(results)).all():
+            check()
+    elif keras.backend.backend() == "tensorflow":
+        ops.cond(ops.all(ops.isfinite(results)), lambda: None, check)
+    else:
+        check()  # under `jax.grad` the results are traced, and the tags may not be
+    return results
 
 
 def refuse(flags: Tensor, message: str, names: Sequence[str] = (), **values: Tensor) -> None:

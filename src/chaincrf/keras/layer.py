@@ -1,5 +1,6 @@
 """The CRF layer: it owns the weights, decodes, and hands on all that a loss needs."""
 
+import contextlib
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -8,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from chaincrf.keras import addons, arguments
+from chaincrf.keras import addons, arguments, compat, unwrapped
 from chaincrf.keras.constraints import Constraints
 from chaincrf.keras.kernels import Tensor, backend
 from chaincrf.tags.schemes import TagSet
@@ -111,18 +112,33 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
 
     @property
     def trans(self) -> Tensor:
-        """(T, T): the transitions as the layer returns them, and not as it stores them."""
+        """(T, T): the transitions as the layer returns them, and not as it stores them.
+
+        Its `assign`, `assign_add` and `assign_sub` change the layer's weight to match.
+        """
         if not self.built:
             raise AttributeError("CRF has no `trans` until it is built: call it on an input first")
-        return self._chain_scores(self.constrain_loss).transitions
+        trans = self._chain_scores(self.constrain_loss).transitions
+        with contextlib.suppress(AttributeError):  # JAX's tracers take no attributes
+            trans.assign = self._assign
+            trans.assign_add = lambda delta: self._assign(ops.add(self.trans, delta))
+            trans.assign_sub = lambda delta: self._assign(ops.subtract(self.trans, delta))
+        return trans
+
+    @property
+    def metrics(self) -> Any:
+        # `fit` reads this before its first step. On JAX, an error in a step loses the weights.
+        self._check_for_wrapper()
+        return super().metrics
 
     @backend.as_written
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
+        self._check_for_wrapper()  # before its first step, `fit` tries any loss on the results
         self._check_for_mask(mask)
         if mask is None:
             mask = ops.ones_like(inputs[:, :, 0], dtype="bool")
         mask = arguments.as_mask(mask, inputs)
-        lengths = ops.cast(ops.sum(ops.cast(mask, "int32"), axis=1), "int32")
+        lengths = arguments.cast(ops.sum(ops.cast(mask, "int32"), axis=1), "int32")
         scores = self._fold(inputs, mask, constrained=True)
         tags = backend.viterbi(*scores, mask)
         if self._constraints is not None and not self.constrain_loss:
@@ -130,7 +146,8 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         return tags, scores[0], lengths, scores[1]
 
     def compute_output_spec(self, inputs: Any, mask: Any = None) -> tuple[Any, ...]:
-        self._check_for_mask(mask)
+        if not compat.follows_a_model(inputs):  # whose mask shows only when it runs
+            self._check_for_mask(mask)
         if mask is not None:
             arguments.check_shape("mask", mask, inputs, 2)
         scores = arguments.compute_dtype(inputs, self._transitions)
@@ -160,6 +177,22 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         saved = config.get("constraints")
         return cls(**{**config, "constraints": saved and Constraints.source_in(saved)})
 
+    def _assign(self, trans: Any) -> Tensor:
+        stored = self._transitions
+        trans = ops.cast(arguments.as_tensor("trans", trans), stored.dtype)
+        if tuple(trans.shape) != tuple(stored.shape):
+            raise ValueError(f"trans has shape {tuple(stored.shape)}, got {tuple(trans.shape)}")
+        new = trans / self.lr_multiplier
+        if self._constraints is not None and self.constrain_loss:
+            # The -inf that `trans` shows for a forbidden transition is no weight.
+            new = ops.where(self._constraints.masks[0], new, stored.value)
+        stored.assign(new)
+        return self.trans
+
+    def _check_for_wrapper(self) -> None:
+        if type(self).call is CRF.call:  # a subclass may add a loss of its own
+            unwrapped.refuse_training(self)
+
     def _check_for_mask(self, mask: Tensor | None) -> None:
         if mask is None and self.require_mask:
             raise ValueError(_NO_MASK.format(version=keras.__version__))
@@ -181,8 +214,8 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         if start is None:
             return potentials, transitions
         ranks = ops.cumsum(ops.cast(mask, "int32"), axis=1)
-        for rank, scores in ((1, start), (ranks[:, -1:], end)):
-            scores = ops.cast(scores, arguments.dtype_of(potentials))
-            here = (mask & (ranks == rank))[:, :, None]
-            potentials = potentials + ops.where(here, scores, ops.zeros_like(scores))
-        return potentials, transitions
+        first, last = (ops.cast(mask & (ranks == rank), "int32") for rank in (1, ranks[:, -1:]))
+        # A look-up makes one pass over the potentials, forwards and backwards.
+        table = ops.stack([ops.zeros_like(start), start, end, start + end])
+        table = arguments.cast(table, arguments.dtype_of(potentials))
+        return potentials + ops.take(table, first + 2 * last, axis=0), transitions

@@ -3,7 +3,9 @@
 from typing import Any
 
 import keras
+from keras import ops
 
+from chaincrf.keras import arguments
 from chaincrf.keras.compat import set_direction
 from chaincrf.keras.kernels import Tensor
 
@@ -20,8 +22,9 @@ class _Tally(keras.metrics.Mean):  # type: ignore[misc]
         self.direction = direction
         set_direction(self, direction)
 
-    def add(self, values: Tensor, weight: Tensor | None = None) -> None:
-        super().update_state(values, weight)
+    def add(self, total: Tensor, count: Tensor) -> None:
+        self.total.assign_add(arguments.cast(total, "float32"))
+        self.count.assign_add(ops.cast(count, "float32"))
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
         """The labels and the tags are too little to go on."""
@@ -30,11 +33,31 @@ class _Tally(keras.metrics.Mean):  # type: ignore[misc]
         return {"name": self.name, "direction": self.direction}
 
 
+class _Accuracy(_Tally):
+    """Over the positions that have a tag. It is also `accuracy_fn`, for a step of one's own."""
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
+        tags = arguments.as_tensor("the tags", y_pred)
+        y = arguments.without_last_axis_of_one(arguments.as_tensor("y", y_true), 2)
+        if len(y.shape) == 3:  # a subclass's labels: the tags that each position may take
+            arguments.check_shape("y", y[:, :, 0], tags, 2)
+            every = ops.arange(ops.shape(y)[2], dtype="int32")
+            right = ops.any((tags[:, :, None] == every) & ops.cast(y, "bool"), axis=2)
+        else:
+            arguments.check_shape("y", y, tags, 2)
+            right = ops.cast(y, "float32") == ops.cast(tags, "float32")
+        weights = ops.cast(tags >= 0, "float32")
+        if sample_weight is not None:
+            given = ops.cast(sample_weight, "float32")
+            weights = weights * (given[:, None] if len(given.shape) == 1 else given)
+        self.add(ops.sum(weights * ops.cast(right, "float32")), ops.sum(weights))
+
+
 class Tallies:
     """Not a container that Keras tracks: it would then list each of them twice."""
 
     def __init__(self) -> None:
-        self.crf_loss, self.accuracy = _Tally("crf_loss", "down"), _Tally("accuracy", "up")
+        self.crf_loss, self.accuracy = _Tally("crf_loss", "down"), _Accuracy("accuracy", "up")
 
 
 def further(metrics: Any, weighted_metrics: Any) -> tuple[list[Any], list[Any]]:

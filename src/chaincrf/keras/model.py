@@ -1,17 +1,21 @@
 """A model that trains on the CRF's loss and predicts its tags."""
 
 import math
+import numbers
 from typing import Any, NoReturn
 
 import keras
 import numpy as np
 from keras import ops
 
-from chaincrf.keras import addons, arguments, compat
+from chaincrf.keras import addons, arguments, compat, unwrapped
+from chaincrf.keras.adversarial import embedding_tables, stateful_step, stateless_step
 from chaincrf.keras.constraints import Constraints
+from chaincrf.keras.distribution import Scorer
 from chaincrf.keras.kernels import Tensor, backend
 from chaincrf.keras.layer import CRF
 from chaincrf.keras.metrics import Tallies, further
+from chaincrf.numpy import LinearChain
 
 _WRONG_OUTPUTS = (
     "ModelWithCRFLoss needs a model whose outputs are the four results of the CRF layer, as in "
@@ -33,29 +37,68 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     `fit` and `evaluate` report `crf_loss`, the mean over sequences; `accuracy`, over positions
     that are on; and `loss`, which adds any regularisation to the first. `sample_weight` has one
     value a sequence. `predict` returns the tags alone, and calling the model returns all four.
+
+    Args:
+        base: a functional model, a `Sequential` or a subclass of `keras.Model`.
+        adversarial: the L2 distance by which FGM moves each embedding table in a training step.
+            With None or 0, training is plain.
     """
 
-    def __init__(self, base: keras.Model, *refused: NoReturn, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        base: keras.Model,
+        *refused: NoReturn,
+        adversarial: float | None = None,
+        **kwargs: Any,
+    ) -> None:
         addons.refuse_arguments("ModelWithCRFLoss", refused, kwargs)
         if not isinstance(base, keras.Model):
             raise TypeError(f"{_WRONG_OUTPUTS}; got a {type(base).__name__}")
         if outputs := getattr(base, "outputs", None):
             _check_outputs(outputs)
+        else:
+            _refuse_rounded_ids(base)
+        is_number = isinstance(adversarial, numbers.Real) and not isinstance(adversarial, bool)
+        if adversarial is not None and not (is_number and 0 <= adversarial < math.inf):
+            raise ValueError(
+                "adversarial must be the size of the perturbation, a number such as 0.5, "
+                f"got {adversarial!r}"
+            )
         # The base's layers cast their own inputs: here that would round float features, or ids.
         super().__init__(**{**kwargs, "autocast": False})
         self.base = base  # saved models hold their weights under this name
-        self._tallies = Tallies()
+        self.adversarial = None if adversarial is None else float(adversarial)
+        self._tallies, self._scorer = Tallies(), Scorer(base)
         self.supports_masking = True
         self.built = base.built
+        unwrapped.BASES.add(base)
+
+    @property
+    def accuracy_fn(self) -> Any:
+        """The metric `accuracy`. A step of one's own feeds it by `update_state(y, tags)`."""
+        return self.__dict__.get("accuracy_fn", self._tallies.accuracy)
+
+    @accuracy_fn.setter
+    def accuracy_fn(self, metric: Any) -> None:
+        self.__dict__["accuracy_fn"] = metric
 
     @backend.as_written
     def call(self, inputs: Any, training: bool | None = None) -> tuple[Tensor, ...]:
-        outputs = keras.tree.flatten(self.base(inputs, training=training))
+        outputs = self.base(inputs, training=training)
+        if not _are_results(outputs):  # on torch, flattening takes as long as a small kernel
+            outputs = keras.tree.flatten(outputs)
         _check_outputs(outputs)
         return tuple(outputs)
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
         """The CRF has put its own mask on the results."""
+
+    def distribution(self, x: Any) -> LinearChain:
+        """The distribution over the tags of one batch, in NumPy and with dropout off.
+
+        The constraints always hold in it, so its best path is what `predict` gives.
+        """
+        return self._scorer.distribution(x, self.run_eagerly, self.jit_compile)
 
     @backend.as_written
     def crf_loss(self, y: Tensor, potentials: Tensor, trans: Tensor, mask: Tensor) -> Tensor:
@@ -65,11 +108,17 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         """
         potentials, trans = arguments.as_scores(potentials, trans, "potentials")
         mask = arguments.as_mask(mask, potentials)
-        y = _without_last_axis_of_one(arguments.as_tensor("y", y), 2)
-        tags = arguments.as_tags("y", y, mask, trans.shape[0])
-        if (constraints := self._constraints_on_the_loss()) is not None:
-            constraints.check(tags, mask)
-        return -backend.log_likelihood(potentials, trans, mask, tags)
+        y = arguments.without_last_axis_of_one(arguments.as_tensor("y", y), 2)
+        tags = arguments.as_tags("y", y, mask)
+
+        def check() -> None:
+            arguments.check_tags(tags, mask, trans.shape[0])
+            if (constraints := self._constraints_on_the_loss()) is not None:
+                constraints.check(tags, mask)
+
+        return -arguments.unless_finite(
+            backend.log_likelihood(potentials, trans, mask, tags), check
+        )
 
     @backend.as_written
     def compute_loss(
@@ -79,40 +128,57 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         y_pred: Any = None,
         sample_weight: Any = None,
         training: bool = True,
-    ) -> Tensor:
-        tags, potentials, lengths, trans = y_pred
+    ) -> Any:
+        """The batch's loss with regularisation, where `y_pred` is the model's four results.
+
+        Without those, as in `compute_loss(x, y, sample_weight, training=True)` from the days of
+        TensorFlow 2, it runs the model and returns `(viterbi_tags, lengths, loss)`. That loss
+        leaves regularisation to the caller, as it did then.
+        """
+        if _are_results(y_pred):
+            rows = self._row_losses(y, y_pred, sample_weight)
+            for penalty in self.losses:
+                rows = rows + ops.sum(ops.cast(penalty, arguments.dtype_of(rows)))
+            return _mean(rows)
+        if y_pred is not None and sample_weight is not None:
+            raise TypeError(
+                "y_pred must be the model's four results. Write `loss = self.compute_loss(x, y, "
+                "self(x, training=True), sample_weight)`, or `tags, lengths, loss = "
+                "self.compute_loss(x, y, sample_weight, training=True)`"
+            )
+        results = self(x, training=training)
+        rows = self._row_losses(y, results, y_pred if sample_weight is None else sample_weight)
+        return results[0], results[2], _mean(rows)
+
+    def _row_losses(self, y: Any, results: Any, sample_weight: Any) -> Tensor:
+        """(B,), weighted. They also go to the metric `crf_loss`."""
+        tags, potentials, lengths, trans = results
         # Keras's own mask does not get here on every back end, so it is read from the tags.
         mask = tags >= 0
         rows = self.crf_loss(arguments.as_tensor("y", y), potentials, trans, mask)
         rows = arguments.as_shaped("the result of crf_loss", rows, lengths, 1)
         dtype = arguments.compute_dtype(rows)
-        rows = ops.cast(rows, dtype)
+        rows = arguments.cast(rows, dtype)
         undecoded = (lengths > 0) & ~ops.any(mask, axis=1)
         if sample_weight is not None:
             weights = ops.cast(_row_weights(sample_weight, lengths), dtype)
             undecoded &= weights != 0
             rows = weights * ops.where(ops.isfinite(rows) | (weights != 0), rows, 0.0)
-        rows = rows + ops.cast(_loss_without_a_path(potentials, trans, undecoded), dtype)
-        self._tallies.crf_loss.add(rows)
-        for penalty in self.losses:
-            rows = rows + ops.sum(ops.cast(penalty, dtype))
-        return _MeanOfRows(name="crf_loss", dtype=dtype)(rows, rows)
+        if not backend.is_readable(undecoded) or ops.any(undecoded):
+            rows = rows + ops.cast(_loss_without_a_path(potentials, trans, undecoded), dtype)
+        self._tallies.crf_loss.add(ops.sum(rows), ops.shape(rows)[0])
+        return rows
 
     @backend.as_written
     def compute_metrics(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
     ) -> dict[str, Any]:
         tags, potentials, lengths, _ = y_pred
-        mask, y = tags >= 0, _without_last_axis_of_one(arguments.as_tensor("y", y), 2)
-        if len(y.shape) == 3:  # a subclass's labels: the tags that each position may take
-            arguments.check_shape("y", y, potentials, 3)
-            every = ops.arange(potentials.shape[2], dtype="int32")
-            right = ops.any((tags[:, :, None] == every) & ops.cast(y, "bool"), axis=2)
-        else:
-            arguments.check_shape("y", y, tags, 2)
-            right = ops.cast(y, "float32") == ops.cast(tags, "float32")
-        hits, count = (ops.cast(ops.sum(n), "float32") for n in (mask & right, lengths))
-        self._tallies.accuracy.add(hits / ops.maximum(count, 1.0), count)
+        mask, y = tags >= 0, arguments.without_last_axis_of_one(arguments.as_tensor("y", y), 2)
+        arguments.check_shape("y", y, potentials, 3 if len(y.shape) == 3 else 2)
+        # The positions of a row that has no best path are all wrong, though they have no tag.
+        untagged = ops.sum(lengths) - ops.sum(ops.cast(mask, "int32"))
+        self._tallies.accuracy.count.assign_add(ops.cast(untagged, "float32"))
 
         compat.attach_mask(tags, mask)
         if sample_weight is not None:
@@ -140,6 +206,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         self._tallies = Tallies()
         metrics = [self._tallies.crf_loss, self._tallies.accuracy, *plain]
         super().compile(optimizer, None, None, metrics, weighted or None, *args, **kwargs)
+        compat.build_metrics(self)
 
     def get_compile_config(self) -> dict[str, Any]:
         config = dict(super().get_compile_config() or {})
@@ -162,6 +229,23 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
         _refuse_class_weight(args[3] if len(args) > 3 else kwargs.get("class_weight"))
         return super().train_on_batch(*args, **kwargs)
+
+    def make_train_function(self, *args: Any, **kwargs: Any) -> Any:
+        self._check_step("train_step")
+        if self.adversarial and self.built:  # on JAX, an error in a step loses the weights
+            embedding_tables(self)
+        return super().make_train_function(*args, **kwargs)
+
+    def make_test_function(self, *args: Any, **kwargs: Any) -> Any:
+        self._check_step("test_step")
+        return super().make_test_function(*args, **kwargs)
+
+    @backend.as_written
+    def train_step(self, *args: Any, **kwargs: Any) -> Any:
+        if not self.adversarial:
+            return super().train_step(*args, **kwargs)
+        step: Any = stateless_step if keras.backend.backend() == "jax" else stateful_step
+        return step(self, self.adversarial, *args, **kwargs)
 
     def predict_step(self, *args: Any) -> Any:
         """The tags laid end to end, and each row's width: Keras joins only batches of one shape."""
@@ -198,12 +282,20 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         # Model's own would gather the constructor's arguments, the base among them, unserialised.
         config = {"name": self.name, "trainable": self.trainable}
         config["dtype"] = keras.dtype_policies.serialize(self.dtype_policy)
+        if self.adversarial:  # or a subclass whose constructor lacks the argument would not load
+            config["adversarial"] = self.adversarial
         return {**config, "base": keras.saving.serialize_keras_object(self.base)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ModelWithCRFLoss":
         base = keras.saving.deserialize_keras_object(config["base"], custom_objects)
         return cls(**{**config, "base": base})
+
+    def _check_step(self, name: str) -> None:
+        if getattr(type(self), name) is getattr(ModelWithCRFLoss, name):
+            addons.refuse_old_compute_loss(self)
+        else:
+            addons.refuse_step_without_state(self, name)
 
     def _constraints_on_the_loss(self) -> Constraints | None:
         layers = [layer for layer in compat.all_layers(self.base) if isinstance(layer, CRF)]
@@ -216,6 +308,18 @@ def _check_outputs(outputs: Any) -> None:
         raise ValueError(f"{_WRONG_OUTPUTS}; got outputs of shape {', '.join(map(str, shapes))}")
 
 
+def _refuse_rounded_ids(base: keras.Model) -> None:
+    """With no `Input`, a `Sequential` casts its inputs to its first layer's float type."""
+    first = base.layers[0] if isinstance(base, keras.Sequential) and base.layers else None
+    if isinstance(first, keras.layers.Embedding):
+        exact = {"bfloat16": 256, "float16": 2048}.get(first.compute_dtype, math.inf)
+        if first.input_dim - 1 > exact:
+            raise ValueError(
+                f"this Sequential would cast its ids to {first.compute_dtype}, which rounds those "
+                f'above {exact}. Make `keras.Input((None,), dtype="int32")` its first entry'
+            )
+
+
 def _refuse_class_weight(class_weight: Any) -> None:
     if class_weight is not None:
         raise ValueError(
@@ -224,12 +328,18 @@ def _refuse_class_weight(class_weight: Any) -> None:
         )
 
 
-def _without_last_axis_of_one(tensor: Tensor, rank: int) -> Tensor:
-    return tensor[..., 0] if tuple(tensor.shape)[rank:] == (1,) else tensor
+def _are_results(y_pred: Any) -> bool:
+    """As opposed to sample weights, which may be a list of four too."""
+    is_four = isinstance(y_pred, list | tuple) and len(y_pred) == 4
+    return is_four and len(getattr(y_pred[1], "shape", ())) == 3
+
+
+def _mean(rows: Tensor) -> Tensor:
+    return _MeanOfRows(name="crf_loss", dtype=arguments.dtype_of(rows))(rows, rows)
 
 
 def _row_weights(sample_weight: Any, lengths: Tensor) -> Tensor:
-    weights = _without_last_axis_of_one(ops.convert_to_tensor(sample_weight), 1)
+    weights = arguments.without_last_axis_of_one(ops.convert_to_tensor(sample_weight), 1)
     return arguments.as_shaped("sample_weight, one value a sequence,", weights, lengths, 1)
 
 
@@ -239,10 +349,10 @@ def _loss_without_a_path(potentials: Tensor, trans: Tensor, undecoded: Tensor) -
     It is +inf with no gradient where every path is impossible. Where there is NaN or +inf it is
     NaN, and so is its gradient, which tells a loss scaler to skip the step.
     """
-    unusable = ~(potentials < math.inf) | ~ops.all(trans < math.inf)
-    unusable &= undecoded[:, None, None]
-    poison = ops.where(unusable, potentials, 0.0) * ops.where(unusable, math.nan, 0.0)
-    return ops.sum(poison, axis=(1, 2)) + ops.where(undecoded, math.inf, 0.0)
+    usable = ops.all(potentials < math.inf, axis=(1, 2)) & ops.all(trans < math.inf)
+    unusable, first = undecoded & ~usable, ops.sum(potentials[:, :1, 0], axis=1)
+    poison = ops.where(unusable, first, 0.0) * ops.where(unusable, math.nan, 0.0)
+    return poison + ops.where(undecoded, math.inf, 0.0)
 
 
 def _in_rows(outputs: Any) -> Any:

@@ -6,6 +6,7 @@ by tag j. A row's first `sequence_lengths` positions are on. For left padding or
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -40,7 +41,7 @@ def crf_log_likelihood(
 ) -> tuple[Tensor, Any]:
     """Each row's log-likelihood (B,), and `transition_params`, which is required, as it came."""
     chain = _chain(inputs, transition_params, sequence_lengths, mask)
-    return backend.log_likelihood(*chain, _tags(tag_indices, chain)), transition_params
+    return _of_tags(backend.log_likelihood, tag_indices, *chain), transition_params
 
 
 @backend.as_written
@@ -70,7 +71,7 @@ def crf_sequence_score(
 ) -> Tensor:
     """(B,): the unnormalised score of each row's tags."""
     chain = _chain(inputs, transition_params, sequence_lengths, mask)
-    return backend.path_score(*chain, _tags(tag_indices, chain))
+    return _of_tags(backend.path_score, tag_indices, *chain)
 
 
 @backend.as_written
@@ -176,7 +177,7 @@ def _chain(
     if mask is not None:
         return emissions, transitions, arguments.as_mask(mask, emissions)
     lengths = arguments.as_shaped("the sequence lengths", lengths, emissions, 1)
-    lengths = ops.cast(lengths, "int32")[:, None]
+    lengths = arguments.cast(lengths, "int32")[:, None]
     width = ops.shape(emissions)[1]
     arguments.refuse(
         (lengths < 0) | (lengths > width),
@@ -192,9 +193,14 @@ def _chain(
     return emissions, transitions, mask
 
 
-def _tags(tag_indices: Any, chain: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-    _, transitions, mask = chain
-    return arguments.as_tags("tag_indices", tag_indices, mask, transitions.shape[0])
+def _of_tags(
+    kernel: Callable[..., Tensor], given: Any, emissions: Tensor, transitions: Tensor, mask: Tensor
+) -> Tensor:
+    tags = arguments.as_tags("tag_indices", given, mask)
+    rows = kernel(emissions, transitions, mask, tags)
+    return arguments.unless_finite(
+        rows, lambda: arguments.check_tags(tags, mask, transitions.shape[0])
+    )
 
 
 def _restrict(emissions: Tensor, tag_bitmap: Any) -> Tensor:

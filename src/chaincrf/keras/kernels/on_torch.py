@@ -8,24 +8,62 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import Function
 
 from chaincrf.engine.interface import Chain, Objective
+from chaincrf.torch import compat
 from chaincrf.torch.chains import path_scores, scores_of
 from chaincrf.torch.operators import marginals as marginals_operator
-from chaincrf.torch.operators.likelihood import Checks
+from chaincrf.torch.operators.gradient import gradient
+from chaincrf.torch.operators.likelihood import Checks, likelihood
 from chaincrf.torch.operators.rows import rows
 from chaincrf.torch.operators.top_k import top_k
 
 
 def _chain(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Chain:
-    zeros = transitions.new_zeros(len(transitions))
+    zeros = transitions.new_zeros(transitions.shape[0])
     return Chain(emissions, transitions, zeros, zeros, mask, None)
 
 
+def _needs_gradient(emissions: Tensor, transitions: Tensor) -> bool:
+    return torch.is_grad_enabled() and (emissions.requires_grad or transitions.requires_grad)
+
+
+class _RowsOfAMean(Function):
+    """`rows` in one pass, on the guess that a mean or a sum follows, as it does in `fit`.
+
+    The forward pass also makes the gradient of the sum. If the rows turn out to have different
+    weights, the backward pass computes it anew.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Chain, Objective], *_: Tensor) -> Tensor:
+        chain, objective = call
+        result = likelihood(chain, objective, True, Checks())
+        ctx.save_for_backward(*chain, objective.tags)
+        ctx.of_sum = result.gradient
+        return result.rows.to(chain.emissions.dtype)
+
+    @staticmethod
+    def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
+        of_sum, ctx.of_sum = ctx.of_sum, None  # it is scaled in place, and so serves once
+        if of_sum is not None and not torch.is_grad_enabled() and not compat.is_traced(weights):
+            distinct = set(weights.tolist())
+            # A row of weight 0 counts for nothing, even if its gradient is NaN.
+            if len(distinct) == 1 and (weight := distinct.pop()):
+                return None, of_sum.emissions.mul_(weight), of_sum.transitions.mul_(weight)
+        *chain, tags = ctx.saved_tensors
+        return None, *gradient(Chain(*chain), weights, tags)[:2]
+
+
 def _rows(chain: Chain, objective: Objective) -> Tensor:
-    emissions = chain.emissions
+    emissions, transitions = chain[:2]
     if emissions.is_meta:
         return emissions.new_empty(len(emissions))
+    # Reading the weights would make a GPU wait.
+    is_eager = emissions.is_cpu and not any(map(compat.is_traced, chain[:2]))
+    if is_eager and _needs_gradient(emissions, transitions):
+        return _RowsOfAMean.apply((chain, objective), emissions, transitions)  # type: ignore[no-untyped-call]
     return rows(chain, objective, Checks()).to(emissions.dtype)
 
 
@@ -64,7 +102,7 @@ def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
 
 def scored_viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
     tags, scores = _best(emissions, transitions, mask)
-    if torch.is_grad_enabled() and (emissions.requires_grad or transitions.requires_grad):
+    if _needs_gradient(emissions, transitions):
         along = path_score(emissions, transitions, tags >= 0, tags)
         scores = scores + (along - along.detach())
     return tags, scores

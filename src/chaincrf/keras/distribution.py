@@ -1,0 +1,59 @@
+"""A batch's scores, from a Keras model to the NumPy `LinearChain`."""
+
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from chaincrf.keras import compat
+from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.keras.layer import CRF
+from chaincrf.numpy import LinearChain
+
+
+class _Scores(keras.Model):  # type: ignore[misc]
+    """The potentials, the transitions and the mask. As a model, it gets compiled like any other."""
+
+    def __init__(self, base: keras.Model) -> None:
+        super().__init__(name="scores", autocast=False)
+        self.base = base
+        self.supports_masking = True
+
+    @backend.as_written
+    def call(self, inputs: Any) -> tuple[Tensor, ...]:
+        tags, potentials, lengths, trans = keras.tree.flatten(self.base(inputs, training=False))
+        # A row with no best path has no tag to show its positions by, and must not pass for empty.
+        undecoded = (lengths > 0) & ops.all(tags < 0, axis=1)
+        attached = compat.attached_mask(tags)
+        on = undecoded[:, None] & ops.cast(True if attached is None else attached, "bool")
+        return potentials, trans, (tags >= 0) | on
+
+    def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
+        """The mask is one of the results."""
+
+
+class Scorer:
+    """Not a container that Keras tracks: it would then list and save the base twice."""
+
+    def __init__(self, base: keras.Model) -> None:
+        self._base = base
+        self._models: dict[tuple[bool, bool], _Scores] = {}
+
+    def distribution(self, x: Any, run_eagerly: bool, jit_compile: bool) -> LinearChain:
+        if (mode := (run_eagerly, jit_compile)) not in self._models:
+            model = self._models[mode] = _Scores(self._base)
+            model.run_eagerly, model.jit_compile = mode
+        potentials, trans, mask = self._models[mode].predict_on_batch(x)
+
+        layers = [layer for layer in compat.all_layers(self._base) if isinstance(layer, CRF)]
+        missing = [c for crf in layers if (c := crf._constraints) and not crf.constrain_loss]
+        if not missing:
+            return LinearChain(potentials, trans, mask=mask)
+        if len(layers) > 1:
+            raise ValueError(
+                "the base has several CRF layers, so `distribution` cannot tell whether those "
+                "with constrain_loss=False constrain its results. Wrap a model that has only one"
+            )
+        steps, start, end = (np.where(m, np.float32(0), -np.inf) for m in missing[0].masks)
+        return LinearChain(potentials, trans + steps, start, end, mask=mask)
