@@ -4,6 +4,7 @@ import contextlib
 
 import keras
 import numpy as np
+import pytest
 from keras import layers, ops
 
 from chaincrf import TagSet
@@ -22,10 +23,19 @@ MASK = X != 0
 
 if BACKEND == "tensorflow":
     import tensorflow as tf
+
+    from chaincrf.keras.kernels import tensorflow_engine
 elif BACKEND == "jax":
     import jax
 else:
     import torch
+
+
+@pytest.fixture(autouse=True, params=["default", "sweeps"][: 1 + (BACKEND == "tensorflow")])
+def route(request, monkeypatch):
+    """On TensorFlow, a module that imports this runs each test with the engine and without."""
+    if request.param == "sweeps":
+        monkeypatch.setattr(tensorflow_engine, "engine", lambda: None)
 
 
 def numpy(value):

@@ -25,13 +25,13 @@ from tests.keras.frameworks import (
     normal,
     numpy,
     precision,
+    route,  # noqa: F401
     tensor,
     torch_layer,
 )
 
 SEEDS = int(os.environ.get("EXAMPLES", 6 if BACKEND == "tensorflow" else 15))
 WEIGHTS = np.array([1.0, -0.5, 2.0, 0.25])
-in_graph_only = pytest.mark.skipif(BACKEND == "torch", reason="about TensorFlow and JAX")
 
 
 def draw(seed, dtype):
@@ -166,18 +166,17 @@ def test_a_state_that_falls_beyond_float64_can_still_win():
     close(text.crf_marginals(emissions, lengths, transitions)[:, :, 1], np.ones((BATCH, LENGTH)))
 
 
-@in_graph_only
+@pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
 @pytest.mark.parametrize("forbidden", [-INF, -1e4])
 def test_confident_constrained_scores_keep_to_the_quick_sweep(forbidden):
-    from chaincrf.keras.kernels import sweeps
+    from chaincrf.keras.kernels import tensorflow_sweeps as sweeps
 
     allowed = np.array(TagSet(["O", "B-X", "I-X"]).allowed_moves()[0])
     transitions = np.where(allowed, normal(TAGS, TAGS), forbidden).astype("float32")
     emissions = normal(BATCH, LENGTH, TAGS) + 40 * (Y[..., None] == np.arange(TAGS)).astype(
         "float32"
     )
-    with precision("float64"):
-        assert sweeps.scaled(sweeps.Rows(*map(tensor, (emissions, transitions, MASK))))[1]
+    assert sweeps.scaled(sweeps.Rows(*map(tensor, (emissions, transitions, MASK))))[1]
 
 
 @pytest.mark.parametrize(("scale", "memory"), [(30, 0), (0.3, 30)])
@@ -258,7 +257,7 @@ def test_half_precision_is_computed_in_float32(dtype):
     close(results[0], numpy(results[1]))
 
 
-@in_graph_only
+@pytest.mark.skipif(BACKEND == "torch", reason="about TensorFlow and JAX")
 @pytest.mark.parametrize("xla", [False, True] if BACKEND == "tensorflow" else [True])
 def test_a_graph_gives_what_an_eager_call_does(xla):
     def everything(e, t, mask, tags):

@@ -1,7 +1,7 @@
 """The dynamic programs, behind one interface.
 
-On torch, `on_torch` hands them to `chaincrf.torch`. On TensorFlow and JAX they stay inside the
-graph: `sweeps` states them once, `in_graph` adds their derivatives, and `arrays` picks the adapter.
+Each back end has one module, `on_torch`, `on_jax` or `on_tensorflow`. The first two hand the work
+to the packages for those frameworks. TensorFlow has none, so its parts lie here.
 """
 
 from collections.abc import Callable
@@ -62,8 +62,8 @@ def _load() -> Kernels:
             f"chaincrf.keras runs with KERAS_BACKEND=tensorflow, jax or torch, got {name!r}"
         )
     if name != "torch":
-        forced_backend(f"Keras on {name}", "portable")
-    module = "on_torch" if name == "torch" else "in_graph"
+        forced_backend(f"Keras on {name}", "native", "portable")
+    module = "in_graph" if name == "jax" else f"on_{name}"
     return cast(Kernels, import_module(f"{__name__}.{module}"))
 
 
