@@ -19,7 +19,7 @@ from chaincrf.keras.kernels.tensorflow_xla import compiled, scan
 State = tuple[Tensor, ...]
 
 _FLOAT64 = np.finfo(np.float64)
-_FEW_TAGS, _MANY_TAGS, _BLOCK = 24, 128, 32
+_FEW_TAGS = 24
 
 
 class Posterior(NamedTuple):
@@ -132,24 +132,12 @@ def scaled(rows: Rows) -> tuple[Posterior, Tensor]:
     return posterior, tf.reduce_all((lost < _FLOAT64.eps) | rows.broken)
 
 
-def _best_ways(transitions: Tensor) -> Callable[[Tensor], Tensor]:
-    """delta -> max_i(delta[:, i] + transitions[i]), in the form that XLA runs fastest."""
+def _best_ways(delta: Tensor, transitions: Tensor) -> Tensor:
+    """max_i(delta[:, i] + transitions[i]). For few tags, XLA is faster with that written out."""
     size = transitions.shape[0]
-    if size <= _FEW_TAGS:  # a reduction this small takes twice as long as its maxima written out
-        return lambda delta: functools.reduce(
-            tf.maximum, (delta[:, i : i + 1] + transitions[i] for i in range(size))
-        )
-    if size <= _MANY_TAGS:
-        return lambda delta: tf.reduce_max(delta[:, :, None] + transitions, axis=1)
-    # A block of the transitions stays in the cache for the whole batch. The last may overlap.
-    blocks = [slice(i, i + _BLOCK) for i in (*range(0, size - _BLOCK, _BLOCK), size - _BLOCK)]
-    stacked = tf.stack([transitions[block] for block in blocks])[:, None]
-
-    def by_blocks(delta: Tensor) -> Tensor:
-        ways = tf.stack([delta[:, block] for block in blocks])[:, :, :, None] + stacked
-        return tf.reduce_max(tf.reduce_max(ways, axis=2), axis=0)
-
-    return by_blocks
+    if size > _FEW_TAGS:
+        return tf.reduce_max(delta[:, :, None] + transitions, axis=1)
+    return functools.reduce(tf.maximum, (delta[:, i : i + 1] + transitions[i] for i in range(size)))
 
 
 def _forward(
@@ -307,7 +295,7 @@ def covariance(
 def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, ...]:
     """The best path and its score. The argmax is found on the way back, along that path alone."""
     rows = Rows(emissions, transitions, mask)
-    delta, score = _forward(rows, tf.reduce_max, _best_ways(rows.transitions))
+    delta, score = _forward(rows, tf.reduce_max, lambda d: _best_ways(d, rows.transitions))
     # One more tag stands for the end of the row, which every tag reaches at no cost.
     arriving = tf.concat([_swap(rows.transitions), tf.zeros_like(rows.transitions[:1])], axis=0)
 
