@@ -126,6 +126,9 @@ CHAINCRF_API int64_t chaincrf_sample(const chaincrf::Chain*, const chaincrf::Sam
 CHAINCRF_API int64_t chaincrf_spans(const chaincrf::Chain*, const chaincrf::SpansArgs*);
 CHAINCRF_API int64_t chaincrf_lstm(const chaincrf::LstmArgs*);
 
+// A handler for XLA's foreign function interface: an XLA_FFI_CallFrame in, an error or null out.
+CHAINCRF_API void* chaincrf_xla(void* call_frame);
+
 // How many rows, since the library was loaded, float has not been exact enough for.
 CHAINCRF_API int64_t chaincrf_rows_in_double();
 // The best build that this processor runs: 0 for the baseline, 1 for AVX2, 2 for AVX-512.

@@ -158,9 +158,9 @@ def main() -> int:
     instruction_sets = library.instruction_sets()
     status = pytest.main(["--quiet", "-k", " or ".join(instruction_sets), *TESTS, *sys.argv[2:]])
     print(f"\nCalls into the {sys.argv[1]} build ({', '.join(instruction_sets)}):")
-    for kernel in library._KERNELS:
+    for kernel in library.KERNELS:
         print(f"  {kernel:12} float32 {calls[kernel, False]:6}   float64 {calls[kernel, True]:6}")
-    if len(calls) < 2 * len(library._KERNELS):
+    if len(calls) < 2 * len(library.KERNELS):
         print("Some kernel was never called.")
         return 1
     return status

@@ -2,6 +2,7 @@
 
 import os
 from collections import defaultdict
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -38,37 +39,40 @@ if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
 
 # Missing kernels raise here: a suite that passed on the portable path alone would mislead.
 NATIVE = () if ONLY_TRITON else library.instruction_sets()
-BACKENDS = [*NATIVE, *([] if SANITIZED else ["portable", "triton"]), "numpy"]
+ON_ARRAYS = ("numpy", "jax-native", "jax-portable")
+BACKENDS = [*NATIVE, *(ON_ARRAYS[:1] if SANITIZED else ["portable", "triton", *ON_ARRAYS])]
 SHARED_WITH_TRITON = ("tests/engine/", "tests/torch/", "tests/cli/test_info.py", "tests/gpu/")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "numpy: NumPy's LinearChain also answers `Case.chain`")
+    config.addinivalue_line("markers", "arrays: NumPy and JAX also answer `Case.chain`")
     config.addinivalue_line(
         "markers",
         "interpreted(n): Triton's interpreter runs n of this test's parameter sets, evenly spaced; "
-        "2 by default, and all with INTERPRET_ALL=1 unless n is 0",
+        "2 by default, and all with ALL_VARIANTS=1 unless n is 0",
     )
 
 
 def pytest_collection_modifyitems(config, items):
-    """Choose the tests that the Triton kernels run. A GPU runs the whole of the shared suite."""
+    """Thin out the tests where they are slow: in Triton's interpreter, and on JAX, which compiles
+    each shape. A GPU runs the whole of the shared suite."""
     variants, dropped = defaultdict(list), set()
     for item in items:
-        parameters = item.callspec.params if hasattr(item, "callspec") else {}
-        if parameters.get("backend") == "triton":
-            variants[item.nodeid.partition("[")[0]].append(item)
-        elif parameters.get("backend") == "numpy":
-            if ONLY_TRITON or not item.get_closest_marker("numpy"):
-                dropped.add(item)
+        backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if backend in ON_ARRAYS and (ONLY_TRITON or not item.get_closest_marker("arrays")):
+            dropped.add(item)
+        elif backend in ("triton", "jax-native", "jax-portable"):
+            variants[item.nodeid.partition("[")[0], backend].append(item)
         elif ONLY_TRITON and not item.nodeid.startswith("tests/gpu/"):
             dropped.add(item)
-    for name, every in variants.items():
+    for (name, backend), every in variants.items():
         marker = every[0].get_closest_marker("interpreted")
-        count = marker.args[0] if marker else 2
+        count = (
+            marker.args[0] if marker and backend == "triton" else 2 - (backend == "jax-portable")
+        )
         if not name.startswith(SHARED_WITH_TRITON) or "/export/" in name:
             count = 0
-        elif ON_GPU or (count and os.environ.get("INTERPRET_ALL")):
+        elif (ON_GPU and backend == "triton") or (count and os.environ.get("ALL_VARIANTS")):
             count = len(every)
         kept = {every[(2 * i + 1) * len(every) // (2 * count)] for i in range(count)}
         dropped.update(set(every) - kept)
@@ -77,12 +81,12 @@ def pytest_collection_modifyitems(config, items):
 
 
 def use_backend(monkeypatch, name):
-    monkeypatch.setenv("CHAINCRF_BACKEND", "native" if name in (*NATIVE, "numpy") else name)
+    forced = "native" if name in (*NATIVE, "numpy") else name.removeprefix("jax-")
+    monkeypatch.setenv("CHAINCRF_BACKEND", forced)
     monkeypatch.setenv("CHAINCRF_ISA", name if name in NATIVE else "")
-    if name == "numpy":
-        from tests.numpy.adapter import OnTensors
-
-        monkeypatch.setattr(oracle, "NUMPY_CHAIN", OnTensors)
+    if name in ON_ARRAYS:
+        adapter = import_module(f"tests.{name.partition('-')[0]}.adapter")
+        monkeypatch.setattr(oracle, "ARRAY_CHAIN", adapter.OnTensors)
     if name == "triton":
         if not find_spec("triton"):
             pytest.skip("Triton is not installed")

@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-MODULES = ["", ".errors", ".numpy", ".corpus", ".hf", ".keras", ".keras.text"]
+MODULES = ["", ".errors", ".numpy", ".jax", ".corpus", ".hf", ".keras", ".keras.text"]
 
 
 def signature(function):

@@ -1,6 +1,6 @@
-"""Random cases: from Hypothesis, or from plain seeds on the Triton kernels.
+"""Random cases: from Hypothesis, or from plain seeds on JAX and the Triton kernels.
 
-Those must also be tested on a GPU machine that has no Hypothesis, and in the interpreter, which
+Triton must also be tested on a GPU machine that has no Hypothesis, and in the interpreter, which
 has time for only a few cases.
 """
 
@@ -8,6 +8,9 @@ import os
 import random
 
 from tests.gpu.running import sized
+
+# How many cases there is time for where each new shape costs a compilation.
+COMPILED = {"jax-native": 6, "jax-portable": 3}
 
 
 def one_of(*options):
@@ -19,8 +22,8 @@ def given(*makers):
 
     def decorate(test):
         def run(backend):
-            count = int(os.environ.get("EXAMPLES", sized(60, 7)))
-            if backend == "triton":
+            count = int(os.environ.get("EXAMPLES", COMPILED.get(backend, sized(60, 7))))
+            if backend == "triton" or backend in COMPILED:
                 for seed in range(count):
                     pick = random.Random(f"{test.__name__} {seed}").choice
                     print(f"case {seed}")

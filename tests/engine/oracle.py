@@ -9,7 +9,7 @@ import torch
 from chaincrf import CRF, LinearChain
 
 INF = float("inf")
-NUMPY_CHAIN = None  # the `backend` fixture sets it
+ARRAY_CHAIN = None  # NumPy's or JAX's, behind tensors: the `backend` fixture sets it
 
 
 @dataclass
@@ -42,8 +42,8 @@ class Case:
         return crf
 
     def chain(self, allowed=None):
-        if NUMPY_CHAIN:
-            return NUMPY_CHAIN(self.emissions, *self.weights(), mask=self.mask, allowed=allowed)
+        if ARRAY_CHAIN:
+            return ARRAY_CHAIN(self.emissions, *self.weights(), mask=self.mask, allowed=allowed)
         if self.constraints is None:
             return LinearChain(*self.scores, mask=self.mask, allowed=allowed)
         return self.layer().distribution(self.emissions, self.mask, allowed=allowed)
@@ -171,7 +171,7 @@ def assert_matches(actual, exact, case, slack=1.0):
 
 
 def assert_same_gradients(case, value, exact_case, exact_value, slack=1.0):
-    if NUMPY_CHAIN:  # It has no derivatives.
+    if ARRAY_CHAIN and not ARRAY_CHAIN.has_derivatives:
         return
     pairs = zip(case.gradients(value), exact_case.gradients(exact_value), strict=True)
     for actual, exact in pairs:

@@ -111,7 +111,7 @@ def test_a_long_row_that_never_forgets_is_done_again_in_float64(native_backend, 
 @pytest.mark.parametrize("scale", [0.1, 2.5, 30])
 @pytest.mark.parametrize("length", [256, 3000])
 @pytest.mark.interpreted(0)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_float32_keeps_its_precision_on_long_rows(backend, length, scale):
     case = random_case(2, length, 6, scale=30)
     case = replace(case, transitions=case.transitions * scale / 30).to(torch.float32)
@@ -122,7 +122,7 @@ def test_float32_keeps_its_precision_on_long_rows(backend, length, scale):
 
 @pytest.mark.parametrize("length", [100, 256, 5000])
 @pytest.mark.interpreted(1)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_two_paths_that_compete_over_a_whole_row(backend, length):
     length = sized(length, 100)
     # Every step rounds the same way, and switching tags is too dear for the chain to forget it.
@@ -137,7 +137,7 @@ def test_two_paths_that_compete_over_a_whole_row(backend, length):
 
 @pytest.mark.parametrize("length", [128, 256])
 @pytest.mark.interpreted(0)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_two_close_paths_whose_roundings_drift_apart(backend, length):
     transitions = torch.full((5, 5), -15.0)
     transitions.diagonal().copy_(torch.tensor([-0.55, -0.43, -0.76, -0.64, 0]))
@@ -150,7 +150,7 @@ def test_two_close_paths_whose_roundings_drift_apart(backend, length):
 @pytest.mark.parametrize("tags", [9, 17, 37, 73, 256, 600])
 @pytest.mark.parametrize("lead", [15.5, 16.64, 19.2])
 @pytest.mark.interpreted(1)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
     case = random_case(1, 20, sized(tags, 37), scale=0)
     with torch.no_grad():
@@ -162,7 +162,7 @@ def test_small_terms_after_a_dominant_one_are_not_lost(backend, tags, lead):
 @pytest.mark.parametrize("tags", [9, 17, 73])
 @pytest.mark.parametrize("length", [40, 256])
 @pytest.mark.interpreted(0)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_two_competing_paths_of_which_one_gathers_small_terms(backend, tags, length):
     case = random_case(1, length, tags, scale=0)
     with torch.no_grad():

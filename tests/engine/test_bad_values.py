@@ -33,7 +33,7 @@ def by_row(case):
     ("tags", "place"), [(3, (0, 0)), (3, (4, 2)), (17, (2, 16)), (70, (2, 33))]
 )
 @pytest.mark.interpreted(1)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_nan_or_inf_spoils_its_own_row_alone(bad, tags, place):
     case = random_case(sized(6, 2), 5, tags)
     clean = by_row(case)
@@ -67,7 +67,7 @@ def test_a_spoilt_row_that_is_left_out_spoils_no_gradient(name):
 @pytest.mark.parametrize("bad", [NAN, INF])
 @pytest.mark.parametrize("part", [1, 2, 3])
 @pytest.mark.interpreted(1)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_nan_or_inf_in_a_parameter_spoils_every_row(part, bad):
     case = random_case(2, 4, 3)
     with torch.no_grad():
@@ -76,7 +76,7 @@ def test_nan_or_inf_in_a_parameter_spoils_every_row(part, bad):
         assert values.isnan().all(), name
 
 
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_a_row_with_no_path():
     case = random_case(2, 4, 3)
     with torch.no_grad():

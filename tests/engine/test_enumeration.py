@@ -14,7 +14,7 @@ from tests.engine.oracle import (
     small_cases,
 )
 
-pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.numpy]
+pytestmark = [pytest.mark.usefixtures("backend"), pytest.mark.arrays]
 # These reach no Triton kernel.
 PORTABLE_ON_A_GPU = pytest.mark.interpreted(0)
 

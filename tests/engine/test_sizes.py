@@ -27,7 +27,7 @@ TAG_COUNTS = [1, 2, 4, 5, 8, 9, 12, 13, 16, 17, 24, 25, 32, 33, 48, 49, 64, 73, 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize("tags", TAG_COUNTS)
 @pytest.mark.interpreted(1)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_every_layout_agrees_with_the_textbook(backend, tags, dtype):
     case = random_case(sized(11 + tags % 4, 1), 9, tags, scale=4, holes=0.3, dtype=dtype)
     case.mask[:, 4] = True
@@ -76,7 +76,7 @@ def test_the_lowest_float_is_a_score_like_any_other(backend):
 @pytest.mark.parametrize("forbidden", [-INF, -1e4])
 @pytest.mark.parametrize("depth", [60, 100, 1000, 1e5])
 @pytest.mark.interpreted(3)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_the_best_path_may_lead_through_a_state_that_underflows(backend, depth, forbidden):
     tagset = TagSet(["O", "B-X", "I-X", "E-X"], "BIOES")
     emissions = torch.zeros(1, 12, 4)
@@ -93,7 +93,7 @@ def test_the_best_path_may_lead_through_a_state_that_underflows(backend, depth, 
 
 @pytest.mark.parametrize("huge", [-1e9, 1e9, torch.finfo(torch.float32).min])
 @pytest.mark.interpreted(1)
-@pytest.mark.numpy
+@pytest.mark.arrays
 def test_a_huge_score_shared_by_all_tags_changes_no_probability(backend, huge):
     case = random_case(2, 4, 3, scale=2)
     level, shifted = case.to(torch.float32), case.to(torch.float32)

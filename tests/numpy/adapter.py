@@ -19,6 +19,8 @@ def _call(function, args, keywords):
 
 
 class OnTensors:
+    has_derivatives = False
+
     def __init__(self, *args, **keywords):
         self.chain = _call(LinearChain, args, keywords)
 

@@ -5,10 +5,10 @@ The checks on values are slow, and run only after a kernel has reported somethin
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from chaincrf.engine.interface import Array, Spans
+from chaincrf.engine.interface import Array, Scores, Spans
 from chaincrf.tags.schemes import TagSet
 
 MASK_NAMES = ("transitions", "start", "end")
@@ -42,6 +42,39 @@ def is_per_position(name: str, values: Array, emissions: Array) -> None:
 def spans_are_triples(spans: Array) -> None:
     if spans.ndim != 2 or spans.shape[1] != 3:
         raise ValueError(f"spans must have shape (N, 3), got {tuple(spans.shape)}")
+
+
+def scores_fit(xp: Any, emissions: Any, transitions: Any, start: Any, end: Any) -> Scores:
+    """The scores as arrays of `xp`, which is `numpy` or `jax.numpy`, with 0 for a missing end."""
+    emissions, transitions = xp.asarray(emissions), xp.asarray(transitions)
+    transitions_are_square(transitions.shape)
+    emissions_fit(emissions.shape, len(transitions))
+    zeros = xp.zeros(len(transitions), xp.float32)
+    start, end = (zeros if part is None else xp.asarray(part) for part in (start, end))
+    has_shape("start", start, zeros.shape)
+    has_shape("end", end, zeros.shape)
+    return Scores(emissions, transitions, start, end)
+
+
+def flags(xp: Any, name: str, values: Any, shape: Sequence[int]) -> Array:
+    values = xp.asarray(values)
+    has_shape(name, values, shape)
+    is_boolean(name, values.dtype)
+    return values
+
+
+def spans_fit(xp: Any, indices: Callable[..., Array], emissions: Array, given: Spans) -> Spans:
+    """The arguments of `span_log_probs` as arrays. `indices(name, values)` makes the integers."""
+    tags = indices("tags", given.tags)
+    is_per_position("tags", tags, emissions)
+    is_empty = xp.asarray(given.bounds).shape == (0,)
+    bounds = indices("spans", xp.zeros((0, 3), int) if is_empty else given.bounds)
+    spans_are_triples(bounds)
+    before, after = (
+        None if side is None else flags(xp, name, side, (len(bounds), emissions.shape[2]))
+        for name, side in (("before", given.before), ("after", given.after))
+    )
+    return Spans(tags, bounds, before, after)
 
 
 def holds_integers(name: str, dtype: object) -> None:
@@ -143,9 +176,9 @@ def path_is_allowed(tags: Array, on: Array, constraints: Array, labels: list[str
     """Name the first transition of `tags` that is forbidden. The tags must be in range."""
     *allowed, may_end = constraints.tolist()
     names = [*(labels or (f"tag {tag}" for tag in range(len(may_end)))), "start"]
-    for row, (path, flags) in enumerate(zip(tags.tolist(), on.tolist(), strict=True)):
+    for row, (path, mask) in enumerate(zip(tags.tolist(), on.tolist(), strict=True)):
         previous = len(may_end)  # the start is the line after the transitions
-        steps = [position for position, is_on in enumerate(flags) if is_on]
+        steps = [position for position, is_on in enumerate(mask) if is_on]
         for position in steps:
             tag = path[position]
             if not allowed[previous][tag]:
@@ -185,12 +218,12 @@ def cost_is_a_margin(cost: Array, bad: Array) -> None:
         )
 
 
-def _first(flags: Array) -> tuple[int, ...]:
+def _first(found: Array) -> tuple[int, ...]:
     """The index of the first true entry, or () if there is none."""
-    if not flags.any():
+    if not found.any():
         return ()
-    flat, place = flags.reshape(-1).tolist().index(True), []
-    for size in reversed(flags.shape):
+    flat, place = found.reshape(-1).tolist().index(True), []
+    for size in reversed(found.shape):
         flat, index = divmod(flat, size)
         place.append(index)
     return tuple(reversed(place))

@@ -8,7 +8,7 @@ subtract two log-partitions without losing the difference.
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 Array: TypeAlias = Any
-"""A torch tensor or a NumPy array."""
+"""A torch tensor, or an array of NumPy or JAX."""
 
 
 class Scores(NamedTuple):

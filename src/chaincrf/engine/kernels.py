@@ -5,7 +5,6 @@ import sys
 from abc import ABC, abstractmethod
 from array import array
 from collections.abc import Sequence
-from typing import Any
 
 from chaincrf.engine import library, structs
 from chaincrf.engine.interface import Array, Chain, Likelihood, Objective, Scores, Spans
@@ -16,34 +15,29 @@ class Kernels(ABC):
 
     def __init__(self) -> None:
         self.instruction_set, self._library = library.load()
+        self._kernels = {k: getattr(self._library, f"chaincrf_{k}") for k in library.KERNELS}
 
-    @staticmethod
     @abstractmethod
-    def address(values: Array | None) -> int:
+    def address(self, values: Array | None) -> int:
         """0 for None."""
 
-    @staticmethod
     @abstractmethod
-    def grid(values: Array | None) -> tuple[int, ...]:
+    def grid(self, values: Array | None) -> tuple[int, ...]:
         """The address, and the strides of the first two dimensions in elements; or zeros."""
 
-    @staticmethod
     @abstractmethod
-    def dense(values: Array, /) -> Array:
+    def dense(self, values: Array, /) -> Array:
         """The same values, contiguous."""
 
-    @staticmethod
     @abstractmethod
-    def dense_along_tags(values: Array) -> Array:
+    def dense_along_tags(self, values: Array, /) -> Array:
         """The same values (B, L, T), contiguous at least in the last dimension."""
 
-    @staticmethod
     @abstractmethod
-    def empty(like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array: ...
+    def empty(self, like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array: ...
 
-    @staticmethod
     @abstractmethod
-    def empty_like(values: Array, /) -> Array:
+    def empty_like(self, values: Array, /) -> Array:
         """With the dimensions in the same order in memory, which saves autograd a copy."""
 
     def threads(self) -> tuple[int, int]:
@@ -77,13 +71,13 @@ class Kernels(ABC):
             total=self.address(total),
             gradient=self._addresses(gradient) if gradient else (0,) * 6,
         )
-        status = self._run(self._library.chaincrf_likelihood, chain, arguments, scores)
+        status = self._run("likelihood", chain, arguments, scores)
         return Likelihood(rows, total, gradient, status)
 
     def marginals(self, chain: Chain) -> Array:
         marginals = self.empty(chain.emissions, chain.emissions.shape)
         arguments = structs.MarginalsArgs.pack(marginals=self.grid(marginals))
-        self._run(self._library.chaincrf_marginals, chain, arguments)
+        self._run("marginals", chain, arguments)
         return marginals
 
     def expectation(self, chain: Chain, direction: Scores) -> Array:
@@ -92,7 +86,7 @@ class Kernels(ABC):
         arguments = structs.ExpectationArgs.pack(
             direction=self._addresses(along), values=self.address(values)
         )
-        self._run(self._library.chaincrf_expectation, chain, arguments)
+        self._run("expectation", chain, arguments)
         return values
 
     def covariance(self, chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
@@ -105,7 +99,7 @@ class Kernels(ABC):
             expected=self.address(expected),
             product=self._addresses(product),
         )
-        self._run(self._library.chaincrf_covariance, chain, arguments, scores)
+        self._run("covariance", chain, arguments, scores)
         return expected, product
 
     def top_k(self, chain: Chain, k: int) -> tuple[Array, Array]:
@@ -113,7 +107,7 @@ class Kernels(ABC):
         tags = self.empty(chain.emissions, (batch, k, length), "int64")
         scores = self.empty(chain.emissions, (batch, k))
         arguments = structs.TopKArgs.pack(k=k, tags=self.address(tags), scores=self.address(scores))
-        self._run(self._library.chaincrf_top_k, chain, arguments)
+        self._run("top_k", chain, arguments)
         return tags, scores
 
     def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
@@ -123,7 +117,7 @@ class Kernels(ABC):
         arguments = structs.DecodeArgs.pack(
             tags=tags.buffer_info()[0], lengths=lengths.buffer_info()[0]
         )
-        status = self._run(self._library.chaincrf_decode, chain, arguments)
+        status = self._run("decode", chain, arguments)
         if num_tags > 256 or sys.byteorder != "little":
             return [
                 tags[b * length : b * length + n].tolist() for b, n in enumerate(lengths)
@@ -137,7 +131,7 @@ class Kernels(ABC):
         arguments = structs.SampleArgs.pack(
             count=uniforms.shape[1], uniforms=self.address(uniforms), tags=self.address(tags)
         )
-        self._run(self._library.chaincrf_sample, chain, arguments)
+        self._run("sample", chain, arguments)
         return tags
 
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Array, int]:
@@ -150,7 +144,7 @@ class Kernels(ABC):
             log_probs=self.address(log_probs),
             **{name: self.address(values) for name, values in held.items()},
         )
-        return log_probs, self._run(self._library.chaincrf_spans, chain, arguments)
+        return log_probs, self._run("spans", chain, arguments)
 
     def lstm(self, *, states: Array, **inputs: Array) -> None:
         """Fill `states` with those of the tagger's BiLSTM. `LstmArgs` has the names and shapes."""
@@ -181,7 +175,7 @@ class Kernels(ABC):
         return *self.grid(emissions), address(transitions), address(start), address(end)
 
     def _run(
-        self, kernel: Any, chain: Chain, arguments: bytes, scores: Sequence[Array] = ()
+        self, kernel: str, chain: Chain, arguments: bytes, scores: Sequence[Array] = ()
     ) -> int:
         scores = scores or self._readable(chain)
         batch, length, num_tags = scores[0].shape
@@ -195,7 +189,11 @@ class Kernels(ABC):
             constraints=self.address(chain.constraints),
             threads=self.threads(),
         )
-        status: int = kernel(packed, arguments)
+        status = self._call(kernel, packed, arguments)
         if status < 0:
             raise MemoryError(f"no memory for a CRF over {batch} x {length} x {num_tags} scores")
+        return status
+
+    def _call(self, kernel: str, chain: bytes, arguments: bytes) -> int:
+        status: int = self._kernels[kernel](chain, arguments)
         return status

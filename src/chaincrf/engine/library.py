@@ -11,7 +11,8 @@ from chaincrf.engine.structs import STRUCTS
 from chaincrf.errors import BackendError
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
-_KERNELS = (
+# csrc/xla.cpp knows them by their places here.
+KERNELS = (
     "likelihood", "marginals", "expectation", "covariance", "top_k", "decode", "sample", "spans"
 )  # fmt: skip
 
@@ -59,7 +60,7 @@ def _open(name: str) -> ctypes.CDLL:
         raise NotBuiltError("were not built")
     try:
         library = ctypes.CDLL(str(found[0]))
-        for kernel in (*_KERNELS, "lstm", "cpu_level", "rows_in_double"):
+        for kernel in (*KERNELS, "lstm", "xla", "cpu_level", "rows_in_double"):
             getattr(library, f"chaincrf_{kernel}").restype = ctypes.c_int64
         library.chaincrf_layout.restype = ctypes.c_char_p
     except OSError as error:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from chaincrf.engine import checks
+from chaincrf.engine import checks, divergence
 from chaincrf.engine.interface import NOT_FINITE, Chain, Objective, Paths, Scores, Spans
 from chaincrf.numpy.native import kernels
 
@@ -38,25 +38,18 @@ class LinearChain:
         allowed: ArrayLike | None = None,
     ) -> None:
         kernels()
-        emissions, transitions = np.asarray(emissions), np.asarray(transitions)
-        checks.transitions_are_square(transitions.shape)
-        checks.emissions_fit(emissions.shape, len(transitions))
-        zeros = np.zeros(len(transitions), np.float32)
-        start, end = (zeros if part is None else np.asarray(part) for part in (start, end))
-        checks.has_shape("start", start, zeros.shape)
-        checks.has_shape("end", end, zeros.shape)
-        is_double = checks.needs_float64(
-            *(x.dtype.name for x in (emissions, transitions, start, end))
-        )
+        emissions, *given = scores = checks.scores_fit(np, emissions, transitions, start, end)
+        is_double = checks.needs_float64(*(part.dtype.name for part in scores))
         self._dtype = dtype = np.float64 if is_double else np.float32
         emissions = np.require(emissions, dtype, "A")
         on = np.ones(emissions.shape[:2], bool) if mask is None else np.array(mask, bool)
         checks.is_per_position("mask", on, emissions)
         if allowed is not None:
-            penalty = np.where(_flags("allowed", allowed, emissions.shape), dtype(0), -np.inf)
+            flags = checks.flags(np, "allowed", allowed, emissions.shape)
+            penalty = np.where(flags, dtype(0), -np.inf)
             with np.errstate(invalid="ignore"):  # NaN and +inf among them are to stay in sight
                 emissions = np.add(emissions, penalty, dtype=dtype)
-        weights = (np.array(part, dtype, order="C") for part in (transitions, start, end))
+        weights = (np.array(part, dtype, order="C") for part in given)
         self._chain = Chain._make((emissions, *weights, on, None))
 
     def log_partition(self) -> Array:
@@ -76,7 +69,7 @@ class LinearChain:
 
         checks.has_shape("tags", paths, (batch, paths.shape[1], length))
         checks.tags_in_range(paths, self._on[:, None], num_tags)
-        scores = self._without_shifts()
+        scores = divergence.without_shifts(np, chain)
         log_partition = _log_partition(Chain(*scores, self._on, None))[:, None]
         with np.errstate(invalid="ignore"):
             log_probs = np.minimum(_path_scores(scores, paths, self._on) - log_partition, 0)
@@ -96,16 +89,8 @@ class LinearChain:
         checks.is_a_chain(other, LinearChain)
         checks.has_shape("other", other._chain.emissions, self._chain.emissions.shape)
         checks.masks_agree(self._on != other._on)
-        p, q, on = self._without_shifts(), other._without_shifts(), self._on
-        pairs = list(zip(p, q, strict=True))
         with np.errstate(invalid="ignore"):
-            difference = Scores._make(a - np.where(np.isfinite(b), b, 0) for a, b in pairs)
-            cross = kernels().expectation(Chain(*p, on, None), difference)
-            kl = np.maximum(_log_partition(Chain(*q, on, None)) - cross, 0)
-        # The most steps that q forbids on a path that p allows, or -inf if p allows none.
-        counts = (np.where(a == -np.inf, a, b == -np.inf) for a, b in pairs)
-        clashes = kernels().top_k(Chain._make((*counts, on, None)), 1)[1][:, 0]
-        kl = np.select([np.isnan(kl), clashes > 0, clashes < 0], [kl, np.inf, 0], kl)
+            kl: Array = divergence.kl(kernels(), np, self._chain, other._chain)[0]
         return kl.astype(np.promote_types(self._dtype, other._dtype))
 
     def viterbi(self) -> Paths:
@@ -143,17 +128,8 @@ class LinearChain:
         `before` and `after`, boolean (N, T), give the tags that the nearest position that is on
         may take on each side of a span.
         """
-        emissions, paths = self._chain.emissions, _indices("tags", tags)
-        checks.is_per_position("tags", paths, emissions)
-        bounds = np.zeros((0, 3), np.int64) if np.shape(spans) == (0,) else _indices("spans", spans)
-        checks.spans_are_triples(bounds)
-        shape = len(bounds), emissions.shape[2]
-        query = Spans(
-            paths,
-            bounds,
-            None if before is None else _flags("before", before, shape),
-            None if after is None else _flags("after", after, shape),
-        )
+        emissions = self._chain.emissions
+        query = checks.spans_fit(np, _indices, emissions, Spans(tags, spans, before, after))
         log_probs, suspect = kernels().span_log_probs(self._chain, query)
         if suspect & NOT_FINITE:
             checks.spans_in_range(query, self._on, emissions.shape[2])
@@ -166,17 +142,6 @@ class LinearChain:
     def _rounded(self, values: Array) -> Array:
         with np.errstate(over="ignore"):
             return values.astype(self._dtype, copy=False)
-
-    def _without_shifts(self) -> Scores:
-        """In float64, less what all tags of a step share: a huge score would swallow the rest."""
-        emissions, *weights, _, _ = self._chain
-        return Scores._make([_lowered(emissions, 2), *(_lowered(part, None) for part in weights)])
-
-
-def _lowered(scores: Array, axis: int | None) -> Array:
-    peak = np.nan_to_num(scores.max(axis, keepdims=True), posinf=0, neginf=0)
-    lowered: Array = np.subtract(scores, peak, dtype=np.float64)
-    return lowered
 
 
 def _log_partition(chain: Chain) -> Array:
@@ -199,10 +164,3 @@ def _path_scores(scores: Scores, tags: Array, on: Array) -> Array:
 def _indices(name: str, values: ArrayLike) -> Array:
     checks.holds_integers(name, np.asarray(values).dtype.name)
     return np.require(values, np.int64, "A")
-
-
-def _flags(name: str, values: ArrayLike, shape: tuple[int, ...]) -> Array:
-    flags = np.asarray(values)
-    checks.has_shape(name, flags, shape)
-    checks.is_boolean(name, flags.dtype)
-    return flags

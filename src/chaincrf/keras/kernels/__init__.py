@@ -63,8 +63,7 @@ def _load() -> Kernels:
         )
     if name != "torch":
         forced_backend(f"Keras on {name}", "native", "portable")
-    module = "in_graph" if name == "jax" else f"on_{name}"
-    return cast(Kernels, import_module(f"{__name__}.{module}"))
+    return cast(Kernels, import_module(f"{__name__}.on_{name}"))
 
 
 backend = _load()

@@ -1,0 +1,30 @@
+"""KL(p || q) from the kernels, in float64. `xp` is `numpy` or `jax.numpy`."""
+
+from typing import Any
+
+from chaincrf.engine.interface import Array, Backend, Chain, Objective, Scores
+
+
+def without_shifts(xp: Any, chain: Chain) -> Scores:
+    """In float64, less what all tags of a step share: a huge score would swallow the rest."""
+
+    def lowered(scores: Array, axis: int | None) -> Array:
+        peak = xp.nan_to_num(scores.max(axis, keepdims=True), posinf=0, neginf=0)
+        return scores.astype(xp.float64) - peak
+
+    emissions, *weights, _, _ = chain
+    return Scores._make([lowered(emissions, 2), *(lowered(part, None) for part in weights)])
+
+
+def kl(backend: Backend, xp: Any, p: Chain, q: Chain) -> tuple[Array, Array]:
+    """log Z(q) - log Z(p) + E[p's score - q's score] for each row, and if it has a gradient."""
+    ours, theirs = without_shifts(xp, p), without_shifts(xp, q)
+    pairs = list(zip(ours, theirs, strict=True))
+    difference = Scores._make(a - xp.where(xp.isfinite(b), b, 0) for a, b in pairs)
+    cross = backend.expectation(Chain(*ours, p.mask, None), difference)
+    values = backend.likelihood(Chain(*theirs, p.mask, None), Objective(), False).rows - cross
+    # The most steps that q forbids on a path that p allows, or -inf if p allows none.
+    counts = (xp.where(a == -xp.inf, a, b == -xp.inf) for a, b in pairs)
+    clashes = backend.top_k(Chain._make((*counts, p.mask, None)), 1)[1][:, 0]
+    is_open = xp.isnan(values) | (clashes == 0)
+    return xp.where(is_open, xp.maximum(values, 0), xp.where(clashes > 0, xp.inf, 0)), is_open

@@ -1,0 +1,87 @@
+"""The differentiable queries. First derivatives are expected counts, and second covariances."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chaincrf.engine.interface import Chain, Scores
+from chaincrf.jax import kernels
+from chaincrf.jax.scores import mask_of, or_zero, path_score, without_shifts
+
+
+def _with_backward(kernel: Callable[..., Any]) -> Callable[..., Callable[..., Any]]:
+    """Decorates backward(cotangent, result, *arguments), and gives the differentiable kernel."""
+
+    def decorate(backward: Callable[..., Any]) -> Callable[..., Any]:
+        function = jax.custom_vjp(kernel)
+
+        def forward(*arguments: Any) -> Any:
+            # Not `kernel`, since an outer transformation may differentiate this in turn.
+            result = function(*arguments)
+            return result, (result, *arguments)
+
+        function.defvjp(forward, lambda kept, cotangent: backward(cotangent, *kept))
+        return function
+
+    return decorate
+
+
+def _for_chain(gradient: Scores) -> Chain:
+    return Chain(*gradient, None, None)
+
+
+@_with_backward(kernels.covariance)
+def _covariance(*_: Any) -> NoReturn:
+    raise NotImplementedError(
+        "chaincrf differentiates the log-likelihood and the log-partition twice, and marginals, "
+        "entropy and kl once; a higher derivative was asked for"
+    )
+
+
+@_with_backward(kernels.gradient)
+def _gradient(direction: Scores, _: Any, chain: Chain, tags: Array | None, weights: Array) -> Any:
+    if tags is None:
+        expected, product = _covariance(chain, direction, weights)
+        return _for_chain(product), None, expected
+    expected, product = _covariance(chain, direction, -weights)
+    # Impossible transitions and rows with no path have no gradient, so none along a direction.
+    possible = Scores._make(
+        jnp.where(score == -jnp.inf, 0, part) for score, part in zip(chain, direction, strict=False)
+    )
+    has_path = kernels.likelihood(chain, None) > -jnp.inf
+    gold = jnp.where(has_path, path_score(possible, tags, mask_of(chain)), 0)
+    return _for_chain(product), None, gold - expected
+
+
+@_with_backward(kernels.likelihood)
+def likelihood(weights: Array, _: Any, chain: Chain, tags: Array | None) -> Any:
+    return _for_chain(_gradient(chain, tags, weights)), None
+
+
+@_with_backward(kernels.marginals)
+def marginals(cotangent: Array, result: Array, chain: Chain) -> Any:
+    # A tag that cannot occur has a constant marginal, whatever comes back for it: the usual losses
+    # send NaN or inf there, from log(0).
+    cotangent = jnp.where(result != 0, cotangent, 0)
+    is_used = (cotangent != 0).any((1, 2)).astype(cotangent.dtype)
+    zeros = map(jnp.zeros_like, (chain.transitions, chain.start, chain.end))
+    return (_for_chain(_covariance(chain, Scores(cotangent, *zeros), is_used)[1]),)
+
+
+@_with_backward(kernels.entropy)
+def entropy(weights: Array, _: Any, chain: Chain) -> Any:
+    """Li and Eisner (2009)."""
+    direction = Scores._make(map(or_zero, without_shifts(chain)))
+    return (_for_chain(_covariance(chain, direction, -weights)[1]),)
+
+
+@_with_backward(kernels.kl)
+def kl(cotangents: tuple[Array, Any], results: tuple[Array, Array], p: Chain, q: Chain) -> Any:
+    weights = jnp.where(results[1], cotangents[0], 0)
+    pairs = zip(without_shifts(p), without_shifts(q), strict=True)
+    direction = Scores._make(or_zero(ours - theirs) for ours, theirs in pairs)
+    counts = map(jnp.subtract, _gradient(q, None, weights), _gradient(p, None, weights))
+    return _for_chain(_covariance(p, direction, weights)[1]), _for_chain(Scores._make(counts))

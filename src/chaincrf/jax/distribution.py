@@ -1,0 +1,167 @@
+"""Every query on one batch of scores."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from chaincrf.engine import checks
+from chaincrf.engine.interface import Chain, Paths, Scores, Spans
+from chaincrf.jax import derivatives, kernels
+from chaincrf.jax.scores import mask_of, scores_of, step_scores, without_shifts
+
+
+@jax.tree_util.register_pytree_node_class
+class LinearChain:
+    """The distribution over tag sequences that a batch of scores defines.
+
+    It has the arguments, methods and results of `chaincrf.LinearChain`, works under `jit`, `grad`
+    and `vmap`, and is a pytree. A traced value cannot raise an error, so there a tag or span out
+    of range gives NaN.
+
+    Args:
+        emissions: (B, L, T). -inf, here and in the other scores, means impossible.
+        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        start: (T,), the score of each first tag; 0 by default.
+        end: (T,), the score of each last tag; 0 by default.
+        mask: (B, L). A position where it is zero is cut out of the chain.
+        allowed: (B, L, T) boolean, the tags that each position may take.
+    """
+
+    def __init__(
+        self,
+        emissions: Any,
+        transitions: Any,
+        start: Any = None,
+        end: Any = None,
+        *,
+        mask: Any = None,
+        allowed: Any = None,
+    ) -> None:
+        given = checks.scores_fit(jnp, emissions, transitions, start, end)
+        dtype = jnp.float64 if checks.needs_float64(*(x.dtype for x in given)) else jnp.float32
+        emissions, *weights = (part.astype(dtype) for part in given)
+        on = jnp.ones(emissions.shape[:2], bool) if mask is None else jnp.asarray(mask, bool)
+        checks.is_per_position("mask", on, emissions)
+        if allowed is not None:
+            # Added, so that NaN and +inf stay in sight.
+            flags = checks.flags(jnp, "allowed", allowed, emissions.shape)
+            emissions += jnp.where(flags, dtype(0), -jnp.inf)
+        # Under shard_map the kernels' results vary by shard, and so must all that they go back to.
+        weights = [part + jnp.zeros_like(emissions, shape=()) for part in weights]
+        self._chain = Chain._make(
+            (emissions, *weights, on & jnp.ones_like(emissions, bool, ()), None)
+        )
+
+    def tree_flatten(self) -> tuple[tuple[Chain], None]:
+        return (self._chain,), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, children: tuple[Chain]) -> "LinearChain":
+        self = cls.__new__(cls)
+        (self._chain,) = children
+        return self
+
+    def log_partition(self) -> Array:
+        """(B,): the log of the sum of exp(score) over all paths. Differentiable."""
+        return derivatives.likelihood(self._chain, None)
+
+    def log_prob(self, tags: Any) -> Array:
+        """(B,) for tags (B, L), or (B, n) for (B, n, L); -inf if impossible. Differentiable."""
+        chain, paths = self._chain, _indices("tags", tags)
+        batch, length, num_tags = chain.emissions.shape
+        if paths.ndim == 3:
+            checks.has_shape("tags", paths, (batch, paths.shape[1], length))
+        else:
+            checks.is_per_position("tags", paths, chain.emissions)
+        if known := _values(tags, chain.mask):
+            on = known[1][:, None] if paths.ndim == 3 else known[1]
+            checks.tags_in_range(known[0], on, num_tags)
+        if paths.ndim != 3:
+            return derivatives.likelihood(chain, paths)
+
+        # Measured from the best path, no large numbers cancel, as scores and log Z would.
+        best, scores = jnp.maximum(self.top_k(1).tags, 0), without_shifts(chain)
+        ours, theirs = (step_scores(scores, part, mask_of(chain)) for part in (paths, best))
+        anchor = derivatives.likelihood(chain, best[:, 0])[:, None]
+        behind = ours.minus(theirs).rounded().sum(2)
+        log_probs = anchor + jnp.where(jnp.isfinite(anchor) | jnp.isnan(behind), behind, 0)
+        return log_probs - jax.lax.stop_gradient(jnp.where(log_probs > 0, log_probs, 0))
+
+    def marginals(self) -> Array:
+        """(B, L, T): the probability of each tag at each position. Differentiable."""
+        return derivatives.marginals(self._chain)
+
+    def entropy(self) -> Array:
+        """(B,): the entropy of each row's distribution over paths, in nats. Differentiable."""
+        return derivatives.entropy(self._chain)
+
+    def kl(self, other: "LinearChain") -> Array:
+        """(B,): KL(self || other), in nats. Differentiable in both.
+
+        It is +inf, with no gradient, where `other` forbids a path that this chain allows.
+        """
+        checks.is_a_chain(other, LinearChain)
+        p, q = self._chain, other._chain
+        checks.has_shape("other", q.emissions, p.emissions.shape)
+        if known := _values(differs := (mask_of(p) != mask_of(q)).any(1)):
+            checks.masks_agree(known[0])
+        dtype = jnp.promote_types(p.start.dtype, q.start.dtype)
+        ours, theirs = (Scores._make(x.astype(dtype) for x in scores_of(c)) for c in (p, q))
+        values, _ = derivatives.kl(Chain(*ours, p.mask, None), Chain(*theirs, p.mask, None))
+        return jnp.where(differs, jnp.nan, values)
+
+    def viterbi(self) -> Paths:
+        """The best path: `tags` (B, L) and `scores` (B,).
+
+        Ties go to the lowest last tag, then to the lowest predecessor.
+        """
+        return Paths._make(part[:, 0] for part in self.top_k(1))
+
+    def top_k(self, k: int) -> Paths:
+        """The k best paths, best first: `tags` (B, k, L) and `scores` (B, k).
+
+        Where a row has fewer paths, the rest have tags -1 and score -inf. Under `jit`, k is static.
+        """
+        return Paths(*kernels.top_k(self._chain, k=checks.count("k", k, 1)))
+
+    def sample(self, n: int, key: Array) -> Array:
+        """(B, n, L): independent, exact draws from each row's distribution."""
+        batch, length = self._chain.emissions.shape[:2]
+        uniforms = jax.random.uniform(key, (batch, checks.count("n", n, 0), length))
+        return kernels.sample(self._chain, uniforms)
+
+    def span_log_probs(
+        self, tags: Any, spans: Any, *, before: Any = None, after: Any = None
+    ) -> Array:
+        """(N,): log P(y[start:stop] = tags[b, start:stop]) for each (b, start, stop) of `spans`.
+
+        `before` and `after`, boolean (N, T), give the tags that the nearest position that is on
+        may take on each side of a span.
+        """
+        emissions = self._chain.emissions
+        query = checks.spans_fit(jnp, _indices, emissions, Spans(tags, spans, before, after))
+        if known := _values(tags, query.bounds, self._chain.mask):
+            checks.spans_in_range(
+                Spans(known[0], known[1], None, None), known[2], len(self._chain.start)
+            )
+        return kernels.span_log_probs(self._chain, query)
+
+
+def _values(*arrays: Any) -> list[Any]:
+    """The arrays in NumPy, or none of them if one is traced."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays)):
+        return []
+    return list(map(np.asarray, arrays))
+
+
+def _indices(name: str, values: Any) -> Array:
+    """In JAX's integers. One too large for them stays out of range, and does not wrap around."""
+    if not isinstance(values, Array) and (known := _values(values)):
+        checks.holds_integers(name, known[0].dtype)
+        values = np.clip(known[0].astype(np.int64), -(2**31), 2**31 - 1)
+    indices = jnp.asarray(values)
+    checks.holds_integers(name, indices.dtype)
+    return indices.astype(int)

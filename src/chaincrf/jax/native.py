@@ -1,0 +1,54 @@
+"""The kernels on a CPU: those of the engine. They are traced with JAX's 64-bit types enabled."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from chaincrf.engine import divergence
+from chaincrf.engine.interface import Chain, Objective, Spans
+from chaincrf.engine.kernels import Kernels
+from chaincrf.jax import ffi
+from chaincrf.jax.scores import scores_of
+
+
+class _Engine:
+    def __getattr__(self, kernel: str) -> Any:
+        return lambda *arguments: ffi.call(getattr(Kernels, kernel), *arguments)
+
+
+_engine: Any = _Engine()
+marginals, covariance = _engine.marginals, _engine.covariance
+
+
+def _objective(tags: Array | None, weights: Array | None) -> Objective:
+    return Objective(None if tags is None else tags.astype(jnp.int64), weights=weights)
+
+
+def likelihood(chain: Chain, tags: Array | None) -> Any:
+    return _engine.likelihood(chain, _objective(tags, None), False).rows
+
+
+def gradient(chain: Chain, tags: Array | None, weights: Array) -> Any:
+    return _engine.likelihood(chain, _objective(tags, weights), True).gradient
+
+
+def entropy(chain: Chain) -> Array:
+    return jnp.maximum(_engine.expectation(chain, scores_of(chain)), 0)
+
+
+def kl(p: Chain, q: Chain) -> tuple[Array, Array]:
+    return divergence.kl(_engine, jnp, p, q)
+
+
+def top_k(chain: Chain, *, k: int) -> Any:
+    return _engine.top_k(chain, k)
+
+
+def sample(chain: Chain, uniforms: Array) -> Any:
+    return _engine.sample(chain, uniforms.astype(jnp.float64))
+
+
+def span_log_probs(chain: Chain, spans: Spans) -> Any:
+    wide = spans._replace(tags=spans.tags.astype(jnp.int64), bounds=spans.bounds.astype(jnp.int64))
+    return _engine.span_log_probs(chain, wide)[0]

@@ -1,0 +1,153 @@
+"""The forward algorithm (Rabiner 1989), on logarithms, and the distribution that it gives.
+
+Time comes first here. A row has L + 1 steps: one into each position, and one into the boundary tag
+(see `with_boundary`). A step that is off hands on its state unchanged.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chaincrf.engine.interface import Chain, Scores
+from chaincrf.jax.scores import (
+    Split,
+    huge_shifts,
+    is_broken,
+    mask_of,
+    or_zero,
+    scores_of,
+    with_boundary,
+)
+
+
+class Rows:
+    """The scores without huge shifts, which `offset` holds, and with 0 for NaN and +inf. The rows
+    that had those are `broken`."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.mask, self.broken, shifts = mask_of(chain), is_broken(chain), huge_shifts(chain)
+        pairs = zip(scores_of(chain), shifts, strict=True)
+        self.scores = Scores._make(jnp.where(x < jnp.inf, x - shift, 0) for x, shift in pairs)
+        lengths = self.mask.sum(1).astype(shifts.start.dtype)
+        shared = shifts.start + shifts.transitions * (lengths - 1) + shifts.end
+        self.offset = shifts.emissions[:, :, 0].sum(1, where=self.mask)
+        self.offset += jnp.where(lengths > 0, shared, 0)
+
+        self.on = jnp.pad(self.mask.T, ((0, 1), (0, 0)), constant_values=True)
+        self.transitions = with_boundary(self.scores)
+        self.emissions = by_step(self.scores.emissions, -jnp.inf).at[-1, :, -1].set(0)
+
+    def by_position(self, steps: Array, fill: float = 0) -> Array:
+        """(L + 1, B, n) -> (B, L, n), with `fill` where the mask is off."""
+        return jnp.where(self.mask[:, :, None], steps[:-1].swapaxes(0, 1), fill)
+
+    def unless_broken(self, values: Array) -> Array:
+        """NaN for the rows that are."""
+        return jnp.where(self.broken, jnp.nan, values.T).T
+
+
+def by_step(values: Array, fill: float) -> Array:
+    """(B, L, T) -> (L + 1, B, T + 1)."""
+    return jnp.pad(values.swapaxes(0, 1), ((0, 1), (0, 0), (0, 1)), constant_values=fill)
+
+
+def sweep(
+    reduce: Callable[[Split], tuple[Split, Any]],
+    first: Array,
+    emissions: Array,
+    transitions: Array,
+    on: Array,
+) -> tuple[Split, Array, Any]:
+    """alpha[t, j] = emissions[t, j] + reduce_i(alpha[t - 1, i] + transitions[i, j]), less its peak.
+
+    Returns the last alpha, the peaks, and at each step alpha[t - 1] and what else `reduce` gave.
+    """
+    moves = Split.of(transitions)
+
+    def step(before: Split, here: tuple[Array, Array]) -> tuple[Split, Any]:
+        emissions, on = here
+        arriving, kept = reduce(before.at((..., None)).plus(moves))
+        coarse, fine = arriving.plus(Split.of(emissions)).carried()
+        peak = coarse.max(1)
+        alpha = coarse - or_zero(peak)[:, None], fine
+        after = Split._make(jnp.where(on[:, None], *two) for two in zip(alpha, before, strict=True))
+        return after, (jnp.where(on, peak, 0), (before, kept))
+
+    last, (peaks, kept) = jax.lax.scan(step, Split.of(first), (emissions, on))
+    return last, peaks, kept
+
+
+def _logsumexp(ways: Split) -> tuple[Split, Split]:
+    """Over axis 1. The largest term is taken out and the rest go through log1p: a sum near 1 would
+    round the same way at every step, and in a long row that adds up."""
+    coarse = ways.coarse.max(1)
+    near = (ways.coarse - or_zero(coarse)[:, None]) + ways.fine
+    fine = or_zero(near.max(1))
+    is_top = near == fine[:, None]
+    rest = jnp.where(is_top, 0, jnp.exp(near - fine[:, None])).sum(1)
+    ties = jnp.maximum(is_top.sum(1, dtype=rest.dtype) - 1, 0)
+    total = Split(coarse, fine + jnp.log1p(rest + ties)).carried()
+    return total, total
+
+
+def _forward(emissions: Array, transitions: Array, on: Array) -> tuple[Split, Array, Any]:
+    return sweep(_logsumexp, emissions[-1], emissions, transitions, on)
+
+
+def log_partition_by_step(rows: Rows) -> Split:
+    """(B, L + 1): terms that add up to the log-partition, less the offset."""
+    last, peaks, _ = _forward(rows.emissions, rows.transitions, rows.on)
+    return Split(peaks.T, jnp.zeros_like(peaks.T).at[:, -1].set(last.fine[:, -1]))
+
+
+class Step(NamedTuple):
+    """Each is (..., T + 1)."""
+
+    before: Split  # alpha at the nearest earlier position that is on
+    arriving: Split  # logsumexp_i(before[i] + transitions[i, j])
+    log_marginals: Array  # -inf where the step is off, and in a row with no path
+
+
+class Posterior:
+    """The distribution over each row's paths, as a Markov chain that runs from the end back."""
+
+    def __init__(self, rows: Rows) -> None:
+        # The backward algorithm is the forward one on the mirrored chain, so they share one loop.
+        _, peaks, (before, arriving) = jax.vmap(_forward)(
+            jnp.stack([rows.emissions, _mirrored(rows.emissions)]),
+            jnp.stack([rows.transitions, rows.transitions.T]),
+            jnp.stack([rows.on, _mirrored(rows.on)]),
+        )
+        beta = Split._make(_mirrored(part[1]).at[-1].set(0) for part in arriving)
+        joint = arriving.at(0).plus(Split.of(rows.emissions)).plus(beta).below_peak(2)
+        joint -= or_zero(jax.nn.logsumexp(joint, 2, keepdims=True))
+        self.moves = Split.of(rows.transitions)
+        self.alive = (peaks[0] > -jnp.inf).all(0) & ~rows.broken
+        counts = (rows.on & self.alive)[:, :, None]
+        self.steps = Step(before.at(0), arriving.at(0), jnp.where(counts, joint, -jnp.inf))
+
+    def log_predecessors(self, step: Step) -> Array:
+        """(..., T + 1, T + 1): [i, j] = log P(the step leaves tag i | it enters tag j)."""
+        ways = step.before.at((..., None)).plus(self.moves)
+        return ways.minus(step.arriving.at((..., None, slice(None)))).rounded()
+
+    def log_pairs(self, step: Step) -> Array:
+        """The same for log P(the step leaves i and enters j)."""
+        return self.log_predecessors(step) + step.log_marginals[..., None, :]
+
+
+def _mirrored(steps: Array) -> Array:
+    return jnp.concatenate([steps[:-1][::-1], steps[-1:]])
+
+
+def sum_over_steps(term: Callable[..., Array], *steps: Any) -> Array:
+    """One step at a time, so that no array has B L T^2 entries. The sum is compensated."""
+
+    def add(total: Split, here: Any) -> tuple[Split, None]:
+        return total.plus(Split.of(term(*here))).carried(), None
+
+    zero = jnp.zeros_like(term(*jax.tree.map(lambda x: x[0], steps)))
+    return jax.lax.scan(add, Split(zero, zero), steps)[0].rounded()

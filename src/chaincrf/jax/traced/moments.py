@@ -1,0 +1,122 @@
+"""The log-likelihood, the derivatives of the log-partition, entropy and divergence."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from chaincrf.engine.checks import out_of_range
+from chaincrf.engine.interface import Chain, Scores
+from chaincrf.jax.scores import path_score, step_scores, with_boundary
+from chaincrf.jax.traced.forward import (
+    Posterior,
+    Rows,
+    Step,
+    by_step,
+    log_partition_by_step,
+    sum_over_steps,
+)
+
+
+def likelihood(chain: Chain, tags: Array | None) -> Array:
+    rows = Rows(chain)
+    log_z = log_partition_by_step(rows)
+    if tags is None:
+        return rows.unless_broken(log_z.coarse.sum(1) + log_z.fine.sum(1) + rows.offset)
+    gold = step_scores(rows.scores, tags[:, None], rows.mask).at((slice(None), 0))
+    return rows.unless_broken(jnp.minimum(gold.minus(log_z).rounded().sum(1), 0))
+
+
+def gradient(chain: Chain, tags: Array | None, weights: Array) -> Scores:
+    rows = Rows(chain)
+    posterior, spoilt = Posterior(rows), rows.broken
+
+    def pairs(step: Step) -> Array:
+        return (jnp.exp(posterior.log_pairs(step)) * live[:, None, None]).sum(0)
+
+    live = jnp.where(posterior.alive, weights, 0)
+    marginals = jnp.exp(posterior.steps.log_marginals) * live[:, None]
+    counts = _as_scores(rows, marginals, sum_over_steps(pairs, posterior.steps))
+    if tags is not None:
+        (gold,) = jax.vjp(lambda scores: path_score(scores, tags, rows.mask), rows.scores)[1](live)
+        counts = Scores._make(map(jnp.subtract, gold, counts))
+        spoilt |= (rows.mask & out_of_range(tags, len(chain.start))).any(1)
+    return _spoil(rows, counts, spoilt & (weights != 0))
+
+
+def marginals(chain: Chain) -> Array:
+    rows = Rows(chain)
+    found = jnp.exp(Posterior(rows).steps.log_marginals[:, :, :-1])
+    return rows.by_position(jnp.where(rows.broken[:, None], jnp.nan, found))
+
+
+def entropy(chain: Chain) -> Array:
+    """By the chain rule, which subtracts nothing large."""
+    rows = Rows(chain)
+    posterior = Posterior(rows)
+
+    def term(step: Step) -> Array:
+        return _mean(posterior.log_pairs(step), -posterior.log_predecessors(step))
+
+    return rows.unless_broken(jnp.maximum(sum_over_steps(term, posterior.steps), 0))
+
+
+def kl(p: Chain, q: Chain) -> tuple[Array, Array]:
+    rows, other_rows = Rows(p), Rows(q)
+    ours, theirs = Posterior(rows), Posterior(other_rows)
+
+    def term(step: Step, other: Step) -> Array:
+        ratios = ours.log_predecessors(step) - theirs.log_predecessors(other)
+        return _mean(ours.log_pairs(step), ratios)
+
+    values = jnp.maximum(sum_over_steps(term, ours.steps, theirs.steps), 0)
+    values = rows.unless_broken(other_rows.unless_broken(values))
+    return values, jnp.isnan(values) | (ours.alive & (values < jnp.inf))
+
+
+def _mean(log_pairs: Array, values: Array) -> Array:
+    """(B,). An infinite value counts if it can occur at all, though its probability underflow."""
+    terms = jnp.where(values == jnp.inf, jnp.inf, jnp.exp(log_pairs) * values)
+    return terms.sum((1, 2), where=log_pairs > -jnp.inf)
+
+
+def covariance(chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
+    """marginals[t - 1, i] = sum_j P(i | j) marginals[t, j], differentiated along `direction`."""
+    rows = Rows(chain)
+    posterior, along = Posterior(rows), with_boundary(direction)
+    steps, on = posterior.steps, rows.on[:, :, None]
+    local = jnp.where(jnp.exp(steps.log_marginals) > 0, by_step(direction.emissions, 0), 0)
+
+    def forward(before: Array, here: Any) -> tuple[Array, Any]:
+        """The expected total of the direction up to each tag, less its mean."""
+        step, local, on = here
+        onward = (jnp.exp(posterior.log_predecessors(step)) * (before[:, :, None] + along)).sum(1)
+        mean = (jnp.exp(step.log_marginals) * (onward + local)).sum(1, keepdims=True)
+        return jnp.where(on, onward + local - mean, before), (before, onward, mean)
+
+    def backward(state: tuple[Array, Array], here: Any) -> tuple[Any, Array]:
+        (change, counts), (step, before, onward, on) = state, here
+        surprise = before[:, :, None] + along - onward[:, None]
+        pairs = change[:, None] + jnp.exp(step.log_marginals)[:, None] * surprise
+        pairs = jnp.where(on[:, None], jnp.exp(posterior.log_predecessors(step)) * pairs, 0)
+        counts += (pairs * weights[:, None, None]).sum(0)
+        return (jnp.where(on, pairs.sum(2), change), counts), change * weights[:, None]
+
+    zeros = jnp.zeros_like(local[0])
+    _, (*totals, means) = jax.lax.scan(forward, zeros, (steps, local, on))
+    state = zeros, jnp.zeros_like(along)
+    (_, counts), changes = jax.lax.scan(backward, state, (steps, *totals, on), reverse=True)
+    product = _spoil(rows, _as_scores(rows, changes, counts), rows.broken & (weights != 0))
+    return rows.unless_broken(means.sum((0, 2))), product
+
+
+def _as_scores(rows: Rows, by_tag: Array, by_transition: Array) -> Scores:
+    weights = by_transition[:-1, :-1], by_transition[-1, :-1], by_transition[:-1, -1]
+    return Scores(rows.by_position(by_tag[:, :, :-1]), *weights)
+
+
+def _spoil(rows: Rows, gradient: Scores, spoilt: Array) -> Scores:
+    emissions, *weights = gradient
+    emissions = jnp.where((rows.mask & spoilt[:, None])[:, :, None], jnp.nan, emissions)
+    return Scores(emissions, *(jnp.where(spoilt.any(), jnp.nan, part) for part in weights))
