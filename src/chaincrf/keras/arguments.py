@@ -1,10 +1,10 @@
 """Arguments brought to the form that the kernels take, and the checks on them."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 from keras import KerasTensor, ops
 from keras.backend import standardize_dtype
 
@@ -112,16 +112,37 @@ def without_last_axis_of_one(tensor: Tensor, rank: int) -> Tensor:
     return tensor[..., 0] if tuple(tensor.shape)[rank:] == (1,) else tensor
 
 
+def as_lengths(value: Any, scores: Tensor) -> Tensor:
+    """int32 (B, 1)."""
+    given = cast(as_shaped("the sequence lengths", value, scores, 1), "int32")
+    lengths, width = given[:, None], scores.shape[1]
+    if not (isinstance(width, int) and _surely_all(given, lambda length: 0 <= length <= width)):
+        refuse(
+            (lengths < 0) | (lengths > ops.shape(scores)[1]),
+            "the length {length} of row {row} is negative, or more than the scores have positions",
+            length=lengths,
+        )
+    return lengths
+
+
 def unless_finite(results: Tensor, check: Callable[[], None]) -> Tensor:
     """`results`, after `check` for faults that leave one NaN or infinite: valid input skips it."""
-    if backend.is_readable(results):
-        if not np.isfinite(ops.convert_to_numpy(results)).all():
-            check()
-    elif keras.backend.backend() == "tensorflow":
+    if keras.backend.backend() == "tensorflow" and not backend.is_readable(results):
         ops.cond(ops.all(ops.isfinite(results)), lambda: None, check)
-    else:
-        check()  # under `jax.grad` the results are traced, and the tags may not be
+    elif not _surely_all(results, math.isfinite):
+        check()  # under `jax.grad` the results are traced, but the tags may still be readable
     return results
+
+
+def _surely_all(values: Tensor, holds: Callable[[Any], bool]) -> bool:
+    """Whether `values` (B,) can be read and all pass. Python is faster at so few than a tensor."""
+    if not backend.is_readable(values):
+        return False
+    try:
+        numbers = (values if hasattr(values, "tolist") else values.numpy()).tolist()
+    except RuntimeError:  # under `torch.func.vmap`
+        return False
+    return all(map(holds, numbers))
 
 
 def refuse(flags: Tensor, message: str, names: Sequence[str] = (), **values: Tensor) -> None:

@@ -176,15 +176,8 @@ def _chain(
     emissions, transitions = arguments.as_scores(inputs, transition_params, name)
     if mask is not None:
         return emissions, transitions, arguments.as_mask(mask, emissions)
-    lengths = arguments.as_shaped("the sequence lengths", lengths, emissions, 1)
-    lengths = arguments.cast(lengths, "int32")[:, None]
-    width = ops.shape(emissions)[1]
-    arguments.refuse(
-        (lengths < 0) | (lengths > width),
-        "the length {length} of row {row} is negative, or more than the scores have positions",
-        length=lengths,
-    )
-    mask = ops.arange(width, dtype="int32") < lengths
+    lengths = arguments.as_lengths(lengths, emissions)
+    mask = ops.arange(ops.shape(emissions)[1], dtype="int32") < lengths
     # A length does not say where the padding is, but the mask that Keras put on the scores does.
     if (attached := attached_mask(inputs)) is not None:
         attached = arguments.as_mask(attached, emissions)

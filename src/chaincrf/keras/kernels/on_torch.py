@@ -3,6 +3,7 @@
 Keras finds shapes by running a model on the meta device, where there is nothing to compute on.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -30,28 +31,32 @@ def _needs_gradient(emissions: Tensor, transitions: Tensor) -> bool:
 
 
 class _RowsOfAMean(Function):
-    """`rows` in one pass, on the guess that a mean or a sum follows, as it does in `fit`.
+    """`rows` in one pass, on the guess that the loss is minus their mean, as it is in `fit`.
 
-    The forward pass also makes the gradient of the sum. If the rows turn out to have different
-    weights, the backward pass computes it anew.
+    The forward pass also makes that loss's gradient. The backward pass scales it if the rows have
+    another common weight, and computes it anew if their weights differ.
     """
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Chain, Objective], *_: Tensor) -> Tensor:
         chain, objective = call
-        result = likelihood(chain, objective, True, Checks())
+        ctx.guess = -1 / max(chain.emissions.shape[0], 1)
+        result = likelihood(chain, Objective(objective.tags, scale=ctx.guess), True, Checks())
         ctx.save_for_backward(*chain, objective.tags)
-        ctx.of_sum = result.gradient
+        ctx.ready = result.gradient
         return result.rows.to(chain.emissions.dtype)
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        of_sum, ctx.of_sum = ctx.of_sum, None  # it is scaled in place, and so serves once
-        if of_sum is not None and not torch.is_grad_enabled() and not compat.is_traced(weights):
+        ready, ctx.ready = ctx.ready, None  # autograd takes the buffers over, so they serve once
+        if ready is not None and not torch.is_grad_enabled() and not compat.is_traced(weights):
             distinct = set(weights.tolist())
             # A row of weight 0 counts for nothing, even if its gradient is NaN.
             if len(distinct) == 1 and (weight := distinct.pop()):
-                return None, of_sum.emissions.mul_(weight), of_sum.transitions.mul_(weight)
+                factor = weight / ctx.guess
+                if math.isclose(factor, 1, rel_tol=torch.finfo(weights.dtype).eps):
+                    return None, *ready[:2]
+                return None, ready.emissions.mul_(factor), ready.transitions.mul_(factor)
         *chain, tags = ctx.saved_tensors
         return None, *gradient(Chain(*chain), weights, tags)[:2]
 
