@@ -94,7 +94,8 @@ class Batches(keras.utils.PyDataset):
         return x, keras.utils.pad_sequences([self.tags[i] for i in chosen], width, padding="post")
 
 
-def build_model(vocabulary_size, tag_set, encoder):
+def build_encoder(vocabulary_size, num_tags, encoder):
+    """The input, a score for each tag at each position, and the mask."""
     ids = keras.Input(shape=(None, 3), dtype="int32")
     mask = keras.ops.not_equal(ids[:, :, 0], PADDING)
     x = layers.Embedding(vocabulary_size, 32)(ids)
@@ -108,9 +109,13 @@ def build_model(vocabulary_size, tag_set, encoder):
         for dilation in (1, 2):
             convolution = layers.Conv1D(96, 3, padding="same", dilation_rate=dilation)
             x = x + layers.ReLU()(convolution(x * on))
-    x = layers.Dense(len(tag_set))(layers.Dropout(0.25)(x))
+    return ids, layers.Dense(num_tags)(layers.Dropout(0.25)(x)), mask
+
+
+def build_model(vocabulary_size, tag_set, encoder):
+    ids, scores, mask = build_encoder(vocabulary_size, len(tag_set), encoder)
     crf = CRF(lr_multiplier=3, use_boundary=True, constraints=tag_set)
-    return ModelWithCRFLoss(keras.Model(ids, crf(x, mask=mask)))
+    return ModelWithCRFLoss(keras.Model(ids, crf(scores, mask=mask)))
 
 
 def f1(model, examples, batches, tag_set):
