@@ -41,6 +41,7 @@ if SANITIZED := os.environ.get("SANITIZED_KERNELS"):
 NATIVE = () if ONLY_TRITON else library.instruction_sets()
 ON_ARRAYS = ("numpy", "jax-native", "jax-portable")
 BACKENDS = [*NATIVE, *(ON_ARRAYS[:1] if SANITIZED else ["portable", "triton", *ON_ARRAYS])]
+THINNED = {"triton": 2, "jax-native": 2, "jax-portable": 1}  # parameter sets a test
 SHARED_WITH_TRITON = ("tests/engine/", "tests/torch/", "tests/cli/test_info.py", "tests/gpu/")
 
 
@@ -61,15 +62,13 @@ def pytest_collection_modifyitems(config, items):
         backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
         if backend in ON_ARRAYS and (ONLY_TRITON or not item.get_closest_marker("arrays")):
             dropped.add(item)
-        elif backend in ("triton", "jax-native", "jax-portable"):
+        elif backend in THINNED:
             variants[item.nodeid.partition("[")[0], backend].append(item)
         elif ONLY_TRITON and not item.nodeid.startswith("tests/gpu/"):
             dropped.add(item)
     for (name, backend), every in variants.items():
         marker = every[0].get_closest_marker("interpreted")
-        count = (
-            marker.args[0] if marker and backend == "triton" else 2 - (backend == "jax-portable")
-        )
+        count = marker.args[0] if marker and backend == "triton" else THINNED[backend]
         if not name.startswith(SHARED_WITH_TRITON) or "/export/" in name:
             count = 0
         elif (ON_GPU and backend == "triton") or (count and os.environ.get("ALL_VARIANTS")):
