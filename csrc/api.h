@@ -99,18 +99,6 @@ struct SpansArgs {
   void* log_probs;
 };
 
-// Every array is contiguous, and those that start with 2 hold both directions.
-struct LstmArgs {
-  int64_t batch, length, distinct, rest_size, size;  // B, L, U, R, and H, a multiple of 16
-  const float* own_gates;                            // (2, U, 4 H)
-  const int64_t* which;                              // (B, L), below U
-  const float* rest;                                 // (B, L, R)
-  const float* weights;                              // (2, R + H, 4 H)
-  const int64_t* lengths;                            // (B,)
-  float* states;                                     // (B, L, 2 H); padding is not written
-  Threads threads;
-};
-
 // A kernel returns these flags, or kFailed if memory or a thread could not be had.
 enum Status : int64_t { kFailed = -1, kNotFinite = 1, kLateStart = 2 };
 
@@ -124,7 +112,6 @@ CHAINCRF_API int64_t chaincrf_top_k(const chaincrf::Chain*, const chaincrf::TopK
 CHAINCRF_API int64_t chaincrf_decode(const chaincrf::Chain*, const chaincrf::DecodeArgs*);
 CHAINCRF_API int64_t chaincrf_sample(const chaincrf::Chain*, const chaincrf::SampleArgs*);
 CHAINCRF_API int64_t chaincrf_spans(const chaincrf::Chain*, const chaincrf::SpansArgs*);
-CHAINCRF_API int64_t chaincrf_lstm(const chaincrf::LstmArgs*);
 
 // A handler for XLA's foreign function interface: an XLA_FFI_CallFrame in, an error or null out.
 CHAINCRF_API void* chaincrf_xla(void* call_frame);

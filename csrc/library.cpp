@@ -3,6 +3,7 @@
 #include <string>
 
 #include "crf/batch.h"
+#include "tagger/api.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -58,9 +59,18 @@ const char* chaincrf_layout() {
     STRUCT(SampleArgs, FIELD(count) FIELD(uniforms) FIELD(tags))
     STRUCT(SpansArgs, FIELD(tags) FIELD(count) FIELD(bounds) FIELD(before) FIELD(after)
            FIELD(log_probs))
-    STRUCT(LstmArgs, FIELD(batch) FIELD(length) FIELD(distinct) FIELD(rest_size) FIELD(size)
-           FIELD(own_gates) FIELD(which) FIELD(rest) FIELD(weights) FIELD(lengths) FIELD(states)
-           FIELD(threads))
+    STRUCT(Gram, FIELD(column) FIELD(second) FIELD(third) FIELD(bits) FIELD(slots) FIELD(keys))
+    STRUCT(Lookup, FIELD(gram) FIELD(offset) FIELD(size) FIELD(rows) FIELD(stride) FIELD(width)
+           FIELD(column))
+    STRUCT(Dense, FIELD(weights) FIELD(depth) FIELD(panels) FIELD(width))
+    STRUCT(Embedding, FIELD(lookups) FIELD(inner) FIELD(count) FIELD(dense))
+    STRUCT(Convolution, FIELD(gap) FIELD(gain) FIELD(shift) FIELD(bias) FIELD(dense))
+    STRUCT(Head, FIELD(window) FIELD(network) FIELD(outputs) FIELD(tags) FIELD(scores))
+    STRUCT(Tagger, FIELD(by_character) FIELD(columns) FIELD(grams) FIELD(gram_count) FIELD(margin)
+           FIELD(entry) FIELD(width) FIELD(recurrent) FIELD(layers) FIELD(layer_count) FIELD(cws)
+           FIELD(pos) FIELD(ner))
+    STRUCT(TagArgs, FIELD(table) FIELD(units) FIELD(limits) FIELD(bounds) FIELD(rows) FIELD(found)
+           FIELD(emissions) FIELD(threads))
     return text;
   }();
   return layout.c_str();

@@ -18,8 +18,8 @@ from tests.gpu.running import ON_GPU, use_triton
 ONLY_TRITON = bool(os.environ.get("ONLY_TRITON"))
 
 if ONLY_TRITON:
-    # These have no test of Triton, and need NumPy.
-    collect_ignore = ["engine/test_lstm.py", "torch/export"]
+    # It has no test of Triton, and needs NumPy.
+    collect_ignore = ["torch/export"]
 else:
     from hypothesis import HealthCheck, settings
 

@@ -17,6 +17,8 @@ MOVED = {
     "chaincrf.layer": "chaincrf.torch.layer",
     "chaincrf.schemes": "chaincrf.tags.schemes",
     "chaincrf.splitters": "chaincrf.hf.splitters",
+    "chaincrf.tagger.encoders.features": "chaincrf.tagger.features",
+    "chaincrf.tagger.encoders.recipe": "chaincrf.tagger.recipe",
 }
 
 

@@ -35,7 +35,11 @@ Labels = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Model = Annotated[Path, typer.Argument(help="The model's folder.", metavar="DIR")]
 Device = Annotated[
-    str | None, typer.Option("--device", help="Such as cpu or cuda:1. Default: a GPU, if any.")
+    str | None,
+    typer.Option(
+        "--device",
+        help="Such as cpu or cuda:1. Default: a GPU if any, but the CPU to tag with a built-in encoder.",
+    ),
 ]
 Report = Annotated[
     Path | None,

@@ -19,12 +19,24 @@ def command(
     format: Annotated[
         str, typer.Option(help="What to write: jsonl, conll, conllu, doccano, text or html.")
     ] = "jsonl",
+    jsonl: Annotated[
+        bool,
+        typer.Option(
+            "--jsonl", help='Each line is a JSON record with a "text". Its keys are kept.'
+        ),
+    ] = False,
+    task: Annotated[
+        list[str] | None,
+        typer.Option(help="Run only this head: ner, cws or pos. May be repeated.", metavar="NAME"),
+    ] = None,
     pretokenized: Annotated[
         bool, typer.Option("--pretokenized", help="White space separates the words.")
     ] = False,
     dictionary: Annotated[
         Path | None,
-        typer.Option(help="Words that the segmenter keeps whole, one a line.", metavar="FILE"),
+        typer.Option(
+            help="Words that the segmenter keeps whole, as for jieba or HanLP.", metavar="FILE"
+        ),
     ] = None,
     top_k: Annotated[
         int | None, typer.Option(help="Add each head's K most probable results.", metavar="K")
@@ -40,16 +52,19 @@ def command(
     from chaincrf.tagger.streaming import tag_stream
 
     path = None if file == Path("-") else file
+    name = str(path or "standard input")
     with path.open("rb") if path else nullcontext(sys.stdin.buffer) as source:
         tagger = Tagger.load(model, device=device)
         if source.isatty():
             print("Type a line to tag it; Ctrl-D ends.", file=sys.stderr)
         tag_stream(
             tagger,
-            stream_blocks(source, str(path or "standard input"), encoding),
+            stream_blocks(source, name, encoding),
             sys.stdout,
             format=format,
             pretokenized=pretokenized,
             dictionary=dictionary,
             top_k=top_k,
+            tasks=task or None,
+            records_of=name if jsonl else None,
         )

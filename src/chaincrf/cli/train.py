@@ -45,7 +45,7 @@ def command(
     ] = False,
     encoder: Annotated[
         str | None,
-        typer.Option(help="bilstm (the default), cnn, or a Hugging Face name or folder."),
+        typer.Option(help="bilstm (the default), cnn, linear, or a Hugging Face name or folder."),
     ] = None,
     unit: Annotated[
         str | None, typer.Option(help="char or word. Default: from the script.")

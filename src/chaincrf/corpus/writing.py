@@ -96,12 +96,12 @@ class _Writer:
     def segmented(self, sentence: Sentence) -> None:
         if not sentence.has_words:
             self.log.add("words", "sentences whose tokens are not known to be words", sentence.line)
-        self._note_lost(sentence, "entities", "pos")
+        _note_lost(self.log, sentence, "entities", "pos")
         self.stream.write(" ".join(self._words(sentence)) + "\n")
 
     def tagged(self, sentence: Sentence) -> None:
         if self.layout.pos:
-            self._note_lost(sentence, "entities")
+            _note_lost(self.log, sentence, "entities")
             tags = list(sentence.pos or [NO_LABEL] * len(sentence.tokens))
         elif self.layout.ner:
             sentence = self._fitted(sentence)
@@ -165,14 +165,7 @@ class _Writer:
         self.stream.write(json.dumps(record, ensure_ascii=False) + "\n")
 
     def doccano(self, sentence: Sentence) -> None:
-        self._note_lost(sentence, "pos")
-        record: dict[str, Any] = {"text": sentence.text}
-        if sentence.entities is not None:
-            record["label"] = [entity[:3] for entity in sentence.entities]
-        if sentence.entities and max(sentence.text[: sentence.entities[-1].stop]) > "\uffff":
-            message = "sentences whose spans follow an emoji, which doccano will show shifted"
-            self.log.add("offsets", message, sentence.line)
-        self.stream.write(json.dumps(record, ensure_ascii=False) + "\n")
+        self.stream.write(json.dumps(doccano_record(sentence, self.log), ensure_ascii=False) + "\n")
 
     def _tag_record(self, sentence: Sentence) -> str:
         columns = self._columns(sentence)
@@ -226,11 +219,23 @@ class _Writer:
         self.log.add("token", message, sentence.line)
         return [_SPACES.sub("\xa0", token) for token in sentence.tokens]
 
-    def _note_lost(self, sentence: Sentence, *layers: str) -> None:
-        for layer in layers:
-            if getattr(sentence, layer):
-                name = "POS tags" if layer == "pos" else layer
-                self.log.add("lost", f"the format has no place for the {name}, which were left out")
+
+def doccano_record(sentence: Sentence, log: NoticeLog) -> dict[str, Any]:
+    _note_lost(log, sentence, "pos")
+    record: dict[str, Any] = {"text": sentence.text}
+    if sentence.entities is not None:
+        record["label"] = [entity[:3] for entity in sentence.entities]
+    if sentence.entities and max(sentence.text[: sentence.entities[-1].stop]) > "\uffff":
+        message = "sentences whose spans follow an emoji, which doccano will show shifted"
+        log.add("offsets", message, sentence.line)
+    return record
+
+
+def _note_lost(log: NoticeLog, sentence: Sentence, *layers: str) -> None:
+    for layer in layers:
+        if getattr(sentence, layer):
+            name = "POS tags" if layer == "pos" else layer
+            log.add("lost", f"the format has no place for the {name}, which were left out")
 
 
 FORMATS = tuple(name for name in vars(_Writer) if not name.startswith("_"))

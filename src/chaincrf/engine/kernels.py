@@ -1,6 +1,5 @@
 """Arrays in, the structs of csrc/api.h out. Each call here is on the clock: keep it thin."""
 
-import os
 import sys
 from abc import ABC, abstractmethod
 from array import array
@@ -42,11 +41,7 @@ class Kernels(ABC):
 
     def threads(self) -> tuple[int, int]:
         """The address of a parallel loop to borrow, or 0 for the library's own; and the count."""
-        asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        if asked.isdecimal() and int(asked):
-            return 0, min(int(asked), 1024)
-        affinity = getattr(os, "sched_getaffinity", None)
-        return 0, len(affinity(0)) if affinity else os.cpu_count() or 1
+        return 0, library.own_threads()
 
     def rows_in_double(self) -> int:
         """How many rows so far were computed in float64 because float32 was not exact enough."""
@@ -145,23 +140,6 @@ class Kernels(ABC):
             **{name: self.address(values) for name, values in held.items()},
         )
         return log_probs, self._run("spans", chain, arguments)
-
-    def lstm(self, *, states: Array, **inputs: Array) -> None:
-        """Fill `states` with those of the tagger's BiLSTM. `LstmArgs` has the names and shapes."""
-        inputs = {name: self.dense(values) for name, values in inputs.items()}
-        batch, length, rest_size = inputs["rest"].shape
-        arguments = structs.LstmArgs.pack(
-            batch=batch,
-            length=length,
-            distinct=inputs["own_gates"].shape[1],
-            rest_size=rest_size,
-            size=states.shape[2] // 2,
-            states=self.address(states),
-            threads=self.threads(),
-            **{name: self.address(values) for name, values in inputs.items()},
-        )
-        if self._library.chaincrf_lstm(arguments):
-            raise MemoryError(f"no memory for an LSTM over {batch} x {length} positions")
 
     def _readable(self, scores: Scores | Chain) -> tuple[Array, ...]:
         """The scores as the kernels read them. Hold on to the result while they run."""

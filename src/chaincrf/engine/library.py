@@ -48,6 +48,15 @@ def forced_backend(framework: str, *offered: str) -> str | None:
     )
 
 
+def own_threads() -> int:
+    """How many the library is to use where it borrows none."""
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if asked.isdecimal() and int(asked):
+        return min(int(asked), 1024)
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
 def folders() -> list[Path]:
     """Where the libraries may lie: an editable install keeps them apart from the source."""
     return [Path(folder) for folder in sys.modules[__name__.rpartition(".")[0]].__path__]
@@ -60,7 +69,7 @@ def _open(name: str) -> ctypes.CDLL:
         raise NotBuiltError("were not built")
     try:
         library = ctypes.CDLL(str(found[0]))
-        for kernel in (*KERNELS, "lstm", "xla", "cpu_level", "rows_in_double"):
+        for kernel in (*KERNELS, "tag", "xla", "cpu_level", "rows_in_double"):
             getattr(library, f"chaincrf_{kernel}").restype = ctypes.c_int64
         library.chaincrf_layout.restype = ctypes.c_char_p
     except OSError as error:

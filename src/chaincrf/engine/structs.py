@@ -48,8 +48,22 @@ TopKArgs = Struct("TopKArgs", "k tags scores")
 DecodeArgs = Struct("DecodeArgs", "tags lengths")
 SampleArgs = Struct("SampleArgs", "count uniforms tags")
 SpansArgs = Struct("SpansArgs", "tags count bounds before after log_probs", tags=Grid)
-LstmArgs = Struct(
-    "LstmArgs",
-    "batch length distinct rest_size size own_gates which rest weights lengths states threads",
-    threads=Threads,
+
+# Those of csrc/tagger/api.h.
+Gram = Struct("Gram", "column second third bits slots keys")
+Lookup = Struct("Lookup", "gram offset size rows stride width column")
+Dense = Struct("Dense", "weights depth panels width")
+Embedding = Struct("Embedding", "lookups inner count dense", dense=Dense)
+Convolution = Struct("Convolution", "gap gain shift bias dense", dense=Dense)
+Head = Struct(
+    "Head", "window network outputs tags scores", window=Embedding, network=Dense, scores=Scores
+)
+Tagger = Struct(
+    "Tagger",
+    "by_character columns grams gram_count margin entry width recurrent layers layer_count "
+    "cws pos ner",
+    entry=Embedding,
+)
+TagArgs = Struct(
+    "TagArgs", "table units limits bounds rows found emissions threads", threads=Threads
 )

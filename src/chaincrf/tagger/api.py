@@ -6,23 +6,27 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from chaincrf.corpus.notices import note
-from chaincrf.corpus.output import text_output
-from chaincrf.corpus.readers.options import Labels, Options
+from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.datasets import Files, assign, read_datasets
-from chaincrf.tagger.decoding import MAX_TOP_K, Prediction, Query, decode
-from chaincrf.tagger.devices import Device, choose_device
-from chaincrf.tagger.dictionary import Dictionary, DictionarySource
-from chaincrf.tagger.evaluation import Evaluation
-from chaincrf.tagger.model import Model
+from chaincrf.tagger import native
+from chaincrf.tagger.dictionary import Dictionaries, DictionarySource
+from chaincrf.tagger.documents import MAX_TOP_K, predict
+from chaincrf.tagger.folder import Stored, open_model
+from chaincrf.tagger.predictor import Prediction, Predictor, Query
+from chaincrf.tagger.recipe import BUILT_IN
 from chaincrf.tagger.results import as_json
-from chaincrf.tagger.storage import load_model
-from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.units import view_text
 from chaincrf.text.tokens import is_unspaced
+
+# Training, scoring and torch are imported where they are needed, so that tagging starts at once.
+if TYPE_CHECKING:
+    from chaincrf.corpus.readers.options import Labels
+    from chaincrf.tagger.datasets import Files
+    from chaincrf.tagger.devices import Device
+    from chaincrf.tagger.model import Model
 
 Texts = Iterable[str | Sequence[str]]
 
@@ -30,14 +34,42 @@ Texts = Iterable[str | Sequence[str]]
 class Tagger:
     """A trained model for entities, word segmentation and POS. Get one from `train` or `load`."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model | Predictor) -> None:
+        if not isinstance(model, Predictor):
+            from chaincrf.tagger.on_torch import predictor_of
+
+            model = predictor_of(model)
+        self._predictor = model
+        self._dictionaries = Dictionaries(model.labels.get("pos", ()))
         self._warned_of_script = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_model": self._predictor}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Tagger.__init__(self, state["_model"])
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
-        """Load a model folder, onto the GPU where there is one. No code in the folder is run."""
-        return cls(load_model(Path(folder)).to(choose_device(device)))
+        """Load a model folder. No code in it is run.
+
+        By default a built-in encoder runs on the CPU, without torch, and a pretrained one on the
+        GPU where there is one.
+        """
+
+        def build(stored: Stored) -> Model | Predictor:
+            if stored.kind in BUILT_IN and device in (None, "cpu") and native.runs():
+                return native.NativePredictor.of(stored)
+            from chaincrf.tagger.storage import build_model
+
+            return build_model(stored)
+
+        model = open_model(Path(folder), build)
+        if not isinstance(model, Predictor):
+            from chaincrf.tagger.devices import choose_device
+
+            model = model.to(choose_device(device))
+        return cls(model)
 
     @classmethod
     def train(
@@ -62,6 +94,9 @@ class Tagger:
         feeds, and a list of `chaincrf.corpus.Sentence` may stand for a file. `options` are those
         of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20, loss_weights={"ner": 2}`.
         """
+        from chaincrf.corpus.readers.options import Options
+        from chaincrf.tagger.devices import choose_device
+        from chaincrf.tagger.train.options import TrainingOptions
         from chaincrf.tagger.train.run import train
 
         model = train(
@@ -80,17 +115,15 @@ class Tagger:
     @property
     def tasks(self) -> tuple[str, ...]:
         """The model's heads, among "cws", "pos" and "ner"."""
-        return self._model.tasks
+        return self._predictor.tasks
 
     @property
     def unit(self) -> str:
         """What gets a tag: each "char" or each "word"."""
-        return self._model.unit
+        return self._predictor.unit
 
     def __repr__(self) -> str:
-        return (
-            f"Tagger(tasks={self.tasks}, unit={self.unit!r}, encoder={self._model.encoder.kind!r})"
-        )
+        return f"Tagger(tasks={self.tasks}, unit={self.unit!r}, encoder={self._predictor.kind!r})"
 
     def tag(
         self,
@@ -99,15 +132,26 @@ class Tagger:
         pretokenized: bool = False,
         dictionary: DictionarySource | None = None,
         top_k: int | None = None,
+        tasks: str | Iterable[str] | None = None,
     ) -> list[dict[str, Any]]:
         """For each text, the object that `chaincrf tag` prints: `text`, `entities` and `tokens`.
 
         A text is a string, or a list of words. With `pretokenized`, white space in a string
         separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
-        them. `top_k` adds each head's k most probable results as `alternatives`.
+        them. `top_k` adds each head's k most probable results as `alternatives`. `tasks` picks some
+        of the model's heads.
         """
-        predictions = self._read(texts, pretokenized, dictionary, top_k)
+        predictions = self._predict(texts, pretokenized, dictionary, top_k, tasks)
         return [as_json(found, alternatives=top_k is not None) for found in predictions]
+
+    def segment(self, text: str, *, dictionary: DictionarySource | None = None) -> list[str]:
+        """The words of one text. White space between them is left out."""
+        if not isinstance(text, str):
+            raise InputError(f"`segment` takes one string, and `tag` takes many; got {text!r:.80}.")
+        if dictionary is None and (words := self._predictor.segment(text)):
+            return words
+        (found,) = self._predict([text], False, dictionary, None, "cws")
+        return [text[start:stop] for start, stop in found.words or ()]
 
     def evaluate(
         self,
@@ -128,6 +172,11 @@ class Tagger:
         `relaxed` also scores entities by overlap and by boundary alone. `report` names an HTML
         page to write. The other options go to `chaincrf.corpus.read`.
         """
+        from chaincrf.corpus.output import text_output
+        from chaincrf.corpus.readers.options import Options
+        from chaincrf.tagger.datasets import assign, read_datasets
+        from chaincrf.tagger.evaluation import Evaluation
+
         tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
         if not tasks:
             raise InputError(
@@ -141,7 +190,7 @@ class Tagger:
         if not datasets:
             raise InputError("Give at least one file to evaluate on.")
         evaluation = Evaluation(
-            self._model, datasets, keep_words=pretokenized, strict=strict, relaxed=relaxed
+            self._predictor, datasets, keep_words=pretokenized, strict=strict, relaxed=relaxed
         )
         if unscored := [task for task in tasks if task not in evaluation.tasks]:
             note(f"not scored, for want of labels: {', '.join(unscored)}")
@@ -154,12 +203,13 @@ class Tagger:
             stream.write(page)
         return scores
 
-    def _read(
+    def _predict(
         self,
         texts: Texts,
         pretokenized: bool,
         dictionary: DictionarySource | None,
         top_k: int | None,
+        tasks: str | Iterable[str] | None,
     ) -> list[Prediction]:
         if isinstance(texts, str | bytes):
             raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
@@ -167,7 +217,7 @@ class Tagger:
             raise InputError(
                 f"{argument('top_k')} must be a whole number from 1 to {MAX_TOP_K}, not {top_k}."
             )
-        query = Query(top_k=top_k)
+        tasks, words = self.tasks if tasks is None else self._some_of(parse_tasks(tasks)), None
         if dictionary is not None:
             if "cws" not in self.tasks:
                 raise InputError(
@@ -179,12 +229,25 @@ class Tagger:
                     f"{argument('pretokenized', True)} fixes the words already: "
                     f"leave out {argument('dictionary')}."
                 )
-            query = replace(query, dictionary=Dictionary.of(dictionary))
+            if "cws" not in tasks:
+                raise InputError(
+                    f"A dictionary guides the segmenter: add cws to {argument('tasks')}."
+                )
+            words = self._dictionaries.get(dictionary)
         texts = list(texts)
         if self.unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
         views = [view_text(text, self.unit, pretokenized=pretokenized) for text in texts]
-        return decode(self._model, views, query)
+        return predict(self._predictor, views, Query(tasks, words, top_k))
+
+    def _some_of(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
+        if not tasks or not {*tasks} <= {*self.tasks}:
+            raise InputError(
+                f"This model's tasks are {', '.join(self.tasks)}, but it was asked for "
+                f"{', '.join(tasks) or 'none'}."
+            )
+        # On characters, POS tags go on the words that the segmenter finds.
+        return parse_tasks([*tasks, "cws"]) if "pos" in tasks and self.unit == "char" else tasks
 
     def _warn_of_unspaced(self, texts: Texts) -> None:
         if not self._warned_of_script and any(isinstance(t, str) and is_unspaced(t) for t in texts):

@@ -10,8 +10,8 @@ from chaincrf.corpus.report import render_report
 from chaincrf.corpus.scoring import Scores, score
 from chaincrf.corpus.sentence import keeping
 from chaincrf.tagger.datasets import Dataset
-from chaincrf.tagger.decoding import Prediction, Query, decode
-from chaincrf.tagger.model import Model
+from chaincrf.tagger.documents import predict
+from chaincrf.tagger.predictor import Prediction, Predictor, Query, tag_set
 from chaincrf.tagger.units import view_sentence
 
 
@@ -23,7 +23,7 @@ class Evaluation:
 
     def __init__(
         self,
-        model: Model,
+        model: Predictor,
         datasets: Sequence[Dataset],
         *,
         keep_words: bool = False,
@@ -43,19 +43,20 @@ class Evaluation:
         ]
 
     def scores(self) -> Scores:
-        return self._score([prediction.sentence() for prediction in decode(self.model, self.views)])
+        predictions = predict(self.model, self.views, Query(self.model.tasks))
+        return self._score([prediction.sentence() for prediction in predictions])
 
     def report(self, title: str) -> tuple[Scores, str]:
         """The scores, and a page of HTML on them."""
-        predictions = decode(self.model, self.views, Query(confidence=True))
+        predictions = predict(self.model, self.views, Query(self.model.tasks, confidence=True))
         predicted = [prediction.sentence() for prediction in predictions]
         scores = self._score(predicted)
-        heads = {task: self.model.head(task) for task in self.tasks}
+        heads = {task: tag_set(task, self.model.labels[task]).labels for task in self.tasks}
         page = render_report(
             self.gold,
             predicted,
             scores,
-            transitions={task: (h.tags.labels, h.transitions()) for task, h in heads.items()},
+            transitions={task: (heads[task], self.model.moves[task][0].tolist()) for task in heads},
             title=title,
             token_scores={task: _confidence(predictions, task) for task in heads if task != "ner"},
         )

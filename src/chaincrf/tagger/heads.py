@@ -5,7 +5,7 @@ Tags are numbered label by label, so that more labels add tags at the end and mo
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,13 +14,12 @@ from torch import Tensor, nn
 
 from chaincrf.corpus import Sentence
 from chaincrf.tagger.encoders import Batch, Encoder
+from chaincrf.tagger.limits import BEGIN, END, MIDDLE, SINGLE
+from chaincrf.tagger.predictor import tag_set
 from chaincrf.tagger.units import View
 from chaincrf.tags.schemes import TagSet
 from chaincrf.text.tokens import split_characters
 from chaincrf.torch.layer import CRF
-
-BEGIN, MIDDLE, END, SINGLE = range(4)
-"""A unit's place in its word or entity."""
 
 OFF = -100
 """The gold tag of padding, and of whatever has no label for a head."""
@@ -57,17 +56,12 @@ class Head(nn.Module):
     def _loss(self, emissions: Tensor, gold: Tensor, miss_cost: float) -> Tensor:
         return self.crf.loss(emissions, gold, reduction="sum")
 
-    def transitions(self) -> list[list[float]]:
-        """The learned score of each transition [from][to], -inf where it is forbidden."""
-        allowed = torch.tensor(self.tags.allowed_moves()[0])
-        return self.crf.transitions.detach().cpu().masked_fill(~allowed, -torch.inf).tolist()
-
 
 class EntityHead(Head):
     """NER in BIOES, whatever the corpus's scheme: tag 0 is O, and 1 + 4 * type + place the rest."""
 
     def __init__(self, encoder: Encoder, labels: Sequence[str]) -> None:
-        super().__init__(encoder, labels, TagSet.for_types(labels, "BIOES"))
+        super().__init__(encoder, labels, tag_set("ner", labels))
 
     def gold(self, sentence: Sentence, view: View) -> Tags:
         tags = np.zeros(len(view.units), np.int64)
@@ -87,17 +81,20 @@ class SegmentHead(Head):
     """Word segmentation: a character's tag is its place. White space is a word of its own."""
 
     def __init__(self, encoder: Encoder) -> None:
-        super().__init__(encoder, [], TagSet.for_types([""], "BMES", outside=False))
+        super().__init__(encoder, [], tag_set("cws", []))
 
     def gold(self, sentence: Sentence, view: View) -> Tags:
-        return places(sentence.offsets, len(view.units), between=SINGLE)
+        tags = np.full(len(view.units), SINGLE, np.int64)
+        for start, stop in sentence.offsets:
+            _mark(tags, start, stop, 0)
+        return tags
 
 
 class WordPosHead(Head):
     """POS where the units are words."""
 
     def __init__(self, encoder: Encoder, labels: Sequence[str], scores_a_tag: int = 1) -> None:
-        super().__init__(encoder, labels, TagSet(labels, "none"), scores_a_tag)
+        super().__init__(encoder, labels, tag_set("pos", labels), scores_a_tag)
         self._index = {label: index for index, label in enumerate(labels)}
 
     def gold(self, sentence: Sentence, view: View) -> Tags:
@@ -154,14 +151,6 @@ def entity_spans(sentence: Sentence, view: View) -> list[tuple[int, int, str]]:
         return list(sentence.spans(view.offsets))
     solid = split_characters(sentence.text)
     return [(solid[a][0], solid[b - 1][1], label) for a, b, label in sentence.spans(solid)]
-
-
-def places(words: Iterable[tuple[int, int]], length: int, between: int = OFF) -> Tags:
-    """Each character's place in its word."""
-    tags = np.full(length, between, np.int64)
-    for start, stop in words:
-        _mark(tags, start, stop, 0)
-    return tags
 
 
 def _mark(tags: Tags, start: int, stop: int, base: int) -> None:

@@ -8,14 +8,16 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from chaincrf.corpus.tasks import TASKS
 from chaincrf.tagger.encoders import Batch, Encoder
 from chaincrf.tagger.heads import Head, build_head
-from chaincrf.tagger.units import UNITS
+from chaincrf.tagger.passages import Passages
+from chaincrf.tagger.predictor import tasks_of
 
 
 class Model(nn.Module):
     """`labels` gives each task its labels; `words` are those that the segmenter was trained on."""
+
+    passages = Passages()
 
     def __init__(
         self,
@@ -25,18 +27,14 @@ class Model(nn.Module):
         words: Iterable[str] = (),
     ) -> None:
         super().__init__()
-        if unit not in UNITS or not labels or not set(labels) <= set(TASKS):
-            raise ValueError(f"no model has the unit {unit!r} and the heads {list(labels)}")
         self.encoder = encoder
         self.unit = unit
-        self.tasks = tuple(task for task in TASKS if task in labels)
+        self.tasks = tasks_of(unit, labels)
         self.loss_names = (*self.tasks, "encoder")
         self.heads = nn.ModuleDict(
             {task: build_head(task, encoder, unit, labels[task]) for task in self.tasks}
         )
         self.words = frozenset(words)
-        # Vietnamese words hold spaces. A stray one in a Chinese corpus is no such convention.
-        self.spaces_in_words = 100 * sum(" " in word[1:-1] for word in self.words) > len(self.words)
 
     @property
     def device(self) -> torch.device:

@@ -1,35 +1,21 @@
-"""A reading as the JSON object that `Tagger.tag` and `chaincrf tag` give."""
+"""A prediction as the JSON object that `Tagger.tag` and `chaincrf tag` give."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from chaincrf.corpus import Entity, Sentence
-from chaincrf.tagger.decoding import Prediction
+from chaincrf.tagger.predictor import Prediction, rounded
 
 
 def as_json(prediction: Prediction, *, alternatives: bool = False) -> dict[str, Any]:
     result = {"text": prediction.text, **_layers(prediction)}
     if alternatives:
         result["alternatives"] = [
-            {"task": task, "score": score, **_layers(other)}
-            for task, score, other in prediction.alternatives
+            {"task": task, "score": rounded(log_prob), **_layers(other)}
+            for task, ranked in prediction.alternatives.items()
+            for log_prob, other in ranked
         ]
     return result
-
-
-def as_sentence(result: dict[str, Any], line: int) -> Sentence:
-    """The way back, for the writers of other formats."""
-    prediction = Prediction(result["text"])
-    if "entities" in result:
-        entities = result["entities"]
-        prediction.entities = tuple(
-            Entity(e["start"], e["end"], e["label"], e["score"]) for e in entities
-        )
-    if "tokens" in result:
-        prediction.words = tuple((token["start"], token["end"]) for token in result["tokens"])
-        prediction.pos = tuple(token["pos"] for token in result["tokens"] if "pos" in token) or None
-    return prediction.sentence(line)
 
 
 def _layers(prediction: Prediction) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The model folder: JSON and safetensors, never a pickle.
+"""A torch model to its folder, and back.
 
 `model.json` is the one file that is ever replaced. It names the other parts, which are written
 first, under names taken from their contents. So at any moment the folder holds one whole model,
@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import hashlib
 import json
-import re
 import shutil
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,15 +24,9 @@ from torch import Tensor
 
 from chaincrf import __version__
 from chaincrf.atomic import draft_in, publish, write_json
-from chaincrf.errors import InputError, MissingExtraError
 from chaincrf.tagger.encoders import load_encoder
+from chaincrf.tagger.folder import FORMAT_VERSION, MANIFEST, PART, Stored, checksum, open_model
 from chaincrf.tagger.model import Model
-
-FORMAT_VERSION = 1
-MANIFEST = "model.json"
-
-_PART = re.compile(r"(weights|words|encoder)-[0-9a-f]{12}(\.safetensors|\.json)?")
-_REMEDY = "Copy the folder again from its source, or train the model again."
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
@@ -51,27 +46,31 @@ def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
         "unit": model.unit,
         "encoder": model.encoder.kind,
         "heads": {task: {"labels": model.head(task).labels} for task in model.tasks},
+        "passages": asdict(model.passages),
         "parts": parts,
         "sha256": checksums,
         "training": training,
     }
     write_json(folder / MANIFEST, manifest)
     for path in folder.iterdir():
-        if _PART.fullmatch(path.name) and path.name not in parts.values():
-            _remove(path)
+        if PART.fullmatch(path.name) and path.name not in parts.values():
+            with suppress(PermissionError):  # Windows keeps a file that a tagger has mapped
+                _remove(path)
 
 
 def load_model(folder: Path) -> Model:
     """The folder's model, on the CPU and in evaluation mode."""
-    manifest = _read_manifest(folder)
-    while True:
-        try:
-            return _build(folder, manifest)
-        except InputError:
-            # A run that is still training may have just put a better model in this one's place.
-            stale, manifest = manifest, _read_manifest(folder)
-            if manifest == stale:
-                raise
+    return open_model(folder, build_model)
+
+
+def build_model(stored: Stored) -> Model:
+    # Building draws initial weights, which must not disturb the caller's random numbers.
+    with torch.random.fork_rng(devices=[]):
+        encoder = load_encoder(stored.kind, stored.encoder)
+        model = Model(encoder, stored.unit, stored.labels, stored.words)
+    model.passages = stored.passages
+    model.load_state_dict(load_file(stored.weights))
+    return model.eval()
 
 
 def write_tensors(
@@ -115,80 +114,9 @@ def _save_encoder(model: Model, path: Path) -> None:
     model.encoder.save(path)
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.is_file():
-        cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"
-        cause = "it is a file" if folder.is_file() else cause
-        raise InputError(
-            f"{folder} is not a chaincrf model: {cause}. Give the folder that training wrote; "
-            "it holds a model from the end of the first epoch on."
-        )
-    try:
-        manifest = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (ValueError, RecursionError) as error:
-        raise _damaged(folder, f"{MANIFEST} is not JSON ({error})") from None
-    version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if not isinstance(version, int) or version < 1:
-        raise _damaged(folder, f"{MANIFEST} has no valid format_version")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{folder} holds a model in format version {version}, from a newer chaincrf; this one "
-            f"({__version__}) reads up to version {FORMAT_VERSION}. Upgrade chaincrf."
-        )
-    return dict(manifest)
-
-
-def _build(folder: Path, manifest: dict[str, Any]) -> Model:
-    try:
-        _verify(folder, manifest)
-        parts = manifest["parts"]
-        labels = {task: head["labels"] for task, head in manifest["heads"].items()}
-        words = json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else ()
-        # Building draws initial weights, which must not disturb the caller's random numbers.
-        with torch.random.fork_rng(devices=[]):
-            encoder = load_encoder(manifest["encoder"], folder / parts["encoder"])
-            model = Model(encoder, manifest["unit"], labels, words)
-        model.load_state_dict(load_file(folder / parts["weights"]))
-    except (InputError, MissingExtraError, MemoryError, PermissionError):
-        raise
-    except KeyError as error:
-        raise _damaged(folder, f"the entry {error} is missing") from error
-    except Exception as error:
-        # Parsers and constructors of several libraries read these files, each with its own errors.
-        raise _damaged(folder, " ".join(str(error).split())[:300].rstrip(".")) from error
-    return model.eval()
-
-
-def _verify(folder: Path, manifest: dict[str, Any]) -> None:
-    parts = [name for name in manifest["parts"].values() if name is not None]
-    if not all(map(_PART.fullmatch, parts)):
-        raise _damaged(folder, f"{MANIFEST} names files that are not a model's")
-    for name, checksum in manifest["sha256"].items():
-        steps = PurePosixPath(name).parts
-        if not steps or steps[0] not in parts or ".." in steps:
-            raise _damaged(folder, f"{MANIFEST} names {name!r}, which is not part of the model")
-        if not (folder / name).is_file():
-            raise _damaged(folder, f"{name} is missing")
-        if _checksum(folder / name) != checksum:
-            raise _damaged(folder, f"{name} was cut short or changed (its checksum differs)")
-
-
-def _damaged(folder: Path, cause: str) -> InputError:
-    return InputError(f"The model in {folder} is damaged: {cause}. {_REMEDY}")
-
-
 def _checksums(part: Path) -> dict[str, str]:
     files = sorted(path for path in (part, *part.rglob("*")) if path.is_file())
-    return {path.relative_to(part).as_posix(): _checksum(path) for path in files}
-
-
-def _checksum(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+    return {path.relative_to(part).as_posix(): checksum(path) for path in files}
 
 
 def _remove(path: Path) -> None:

@@ -4,24 +4,28 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
-from chaincrf.corpus.notices import note
-from chaincrf.corpus.readers.json_values import looks_like_json
+from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
+from chaincrf.corpus.readers.json_values import looks_like_json, unique_keys
 from chaincrf.corpus.readers.tags import is_typed_or_outside
-from chaincrf.corpus.writing import write
+from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.writing import doccano_record, write
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.api import Tagger
-from chaincrf.tagger.decoding import MAX_TOP_K
-from chaincrf.tagger.dictionary import Dictionary
-from chaincrf.tagger.results import as_sentence
+from chaincrf.tagger.documents import MAX_TOP_K
+from chaincrf.tagger.predictor import Prediction
+from chaincrf.tagger.results import as_json
 
 FORMATS = ("jsonl", "conll", "conllu", "doccano", "text", "html")
 
 _RESULTS_AT_ONCE = 4 * MAX_TOP_K
+_WORDS_AT_ONCE = 10_000
+
+Record = dict[str, Any]
 
 _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
@@ -35,8 +39,13 @@ def tag_stream(
     pretokenized: bool = False,
     dictionary: Path | None = None,
     top_k: int | None = None,
+    tasks: Sequence[str] | None = None,
+    records_of: str | None = None,
 ) -> None:
-    """Write one result for each line, in order. `out` is flushed before a block is asked for."""
+    """Write one result for each line, in order. `out` is flushed before a block is asked for.
+
+    With `records_of`, which names the input, each line is a JSON object that has a `text`.
+    """
     if format not in FORMATS:
         raise InputError(
             f"{argument('format')} must be one of {', '.join(FORMATS)}, not {format!r}."
@@ -46,25 +55,67 @@ def tag_stream(
             f"The {format} format has no place for {argument('top_k')}. "
             f"Use {argument('format', 'jsonl')}."
         )
-    words = None if dictionary is None else Dictionary.of(dictionary)
-    tag = partial(tagger.tag, pretokenized=pretokenized, dictionary=words, top_k=top_k)
+    tag = partial(
+        tagger._predict, pretokenized=pretokenized, dictionary=dictionary, top_k=top_k, tasks=tasks
+    )
     tag([])  # bad options fail now, not after the first line
 
-    def results() -> Iterator[dict[str, Any]]:
-        size = _RESULTS_AT_ONCE // (top_k or 1)
-        for number, block in enumerate(blocks):
-            if number == 0:
+    def results() -> Iterator[tuple[int, Record, Prediction]]:
+        size, done = _RESULTS_AT_ONCE // (top_k or 1), 0
+        for block in blocks:
+            if not done and records_of is None:
                 _note_if_not_raw(block)
-            for start in range(0, len(block), size):
-                yield from tag(block[start : start + size])
+            lines, done = list(enumerate(block, done + 1)), done + len(block)
+            if records_of is None:
+                records = [(number, {"text": line}) for number, line in lines]
+            else:
+                records = [(n, _record(line, records_of, n)) for n, line in lines if line.strip()]
+            for start in range(0, len(records), size):
+                some = records[start : start + size]
+                predictions = tag([record["text"] for _, record in some])
+                yield from ((*x, found) for x, found in zip(some, predictions, strict=True))
             out.flush()
 
-    if format == "jsonl":
-        out.writelines(map(_json_line, results()))
+    log = NoticeLog()
+    if format in ("jsonl", "doccano"):
+        for line, record, prediction in results():
+            if format == "doccano":
+                own = doccano_record(prediction.sentence(line), log)
+                if prediction.words and tagger.unit == "char":
+                    log.add("lost", "the format has no place for the words, which were left out")
+            else:
+                own = as_json(_some_words(prediction), alternatives=top_k is not None)
+            for key in sorted(own.keys() & record.keys() - {"text"}):
+                log.add("key", f"records whose own {quote(key)} gave way to the model's", line)
+            rest = prediction if format == "jsonl" else None
+            out.writelines(_json_pieces(record | own, rest))
     else:
-        for notice in write(map(as_sentence, results(), count(1)), out, format):
+
+        def sentences() -> Iterator[Sentence]:
+            for line, record, prediction in results():
+                if len(record) > 1:
+                    log.add(
+                        "lost",
+                        "the format has no place for the records' other keys, which were left out",
+                    )
+                yield prediction.sentence(line)
+
+        for notice in write(sentences(), out, format):
             note(notice)
+    for notice in log.notices():
+        note(notice)
     out.flush()
+
+
+def _record(line: str, name: str, number: int) -> Record:
+    try:
+        record = json.loads(line, object_pairs_hook=unique_keys, strict=False)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise error_at(name, number, f"not a JSON record on one line: {cause}. Mend it") from None
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        raise error_at(name, number, f'a record needs a string under "text"; got {quote(line)}')
+    return record
 
 
 def _note_if_not_raw(lines: Sequence[str]) -> None:
@@ -73,6 +124,7 @@ def _note_if_not_raw(lines: Sequence[str]) -> None:
     if looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample):
         note(
             "the input looks like a corpus, but each line is tagged as raw text. "
+            f"{argument('jsonl', True)} reads records that have a text, "
             f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
             "`chaincrf evaluate` scores its labels"
         )
@@ -82,9 +134,32 @@ def _is_labelled(line: str) -> bool:
     return line.count("\t") == 9 or any(map(is_typed_or_outside, line.split()[1:][-1:]))
 
 
-def _json_line(result: dict[str, Any]) -> str:
-    line = _encode(result)
+def _some_words(prediction: Prediction, start: int = 0) -> Prediction:
+    if len(prediction.words or ()) <= _WORDS_AT_ONCE:
+        return prediction
+    some = slice(start, start + _WORDS_AT_ONCE)
+    words, pos = prediction.words, prediction.pos
+    return replace(prediction, words=words and words[some], pos=pos and pos[some])
+
+
+def _json_pieces(record: Record, prediction: Prediction | None) -> Iterator[str]:
+    """One line. The record has the prediction's first words, and the rest follow a few at a time:
+    as objects, those of a long document would take many times the memory of its text."""
+    count = len(prediction.words or ()) if prediction else 0
+    if prediction is None or count <= _WORDS_AT_ONCE:
+        yield _json(record) + "\n"
+        return
+    first = record.pop("tokens")
+    yield f'{_json(record)[:-1]}, "tokens": {_json(first)[:-1]}'
+    for start in range(_WORDS_AT_ONCE, count, _WORDS_AT_ONCE):
+        tokens = as_json(_some_words(replace(prediction, entities=None), start))["tokens"]
+        yield f", {_json(tokens)[1:-1]}"
+    yield "]}\n"
+
+
+def _json(value: object) -> str:
+    line = _encode(value)
     # JSON allows these raw, but many readers of JSON Lines break a line at them.
     for character in "\x85\u2028\u2029":
         line = line.replace(character, f"\\u{ord(character):04x}")
-    return line + "\n"
+    return line

@@ -1,10 +1,12 @@
 """A small tokeniser that keeps offsets, and the rules for text in unspaced scripts."""
 
+import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-import regex
+from chaincrf.text.graphemes import joints
 
 Offsets = tuple[tuple[int, int], ...]
 
@@ -20,12 +22,11 @@ _WORD_CHARACTER = r"[\p{L}\p{N}_]"
 _LETTER = rf"[{_WORD_CHARACTER}--[{_UNSPACED}]]"
 _WORD = rf"{_LETTER}[{_LETTER}\p{{M}}\u00ad\u200c\u200d]*"
 _VISIBLE = r"[^\s\x1c-\x1f]"  # what `str.split` keeps
-# Not \X, which would join a Thai vowel to its consonant where saved models have two tokens.
 _SYMBOL = rf"{_VISIBLE}[\p{{M}}\p{{Emoji_Modifier}}\U000e0020-\U000e007f]*"
-_TOKEN = regex.compile(
-    rf"""(?={_VISIBLE})(?: [A-Za-z]++(?!{_VISIBLE})  # most tokens, and quick to tell
-    | (?:https?://|www\.)[!\#-;=?-~]*[A-Za-z0-9/=]
-    | [A-Za-z0-9][A-Za-z0-9._+-]{{0,63}}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+
+_ADDRESS = r"""(?:https?://|www\.)[!\#-;=?-~]*[A-Za-z0-9/=]
+    | [A-Za-z0-9][A-Za-z0-9._+-]{0,63}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+"""
+_TOKEN = rf"""(?={_VISIBLE})(?: [A-Za-z]++(?!{_VISIBLE})  # most tokens, and quick to tell
+    | {_ADDRESS}
     | (?:[A-Za-z]\.){{2,}}(?!{_LETTER})
     | (?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs)\.
     | \d+(?:[.,:/]\d+)+
@@ -33,15 +34,22 @@ _TOKEN = regex.compile(
     | [:;]-?[()DP](?!{_WORD_CHARACTER})
     | [!?]+ | \.+ | -+ | \*+ | =+
     | \p{{Regional_Indicator}}{{2}}
-    | {_SYMBOL}(?:\u200d{_SYMBOL})* )""",
-    regex.VERBOSE | regex.V1,
-)
-_UNSPACED_RUN = regex.compile(f"[{_UNSPACED}]+")
-_SPACED_WORD = regex.compile(rf"[{_LETTER}--[\d_]]+", regex.V1)
-_SPACED_CHARACTER = regex.compile(f"[{_LETTER}--_]", regex.V1)
+    | {_SYMBOL}(?:\u200d{_SYMBOL})* )"""
+_NAME_OR_TAG = rf"(?<!{_WORD_CHARACTER})[@\#]{_WORD}"
+_UNSPACED_RUN = f"[{_UNSPACED}]+"
+_SPACED_WORD = rf"[{_LETTER}--[\d_]]+"
+_SPACED_CHARACTER = f"[{_LETTER}--_]"
 _WIDE_PUNCTUATION = re.compile("[\u3001\u3002\u3008-\u3011\uff01-\uff5e]")
 _NOT_SPACE = re.compile(r"\S+")
 _CLITIC = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORECASE)
+
+
+@functools.cache
+def _compiled(pattern: str) -> Any:
+    """On first use, since this would be much of the time that a segmenter takes to start."""
+    import regex
+
+    return regex.compile(pattern, regex.VERBOSE | regex.V1)
 
 
 def is_unspaced(text: str) -> bool:
@@ -52,31 +60,45 @@ def is_unspaced(text: str) -> bool:
     if text.isascii():
         return False
     count = count_unspaced(text)
-    words = len(_SPACED_WORD.findall(text))
+    words = len(_compiled(_SPACED_WORD).findall(text))
     return count >= words if count else not words and bool(_WIDE_PUNCTUATION.search(text))
 
 
 def count_unspaced(text: str) -> int:
     """How many characters of `text` belong to an unspaced script."""
-    return 0 if text.isascii() else len("".join(_UNSPACED_RUN.findall(text)))
+    return 0 if text.isascii() else len("".join(_compiled(_UNSPACED_RUN).findall(text)))
 
 
 def tokenize(text: str) -> Offsets:
     """The half-open offsets of the tokens of `text`. Only white space lies in no token.
 
     Punctuation, hyphens and English clitics (`n't`, `'s`) are split off. Addresses, numbers,
-    @names, #tags and emoji stay whole. Unspaced scripts give a token a character.
+    @names, #tags and graphemes stay whole. Unspaced scripts give a token a grapheme.
     """
-    if "'" not in text and "’" not in text:
-        return tuple([match.span() for match in _TOKEN.finditer(text)])
-    offsets = []
-    for match in _TOKEN.finditer(text):
+    matches = _compiled(_TOKEN).finditer(text)
+    has_clitics = "'" in text or "’" in text
+    offsets = list(_without_clitics(matches)) if has_clitics else [x.span() for x in matches]
+    if inside := set(joints(text)):
+        starts = [start for start, _ in offsets if start not in inside]
+        return tuple(zip(starts, [stop for _, stop in offsets if stop not in inside], strict=True))
+    return tuple(offsets)
+
+
+def _without_clitics(matches: Iterator[re.Match[str]]) -> Iterator[tuple[int, int]]:
+    for match in matches:
         start, stop = match.span()
         if match.lastgroup == "word" and (clitic := _CLITIC.search(match[0])):
-            offsets.append((start, start + clitic.start()))
-            start += clitic.start()
-        offsets.append((start, stop))
-    return tuple(offsets)
+            yield start, (start := start + clitic.start())
+        yield start, stop
+
+
+def addresses(text: str) -> Offsets:
+    """The offsets of URLs and e-mail addresses and, in spaced text, of @names and #tags."""
+    has_marks = "@" in text or "#" in text
+    if not (has_marks or "://" in text or "www." in text):
+        return ()
+    pattern = f"{_ADDRESS} | {_NAME_OR_TAG}" if has_marks and not is_unspaced(text) else _ADDRESS
+    return tuple(match.span() for match in _compiled(pattern).finditer(text))
 
 
 def split_at_spaces(text: str) -> Offsets:
@@ -128,6 +150,6 @@ def align(text: str, tokens: Sequence[str]) -> Offsets | None:
 
 def _both_foreign(left: str, right: str) -> bool:
     # Two single letters are more likely one word, spelt a character a token.
-    if len(left) + len(right) <= 2 or not _SPACED_CHARACTER.match(right):
+    if len(left) + len(right) <= 2 or not _compiled(_SPACED_CHARACTER).match(right):
         return False
-    return bool(_SPACED_CHARACTER.match(unicodedata.normalize("NFC", left)[-1:]))
+    return bool(_compiled(_SPACED_CHARACTER).match(unicodedata.normalize("NFC", left)[-1:]))

@@ -5,9 +5,9 @@ from torch import nn
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders import build_encoder, load_encoder
 from chaincrf.tagger.encoders.embeddings import FeatureSum
-from chaincrf.tagger.encoders.features import Features, Template
 from chaincrf.tagger.encoders.networks import BiLstm, Dropout
-from chaincrf.tagger.encoders.recipe import Table
+from chaincrf.tagger.features import Features, Template
+from chaincrf.tagger.recipe import Table
 
 TEXT = {
     "char": ["我在北京工作", "他", "北京 is 2008年的主办城市,我在那里。"] * 2,

@@ -22,7 +22,7 @@ def looks_like_json(text: str) -> bool:
 
 
 def json_values(source: Source) -> Iterator[tuple[int, Any]]:
-    decoder = json.JSONDecoder(object_pairs_hook=_unique_keys, strict=False)
+    decoder = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
     text, start, end, line, unclosed = source.text, 0, 0, 1, 0
     while between := _BETWEEN.match(text, end):
         unclosed += between[0].count("[") - between[0].count("]")
@@ -54,7 +54,7 @@ def refuse_surrogates(value: Any, source: Source, line: int) -> None:
         raise source.error(line, "a \\u escape holds half of a surrogate pair. Mend it")
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(record := dict(pairs)) < len(pairs):
         key = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"the key {quote(key)} comes twice in one object")

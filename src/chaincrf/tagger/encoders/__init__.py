@@ -8,7 +8,12 @@ from pathlib import Path
 
 from chaincrf.errors import InputError, MissingExtraError
 from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, TrainingDefaults, Units
-from chaincrf.tagger.encoders.builtin import BiLstmEncoder, BuiltInEncoder, CnnEncoder
+from chaincrf.tagger.encoders.builtin import (
+    BiLstmEncoder,
+    BuiltInEncoder,
+    CnnEncoder,
+    LinearEncoder,
+)
 
 __all__ = [
     "BUILT_IN",
@@ -21,7 +26,9 @@ __all__ = [
     "load_encoder",
 ]
 
-BUILT_IN: dict[str, type[BuiltInEncoder]] = {"bilstm": BiLstmEncoder, "cnn": CnnEncoder}
+BUILT_IN: dict[str, type[BuiltInEncoder]] = {
+    encoder.kind: encoder for encoder in (BiLstmEncoder, CnnEncoder, LinearEncoder)
+}
 
 
 def build_encoder(
@@ -45,7 +52,7 @@ def build_encoder(
             "its own. Leave out the vectors, or choose one of those encoders."
         )
     if not find_spec("transformers"):
-        purpose = f"The encoder '{name}' is neither bilstm nor cnn, and a Hugging Face encoder"
+        purpose = f"The encoder '{name}' is not bilstm, cnn or linear, and a Hugging Face encoder"
         raise MissingExtraError(purpose, "hf")
     from chaincrf.tagger.encoders.pretrained import PretrainedEncoder
 

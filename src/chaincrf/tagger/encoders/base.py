@@ -11,32 +11,10 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-Units = Sequence[str]
+from chaincrf.tagger.recipe import TrainingDefaults
+from chaincrf.tagger.units import Units
 
-
-@dataclass(frozen=True)
-class TrainingDefaults:
-    """How an encoder trains best. The user's options override these."""
-
-    epochs: int
-    batch_size: int
-    """The most sentences a step."""
-    encoder_lr: float
-    head_lr: float
-    """For the projections; the CRFs take this times `crf_lr_multiplier`."""
-    crf_lr_multiplier: float = 1.0
-    weight_decay: float = 0.01
-    warmup: float = 0.1
-    """The share of all steps over which the rate rises. It then falls linearly to zero."""
-    clip: float = 1.0
-    patience: int = 5
-    """Epochs without a better dev score before training stops."""
-    adversarial: float = 0.0
-    """The size of the FGM perturbation; 0 for none."""
-    miss_cost: float = 0.0
-    """The softmax-margin cost of tagging a unit of an entity as O; 0 for none."""
-    batch_positions: int = 4096
-    """The most positions a step, padding included, unless one sentence alone has more."""
+__all__ = ["Batch", "Encoder", "Projection", "TrainingDefaults", "Units"]
 
 
 @dataclass(frozen=True)
@@ -57,7 +35,8 @@ class Projection(nn.Module):
 
     def __init__(self, width: int, num_tags: int) -> None:
         super().__init__()
-        self.linear = nn.Linear(width, num_tags)
+        if width:
+            self.linear = nn.Linear(width, num_tags)
 
     def forward(self, hidden: Tensor, batch: Batch) -> Tensor:
         emissions: Tensor = self.linear(hidden)

@@ -1,7 +1,8 @@
 """The encoders that learn from the training text alone: a small network over feature embeddings.
 
 Each head gets two experts: a layer on the network, and a linear model on window features, as in a
-classic CRF. Each is trained to do the whole task, and tagging takes their mean.
+classic CRF. Each is trained to do the whole task, and tagging takes their mean. The encoder `linear`
+has the second alone.
 """
 
 from __future__ import annotations
@@ -20,12 +21,11 @@ from torch import Tensor, nn
 
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, Units
-from chaincrf.tagger.encoders.embeddings import UNIT, FeatureSum
-from chaincrf.tagger.encoders.features import Features, Template, by_sentence
+from chaincrf.tagger.encoders.embeddings import FeatureSum
 from chaincrf.tagger.encoders.fixed_vectors import FixedVectors
-from chaincrf.tagger.encoders.lstm_sweep import Inputs, kernels_for, sweep
 from chaincrf.tagger.encoders.networks import BiLstm, DilatedCnn, Dropout
-from chaincrf.tagger.encoders.recipe import Recipe, recipe_for, training_defaults
+from chaincrf.tagger.features import UNIT, Features, Template, by_sentence
+from chaincrf.tagger.recipe import Recipe, recipe_for, training_defaults
 
 _EMBEDDING_SPREAD = 0.1
 _NEIGHBOURS = 256
@@ -62,7 +62,7 @@ class BuiltInEncoder(Encoder):
     ) -> BuiltInEncoder:
         if not any(sentences):
             raise InputError("There is no text to train on: every sentence is empty.")
-        recipe = recipe_for(unit)
+        recipe = recipe_for(unit, cls.kind)
         if dropout is not None:
             recipe = recipe.with_dropout(dropout)
         names = [name for table in (*recipe.inputs, recipe.linear) for name in table.templates]
@@ -125,29 +125,6 @@ class BiLstmEncoder(BuiltInEncoder):
     def _network(self, inputs: int) -> nn.Module:
         return BiLstm(inputs, self.width)
 
-    def forward(self, batch: Batch) -> Tensor:
-        tagging = not self.training and not torch.is_grad_enabled()
-        lstm = cast(BiLstm, self.network).lstm
-        if tagging and (kernels := kernels_for(lstm)):
-            return sweep(kernels, lstm, self._split_inputs(batch.tensors["features"]), batch.mask)
-        return super().forward(batch)
-
-    def _split_inputs(self, numbers: Tensor) -> Inputs:
-        parts = self._parts()
-        own = [part for part in parts if part.reads_one_unit]
-        flat = numbers.flatten(0, 1)
-        keys = flat[:, torch.cat([part.columns for part in own])].contiguous().numpy()
-        as_bytes = keys.view(f"V{keys[0].nbytes}").ravel()
-        _, first, which = np.unique(as_bytes, return_index=True, return_inverse=True)
-        distinct = flat[None, torch.from_numpy(first)]
-        rest = [part(numbers) for part in parts if not part.reads_one_unit]
-        return Inputs(
-            torch.cat([torch.full([part.width], part.reads_one_unit) for part in parts]),
-            torch.cat([part(distinct)[0] for part in own], 1),
-            torch.from_numpy(which).view(numbers.shape[:2]),
-            torch.cat([torch.empty(*numbers.shape[:2], 0), *rest], 2),
-        )
-
     def auxiliary_loss(self, hidden: Tensor, batch: Batch) -> Tensor:
         """Each LSTM predicts the unit that it reads next, which teaches it more than tags can."""
         numbers = batch.tensors["features"][:, :, self.features.templates.index(UNIT)]
@@ -172,6 +149,16 @@ class CnnEncoder(BuiltInEncoder):
         return DilatedCnn(inputs, self.width, self.recipe.dropout)
 
 
+class LinearEncoder(BuiltInEncoder):
+    kind = "linear"
+
+    def _network(self, inputs: int) -> nn.Module:
+        return nn.Identity()
+
+    def forward(self, batch: Batch) -> Tensor:
+        return torch.empty(*batch.mask.shape, 0, device=batch.mask.device)
+
+
 class _TwoExperts(Projection):
     def __init__(self, recipe: Recipe, features: Features, num_tags: int) -> None:
         super().__init__(recipe.width, num_tags)
@@ -185,8 +172,8 @@ class _TwoExperts(Projection):
 
     def experts(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
         window = self.window(batch.tensors["features"])
-        return [self.linear(hidden), window if self.mixing is None else window @ self.mixing]
+        window = window if self.mixing is None else window @ self.mixing
+        return [self.linear(hidden), window] if hidden.size(-1) else [window]
 
     def forward(self, hidden: Tensor, batch: Batch) -> Tensor:
-        network, window = self.experts(hidden, batch)
-        return (network + window) / 2
+        return torch.stack(self.experts(hidden, batch)).mean(0)

@@ -8,18 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from chaincrf.tagger.encoders.features import Features, Template
-from chaincrf.tagger.encoders.recipe import Table
-
-UNIT = Template("lower")
+from chaincrf.tagger.features import Features, Template
+from chaincrf.tagger.recipe import Table
 
 
 class FeatureSum(nn.Module):
     """The sum of a learned vector for each of a unit's features.
 
-    Each template has its own rows, of which the first is for unknown features. A feature seen only
-    once counts as unknown, unless it is the unit itself: that leaves out most of the rows, and with
-    them most of the optimiser's work.
+    Each template has its own rows, of which the first is for unknown features. Rare features count
+    as unknown too: see `Table.least`.
     """
 
     columns: Tensor
@@ -30,10 +27,10 @@ class FeatureSum(nn.Module):
     def __init__(self, features: Features, table: Table, spread: float) -> None:
         super().__init__()
         templates = [Template.parse(name) for name in table.templates]
-        counts = []
-        for template in templates:
-            times = features.counts(template)
-            counts.append(np.append(1, times if template == UNIT else times[times > 1]))
+        counts = [
+            np.append(1, features.counts(template))[: features.rows(template, table.least)]
+            for template in templates
+        ]
         sizes = torch.tensor([len(seen) for seen in counts])
         seen = torch.from_numpy(np.concatenate(counts)).float()
         columns = torch.tensor([features.templates.index(template) for template in templates])
@@ -43,7 +40,6 @@ class FeatureSum(nn.Module):
         kept = (1 - table.hiding) * seen / (seen + table.rarity)
         self.register_buffer("kept", kept, persistent=False)
         self.width = table.width
-        self.reads_one_unit = all(template.offsets == (0,) for template in templates)
         self.drops = bool(table.hiding or table.rarity)
         self.weight = nn.Parameter(torch.zeros(len(seen), table.width))
         if spread:

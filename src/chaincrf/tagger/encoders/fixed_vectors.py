@@ -20,6 +20,7 @@ from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError
 from chaincrf.tagger.encoders.base import Units
 from chaincrf.tagger.encoders.vector_files import read_vectors
+from chaincrf.tagger.features import vector_rows
 from chaincrf.tagger.units import fold
 
 _FREQUENT_WORDS = 100_000
@@ -30,9 +31,6 @@ _SPREAD = 0.3
 
 class FixedVectors(nn.Module):
     """Row 0, all zeros, serves the units that have no vector."""
-
-    reads_one_unit = True
-    columns = torch.tensor([-1], device="cpu")
 
     def __init__(self, tokens: Sequence[str], width: int) -> None:
         super().__init__()
@@ -66,17 +64,19 @@ class FixedVectors(nn.Module):
         return vectors
 
     def find(self, sentences: Sequence[Units]) -> NDArray[np.int32]:
-        """The row of each unit of all the sentences: its own, or else its lower case's."""
-        row = self._rows.get
-        units = chain.from_iterable(sentences)
-        return np.fromiter((row(unit) or row(unit.lower(), 0) for unit in units), np.int32)
+        """The row of each unit of all the sentences."""
+        return vector_rows(self._rows, chain.from_iterable(sentences))
+
+    @property
+    def tokens(self) -> list[str]:
+        return list(self._rows)
 
     def forward(self, numbers: Tensor) -> Tensor:
         """Feature numbers (B, L, F), of which the last is what `find` gave, to (B, L, width)."""
         return nn.functional.embedding(numbers[..., -1], self.weight)
 
     def save(self, folder: Path) -> None:
-        listed = {"width": self.width, "tokens": list(self._rows)}
+        listed = {"width": self.width, "tokens": self.tokens}
         (folder / "vectors.json").write_text(json.dumps(listed), encoding="ascii")
 
     @classmethod

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from chaincrf.tagger.recipe import DILATIONS
+
 
 class Dropout(nn.Module):
     """As `nn.Dropout`, whose draws take three times as long on a CPU."""
@@ -67,16 +69,14 @@ class BiLstm(nn.Module):
 class DilatedCnn(nn.Module):
     """Residual convolutions over three units, which lie further apart at each layer."""
 
-    DILATIONS = (1, 2, 4)
-
     def __init__(self, inputs: int, width: int, dropout: float) -> None:
         super().__init__()
         self.entry = nn.Linear(inputs, width)
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in self.DILATIONS)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in DILATIONS)
         # As an image one pixel high, (B, L, width) is in the layout that the kernels prefer.
         self.layers = nn.ModuleList(
             nn.Conv2d(width, width, (1, 3), padding=(0, gap), dilation=(1, gap))
-            for gap in self.DILATIONS
+            for gap in DILATIONS
         )
         self.dropout = Dropout(dropout)
 

@@ -15,8 +15,9 @@ from chaincrf.errors import InputError, argument
 from chaincrf.tagger.datasets import Dataset, how_to_reread, labels_of
 from chaincrf.tagger.evaluation import Evaluation
 from chaincrf.tagger.model import Model
+from chaincrf.tagger.on_torch import predictor_of
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.units import fold
+from chaincrf.tagger.units import fold, view_text
 
 _NEARLY_ALL = 0.9
 _ENOUGH = 50
@@ -59,13 +60,31 @@ def check_dev_data(plan: Plan, *, from_scratch: bool) -> list[str]:
     return doubts
 
 
+def note_other_tokens(plan: Plan) -> None:
+    """A word model will meet raw text as the tokeniser cuts it, and not as its files were cut."""
+    for dataset in plan.train if plan.unit == "word" else ():
+        given = [s for s in dataset.corpus if s.has_words or s.pos is not None]
+        sample, missed = given[:: 1 + len(given) // 2000], Counter[str]()
+        for sentence in sample:
+            ours = set(view_text(sentence.text, "word").offsets or ())
+            missed.update(sentence.text[a:b] for a, b in sentence.offsets if (a, b) not in ours)
+        if missed:
+            share = missed.total() / sum(len(sentence.offsets) for sentence in sample)
+            note(
+                f"in raw text, the tokeniser would cut {share:.2%} of these tokens differently, "
+                f"such as {quote_first([token for token, _ in missed.most_common(4)], 4)}. To keep "
+                f"to the file's rules, cut the text yourself and tag with {argument('pretokenized', True)}",
+                dataset.name,
+            )
+
+
 def check_dev_scores(records: Sequence[dict[str, Any]], model: Model, plan: Plan) -> None:
     """Stop a run whose dev scores stay at zero. `records` are the log's, one an epoch."""
     long_enough = len(records) >= _EPOCHS_TO_STOP and records[-1]["step"] >= _STEPS_TO_STOP
     if not long_enough or len(at_zero(records)) < len(records[-1]["dev"]):
         return
     sample = [_some_of(dataset) for dataset in plan.train]
-    if (joint := Evaluation(model, sample).scores()["joint"]) > 0.1:
+    if (joint := Evaluation(predictor_of(model), sample).scores()["joint"]) > 0.1:
         cause = (
             f"On training sentences the model scores {100 * joint:.0f}, so the dev data is unlike "
             f"them, or too small. {''.join(map(_how_read, (*plan.train, *plan.dev)))}"

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from chaincrf.tagger.evaluation import Evaluation
+from chaincrf.tagger.on_torch import predictor_of
 from chaincrf.tagger.storage import save_model
 from chaincrf.tagger.train.diagnosis import at_zero, check_dev_scores, note_dev_scores
 from chaincrf.tagger.train.learner import Learner
@@ -29,9 +30,6 @@ class Loop:
     options: TrainingOptions
     display: Display
     position: Position = field(default_factory=Position)
-
-    def __post_init__(self) -> None:
-        self.evaluation = Evaluation(self.learner.model, self.plan.dev)
 
     def run(self) -> list[str]:
         """Train to the end, and give any doubts about the outcome."""
@@ -106,7 +104,8 @@ class Loop:
     def _record(self) -> dict[str, Any]:
         learner, position = self.learner, self.position
         learner.model.eval()
-        scores = self.evaluation.scores()
+        evaluation = Evaluation(predictor_of(learner.model), self.plan.dev)
+        scores = evaluation.scores()
         losses = {task: loss / len(learner.data.lengths) for task, loss in position.losses.items()}
         return {
             "epoch": len(position.epochs) + 1,
@@ -118,7 +117,7 @@ class Loop:
             "losses": losses,
             "dev": {
                 task: {name: scores[task][name] for name in _LOGGED if name in scores[task]}
-                for task in self.evaluation.tasks
+                for task in evaluation.tasks
             },
             "joint": scores["joint"],
         }

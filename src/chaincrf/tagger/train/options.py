@@ -73,6 +73,13 @@ class TrainingOptions:
                 raise InputError(f"The loss weight of {task} must be above 0, not {weight!r}.")
             weights |= dict.fromkeys(parse_tasks(task), float(weight))
         object.__setattr__(self, "loss_weights", weights)
+        if self.encoder == "linear":
+            for name in ("vectors", "lr", "adversarial"):
+                if getattr(self, name):
+                    raise InputError(
+                        f"{argument(name)} is for a network, which the linear encoder lacks: leave "
+                        f"it out. That encoder's learning rate is {argument('head_lr')}."
+                    )
         if self.init_from is not None:
             for name in ("encoder", "vectors", "dropout"):
                 if getattr(self, name) is not None:

@@ -18,8 +18,9 @@ from chaincrf.tagger.datasets import Files, read_datasets
 from chaincrf.tagger.devices import memory_errors
 from chaincrf.tagger.encoders import BUILT_IN, build_encoder
 from chaincrf.tagger.model import Model
+from chaincrf.tagger.passages import Passages
 from chaincrf.tagger.storage import load_model
-from chaincrf.tagger.train.diagnosis import check_dev_data
+from chaincrf.tagger.train.diagnosis import check_dev_data, note_other_tokens
 from chaincrf.tagger.train.examples import Example, TrainingSet, gather_examples
 from chaincrf.tagger.train.learner import Learner
 from chaincrf.tagger.train.loop import Loop
@@ -67,8 +68,10 @@ def train(
         plan = make_plan(training, read_datasets(dev, replace(reading, tasks=asked)), options, base)
         display.show_plan(plan)
         doubts = check_dev_data(plan, from_scratch=_learns_from_scratch(options))
+        note_other_tokens(plan)
         examples = gather_examples(plan)
         model = _build_model(plan, examples, options, base).to(group.device)
+        model.passages = Passages.of([example.sentence for example in examples])
 
         run = _describe(plan, options)
         if group.on_leader(lambda: folder.open(run, resume=resume, overwrite=overwrite)):

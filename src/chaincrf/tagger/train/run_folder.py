@@ -14,7 +14,8 @@ from torch import Tensor
 
 from chaincrf import atomic
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.storage import FORMAT_VERSION, MANIFEST, write_tensors
+from chaincrf.tagger.folder import FORMAT_VERSION, MANIFEST
+from chaincrf.tagger.storage import write_tensors
 
 RUN = "training.json"
 CHECKPOINT = "checkpoint.safetensors"

@@ -8,7 +8,34 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from chaincrf.tagger.encoders.base import TrainingDefaults
+BUILT_IN = ("bilstm", "cnn", "linear")
+DILATIONS = (1, 2, 4)
+"""Of the CNN's layers."""
+
+
+@dataclass(frozen=True)
+class TrainingDefaults:
+    """How an encoder trains best. The user's options override these."""
+
+    epochs: int
+    batch_size: int
+    """The most sentences a step."""
+    encoder_lr: float
+    head_lr: float
+    """For the projections; the CRFs take this times `crf_lr_multiplier`."""
+    crf_lr_multiplier: float = 1.0
+    weight_decay: float = 0.01
+    warmup: float = 0.1
+    """The share of all steps over which the rate rises. It then falls linearly to zero."""
+    clip: float = 1.0
+    patience: int = 5
+    """Epochs without a better dev score before training stops."""
+    adversarial: float = 0.0
+    """The size of the FGM perturbation; 0 for none."""
+    miss_cost: float = 0.0
+    """The softmax-margin cost of tagging a unit of an entity as O; 0 for none."""
+    batch_positions: int = 4096
+    """The most positions a step, padding included, unless one sentence alone has more."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +52,9 @@ class Table:
     width: int
     hiding: float
     rarity: float
+    least: int = 2
+    """A feature seen fewer times counts as unknown. Leaving out those seen once leaves out most of
+    the rows, and with them most of the optimiser's work."""
 
     def scaled(self, share: float) -> Table:
         return replace(self, hiding=share * self.hiding, rarity=share * self.rarity)
@@ -38,6 +68,7 @@ class Recipe:
     linear: Table
     """Each head's linear expert. A head with more tags than its width shares the columns."""
     width: int
+    """Of the network; 0 for none."""
     dropout: float = 0.25
 
     @classmethod
@@ -63,7 +94,7 @@ _WINDOW = [*(f"lower {at}" for at in range(-2, 3)), *_BIGRAMS, "shape 0", "outli
 _AFFIXES = [f"{end}{length} 0" for end in ("prefix", "suffix") for length in range(1, 5)]
 
 
-def recipe_for(unit: str) -> Recipe:
+def recipe_for(unit: str, kind: str) -> Recipe:
     """Characters take their detail from their neighbours, words from their own spelling."""
     if unit == "char":
         detail = Table(_BIGRAMS, 32, hiding=0.2, rarity=8.0)
@@ -71,6 +102,24 @@ def recipe_for(unit: str) -> Recipe:
     else:
         detail = Table(_AFFIXES, 48, hiding=0.05, rarity=2.0)
         linear = [*_WINDOW, *_AFFIXES, "form 0"]
+    if kind == "linear":
+        import json
+        import os
+
+        o = json.loads(os.environ.get("TUNE", "{}"))
+        linear = [t for t in linear if t not in o.get("drop", [])] + o.get("add", [])
+        return Recipe(
+            unit,
+            [],
+            Table(
+                linear,
+                o.get("rank", 40),
+                o.get("hiding", 0.15),
+                o.get("rarity", 1.0),
+                o.get("least", 2),
+            ),
+            0,
+        )
     inputs = [Table(["lower 0"], 64, 0.05, 2.0), detail, Table(["shape 0"], 16, 0.05, 2.0)]
     return Recipe(unit, inputs, Table(linear, 25, hiding=0.15, rarity=1.0), _WIDTH)
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain, count, pairwise, repeat
 from pathlib import Path
 from typing import NamedTuple
@@ -16,8 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
-from chaincrf.tagger.encoders.attributes import ATTRIBUTES, describe
-from chaincrf.tagger.encoders.base import Units
+from chaincrf.tagger.attributes import ATTRIBUTES, describe
+from chaincrf.tagger.units import Units
 
 Integers = NDArray[np.int64]
 
@@ -26,6 +26,7 @@ _MOST_VALUES = 2**20
 """Of one attribute, so that three of them make a 64-bit key."""
 _MOST_FEATURES = 200_000
 """Of one template. The rarest are left out: a step's cost grows with the tables."""
+_MOST_REACH = 64
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -47,21 +48,26 @@ class Template(NamedTuple):
     def parse(cls, text: str) -> Template:
         """The template written as "lower -1 0"."""
         attribute, *offsets = text.split()
-        if attribute not in ATTRIBUTES or not 1 <= len(offsets) <= 3:
+        distances = tuple(map(int, offsets))
+        is_rising = list(distances) == sorted({at for at in distances if abs(at) <= _MOST_REACH})
+        if attribute not in ATTRIBUTES or not 1 <= len(offsets) <= 3 or not is_rising:
             raise ValueError(f"{text!r} is no feature template")
-        return cls(attribute, tuple(map(int, offsets)))
+        return cls(attribute, distances)
+
+
+UNIT = Template("lower")
 
 
 class _Table:
     """The keys of one gram, numbered from 1 by falling frequency. 0 stands for all others.
 
     It is a hash table with linear probing, in which all the queries take each probe together. That
-    is several times faster than `np.searchsorted`.
+    is several times faster than `np.searchsorted`. csrc/tagger/layers.h probes it in the same way.
     """
 
     def __init__(self, keys: Integers, counts: Integers) -> None:
         self.keys, self.counts = keys, counts
-        self._bits = (8 * len(keys)).bit_length()
+        self._bits = max(1, (8 * len(keys)).bit_length())
         self._key_of = np.append(-1, keys)
         self._slots = np.zeros(2**self._bits, np.int32)
         numbers, at = np.arange(1, len(keys) + 1), self._first_slot(keys)
@@ -76,6 +82,10 @@ class _Table:
         distinct, counts = np.unique(keys, return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:_MOST_FEATURES]
         return cls(distinct[commonest], counts[commonest])
+
+    def hashed(self) -> tuple[int, NDArray[np.int32], Integers]:
+        """The bits of a slot's index, each slot's number, and each number's key."""
+        return self._bits, self._slots, self._key_of
 
     def find(self, keys: Integers) -> NDArray[np.int32]:
         at = self._first_slot(keys)
@@ -129,7 +139,7 @@ class Features:
         self.templates = tuple(templates)
         self._grams = [template.gram for template in templates]
         self._values = {
-            attribute: {value: number for number, value in enumerate(listed, _FIRST_VALUE)}
+            attribute: dict(zip(listed, count(_FIRST_VALUE)))
             for attribute, listed in values.items()
         }
         self._tables = dict(tables)
@@ -146,6 +156,29 @@ class Features:
         """How often the template's features 1, 2 and so on were seen; never rising."""
         return self._tables[template.gram].counts
 
+    def rows(self, template: Template, least: int) -> int:
+        """How many vectors a table has for the template: one for unknown features, and one for
+        each that was seen `least` times. The unit itself has one however rare it is."""
+        return 1 + int((self.counts(template) >= (1 if template == UNIT else least)).sum())
+
+    def table(self, gram: Template) -> _Table:
+        return self._tables[gram]
+
+    @property
+    def attributes(self) -> list[str]:
+        return list(self._values)
+
+    def values(self, attribute: str) -> list[str]:
+        """Those that were seen, the commonest first."""
+        return list(self._values[attribute])
+
+    def numbers(self, values: Callable[[str], Sequence[str]]) -> dict[str, Integers]:
+        """For each attribute, the numbers of the `values` that `describe` gives for some units."""
+        return {
+            attribute: np.fromiter(map(known.get, values(attribute), repeat(_UNSEEN)), np.int64)
+            for attribute, known in self._values.items()
+        }
+
     def extract(self, sentences: Sequence[Units]) -> NDArray[np.int32]:
         """(all the sentences' units, templates): each feature's number, 0 for one never seen."""
         text = _Text(sentences, _margin(self.templates))
@@ -157,12 +190,7 @@ class Features:
 
     def _keys(self, text: _Text) -> dict[Template, Integers]:
         """For each gram, one integer for what it sees from each place where it fits."""
-        numbers = {}
-        for attribute, known in self._values.items():
-            distinct = np.fromiter(
-                map(known.get, text.values(attribute), repeat(_UNSEEN)), np.int64
-            )
-            numbers[attribute] = text.spread(distinct, _OUTSIDE)
+        numbers = {name: text.spread(x, _OUTSIDE) for name, x in self.numbers(text.values).items()}
         keys = {}
         for gram in dict.fromkeys(self._grams):
             fits = text.size - gram.offsets[-1]
@@ -195,6 +223,11 @@ class Features:
             for gram in dict.fromkeys(template.gram for template in templates)
         }
         return cls(templates, listed["values"], tables)
+
+
+def vector_rows(rows: Mapping[str, int], units: Iterable[str]) -> NDArray[np.int32]:
+    """Each unit's row among pretrained vectors: its own, or else its lower case's, or else 0."""
+    return np.fromiter((rows.get(unit) or rows.get(unit.lower(), 0) for unit in units), np.int32)
 
 
 def by_sentence(rows: NDArray[np.int32], sentences: Sequence[Units]) -> list[NDArray[np.int32]]:

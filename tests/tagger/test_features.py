@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from chaincrf.tagger.attributes import describe
 from chaincrf.tagger.encoders import features as features_module
-from chaincrf.tagger.encoders.attributes import describe
-from chaincrf.tagger.encoders.features import Features, Template
+from chaincrf.tagger.features import Features, Template
 
 NAMES = ["form 0", "lower -2", "lower 2", "lower -1 0", "lower 1 2", "lower -1 1", "outline -1 0 1"]
 TEMPLATES = [Template.parse(name) for name in [*NAMES, "suffix2 0"]]
@@ -109,7 +109,7 @@ def test_saved_features_give_the_same_numbers(tmp_path):
 def test_features_do_not_depend_on_the_process(tmp_path):
     script = (
         "from pathlib import Path\n"
-        "from chaincrf.tagger.encoders.features import Features, Template\n"
+        "from chaincrf.tagger.features import Features, Template\n"
         f"templates = [Template.parse(name) for name in {NAMES!r}]\n"
         "text = [s.split() for s in ['The cat sat on 2 mats .', 'A dog , the Dog !']]\n"
         f"Features.collect(templates, text).save(Path({str(tmp_path)!r}))"

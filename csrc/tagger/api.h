@@ -1,0 +1,99 @@
+// The C interface of the tagger's built-in models. src/chaincrf/tagger/layout.py fills these structs.
+// The library keeps nothing between calls: all that they point to belongs to the caller.
+#pragma once
+
+#include "../api.h"
+
+namespace chaincrf {
+
+// An attribute of up to three units, and the hash table that numbers what they show together.
+struct Gram {
+  int64_t column;         // the attribute's, in the table of units
+  int64_t second, third;  // how far these units lie from the first; 0 if there is none
+  int64_t bits;           // the table has 2^bits slots
+  const int32_t* slots;   // a feature's number, or 0 if free. Null: the value is the number
+  const int64_t* keys;    // by number
+};
+
+// A vector for each feature of one gram. Row 0 also serves the numbers from `size` on.
+struct Lookup {
+  int64_t gram, offset, size;
+  const float* rows;
+  int64_t stride, width;
+  int64_t column;  // where it is added
+};
+
+// A matrix (depth, panels * width), stored panel by panel. The width is a multiple of 16.
+struct Dense {
+  const float* weights;
+  int64_t depth, panels, width;
+};
+
+// dense(the sum of the first `inner` lookups) + the sum of the others.
+struct Embedding {
+  const Lookup* lookups;
+  int64_t inner, count;
+  Dense dense;
+};
+
+// x += relu(dense(norm(x) at -gap, 0 and +gap) + bias)
+struct Convolution {
+  int64_t gap;
+  const float *gain, *shift, *bias;
+  Dense dense;
+};
+
+// The emissions are the mean of the window and the network, or with no network the window alone.
+struct Head {
+  Embedding window;
+  Dense network;
+  int64_t outputs, tags;
+  Scores scores;  // with no emissions, and -inf for what is forbidden
+};
+
+struct Tagger {
+  int64_t by_character;
+  int64_t columns;  // in the table of units
+  const Gram* grams;
+  int64_t gram_count, margin;  // no lookup reaches further than the margin
+  Embedding entry;             // the LSTM's gates, or the first convolution's input
+  int64_t width;               // of the encoder's vectors; 0 with no network
+  const Dense* recurrent;      // one for each direction, or null
+  const Convolution* layers;
+  int64_t layer_count;
+  const Head *cws, *pos, *ner;  // null for a head that is not wanted
+};
+
+// Sentences end to end. A unit is a line of `table`: its limits, and then its attributes' values,
+// each plus 1. A line that holds a 0 has yet to be filled in.
+struct TagArgs {
+  const int32_t* table;
+  const uint32_t* units;
+  const uint16_t* limits;  // in place of the table's; may be null
+  const int64_t* bounds;   // (rows + 1,)
+  int64_t rows;
+  // kFoundEach numbers a unit. A sentence has the counts of its words and entities; each word's
+  // start, stop and POS tag; and each entity's start, stop, label and (a float) log-probability.
+  int32_t* found;
+  float* emissions;  // or, in place of those, all heads' emissions side by side for each unit
+  Threads threads;
+};
+
+constexpr int64_t kFoundEach = 9;
+
+// A unit's place in a word or an entity. Its limits have a bit for each place that it may take in
+// a word, the same four for an entity, and these flags.
+enum Place { kBegin, kMiddle, kEnd, kSingle };
+enum Limits { kSpace = 1 << 8, kUnusual = 1 << 9 };
+
+// Beside those of Status.
+enum TaggerStatus : int64_t { kUnknownUnit = 4 };
+
+}  // namespace chaincrf
+
+CHAINCRF_API int64_t chaincrf_tag(const chaincrf::Tagger*, const chaincrf::TagArgs*);
+
+// Write one sentence's code points, with a line feed between its words, to `out`, which has room for
+// twice as many. Returns how many there are; or 0 if the sentence needs chaincrf_tag.
+CHAINCRF_API int chaincrf_segment(const chaincrf::Tagger*, const int32_t* table,
+                                  const uint32_t* points, int count, uint32_t* out);

@@ -1,0 +1,165 @@
+// From a sentence's emissions to its best words, POS tags and entities.
+// src/chaincrf/tagger/decoding.py does the same for any encoder, and answers more.
+#pragma once
+
+#include <cmath>
+#include <cstring>
+
+#include "tagger/layers.h"
+
+namespace chaincrf::tagger {
+
+struct Emissions {
+  int64_t length, pitch;
+  Buffer<float> values;
+
+  float* operator[](int64_t t) const { return &values[t * pitch]; }
+};
+
+inline Emissions emit(const Head& head, const Features& features, const float* vectors,
+                      int64_t length) {
+  const bool has_products = head.network.depth || head.window.inner;
+  const int64_t pitch = has_products ? outputs_of(head.network) : head.outputs;
+  Emissions emissions{length, pitch, Buffer<float>(length * pitch)};
+  float* const out = emissions[0];
+  features.embed(head.window, out, pitch);
+  if (!head.network.depth) return emissions;
+  const Buffer<float> network(length * pitch);
+  multiply(head.network, vectors, head.network.depth, length, &network[0], pitch);
+  // The mean of the two experts.
+  for (int64_t j = 0; j < length * pitch; j += X::kWidth) {
+    X::store(out + j, (X::load(out + j) + X::load(&network[j])) / 2);
+  }
+  return emissions;
+}
+
+inline Chain chain_of(const Head& head, const Emissions& emissions, int64_t length) {
+  Chain chain{0, 1, length, head.tags, head.scores, {}, nullptr, {nullptr, 1}};
+  chain.scores.emissions = {emissions[0], 0, emissions.pitch};
+  return chain;
+}
+
+// Throws if memory ran out. Otherwise, whether the kernel's results are finite.
+inline bool succeeded(int64_t status) {
+  if (status == kFailed) throw std::bad_alloc();
+  return !(status & kNotFinite);
+}
+
+inline bool best_path(const Chain& chain, int32_t* tags) {
+  int64_t length;
+  const DecodeArgs args{tags, &length};
+  return succeeded(chaincrf_decode(&chain, &args));
+}
+
+// Viterbi for the four places of BMES, each of which has two predecessors. On a short sentence the
+// engine would take longer to set up than this takes.
+CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, const uint16_t* limits,
+                              int32_t* places) {
+  const auto *moves = static_cast<const float*>(head.scores.transitions),
+             *start = static_cast<const float*>(head.scores.start),
+             *end = static_cast<const float*>(head.scores.end);
+  constexpr int kBefore[4][2] = {{kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
+  constexpr double kPenalty[] = {-kInf, 0};
+  double delta[4], arriving[4] = {start[0], start[1], start[2], start[3]};
+  float spoilt = 0;
+  for (int64_t t = 0; t < emissions.length; ++t) {
+    const float* scores = emissions[t];
+    spoilt += 0 * (scores[0] + scores[1] + scores[2] + scores[3]);
+    CHAINCRF_UNROLL for (int j = 0; j < 4; ++j) {
+      delta[j] = arriving[j] + (scores[j] + kPenalty[limits[t] >> j & 1]);
+    }
+    int32_t choices = 0;
+    CHAINCRF_UNROLL for (int j = 0; j < 4; ++j) {
+      const auto [a, b] = kBefore[j];
+      const double first = delta[a] + moves[4 * a + j], second = delta[b] + moves[4 * b + j];
+      arriving[j] = first > second ? first : second;
+      choices |= (a + (second > first)) << 2 * j;
+    }
+    places[t] = choices;
+  }
+  const double by_end = delta[kEnd] + end[kEnd], by_single = delta[kSingle] + end[kSingle];
+  int32_t place = by_single > by_end ? kSingle : kEnd;
+  for (int64_t t = emissions.length - 1; t > 0; --t) {
+    places[t] = std::exchange(place, places[t - 1] >> 2 * place & 3);
+  }
+  places[0] = place;
+  return std::isfinite(std::max(by_end, by_single) + spoilt);
+}
+
+// A sentence's part of TagArgs::found.
+class Found {
+ public:
+  explicit Found(int32_t* numbers) : numbers_(numbers) { numbers[0] = numbers[1] = 0; }
+
+  void add_words(const int32_t* places, const uint16_t* limits, int64_t length) {
+    for (int32_t t = 0, start = 0; t < length; ++t) {
+      if (places[t] < kEnd) continue;
+      if (places[t] != kSingle || !(limits[t] & kSpace)) add_word(start, t + 1);
+      start = t + 1;
+    }
+  }
+
+  void add_word(int32_t start, int32_t stop) {
+    int32_t* const added = word(numbers_[0]++);
+    added[0] = start, added[1] = stop, added[2] = 0;
+  }
+
+  // A word's score for a tag is the sum of its characters' scores for that tag at their places.
+  void sum_by_word(const Emissions& emissions, const int32_t* places, int64_t tags) const {
+    for (int64_t w = 0; w < numbers_[0]; ++w) {
+      // In place: no later word reads this line, and no later tag this column.
+      for (int64_t tag = 0; tag < tags; ++tag) {
+        float sum = 0;
+        for (int64_t t = word(w)[0]; t < word(w)[1]; ++t) sum += emissions[t][4 * tag + places[t]];
+        emissions[w][tag] = sum;
+      }
+    }
+  }
+
+  bool tag_words(const Head& head, const Emissions& emissions) {
+    const Buffer<int32_t> tags(numbers_[0]);
+    if (!best_path(chain_of(head, emissions, numbers_[0]), tags.data())) return false;
+    for (int64_t w = 0; w < numbers_[0]; ++w) word(w)[2] = tags[w];
+    return true;
+  }
+
+  // Tag 0 is O, and 1 + 4 * label + place the rest.
+  bool find_entities(const Head& head, const Emissions& emissions, const uint16_t* limits) {
+    const int64_t length = emissions.length;
+    for (int64_t t = 0; t < length; ++t) {
+      const int places = limits[t] >> 4 & 15;
+      for (int64_t tag = 1; places != 15 && tag < head.tags; ++tag) {
+        if (!(places >> (tag - 1) % 4 & 1)) emissions[t][tag] += float(-kInf);
+      }
+    }
+    const Chain chain = chain_of(head, emissions, length);
+    const Buffer<int32_t> path(length);
+    if (!best_path(chain, path.data())) return false;
+    const Buffer<int64_t> tags(length), bounds(3 * length);
+    int64_t count = 0;
+    for (int64_t t = 0, start = 0; t < length; ++t) {
+      if ((tags[t] = path[t]) && (path[t] - 1) % 4 < kEnd) continue;
+      if (path[t]) bounds[3 * count] = 0, bounds[3 * count + 1] = start, bounds[3 * count++ + 2] = t + 1;
+      start = t + 1;
+    }
+    if (!count) return true;
+    // BIOES marks both ends, so a span's own tags settle that it is whole.
+    const Buffer<float> log_probs(count);
+    const SpansArgs args{{tags.data(), 0, 1}, count, bounds.data(), nullptr, nullptr, log_probs.data()};
+    if (!succeeded(chaincrf_spans(&chain, &args))) return false;
+    int32_t* entity = word(numbers_[0]);
+    for (int64_t n = 0; n < count; ++n, entity += 4) {
+      entity[0] = int32_t(bounds[3 * n + 1]), entity[1] = int32_t(bounds[3 * n + 2]);
+      entity[2] = (path[entity[0]] - 1) / 4, entity[3] = bit_cast<int32_t>(log_probs[n]);
+    }
+    numbers_[1] = int32_t(count);
+    return true;
+  }
+
+ private:
+  int32_t* word(int64_t index) const { return numbers_ + 2 + 3 * index; }
+
+  int32_t* const numbers_;
+};
+
+}  // namespace chaincrf::tagger

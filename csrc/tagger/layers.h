@@ -1,0 +1,125 @@
+// Window features, and the layers that turn them into vectors.
+#pragma once
+
+#include "simd/buffer.h"
+#include "simd/product.h"
+#include "tagger/api.h"
+
+namespace chaincrf::tagger {
+
+using X = Simd<float>;
+using V = X::V;
+
+inline int64_t outputs_of(const Dense& dense) { return dense.panels * dense.width; }
+
+// out = in @ dense, for `rows` rows of each.
+inline void multiply(const Dense& dense, const float* in, int64_t in_pitch, int64_t rows, float* out,
+                     int64_t out_pitch, bool last_panel_first = false) {
+  for (int64_t n = 0; n < dense.panels; ++n) {
+    const int64_t p = last_panel_first ? dense.panels - 1 - n : n;
+    const Operands<float> m{in,          in_pitch,
+                            1,           dense.weights + p * dense.depth * dense.width,
+                            dense.width, out + p * dense.width,
+                            out_pitch,   dense.depth};
+    // One row needs this many sums at once to keep the multipliers busy.
+    constexpr int kWide = 8;
+    if (rows == 1 && dense.width % (kWide * X::kWidth) == 0) {
+      for (int64_t j = 0; j < dense.width; j += kWide * X::kWidth) {
+        tile<SumProduct, float, X::kWidth, 1, kWide>(m, 0, j);
+      }
+    } else {
+      product<SumProduct, float, X::kWidth>(rows, dense.width / X::kWidth, m);
+    }
+  }
+}
+
+// The number of each gram's feature at each place of one sentence and its margins.
+// src/chaincrf/tagger/features.py does the same for training.
+class Features {
+ public:
+  Features(const Tagger& model, const int32_t* table, const uint32_t* units, int64_t length)
+      : length_(length),
+        margin_(model.margin),
+        places_(length + 2 * margin_),
+        numbers_((model.gram_count + 1) * places_) {
+    int32_t* const values = &numbers_[model.gram_count * places_];
+    for (int64_t g = 0, column = -1; g < model.gram_count; ++g) {
+      const Gram& gram = model.grams[g];
+      if (gram.column != column) {
+        column = gram.column;
+        std::fill_n(values, places_, kOutside);
+        for (int64_t t = 0; t < length; ++t) {
+          values[margin_ + t] = table[units[t] * model.columns + column] - 1;
+        }
+      }
+      find(gram, values, &numbers_[g * places_]);
+    }
+  }
+
+  // (length, outputs) at `out`.
+  void embed(const Embedding& embedding, float* out, int64_t pitch) const {
+    const Dense& dense = embedding.dense;
+    if (embedding.inner) {
+      const Buffer<float> inputs(length_ * dense.depth, 0);
+      for (int64_t n = 0; n < embedding.inner; ++n) add(embedding.lookups[n], &inputs[0], dense.depth);
+      multiply(dense, &inputs[0], dense.depth, length_, out, pitch);
+    } else {
+      std::fill_n(out, length_ * pitch, 0.0f);
+    }
+    for (int64_t n = embedding.inner; n < embedding.count; ++n) add(embedding.lookups[n], out, pitch);
+  }
+
+ private:
+  static constexpr int32_t kOutside = 1;
+
+  CHAINCRF_HOT void find(const Gram gram, const int32_t* values, int32_t* numbers) const {
+    const int64_t count = places_ - std::max(gram.second, gram.third);
+    if (!gram.slots) return (void)std::copy_n(values, count, numbers);
+    const auto key_at = [=](int64_t p) {
+      int64_t key = values[p];
+      if (gram.second) key = key << 20 | values[p + gram.second];
+      return gram.third ? key << 20 | values[p + gram.third] : key;
+    };
+    const auto slot_of = [=](int64_t key) {
+      return uint64_t(key) * 0x9E3779B97F4A7C15 >> (64 - gram.bits);
+    };
+    // A loop of its own for the first probe, so that its cache misses overlap.
+    for (int64_t p = 0; p < count; ++p) numbers[p] = gram.slots[slot_of(key_at(p))];
+    for (int64_t p = 0; p < count; ++p) {
+      const int64_t key = key_at(p);
+      // One test for both a hit and a free slot: which of the two it is cannot be foreseen.
+      for (uint64_t slot = slot_of(key); (gram.keys[numbers[p]] ^ key) & -int64_t(numbers[p] != 0);) {
+        slot = (slot + 1) & ((uint64_t{1} << gram.bits) - 1);
+        numbers[p] = gram.slots[slot];
+      }
+    }
+  }
+
+  CHAINCRF_HOT void add(const Lookup lookup, float* out, int64_t pitch) const {
+    const int32_t* numbers = &numbers_[lookup.gram * places_ + margin_ + lookup.offset];
+    const auto each_row = [&, length = length_](auto body) {
+      for (int64_t t = 0; t < length; ++t) {
+        const int64_t row = numbers[t] & -int64_t(numbers[t] < lookup.size);
+        body(out + t * pitch + lookup.column, lookup.rows + row * lookup.stride);
+      }
+    };
+    using Four = Simd<float, 4>;
+    if (lookup.width == 4) {
+      return each_row([](float* to, const float* row) {
+        Four::store(to, Four::load(to) + Four::load(row));
+      });
+    }
+    const int whole = int(lookup.width / X::kWidth * X::kWidth), rest = int(lookup.width) - whole;
+    each_row([=](float* to, const float* row) {
+      for (int j = 0; j < whole; j += X::kWidth) X::store(to + j, X::load(to + j) + X::load(row + j));
+      if (!rest) return;
+      const V sum = X::load_first(to + whole, rest, 0) + X::load_first(row + whole, rest, 0);
+      X::store_first(to + whole, sum, rest);
+    });
+  }
+
+  const int64_t length_, margin_, places_;
+  Buffer<int32_t> numbers_;
+};
+
+}  // namespace chaincrf::tagger

@@ -1,0 +1,156 @@
+// Tagging with a built-in model, from units to words and entities.
+#include <numeric>
+
+#include "tagger/heads.h"
+#include "tagger/networks.h"
+#include "threads.h"
+
+namespace chaincrf::tagger {
+namespace {
+
+// A group's sentences share each load of the LSTM's weights, and its buffers stay in the cache.
+constexpr int64_t kMostRows = 8, kMostUnits = 512;
+
+// Each column is looked at, since another thread may be filling the line in.
+bool are_known(const Tagger& model, const int32_t* table, const uint32_t* units, int64_t count) {
+  bool known = true;
+  for (int64_t t = 0; t < count; ++t) {
+    for (int64_t j = 0; j < model.columns; ++j) known &= table[units[t] * model.columns + j] != 0;
+  }
+  return known;
+}
+
+// The features and the encoder's vectors of some sentences, longest first.
+class Group {
+ public:
+  Group(const Tagger& model, const TagArgs& args, const int64_t* rows, int64_t count) {
+    const int64_t pitch = outputs_of(model.entry.dense);
+    int64_t units = 0;
+    features_.reserve(count);
+    for (int64_t r = 0; r < count; ++r) {
+      const int64_t first = args.bounds[rows[r]], length = args.bounds[rows[r] + 1] - first;
+      features_.emplace_back(model, args.table, args.units + first, length);
+      sequences_[r] = {length, nullptr, nullptr};
+      units += length;
+    }
+    if (!model.width) return;
+    const Buffer<float> inputs(units * pitch);
+    vectors_.reserve(units * model.width);
+    for (int64_t r = 0, at = 0; r < count; at += sequences_[r++].length) {
+      sequences_[r].inputs = &inputs[at * pitch], sequences_[r].vectors = &vectors_[at * model.width];
+      features_[r].embed(model.entry, sequences_[r].inputs, pitch);
+      if (!model.recurrent) cnn(model, sequences_[r]);
+    }
+    if (model.recurrent) bilstm(model, sequences_, count);
+  }
+
+  Emissions emissions(const Head& head, int64_t r) const {
+    return emit(head, features_[r], sequences_[r].vectors, sequences_[r].length);
+  }
+
+ private:
+  std::vector<Features> features_;
+  Sequence sequences_[kMostRows];
+  Buffer<float> vectors_;
+};
+
+void write_emissions(const Tagger& model, const Group& group, int64_t r, float* out, int64_t first) {
+  int64_t pitch = 0, column = 0;
+  for (const Head* head : {model.cws, model.pos, model.ner}) pitch += head ? head->outputs : 0;
+  for (const Head* head : {model.cws, model.pos, model.ner}) {
+    if (!head) continue;
+    const Emissions emissions = group.emissions(*head, r);
+    for (int64_t t = 0; t < emissions.length; ++t) {
+      std::copy_n(emissions[t], head->outputs, out + (first + t) * pitch + column);
+    }
+    column += head->outputs;
+  }
+}
+
+bool read_sentence(const Tagger& model, const TagArgs& args, const Group& group, int64_t r,
+                   int64_t row) {
+  const int64_t first = args.bounds[row], length = args.bounds[row + 1] - first;
+  if (args.emissions) return write_emissions(model, group, r, args.emissions, first), true;
+  const Buffer<uint16_t> limits(length);
+  for (int64_t t = 0; t < length; ++t) {
+    const int64_t at = first + t;
+    limits[t] = args.limits ? args.limits[at] : uint16_t(args.table[args.units[at] * model.columns]);
+  }
+  Found found(args.found + kFoundEach * first);
+  const Buffer<int32_t> places(length);
+  if (model.cws) {
+    if (!best_places(*model.cws, group.emissions(*model.cws, r), &limits[0], &places[0])) return false;
+    found.add_words(&places[0], &limits[0], length);
+  }
+  if (model.pos) {
+    const Emissions emissions = group.emissions(*model.pos, r);
+    if (model.by_character) found.sum_by_word(emissions, &places[0], model.pos->tags);
+    for (int32_t t = 0; !model.by_character && t < length; ++t) found.add_word(t, t + 1);
+    if (!found.tag_words(*model.pos, emissions)) return false;
+  }
+  return !model.ner || found.find_entities(*model.ner, group.emissions(*model.ner, r), &limits[0]);
+}
+
+int64_t tag(const Tagger& model, const TagArgs& args) {
+  if (!are_known(model, args.table, args.units, args.bounds[args.rows])) return kUnknownUnit;
+  const auto length = [&](int64_t row) { return args.bounds[row + 1] - args.bounds[row]; };
+  std::vector<int64_t> rows(args.rows), starts;
+  std::iota(rows.begin(), rows.end(), int64_t{0});
+  std::sort(rows.begin(), rows.end(), [&](int64_t a, int64_t b) { return length(a) > length(b); });
+  for (int64_t r = 0; r < args.rows;) {
+    starts.push_back(r);
+    r += std::clamp<int64_t>(kMostUnits / length(rows[r]), 1, kMostRows);
+  }
+  const int64_t groups = int64_t(starts.size());
+  starts.push_back(args.rows);
+  std::atomic<int64_t> next{0}, status{0};
+  parallel(args.threads, std::min(groups, args.threads.count), [&](int64_t, int64_t) {
+    for (int64_t g; (g = next++) < groups;) {
+      const int64_t *members = &rows[starts[g]], count = starts[g + 1] - starts[g];
+      const Group group(model, args, members, count);
+      for (int64_t r = 0; r < count; ++r) {
+        if (!read_sentence(model, args, group, r, members[r])) status = kNotFinite;
+      }
+    }
+  });
+  return status;
+}
+
+int segment(const Tagger& model, const int32_t* table, const uint32_t* points, int count,
+            uint32_t* out) {
+  const Buffer<uint16_t> limits(count);
+  int flags = 0;
+  for (int t = 0; t < count; ++t) flags |= limits[t] = uint16_t(table[points[t] * model.columns]);
+  if (flags & kUnusual || !are_known(model, table, points, count)) return 0;
+  const int64_t bounds[] = {0, count}, row = 0;
+  const FlushDenormals mode;
+  const Group group(model, {table, points, nullptr, bounds, 1, nullptr, nullptr, {}}, &row, 1);
+  const Buffer<int32_t> places(count);
+  if (!best_places(*model.cws, group.emissions(*model.cws, 0), &limits[0], &places[0])) return 0;
+  int written = 0;
+  for (int t = 0; t < count; ++t) {
+    out[written] = points[t], out[written + 1] = '\n';
+    if (places[t] != kSingle || !(limits[t] & kSpace)) written += 1 + (places[t] >= kEnd);
+  }
+  return std::max(written - 1, 0);
+}
+
+}  // namespace
+}  // namespace chaincrf::tagger
+
+int64_t chaincrf_tag(const chaincrf::Tagger* model, const chaincrf::TagArgs* args) {
+  try {
+    return chaincrf::tagger::tag(*model, *args);
+  } catch (const std::exception&) {
+    return chaincrf::kFailed;
+  }
+}
+
+int chaincrf_segment(const chaincrf::Tagger* model, const int32_t* table, const uint32_t* points,
+                     int count, uint32_t* out) {
+  try {
+    return count ? chaincrf::tagger::segment(*model, table, points, count, out) : 0;
+  } catch (const std::exception&) {
+    return 0;
+  }
+}

@@ -1,0 +1,92 @@
+"""Tagging with torch: for a pretrained encoder, a GPU, or an install with no native library."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import numpy as np
+import torch
+
+from chaincrf.errors import argument
+from chaincrf.tagger import native
+from chaincrf.tagger.devices import memory_errors
+from chaincrf.tagger.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.layout import Encoding
+from chaincrf.tagger.model import Model
+from chaincrf.tagger.predictor import Array, Predictor, Query
+from chaincrf.tagger.units import View
+from chaincrf.torch.distribution import LinearChain
+
+
+def predictor_of(model: Model) -> Predictor:
+    """The fastest for this model, with its weights as they are now. It must be in `eval` mode."""
+    encoder = model.encoder
+    if not (isinstance(encoder, BuiltInEncoder) and model.device.type == "cpu" and native.runs()):
+        return TorchPredictor(model)
+    tokens = None if encoder.vectors is None else encoder.vectors.tokens
+    encoding = Encoding(encoder.kind, encoder.recipe, encoder.features, tokens)
+    weights = {name: x.float().numpy() for name, x in model.state_dict().items()}
+    return native.NativePredictor(encoding, _labels(model), model.words, model.passages, weights)
+
+
+def _labels(model: Model) -> dict[str, list[str]]:
+    return {task: model.head(task).labels for task in model.tasks}
+
+
+class TorchPredictor(Predictor):
+    def __init__(self, model: Model) -> None:
+        heads = model.heads.state_dict(prefix="heads.").items()
+        weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
+        kind = model.encoder.kind
+        super().__init__(kind, model.unit, _labels(model), model.words, model.passages, weights)
+        self._model = model
+        if model.device.type == "cuda":
+            self.budget *= 2
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return predictor_of, (self._model,)
+
+    def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
+        model, encoder = self._model, self._model.encoder
+        in_float32 = torch.autocast("cuda" if model.device.type == "cuda" else "cpu", enabled=False)
+        with torch.inference_mode(), in_float32:
+            batch = encoder.collate(encoder.prepare([view.units for view in views])).to(
+                model.device
+            )
+            hidden = encoder(batch)
+            found = {task: model.head(task).emissions(hidden, batch) for task in tasks}
+            return {task: scores.float().cpu().numpy() for task, scores in found.items()}
+
+    def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
+        on_cpu = os.environ.get("CHAINCRF_BACKEND") != "triton"
+        device = torch.device("cpu") if on_cpu else self._model.device
+        return _OnArrays(device, emissions, *self.moves[task], mask=mask, allowed=allowed)
+
+    def memory_errors(self, longest: View, query: Query) -> AbstractContextManager[None]:
+        remedy = f"Lower {argument('top_k')}" if query.top_k else "Split long texts into sentences"
+        where = f"while tagging texts of up to {len(longest.units):,} units"
+        return memory_errors(lambda: f"{where}. {remedy}")
+
+
+class _OnArrays:
+    """torch's `LinearChain` behind NumPy's arrays: unlike NumPy's own, it needs no native library."""
+
+    def __init__(self, device: torch.device, *scores: Array, **masks: Array | None) -> None:
+        self._device = device
+        given = {name: self._tensor(mask) for name, mask in masks.items()}
+        self._chain = LinearChain(*map(self._tensor, scores), **given)
+
+    def __getattr__(self, name: str) -> Any:
+        def query(*arguments: Any) -> Any:
+            result = getattr(self._chain, name)(*map(self._tensor, arguments))
+            if isinstance(result, tuple):
+                return [part.cpu().numpy() for part in result]
+            return result.cpu().numpy()
+
+        return query
+
+    def _tensor(self, value: Any) -> Any:
+        return torch.from_numpy(value).to(self._device) if isinstance(value, np.ndarray) else value

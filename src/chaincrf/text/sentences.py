@@ -1,0 +1,41 @@
+"""Where a long text may be cut into sentences."""
+
+import re
+from collections.abc import Iterator
+
+from chaincrf.text.graphemes import joints
+
+LINE_BREAKS = "\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"  # those of `str.splitlines`
+
+_CLOSERS = r"""”’»」』）》】)\]"""
+_END = rf"""(?x)
+      [。！？｡।॥؟۔።။។]+ [{_CLOSERS}]* (?:["'](?=\s))?
+    | [!?] [{_CLOSERS}]* (?=[\u3040-\u9fff])
+    | (?P<spaced>[.!?…]) [{_CLOSERS}"']* (?=\s+(?P<next>\S))
+"""
+# A full stop after one of these seldom ends a sentence.
+_ABBREVIATION = r"""(?x) (?<![^\W\d_])
+    (?: [A-Z] | (?:[A-Za-z]\.)+[A-Za-z] | Mrs? | Ms | Dr | Prof | St | Mt | Gen | Gov | Sen | Rep
+    | Rev | Capt | Col | Lt | Sgt | No | Fig | vs | al | Jan | Feb | Aug | Sept? | Oct | Nov | Dec
+    ) \Z"""
+_PAUSE = r"(?s).*[\s,;，；、：]"
+
+
+def sentence_ends(text: str, start: int, stop: int) -> Iterator[int]:
+    """The offset after each sentence of text[start:stop] that has an end mark."""
+    abbreviation = re.compile(_ABBREVIATION)
+    for end in re.compile(_END).finditer(text, start, stop):
+        mark = end.start()
+        goes_on = end["spaced"] and end["next"].islower()
+        is_short_form = end["spaced"] == "." and abbreviation.search(text, max(0, mark - 12), mark)
+        if not (goes_on or is_short_form or 1 in joints(text[end.end() - 1 : end.end() + 1])):
+            yield end.end()
+
+
+def last_pause(text: str, start: int, stop: int) -> int:
+    """Where to cut a sentence that runs on past `stop`: after a comma or a space, if it has one."""
+    middle = (start + stop) // 2
+    pause = re.compile(_PAUSE).match(text, middle, stop)
+    cut = pause.end() if pause else stop
+    inside = {start + at for at in joints(text[start : cut + 1])}
+    return next((at for at in range(cut, middle, -1) if at not in inside), cut)
