@@ -1,6 +1,6 @@
 """Train the tagger with its defaults on public corpora, and score it beside CRFsuite.
 
-    python benchmarks/quality.py DATA [--rows crfsuite bilstm cnn three-heads bert] [--split dev]
+    python benchmarks/quality.py DATA [--rows crfsuite bilstm cnn linear three-heads bert]
 
 DATA holds the folders uner_zh_gsdsimp, ud_zh_gsd_r1.4, ud_en_ewt, wnut17, cmeee and ncbi_disease.
 A time covers all of training: reading, features, every epoch with its dev score, and saving.
@@ -20,7 +20,7 @@ from chaincrf import Tagger
 from chaincrf.corpus import read
 from chaincrf.corpus.scoring import score
 
-ROWS = ("crfsuite", "bilstm", "cnn", "three-heads", "bert")
+ROWS = ("crfsuite", "bilstm", "cnn", "linear", "three-heads", "bert")
 SIMPLIFIED, TRADITIONAL = "uner_zh_gsdsimp", "ud_zh_gsd_r1.4"
 BERT = "google-bert/bert-base-chinese"
 
@@ -94,7 +94,7 @@ class Benchmark:
         for name in self.arguments.jobs:
             if "crfsuite" in rows:
                 self.crfsuite(name, JOBS[name])
-            for encoder in ("bilstm", "cnn"):
+            for encoder in ("bilstm", "cnn", "linear"):
                 if encoder in rows:
                     self.built_in(encoder, name, JOBS[name])
         if "three-heads" in rows:
@@ -110,7 +110,7 @@ def main() -> None:
         "--rows", nargs="+", choices=ROWS, default=ROWS[:-1], help="default: all but bert"
     )
     parser.add_argument(
-        "--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="for the first three rows"
+        "--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="for the first four rows"
     )
     parser.add_argument("--split", choices=("dev", "test"), default="test", help="what to score")
     parser.add_argument(

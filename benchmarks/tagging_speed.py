@@ -7,13 +7,13 @@ tags. `Tagger.tag` does more: it returns words and entities with their offsets a
 """
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import torch
 from baseline import JOBS, Crfsuite, corpus_file
 
 from chaincrf import Tagger
@@ -46,7 +46,7 @@ def measure(name: str, models: Path, arguments: argparse.Namespace) -> None:
 
     def on_threads(threads: int) -> Callable[[], object]:
         def tag() -> object:
-            torch.set_num_threads(threads)
+            os.environ["OMP_NUM_THREADS"] = str(threads)
             return ours.tag(texts)
 
         return tag
@@ -60,14 +60,14 @@ def measure(name: str, models: Path, arguments: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    threads = torch.get_num_threads()
+    threads = os.cpu_count() or 1
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder of corpora")
     parser.add_argument(
         "--models", type=Path, help="as left by quality.py; any that is missing is trained"
     )
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--encoder", choices=("bilstm", "cnn"), default="bilstm")
+    parser.add_argument("--encoder", choices=("bilstm", "cnn", "linear"), default="bilstm")
     parser.add_argument("--threads", nargs="+", type=int, default=sorted({1, threads}))
     parser.add_argument("--splits", nargs="+", choices=("dev", "test"), default=["dev", "test"])
     parser.add_argument("--rounds", type=int, default=7)
@@ -83,7 +83,6 @@ def main() -> None:
         models = arguments.models or Path(scratch)
         models.mkdir(parents=True, exist_ok=True)
         for name in arguments.jobs:
-            torch.set_num_threads(threads)
             measure(name, models, arguments)
 
 

@@ -60,7 +60,7 @@ CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, cons
              *end = static_cast<const float*>(head.scores.end);
   constexpr int kBefore[4][2] = {{kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
   constexpr double kPenalty[] = {-kInf, 0};
-  double delta[4], arriving[4] = {start[0], start[1], start[2], start[3]};
+  double delta[4] = {}, arriving[4] = {start[0], start[1], start[2], start[3]};
   float spoilt = 0;
   for (int64_t t = 0; t < emissions.length; ++t) {
     const float* scores = emissions[t];

@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 
 from chaincrf.corpus import read
-from chaincrf.tagger import Tagger
+from chaincrf.tagger import Tagger, streaming
 from chaincrf.tagger.streaming import tag_stream
 from tests.cli import running
 from tests.tagger import toy
@@ -116,6 +116,43 @@ def test_tag_says_how_to_get_raw_text_from_a_corpus(run, model, tmp_path, corpus
     )
 
 
+RECORDS = [
+    {"id": 7, "text": "李华去上海。\n王小明喜欢北京。", "meta": {"谁": [1.5, None]}},
+    {"text": "", "entities": "mine"},
+]
+JSONL = "\n\n".join(map(json.dumps, RECORDS)).encode()
+
+
+def test_records_keep_their_keys_and_their_line_breaks(run, model):
+    captured = run("tag", model, "--jsonl", stdin=JSONL)
+    tagged = Tagger.load(model).tag([record["text"] for record in RECORDS])
+    assert results(captured) == [a | b for a, b in zip(RECORDS, tagged, strict=True)]
+    assert "own 'entities' gave way to the model's: 1 (line 3)" in captured.err
+    labels = [[0, 2, "PER"], [3, 5, "LOC"], [7, 10, "PER"], [12, 14, "LOC"]]
+    captured = run("tag", model, "--jsonl", "--format", "doccano", stdin=JSONL)
+    assert results(captured)[0] == RECORDS[0] | {"label": labels}
+    assert "no place for the words" in captured.err and "no place for the POS" in captured.err
+    assert "other keys" in run("tag", model, "--jsonl", "--format", "conll", stdin=JSONL).err
+
+
+@pytest.mark.parametrize("format", ["conll", "conllu"])
+def test_a_column_format_holds_the_words_and_entities_of_the_json(run, model, tmp_path, format):
+    written = run("tag", model, "--jsonl", "--format", format, stdin=JSONL).out
+    (tmp_path / "out").write_text(written, "utf-8")
+    (sentence,), (result,) = read(tmp_path / "out"), Tagger.load(model).tag([RECORDS[0]["text"]])
+    assert list(sentence.tokens) == [token["text"] for token in result["tokens"]]
+    found = [(sentence.text[start:stop], label) for start, stop, label, _ in sentence.entities]
+    assert found == [(entity["text"], entity["label"]) for entity in result["entities"]]
+
+
+def test_a_long_document_is_written_in_pieces_as_one_line(run, model, monkeypatch):
+    monkeypatch.setattr(streaming, "_WORDS_AT_ONCE", 3)
+    text = "李华去上海。" * 2
+    options = ["--top-k", 2, "--task", "pos", "--task", "ner"]
+    found = results(run("tag", model, *options, stdin=text.encode()))
+    assert found == Tagger.load(model).tag([text], top_k=2)
+
+
 def test_a_report_never_takes_the_place_of_the_gold_file(run, model, tmp_path):
     gold = toy.write_entities(tmp_path / "gold", toy.sentences("zh", 3))
     before = gold.read_bytes()
@@ -147,6 +184,11 @@ def test_each_block_is_answered_before_the_next_is_read(model, format):
         ("tag {model} {tmp}/missing.txt", b"", "missing.txt: No such file"),
         ("tag {model}", b"ok\n\xb1\xb1\xbe\xa9\xff\n", "--encoding"),
         ("tag {model}", b"PK\x03\x04\x14\x00", "zip data is damaged"),
+        ("tag {model} --jsonl", b'\n{"text": "a",\n', "line 2: not a JSON record"),
+        ("tag {model} --jsonl", b'{"body": "a"}', 'line 1: a record needs a string under "text"'),
+        ("tag {model} --jsonl", b'{"text": "a", "text": "b"}', "comes twice"),
+        ("tag {model} --task chunk", b"", "Unknown task 'chunk'"),
+        ("train {tmp}/a --out {tmp}/m --encoder linear --lr 1", b"", "rate is --head-lr"),
         ("tag {tmp}", b"", "not a chaincrf model"),
         ("evaluate {model} {tmp}/missing.txt", b"", "missing.txt"),
         ("train {tmp}/missing.txt --out {model}/model.json", b"", "is a file"),

@@ -1,11 +1,16 @@
 import pytest
 
+from chaincrf import Tagger
 from chaincrf.errors import InputError
-from chaincrf.tagger.dictionary import Dictionary
+from chaincrf.tagger import dictionary
+from chaincrf.tagger.dictionary import Dictionaries
+from tests.tagger import toy
 
 
 def found(words, text):
-    return [text[start:stop] for start, stop in Dictionary.of(words).find(text)]
+    return [
+        text[start:stop] for start, stop in Dictionaries([]).get(words).find(text, lambda *_: True)
+    ]
 
 
 def test_the_leftmost_word_wins_and_then_the_longest():
@@ -13,7 +18,7 @@ def test_the_leftmost_word_wins_and_then_the_longest():
 
 
 def test_a_longer_word_does_not_reach_past_the_end():
-    assert list(Dictionary(["北京", "北京大学"]).find("去北京")) == [(1, 3)]
+    assert found(["北京", "北京大学"], "去北京") == ["北京"]
 
 
 def test_no_word_is_found_inside_a_latin_word_or_a_number():
@@ -32,10 +37,65 @@ def test_a_file_may_give_frequencies_and_tags(tmp_path, encoding):
     assert found(path, text) == ["云计算", "创新办", "凯特琳", "台中", "自然"]
 
 
-def test_a_line_of_several_words_is_refused_with_its_number(tmp_path):
-    path = tmp_path / "words.txt"
-    path.write_text("北京\nNew York\n", encoding="utf-8")
-    with pytest.raises(InputError, match=r"words.txt, line 2: 'New York' is more than one word"):
-        Dictionary.of(path)
+@pytest.mark.parametrize(
+    ("line", "entry"),
+    [
+        ("New York", ("New York", None, None)),
+        ("Edu Trust认证 2000", ("Edu Trust认证", 2000, None)),
+        ("hong kong 10", ("hong kong", 10, None)),
+        ("hong kong 10 ns", ("hong kong", 10, "ns")),
+        ("Windows 10 Pro", ("Windows 10 Pro", None, None)),
+        ("iPhone 6 3 nz", ("iPhone 6", 3, "nz")),
+        ("2008 5", ("2008", 5, None)),
+        ("攻城狮 nz 1024", ("攻城狮", 1024, "nz")),
+        ("希望 v 386 n 960 vn 25", ("希望", 960, "n")),
+        ("欧阳 nr1 0", ("欧阳", 0, "nr1")),
+        ("台中 PROPN", ("台中", None, "PROPN")),
+        ("台中 PROPN 3", ("台中", 3, "PROPN")),
+        ("台中 3 NR", ("台中", 3, "NR")),
+        ("new york\tNR\t3", ("new york", 3, "NR")),
+    ],
+)
+def test_a_line_reads_as_in_jieba_or_hanlp(line, entry):
+    assert dictionary._parse(line, ["PROPN"]) == entry
+
+
+def test_a_csv_has_commas_between_its_fields(tmp_path):
+    (tmp_path / "words.csv").write_text("New York,ns,3\n", encoding="utf-8")
+    assert found(tmp_path / "words.csv", "去New York") == ["New York"]
+
+
+def test_two_chinese_words_on_a_line_give_a_note(tmp_path, caplog):
+    (tmp_path / "words").write_text("New York\n北京 上海\n", encoding="utf-8")
+    assert found(tmp_path / "words", "北京上海") == []
+    assert "one word that holds a space: '北京 上海'" in caplog.text
+
+
+@pytest.mark.parametrize("word", ["", " a", "a\nb", 3])
+def test_what_is_no_word_is_refused(word):
     with pytest.raises(InputError, match="white space"):
-        Dictionary.of(["New York"])
+        found([word], "")
+
+
+def test_it_is_compiled_again_only_when_it_has_changed(tmp_path):
+    kept, path, words = Dictionaries([]), tmp_path / "words", ["北京"]
+    path.write_text("北京", encoding="utf-8")
+    first = kept.get(path), kept.get(words)
+    assert (kept.get(str(path)), kept.get(words)) == first
+    path.write_text("北京\n上海", encoding="utf-8")
+    words.append("上海")
+    for source in (path, words):
+        assert list(kept.get(source).find("上海", lambda *_: True)) == [(0, 2)]
+
+
+def test_a_tag_becomes_the_pos_and_frequency_0_cuts_the_word(tmp_path, tmp_path_factory):
+    tagger, path = Tagger.load(toy.model_folder(tmp_path_factory, "zh")), tmp_path / "words"
+    path.write_text("朋友 VERB\n喜欢 5 v\n图书馆 0\n北京 n 0\n去 0\nNew York 2 PROPN\n", "utf-8")
+    text = "朋友喜欢图书馆。李华去北京New York"
+    before, after = (
+        {token["text"]: token["pos"] for token in tagger.tag([text], dictionary=words)[0]["tokens"]}
+        for words in (None, path)
+    )
+    assert (before["朋友"], after["朋友"], after["New York"]) == ("NOUN", "VERB", "PROPN")
+    assert {"图书馆", "北京"} <= before.keys() - after.keys()
+    assert {"喜欢", "去", "北", "京"} <= after.keys()

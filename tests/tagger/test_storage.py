@@ -7,6 +7,7 @@ import torch
 
 from chaincrf.errors import InputError
 from chaincrf.tagger import Tagger, storage
+from chaincrf.tagger import folder as reading
 from tests.tagger import toy
 
 
@@ -67,6 +68,8 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
         {"heads": {}},
         {"heads": {"ner": {"labels": ["PER"]}}},
         {"heads": {"ner": {}}},
+        {"passages": {"longest": "all"}},
+        {"passages": {"crossed": "x"}},
         {"parts": None},
         {"parts": {"weights": "../weights.safetensors"}},
         {"sha256": {"../elsewhere": "0"}},
@@ -98,14 +101,14 @@ def test_what_is_no_model_says_so(tmp_path):
 
 
 def test_loading_follows_a_model_that_is_replaced_meanwhile(folder, monkeypatch):
-    newer, verify = storage.load_model(folder), storage._verify
+    newer, verify = storage.load_model(folder), reading._verify
     torch.nn.init.ones_(newer.head("cws").crf.transitions)
 
     def replace_first(*arguments):
-        monkeypatch.setattr(storage, "_verify", verify)
+        monkeypatch.setattr(reading, "_verify", verify)
         storage.save_model(newer, folder, {})
         verify(*arguments)
 
-    monkeypatch.setattr(storage, "_verify", replace_first)
+    monkeypatch.setattr(reading, "_verify", replace_first)
     assert storage.load_model(folder).head("cws").crf.transitions.eq(1).all()
     assert len(list(folder.glob("weights-*"))) == 1

@@ -6,9 +6,11 @@ import torch
 
 from chaincrf.errors import InputError
 from chaincrf.tagger import Tagger
-from chaincrf.tagger.decoding import Query, decode
+from chaincrf.tagger.documents import predict
 from chaincrf.tagger.encoders import build_encoder
 from chaincrf.tagger.model import Model
+from chaincrf.tagger.on_torch import predictor_of
+from chaincrf.tagger.predictor import Query
 from chaincrf.tagger.units import view_text
 from tests.tagger import toy
 
@@ -160,6 +162,30 @@ def test_words_may_hold_spaces_where_the_training_words_did(untrained):
         assert words(Tagger(model).tag(texts)[0]) == expected
 
 
+def test_some_heads_give_their_part_of_the_whole(chinese, english):
+    (whole,) = chinese.tag([text := "王小明喜欢南京大桥。"])
+    assert chinese.tag([text], tasks="ner") == [{"text": text, "entities": whole["entities"]}]
+    assert chinese.tag([text], tasks=["pos"]) == [{"text": text, "tokens": whole["tokens"]}]
+    (cut,) = chinese.tag([text], tasks=["cws"])
+    assert words(cut) == words(whole) and "pos" not in cut["tokens"][0] and "entities" not in cut
+    assert set(english.tag(["Grace sees Oslo"], tasks=["ner"])[0]["tokens"][0]) == set(
+        cut["tokens"][0]
+    )
+    with pytest.raises(InputError, match="tasks are pos, ner, but it was asked for cws"):
+        english.tag([], tasks=["cws"])
+
+
+def test_segment_gives_the_words_of_tag(untrained, chinese, english):
+    for tagger in (Tagger(untrained), chinese):
+        for text in [*AWKWARD, "龘 书\ud800", "a\0b c", "去https://a.org/北京"]:
+            assert tagger.segment(text) == words(tagger.tag([text])[0]) == tagger.segment(text)
+    assert "明喜" in chinese.segment("王小明喜欢书", dictionary=["明喜"])
+    with pytest.raises(InputError, match="one string"):
+        chinese.segment(["北京"])
+    with pytest.raises(InputError, match="asked for cws"):
+        english.segment("Paris")
+
+
 def test_requests_that_cannot_be_met_are_refused(chinese, english):
     with pytest.raises(InputError, match="list of texts"):
         chinese.tag("北京")
@@ -217,13 +243,15 @@ def test_strict_scoring_leaves_out_a_gold_span_that_nothing_opened(english, tmp_
 
 def test_a_tag_is_no_surer_than_its_word(untrained):
     views = [view_text(text, "char") for text in AWKWARD[2:6]]
-    for reading in decode(untrained, views, Query(confidence=True)):
+    for reading in predict(predictor_of(untrained), views, Query(untrained.tasks, confidence=True)):
         pairs = list(zip(reading.confidence["pos"], reading.confidence["cws"], strict=True))
         assert len(pairs) == len(reading.words)
         assert all(0 < tag < word for tag, word in pairs)
 
 
-def test_a_callers_autocast_changes_nothing(chinese):
+def test_a_callers_autocast_changes_nothing(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("CHAINCRF_BACKEND", "portable")
+    chinese = Tagger.load(toy.model_folder(tmp_path_factory, "zh"))
     texts = [sentence.text for sentence in toy.sentences("zh", 40)]
     with torch.autocast("cpu", torch.bfloat16):
         found = chinese.tag(texts)

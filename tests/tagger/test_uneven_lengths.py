@@ -6,6 +6,7 @@ from chaincrf.errors import InputError
 from chaincrf.tagger import Tagger
 from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.encoders import build_encoder
+from chaincrf.tagger.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.train.examples import TrainingSet, gather_examples
 from chaincrf.tagger.train.optimizer import Optimizer
@@ -98,7 +99,9 @@ def test_running_out_of_memory_in_training_gives_the_remedy(tmp_path, monkeypatc
 
 
 def test_running_out_of_memory_in_tagging_is_still_torchs_error(tmp_path_factory, monkeypatch):
-    tagger = Tagger.load(toy.model_folder(tmp_path_factory, "zh"))
-    monkeypatch.setattr(type(tagger._model.encoder), "collate", exhaust_memory)
+    folder = toy.model_folder(tmp_path_factory, "zh")
+    monkeypatch.setenv("CHAINCRF_BACKEND", "portable")
+    tagger = Tagger.load(folder)
+    monkeypatch.setattr(BuiltInEncoder, "collate", exhaust_memory)
     with pytest.raises(torch.cuda.OutOfMemoryError, match=r"up to 5 units\. Split long texts"):
         tagger.tag(["北京", "李华去上海"])

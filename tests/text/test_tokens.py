@@ -1,4 +1,5 @@
 import pytest
+import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,6 +17,7 @@ from chaincrf.text.tokens import is_unspaced, tokenize
             "@bob 's #tag , a.b@c.org : https://x.org/a?b=1 .",
         ),
         ("हिन्दी cafe\u0301 👩\u200d👧🇫🇷👍🏽", "हिन्दी cafe\u0301 👩\u200d👧 🇫🇷 👍🏽"),
+        ("*\ufe0f\u20e3 **\u0301 1.5\u20e3 น้ำ", "*\ufe0f\u20e3 **\u0301 1.5\u20e3 น้ำ"),
         ("in北京2008", "in 北 京 2008"),
     ],
 )
@@ -26,6 +28,12 @@ def test_tokens(text, tokens):
 @given(st.text() | st.text("a.'@#:-1 \u200d\u0301北😀w/"))
 def test_only_white_space_is_in_no_token(text):
     assert "".join(text[a:b] for a, b in tokenize(text)) == "".join(text.split())
+
+
+@given(st.text("a1.!'*-\u200d\u0301\ufe0f北😀🇫🇷นำ\u1100\u1161\u0600"))
+def test_no_token_cuts_a_grapheme(text):
+    ends = {0, *(grapheme.end() for grapheme in regex.finditer(r"\X", text))}
+    assert {at for token in tokenize(text) for at in token} <= ends
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ Device = Annotated[
     str | None,
     typer.Option(
         "--device",
-        help="Such as cpu or cuda:1. Default: a GPU if any, but the CPU to tag with a built-in encoder.",
+        help="Such as cpu or cuda:1. Default: a GPU, if any; but built-in encoders tag on the CPU.",
     ),
 ]
 Report = Annotated[

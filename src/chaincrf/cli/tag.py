@@ -1,7 +1,7 @@
 """`chaincrf tag`"""
 
 import sys
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -57,14 +57,15 @@ def command(
         tagger = Tagger.load(model, device=device)
         if source.isatty():
             print("Type a line to tag it; Ctrl-D ends.", file=sys.stderr)
-        tag_stream(
-            tagger,
-            stream_blocks(source, name, encoding),
-            sys.stdout,
-            format=format,
-            pretokenized=pretokenized,
-            dictionary=dictionary,
-            top_k=top_k,
-            tasks=task or None,
-            records_of=name if jsonl else None,
-        )
+        with closing(stream_blocks(source, name, encoding)) as blocks:
+            tag_stream(
+                tagger,
+                blocks,
+                sys.stdout,
+                format=format,
+                pretokenized=pretokenized,
+                dictionary=dictionary,
+                top_k=top_k,
+                tasks=task or None,
+                records_of=name if jsonl else None,
+            )

@@ -65,7 +65,7 @@ class _Batch:
         return self._places(tags)
 
     def _cut_banned_words(self, chain: Any) -> bool:
-        """Cut each word of frequency 0 in the best paths where a cut is most likely. True if any was."""
+        """Whether the best paths had a word of frequency 0. Each gets its likeliest inner cut."""
         never = self.query.dictionary.never if self.query.dictionary else ()
         found = self._words(self._places(chain.viterbi()[0])) if never else ()
         banned = [span for span, word in found if word in never]

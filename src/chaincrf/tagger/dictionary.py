@@ -147,7 +147,7 @@ def _count_fields(parts: list[str], known_tags: Collection[str]) -> int:
     if count or not most:
         return count
     if most >= 2 and parts[-2].isdecimal():
-        # After a Chinese word and a number, capitals too are a tag. In `Windows 10 Pro` they are not.
+        # After a Chinese word and a number, capitals too are a tag; not so in `Windows 10 Pro`.
         is_plain = parts[-1].isascii() and parts[-1].isalpha() and not parts[-3].isascii()
         if is_plain or is_tag(parts[-1]):
             return 2

@@ -156,10 +156,13 @@ class Features:
         """How often the template's features 1, 2 and so on were seen; never rising."""
         return self._tables[template.gram].counts
 
-    def rows(self, template: Template, least: int) -> int:
-        """How many vectors a table has for the template: one for unknown features, and one for
-        each that was seen `least` times. The unit itself has one however rare it is."""
-        return 1 + int((self.counts(template) >= (1 if template == UNIT else least)).sum())
+    def rows(self, template: Template) -> int:
+        """How many vectors a table has for the template, of which the first is for the unknown.
+
+        A feature seen only once counts as unknown, unless it is the unit itself: that leaves out
+        most of the rows, and with them most of the optimiser's work.
+        """
+        return 1 + int((self.counts(template) > (template != UNIT)).sum())
 
     def table(self, gram: Template) -> _Table:
         return self._tables[gram]

@@ -195,7 +195,7 @@ class Layout:
         templates = [Template.parse(text) for text in table.templates]
         if not templates or not {*templates} <= {*self._encoding.features.templates}:
             raise ValueError(f"{name} is for features that the model lacks")
-        ends = np.cumsum([self._encoding.features.rows(one, table.least) for one in templates])
+        ends = np.cumsum([self._encoding.features.rows(one) for one in templates])
         parts = np.split(self._weight(name, ends[-1], width), ends[:-1])
         return [
             _Rows(template, part, column) for template, part in zip(templates, parts, strict=True)
@@ -242,7 +242,7 @@ class Layout:
 
 
 def _side_by_side(tables: list[_Rows]) -> list[_Rows]:
-    """A segmenter's rows are short, so those that one n-gram selects go in one line of the cache."""
+    """A segmenter's rows are short, so all that one n-gram selects go in one cache line."""
     if tables[0].values.shape[1] > 4:
         return tables
     groups: dict[object, list[_Rows]] = {}

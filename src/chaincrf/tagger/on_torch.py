@@ -72,7 +72,7 @@ class TorchPredictor(Predictor):
 
 
 class _OnArrays:
-    """torch's `LinearChain` behind NumPy's arrays: unlike NumPy's own, it needs no native library."""
+    """torch's `LinearChain` on NumPy's arrays. Unlike NumPy's own, it needs no native library."""
 
     def __init__(self, device: torch.device, *scores: Array, **masks: Array | None) -> None:
         self._device = device

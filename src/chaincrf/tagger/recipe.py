@@ -52,9 +52,6 @@ class Table:
     width: int
     hiding: float
     rarity: float
-    least: int = 2
-    """A feature seen fewer times counts as unknown. Leaving out those seen once leaves out most of
-    the rows, and with them most of the optimiser's work."""
 
     def scaled(self, share: float) -> Table:
         return replace(self, hiding=share * self.hiding, rarity=share * self.rarity)
@@ -102,26 +99,11 @@ def recipe_for(unit: str, kind: str) -> Recipe:
     else:
         detail = Table(_AFFIXES, 48, hiding=0.05, rarity=2.0)
         linear = [*_WINDOW, *_AFFIXES, "form 0"]
+    window = Table(linear, 25, hiding=0.15, rarity=1.0)
     if kind == "linear":
-        import json
-        import os
-
-        o = json.loads(os.environ.get("TUNE", "{}"))
-        linear = [t for t in linear if t not in o.get("drop", [])] + o.get("add", [])
-        return Recipe(
-            unit,
-            [],
-            Table(
-                linear,
-                o.get("rank", 40),
-                o.get("hiding", 0.15),
-                o.get("rarity", 1.0),
-                o.get("least", 2),
-            ),
-            0,
-        )
+        return Recipe(unit, [], replace(window, width=40), 0)
     inputs = [Table(["lower 0"], 64, 0.05, 2.0), detail, Table(["shape 0"], 16, 0.05, 2.0)]
-    return Recipe(unit, inputs, Table(linear, 25, hiding=0.15, rarity=1.0), _WIDTH)
+    return Recipe(unit, inputs, window, _WIDTH)
 
 
 def training_defaults(unit: str, units: int) -> TrainingDefaults:

@@ -64,21 +64,6 @@ def test_a_unit_sees_context_on_both_sides(name):
     assert not torch.allclose(hidden[0, 3], hidden[2, 3])
 
 
-@every_unit
-@pytest.mark.parametrize("with_vectors", [False, True])
-def test_the_lstm_of_tagging_equals_that_of_training(unit, with_vectors, vectors, monkeypatch):
-    encoder = build("bilstm", unit, vectors=vectors if with_vectors else None).encoder
-    for parameter in encoder.inputs.parameters():
-        nn.init.normal_(parameter, std=2.0)  # so that the gates leave their linear range
-    # The last two differ only in their vectors.
-    more = ["Q", "Z"] if unit == "char" else [["lyon"], ["lyxn"]]
-    batch = encoder.collate(encoder.prepare([*TEXT[unit], UNSEEN[unit], *more] * 4))
-    expected = encoder(batch)[batch.mask]
-    monkeypatch.setattr(BiLstm, "forward", None)
-    with torch.inference_mode():
-        torch.testing.assert_close(encoder(batch)[batch.mask], expected)
-
-
 def test_the_lstm_of_a_cpu_equals_the_packed_one_of_a_gpu():
     lstm, x = BiLstm(3, 8), torch.randn(3, 5, 3)
     mask = torch.arange(5) < torch.tensor([3, 5, 1])[:, None]

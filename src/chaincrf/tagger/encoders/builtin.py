@@ -1,8 +1,8 @@
 """The encoders that learn from the training text alone: a small network over feature embeddings.
 
 Each head gets two experts: a layer on the network, and a linear model on window features, as in a
-classic CRF. Each is trained to do the whole task, and tagging takes their mean. The encoder `linear`
-has the second alone.
+classic CRF. Each is trained to do the whole task, and tagging takes their mean. The encoder
+`linear` has the second alone.
 """
 
 from __future__ import annotations

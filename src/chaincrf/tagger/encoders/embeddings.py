@@ -15,8 +15,7 @@ from chaincrf.tagger.recipe import Table
 class FeatureSum(nn.Module):
     """The sum of a learned vector for each of a unit's features.
 
-    Each template has its own rows, of which the first is for unknown features. Rare features count
-    as unknown too: see `Table.least`.
+    Each template has its own rows, of which the first is for unknown features.
     """
 
     columns: Tensor
@@ -28,7 +27,7 @@ class FeatureSum(nn.Module):
         super().__init__()
         templates = [Template.parse(name) for name in table.templates]
         counts = [
-            np.append(1, features.counts(template))[: features.rows(template, table.least)]
+            np.append(1, features.counts(template))[: features.rows(template)]
             for template in templates
         ]
         sizes = torch.tensor([len(seen) for seen in counts])

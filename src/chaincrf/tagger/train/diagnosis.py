@@ -70,10 +70,11 @@ def note_other_tokens(plan: Plan) -> None:
             missed.update(sentence.text[a:b] for a, b in sentence.offsets if (a, b) not in ours)
         if missed:
             share = missed.total() / sum(len(sentence.offsets) for sentence in sample)
+            commonest = quote_first([token for token, _ in missed.most_common(5)], 4)
             note(
                 f"in raw text, the tokeniser would cut {share:.2%} of these tokens differently, "
-                f"such as {quote_first([token for token, _ in missed.most_common(4)], 4)}. To keep "
-                f"to the file's rules, cut the text yourself and tag with {argument('pretokenized', True)}",
+                f"such as {commonest}. To keep to the file's rules, cut your text by them and tag "
+                f"it with {argument('pretokenized', True)}",
                 dataset.name,
             )
 
