@@ -7,6 +7,7 @@ their own, and were not trained on this corpus, whose rules for a word differ fr
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -22,6 +23,7 @@ import rjieba
 from baseline import JOBS, Crfsuite, corpus_file
 from tagging_speed import median_seconds
 
+import chaincrf
 from chaincrf import Tagger
 from chaincrf.corpus import Sentence, read
 from chaincrf.corpus.scoring import score
@@ -64,12 +66,15 @@ def throughput(gold: list[Sentence], crfsuite: Crfsuite, folders: dict, rounds: 
 
 
 def start_up(folders: dict, rounds: int) -> None:
+    # As pip does when it installs.
+    compileall.compile_dir(Path(chaincrf.__file__).parent, quiet=1)
     programs = {
         "`import numpy`": "import numpy",
         "`jieba.lcut`": f"import jieba; jieba.lcut({TEXT!r})",
     }
     for name, folder in folders.items():
-        loading = f"from chaincrf import Tagger; tagger = Tagger.load({str(folder)!r})"
+        loading = f"import chaincrf
+from chaincrf import Tagger; tagger = Tagger.load({str(folder)!r})"
         programs[f"`{name}`: `Tagger.load` and `tag`"] = f"{loading}; tagger.tag([{TEXT!r}])"
     command = ["tag", str(folders["bilstm"])]
     programs["`bilstm`: `chaincrf tag`"] = f"from chaincrf.cli import main; main({command})"

@@ -1,11 +1,12 @@
-"""Install the committed project in each way, in a new environment, and run `chaincrf demo`.
+"""Install the committed project in each way, in a new environment, and run `chaincrf demo` or tag.
 
-    python scripts/check_install.py [wheel] [sdist] [git] [no-compiler]
+    python scripts/check_install.py [wheel] [sdist] [git] [no-compiler] [light]
 
 All of it happens in a temporary folder, on a clone of HEAD. It needs git, a C++ compiler and a
 package index.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -16,7 +17,8 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-WAYS = ("wheel", "sdist", "git", "no-compiler")
+WAYS = ("wheel", "sdist", "git", "no-compiler", "light")
+LIGHT = ("numpy", "safetensors", "regex", "chardet", "typer")  # as in docs/install.md
 # With these set, the environment would not be a new user's.
 UNSET = re.compile(r"CHAINCRF_.*|PYTHONPATH|VIRTUAL_ENV")
 
@@ -71,7 +73,27 @@ def check_contents(wheel: Path, clone: Path) -> None:
     expect("-py3-none-" in wheel.name, f"{wheel.name} is tied to one Python")
 
 
+def check_light(clone: Path, work: Path) -> str:
+    programs = new_environment(work / "environment")
+    run(programs / "pip", "install", "--constraint", clone / "constraints.txt", *LIGHT, cwd=work)
+    run(programs / "pip", "install", "--no-deps", clone, cwd=work)
+    expect("torch" not in run(programs / "pip", "list", cwd=work), "torch was installed")
+    for name in ("v1-bilstm-char", "v1-cnn-word"):
+        model = clone / "tests" / "tagger" / "saved" / name
+        expected = list(map(json.loads, (model / "expected.jsonl").read_bytes().splitlines()))
+        (work / "raw").write_text("".join(f"{x['text']}\n" for x in expected), "utf-8")
+        lines = run(programs / "chaincrf", "tag", model, "raw", cwd=work).splitlines()
+        same = [json.loads(line)["tokens"] for line in lines] == [x["tokens"] for x in expected]
+        expect(same, f"{name} tags otherwise", lines)
+    gold = clone / "src" / "chaincrf" / "tagger" / "demo" / "en-test.conll"
+    scores = run(programs / "chaincrf", "evaluate", model, gold, cwd=work)
+    expect("PER" in scores, "it did not score", scores)
+    return "light: with no torch, saved models give their tags, and are scored"
+
+
 def check(way: str, clone: Path, work: Path) -> str:
+    if way == "light":
+        return check_light(clone, work)
     bare = way == "no-compiler"
     source: str | Path = f"git+{clone.as_uri()}" if way == "git" else clone
     if way in ("wheel", "sdist"):

@@ -52,7 +52,9 @@ def load(path: str, encoding: str | None = None) -> Decoded:
     return Decoded(text.removeprefix("\ufeff"), encoding, guess)
 
 
-def stream_blocks(source: IO[bytes], name: str, encoding: str | None = None) -> Generator[list[str], None, None]:
+def stream_blocks(
+    source: IO[bytes], name: str, encoding: str | None = None
+) -> Generator[list[str], None, None]:
     """Lines without their ends, in constant memory: each list holds those that one read brought.
 
     So a file comes in large batches, and a terminal line by line. The encoding is settled by the

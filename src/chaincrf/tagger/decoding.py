@@ -137,10 +137,9 @@ class _Batch:
         for prediction in predictions:
             prediction.entities = []
         for (row, start, stop), log_prob in zip(spans.tolist(), log_probs, strict=True):
-            label, place = labels[(tags[row, start] - 1) // 4], self.views[row].locate(start, stop)
-            cast(list[Entity], predictions[row].entities).append(
-                Entity(*place, label, rounded(log_prob))
-            )
+            label = labels[(tags[row, start] - 1) // 4]
+            entity = Entity(*self.views[row].locate(start, stop), label, rounded(log_prob))
+            cast(list[Entity], predictions[row].entities).append(entity)
 
     def _best(
         self,

@@ -217,14 +217,16 @@ class Features:
         (folder / "features.safetensors").write_bytes(save(arrays))
 
     @classmethod
-    def load(cls, folder: Path) -> Features:
+    def load(cls, folder: Path, *, with_rare: bool = True) -> Features:
+        """Tagging is faster without the rare features, which have no vectors of their own."""
         listed = json.loads((folder / "features.json").read_text(encoding="utf-8"))
         templates = [Template.parse(text) for text in listed["templates"]]
         arrays = load_file(folder / "features.safetensors")
-        tables = {
-            gram: _Table(arrays[f"{gram}/keys"], arrays[f"{gram}/counts"])
-            for gram in dict.fromkeys(template.gram for template in templates)
-        }
+        tables = {}
+        for gram in dict.fromkeys(template.gram for template in templates):
+            keys, counts = arrays[f"{gram}/keys"], arrays[f"{gram}/counts"]
+            kept = slice(None if with_rare or gram == UNIT else int((counts > 1).sum()))
+            tables[gram] = _Table(keys[kept].astype(np.int64), counts[kept].copy())
         return cls(templates, listed["values"], tables)
 
 

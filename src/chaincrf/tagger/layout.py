@@ -38,7 +38,7 @@ class Encoding(NamedTuple):
         settings = json.loads((folder / "encoder.json").read_bytes())
         vectors = json.loads((folder / "vectors.json").read_bytes()) if settings["vectors"] else {}
         recipe = Recipe.from_json(settings["recipe"])
-        return cls(kind, recipe, Features.load(folder), vectors.get("tokens"))
+        return cls(kind, recipe, Features.load(folder, with_rare=False), vectors.get("tokens"))
 
 
 class _Rows(NamedTuple):
@@ -231,7 +231,7 @@ class Layout:
     def _weight(self, name: str, *shape: int) -> Array:
         if (weight := self._weights[name]).shape != shape or not weight.size:
             raise ValueError(f"{name} has the shape {weight.shape}, not {tuple(map(int, shape))}")
-        return np.require(weight, np.float32, "CA")
+        return np.require(weight, np.float32, ["C", "A"])
 
     def _array(self, packed: list[bytes]) -> int:
         return self._hold(np.frombuffer(b"".join(packed), np.int64).copy())

@@ -27,7 +27,7 @@ _UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
 _FOR_THREADS = 1000  # units, below which one thread is as fast
 _MOST_WORDS_KEPT = 100_000
 _SHORT = 256
-_Segments = ctypes.c_char * (8 * _SHORT)
+_Segments: Any = ctypes.c_char * (8 * _SHORT)
 
 
 def runs() -> bool:
