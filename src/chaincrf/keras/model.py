@@ -270,13 +270,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
 
     def export(self, *args: Any, **kwargs: Any) -> Any:
         """The export of the base, which knows its inputs."""
-        if keras.backend.backend() != "jax":
-            return self.base.export(*args, **kwargs)
-        import jax
-
-        # Symbolic sizes must be as wide outside the kernels as they are inside them.
-        with jax.enable_x64(True):
-            return self.base.export(*args, **kwargs)
+        return self.base.export(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
         # Model's own would gather the constructor's arguments, the base among them, unserialised.

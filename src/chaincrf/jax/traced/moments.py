@@ -31,13 +31,10 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
 def gradient(chain: Chain, tags: Array | None, weights: Array) -> Scores:
     rows = Rows(chain)
     posterior, spoilt = Posterior(rows), rows.broken
-
-    def pairs(step: Step) -> Array:
-        return (jnp.exp(posterior.log_pairs(step)) * live[:, None, None]).sum(0)
-
     live = jnp.where(posterior.alive, weights, 0)
     marginals = jnp.exp(posterior.steps.log_marginals) * live[:, None]
-    counts = _as_scores(rows, marginals, sum_over_steps(pairs, posterior.steps))
+    pairs = sum_over_steps(lambda step: jnp.exp(posterior.log_pairs(step)), posterior.steps)
+    counts = _as_scores(rows, marginals, (pairs * live[:, None, None]).sum(0))
     if tags is not None:
         (gold,) = jax.vjp(lambda scores: path_score(scores, tags, rows.mask), rows.scores)[1](live)
         counts = Scores._make(map(jnp.subtract, gold, counts))
