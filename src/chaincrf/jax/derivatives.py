@@ -42,10 +42,12 @@ def _covariance(*_: Any) -> NoReturn:
 
 
 @_with_backward(kernels.gradient)
-def _gradient(direction: Scores, _: Any, chain: Chain, tags: Array | None, weights: Array) -> Any:
+def _gradient(
+    direction: Scores, _: Any, chain: Chain, tags: Array | None, weights: Array, __: Any
+) -> Any:
     if tags is None:
         expected, product = _covariance(chain, direction, weights)
-        return _for_chain(product), None, expected
+        return _for_chain(product), None, expected, None
     expected, product = _covariance(chain, direction, -weights)
     # Impossible transitions and rows with no path have no gradient, so none along a direction.
     possible = Scores._make(
@@ -53,12 +55,20 @@ def _gradient(direction: Scores, _: Any, chain: Chain, tags: Array | None, weigh
     )
     has_path = kernels.likelihood(chain, None) > -jnp.inf
     gold = jnp.where(has_path, path_score(possible, tags, mask_of(chain)), 0)
-    return _for_chain(product), None, gold - expected
+    return _for_chain(product), None, gold - expected, None
 
 
-@_with_backward(kernels.likelihood)
-def likelihood(weights: Array, _: Any, chain: Chain, tags: Array | None) -> Any:
-    return _for_chain(_gradient(chain, tags, weights)), None
+@_with_backward(kernels.likelihood_ahead)
+def _likelihood_ahead(cotangents: Any, results: Any, chain: Chain, tags: Array | None) -> Any:
+    return _for_chain(_gradient(chain, tags, cotangents[0], results[1])), None
+
+
+# Only a call that is differentiated works ahead.
+likelihood = jax.custom_vjp(kernels.likelihood)
+likelihood.defvjp(
+    lambda *arguments: jax.vjp(lambda *given: _likelihood_ahead(*given)[0], *arguments),
+    lambda backward, weights: backward(weights),
+)
 
 
 @_with_backward(kernels.marginals)
@@ -83,5 +93,5 @@ def kl(cotangents: tuple[Array, Any], results: tuple[Array, Array], p: Chain, q:
     weights = jnp.where(results[1], cotangents[0], 0)
     pairs = zip(without_shifts(p), without_shifts(q), strict=True)
     direction = Scores._make(or_zero(ours - theirs) for ours, theirs in pairs)
-    counts = map(jnp.subtract, _gradient(q, None, weights), _gradient(p, None, weights))
+    counts = map(jnp.subtract, *(_gradient(chain, None, weights, None) for chain in (q, p)))
     return _for_chain(_covariance(p, direction, weights)[1]), _for_chain(Scores._make(counts))

@@ -68,7 +68,13 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
 
 
 @_kernel
-def gradient(chain: Chain, tags: Array | None, weights: Array) -> Scores:
+def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
+    """The same when a gradient is to follow, and whatever can be worked out for that now."""
+    return _per_row(chain), scores_of(chain)
+
+
+@_kernel
+def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
     """That of the weighted sum of `likelihood`."""
     return scores_of(chain)
 

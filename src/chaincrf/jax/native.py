@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from chaincrf.engine import divergence
-from chaincrf.engine.interface import Chain, Objective, Spans
+from chaincrf.engine.interface import Chain, Objective, Scores, Spans
 from chaincrf.engine.kernels import Kernels
 from chaincrf.jax import ffi
 from chaincrf.jax.scores import scores_of
@@ -29,8 +30,21 @@ def likelihood(chain: Chain, tags: Array | None) -> Any:
     return _engine.likelihood(chain, _objective(tags, None), False).rows
 
 
-def gradient(chain: Chain, tags: Array | None, weights: Array) -> Any:
-    return _engine.likelihood(chain, _objective(tags, weights), True).gradient
+def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Any]:
+    """With the gradient of the rows' sum. Most losses are a sum or a mean, and need no more."""
+    result = _engine.likelihood(chain, _objective(tags, None), True)
+    return result.rows, result.gradient
+
+
+def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Any:
+    def afresh() -> Any:
+        return _engine.likelihood(chain, _objective(tags, weights), True).gradient
+
+    if ahead is None:
+        return afresh()
+    weight = weights.max(initial=-jnp.inf)
+    is_shared = (weights == weight).all() & (weight != 0) & jnp.isfinite(weight)
+    return jax.lax.cond(is_shared, lambda: Scores._make(weight * part for part in ahead), afresh)
 
 
 def entropy(chain: Chain) -> Array:

@@ -1,9 +1,17 @@
 """The kernels in JAX's own operators, for any device. They compute in the dtype of the scores."""
 
-from chaincrf.jax.traced.moments import covariance, entropy, gradient, kl, likelihood, marginals
+from chaincrf.jax.traced.moments import (
+    covariance,
+    entropy,
+    gradient,
+    kl,
+    likelihood,
+    likelihood_ahead,
+    marginals,
+)
 from chaincrf.jax.traced.paths import sample, span_log_probs, top_k
 
 __all__ = [
-    "covariance", "entropy", "gradient", "kl", "likelihood", "marginals",
+    "covariance", "entropy", "gradient", "kl", "likelihood", "likelihood_ahead", "marginals",
     "sample", "span_log_probs", "top_k",
 ]  # fmt: skip

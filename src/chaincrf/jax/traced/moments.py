@@ -8,7 +8,7 @@ from jax import Array
 
 from chaincrf.engine.checks import out_of_range
 from chaincrf.engine.interface import Chain, Scores
-from chaincrf.jax.scores import path_score, step_scores, with_boundary
+from chaincrf.jax.scores import path_score, scores_of, step_scores, with_boundary
 from chaincrf.jax.traced.forward import (
     Posterior,
     Rows,
@@ -28,7 +28,12 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
     return rows.unless_broken(jnp.minimum(gold.minus(log_z).rounded().sum(1), 0))
 
 
-def gradient(chain: Chain, tags: Array | None, weights: Array) -> Scores:
+def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
+    """Nothing is worked out: choosing later whether it serves would double the compilation."""
+    return likelihood(chain, tags), Scores._make(map(jnp.zeros_like, scores_of(chain)))
+
+
+def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
     rows = Rows(chain)
     posterior, spoilt = Posterior(rows), rows.broken
     live = jnp.where(posterior.alive, weights, 0)
