@@ -11,12 +11,13 @@ ROOT = Path(__file__).parent.parent
 
 
 RANDOM = ["README.md", "README.zh.md", "docs/guide.md", "docs/switching.md"]
+FIXED = ["docs/export.md", "docs/jax.md", "docs/reference.md"]
 
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("page", "seed"),
-    [*itertools.product(RANDOM, range(3)), ("docs/export.md", 0), ("docs/reference.md", 0)],
+    [*itertools.product(RANDOM, range(3)), *itertools.product(FIXED, [0])],
 )
 def test_the_examples_run(page, seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
