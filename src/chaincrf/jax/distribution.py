@@ -10,7 +10,7 @@ from jax import Array
 from chaincrf.engine import checks
 from chaincrf.engine.interface import Chain, Paths, Scores, Spans
 from chaincrf.jax import derivatives, kernels
-from chaincrf.jax.scores import mask_of, scores_of, step_scores, without_shifts
+from chaincrf.jax.scores import mask_of, scores_of, step_scores, varying_zero, without_shifts
 
 
 @jax.tree_util.register_pytree_node_class
@@ -50,10 +50,9 @@ class LinearChain:
             flags = checks.flags(jnp, "allowed", allowed, emissions.shape)
             emissions += jnp.where(flags, dtype(0), -jnp.inf)
         # Under shard_map the kernels' results vary by shard, and so must all that they go back to.
-        weights = [part + jnp.zeros_like(emissions, shape=()) for part in weights]
-        self._chain = Chain._make(
-            (emissions, *weights, on & jnp.ones_like(emissions, bool, ()), None)
-        )
+        zero = varying_zero(emissions)
+        weights = [part + zero for part in weights]
+        self._chain = Chain._make((emissions, *weights, on & (zero == 0), None))
 
     def tree_flatten(self) -> tuple[tuple[Chain], None]:
         return (self._chain,), None

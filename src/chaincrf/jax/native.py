@@ -10,7 +10,7 @@ from chaincrf.engine import divergence
 from chaincrf.engine.interface import Chain, Objective, Scores, Spans
 from chaincrf.engine.kernels import Kernels
 from chaincrf.jax import ffi
-from chaincrf.jax.scores import scores_of
+from chaincrf.jax.scores import scores_of, varying_zero
 
 
 class _Engine:
@@ -38,7 +38,9 @@ def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Any]:
 
 def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Any:
     def afresh() -> Any:
-        return _engine.likelihood(chain, _objective(tags, weights), True).gradient
+        found = _engine.likelihood(chain, _objective(tags, weights), True).gradient
+        # Under shard_map this marks them as varying by shard, as the other branch's results are.
+        return Scores._make(part + varying_zero(weights) for part in found)
 
     if ahead is None:
         return afresh()

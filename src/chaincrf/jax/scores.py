@@ -56,6 +56,11 @@ def or_zero(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
+def varying_zero(like: Array) -> Array:
+    """0, but under `shard_map` what it is added to varies by shard as `like` does."""
+    return jax.lax.stop_gradient(like)[:0].sum()
+
+
 def scores_of(chain: Chain) -> Scores:
     return Scores(chain.emissions, chain.transitions, chain.start, chain.end)
 
