@@ -9,7 +9,7 @@ from jax import Array
 
 from chaincrf.engine.interface import Chain, Scores
 from chaincrf.jax import kernels
-from chaincrf.jax.scores import mask_of, or_zero, path_score, without_shifts
+from chaincrf.jax.scores import mask_of, or_zero, path_score, without_shifts, zeros_like
 
 
 def _with_backward(kernel: Callable[..., Any]) -> Callable[..., Callable[..., Any]]:
@@ -77,7 +77,7 @@ def marginals(cotangent: Array, result: Array, chain: Chain) -> Any:
     # send NaN or inf there, from log(0).
     cotangent = jnp.where(result != 0, cotangent, 0)
     is_used = (cotangent != 0).any((1, 2)).astype(cotangent.dtype)
-    zeros = map(jnp.zeros_like, (chain.transitions, chain.start, chain.end))
+    zeros = map(zeros_like, (chain.transitions, chain.start, chain.end))
     return (_for_chain(_covariance(chain, Scores(cotangent, *zeros), is_used)[1]),)
 
 

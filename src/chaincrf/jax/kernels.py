@@ -3,7 +3,7 @@
 Only lowering knows the device, so the choice waits until then, and the other is never traced. The
 native kernels' 64-bit types stay inside the primitive, whatever JAX's own setting is.
 
-A kernel's body here only gives the shapes of its results.
+A kernel's body here only gives the types of its results, and never runs.
 """
 
 import functools
@@ -58,7 +58,7 @@ def _kernel(outline: Callable[_Arguments, _Results]) -> Callable[_Arguments, _Re
 
 
 def _per_row(chain: Chain) -> Array:
-    return jnp.zeros_like(chain.emissions.sum((1, 2)))
+    return chain.emissions.sum((1, 2))
 
 
 @_kernel
@@ -81,7 +81,7 @@ def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | N
 
 @_kernel
 def marginals(chain: Chain) -> Array:
-    return jnp.zeros_like(chain.emissions)
+    return chain.emissions
 
 
 @_kernel
@@ -114,7 +114,7 @@ def sample(chain: Chain, uniforms: Array) -> Array:
 
 @_kernel
 def span_log_probs(chain: Chain, spans: Spans) -> Array:
-    return jnp.zeros_like(spans.bounds[:, 0], chain.start.dtype) + chain.start[0]
+    return spans.bounds[:, 0] * chain.start[0]
 
 
 def _shapes(*avals: Any, call: _Call) -> list[Any]:

@@ -61,6 +61,11 @@ def varying_zero(like: Array) -> Array:
     return jax.lax.stop_gradient(like)[:0].sum()
 
 
+def zeros_like(values: Array) -> Array:
+    """That of JAX 0.6 forgets whether the values vary by shard."""
+    return jnp.zeros(values.shape, values.dtype) + varying_zero(values).astype(values.dtype)
+
+
 def scores_of(chain: Chain) -> Scores:
     return Scores(chain.emissions, chain.transitions, chain.start, chain.end)
 

@@ -20,6 +20,7 @@ from chaincrf.jax.scores import (
     or_zero,
     scores_of,
     with_boundary,
+    zeros_like,
 )
 
 
@@ -100,7 +101,7 @@ def _forward(emissions: Array, transitions: Array, on: Array) -> tuple[Split, Ar
 def log_partition_by_step(rows: Rows) -> Split:
     """(B, L + 1): terms that add up to the log-partition, less the offset."""
     last, peaks, _ = _forward(rows.emissions, rows.transitions, rows.on)
-    return Split(peaks.T, jnp.zeros_like(peaks.T).at[:, -1].set(last.fine[:, -1]))
+    return Split(peaks.T, zeros_like(peaks.T).at[:, -1].set(last.fine[:, -1]))
 
 
 class Step(NamedTuple):
@@ -149,5 +150,5 @@ def sum_over_steps(term: Callable[..., Array], *steps: Any) -> Array:
     def add(total: Split, here: Any) -> tuple[Split, None]:
         return total.plus(Split.of(term(*here))).carried(), None
 
-    zero = jnp.zeros_like(term(*jax.tree.map(lambda x: x[0], steps)))
+    zero = zeros_like(term(*jax.tree.map(lambda x: x[0], steps)))
     return jax.lax.scan(add, Split(zero, zero), steps)[0].rounded()

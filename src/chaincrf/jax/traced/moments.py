@@ -8,7 +8,7 @@ from jax import Array
 
 from chaincrf.engine.checks import out_of_range
 from chaincrf.engine.interface import Chain, Scores
-from chaincrf.jax.scores import path_score, scores_of, step_scores, with_boundary
+from chaincrf.jax.scores import path_score, scores_of, step_scores, with_boundary, zeros_like
 from chaincrf.jax.traced.forward import (
     Posterior,
     Rows,
@@ -30,7 +30,7 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
 
 def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
     """Nothing is worked out: choosing later whether it serves would double the compilation."""
-    return likelihood(chain, tags), Scores._make(map(jnp.zeros_like, scores_of(chain)))
+    return likelihood(chain, tags), Scores._make(map(zeros_like, scores_of(chain)))
 
 
 def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
@@ -105,9 +105,9 @@ def covariance(chain: Chain, direction: Scores, weights: Array) -> tuple[Array, 
         counts += (pairs * weights[:, None, None]).sum(0)
         return (jnp.where(on, pairs.sum(2), change), counts), change * weights[:, None]
 
-    zeros = jnp.zeros_like(local[0])
+    zeros = zeros_like(local[0])
     _, (*totals, means) = jax.lax.scan(forward, zeros, (steps, local, on))
-    state = zeros, jnp.zeros_like(along)
+    state = zeros, zeros_like(along)
     (_, counts), changes = jax.lax.scan(backward, state, (steps, *totals, on), reverse=True)
     product = _spoil(rows, _as_scores(rows, changes, counts), rows.broken & (weights != 0))
     return rows.unless_broken(means.sum((0, 2))), product

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from chaincrf.engine.interface import Chain, Spans
-from chaincrf.jax.scores import Split, steps_of
+from chaincrf.jax.scores import Split, steps_of, zeros_like
 from chaincrf.jax.traced.forward import Posterior, Rows, sweep
 
 _SPANS_AT_ONCE = 256
@@ -32,7 +32,7 @@ def top_k(chain: Chain, *, k: int) -> tuple[Array, Array]:
     emissions, transitions = rows.emissions.repeat(k, 2), rows.transitions.repeat(k, 0)
     first = jnp.where(jnp.arange(size * k) % k == 0, emissions[-1], -jnp.inf)
     last, peaks, (_, pointers) = sweep(best, first, emissions, transitions, rows.on)
-    ends = jnp.zeros_like(pointers[0, :, :k]) + (size - 1) * k + jnp.arange(k, dtype=jnp.int32)
+    ends = zeros_like(pointers[0, :, :k]) + (size - 1) * k + jnp.arange(k, dtype=jnp.int32)
     _, tags = jax.lax.scan(back, ends, (pointers, rows.on), reverse=True)
     coarse, fine = last.at((slice(None), slice(-k, None)))
     tags = jnp.where((coarse > -jnp.inf) & ~rows.broken[:, None], tags, -1)
@@ -55,7 +55,7 @@ def sample(chain: Chain, uniforms: Array) -> Array:
         tags = ((cumulative <= draws[:, :, None] * total) & (cumulative < total)).sum(2)
         return jnp.where(on[:, None], tags, following), tags
 
-    ends = jnp.full_like(uniforms.sum(2), len(chain.start), int)
+    ends = zeros_like(uniforms.sum(2) + chain.start[0]).astype(int) + len(chain.start)
     steps = posterior.steps.before.at(slice(1, None)), uniforms.transpose(2, 0, 1), rows.on[:-1]
     _, tags = jax.lax.scan(back, ends, steps, reverse=True)
     return jnp.where((rows.mask & posterior.alive[:, None])[:, None], tags.transpose(1, 2, 0), -1)
