@@ -8,7 +8,7 @@ from jax import Array
 
 from chaincrf.engine.checks import out_of_range
 from chaincrf.engine.interface import Chain, Scores
-from chaincrf.jax.scores import path_score, step_scores, with_boundary
+from chaincrf.jax.scores import path_score, scores_of, step_scores, with_boundary, zeros_like
 from chaincrf.jax.traced.forward import (
     Posterior,
     Rows,
@@ -28,16 +28,18 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
     return rows.unless_broken(jnp.minimum(gold.minus(log_z).rounded().sum(1), 0))
 
 
-def gradient(chain: Chain, tags: Array | None, weights: Array) -> Scores:
+def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
+    """Nothing is worked out: choosing later whether it serves would double the compilation."""
+    return likelihood(chain, tags), Scores._make(map(zeros_like, scores_of(chain)))
+
+
+def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
     rows = Rows(chain)
     posterior, spoilt = Posterior(rows), rows.broken
-
-    def pairs(step: Step) -> Array:
-        return (jnp.exp(posterior.log_pairs(step)) * live[:, None, None]).sum(0)
-
     live = jnp.where(posterior.alive, weights, 0)
     marginals = jnp.exp(posterior.steps.log_marginals) * live[:, None]
-    counts = _as_scores(rows, marginals, sum_over_steps(pairs, posterior.steps))
+    pairs = sum_over_steps(lambda step: jnp.exp(posterior.log_pairs(step)), posterior.steps)
+    counts = _as_scores(rows, marginals, (pairs * live[:, None, None]).sum(0))
     if tags is not None:
         (gold,) = jax.vjp(lambda scores: path_score(scores, tags, rows.mask), rows.scores)[1](live)
         counts = Scores._make(map(jnp.subtract, gold, counts))
@@ -103,9 +105,9 @@ def covariance(chain: Chain, direction: Scores, weights: Array) -> tuple[Array, 
         counts += (pairs * weights[:, None, None]).sum(0)
         return (jnp.where(on, pairs.sum(2), change), counts), change * weights[:, None]
 
-    zeros = jnp.zeros_like(local[0])
+    zeros = zeros_like(local[0])
     _, (*totals, means) = jax.lax.scan(forward, zeros, (steps, local, on))
-    state = zeros, jnp.zeros_like(along)
+    state = zeros, zeros_like(along)
     (_, counts), changes = jax.lax.scan(backward, state, (steps, *totals, on), reverse=True)
     product = _spoil(rows, _as_scores(rows, changes, counts), rows.broken & (weights != 0))
     return rows.unless_broken(means.sum((0, 2))), product
