@@ -11,7 +11,8 @@ endif()
 
 find_package(Threads REQUIRED)
 
-set(SOURCES library xla crf/likelihood crf/moments crf/sample crf/search crf/spans tagger/tag)
+set(SOURCES library xla crf/likelihood crf/moments crf/sample crf/search crf/spans
+  sparse/attributes sparse/search sparse/train tagger/tag)
 list(TRANSFORM SOURCES REPLACE ".+" "csrc/\\0.cpp")
 
 # One library for each instruction set, chosen at run time. Within one library the linker could

@@ -102,6 +102,24 @@ def window_features(units: Sequence[str], by_character: bool) -> list[list[str]]
     return rows
 
 
+def units_of(job: Job, sentence: Sentence) -> Sequence[str]:
+    return "".join(sentence.text.split()) if job.by_character else sentence.tokens
+
+
+def gold_tags(job: Job, sentence: Sentence) -> Sequence[str]:
+    if job.task == "pos":
+        return sentence.pos
+    if job.task == "cws":
+        lengths = [len("".join(word.split())) for word in sentence.tokens]
+        return "".join("S" * n if n < 2 else "B" + "M" * (n - 2) + "E" for n in lengths)
+    offsets = split_characters(sentence.text) if job.by_character else sentence.offsets
+    spans = sentence.spans(offsets)
+    tags = ["O"] * len(offsets)
+    for start, stop, label in spans:
+        tags[start:stop] = [f"B-{label}"] + [f"I-{label}"] * (stop - start - 1)
+    return tags
+
+
 class Crfsuite:
     """A CRFsuite model for one job: L-BFGS with light L1 and L2, entities in BIO."""
 
@@ -112,20 +130,17 @@ class Crfsuite:
             trainer = pycrfsuite.Trainer(verbose=False)
             trainer.set_params({"c1": 0.05, "c2": 0.05, "max_iterations": 100})
             for sentence in read(corpus_file(data, job.corpus, "train")):
-                features = window_features(self.units(sentence), job.by_character)
-                trainer.append(features, self._gold(sentence))
+                features = window_features(units_of(self.job, sentence), job.by_character)
+                trainer.append(features, gold_tags(job, sentence))
             trainer.train(str(model))
         self._tagger = pycrfsuite.Tagger()
         self._tagger.open(str(model))
-
-    def units(self, sentence: Sentence) -> Sequence[str]:
-        return "".join(sentence.text.split()) if self.job.by_character else sentence.tokens
 
     def tag(self, units: Sequence[str]) -> list[str]:
         return self._tagger.tag(window_features(units, self.job.by_character))
 
     def annotate(self, sentence: Sentence) -> Sentence:
-        units = self.units(sentence)
+        units = units_of(self.job, sentence)
         tags = self.tag(units)
         if self.job.task == "pos":
             return Sentence.from_tokens(units, pos=tags)
@@ -134,16 +149,3 @@ class Crfsuite:
         starts = [at for at, tag in enumerate(tags) if at == 0 or tag in ("B", "S")]
         words = zip(starts, [*starts[1:], len(units)], strict=True)
         return Sentence.from_tokens([units[start:stop] for start, stop in words])
-
-    def _gold(self, sentence: Sentence) -> Sequence[str]:
-        if self.job.task == "pos":
-            return sentence.pos
-        if self.job.task == "cws":
-            lengths = [len("".join(word.split())) for word in sentence.tokens]
-            return "".join("S" * n if n < 2 else "B" + "M" * (n - 2) + "E" for n in lengths)
-        offsets = split_characters(sentence.text) if self.job.by_character else sentence.offsets
-        spans = sentence.spans(offsets)
-        tags = ["O"] * len(offsets)
-        for start, stop, label in spans:
-            tags[start:stop] = [f"B-{label}"] + [f"I-{label}"] * (stop - start - 1)
-        return tags

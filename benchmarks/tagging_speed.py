@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from baseline import JOBS, Crfsuite, corpus_file
+from baseline import JOBS, Crfsuite, corpus_file, units_of
 
 from chaincrf import Tagger
 from chaincrf.corpus import read
@@ -41,7 +41,7 @@ def measure(name: str, models: Path, arguments: argparse.Namespace) -> None:
         Tagger.train(train, folder, dev=dev, tasks=[job.task], encoder=arguments.encoder)
     ours = Tagger.load(folder, device="cpu")
     files = [corpus_file(arguments.data, job.corpus, split) for split in arguments.splits]
-    texts = [theirs.units(sentence) for file in files for sentence in read(file)]
+    texts = [units_of(job, sentence) for file in files for sentence in read(file)]
     count = sum(map(len, texts))
 
     def on_threads(threads: int) -> Callable[[], object]:

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "crf/batch.h"
+#include "sparse/api.h"
 #include "tagger/api.h"
 
 #if defined(__x86_64__)
@@ -71,6 +72,24 @@ const char* chaincrf_layout() {
            FIELD(pos) FIELD(ner))
     STRUCT(TagArgs, FIELD(table) FIELD(units) FIELD(limits) FIELD(bounds) FIELD(rows) FIELD(found)
            FIELD(emissions) FIELD(threads))
+    STRUCT(Python, FIELD(type_offset) FIELD(dict) FIELD(list) FIELD(str) FIELD(real) FIELD(integer)
+           FIELD(boolean) FIELD(dict_next) FIELD(list_size) FIELD(list_item) FIELD(str_length)
+           FIELD(as_code_points) FIELD(as_utf8) FIELD(as_double))
+    STRUCT(Sequences, FIELD(count) FIELD(bounds) FIELD(firsts) FIELD(attributes) FIELD(values)
+           FIELD(labels) FIELD(weights))
+    STRUCT(Features, FIELD(labels) FIELD(size) FIELD(starts) FIELD(label_of) FIELD(pitch)
+           FIELD(is_used) FIELD(constraints))
+    STRUCT(PairsArgs, FIELD(sequences) FIELD(rows) FIELD(count) FIELD(attributes) FIELD(pairs)
+           FIELD(sums))
+    STRUCT(LossArgs, FIELD(sequences) FIELD(rows) FIELD(count) FIELD(weights) FIELD(c2)
+           FIELD(matrices)
+           FIELD(gradients) FIELD(loss) FIELD(threads))
+    STRUCT(EpochArgs, FIELD(sequences) FIELD(rows) FIELD(count) FIELD(algorithm) FIELD(step)
+           FIELD(weights) FIELD(extra) FIELD(rate) FIELD(shrink) FIELD(most) FIELD(slack)
+           FIELD(is_sensitive) FIELD(loss))
+    STRUCT(Search, FIELD(size) FIELD(memories) FIELD(c1) FIELD(point) FIELD(gradient) FIELD(origin)
+           FIELD(origin_gradient) FIELD(steepest) FIELD(direction) FIELD(history) FIELD(sums)
+           FIELD(threads))
     return text;
   }();
   return layout.c_str();

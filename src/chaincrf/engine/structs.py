@@ -67,3 +67,33 @@ Tagger = Struct(
 TagArgs = Struct(
     "TagArgs", "table units limits bounds rows found emissions threads", threads=Threads
 )
+
+# Those of csrc/sparse/api.h.
+Python = Struct(
+    "Python",
+    "type_offset dict list str real integer boolean dict_next list_size list_item str_length "
+    "as_code_points as_utf8 as_double",
+)
+Sequences = Struct("Sequences", "count bounds firsts attributes values labels weights")
+Features = Struct("Features", "labels size starts label_of pitch is_used constraints")
+PairsArgs = Struct("PairsArgs", "sequences rows count attributes pairs sums", sequences=Sequences)
+LossArgs = Struct(
+    "LossArgs",
+    "sequences rows count weights c2 matrices gradients loss threads",
+    sequences=Sequences,
+    c2="d",
+    threads=Threads,
+)
+EpochArgs = Struct(
+    "EpochArgs",
+    "sequences rows count algorithm step weights extra rate shrink most slack is_sensitive loss",
+    sequences=Sequences,
+    **dict.fromkeys(["rate", "shrink", "most", "slack"], "d"),
+)
+Search = Struct(
+    "Search",
+    "size memories c1 point gradient origin origin_gradient steepest direction history sums "
+    "threads",
+    c1="d",
+    threads=Threads,
+)

@@ -1,0 +1,79 @@
+"""From a token's features, in any of python-crfsuite's forms, to its attributes."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+Item = dict[str, float]
+
+
+class ItemSequence:
+    """The attributes of each token of one sequence.
+
+    A token is a list of names, each of weight 1, or a dict. In a dict, a number or bool is the
+    weight of its key, and a string makes the name `key:value`. A dict, list or set inside it puts
+    `key:` before each of its own names. The weights of a name that comes twice add up.
+    """
+
+    def __init__(self, pyseq: Iterable[Any]) -> None:
+        self._items: list[Item] = flattened(
+            pyseq._items if isinstance(pyseq, ItemSequence) else pyseq
+        )
+
+    def items(self) -> list[Item]:
+        """For each token, the weight of each name."""
+        return [dict(item) for item in self._items]
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __repr__(self) -> str:
+        return f"<ItemSequence of size {len(self)}>"
+
+
+def as_list(xseq: Any) -> list[Any]:
+    if type(xseq) is list:
+        return xseq
+    if isinstance(xseq, Mapping):
+        raise TypeError("a sequence is a list with the features of each token, got one dict")
+    return xseq._items if isinstance(xseq, ItemSequence) else list(xseq)
+
+
+def flattened(xseq: Iterable[Any]) -> list[Item]:
+    items = []
+    for position, token in enumerate(as_list(xseq)):
+        item: Item = {}
+        try:
+            for name, weight in _attributes(token, ""):
+                name = name.partition("\0")[0]  # as in CRFsuite
+                item[name] = item.get(name, 0.0) + weight
+        except TypeError as error:
+            raise TypeError(f"the features of token {position} cannot be read: {error}") from None
+        items.append(item)
+    return items
+
+
+def as_text(name: object) -> str:
+    if isinstance(name, bytes):
+        return name.decode()
+    if not isinstance(name, str):
+        raise TypeError(f"expected a string, got {name!r:.60}")
+    return name.encode().decode()  # half of a surrogate pair fails here
+
+
+def _attributes(group: Any, prefix: str) -> Iterator[tuple[str, float]]:
+    if not isinstance(group, Mapping):
+        yield from ((prefix + as_text(name), 1.0) for name in group)
+        return
+    for key, value in group.items():
+        name = prefix + as_text(key)
+        if isinstance(value, str | bytes):
+            yield f"{name}:{as_text(value)}", 1.0
+        elif isinstance(value, Mapping | list | tuple | set | frozenset):
+            yield from _attributes(value, f"{name}:")
+        else:
+            try:
+                weight = float(value)
+            except TypeError:
+                kinds = "a number, a string, or a dict, list or set"
+                raise TypeError(f"{name!r} must be {kinds}, got {value!r:.60}") from None
+            yield name, weight

@@ -1,0 +1,152 @@
+"""A linear model: which features it has, and their weights."""
+
+from __future__ import annotations
+
+from array import array
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from chaincrf.crfsuite import native
+from chaincrf.crfsuite.items import as_list, flattened
+from chaincrf.crfsuite.native import Array, Attributes, address
+from chaincrf.engine import structs
+from chaincrf.numpy import LinearChain
+from chaincrf.tags.schemes import TagSet
+
+MOST_LABELS = 4096
+"""The transitions take memory by the square of the count."""
+
+
+class Weights(NamedTuple):
+    """Features, each from an attribute or a label to a label."""
+
+    sources: Array
+    labels: Array
+    values: Array
+
+
+class Features:
+    """The layout of a vector of weights. See the struct of this name in csrc/sparse/api.h.
+
+    `pairs` are attribute << 32 | label, in order. A `full` attribute has a place for each label.
+    """
+
+    def __init__(
+        self, count: int, attributes: int, pairs: Array, moves: Array, full: Array | None = None
+    ) -> None:
+        self.count, self.pitch = count, -(-count // 4) * 4
+        sources, labels = pairs >> 32, pairs.astype(np.int32)
+        sizes = np.bincount(sources, minlength=attributes)
+        ranks = np.arange(len(pairs)) - (sizes.cumsum() - sizes)[sources]
+        if full is not None:
+            ranks, sizes = np.where(full[sources], labels, ranks), np.where(full, self.pitch, sizes)
+        self.starts = np.append(count**2, sizes).cumsum(dtype=np.int64)
+        self.size, places = int(self.starts[-1]), self.starts[sources] + ranks
+        self.label_of, self.is_used = np.zeros(self.size, np.int32), np.zeros(self.size, bool)
+        self.label_of[places], self.is_used[places], self.is_used[moves] = labels, True, True
+        if full is not None:
+            labels = np.arange(self.pitch)
+            self.label_of[self.starts[:-1][full, None] + labels] = labels
+        self.constraints: Array | None = None
+
+    def packed(self) -> bytes:
+        return structs.Features.pack(
+            labels=self.count,
+            size=self.size,
+            starts=address(self.starts),
+            label_of=address(self.label_of),
+            pitch=self.pitch,
+            is_used=address(self.is_used),
+            constraints=address(self.constraints),
+        )
+
+    def vector(self, states: Weights, transitions: Weights) -> Array:
+        """The weights of features that it has, in their places."""
+        vector, places = np.zeros(self.size), self._state_places(self.is_used)
+        known = self._sources(places) << 32 | self.label_of[places]
+        wanted = states.sources.astype(np.int64) << 32 | states.labels
+        vector[places[np.searchsorted(known, wanted)]] = states.values
+        vector[transitions.sources * self.count + transitions.labels] = transitions.values
+        return vector
+
+    def active(self, vector: Array) -> tuple[Weights, Weights]:
+        """The state and transition features whose weight is not 0."""
+        places, moves = self._state_places(vector), np.flatnonzero(vector[: self.count**2])
+        states = Weights(self._sources(places), self.label_of[places], vector[places])
+        return states, Weights(*np.divmod(moves, max(self.count, 1)), vector[moves])
+
+    def _state_places(self, values: Array) -> Array:
+        return np.flatnonzero(values[self.count**2 :]) + self.count**2
+
+    def _sources(self, places: Array) -> Array:
+        return np.searchsorted(self.starts, places, "right").astype(np.int64) - 1
+
+
+class Model:
+    """`states` must be in the order of attribute and label, and have no pair twice."""
+
+    def __init__(
+        self, labels: list[str], attributes: Attributes, states: Weights, transitions: Weights
+    ) -> None:
+        self.labels, self.attributes = labels, attributes
+        self.states, self.transitions = states, transitions
+        pairs = states.sources.astype(np.int64) << 32 | states.labels
+        moves = transitions.sources * len(labels) + transitions.labels
+        self._features = Features(len(labels), len(attributes), pairs, moves)
+        self._vector = self._features.vector(states, transitions)
+        self._arguments = self._features.packed(), address(self._vector)
+        self._tag = native.functions().tag_tokens
+
+    def constrain(self, constraints: Any) -> None:
+        self._features.constraints = allowed_moves(constraints, self.labels)
+        self._arguments = self._features.packed(), address(self._vector)
+
+    def score(self, xseq: Any) -> tuple[array[float], list[str]]:
+        """A sequence's emissions, for `chain`, and its best labels."""
+        tokens, labels = as_list(xseq), self.labels
+        if not tokens:
+            return array("d"), []
+        if not labels:
+            raise ValueError("the model has no labels: it was trained on no tokens")
+        length = len(tokens)
+        emissions, path = (
+            array("d", [0]) * (length * self._features.pitch),
+            array("i", [0]) * length,
+        )
+        results = emissions.buffer_info()[0], path.buffer_info()[0]
+        given = native.PYTHON, self.attributes.handle
+        status = self._tag(*given, tokens, length, *self._arguments, *results)
+        if status == native.UNREAD:
+            return self.score(flattened(tokens))
+        if status and native.checked(status):
+            raise ValueError(
+                "the sequence has no best path: a feature's value is NaN or infinite, or the "
+                "constraints allow none of this length"
+            )
+        return emissions, [labels[label] for label in path]
+
+    def chain(self, emissions: array[float]) -> LinearChain:
+        count, allowed = len(self.labels), self._features.constraints
+        scores = np.array(emissions).reshape(1, -1, self._features.pitch)[:, :, :count]
+        moves = np.vstack([self._vector[: count**2].reshape(count, count), np.zeros((2, count))])
+        if allowed is not None:
+            moves[~allowed] = -np.inf
+        return LinearChain(scores, moves[:-2], moves[-2], moves[-1])
+
+
+def allowed_moves(constraints: Any, labels: list[str]) -> Array | None:
+    """(T + 2, T): the transitions, start and end that a scheme's name or a `TagSet` allows."""
+    if constraints is None or not labels:
+        return None
+    if not isinstance(constraints, str | TagSet):
+        raise ValueError(
+            f"constraints must be a scheme, such as 'BIO', or a TagSet, got {constraints!r}"
+        )
+    tag_set = TagSet(labels, constraints) if isinstance(constraints, str) else constraints
+    if constraints == "auto" and tag_set.scheme == "none":
+        raise ValueError(f"constraints='auto' finds no scheme that fits the labels {labels[:8]}")
+    if missing := [label for label in labels if label not in tag_set.labels]:
+        raise ValueError(f"the TagSet of the constraints lacks the labels {missing[:8]}")
+    own = [tag_set.labels.index(label) for label in labels]
+    return np.ascontiguousarray(np.vstack(tag_set.allowed_moves())[[*own, -2, -1]][:, own])

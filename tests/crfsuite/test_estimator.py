@@ -1,0 +1,210 @@
+"""`CRF` beside sklearn-crfsuite's, and what it adds."""
+
+import inspect
+import itertools
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pycrfsuite
+import pytest
+import sklearn_crfsuite
+from sklearn.base import clone
+from sklearn.model_selection import RandomizedSearchCV, cross_val_score
+from sklearn_crfsuite import metrics as their_metrics
+
+from chaincrf import TagSet
+from chaincrf.crfsuite import CRF, metrics, scorers
+from tests.crfsuite.corpus import LABELS, assert_same_weights, opened, sequences
+
+X, Y = sequences()
+X_TEST, Y_TEST = sequences(40, seed=1)
+EXACT = {"epsilon": 1e-8, "delta": 1e-13}
+ALGORITHMS = ["lbfgs", "l2sgd", "ap", "pa", "arow"]
+
+
+def test_it_has_the_same_arguments_attributes_and_results():
+    ours, theirs = (
+        inspect.signature(kind).parameters.values() for kind in (CRF, sklearn_crfsuite.CRF)
+    )
+    assert [(p.name, p.default) for p in ours][:-2] == [(p.name, p.default) for p in theirs]
+    names = [name for name in dir(sklearn_crfsuite.CRF()) if name[0] != "_" and name[-1] == "_"]
+    assert len(names) == 8 and [getattr(CRF(), name) for name in names] == [None] * 8
+
+    ours, theirs = (
+        kind(c1=0.1, **EXACT).fit(X, Y, X_TEST, Y_TEST) for kind in (CRF, sklearn_crfsuite.CRF)
+    )
+    for name in ("classes_", "size_", "num_attributes_", "attributes_"):
+        assert getattr(ours, name) == getattr(theirs, name)
+    assert_same_weights(ours.state_features_, theirs.state_features_)
+    assert_same_weights(ours.transition_features_, theirs.transition_features_)
+    for some in (X_TEST, X_TEST[:1], []):
+        found, expected = ours.predict(some), theirs.predict(some)
+        assert (found.shape, found.tolist()) == (expected.shape, expected.tolist())
+    for found, expected in zip(
+        *(x.predict_marginals(X_TEST[:5]) for x in (ours, theirs)), strict=True
+    ):
+        assert found == [pytest.approx(token, abs=1e-3) for token in expected]
+    accuracy = ours.training_log_.last_iteration["item_accuracy_float"]
+    assert ours.score(X_TEST, Y_TEST) == theirs.score(X_TEST, Y_TEST) == accuracy
+    assert ours.predict_single(X[0]) == ours.tagger_.tag() == theirs.predict_single(X[0])
+    assert ours.predict_marginals_single([]) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("flat_accuracy_score", {}),
+        ("sequence_accuracy_score", {}),
+        ("flat_classification_report", {"labels": LABELS[1:], "digits": 3}),
+        *((f"flat_{name}_score", {"average": "macro"}) for name in ("precision", "recall", "f1")),
+    ],
+)
+def test_the_metrics_are_the_same(name, options):
+    found = CRF(max_iterations=9).fit(X, Y).predict(X_TEST)
+    assert getattr(metrics, name)(Y_TEST, found, **options) == getattr(their_metrics, name)(
+        Y_TEST, found, **options
+    )
+
+
+def test_the_metrics_pass_over_unknown_labels():
+    true, found = [["A", None], ["B", "A"]], [["A", "B"], ["A", "A"]]
+    assert metrics.sequence_accuracy_score(true, found) == 0.5
+    assert metrics.flat_fbeta_score(true, found, 2, average="micro") == pytest.approx(2 / 3)
+
+
+def test_scikit_learn_can_clone_pickle_and_search_it():
+    crf = CRF(c2=0.5, max_iterations=20, constraints="BIO")
+    assert repr(clone(crf)) == "CRF(c2=0.5, constraints='BIO', max_iterations=20)"
+    assert min(cross_val_score(crf, X, Y, cv=3)) > 0.6
+    options = {"n_iter": 2, "cv": 2, "scoring": scorers.flat_accuracy}
+    search = RandomizedSearchCV(crf, {"c1": [0.01, 1000]}, **options).fit(X, Y)
+    assert search.best_params_ == {"c1": 0.01}
+    best = search.best_estimator_
+    assert pickle.loads(pickle.dumps(best)).predict(X).tolist() == best.predict(X).tolist()
+    assert clone(best).classes_ is None
+
+
+def test_the_model_file_is_written_read_and_cleared_away(tmp_path):
+    expected = CRF(model_filename=tmp_path / "model").fit(X, Y).predict(X).tolist()
+    assert (
+        sklearn_crfsuite.CRF(model_filename=str(tmp_path / "model")).predict(X).tolist() == expected
+    )
+    stored = pickle.dumps(CRF(model_filename=str(tmp_path / "model")))
+    (tmp_path / "model").unlink()
+    assert pickle.loads(stored).predict(X).tolist() == expected
+    crf = CRF().fit(iter(X), (iter(labels) for labels in Y))
+    path = Path(crf.modelfile.name)
+    assert opened(pycrfsuite, path).tag(X[0]) == expected[0]
+    del crf
+    assert not path.exists()
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: CRF().predict(X), "no model"),
+        (lambda: CRF("ap", c1=1).fit(X, Y), "Parameter not found: c1"),
+        (lambda: CRF().fit(X, Y, X), "both X_dev and y_dev"),
+        (lambda: CRF().fit(X, Y[:3]), "y ends after 3 sequences"),
+        (lambda: CRF().fit([X[0], X[0]], [Y[0], []]), "sequence 1: The numbers of items"),
+        (lambda: CRF().fit(X, Y, sample_weight=[-1] * 60), "at least 0"),
+        (lambda: CRF().fit([], []), "no labelled token"),
+        (lambda: CRF(constraints="auto").fit([[[]]], [["NOUN"]]), "finds no scheme"),
+        (
+            lambda: CRF(constraints="BIO").fit([[[]] * 3], [["B-A", "O", "I-A"]]),
+            "token 2: O -> I-A",
+        ),
+        (lambda: CRF().fit(X, Y).predict([[{"bias": np.nan}]]), "NaN or infinite"),
+    ],
+)
+def test_misuse_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_constraints_hold_and_unknown_labels_are_learnt_around(algorithm):
+    partial = [[None if (n + t) % 3 else x for t, x in enumerate(y)] for n, y in enumerate(Y * 3)]
+    crf = CRF(
+        algorithm, max_iterations=30, all_possible_transitions=True, constraints=TagSet(LABELS)
+    )
+    crf.fit(X * 3, partial)
+    assert crf.score(X_TEST, Y_TEST) > 0.6
+    insisting = [{"word": "I-LOC1", "inside": 50}] * 2
+    assert not TagSet(LABELS).illegal_moves(crf.predict_single(insisting))
+    assert crf.predict_marginals_single(insisting)[0]["I-LOC"] == 0
+    theirs = opened(pycrfsuite, crf.modelfile.name)
+    theirs.set(insisting)
+    assert theirs.probability(["O", "I-LOC"]) == 0
+
+
+def test_with_unknown_labels_and_constraints_the_weights_are_a_stationary_point():
+    """The loss is worked out again from `distribution`, and differentiated by differences."""
+    xs, ys = X[:6], [[None if t % 2 else x for t, x in enumerate(y[:5])] for y in Y[:6]]
+    xs = [x[:5] for x in xs]
+    crf = CRF(c2=0.3, constraints=TagSet(LABELS), all_possible_transitions=True, **EXACT).fit(
+        xs, ys
+    )
+    vector, numbers = crf._model()._vector, {label: n for n, label in enumerate(crf.classes_)}
+
+    def loss():
+        total = 0.3 * (vector[vector > -1e3] ** 2).sum()
+        for xseq, yseq in zip(xs, ys, strict=True):
+            paths = list(
+                itertools.product(*(numbers.values() if x is None else [numbers[x]] for x in yseq))
+            )
+            total -= np.logaddexp.reduce(crf.distribution(xseq).log_prob([paths])[0])
+        return total
+
+    assert loss() == pytest.approx(crf.training_log_.last_iteration["loss"])
+    for at in np.flatnonzero((vector != 0) & (vector > -1e3))[::5]:
+        before = loss()
+        vector[at] += 1e-6
+        assert (loss() - before) / 1e-6 == pytest.approx(0, abs=1e-4)
+
+
+def test_a_sample_weight_counts_as_that_many_copies():
+    counts = [n % 3 for n in range(len(X))]
+    repeated = (
+        [item for item, n in zip(part, counts, strict=True) for _ in range(n)] for part in (X, Y)
+    )
+    found, expected = CRF(**EXACT).fit(X, Y, sample_weight=counts), CRF(**EXACT).fit(*repeated)
+    assert_same_weights(found.state_features_, expected.state_features_, 1e-5)
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_a_heavier_sequence_wins(algorithm):
+    for weights, winner in (([5, 0.01], "A"), ([0.01, 5], "B")):
+        crf = CRF(algorithm, max_iterations=20).fit(
+            [[["x"]]] * 2, ["A", "B"], sample_weight=weights
+        )
+        assert crf.predict_single([["x"]]) == [winner]
+
+
+def test_a_warm_start_goes_on_from_the_weights_and_learns_new_labels(tmp_path):
+    loss = CRF(model_filename=tmp_path / "m").fit(X, Y).training_log_.last_iteration["loss"]
+    crf = CRF(model_filename=tmp_path / "m", warm_start=True, max_iterations=1).fit(X, Y)
+    assert crf.training_log_.last_iteration["loss"] == pytest.approx(loss, rel=1e-4)
+    before = crf.predict(X_TEST).tolist()
+    crf.set_params(algorithm="ap").fit([[["new"] * 9]] * 3, [["NEW"]] * 3)
+    assert crf.predict_single([["new"] * 9]) == ["NEW"]
+    assert metrics.flat_accuracy_score(before, crf.predict(X_TEST)) > 0.9
+
+
+def test_it_needs_no_torch_and_only_the_estimator_needs_scikit_learn():
+    script = """
+import sys
+sys.modules["torch"] = None
+import chaincrf.crfsuite as pycrfsuite
+trainer = pycrfsuite.Trainer(verbose=False)
+trainer.append([["a"], ["b"]], ["P", "Q"])
+trainer.train("")
+assert trainer.logparser.iterations and "sklearn" not in sys.modules
+del sys.modules["torch"]
+assert pycrfsuite.CRF().fit([[["a"]]], [["P"]]).classes_ == ["P"] and "torch" not in sys.modules
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
