@@ -31,7 +31,7 @@ sanitize: .venv/installed
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 OMP_NUM_THREADS=1 \
 	SANITIZED_KERNELS=build/sanitize \
-	.venv/bin/pytest --quiet --capture=sys tests/engine tests/torch tests/tagger/test_native.py \
+	.venv/bin/pytest --quiet --capture=sys tests/engine tests/torch tests/crfsuite tests/tagger/test_native.py \
 		--ignore tests/torch/test_dispatch.py --ignore tests/torch/export
 
 # A wheel, an sdist, a git URL, a machine with no compiler and one with no torch, each in a new environment.

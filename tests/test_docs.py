@@ -11,7 +11,7 @@ ROOT = Path(__file__).parent.parent
 
 
 RANDOM = ["README.md", "README.zh.md", "docs/guide.md", "docs/switching.md"]
-FIXED = ["docs/export.md", "docs/jax.md", "docs/reference.md"]
+FIXED = ["docs/crfsuite.md", "docs/export.md", "docs/jax.md", "docs/reference.md"]
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -8,7 +8,19 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-MODULES = ["", ".errors", ".numpy", ".jax", ".corpus", ".hf", ".keras", ".keras.text"]
+MODULES = [
+    "",
+    ".errors",
+    ".numpy",
+    ".jax",
+    ".corpus",
+    ".crfsuite",
+    ".crfsuite.metrics",
+    ".crfsuite.scorers",
+    ".hf",
+    ".keras",
+    ".keras.text",
+]
 
 
 def signature(function):

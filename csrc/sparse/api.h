@@ -49,7 +49,7 @@ struct Features {
   const uint8_t* constraints;  // as in Chain
 };
 
-// The pairs of attribute and label in some sequences, and the sums of their values.
+// The pairs of attribute and label in some sequences, and the weighted sums of their values.
 struct PairsArgs {
   Sequences sequences;
   const int64_t* rows;
@@ -109,6 +109,10 @@ CHAINCRF_API int64_t chaincrf_attributes_add(chaincrf::Attributes*, const char* 
                                              int64_t count);
 // Returns the count. `out` gets the address of the names end to end, and of their (count + 1) bounds.
 CHAINCRF_API int64_t chaincrf_attributes_text(const chaincrf::Attributes*, const void** out);
+
+// The hash that a model file has for each of the names text[starts[n]:stops[n]].
+CHAINCRF_API int64_t chaincrf_name_hashes(const char* text, const int64_t* starts,
+                                          const int64_t* stops, int64_t count, int64_t* hashes);
 
 // These two take a Python list of tokens, and return kUnread if it holds a type that they do not
 // know. The first adds any new names. It returns how many attributes the tokens have, and writes

@@ -82,6 +82,31 @@ class Attributes {
 namespace sparse {
 namespace {
 
+// Jenkins's lookup3 of the name with its NUL.
+uint32_t lookup3(std::string_view name) {
+  const auto rotated = [](uint32_t x, int bits) { return x << bits | x >> (32 - bits); };
+  const size_t size = name.size() + 1;
+  uint32_t state[3];
+  std::fill_n(state, 3, 0xDEADBEEF + uint32_t(size));
+  for (size_t done = 0;; done += 12) {
+    for (size_t n = 0; n < 12 && done + n < name.size(); ++n) {
+      state[n / 4] += uint32_t(uint8_t(name[done + n])) << 8 * (n % 4);
+    }
+    if (size <= done + 12) break;
+    int round = 0;
+    for (const int bits : {4, 6, 8, 16, 19, 4}) {
+      uint32_t &a = state[round % 3], &b = state[(round + 1) % 3], &c = state[(round + 2) % 3];
+      a = (a - c) ^ rotated(c, bits), c += b, ++round;
+    }
+  }
+  int round = 0;
+  for (const int bits : {14, 11, 25, 16, 4, 14, 24}) {
+    uint32_t &b = state[(round + 1) % 3], &c = state[(round + 2) % 3];
+    c = (c ^ b) - rotated(b, bits), ++round;
+  }
+  return state[2];
+}
+
 // All names are spelt before any is looked up, so that the look-ups' cache misses overlap.
 class Tokens {
  public:
@@ -227,6 +252,14 @@ int64_t chaincrf_attributes_add(Attributes* attributes, const char* text, const 
 int64_t chaincrf_attributes_text(const Attributes* attributes, const void** out) {
   out[0] = attributes->text(), out[1] = attributes->bounds();
   return attributes->count();
+}
+
+int64_t chaincrf_name_hashes(const char* text, const int64_t* starts, const int64_t* stops,
+                             int64_t count, int64_t* hashes) {
+  for (int64_t n = 0; n < count; ++n) {
+    hashes[n] = sparse::lookup3({text + starts[n], size_t(stops[n] - starts[n])});
+  }
+  return 0;
 }
 
 int64_t chaincrf_read_tokens(const Python* python, Attributes* known, void* list, int64_t room,

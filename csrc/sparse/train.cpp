@@ -273,7 +273,7 @@ int64_t count_pairs(const PairsArgs& args) {
           next.push_back(-1);
           args.pairs[at] = pair, args.sums[at] = 0;
         }
-        args.sums[at] += sequences.values[n];
+        args.sums[at] += sequences.weights[*row] * sequences.values[n];
       }
     }
   }

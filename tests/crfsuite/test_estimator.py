@@ -1,5 +1,6 @@
 """`CRF` beside sklearn-crfsuite's, and what it adds."""
 
+import gzip
 import inspect
 import itertools
 import pickle
@@ -208,3 +209,10 @@ assert pycrfsuite.CRF().fit([[["a"]]], [["P"]]).classes_ == ["P"] and "torch" no
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_a_released_pickle_predicts_as_it_did():
+    crf = pickle.loads(gzip.decompress(Path(__file__).with_name("saved.pickle.gz").read_bytes()))
+    assert crf.predict_single([["name"], ["name"], ["verb"]]) == ["B-PER", "I-PER", "O"]
+    assert crf.predict_marginals_single([["name"]])[0]["I-PER"] == 0
+    assert crf.training_log_.last_iteration["scores"]["O"].f1 == 1

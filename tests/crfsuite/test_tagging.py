@@ -112,7 +112,7 @@ def test_the_info_the_dump_and_the_files_layout_are_crfsuites(tmp_path, capsys):
 def test_an_empty_model_opens_in_both(package, data, tmp_path):
     train(package, tmp_path / "model", data=data)
     for reader in (crfsuite, pycrfsuite):
-        assert opened(reader, tmp_path / "model").labels() == [*sum(data[1], [])]
+        assert opened(reader, tmp_path / "model").labels() == ["O"] * len(data[1])
 
 
 @both

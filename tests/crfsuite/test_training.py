@@ -38,7 +38,7 @@ def test_lbfgs_ends_on_crfsuites_weights(native_backend, tmp_path, params):
     assert logs[0].last_iteration["loss"] == pytest.approx(logs[1].last_iteration["loss"])
 
 
-@pytest.mark.parametrize("params", [{"c1": 0.2, "max_iterations": 8}, {"c1": 0.2, "delta": 0.01}])
+@pytest.mark.parametrize("params", [{"c1": 0.23, "max_iterations": 8}, {"c1": 0.23, "delta": 0.01}])
 def test_owlqn_takes_crfsuites_steps_and_stops_where_it_does(tmp_path, params):
     ours, theirs = (
         train(x, tmp_path / "m", None, params).logparser for x in (crfsuite, pycrfsuite)
@@ -134,7 +134,7 @@ def test_misuse_raises_what_it_does_in_python_crfsuite(package):
     assert (trainer.get("max_iterations"), trainer.get("averaging")) == (2, False)
     for call in (
         lambda: package.Trainer("newton"),
-        lambda: trainer.select("ap", "crf2d"),
+        lambda: package.Trainer().select("ap", "crf2d"),
         lambda: trainer.set("c1", 1),
         lambda: trainer.get("c1"),
         lambda: trainer.help("c1"),

@@ -54,13 +54,13 @@ def read(data: bytes, count: int) -> Names:
     require(slots.sum() == 2 * count, "a hash table has another size")
     places = ranges(offsets, slots, 8)
     stored = np.sort(words_at(data, places + 4) << 32 | words_at(data, places))
-    expected = np.sort(records << 32 | _hashes(names))
+    expected = np.sort(records << 32 | names.hashes())
     require(np.array_equal(stored[stored != 0], expected), "a string does not match its hash")
     return names
 
 
 def write(names: Names) -> bytes:
-    lengths, hashes, count = names.stops - names.starts, _hashes(names), len(names.starts)
+    lengths, hashes, count = names.stops - names.starts, names.hashes(), len(names.starts)
     records = _RECORDS + (lengths + 9).cumsum() - (lengths + 9)
     body = np.zeros(_RECORDS + int((lengths + 9).sum()), np.uint8)
     heads = np.column_stack([np.arange(count), lengths + 1]).astype("<u4").view(np.uint8)
@@ -91,32 +91,3 @@ def write(names: Names) -> bytes:
     return b"".join(
         [header, tables.data, body[_RECORDS:].data, slots.tobytes(), records.astype("<u4").data]
     )
-
-
-def _hashes(names: Names) -> Array:
-    """Jenkins's lookup3 of each string with its NUL, which takes twelve bytes at a time."""
-    text, sizes = names.text + bytes(12), names.stops - names.starts + 1
-    state = np.tile((0xDEADBEEF + sizes).astype(np.uint32), (3, 1))
-    rows, done = np.arange(len(sizes)), 0
-    while len(rows):
-        values = state[:, rows]
-        for word in range(3):
-            left = np.clip(sizes[rows] - 1 - done - 4 * word, 0, 4)
-            found = words_at(text, names.starts[rows] + done + 4 * word)
-            values[word] += (found & ((1 << 8 * left) - 1)).astype(np.uint32)
-        done += 12
-        state[:, rows], goes_on = values, sizes[rows] > done
-        rows, values = rows[goes_on], values[:, goes_on]
-        for n, bits in enumerate((4, 6, 8, 16, 19, 4)):
-            a, b, c = (values[(n + k) % 3] for k in range(3))
-            a[:] = (a - c) ^ _rotated(c, bits)
-            c += b
-        state[:, rows] = values
-    for n, bits in enumerate((14, 11, 25, 16, 4, 14, 24)):
-        b, c = state[(n + 1) % 3], state[(n + 2) % 3]
-        c[:] = (c ^ b) - _rotated(b, bits)
-    return state[2].astype(np.int64)
-
-
-def _rotated(values: Array, bits: int) -> Array:
-    return values << np.uint32(bits) | values >> np.uint32(32 - bits)

@@ -24,7 +24,7 @@ class Dataset:
 
     def __init__(self, base: Model | None = None) -> None:
         self.base = base
-        self.attributes = Attributes(base and base.attributes.names())
+        self.attributes = Attributes(base.attributes.names() if base else None)
         self.numbers: dict[Any, int] = {None: UNKNOWN}
         self.numbers |= {label: n for n, label in enumerate(base.labels if base else ())}
         self.bounds, self.firsts = array("q", [0]), array("q", [0])

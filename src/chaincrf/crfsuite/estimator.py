@@ -156,37 +156,37 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     @property
     def classes_(self) -> list[str] | None:
-        return self.tagger_ and self._tagger().labels()
+        return self._tagger().labels() if self.tagger_ else None
 
     @property
     def size_(self) -> int | None:
         """Of the model file, in bytes."""
-        return self.tagger_ and len(self._stored or b"")
+        return len(self._stored or b"") if self.tagger_ else None
 
     @property
     def num_attributes_(self) -> int | None:
-        return self.tagger_ and len(self._model().attributes)
+        return len(self._model().attributes) if self.tagger_ else None
 
     @property
     def attributes_(self) -> list[str] | None:
         """Those that have a weight."""
-        return self.tagger_ and list(self._info().attributes)
+        return list(self._info().attributes) if self.tagger_ else None
 
     @property
     def state_features_(self) -> Pairs | None:
         """The weight of each (attribute, label)."""
-        return self.tagger_ and self._info().state_features
+        return self._info().state_features if self.tagger_ else None
 
     @property
     def transition_features_(self) -> Pairs | None:
         """The weight of each (label, next label)."""
-        return self.tagger_ and self._info().transitions
+        return self._info().transitions if self.tagger_ else None
 
     @property
     def modelfile(self) -> ModelFile:
         """Its `name` is the model's path: `model_filename`, or else a file that is written now."""
         if self.model_filename is not None or self._stored is None:
-            return ModelFile(self.model_filename and os.fspath(self.model_filename))
+            return ModelFile(os.fspath(self.model_filename) if self.model_filename else None)
         if "path" not in self._derived:
             with tempfile.NamedTemporaryFile(suffix=".crfsuite", delete=False) as file:
                 file.write(self._stored)

@@ -5,6 +5,11 @@ from typing import Any
 
 from sklearn import metrics
 
+__all__ = [
+    "flat_accuracy_score", "flat_classification_report", "flat_f1_score", "flat_fbeta_score",
+    "flat_precision_score", "flat_recall_score", "flatten", "sequence_accuracy_score",
+]  # fmt: skip
+
 Labels = Iterable[Sequence[Any]]
 
 

@@ -46,8 +46,8 @@ class Features:
         self.label_of, self.is_used = np.zeros(self.size, np.int32), np.zeros(self.size, bool)
         self.label_of[places], self.is_used[places], self.is_used[moves] = labels, True, True
         if full is not None:
-            labels = np.arange(self.pitch)
-            self.label_of[self.starts[:-1][full, None] + labels] = labels
+            every = np.arange(self.pitch)
+            self.label_of[self.starts[:-1][full, None] + every] = every
         self.constraints: Array | None = None
 
     def packed(self) -> bytes:

@@ -58,8 +58,8 @@ def read(data: bytes) -> Model:
     require(np.isfinite(features["weight"]).all(), "a weight is not a finite number")
     require((features["kind"] <= _TRANSITION).all(), "a feature is of an unknown kind")
     require((features["label"] < len(labels)).all(), "a feature has an unknown label")
-    lists = (b"AFRF", len(attributes), *bounds[4:]), (b"LFRF", len(labels), *bounds[3:5])
-    states, transitions = (_weights(data, features, kind, *lists[kind]) for kind in range(2))
+    states = _weights(data, features, _STATE, b"AFRF", len(attributes), bounds[4], bounds[5])
+    transitions = _weights(data, features, _TRANSITION, b"LFRF", len(labels), bounds[3], bounds[4])
     return Model(labels, attributes, states, transitions)
 
 

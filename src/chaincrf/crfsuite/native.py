@@ -24,6 +24,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "attributes_free": (_ADDRESS,),
     "attributes_add": (_ADDRESS, c_char_p, _ADDRESS, _ADDRESS, _COUNT),
     "attributes_text": (_ADDRESS, _ADDRESS),
+    "name_hashes": (c_char_p, _ADDRESS, _ADDRESS, _COUNT, _ADDRESS),
     "read_tokens": (*_READING, _COUNT, _ADDRESS, _ADDRESS, _ADDRESS),
     "tag_tokens": (*_READING, _STRUCT, _ADDRESS, _ADDRESS, _ADDRESS),
     "pairs": (_STRUCT,),
@@ -102,6 +103,16 @@ class Names(NamedTuple):
         bounds = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls(b"".join(encoded), bounds[:-1], bounds[1:])
 
+    def hashes(self) -> Array:
+        """Those of a model file."""
+        hashes = np.zeros(len(self.starts), np.int64)
+        functions().name_hashes(*self.for_a_call(), address(hashes))
+        return hashes
+
+    def for_a_call(self) -> tuple[Any, ...]:
+        starts, stops = (np.ascontiguousarray(part, np.int64).ctypes for part in self[1:])
+        return self.text, starts, stops, len(self.starts)
+
     def decoded(self) -> list[str]:
         pairs = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
         return [self.text[start:stop].decode() for start, stop in pairs]
@@ -113,9 +124,7 @@ class Attributes:
     def __init__(self, names: Names | None = None) -> None:
         self.handle = handle_for(self, "attributes", int.from_bytes(os.urandom(7), "little"))
         if names is not None:
-            starts, stops = (np.ascontiguousarray(part, np.int64) for part in names[1:])
-            bounds = address(starts), address(stops), len(starts)
-            checked(functions().attributes_add(self.handle, names.text, *bounds))
+            checked(functions().attributes_add(self.handle, *names.for_a_call()))
 
     def __len__(self) -> int:
         return int(functions().attributes_text(self.handle, (c_void_p * 2)()))
@@ -125,5 +134,5 @@ class Attributes:
 
     def names(self) -> Names:
         count = functions().attributes_text(self.handle, addresses := (c_void_p * 2)())
-        bounds = np.frombuffer(ctypes.string_at(addresses[1], 8 * (count + 1)), np.int64)
-        return Names(ctypes.string_at(addresses[0], int(bounds[-1])), bounds[:-1], bounds[1:])
+        bounds = np.frombuffer(ctypes.string_at(addresses[1] or 0, 8 * (count + 1)), np.int64)
+        return Names(ctypes.string_at(addresses[0] or 0, int(bounds[-1])), bounds[:-1], bounds[1:])

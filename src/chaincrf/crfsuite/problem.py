@@ -89,9 +89,9 @@ class Problem:
         labels, is_next = np.array(self.data.labels), self.data.tokens_of(self.rows)
         is_next[np.array(self.data.bounds)[self.rows]] = False
         is_pair = is_next[1:] & (labels[:-1] != UNKNOWN) & (labels[1:] != UNKNOWN)
-        counts = np.bincount(
-            (labels[:-1] * self._count + labels[1:])[is_pair], minlength=self._count**2
-        )
+        moves = (labels[:-1] * self._count + labels[1:])[is_pair]
+        weights = np.repeat(self.data.weights, np.diff(self.data.bounds))[1:][is_pair]
+        counts = np.bincount(moves, weights, self._count**2)
         kept = counts >= self.options["feature.minfreq"]
         kept &= (counts > 0) | self.options["feature.possible_transitions"]
         if (base := self.data.base) is not None:
