@@ -80,9 +80,9 @@ struct EpochArgs {
   int64_t count, algorithm;
   int64_t step;  // how many sequences have been seen
   double* weights;
-  double* extra;  // the sum of each update times its step; or for AROW the variances
-  double rate, shrink;  // SGD's rate is rate / (1 + rate shrink step)
-  double most, slack;   // PA's and AROW's step is min(most, cost / (norm + slack))
+  double* extra;         // the sum of each update times its step; or for AROW the variances
+  double rate, shrink;   // SGD's rate is rate / (1 + rate shrink step)
+  double most, slack;    // PA's and AROW's step is min(most, cost / (norm + slack))
   int64_t is_sensitive;  // whether PA's cost grows with the count of errors
   double* loss;
 };
@@ -91,11 +91,11 @@ struct EpochArgs {
 struct Search {
   int64_t size, memories;
   double c1;
-  double *point, *gradient;            // where the line search is now
-  double *origin, *origin_gradient;    // where it started
-  double *steepest, *direction;        // the pseudo-gradient at the origin, and the way to go
-  float* history;                      // (2 memories, size): the steps, and the gradient's changes
-  double* sums;                        // what a call has summed
+  double *point, *gradient;          // where the line search is now
+  double *origin, *origin_gradient;  // where it started
+  double *steepest, *direction;      // the pseudo-gradient at the origin, and the way to go
+  float* history;                    // (2 memories, size): the steps, and the gradient's changes
+  double* sums;                      // what a call has summed
   Threads threads;
 };
 
@@ -107,7 +107,8 @@ CHAINCRF_API void chaincrf_attributes_free(chaincrf::Attributes*);
 CHAINCRF_API int64_t chaincrf_attributes_add(chaincrf::Attributes*, const char* text,
                                              const int64_t* starts, const int64_t* stops,
                                              int64_t count);
-// Returns the count. `out` gets the address of the names end to end, and of their (count + 1) bounds.
+// Returns the count. `out` gets the address of the names end to end, and of their (count + 1)
+// bounds.
 CHAINCRF_API int64_t chaincrf_attributes_text(const chaincrf::Attributes*, const void** out);
 
 // The hash that a model file has for each of the names text[starts[n]:stops[n]].
@@ -117,8 +118,8 @@ CHAINCRF_API int64_t chaincrf_name_hashes(const char* text, const int64_t* start
 // These two take a Python list of tokens, and return kUnread if it holds a type that they do not
 // know. The first adds any new names. It returns how many attributes the tokens have, and writes
 // them if there is room; `firsts` gets where each token's end, counted from `before`.
-CHAINCRF_API int64_t chaincrf_read_tokens(const chaincrf::Python*, chaincrf::Attributes*, void* list,
-                                          int64_t room, int64_t before, int64_t* firsts,
+CHAINCRF_API int64_t chaincrf_read_tokens(const chaincrf::Python*, chaincrf::Attributes*,
+                                          void* list, int64_t room, int64_t before, int64_t* firsts,
                                           int32_t* attributes, double* values);
 // The emissions (length, pitch), and the best path.
 CHAINCRF_API int64_t chaincrf_tag_tokens(const chaincrf::Python*, const chaincrf::Attributes*,

@@ -29,7 +29,9 @@ class Attributes {
   void prefetch(uint32_t hash) const { __builtin_prefetch(&slots_[hash & (slots_.size() - 1)]); }
 
   // -1 for a name that is not there.
-  int32_t find(std::string_view name, uint32_t hash) const { return slots_[place(name, hash)].number; }
+  int32_t find(std::string_view name, uint32_t hash) const {
+    return slots_[place(name, hash)].number;
+  }
 
   int32_t add(std::string_view name, uint32_t hash) {
     Slot& slot = slots_[place(name, hash)];
@@ -278,9 +280,9 @@ int64_t chaincrf_read_tokens(const Python* python, Attributes* known, void* list
   });
 }
 
-int64_t chaincrf_tag_tokens(const Python* python, const Attributes* known, void* list, int64_t length,
-                            const Features* features, const double* weights, double* emissions,
-                            int32_t* path) {
+int64_t chaincrf_tag_tokens(const Python* python, const Attributes* known, void* list,
+                            int64_t length, const Features* features, const double* weights,
+                            double* emissions, int32_t* path) {
   return sparse::guarded([&] {
     sparse::Tokens tokens(*python, *known);
     if (python->list_size(list) != length || !tokens.read(list)) return kUnread;

@@ -31,8 +31,8 @@ CHAINCRF_INLINE void each_attribute(const Sequences& sequences, int64_t row, Bod
 // entries are listed flat, so that a product has no branch to guess and no look-up to wait for.
 class Matrix {
  public:
-  void fill(const Features& features, const Sequences& sequences, const int64_t* rows, int64_t count,
-            int64_t length) {
+  void fill(const Features& features, const Sequences& sequences, const int64_t* rows,
+            int64_t count, int64_t length) {
     pitch_ = features.pitch;
     for (Entries& entries : entries_) entries.places.clear(), entries.values.clear();
     for (int64_t r = 0; r < count; ++r) {
@@ -91,7 +91,8 @@ class Matrix {
       const double* value = entries_[kind + 1].values.data();
       for (const Place place : entries_[kind + 1].places) one(place, *value++);
     };
-    over(0, [=](Place place, double value) { body(std::integral_constant<int, 1>(), place, value); });
+    over(0,
+         [=](Place place, double value) { body(std::integral_constant<int, 1>(), place, value); });
     over(2, [=, pitch = uint32_t(pitch_)](Place place, double value) {
       for (uint32_t j = 0; j < pitch; j += 4) {
         body(std::integral_constant<int, 4>(), Place{place.weight + j, place.emission + j}, value);
@@ -100,7 +101,8 @@ class Matrix {
   }
 
   int64_t pitch_ = 0;
-  // Single features, and then attributes with a weight for every label; each without and with values.
+  // Single features, and then attributes with a weight for every label; each without and with
+  // values.
   Entries entries_[4];
 };
 

@@ -12,7 +12,8 @@ template <class Body>
 int64_t in_stretches(const Search& search, int64_t count, Body body) {
   constexpr int64_t kStretch = 1024;
   return guarded([&] {
-    const int64_t tasks = std::clamp<int64_t>(search.size / (16 * kStretch), 1, search.threads.count);
+    const int64_t tasks =
+        std::clamp<int64_t>(search.size / (16 * kStretch), 1, search.threads.count);
     const int64_t pitch = count + 8;  // no two tasks share a line of the cache
     std::vector<double> sums(tasks * pitch);
     parallel(search.threads, tasks, [&](int64_t task, int64_t end) {

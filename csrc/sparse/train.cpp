@@ -76,7 +76,9 @@ class Block {
   int64_t best_path(const double* transitions, int32_t* path) const {
     return chains_.best_path(transitions, &emissions_[0], length_, path);
   }
-  const int32_t* labels_of(int64_t r) const { return sequences_.labels + sequences_.bounds[rows_[r]]; }
+  const int32_t* labels_of(int64_t r) const {
+    return sequences_.labels + sequences_.bounds[rows_[r]];
+  }
 
   void keep_to_labels() {
     for (int64_t r = 0; r < count_; ++r) {
@@ -88,7 +90,8 @@ class Block {
  private:
   int64_t cells() const { return count_ * length_ * features_.pitch; }
 
-  double likelihood(const Chain& chain, Grid tags, double scale, double* by_emission, double* moves) {
+  double likelihood(const Chain& chain, Grid tags, double scale, double* by_emission,
+                    double* moves) {
     const Buffer<double> weights(count_), values(count_);
     for (int64_t r = 0; r < count_; ++r) weights[r] = sequences_.weights[rows_[r]];
     double total, *const ends = moves + features_.labels * features_.labels;
@@ -185,9 +188,11 @@ class Difference {
       if (t > 0) add(path[t - 1] * features_.labels + path[t], sign);
       for (int64_t n = firsts[t]; path[t] != other[t] && n < firsts[t + 1]; ++n) {
         const int64_t* const starts = features_.starts + sequences.attributes[n];
-        const int32_t *first = features_.label_of + starts[0], *end = features_.label_of + starts[1];
+        const int32_t *first = features_.label_of + starts[0],
+                      *end = features_.label_of + starts[1];
         const int32_t* found = std::lower_bound(first, end, path[t]);
-        if (found < end && *found == path[t]) add(found - features_.label_of, sign * sequences.values[n]);
+        if (found < end && *found == path[t])
+          add(found - features_.label_of, sign * sequences.values[n]);
       }
     }
   }
@@ -304,8 +309,9 @@ int64_t chaincrf_epoch(const Features* features, const EpochArgs* args) {
   });
 }
 
-int64_t chaincrf_best_paths(const Features* features, const Sequences* sequences, const int64_t* rows,
-                            int64_t count, const double* weights, int32_t* paths) {
+int64_t chaincrf_best_paths(const Features* features, const Sequences* sequences,
+                            const int64_t* rows, int64_t count, const double* weights,
+                            int32_t* paths) {
   return sparse::guarded([&] {
     sparse::Block block(*features, *sequences);
     int64_t status = 0;

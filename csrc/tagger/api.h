@@ -1,5 +1,5 @@
-// The C interface of the tagger's built-in models. src/chaincrf/tagger/layout.py fills these structs.
-// The library keeps nothing between calls: all that they point to belongs to the caller.
+// The C interface of the tagger's built-in models. src/chaincrf/tagger/layout.py fills these
+// structs. The library keeps nothing between calls: all that they point to belongs to the caller.
 #pragma once
 
 #include "../api.h"
@@ -93,7 +93,7 @@ enum TaggerStatus : int64_t { kUnknownUnit = 4 };
 
 CHAINCRF_API int64_t chaincrf_tag(const chaincrf::Tagger*, const chaincrf::TagArgs*);
 
-// Write one sentence's code points, with a line feed between its words, to `out`, which has room for
-// twice as many. Returns how many there are; or 0 if the sentence needs chaincrf_tag.
+// Write one sentence's code points, with a line feed between its words, to `out`, which has room
+// for twice as many. Returns how many there are; or 0 if the sentence needs chaincrf_tag.
 CHAINCRF_API int chaincrf_segment(const chaincrf::Tagger*, const int32_t* table,
                                   const uint32_t* points, int count, uint32_t* out);

@@ -58,7 +58,8 @@ CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, cons
   const auto *moves = static_cast<const float*>(head.scores.transitions),
              *start = static_cast<const float*>(head.scores.start),
              *end = static_cast<const float*>(head.scores.end);
-  constexpr int kBefore[4][2] = {{kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
+  constexpr int kBefore[4][2] = {
+      {kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
   constexpr double kPenalty[] = {-kInf, 0};
   double delta[4] = {}, arriving[4] = {start[0], start[1], start[2], start[3]};
   float spoilt = 0;
@@ -139,13 +140,15 @@ class Found {
     int64_t count = 0;
     for (int64_t t = 0, start = 0; t < length; ++t) {
       if ((tags[t] = path[t]) && (path[t] - 1) % 4 < kEnd) continue;
-      if (path[t]) bounds[3 * count] = 0, bounds[3 * count + 1] = start, bounds[3 * count++ + 2] = t + 1;
+      if (path[t])
+        bounds[3 * count] = 0, bounds[3 * count + 1] = start, bounds[3 * count++ + 2] = t + 1;
       start = t + 1;
     }
     if (!count) return true;
     // BIOES marks both ends, so a span's own tags settle that it is whole.
     const Buffer<float> log_probs(count);
-    const SpansArgs args{{tags.data(), 0, 1}, count, bounds.data(), nullptr, nullptr, log_probs.data()};
+    const SpansArgs args{{tags.data(), 0, 1}, count, bounds.data(), nullptr, nullptr,
+                         log_probs.data()};
     if (!succeeded(chaincrf_spans(&chain, &args))) return false;
     int32_t* entity = word(numbers_[0]);
     for (int64_t n = 0; n < count; ++n, entity += 4) {

@@ -13,8 +13,8 @@ using V = X::V;
 inline int64_t outputs_of(const Dense& dense) { return dense.panels * dense.width; }
 
 // out = in @ dense, for `rows` rows of each.
-inline void multiply(const Dense& dense, const float* in, int64_t in_pitch, int64_t rows, float* out,
-                     int64_t out_pitch, bool last_panel_first = false) {
+inline void multiply(const Dense& dense, const float* in, int64_t in_pitch, int64_t rows,
+                     float* out, int64_t out_pitch, bool last_panel_first = false) {
   for (int64_t n = 0; n < dense.panels; ++n) {
     const int64_t p = last_panel_first ? dense.panels - 1 - n : n;
     const Operands<float> m{in,          in_pitch,
@@ -61,12 +61,14 @@ class Features {
     const Dense& dense = embedding.dense;
     if (embedding.inner) {
       const Buffer<float> inputs(length_ * dense.depth, 0);
-      for (int64_t n = 0; n < embedding.inner; ++n) add(embedding.lookups[n], &inputs[0], dense.depth);
+      for (int64_t n = 0; n < embedding.inner; ++n)
+        add(embedding.lookups[n], &inputs[0], dense.depth);
       multiply(dense, &inputs[0], dense.depth, length_, out, pitch);
     } else {
       std::fill_n(out, length_ * pitch, 0.0f);
     }
-    for (int64_t n = embedding.inner; n < embedding.count; ++n) add(embedding.lookups[n], out, pitch);
+    for (int64_t n = embedding.inner; n < embedding.count; ++n)
+      add(embedding.lookups[n], out, pitch);
   }
 
  private:
@@ -88,7 +90,8 @@ class Features {
     for (int64_t p = 0; p < count; ++p) {
       const int64_t key = key_at(p);
       // One test for both a hit and a free slot: which of the two it is cannot be foreseen.
-      for (uint64_t slot = slot_of(key); (gram.keys[numbers[p]] ^ key) & -int64_t(numbers[p] != 0);) {
+      for (uint64_t slot = slot_of(key);
+           (gram.keys[numbers[p]] ^ key) & -int64_t(numbers[p] != 0);) {
         slot = (slot + 1) & ((uint64_t{1} << gram.bits) - 1);
         numbers[p] = gram.slots[slot];
       }
@@ -105,13 +108,13 @@ class Features {
     };
     using Four = Simd<float, 4>;
     if (lookup.width == 4) {
-      return each_row([](float* to, const float* row) {
-        Four::store(to, Four::load(to) + Four::load(row));
-      });
+      return each_row(
+          [](float* to, const float* row) { Four::store(to, Four::load(to) + Four::load(row)); });
     }
     const int whole = int(lookup.width / X::kWidth * X::kWidth), rest = int(lookup.width) - whole;
     each_row([=](float* to, const float* row) {
-      for (int j = 0; j < whole; j += X::kWidth) X::store(to + j, X::load(to + j) + X::load(row + j));
+      for (int j = 0; j < whole; j += X::kWidth)
+        X::store(to + j, X::load(to + j) + X::load(row + j));
       if (!rest) return;
       const V sum = X::load_first(to + whole, rest, 0) + X::load_first(row + whole, rest, 0);
       X::store_first(to + whole, sum, rest);

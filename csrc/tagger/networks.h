@@ -54,7 +54,8 @@ inline void bilstm(const Tagger& model, const Sequence* rows, int64_t count) {
       multiply(model.recurrent[direction], states, size, running, gates, pitch, t % 2);
       for (int64_t r = 0; r < running; ++r) {
         const int64_t at = (2 * (direction ? rows[r].length - 1 - t : t) + direction) * size;
-        activate(size, rows[r].inputs + 4 * at, gates + r * pitch, cells + r * size, states + r * size);
+        activate(size, rows[r].inputs + 4 * at, gates + r * pitch, cells + r * size,
+                 states + r * size);
         std::copy_n(states + r * size, size, rows[r].vectors + at);
       }
     }
@@ -70,13 +71,15 @@ inline void layer_norm(const Convolution& layer, const float* x, int64_t width, 
   for (int64_t j = 0; j < width; ++j) variance += (x[j] - mean) * (x[j] - mean);
   const float scale = 1 / std::sqrt(variance / float(width) + 1e-5f);
   CHAINCRF_VECTORISE()
-  for (int64_t j = 0; j < width; ++j) out[j] = (x[j] - mean) * scale * layer.gain[j] + layer.shift[j];
+  for (int64_t j = 0; j < width; ++j)
+    out[j] = (x[j] - mean) * scale * layer.gain[j] + layer.shift[j];
 }
 
 inline void cnn(const Tagger& model, const Sequence& row) {
   const int64_t width = model.width, pitch = outputs_of(model.entry.dense), length = row.length;
   const Buffer<float> taps(length * 3 * width), sums(length * pitch);
-  for (int64_t t = 0; t < length; ++t) std::copy_n(row.inputs + t * pitch, width, row.vectors + t * width);
+  for (int64_t t = 0; t < length; ++t)
+    std::copy_n(row.inputs + t * pitch, width, row.vectors + t * width);
   for (const Convolution* layer = model.layers; layer < model.layers + model.layer_count; ++layer) {
     std::fill_n(&taps[0], length * 3 * width, 0.0f);
     for (int64_t t = 0; t < length; ++t) {
@@ -87,7 +90,7 @@ inline void cnn(const Tagger& model, const Sequence& row) {
     }
     multiply(layer->dense, &taps[0], 3 * width, length, &sums[0], pitch);
     for (int64_t t = 0; t < length; ++t) {
-  CHAINCRF_VECTORISE()
+      CHAINCRF_VECTORISE()
       for (int64_t j = 0; j < width; ++j) {
         const float sum = sums[t * pitch + j] + layer->bias[j];
         row.vectors[t * width + j] += sum < 0 ? 0 : sum;

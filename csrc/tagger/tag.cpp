@@ -37,7 +37,8 @@ class Group {
     const Buffer<float> inputs(units * pitch);
     vectors_.reserve(units * model.width);
     for (int64_t r = 0, at = 0; r < count; at += sequences_[r++].length) {
-      sequences_[r].inputs = &inputs[at * pitch], sequences_[r].vectors = &vectors_[at * model.width];
+      sequences_[r].inputs = &inputs[at * pitch],
+      sequences_[r].vectors = &vectors_[at * model.width];
       features_[r].embed(model.entry, sequences_[r].inputs, pitch);
       if (!model.recurrent) cnn(model, sequences_[r]);
     }
@@ -54,7 +55,8 @@ class Group {
   Buffer<float> vectors_;
 };
 
-void write_emissions(const Tagger& model, const Group& group, int64_t r, float* out, int64_t first) {
+void write_emissions(const Tagger& model, const Group& group, int64_t r, float* out,
+                     int64_t first) {
   int64_t pitch = 0, column = 0;
   for (const Head* head : {model.cws, model.pos, model.ner}) pitch += head ? head->outputs : 0;
   for (const Head* head : {model.cws, model.pos, model.ner}) {
@@ -74,12 +76,14 @@ bool read_sentence(const Tagger& model, const TagArgs& args, const Group& group,
   const Buffer<uint16_t> limits(length);
   for (int64_t t = 0; t < length; ++t) {
     const int64_t at = first + t;
-    limits[t] = args.limits ? args.limits[at] : uint16_t(args.table[args.units[at] * model.columns]);
+    limits[t] =
+        args.limits ? args.limits[at] : uint16_t(args.table[args.units[at] * model.columns]);
   }
   Found found(args.found + kFoundEach * first);
   const Buffer<int32_t> places(length);
   if (model.cws) {
-    if (!best_places(*model.cws, group.emissions(*model.cws, r), &limits[0], &places[0])) return false;
+    if (!best_places(*model.cws, group.emissions(*model.cws, r), &limits[0], &places[0]))
+      return false;
     found.add_words(&places[0], &limits[0], length);
   }
   if (model.pos) {

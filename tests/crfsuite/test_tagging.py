@@ -30,6 +30,7 @@ def test_every_form_of_feature_gives_the_same_attributes():
     ours = crfsuite.ItemSequence(iter(FORMS))
     assert ours.items() == pycrfsuite.ItemSequence(FORMS).items()
     assert repr(crfsuite.ItemSequence(ours)) == "<ItemSequence of size 6>"
+    assert "".join(crfsuite.ItemSequence([set("fedcba")]).items()[0]) == "abcdef"
 
 
 NAMES = st.text("ab:\0é北😀", max_size=20)

@@ -159,6 +159,13 @@ def test_what_crfsuite_passes_over_in_silence_is_an_error(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@both
+def test_a_file_that_the_caller_holds_open_gets_the_model(package, tmp_path):
+    with (tmp_path / "model").open("w+b") as file:
+        train(package, file.name)
+        assert file.read(4) == b"lCRF"
+
+
 def test_an_interrupt_between_iterations_leaves_the_old_file(tmp_path):
     class Interrupted(crfsuite.Trainer):
         def on_iteration(self, log, info):

@@ -6,7 +6,6 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterable
-from contextlib import nullcontext
 from dataclasses import KW_ONLY, dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -16,7 +15,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from chaincrf.atomic import replacing
 from chaincrf.crfsuite.dataset import Dataset
 from chaincrf.crfsuite.log import TrainLog
 from chaincrf.crfsuite.metrics import flat_accuracy_score
@@ -110,7 +108,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         """
         if (X_dev is None) != (y_dev is None):
             raise ValueError("Pass both X_dev and y_dev to use the holdout data")
-        trainer, path = self._trainer(), self.model_filename
+        trainer = self._trainer()
         has_model = self.__sklearn_is_fitted__()
         trainer._data = data = Dataset(self._model() if self.warm_start and has_model else None)
         _append(data, 0, X, y, sample_weight)
@@ -118,10 +116,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
             _append(data, 1, X_dev, y_dev, None)
         if not data.label_names:
             raise ValueError("There is no labelled token to train on")
-        with replacing(Path(path).resolve()) if path else nullcontext() as draft:
-            stored = trainer._train(1, self.constraints)
-            if draft:
-                draft.write_bytes(stored)
+        stored = trainer._train(self.model_filename, 1, self.constraints)
         self._stored, self._derived, self.training_log_ = stored, {}, trainer.logparser
         return self
 

@@ -1,6 +1,7 @@
 """From a token's features, in any of python-crfsuite's forms, to its attributes."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
+from itertools import repeat
 from typing import Any
 
 Item = dict[str, float]
@@ -62,7 +63,9 @@ def as_text(name: object) -> str:
 
 def _attributes(group: Any, prefix: str) -> Iterator[tuple[str, float]]:
     if not isinstance(group, Mapping):
-        yield from ((prefix + as_text(name), 1.0) for name in group)
+        names = [prefix + as_text(name) for name in group]
+        # A set's order changes from process to process, and the model's would with it.
+        yield from zip(sorted(names) if isinstance(group, Set) else names, repeat(1.0))
         return
     for key, value in group.items():
         name = prefix + as_text(key)

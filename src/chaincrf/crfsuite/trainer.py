@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from chaincrf.atomic import replacing
 from chaincrf.crfsuite import lbfgs, online
 from chaincrf.crfsuite.dataset import Dataset
 from chaincrf.crfsuite.log import TrainLog, holdout_scores, iteration_line
@@ -104,13 +103,21 @@ class BaseTrainer:
 
         The sequences of the group `holdout` are scored after each iteration, and not trained on.
         """
-        if not model:
-            self._train(holdout)
-            return
-        with replacing(Path(os.fsdecode(model)).resolve()) as draft:  # a bad path fails at once
-            draft.write_bytes(self._train(holdout))
+        self._train(model, holdout)
 
-    def _train(self, holdout: int, constraints: Any = None) -> bytes:
+    def _train(self, path: Any, holdout: int, constraints: Any = None) -> bytes:
+        if not path:
+            return self._model_file(holdout, constraints)
+        # In place, as CRFsuite does: the caller may hold the file open. A bad path fails at once.
+        is_new = not os.path.lexists(path)
+        open(path, "ab").close()
+        if is_new:
+            os.remove(path)
+        stored = self._model_file(holdout, constraints)
+        Path(os.fsdecode(path)).write_bytes(stored)
+        return stored
+
+    def _model_file(self, holdout: int, constraints: Any) -> bytes:
         data, log, started = self._data, TrainLog(), time.perf_counter()
         self.logparser, is_held = log, (np.array(data.groups) == holdout) & (holdout >= 0)
         rows, held = data.rows(~is_held), data.rows(is_held)
