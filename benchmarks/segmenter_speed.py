@@ -73,8 +73,7 @@ def start_up(folders: dict, rounds: int) -> None:
         "`jieba.lcut`": f"import jieba; jieba.lcut({TEXT!r})",
     }
     for name, folder in folders.items():
-        loading = f"import chaincrf
-from chaincrf import Tagger; tagger = Tagger.load({str(folder)!r})"
+        loading = f"from chaincrf import Tagger; tagger = Tagger.load({str(folder)!r})"
         programs[f"`{name}`: `Tagger.load` and `tag`"] = f"{loading}; tagger.tag([{TEXT!r}])"
     command = ["tag", str(folders["bilstm"])]
     programs["`bilstm`: `chaincrf tag`"] = f"from chaincrf.cli import main; main({command})"

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import re
 from functools import partial
 
 import pytest
@@ -203,3 +204,24 @@ def test_bad_input_exits_with_status_2_and_its_cause(
     arguments = [argument.format(model=model, tmp=tmp_path) for argument in arguments.split()]
     assert message in run(*arguments, stdin=stdin, status=2).err
     assert not (tmp_path / "m").exists()
+
+
+def test_no_number_of_a_record_changes_in_silence(run, model):
+    exact = b'{"text": "", "n": [-0.00012345678901234567, 1e300, 123456789012345678901234]}'
+    captured = run("tag", model, "--jsonl", stdin=exact)
+    assert results(captured)[0]["n"] == json.loads(exact)["n"] and not captured.err
+    captured = run("tag", model, "--jsonl", stdin=b'{"text": "", "t": 1700000000.123456789}')
+    assert "rounded to 17 digits: 1 (line 1)" in captured.err
+    captured = run("tag", model, "--jsonl", stdin=b'{"text": "", "n": 1e400}', status=2)
+    assert "'1e400' is too large" in captured.err
+
+
+def test_text_and_html_show_the_words_that_spaces_do_not(run, model, tmp_path):
+    (tmp_path / "words").write_text("a b\t1\nc\n朋友\n喜欢", "utf-8")
+    options = "--task", "cws", "--task", "ner", "--dictionary", tmp_path / "words", "--format"
+    lines = "a b c\nc c c c c 朋友喜欢".encode()
+    captured = run("tag", model, *options, "text", stdin=lines)
+    assert re.sub(r"\[|\][A-Z]+", "", captured.out) == "a\xa0b c\nc c c c c 朋友 喜欢\n"
+    assert "became a no-break space" in captured.err
+    page = run("tag", model, *options, "html", stdin=lines).out
+    assert ">a b</span>" in page and ">朋友</span>" in page and 'sentence spaced"' not in page

@@ -99,3 +99,25 @@ def test_a_tag_becomes_the_pos_and_frequency_0_cuts_the_word(tmp_path, tmp_path_
     assert (before["朋友"], after["朋友"], after["New York"]) == ("NOUN", "VERB", "PROPN")
     assert {"图书馆", "北京"} <= before.keys() - after.keys()
     assert {"喜欢", "去", "北", "京"} <= after.keys()
+
+
+@pytest.mark.parametrize("mark", [",", ";"])
+def test_a_csv_reads_as_a_spreadsheet_writes_it(tmp_path, mark):
+    path = tmp_path / "words.csv"
+    text = "hong kong,,\n台中,n,0.0\n,,\n北京,v,2E+1,n,3.0E+1\n"
+    path.write_text(text.replace(",", mark), "utf-8")
+    words = Dictionaries(["n", "v"]).get(path)
+    assert (words.never, words.tags) == ({"台中"}, {"北京": "n"})
+    assert found(path, "hong kong台中北京") == ["hong kong", "北京"]
+
+
+@pytest.mark.parametrize("row", [",n,3", '"北\n京",n,3', '"' + "北" * 140_000], ids=range(3))
+def test_a_csv_row_without_a_word_is_refused(tmp_path, row):
+    (tmp_path / "words.csv").write_text(row, "utf-8")
+    with pytest.raises(InputError, match=r"dictionary word|line 1"):
+        found(tmp_path / "words.csv", "")
+
+
+def test_an_empty_file_gives_a_note(tmp_path, caplog):
+    (tmp_path / "words").touch()
+    assert found(tmp_path / "words", "北京") == [] and "has no words" in caplog.text

@@ -162,3 +162,16 @@ def test_training_says_where_the_tokeniser_would_cut_otherwise(tmp_path, caplog)
     other = Sentence.from_tokens(["Grace", "e-mails", "Oslo"], [(0, 1, "PER")], ["PROPN"] * 3)
     Tagger.train([*sentences, other], tmp_path / "other", dev=sentences, **toy.QUICK)
     assert "the tokeniser would cut 0." in caplog.text and "such as 'e-mails'" in caplog.text
+
+
+def test_a_dictionary_word_may_hold_an_end_mark_in_a_long_text(choppers):
+    text = "Yahoo！奇摩和St. X. Li。" * 30 + "好。"
+    found = choppers[0].segment(text, dictionary=["Yahoo!奇摩", "X. Li", "好。了"])
+    assert found == ["Yahoo！奇摩", *"和St.", "X. Li", "。"] * 30 + ["好", "。"]
+
+
+@pytest.mark.parametrize("url", ["https://a.org/1,2/x", "Http://a.org/" + "x" * 20, "WWW.A.ORG"])
+def test_a_url_stays_whole_in_any_case_and_where_a_sentence_runs_on(choppers, url):
+    for tagger, count in itertools.product(choppers, (1, 1982, 1995)):
+        assert url in words(tagger.tag(["一" * count + url + "二" * 99])[0])
+    assert url in choppers[0].segment(f"见{url}")

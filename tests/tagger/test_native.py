@@ -15,6 +15,8 @@ import pytest
 import torch
 
 from chaincrf import Tagger
+from chaincrf.cli import info
+from chaincrf.engine import library
 from chaincrf.errors import InputError
 from chaincrf.tagger import native
 from chaincrf.tagger.encoders import build_encoder, builtin
@@ -151,3 +153,16 @@ def test_the_linear_encoder_learns_every_task(tmp_path, language, count):
     scores = tagger.evaluate(toy.sentences(language, 20, seed=9))
     assert [scores[task]["f1"] for task in tagger.tasks] == [1] * count
     assert "encoder='linear'" in repr(tagger)
+
+
+def test_info_and_a_missing_library_without_torch(tmp_path_factory, monkeypatch, capsys):
+    folder = toy.model_folder(tmp_path_factory, "zh")
+    monkeypatch.delenv("CHAINCRF_BACKEND", raising=False)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    info.command()
+    shown = capsys.readouterr().out
+    assert "not installed" in shown and "on the CPU:      native" in shown
+    monkeypatch.setattr(library, "_open", library._open.__wrapped__)
+    monkeypatch.setattr(library, "folders", list)
+    with pytest.raises(library.NotBuiltError, match="install a C"):
+        Tagger.load(folder)

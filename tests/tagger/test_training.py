@@ -178,18 +178,15 @@ def test_a_model_is_not_overwritten_unasked(plain, tmp_path):
 
 
 def test_the_manuals_python_examples_run(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("spacy")
     manual = (Path(__file__).parents[2] / "docs/tagger.md").read_text(encoding="utf-8")
     examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "dev", "test")):
         toy.write_entities(tmp_path / f"{name}.conll", toy.sentences("en", 24, seed))
-    document = {"id": 7, "text": "Ada Lovelace visits Paris .\nGrace leaves Oslo ."}
-    (tmp_path / "new.jsonl").write_text(json.dumps(document))
     exec("\n".join(examples), {})
-    assert "('Ada Lovelace', 'PER', " in capsys.readouterr().out
-    labelled = json.loads((tmp_path / "labelled.jsonl").read_text())
-    assert [41, 45, "LOC"] in labelled.pop("label")
-    assert labelled == document
+    shown = capsys.readouterr().out
+    assert "('Ada Lovelace', 'PER', " in shown and shown.endswith("(Ada Lovelace, Paris)\n")
 
 
 @pytest.mark.parametrize(("suffix", "tasks"), [("", ["ner"]), (":ner", [])])

@@ -7,7 +7,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 
 from chaincrf.corpus.sentence import Entity, Sentence
-from chaincrf.text.tokens import is_unspaced
+from chaincrf.text.tokens import count_unspaced
 
 CLOSING = "</main>\n</body>\n</html>\n"
 
@@ -97,7 +97,11 @@ def runs(sentence: Sentence) -> Iterator[tuple[str, Entity | None]]:
 
 def shows_words(sentence: Sentence) -> bool:
     """Whether the word boundaries tell a reader anything that the text does not."""
-    return sentence.has_words and (sentence.entities is None or is_unspaced(sentence.text))
+    return sentence.has_words and (sentence.entities is None or _hides_words(sentence))
+
+
+def _hides_words(sentence: Sentence) -> bool:
+    return count_unspaced(sentence.text) > 0 or any(" " in word for word in sentence.tokens)
 
 
 def sentence_html(sentence: Sentence) -> str:
@@ -108,7 +112,7 @@ def sentence_html(sentence: Sentence) -> str:
         inner = _words_html(sentence, at, at + len(text)) if with_words else escape(text)
         pieces.append(mark(inner, entity.type, entity.score) if entity else inner)
         at += len(text)
-    kind = "sentence" if is_unspaced(sentence.text) else "sentence spaced"
+    kind = "sentence" if _hides_words(sentence) else "sentence spaced"
     return f'<p class="{kind}" dir="auto">{"".join(pieces)}</p>'
 
 

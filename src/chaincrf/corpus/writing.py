@@ -124,7 +124,7 @@ class _Writer:
             self.stream.write(re.sub("[\r\n]", " ", "".join(pieces)) + "\n")
             return
         sentence = self._fitted(sentence)
-        words = [re.sub("[\r\n]", " ", token) for token in sentence.tokens]
+        words = self._words(sentence)
         if sentence.pos is not None:
             words = [f"{word}/{tag}" for word, tag in zip(words, sentence.pos, strict=True)]
         for start, stop, type_ in sentence.spans():

@@ -9,7 +9,7 @@ from copy import copy
 from pathlib import Path
 from typing import NamedTuple
 
-from chaincrf.corpus.notices import note, quote, quote_first
+from chaincrf.corpus.notices import error_at, note, quote, quote_first
 from chaincrf.errors import InputError
 from chaincrf.tagger.units import fold
 from chaincrf.text.sentences import LINE_BREAKS
@@ -20,13 +20,15 @@ DictionarySource = str | os.PathLike[str] | Iterable[str]
 _LATIN_OR_DIGITS = re.compile("[A-Za-z]{2}|[0-9]{2}")
 # jieba's tags are lower-case letters. HanLP also has such as nr1 and Ng.
 _TAG = re.compile("[a-z]+[0-9]?|[A-Z]g")
+# As a spreadsheet may write a frequency.
+_NUMBER = re.compile(r"\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
 _NO_WORD = re.compile(rf"\A\s|\s\Z|\A\Z|[\t{LINE_BREAKS}]")
 _MOST_KEPT = 4
 
 
 class Entry(NamedTuple):
     word: str
-    frequency: int | None = None
+    frequency: float | None = None
     tag: str | None = None
 
 
@@ -55,6 +57,7 @@ class Dictionary:
         for word in self._words:
             lengths.setdefault(word[0], set()).add(len(word))
         self._lengths = {first: sorted(sizes, reverse=True) for first, sizes in lengths.items()}
+        self._longest = max(map(len, self._words), default=0)
 
     def find(self, text: str, fits: Callable[[int, int], bool]) -> Iterator[tuple[int, int]]:
         """The spans of the words in folded text that `fits` accepts. They do not overlap."""
@@ -69,6 +72,17 @@ class Dictionary:
                     yield start, stop
                     free = stop
                     break
+
+    def straddles(self, text: str, at: int) -> bool:
+        """Whether a word holds both the character at this offset and the one before."""
+        before = min(at, self._longest)
+        near = fold(text[at - before : at + self._longest])
+        return any(
+            start + length > before and near[start : start + length] in self._words
+            for start in range(before)
+            for length in self._lengths.get(near[start], ())
+            if start + length <= len(near)
+        )
 
 
 class Dictionaries:
@@ -106,10 +120,11 @@ def _read(path: Path, known_tags: Collection[str]) -> Iterator[Entry]:
     with path.open("rb") as file:
         lines = [line.strip() for block in stream_blocks(file, str(path)) for line in block]
     if path.suffix.lower() == ".csv":  # as HanLP reads it
-        import csv
-
-        lines = ["\t".join(row).strip() for row in csv.reader(lines)]
-    entries = [_parse(line, known_tags) for line in lines if line]
+        entries = _parse_table(lines, str(path))
+    else:
+        entries = [_parse(line, known_tags) for line in lines if line]
+    if not entries:
+        note("this dictionary has no words", str(path))
     # Such a line is more often two words, or a word and a tag that we do not know for one.
     if odd := [word for word, _, _ in entries if " " in word and count_unspaced(word)]:
         note(
@@ -118,17 +133,31 @@ def _read(path: Path, known_tags: Collection[str]) -> Iterator[Entry]:
     yield from entries
 
 
+def _parse_table(lines: list[str], name: str) -> list[Entry]:
+    import csv
+
+    # In much of Europe a spreadsheet writes semicolons.
+    delimiter = ";" if all(";" in line for line in lines if line) else ","
+    rows = csv.reader((line + "\n" for line in lines), delimiter=delimiter)
+    try:
+        return [_entry(row[0], " ".join(row[1:]).split()) for row in rows if "".join(row).strip()]
+    except csv.Error as error:
+        raise error_at(name, rows.line_num, f"{error}. Check the quotation marks") from None
+
+
 def _parse(line: str, known_tags: Collection[str]) -> Entry:
     """jieba has `word [frequency] [tag]`, and HanLP `word tag frequency [tag frequency ...]`."""
     if "\t" in line:
         word, _, rest = line.partition("\t")
-        fields = rest.split()
-    else:
-        parts = line.split()
-        count = _count_fields(parts, known_tags)
-        word, fields = line.rsplit(None, count)[0], parts[len(parts) - count :]
-    numbers = [int(field[:18]) for field in fields if field.isdecimal()]
-    tags = [field for field in fields if not field.isdecimal()]
+        return _entry(word, rest.split())
+    parts = line.split()
+    count = _count_fields(parts, known_tags)
+    return _entry(line.rsplit(None, count)[0], parts[len(parts) - count :])
+
+
+def _entry(word: str, fields: list[str]) -> Entry:
+    numbers = [float(field) for field in fields if _NUMBER.fullmatch(field)]
+    tags = [field for field in fields if not _NUMBER.fullmatch(field)]
     commonest = numbers.index(max(numbers)) if len(numbers) == len(tags) > 1 else 0
     return Entry(word.strip(), max(numbers, default=None), tags[commonest] if tags else None)
 

@@ -59,7 +59,7 @@ def _batches(
     """Passages, and the index of the view that each is from."""
     owners, passages, room = [], [], 0
     for index, view in enumerate(views):
-        for passage in model.passages.cut(view):
+        for passage in model.passages.cut(view, query.dictionary):
             owners.append(index)
             passages.append(passage)
             if (room := room + len(passage.units) * (query.top_k or 1)) >= _UNITS_AT_ONCE:

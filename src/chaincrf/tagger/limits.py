@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,7 @@ WORD, ENTITY, SPACE, UNUSUAL = 0x00F, 0x0F0, 0x100, 0x200
 _BOTH = 0x11  # times a place's bit: that place in a word and in an entity
 
 # Without one of these, a character's limits do not depend on its neighbours.
-_UNUSUAL = re.compile(f"[^{SIMPLE}]|[@#/w\t{LINE_BREAKS}]")
+_UNUSUAL = re.compile(f"[^{SIMPLE}]|[@#/wW\t{LINE_BREAKS}]")
 
 
 def of_characters(text: str, spaces_in_words: bool) -> Limits:
@@ -75,19 +76,19 @@ def _of_view(view: View, spaces_in_words: bool, dictionary: Dictionary | None) -
     for at in view.walls:
         cut(limits, at, _BOTH)
     if view.words is not None:
-        limits[:] = limits & ~np.uint16(WORD) | _S
-        _fix_words(limits, view.words)
-    elif isinstance(view.units, str):
+        return _with_words((limits & ~np.uint16(WORD) | _S).tolist(), view.words)
+    if isinstance(view.units, str):
         # In the text as it was typed, a full-width comma is no part of an address.
         typed = view.text[slice(*view.locate(0, len(limits)))]
-        _fix_words(limits, (span for span in addresses(typed) if _can_be_a_word(limits, *span)))
+        bits = limits.tolist()
+        limits = _with_words(bits, [x for x in addresses(typed) if _can_be_a_word(bits, *x)])
         if dictionary is not None:
-            found = dictionary.find(view.units, lambda *span: _can_be_a_word(limits, *span))
-            _fix_words(limits, list(found))
+            found = dictionary.find(view.units, partial(_can_be_a_word, bits))
+            limits = _with_words(bits, list(found))
     return limits
 
 
-def can_cut(limits: Limits, at: int) -> bool:
+def can_cut(limits: Limits | list[int], at: int) -> bool:
     """Whether a word may end before this unit."""
     return at in (0, len(limits)) or bool(limits[at - 1] & (_E | _S) and limits[at] & (_B | _S))
 
@@ -98,14 +99,18 @@ def cut(limits: Limits, at: int, layers: int = 1) -> None:
     limits[at : at + 1] &= ~np.uint16(layers * (_M | _E))
 
 
-def _can_be_a_word(limits: Limits, start: int, stop: int) -> bool:
+def _can_be_a_word(limits: list[int], start: int, stop: int) -> bool:
     return can_cut(limits, start) and can_cut(limits, stop)
 
 
-def _fix_words(limits: Limits, words: Iterable[tuple[int, int]]) -> None:
+def _with_words(limits: list[int], words: Iterable[tuple[int, int]]) -> Limits:
+    """This changes the list too. One unit at a time, an array would be several times slower."""
     for start, stop in words:
-        limits[start:stop] = limits[start:stop] & ~np.uint16(WORD | SPACE) | _M
-        limits[start] ^= _M | (_S if stop - start == 1 else _B)
-        limits[stop - 1] ^= (_M | _E) * (stop - start > 1)
-        cut(limits, start)
-        cut(limits, stop)
+        places = [_B, *[_M] * (stop - start - 2), _E] if stop - start > 1 else [_S]
+        for at, place in enumerate(places, start):
+            limits[at] = limits[at] & ~(WORD | SPACE) | place
+        if start:
+            limits[start - 1] &= ~(_B | _M)
+        if stop < len(limits):
+            limits[stop] &= ~(_M | _E)
+    return np.array(limits, np.uint16)

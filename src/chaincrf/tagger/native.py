@@ -6,6 +6,7 @@ import ctypes
 from array import array
 from codecs import utf_32_le_decode, utf_32_le_encode
 from collections.abc import Collection, Mapping, Sequence
+from importlib.util import find_spec
 from itertools import accumulate
 from typing import Any, cast
 
@@ -37,6 +38,8 @@ def runs() -> bool:
         try:
             library.load()
         except library.NotBuiltError:
+            if find_spec("torch") is None:  # then nothing else can run the model
+                raise
             return False
     return forced in (None, "native")
 

@@ -13,6 +13,7 @@ from chaincrf.text.sentences import LINE_BREAKS, last_pause, sentence_ends
 
 if TYPE_CHECKING:
     from chaincrf.corpus import Sentence
+    from chaincrf.tagger.dictionary import Dictionary
 
 _KINDS = {"\n": LINE_BREAKS, "\t": "\t"}
 _BREAK = re.compile(f"[\t{LINE_BREAKS}]")
@@ -54,7 +55,7 @@ class Passages:
             "".join(sorted(crossed)),
         )
 
-    def cut(self, view: View) -> Iterator[View]:
+    def cut(self, view: View, dictionary: Dictionary | None = None) -> Iterator[View]:
         """The passages in order, none empty. Only white space lies in none."""
         text = view.text
         if len(text) <= self.longest and not _BREAK.search(text):
@@ -62,24 +63,29 @@ class Passages:
                 yield view
             return
         start = 0
-        for stop in self._cuts(text):
+        for stop in self._cuts(text, dictionary):
             if view.can_cut_at(stop):
                 passage = view.between(start, stop)
                 if passage.units:
                     yield self._with_walls(passage) if self.kept else passage
                 start = stop
 
-    def _cuts(self, text: str) -> Iterator[int]:
+    def _cuts(self, text: str, dictionary: Dictionary | None) -> Iterator[int]:
         breaks = (found.start() for found in _breaks(text, 0, len(text), but=self.kept))
         for start, stop in pairwise([0, *breaks, len(text)]):
             if stop - start > self.longest + 1:
-                yield from self._between_sentences(text, start, stop)
+                yield from self._between_sentences(text, start, stop, dictionary)
             yield stop
 
-    def _between_sentences(self, text: str, start: int, stop: int) -> Iterator[int]:
+    def _between_sentences(
+        self, text: str, start: int, stop: int, dictionary: Dictionary | None
+    ) -> Iterator[int]:
+        ends = sentence_ends(text, start, stop)
+        if dictionary is not None:
+            ends = (end for end in ends if not dictionary.straddles(text, end))
         walls = (found.start() for found in _breaks(text, start, stop, but=self.crossed))
         most, previous = max(_RUN_ON, self.longest), start
-        for end in sorted({*sentence_ends(text, start, stop), *walls, stop}):
+        for end in sorted({*ends, *walls, stop}):
             if previous > start and end - start > self.size:
                 yield (start := previous)
             while end - start > most:

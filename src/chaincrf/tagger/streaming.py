@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -24,6 +25,7 @@ FORMATS = ("jsonl", "conll", "conllu", "doccano", "text", "html")
 
 _RESULTS_AT_ONCE = 4 * MAX_TOP_K
 _WORDS_AT_ONCE = 10_000
+_FLOAT_DIGITS = 17
 
 Record = dict[str, Any]
 
@@ -69,7 +71,7 @@ def tag_stream(
             if records_of is None:
                 records = [(number, {"text": line}) for number, line in lines]
             else:
-                records = [(n, _record(line, records_of, n)) for n, line in lines if line.strip()]
+                records = [(n, _record(x, records_of, n, log)) for n, x in lines if x.strip()]
             for start in range(0, len(records), size):
                 some = records[start : start + size]
                 predictions = tag([record["text"] for _, record in some])
@@ -107,9 +109,16 @@ def tag_stream(
     out.flush()
 
 
-def _record(line: str, name: str, number: int) -> Record:
+def _record(line: str, name: str, number: int, log: NoticeLog) -> Record:
+    def to_float(text: str) -> float:
+        if math.isinf(value := float(text)):
+            raise ValueError(f"the number {quote(text)} is too large")
+        if len(text.lower().partition("e")[0].replace(".", "").strip("-0")) > _FLOAT_DIGITS:
+            log.add("number", f"numbers that were rounded to {_FLOAT_DIGITS} digits", number)
+        return value
+
     try:
-        record = json.loads(line, object_pairs_hook=unique_keys, strict=False)
+        record = json.loads(line, object_pairs_hook=unique_keys, parse_float=to_float, strict=False)
     except (ValueError, RecursionError) as error:
         cause = getattr(error, "msg", error)
         raise error_at(name, number, f"not a JSON record on one line: {cause}. Mend it") from None

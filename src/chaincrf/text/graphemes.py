@@ -13,7 +13,8 @@ def joints(text: str) -> list[int]:
         return []
     import regex  # only now: it takes as long as loading a model
 
-    graphemes = regex.findall(r"\X", text)
+    # At each flag, \X alone would count all the flags before it.
+    graphemes = regex.findall(r"\p{RI}{2}(?=\p{RI})|\X", text)
     if len(graphemes) == len(text):
         return []
     found, start = [], 0

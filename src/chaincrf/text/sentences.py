@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from chaincrf.text.graphemes import joints
+from chaincrf.text.tokens import addresses
 
 LINE_BREAKS = "\n\v\f\r\x1c\x1d\x1e\x85\u2028\u2029"  # those of `str.splitlines`
 
@@ -37,5 +38,7 @@ def last_pause(text: str, start: int, stop: int) -> int:
     middle = (start + stop) // 2
     pause = re.compile(_PAUSE).match(text, middle, stop)
     cut = pause.end() if pause else stop
+    around = addresses(text[middle : stop + stop - middle])
+    cut = next((middle + a for a, b in around if 0 < a < cut - middle < b), cut)
     inside = {start + at for at in joints(text[start : cut + 1])}
     return next((at for at in range(cut, middle, -1) if at not in inside), cut)

@@ -23,7 +23,7 @@ _LETTER = rf"[{_WORD_CHARACTER}--[{_UNSPACED}]]"
 _WORD = rf"{_LETTER}[{_LETTER}\p{{M}}\u00ad\u200c\u200d]*"
 _VISIBLE = r"[^\s\x1c-\x1f]"  # what `str.split` keeps
 _SYMBOL = rf"{_VISIBLE}[\p{{M}}\p{{Emoji_Modifier}}\U000e0020-\U000e007f]*"
-_ADDRESS = r"""(?:https?://|www\.)[!\#-;=?-~]*[A-Za-z0-9/=]
+_ADDRESS = r"""(?i:https?://|ftp://|www\.)[!\#-;=?-~]*[A-Za-z0-9/=]
     | [A-Za-z0-9][A-Za-z0-9._+-]{0,63}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+"""
 _TOKEN = rf"""(?={_VISIBLE})(?: [A-Za-z]++(?!{_VISIBLE})  # most tokens, and quick to tell
     | {_ADDRESS}
@@ -95,7 +95,7 @@ def _without_clitics(matches: Iterator[re.Match[str]]) -> Iterator[tuple[int, in
 def addresses(text: str) -> Offsets:
     """The offsets of URLs and e-mail addresses and, in spaced text, of @names and #tags."""
     has_marks = "@" in text or "#" in text
-    if not (has_marks or "://" in text or "www." in text):
+    if not (has_marks or "://" in text or "www." in text.lower()):
         return ()
     pattern = f"{_ADDRESS} | {_NAME_OR_TAG}" if has_marks and not is_unspaced(text) else _ADDRESS
     return tuple(match.span() for match in _compiled(pattern).finditer(text))

@@ -1,13 +1,11 @@
 """What runs on this machine, in words."""
 
 import os
-import platform
 import warnings
 from importlib import import_module
 
 import torch
 
-from chaincrf import __version__
 from chaincrf.engine import library
 from chaincrf.engine.interface import Chain
 from chaincrf.errors import BackendError
@@ -17,11 +15,7 @@ from chaincrf.torch.triton import Triton
 
 
 def describe() -> dict[str, str]:
-    facts = {
-        "chaincrf": __version__,
-        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        "torch": torch.__version__,
-    }
+    facts = {"torch": torch.__version__}
     try:
         kernels = native.default()
     except library.NotBuiltError as error:
