@@ -138,7 +138,8 @@ class _Batch:
             prediction.entities = []
         for (row, start, stop), log_prob in zip(spans.tolist(), log_probs, strict=True):
             label = labels[(tags[row, start] - 1) // 4]
-            entity = Entity(*self.views[row].locate(start, stop), label, rounded(log_prob))
+            start, stop = self.views[row].locate(start, stop)
+            entity = Entity(start, stop, label, rounded(log_prob))
             cast(list[Entity], predictions[row].entities).append(entity)
 
     def _best(

@@ -15,7 +15,7 @@ from chaincrf.torch.triton import Triton
 
 
 def describe() -> dict[str, str]:
-    facts = {"torch": torch.__version__}
+    facts = {"torch": str(torch.__version__)}
     try:
         kernels = native.default()
     except library.NotBuiltError as error:
