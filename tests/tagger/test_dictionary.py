@@ -65,6 +65,12 @@ def test_a_csv_has_commas_between_its_fields(tmp_path):
     assert found(tmp_path / "words.csv", "去New York") == ["New York"]
 
 
+def test_what_may_be_a_heading_gives_a_note(tmp_path, caplog):
+    (tmp_path / "words.csv").write_text("词语,词频\n北京,3\n上海,4\n", encoding="utf-8")
+    assert found(tmp_path / "words.csv", "北京") == ["北京"]
+    assert "no frequency: '词语'. Delete any heading" in caplog.text
+
+
 def test_two_chinese_words_on_a_line_give_a_note(tmp_path, caplog):
     (tmp_path / "words").write_text("New York\n北京 上海\n", encoding="utf-8")
     assert found(tmp_path / "words", "北京上海") == []

@@ -35,7 +35,8 @@ def near(value):
 
 
 def test_none_has_gone():
-    assert {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word"} <= {folder.name for folder in FOLDERS}
+    released = {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word", "v1-linear-char"}
+    assert released <= {folder.name for folder in FOLDERS}
 
 
 def test_it_tags_as_it_did(folder):
@@ -45,12 +46,13 @@ def test_it_tags_as_it_did(folder):
     assert found == near(expected)
 
 
-def test_a_pickled_tagger_with_a_pretrained_encoder_tags_as_it_did():
+@pytest.mark.parametrize("name", ["v1-bert-char", "v1-linear-char"])
+def test_a_pickled_tagger_tags_as_it_did(name):
     pytest.importorskip("transformers")
     saved = Path(__file__).parent / "saved"
-    lines = (saved / "v1-bert-char/expected.jsonl").read_text(encoding="utf-8").splitlines()
+    lines = (saved / name / "expected.jsonl").read_text(encoding="utf-8").splitlines()
     expected = [json.loads(line) for line in lines]
-    tagger = pickle.loads(gzip.decompress((saved / "v1-bert-char.pickle.gz").read_bytes()))
+    tagger = pickle.loads(gzip.decompress((saved / f"{name}.pickle.gz").read_bytes()))
     assert tagger.tag([result["text"] for result in expected], top_k=1) == near(expected)
 
 

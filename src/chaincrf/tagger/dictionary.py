@@ -123,6 +123,14 @@ def _read(path: Path, known_tags: Collection[str]) -> Iterator[Entry]:
         entries = _parse_table(lines, str(path))
     else:
         entries = [_parse(line, known_tags) for line in lines if line]
+    # A title or a row of column names has no frequency, in a file where every word has one.
+    uncounted = [n for n, entry in enumerate(entries) if entry.frequency is None]
+    if uncounted in ([0], [0, 1]) and len(entries) > 2 * len(uncounted):
+        firsts = quote_first([entries[n].word for n in uncounted], 2)
+        note(
+            f"read as words, though only they have no frequency: {firsts}. Delete any heading",
+            str(path),
+        )
     if not entries:
         note("this dictionary has no words", str(path))
     # Such a line is more often two words, or a word and a tag that we do not know for one.
