@@ -101,7 +101,7 @@ def view_text(text: str | Sequence[str], unit: str, *, pretokenized: bool = Fals
         joined, offsets = join(text)
         if unit == "char":
             return View(joined, fold(joined), None, offsets)
-        return View(joined, [*map(fold, text)], offsets)
+        return View(joined, text if joined.isascii() else [*map(fold, text)], offsets)
     if unit == "word":
         return _by_word(text, split_at_spaces(text) if pretokenized else None)
     return _close_up(text, split_at_spaces(text)) if pretokenized else View(text, fold(text))
