@@ -13,6 +13,6 @@ def test_fields_in_another_order(monkeypatch):
 
 
 def test_a_kernel_that_is_missing(monkeypatch):
-    monkeypatch.setattr(library, "_KERNELS", ["newer"])
+    monkeypatch.setattr(library, "KERNELS", ["newer"])
     with pytest.raises(BackendError, match=r"another version.*chaincrf_newer"):
         library._open.__wrapped__("baseline")
