@@ -17,7 +17,8 @@ OPTIONS = {"use_boundary": True, "constraints": BIO, "lr_multiplier": 4}
 
 WITHOUT_TORCH = """
 import sys
-sys.modules["torch"] = sys.modules[sys.argv[1]] = None
+# Keras would import scikit-learn, and SciPy takes a blocked torch for one that is loaded.
+sys.modules["torch"] = sys.modules["sklearn"] = sys.modules[sys.argv[1]] = None
 import keras, numpy as np, chaincrf.keras
 model, (x, y) = keras.saving.load_model("model.keras"), np.load("batch.npy")
 model.train_on_batch(x, y)
