@@ -16,9 +16,7 @@ class ItemSequence:
     """
 
     def __init__(self, pyseq: Iterable[Any]) -> None:
-        self._items: list[Item] = flattened(
-            pyseq._items if isinstance(pyseq, ItemSequence) else pyseq
-        )
+        self._items: list[Item] = flattened(pyseq)
 
     def items(self) -> list[Item]:
         """For each token, the weight of each name."""

@@ -23,7 +23,7 @@ class Problem:
     ) -> None:
         data.check_values()
         self.data, self.rows, self.options = data, rows, options
-        self.sequences = tuple(memoryview(data.packed()).cast("q"))
+        self.sequences = structs.flat(data.packed())
         self._count, self._attributes = len(data.label_names), len(data.attributes)
         allowed = allowed_moves(constraints, data.label_names)
         if allowed is not None:

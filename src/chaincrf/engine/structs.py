@@ -24,6 +24,11 @@ class Struct:
         STRUCTS[name] = self
 
 
+def flat(packed: bytes) -> tuple[int, ...]:
+    """The values of a packed struct of integers, for use inside another."""
+    return tuple(memoryview(packed).cast("q"))
+
+
 STRUCTS: dict[str, Struct] = {}
 
 Grid = Struct("Grid", "data row_stride position_stride")

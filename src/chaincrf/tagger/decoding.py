@@ -55,14 +55,15 @@ class _Batch:
             if not self._cut_banned_words(chain):
                 break
         tags = self._best("cws", chain, predictions, self._put_words)
+        places = self._places(tags)
         if self.query.confidence:
-            spans = _spans(self._places(tags))
+            spans = _spans(places)
             probabilities = np.exp(chain.span_log_probs(tags, spans))
             for prediction, row in zip(
                 predictions, self._by_row(spans, probabilities), strict=True
             ):
                 prediction.confidence["cws"] = row
-        return self._places(tags)
+        return places
 
     def _cut_banned_words(self, chain: Any) -> bool:
         """Whether the best paths had a word of frequency 0. Each gets its likeliest inner cut."""

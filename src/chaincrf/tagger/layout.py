@@ -65,7 +65,7 @@ class Layout:
             grams.append(_gram(self.columns - 1, 0, 0, 0, 0, 0))
         # Each direction of an LSTM is padded to whole panels of gates.
         self._half = _up(recipe.width // 2, _PANEL // 4)
-        self._first = _fields(bytes(structs.Embedding.size))
+        self._first = structs.flat(bytes(structs.Embedding.size))
         network = {"width": 0, "recurrent": 0, "layers": 0, "layer_count": 0}
         if encoding.kind != "linear":
             network |= self._bilstm() if encoding.kind == "bilstm" else self._cnn()
@@ -134,7 +134,7 @@ class Layout:
                 gain=self._hold(vector(f"norms.{n}.weight")),
                 shift=self._hold(vector(f"norms.{n}.bias")),
                 bias=self._hold(vector(f"layers.{n}.bias")),
-                dense=_fields(self._dense(taps.T.reshape(3 * width, width))),
+                dense=structs.flat(self._dense(taps.T.reshape(3 * width, width))),
             )
             layers.append(layer)
         return {"width": width, "layers": self._array(layers), "layer_count": len(layers)}
@@ -185,7 +185,7 @@ class Layout:
             embedding = self._embedding([], network[:0], [*_side_by_side(window), *bias])
         return structs.Head.pack(
             window=embedding,
-            network=_fields(self._dense(network)),
+            network=structs.flat(self._dense(network)),
             outputs=outputs,
             tags=len(moves[1]),
             scores=(0, 0, 0, *map(self._hold, moves)),
@@ -218,7 +218,7 @@ class Layout:
             )
             for template, values, column in (*inner, *outer)
         ]
-        dense = _fields(self._dense(matrix))
+        dense = structs.flat(self._dense(matrix))
         return self._array(lookups), len(inner), len(lookups), *dense
 
     def _dense(self, matrix: Array) -> bytes:
@@ -259,10 +259,6 @@ def _gram(column: int, second: int, third: int, bits: int, slots: int, keys: int
     return structs.Gram.pack(
         column=column, second=second, third=third, bits=bits, slots=slots, keys=keys
     )
-
-
-def _fields(packed: bytes) -> Fields:
-    return tuple(memoryview(packed).cast("q"))
 
 
 def _up(size: int, step: int) -> int:
