@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -39,3 +41,45 @@ def test_spans_may_come_in_any_order_and_as_any_integers():
 def test_labels_that_do_not_fit_the_tokens_are_refused(tokens, layers, message):
     with pytest.raises(InputError, match=message):
         Sentence.from_tokens(tokens, **layers)
+
+
+def test_unknown_tags_are_listed_apart_from_what_is_known():
+    spans = [(0, 1, "PER"), (1, 2, "?"), (2, 3, "？")]
+    sentence = Sentence.from_tokens(["Ann", "Lee", "left", "?"], spans, ["？", "N", "?", "?"])
+    assert sentence.entities == (Entity(0, 3, "PER"),)
+    assert sentence.pos == ("?", "N", "?", "?")
+    assert sentence.unknown == (("ner", 4, 12), ("pos", 0, 3), ("pos", 8, 12))
+
+
+def test_features_become_strings():
+    rows = [["NNP", 1, True], ("VBD", np.float64(0.5), np.bool_(False))]
+    expected = (("NNP", "1", "True"), ("VBD", "0.5", "False"))
+    assert Sentence.from_tokens(["Ann", "left"], features=rows).features == expected
+    for rows in (["NN", "7"], ["NN", 7], np.array([["NN"], ["7"]])):
+        assert Sentence.from_tokens(["a", "b"], features=rows).features == (("NN",), ("7",))
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        ("XY", "a list of values for each word"),
+        ([["X"]], "2 tokens but features for 1"),
+        ([["X"], ["Y", "Z"]], "'a' has 1 and 'b' has 2"),
+        ([[], []], "'a' has no features"),
+        ([["X"], [None]], "None is neither"),
+        ([{"pos": "X"}, {"pos": "Y"}], "is neither"),
+    ],
+)
+def test_features_that_do_not_fit_the_tokens_are_refused(features, message):
+    with pytest.raises(InputError, match=message):
+        Sentence.from_tokens(["a", "b"], features=features)
+
+
+def test_a_sentence_pickled_by_the_first_release_loads_whole():
+    saved = b"cchaincrf.corpus.sentence\nSentence\n)\x81"
+    saved += b"(Va\n(Va\nt((I0\nI1\nttN(VX\ntI01\nI7\n(I7\ntlb."
+    sentence = pickle.loads(saved)
+    assert sentence == Sentence.from_tokens(["a"], pos=["X"])
+    assert (sentence.line, sentence.unknown, sentence.features) == (7, (), None)
+    new = Sentence.from_tokens(["a"], [(0, 1, "?")], features=["X"])
+    assert pickle.loads(pickle.dumps(new)) == new

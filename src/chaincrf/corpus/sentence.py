@@ -1,10 +1,11 @@
 """What every reader gives and every writer takes."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from numbers import Integral
+from itertools import groupby
+from numbers import Integral, Number
 from typing import Any, NamedTuple, overload
 
 from chaincrf.corpus.notices import Notice, quote
@@ -12,6 +13,13 @@ from chaincrf.corpus.tasks import TASKS
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span, TagSet
 from chaincrf.text.tokens import Offsets, is_unspaced, join
+
+# The tag of a token that nobody has labelled, and its full-width form.
+UNKNOWN = "?"
+QUESTION_MARKS = (UNKNOWN, "\uff1f")
+
+Stretches = tuple[tuple[str, int, int], ...]
+Features = tuple[tuple[str, ...], ...]
 
 
 class Entity(NamedTuple):
@@ -30,6 +38,10 @@ class Sentence:
     `text[start:stop]` is the token for each pair of `offsets`. Entities are in order and do not
     overlap. `has_words` is false where the tokens are mere characters or the tokeniser's guess,
     and so say nothing about segmentation.
+
+    `unknown` has (task, start, stop) for each run of tokens tagged `?`, in code points, sorted.
+    `entities` holds only what is known, so the edge of an entity or a word that touches such a
+    run may not be its true edge. `features` has each token's values for a model to read.
     """
 
     text: str
@@ -40,6 +52,8 @@ class Sentence:
     has_words: bool = True
     line: int = field(default=0, compare=False)
     token_lines: Sequence[int] = field(default=(), compare=False, repr=False)
+    unknown: Stretches = ()
+    features: Features | None = None
 
     @classmethod
     def from_tokens(
@@ -47,16 +61,30 @@ class Sentence:
         tokens: Sequence[str],
         spans: Iterable[tuple[int, int, str]] | None = None,
         pos: Iterable[str] | None = None,
+        features: Iterable[Any] | None = None,
     ) -> "Sentence":
-        """A sentence of these words, with entities given as half-open spans of words."""
+        """A sentence of these words, with entities given as half-open spans of words.
+
+        A span of the type `?` and the POS tag `?` mark words whose tag is unknown. `features` has
+        a list of values for each word, or one bare value.
+        """
         tokens, tags = tuple(tokens), None if pos is None else tuple(pos)
         if not all(isinstance(x, str) and x for x in (*tokens, *(tags or ()))):
             raise InputError(f"tokens and POS tags must be strings, none empty: {quote(tokens)}")
         if tags is not None and len(tags) != len(tokens):
             raise InputError(f"{len(tokens)} tokens but {len(tags)} POS tags: {quote(tokens)}")
         text, offsets = join(tokens)
-        entities = None if spans is None else entities_at(_in_order(spans, len(tokens)), offsets)
-        return cls(text, tokens, offsets, entities, tags)
+        entities, unknown = None, stretches("ner", (), offsets)
+        if spans is not None:
+            ordered = _in_order(spans, len(tokens))
+            entities = entities_at((x for x in ordered if x.type not in QUESTION_MARKS), offsets)
+            places = (i for a, b, type_ in ordered if type_ in QUESTION_MARKS for i in range(a, b))
+            unknown = stretches("ner", places, offsets)
+        if tags is not None:
+            tags, blanks = unknown_pos(tokens, tags)
+            unknown += stretches("pos", blanks, offsets)
+        values = None if features is None else _features(features, tokens)
+        return cls(text, tokens, offsets, entities, tags, unknown=unknown, features=values)
 
     def spans(self, offsets: Offsets | None = None) -> list[Span]:
         """The entities as spans of tokens, or of the other units whose `offsets` are given.
@@ -73,6 +101,73 @@ class Sentence:
             if start < stop:
                 spans.append(Span(start, stop, entity.type))
         return spans
+
+
+def _restore(sentence: Sentence, state: Sequence[Any]) -> None:
+    for index, slot in enumerate(fields(sentence)):
+        value = state[index] if index < len(state) else slot.default
+        object.__setattr__(sentence, slot.name, value)
+
+
+# An older pickle lacks the last fields. Python 3.10 overwrites a `__setstate__` in the class body.
+Sentence.__setstate__ = _restore  # type: ignore[attr-defined]
+
+
+def _features(rows: Iterable[Any], tokens: Sequence[str]) -> Features:
+    if isinstance(rows, str | Mapping | Set) or not isinstance(rows, Iterable):
+        raise InputError(f"features must have a list of values for each word, not {quote(rows)}")
+    found = tuple(map(_values, rows))
+    if len(found) != len(tokens):
+        raise InputError(f"{len(tokens)} tokens but features for {len(found)}: {quote(tokens)}")
+    for token, values in zip(tokens, found, strict=True):
+        if not values:
+            raise InputError(f"{quote(token)} has no features. For none at all, pass None")
+        if len(values) != len(found[0]):
+            raise InputError(
+                f"every word needs as many features, but {quote(tokens[0])} has {len(found[0])} "
+                f"and {quote(token)} has {len(values)}"
+            )
+    return found
+
+
+def _values(row: Any) -> tuple[str, ...]:
+    row = _plain(row)
+    is_list = isinstance(row, Iterable) and not isinstance(row, str | bytes | Mapping | Set)
+    values = [_plain(value) for value in row] if is_list else [row]
+    for value in values:
+        if not isinstance(value, str | Number):
+            raise InputError(
+                f"a feature is a string, a number or a bool, and a word has a list of them; "
+                f"{quote(value)} is neither"
+            )
+    return tuple(map(str, values))
+
+
+def _plain(value: Any) -> Any:
+    """An array, or one of its scalars, as Python's own."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def stretches(task: str, places: Iterable[int], offsets: Offsets) -> Stretches:
+    """The tokens at these rising indices as items of `Sentence.unknown`."""
+    runs = (list(run) for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0]))
+    return tuple((task, offsets[run[0][1]][0], offsets[run[-1][1]][1]) for run in runs)
+
+
+def unknown_pos(tokens: Sequence[str], tags: Sequence[str]) -> tuple[tuple[str, ...], list[int]]:
+    """The tags with each unknown one as `?`, and where those are.
+
+    Some corpora tag punctuation with itself, so on a question mark `?` is an ordinary tag.
+    """
+    spelt = list(tags)
+    places = [
+        index
+        for index, tag in enumerate(tags)
+        if tag in QUESTION_MARKS and tokens[index] not in QUESTION_MARKS
+    ]
+    for index in places:
+        spelt[index] = UNKNOWN
+    return tuple(spelt), places
 
 
 def _in_order(spans: Iterable[Any], length: int) -> list[Span]:
@@ -109,6 +204,7 @@ def keeping(tasks: Container[str], sentence: Sentence) -> Sentence:
         sentence,
         entities=sentence.entities if "ner" in tasks else None,
         pos=sentence.pos if "pos" in tasks else None,
+        unknown=tuple(x for x in sentence.unknown if x[0] == "cws" or x[0] in tasks),
     )
 
 
