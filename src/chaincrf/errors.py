@@ -1,5 +1,8 @@
 """Errors that a user can mend. The command line prints them without a traceback."""
 
+import inspect
+import traceback
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -22,6 +25,14 @@ class MissingExtraError(ImportError):
 
 class BackendError(RuntimeError):
     """The back end or instruction set that was asked for cannot run here."""
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's own line, however deep in the package it arises."""
+    frames = traceback.walk_stack(inspect.currentframe())
+    packages = (frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames)
+    outside = (n for n, name in enumerate(packages, 1) if name not in ("chaincrf", "torch"))
+    warnings.warn(message, stacklevel=next(outside, 1))
 
 
 Spelling = Callable[[str, object], str]

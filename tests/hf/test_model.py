@@ -63,6 +63,13 @@ def test_padding_is_not_chained_even_where_it_has_a_tag(make):
         model(**padded, num_items_in_batch=10)
 
 
+def test_an_additive_attention_mask_does_not_turn_every_word_off(make):
+    model, tokenizer = make()
+    inputs = batch(model, tokenizer)
+    with pytest.raises(ValueError, match="additive attention mask"):
+        model(**inputs | {"attention_mask": (1 - inputs["attention_mask"]) * -10000.0})
+
+
 def test_labels_that_do_not_fit_the_words_are_refused(make):
     model, tokenizer = make()
     inputs = batch(model, tokenizer)

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from chaincrf.errors import InputError
+from chaincrf.torch.misuse import check_mask
 
 IGNORED = -100
 
@@ -21,6 +22,8 @@ def chain_mask(attention: Tensor | None, labels: Tensor | None, words: Tensor | 
         )
     if attention is not None and attention.dim() != 2:
         attention = None
+    if attention is not None and attention.is_floating_point():
+        check_mask(attention, None, 0, {})
     for name, other in (("labels", labels), ("attention_mask", attention)):
         if other is not None and other.shape != mask.shape:
             raise InputError(

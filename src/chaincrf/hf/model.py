@@ -199,8 +199,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         if self.crf.validate and not torch.compiler.is_compiling():
             check_labels(labels, mask, counted=count is not None)
         # The mask alone says what is chained: a word labelled -100 must not drop out unseen.
-        never = -(2**30)
         if count is None:
-            return self.crf.loss(logits, labels, mask, reduction="token_mean", ignore_index=never)
-        total = self.crf.loss(logits, labels, mask, reduction="sum", ignore_index=never)
+            return self.crf.loss(logits, labels, mask, reduction="token_mean", ignore_index=None)
+        total = self.crf.loss(logits, labels, mask, reduction="sum", ignore_index=None)
         return total / torch.as_tensor(count, device=total.device).clamp(min=1)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from chaincrf.engine import checks
 from chaincrf.engine.interface import Chain, Objective, Paths, Spans
-from chaincrf.torch import arguments
+from chaincrf.torch import arguments, misuse
 from chaincrf.torch.chains import (
     may_read_values,
     not_below_zero,
@@ -24,6 +24,8 @@ from chaincrf.torch.operators.rows import log_partition, rows
 from chaincrf.torch.operators.sample import sample
 from chaincrf.torch.operators.spans import span_log_probs
 from chaincrf.torch.operators.top_k import top_k
+
+_MASKS_PASSED: misuse.MaskCounts = {}
 
 
 class LinearChain:
@@ -57,7 +59,9 @@ class LinearChain:
         arguments.check_emissions(emissions, len(transitions))
         zeros = transitions.new_zeros(len(transitions))
         start, end = zeros if start is None else start, zeros if end is None else end
-        mask = arguments.as_mask(mask, emissions)
+        given, mask = mask, arguments.as_mask(mask, emissions)
+        if given is not mask:
+            misuse.check_mask(given, None, len(transitions), _MASKS_PASSED)
         self._adopt(arguments.make_chain(emissions, transitions, start, end, mask, None), allowed)
         self._validate = True
 

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from chaincrf.engine.interface import Chain, Objective
 from chaincrf.tags.schemes import TagSet
-from chaincrf.torch import arguments
+from chaincrf.torch import arguments, misuse
 from chaincrf.torch.chains import lower_huge, not_below_zero, positions_on, without_shifts
 from chaincrf.torch.compat import is_traced
 from chaincrf.torch.constraints import DeviceCopies, table
@@ -22,6 +22,8 @@ from chaincrf.torch.operators.top_k import decode
 from chaincrf.torch.operators.total import total
 
 _REDUCTIONS = ("none", "sum", "mean", "token_mean")
+_WEIGHTS = ("start_transitions", "end_transitions", "transitions")
+_FIRST_RANGE = (-0.1, 0.1)
 
 
 class CRF(nn.Module):
@@ -45,6 +47,13 @@ class CRF(nn.Module):
         end_transitions: (T,), the score of each last tag.
     """
 
+    # A scripted layer reads no masks. TorchScript would try to compile an annotation here.
+    _masks_passed = cast(misuse.MaskCounts | None, None)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        misuse.check_overrides(cls)
+
     def __init__(
         self,
         num_tags: int,
@@ -67,16 +76,18 @@ class CRF(nn.Module):
         self._moves = None if constraints is None else table(constraints, num_tags)
         self._labels = list(constraints.labels) if isinstance(constraints, TagSet) else None
         self._copies = DeviceCopies()
-        self.start_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
-        self.end_transitions = nn.Parameter(torch.empty(num_tags, device=device, dtype=dtype))
-        self.transitions = nn.Parameter(torch.empty(num_tags, num_tags, device=device, dtype=dtype))
+        self._masks_passed = {}
+        # Zeros, since some loaders switch `nn.init` off while they build a model.
+        self.start_transitions = nn.Parameter(torch.zeros(num_tags, device=device, dtype=dtype))
+        self.end_transitions = nn.Parameter(torch.zeros(num_tags, device=device, dtype=dtype))
+        self.transitions = nn.Parameter(torch.zeros(num_tags, num_tags, device=device, dtype=dtype))
         self._place_constraints()
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Draw every parameter from uniform(-0.1, 0.1)."""
-        for parameter in (self.start_transitions, self.end_transitions, self.transitions):
-            nn.init.uniform_(parameter, -0.1, 0.1)
+        for name in _WEIGHTS:
+            nn.init.uniform_(getattr(self, name), *_FIRST_RANGE)
 
     def extra_repr(self) -> str:
         constrained = "" if self._moves is None else ", constrained"
@@ -97,7 +108,7 @@ class CRF(nn.Module):
                 emissions, tags, mask, reduction,
             )  # fmt: skip
         else:
-            chain = self._chain(emissions, mask, self.constrain_loss)
+            chain = self._chain(emissions, mask, self.constrain_loss, tags)
             objective = Objective(self._tags(tags, emissions), per_token=_per_token(reduction))
             result = _reduce(chain, objective, reduction, self._checks(True, None))
         return result
@@ -109,7 +120,7 @@ class CRF(nn.Module):
         mask: Tensor | None = None,
         *,
         reduction: str = "mean",
-        ignore_index: int = -100,
+        ignore_index: int | None = -100,
         sample_weight: Tensor | None = None,
         cost: Tensor | None = None,
     ) -> Tensor:
@@ -117,13 +128,13 @@ class CRF(nn.Module):
 
         Args:
             reduction: as in `forward`. The weights do not change the divisor.
-            ignore_index: a position that holds this tag is off.
+            ignore_index: a position that holds this tag is off. With None, the mask alone decides.
             sample_weight: (B,), multiplies each row's loss. A row of weight 0 counts for nothing.
             cost: (T, T), indexed [gold, predicted], non-negative with a zero diagonal. It is
                 added to the scores inside the partition function (softmax-margin, Gimpel and
                 Smith 2010).
         """
-        chain = self._chain(emissions, mask, self.constrain_loss)
+        chain = self._chain(emissions, mask, self.constrain_loss, tags)
         tags = self._tags(tags, emissions)
         if cost is not None:
             arguments.check_shape("cost", cost, (self.num_tags, self.num_tags), emissions)
@@ -206,11 +217,14 @@ class CRF(nn.Module):
                 "CRF(..., constraints=...) and give it this one's state_dict()"
             )
         super().__setattr__(name, value)
+        if name in _WEIGHTS and misuse.is_filling_missing_weights():
+            nn.init.uniform_(getattr(self, name), *_FIRST_RANGE)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A layer pickled by pytorch-crf has none of these.
         plain = {"constrain_loss": True, "validate": True, "_moves": None, "_labels": None}
-        super().__setstate__(plain | {"_copies": DeviceCopies()} | state)  # type: ignore[no-untyped-call]
+        fresh = {"_copies": DeviceCopies(), "_masks_passed": {}}
+        super().__setstate__(plain | state | fresh)  # type: ignore[no-untyped-call]
         self._place_constraints()
 
     def _place_constraints(self) -> None:
@@ -218,9 +232,13 @@ class CRF(nn.Module):
         if self._moves is not None:
             self._copies.beside(self._moves, self.transitions)
 
-    def _chain(self, emissions: Tensor, mask: Tensor | None, constrained: bool) -> Chain:
+    def _chain(
+        self, emissions: Tensor, mask: Tensor | None, constrained: bool, tags: Tensor | None = None
+    ) -> Chain:
         arguments.check_emissions(emissions, self.num_tags)
-        mask = arguments.as_mask(mask, emissions)
+        given, mask = mask, arguments.as_mask(mask, emissions)
+        if given is not mask and self.validate and self._masks_passed is not None:
+            misuse.check_mask(given, tags, self.num_tags, self._masks_passed)
         if not self.batch_first:
             emissions, mask = emissions.transpose(0, 1), None if mask is None else mask.T
         constraints = self._moves if constrained else None
