@@ -41,6 +41,23 @@ def test_check_counts_characters_as_the_file_has_them(capsys):
     assert (found["tokens"], found["words"], found["tasks"]) == (3, 2, ["cws"])
 
 
+def test_check_shows_unknown_tags_and_features(capsys):
+    save("f", "Ann NNP B-PER\nLee NNP ?\nleft VBD ?\n")
+    command = "check", "f", "--columns", "token,feature,ner"
+    found = json.loads(run(capsys, *command, "--json").out)
+    assert (found["unknown"], found["labels"]) == ({"ner": 2}, {"ner": {"PER": 1}})
+    assert found["features"] == [{"values": 2, "commonest": {"NNP": 2, "VBD": 1}}]
+    text = run(capsys, *command).out
+    assert "ner tag is unknown (?): 2" in text and "feature 1, 2 in all: 'NNP', 'VBD'" in text
+
+
+def test_score_says_how_many_gold_tags_are_unknown(capsys):
+    save("f", "Ann B-PER B-PER\nsaw O O\nNew ? B-ORG\nYork ? O\n")
+    result = run(capsys, "score", "f", "--json")
+    assert json.loads(result.out)["ner"]["f1"] == 1
+    assert "where nothing is scored: 2" in result.err
+
+
 def test_check_compares_files(capsys):
     files = save("train", columns(ENGLISH[:1])), save("dev", columns(ENGLISH[1::-1]))
     (found,) = json.loads(run(capsys, "check", *files, "--json").out)["comparisons"]

@@ -66,8 +66,8 @@ def test_features_become_strings():
         ([["X"]], "2 tokens but features for 1"),
         ([["X"], ["Y", "Z"]], "'a' has 1 and 'b' has 2"),
         ([[], []], "'a' has no features"),
-        ([["X"], [None]], "None is neither"),
-        ([{"pos": "X"}, {"pos": "Y"}], "is neither"),
+        ([["X"], [None]], "None is no feature"),
+        ([{"pos": "X"}, {"pos": "Y"}], "is no feature"),
     ],
 )
 def test_features_that_do_not_fit_the_tokens_are_refused(features, message):

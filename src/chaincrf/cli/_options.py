@@ -23,7 +23,7 @@ Columns = Annotated[
     typer.Option(
         "--columns",
         help="What each column holds, in order (token,pos,_,ner) or by number or name "
-        "(token=2,ner=Tag).",
+        "(token=2,ner=Tag). Each column with the role feature is one for the model to read.",
     ),
 ]
 Labels = Annotated[

@@ -22,7 +22,7 @@ def command(
     """Show how files are read, and what may be wrong with them."""
     from chaincrf.cli._printing import print_comparison, print_description, print_json
     from chaincrf.corpus import read
-    from chaincrf.corpus.checking import compare, describe
+    from chaincrf.corpus.checking import compare, describe, remarks
 
     corpora = [
         read(path, format=format, encoding=encoding, columns=columns, labels=labels)
@@ -35,6 +35,7 @@ def command(
         print_json(several if comparisons else descriptions[0])
         return
     for description in descriptions:
-        print_description(description)
+        notes = [{"kind": "content", "message": remark} for remark in remarks(description)]
+        print_description(description | {"notices": notes + description["notices"]})
     for comparison in comparisons:
         print_comparison(comparison)

@@ -1,14 +1,18 @@
 """What is in a corpus, and how several corpora relate: the work behind `chaincrf check`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import combinations
 from typing import Any
 
-from chaincrf.corpus.sentence import Corpus, squeezed
+from chaincrf.corpus.notices import quote_first
+from chaincrf.corpus.sentence import UNKNOWN, Corpus, squeezed, unknown_tokens
+from chaincrf.corpus.tasks import TASKS
 
 RARE_BELOW = 5
+
+_VALUES_SHOWN = 8
 
 
 def describe(corpus: Corpus) -> dict[str, Any]:
@@ -37,9 +41,30 @@ def describe(corpus: Corpus) -> dict[str, Any]:
             task: sorted(label for label, count in counts.items() if count < RARE_BELOW)
             for task, counts in labels.items()
         },
+        "unknown": {
+            task: count
+            for task in TASKS
+            if (count := sum(len(unknown_tokens(sentence, task)) for sentence in corpus))
+        },
+        "features": [
+            {"values": len(counts), "commonest": dict(counts.most_common(_VALUES_SHOWN))}
+            for counts in map(
+                Counter, zip(*(row for x in corpus for row in x.features or ()), strict=True)
+            )
+        ],
         "illegal_moves": sum(notice.count for notice in illegal),
         "notices": [asdict(notice) for notice in corpus.notices],
     }
+
+
+def remarks(description: dict[str, Any]) -> Iterator[str]:
+    """A description's unknown tags and features, in words."""
+    for task, count in description["unknown"].items():
+        yield f"tokens whose {task} tag is unknown (?): {count:,}"
+    for number, found in enumerate(description["features"], 1):
+        shown = quote_first(list(found["commonest"]), _VALUES_SHOWN)
+        more = ", ..." * (found["values"] > _VALUES_SHOWN)
+        yield f"the values of feature {number}, {found['values']:,} in all: {shown}{more}"
 
 
 def compare(corpora: Sequence[Corpus]) -> list[dict[str, Any]]:
@@ -73,4 +98,5 @@ def _label_counts(corpus: Corpus) -> dict[str, Counter[str]]:
         "ner": Counter(entity.type for x in corpus for entity in x.entities or ()),
         "pos": Counter(tag for x in corpus for tag in x.pos or ()),
     }
+    counts["pos"] -= Counter({UNKNOWN: sum(len(unknown_tokens(x, "pos")) for x in corpus)})
     return {task: count for task, count in counts.items() if task in corpus.tasks}

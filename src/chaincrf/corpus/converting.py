@@ -20,7 +20,6 @@ _SUFFIXES = {
     f".{name}": name for name in ("conll", "conllu", "csv", "tsv", "json", "jsonl", "html")
 }
 _SUFFIXES |= {".ann": "brat", ".bio": "conll", ".iob": "conll", ".iob2": "conll", ".bmes": "conll"}
-_BY_CHARACTER = ("conll", "csv", "tsv", "json", "jsonl")
 
 
 def convert(
@@ -49,8 +48,8 @@ def convert(
     layout = writing.Layout.of(sentences)
     # With nothing else to tag, BMES can only be meant for the words.
     words_only = scheme is not None and scheme_name(scheme) == "BMES" and not layout.ner
-    if by_character and format not in _BY_CHARACTER:
-        raise InputError(f"a character a row is for the formats {', '.join(_BY_CHARACTER)}")
+    if by_character and format not in writing.TABLES:
+        raise InputError(f"a character a row is for the formats {', '.join(writing.TABLES)}")
     if (by_character or words_only) and any(sentence.has_words for sentence in sentences):
         layout = replace(layout, seg=True)
     scheme = scheme or (corpus.scheme if corpus.scheme in SCHEMES else None) or "BIO"
@@ -69,6 +68,16 @@ def convert(
             raise InputError("brat is two files: name the output, as in corpus.ann")
     for notice in notices:
         note(notice)
+    if layout.features and format in (*writing.TABLES, "spans"):
+        note(f"to read the features again, pass {argument('columns', _roles(format, layout))}")
+
+
+def _roles(format: str, layout: writing.Layout) -> str:
+    if format in ("json", "jsonl", "spans"):
+        return "feature=features"
+    labels = [role for role in ("seg", "pos", "ner") if getattr(layout, role)]
+    lead = ["token"] if format == "conll" else ["sentence", "token"]
+    return ",".join([*lead, *["feature"] * layout.features, *labels])
 
 
 def _format_of(output: Path | TextIO) -> str:

@@ -4,8 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from chaincrf.corpus.notices import note
 from chaincrf.corpus.output import text_output
 from chaincrf.corpus.readers.columns import parse_columns
+from chaincrf.corpus.readers.layers import TASK_ROLES
 from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.reading import parse, read_with, tell_notices
 from chaincrf.corpus.report import render_report
@@ -14,8 +16,6 @@ from chaincrf.corpus.sentence import Corpus
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.corpus.text_files import load
 from chaincrf.errors import InputError, argument
-
-_ROLES = {"ner": "ner", "cws": "seg", "pos": "pos"}
 
 
 def score_files(
@@ -47,6 +47,9 @@ def score_files(
     scores = score(
         truth, guess, tasks, known_words=known or None, strict=options.strict, relaxed=relaxed
     )
+    for task in tasks:
+        if count := scores[task].get("unknown"):
+            note(f"tokens whose {task} tag is unknown, where nothing is scored: {count}", gold)
     if report is not None:
         # With one file, the corpora's paths also say which column they are.
         inputs = [replace(truth, path=gold), replace(guess, path=predicted or gold), *corpora]
@@ -69,7 +72,7 @@ def _read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tup
     """Gold and predicted from the last two columns of one file, as conlleval takes them."""
     if len(tasks) > 1:
         raise InputError("two columns hold one task: name one, or give two files")
-    role = _ROLES[tasks[0]] if tasks else "tag"
+    role = TASK_ROLES[tasks[0]] if tasks else "tag"
     others = {x: options.columns[x] for x in ("token", "sentence") if x in options.columns}
     decoded = load(path, options.encoding)
 

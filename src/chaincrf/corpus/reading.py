@@ -4,7 +4,8 @@ import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 from chaincrf.corpus.notices import note, quote
 from chaincrf.corpus.readers import (
@@ -24,7 +25,7 @@ from chaincrf.corpus.readers.records import read_records
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.table import read_table
 from chaincrf.corpus.readers.tags import NEARLY_ALL, share
-from chaincrf.corpus.sentence import Corpus, Sentence
+from chaincrf.corpus.sentence import QUESTION_MARKS, Corpus, Sentence, stretches, unknown_pos
 from chaincrf.corpus.text_files import Decoded, load, unify_line_ends
 from chaincrf.errors import argument
 from chaincrf.text.tokens import is_unspaced
@@ -49,9 +50,9 @@ def read(
 ) -> Corpus:
     """Read a labelled file, or a folder of brat files. The options settle what it cannot tell.
 
-    `columns` is as in "token,_,ner" or "token=2,ner=Tag". `labels` names integer tags: a list, a
-    string with commas, or a file. `scheme` names the scheme of the entity tags. With `strict`, a
-    span that holds an illegal move is left out and not repaired.
+    `columns` is as in "token,feature,_,ner" or "token=2,ner=Tag". `labels` names integer tags: a
+    list, a string with commas, or a file. `scheme` names the scheme of the entity tags. With
+    `strict`, a span that holds an illegal move is left out and not repaired.
 
     Whatever was guessed, repaired or left out is in the corpus's `notices`. A file that cannot be
     read without doubt raises `InputError`, a `ValueError`.
@@ -99,8 +100,17 @@ def parse(path: str, decoded: Decoded, options: Options) -> Corpus:
 def _finish(sentences: list[Sentence], source: Source, format: str, encoding: str) -> Corpus:
     if not sentences:
         raise source.error(None, "there are no sentences in it. Give a file of labelled text")
+    if source.options.features and all(x.features is None for x in sentences):
+        raise source.error(
+            None,
+            f"{argument('columns')} names a feature, but this is {format} with no column for one. "
+            "Give a token a row, or JSON with a list for each feature",
+        )
+    tags = {tag for sentence in sentences for tag in sentence.pos or ()}
+    if not tags.isdisjoint(QUESTION_MARKS):
+        sentences = list(_with_unknown_pos(sentences))
     _note_look_alikes({x.type for s in sentences for x in s.entities or ()}, source)
-    _note_look_alikes({tag for s in sentences for tag in s.pos or ()}, source)
+    _note_look_alikes(tags.difference(QUESTION_MARKS), source)
     return Corpus(
         tuple(sentences),
         source.name,
@@ -110,6 +120,22 @@ def _finish(sentences: list[Sentence], source: Source, format: str, encoding: st
         source.log.notices(),
         source.token_count,
     )
+
+
+def _with_unknown_pos(sentences: list[Sentence]) -> Iterator[Sentence]:
+    cases = {
+        (token in QUESTION_MARKS, tag in QUESTION_MARKS)
+        for sentence in sentences
+        for token, tag in zip(sentence.tokens, sentence.pos or (), strict=False)
+    }
+    # Only a partly labelled file that has another tag for question marks shows that `?` is not it.
+    self_tagged = not cases >= {(False, True), (True, False)}
+    for sentence in sentences:
+        uncut = any(task == "cws" for task, _, _ in sentence.unknown)
+        ordinary = self_tagged and not uncut
+        pos, places = unknown_pos(sentence.tokens, sentence.pos or (), self_tagged=ordinary)
+        unknown = sentence.unknown + stretches("pos", places, sentence.offsets)
+        yield replace(sentence, pos=pos, unknown=unknown) if places else sentence
 
 
 def _note_look_alikes(labels: set[str], source: Source) -> None:
@@ -159,6 +185,10 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
         sentences = read_records(source, frames.csv_records(source, *header))
         return "tsv" if header[0] == cells.TAB else "csv", sentences
     shape = cells.best_shape(lines, delimiters)
+    if source.options.features and shape.width > 1 and shape.regularity >= 0.9:
+        # Values such as `case_upper` look like word_TAG, but the tokens beside them do not.
+        shape = shape._replace(labelled=True)
+        mark = inline.tag_separator([cells.split(x, shape.delimiter)[0] for x in lines])
     holds_tags = cells.holds_tag_lists([" ".join(line.split()) for line in lines])
     if is_("paired", lambda: holds_tags or not shape.labelled) and (
         pair := paired.read_paired(source, lines)
@@ -173,6 +203,8 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
     if format is None and not shape.labelled and inline.are_numbered(lines):
         lines = [inline.LINE_NUMBER.sub("", line, 1) for line in lines]
         shape = shape._replace(width=1) if all(" " in line for line in lines[:3]) else shape
+    if shape.labelled and any(x in QUESTION_MARKS for line in lines for x in line.split()):
+        holds_tags = False  # rows such as `? O` are tokens with their tags
     if format is None and (holds_tags or not _is_table(shape, lines, source)):
         inline.refuse_unsegmented(lines, source)
         source.log.add("format", "no tags were found, so the file was read as segmented text")

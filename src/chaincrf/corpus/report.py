@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from chaincrf.corpus.page import CLOSING, escape, mark, opening
-from chaincrf.corpus.scoring import Scores, items
+from chaincrf.corpus.scoring import Item, Scores, items, judged_by, judged_items
 from chaincrf.corpus.sentence import Sentence, has_layer
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.tags.schemes import TagSet
@@ -53,7 +53,11 @@ def render_report(
             mistake
             for i in kept
             for mistake in _mistakes(
-                gold[i], predicted[i], task, confidences[i] if confidences else None
+                gold[i],
+                predicted[i],
+                task,
+                judged_by(gold[i], task),
+                confidences[i] if confidences else None,
             )
         ]
         parts += [
@@ -92,6 +96,8 @@ def _scores_html(scores: Scores) -> str:
         for key, name in extras.items()
         if scores.get(key) is not None
     )
+    if "unknown" in scores:
+        note += f" Nothing is counted where the gold tag is unknown: {scores['unknown']:,} tokens."
     if "mode" in scores:
         note += f" Illegal moves: {escape(scores['mode'])}."
     head = "".join(
@@ -118,18 +124,25 @@ def _shade(strength: float, positive: bool) -> str:
     return f'style="background:hsl({210 if positive else 15} 85% 52% / {0.65 * strength:.2f})"'
 
 
-def _labelled_stretches(sentence: Sentence, task: str) -> dict[tuple[int, int], str]:
-    if task != "cws":
-        return {(start, stop): label for start, stop, label in items(sentence, task)}
-    words = [word for word in items(sentence, task) if word[0] < word[1]]
-    tags = _PLACES.tags(words, words[-1][1] if words else 0)
-    return {(at, at + 1): tag for at, tag in enumerate(tags)}
+def _labelled_stretches(
+    gold: Sentence, predicted: Sentence, task: str
+) -> Iterator[dict[tuple[int, int], str]]:
+    """The labels of each side by their places: for words, those of the characters."""
+    sides = judged_items(gold, predicted, task)
+    for sentence, judged in zip((gold, predicted), sides, strict=True):
+        if task != "cws":
+            yield {(start, stop): label for start, stop, label in judged}
+            continue
+        words = [word for word in items(sentence, task) if word[0] < word[1]]
+        tags = _PLACES.tags(words, words[-1][1] if words else 0)
+        known = (at for start, stop, _ in sides[0] for at in range(start, min(stop, len(tags))))
+        yield {(at, at + 1): tags[at] for at in known}
 
 
 def _confusion_html(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> str:
     counts = Counter[tuple[str | None, str | None]]()
     for pair in pairs:
-        truth, guess = (_labelled_stretches(sentence, task) for sentence in pair)
+        truth, guess = _labelled_stretches(*pair, task)
         counts.update((truth.get(place), guess.get(place)) for place in truth | guess)
     seen = {label for pair in counts for label in pair}
     errors = Counter(x for pair in counts.elements() for x in pair if x and pair[0] != pair[1])
@@ -190,7 +203,11 @@ def _transitions_html(
 
 
 def _mistakes(
-    gold: Sentence, predicted: Sentence, task: str, confidences: Sequence[float] | None
+    gold: Sentence,
+    predicted: Sentence,
+    task: str,
+    is_judged: Callable[[Item], bool],
+    confidences: Sequence[float] | None,
 ) -> Iterator[_Mistake]:
     """Each predicted item that is wrong, with the gold items that lie under it.
 
@@ -203,7 +220,7 @@ def _mistakes(
     gold_places = [entity[:2] for entity in gold.entities or ()] if task == "ner" else gold.offsets
     first = 0
     for index, item in enumerate(items(predicted, task)):
-        if item in right or item[0] == item[1]:
+        if item in right or item[0] == item[1] or not is_judged(item):
             continue
         while first < len(truth) and truth[first][1] <= item[0]:
             first += 1
@@ -239,7 +256,7 @@ def _mistakes_html(mistakes: list[_Mistake]) -> str:
 def _missed_html(pairs: Sequence[tuple[Sentence, Sentence]]) -> str:
     alike: dict[tuple[str, str], list[_Mistake]] = {}
     for gold, predicted in pairs:
-        for x in _mistakes(predicted, gold, "ner", None):
+        for x in _mistakes(predicted, gold, "ner", judged_by(gold, "ner"), None):
             alike.setdefault((x.text[x.start : x.stop], x.label), []).append(
                 x._replace(line=gold.line)
             )

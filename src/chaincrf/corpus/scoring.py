@@ -5,11 +5,11 @@ white space, so two files agree on them however each has cut or spaced its token
 """
 
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from chaincrf.corpus.sentence import Corpus, Sentence, has_layer, squeezed
+from chaincrf.corpus.sentence import Corpus, Sentence, has_layer, squeezed, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError
 
@@ -39,6 +39,8 @@ def score(
     for task in parse_tasks(tasks):
         pairs = _labelled_pairs(gold, predicted, task)
         result[task] = _score_items(pairs, task)
+        if unknown := sum(len(unknown_tokens(sentence, task)) for sentence, _ in pairs):
+            result[task]["unknown"] = unknown
         if task == "ner":
             result[task]["mode"] = "strict" if strict else "conlleval"
             if relaxed:
@@ -63,13 +65,49 @@ def _labelled_pairs(
     return pairs
 
 
+def _places(sentence: Sentence) -> list[int]:
+    """For each offset in the text, how many characters before it are not white space."""
+    return [0, *accumulate(not character.isspace() for character in sentence.text)]
+
+
 def items(sentence: Sentence, task: str) -> list[Item]:
     """What `task` counts in a sentence: one item for each entity, or for each token."""
-    before = [0, *accumulate(not character.isspace() for character in sentence.text)]
+    before = _places(sentence)
     if task == "ner":
         return [(before[e.start], before[e.stop], e.type) for e in sentence.entities or ()]
     labels = (sentence.pos or ()) if task == "pos" else [""] * len(sentence.offsets)
     return [(before[a], before[b], x) for (a, b), x in zip(sentence.offsets, labels, strict=False)]
+
+
+def judged_by(gold: Sentence, task: str) -> Callable[[Item], bool]:
+    """A test of whether an item, of either side, lies where `gold` is known.
+
+    An entity or a word next to an unknown stretch may go on in it, so it is not judged either.
+    Nor is the POS tag of such a word.
+    """
+    if not gold.unknown:
+        return lambda _: True
+    before = _places(gold)
+    hidden = bytearray(before[-1])
+    edges: set[int] = set()
+    for name, first, last in gold.unknown:
+        if name == task or (name, task) == ("cws", "pos"):
+            reach = name != "pos"
+            start, stop = max(0, before[first] - reach), min(before[-1], before[last] + reach)
+            hidden[start:stop] = b"\1" * (stop - start)
+            edges.update(range(start, stop + 1))
+    # A token of white space is an item of no length.
+    return lambda x: 1 not in hidden[x[0] : x[1]] if x[0] < x[1] else x[0] not in edges
+
+
+def judged_items(gold: Sentence, predicted: Sentence, task: str) -> list[list[Item]]:
+    """The gold and the predicted items that count."""
+    is_judged = judged_by(gold, task)
+    # White space between words is no word, though some files give it a line of its own.
+    return [
+        [x for x in items(sentence, task) if is_judged(x) and (task != "cws" or x[0] < x[1])]
+        for sentence in (gold, predicted)
+    ]
 
 
 def _check_alignment(gold: Sequence[Sentence], predicted: Sequence[Sentence]) -> None:
@@ -109,12 +147,11 @@ def _name(sentences: Sequence[Sentence], role: str) -> str:
 
 
 def _same_words(gold: Sentence, predicted: Sentence) -> bool:
-    return gold.tokens == predicted.tokens or items(gold, "cws") == items(predicted, "cws")
-
-
-def _counted(sentence: Sentence, task: str) -> Counter[Item]:
-    # White space between words is no word, though some files give it a line of its own.
-    return Counter(item for item in items(sentence, task) if task != "cws" or item[0] < item[1])
+    if gold.tokens == predicted.tokens:
+        return True
+    is_judged = judged_by(gold, "cws")
+    truth, guess = (list(filter(is_judged, items(x, "cws"))) for x in (gold, predicted))
+    return truth == guess
 
 
 def _rates(gold: int, predicted: int, correct: int) -> Scores:
@@ -131,7 +168,7 @@ def _rates(gold: int, predicted: int, correct: int) -> Scores:
 def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Scores:
     counts: tuple[Counter[str], ...] = (Counter(), Counter(), Counter())
     for gold, predicted in pairs:
-        truth, guess = _counted(gold, task), _counted(predicted, task)
+        truth, guess = map(Counter, judged_items(gold, predicted, task))
         for count, found in zip(counts, (truth, guess, truth & guess), strict=True):
             count.update(item[2] for item in found.elements())
     scores = _rates(*(count.total() for count in counts))
@@ -149,7 +186,7 @@ def _relaxed_scores(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores:
     """The "type" and "exact" matches of SemEval 2013 task 9 (Segura-Bedmar et al. 2013)."""
     gold = predicted = overlapping = bounded = 0
     for pair in pairs:
-        truth, guess = (items(sentence, "ner") for sentence in pair)
+        truth, guess = judged_items(*pair, "ner")
         gold, predicted = gold + len(truth), predicted + len(guess)
         bounded += len({x[:2] for x in truth} & {x[:2] for x in guess})
         for type_ in {x[2] for x in truth}:
@@ -177,9 +214,9 @@ def _recall_by_vocabulary(
 ) -> Scores:
     total, found = [0, 0], [0, 0]
     for gold, predicted in pairs:
-        guess = _counted(predicted, "cws")
+        truth, guess = map(set, judged_items(gold, predicted, "cws"))
         for word, item in zip(gold.tokens, items(gold, "cws"), strict=True):
-            if item[0] < item[1]:
+            if item in truth:
                 known = word in known_words
                 total[known] += 1
                 found[known] += item in guess

@@ -1,13 +1,14 @@
 """What every reader gives and every writer takes."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from itertools import groupby
-from numbers import Integral, Number
+from numbers import Integral
 from typing import Any, NamedTuple, overload
 
+from chaincrf.corpus.features import Features, checked_features
 from chaincrf.corpus.notices import Notice, quote
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.errors import InputError
@@ -19,7 +20,6 @@ UNKNOWN = "?"
 QUESTION_MARKS = (UNKNOWN, "\uff1f")
 
 Stretches = tuple[tuple[str, int, int], ...]
-Features = tuple[tuple[str, ...], ...]
 
 
 class Entity(NamedTuple):
@@ -74,7 +74,8 @@ class Sentence:
         if tags is not None and len(tags) != len(tokens):
             raise InputError(f"{len(tokens)} tokens but {len(tags)} POS tags: {quote(tokens)}")
         text, offsets = join(tokens)
-        entities, unknown = None, stretches("ner", (), offsets)
+        entities = None
+        unknown: Stretches = ()
         if spans is not None:
             ordered = _in_order(spans, len(tokens))
             entities = entities_at((x for x in ordered if x.type not in QUESTION_MARKS), offsets)
@@ -83,7 +84,7 @@ class Sentence:
         if tags is not None:
             tags, blanks = unknown_pos(tokens, tags)
             unknown += stretches("pos", blanks, offsets)
-        values = None if features is None else _features(features, tokens)
+        values = None if features is None else checked_features(features, tokens)
         return cls(text, tokens, offsets, entities, tags, unknown=unknown, features=values)
 
     def spans(self, offsets: Offsets | None = None) -> list[Span]:
@@ -113,57 +114,34 @@ def _restore(sentence: Sentence, state: Sequence[Any]) -> None:
 Sentence.__setstate__ = _restore  # type: ignore[attr-defined]
 
 
-def _features(rows: Iterable[Any], tokens: Sequence[str]) -> Features:
-    if isinstance(rows, str | Mapping | Set) or not isinstance(rows, Iterable):
-        raise InputError(f"features must have a list of values for each word, not {quote(rows)}")
-    found = tuple(map(_values, rows))
-    if len(found) != len(tokens):
-        raise InputError(f"{len(tokens)} tokens but features for {len(found)}: {quote(tokens)}")
-    for token, values in zip(tokens, found, strict=True):
-        if not values:
-            raise InputError(f"{quote(token)} has no features. For none at all, pass None")
-        if len(values) != len(found[0]):
-            raise InputError(
-                f"every word needs as many features, but {quote(tokens[0])} has {len(found[0])} "
-                f"and {quote(token)} has {len(values)}"
-            )
-    return found
-
-
-def _values(row: Any) -> tuple[str, ...]:
-    row = _plain(row)
-    is_list = isinstance(row, Iterable) and not isinstance(row, str | bytes | Mapping | Set)
-    values = [_plain(value) for value in row] if is_list else [row]
-    for value in values:
-        if not isinstance(value, str | Number):
-            raise InputError(
-                f"a feature is a string, a number or a bool, and a word has a list of them; "
-                f"{quote(value)} is neither"
-            )
-    return tuple(map(str, values))
-
-
-def _plain(value: Any) -> Any:
-    """An array, or one of its scalars, as Python's own."""
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 def stretches(task: str, places: Iterable[int], offsets: Offsets) -> Stretches:
     """The tokens at these rising indices as items of `Sentence.unknown`."""
     runs = (list(run) for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0]))
     return tuple((task, offsets[run[0][1]][0], offsets[run[-1][1]][1]) for run in runs)
 
 
-def unknown_pos(tokens: Sequence[str], tags: Sequence[str]) -> tuple[tuple[str, ...], list[int]]:
+def unknown_tokens(sentence: Sentence, task: str) -> set[int]:
+    """The indices of the tokens that lie in, or reach into, one of the task's unknown stretches."""
+    found: set[int] = set()
+    for name, start, stop in sentence.unknown:
+        if name == task:
+            first = bisect_right(sentence.offsets, start, key=lambda place: place[1])
+            found.update(range(first, bisect_left(sentence.offsets, (stop,))))
+    return found
+
+
+def unknown_pos(
+    tokens: Sequence[str], tags: Sequence[str], *, self_tagged: bool = True
+) -> tuple[tuple[str, ...], list[int]]:
     """The tags with each unknown one as `?`, and where those are.
 
-    Some corpora tag punctuation with itself, so on a question mark `?` is an ordinary tag.
+    In a corpus whose punctuation is `self_tagged`, `?` on a question mark is an ordinary tag.
     """
     spelt = list(tags)
     places = [
         index
         for index, tag in enumerate(tags)
-        if tag in QUESTION_MARKS and tokens[index] not in QUESTION_MARKS
+        if tag in QUESTION_MARKS and not (self_tagged and tokens[index] in QUESTION_MARKS)
     ]
     for index in places:
         spelt[index] = UNKNOWN

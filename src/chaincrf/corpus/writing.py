@@ -10,31 +10,36 @@ from typing import Any, TextIO
 from chaincrf.corpus import page
 from chaincrf.corpus.notices import Notice, NoticeLog
 from chaincrf.corpus.readers.cells import DOCUMENT_MARK, in_quotes
+from chaincrf.corpus.readers.columns import feature_roles
 from chaincrf.corpus.readers.standoff import cut_at_entities
 from chaincrf.corpus.readers.table import FORMULA
 from chaincrf.corpus.readers.tags import NO_LABEL
-from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.sentence import UNKNOWN, Entity, Sentence, unknown_tokens
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span, TagSet, scheme_name
-from chaincrf.text.tokens import split_characters
+from chaincrf.text.tokens import Offsets, split_characters
 
 _BREAKS = re.compile("[\t\r\n]")
+TABLES = ("conll", "csv", "tsv", "json", "jsonl")
 _SPACES = re.compile("[ \t\r\n\u3000]")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The label columns of a file. `seg` writes a character a row, with BMES tags for the words."""
+    """The columns of a file. `seg` writes a character a row, with BMES tags for the words."""
 
     ner: bool
     pos: bool
     seg: bool = False
+    features: int = 0
 
     @classmethod
     def of(cls, sentences: Sequence[Sentence]) -> "Layout":
         return cls(
             any(sentence.entities is not None for sentence in sentences),
             any(sentence.pos is not None for sentence in sentences),
+            any(map(_has_unknown_words, sentences)),
+            next((len(sentence.features[0]) for sentence in sentences if sentence.features), 0),
         )
 
 
@@ -44,7 +49,22 @@ def _tagset(types: frozenset[str], scheme: str) -> TagSet:
 
 
 def _tags(spans: list[Span], length: int, scheme: str) -> list[str]:
-    return _tagset(frozenset(span.type for span in spans), scheme).tags(spans, length)
+    tags = _tagset(frozenset(span.type for span in spans), scheme).tags(spans, length)
+    return [UNKNOWN if tag[2:] == UNKNOWN else tag for tag in tags]
+
+
+def _has_unknown_words(sentence: Sentence) -> bool:
+    return any(task == "cws" for task, _, _ in sentence.unknown)
+
+
+def _with_unknown_spans(sentence: Sentence) -> Sentence:
+    """Each stretch of unknown entity tags as an entity of the type `?`, which is how it is read."""
+    blanks = [
+        Entity(start, stop, UNKNOWN) for task, start, stop in sentence.unknown if task == "ner"
+    ]
+    if not blanks:
+        return sentence
+    return replace(sentence, entities=tuple(sorted([*(sentence.entities or ()), *blanks])))
 
 
 class _Writer:
@@ -156,10 +176,11 @@ class _Writer:
                 | ({} if score is None else {"score": score})
                 for start, stop, type_, score in sentence.entities
             ]
-        if sentence.has_words or sentence.pos is not None:
+        if sentence.has_words or sentence.pos is not None or sentence.features:
             record["tokens"] = [
                 {"start": start, "end": stop, "text": sentence.tokens[i]}
                 | ({} if sentence.pos is None else {"pos": sentence.pos[i]})
+                | ({} if sentence.features is None else {"features": sentence.features[i]})
                 for i, (start, stop) in enumerate(sentence.offsets)
             ]
         self.stream.write(json.dumps(record, ensure_ascii=False) + "\n")
@@ -170,6 +191,8 @@ class _Writer:
     def _tag_record(self, sentence: Sentence) -> str:
         columns = self._columns(sentence)
         record: dict[str, Any] = {"text": sentence.text, "tokens": columns.pop("token")}
+        if features := [columns.pop(role) for role in feature_roles(columns)]:
+            record["features"] = list(zip(*features, strict=True))
         record |= {f"{role}_tags": x for role, x in columns.items() if set(x) != {NO_LABEL}}
         return json.dumps(record, ensure_ascii=False)
 
@@ -182,7 +205,16 @@ class _Writer:
             columns["pos"] = sentence.pos or [NO_LABEL] * len(sentence.tokens)
         if self.layout.ner:
             columns["ner"] = self._entity_tags(sentence)
-        return {"token": sentence.tokens, **columns}
+        return {"token": sentence.tokens, **self._features(sentence), **columns}
+
+    def _features(self, sentence: Sentence) -> dict[str, Sequence[str]]:
+        count, rows = self.layout.features, sentence.features or [()] * len(sentence.tokens)
+        if count and any(len(row) != count for row in rows):
+            raise InputError(
+                f"sentence {self.count} has {len(rows[0])} features for each token, where the "
+                f"file has {count}: give all as many"
+            )
+        return {f"feature{i + 1}": [row[i] for row in rows] for i in range(count)}
 
     def _entity_tags(self, sentence: Sentence) -> list[str]:
         if sentence.entities is None:
@@ -198,12 +230,7 @@ class _Writer:
             return sentence
         message = "sentences in which a token was split because an entity cuts it"
         self.log.add("cut-token", message, sentence.line)
-        return replace(
-            sentence,
-            tokens=tuple(sentence.text[start:stop] for start, stop in offsets),
-            offsets=offsets,
-            pos=sentence.pos and tuple(sentence.pos[index] for index in origins),
-        )
+        return _recut(sentence, offsets, origins)
 
     def _without_breaks(self, cells: Sequence[str], sentence: Sentence) -> Sequence[str]:
         if not _BREAKS.search("".join(cells)):
@@ -238,6 +265,18 @@ def _note_lost(log: NoticeLog, sentence: Sentence, *layers: str) -> None:
             log.add("lost", f"the format has no place for the {name}, which were left out")
 
 
+def _note_lost_extras(log: NoticeLog, sentence: Sentence, format: str, layout: Layout) -> None:
+    if format not in ("spans", "raw") and not (format in TABLES and layout.features):
+        _note_lost(log, sentence, "features")
+    keeps_words = format not in ("doccano", "raw")
+    if keeps_words and _has_unknown_words(sentence) and not (format in TABLES and layout.seg):
+        message = (
+            "sentences with unknown word boundaries, for which the format has no place: each of "
+            "those characters was written as a word"
+        )
+        log.add("lost", message, sentence.line)
+
+
 FORMATS = tuple(name for name in vars(_Writer) if not name.startswith("_"))
 
 
@@ -268,7 +307,8 @@ def write(
         if layout is None and sentence.tokens:
             writer.layout = layout = Layout.of([sentence])
         writer.count += 1
-        write_one(sentence)
+        _note_lost_extras(writer.log, sentence, format, writer.layout)
+        write_one(_with_unknown_spans(sentence))
     stream.write(closing)
     return list(writer.log.notices())
 
@@ -281,10 +321,9 @@ def write_brat(sentences: Iterable[Sentence], text: TextIO, annotations: TextIO)
         line = _BREAKS.sub(" ", sentence.text)
         if line != sentence.text:
             log.add("token", "sentences in which a tab or line end became a space", sentence.line)
-        if sentence.pos is not None:
-            log.add("lost", "the format has no place for the POS tags, which were left out")
+        _note_lost(log, sentence, "pos", "features")
         text.write(line + "\n")
-        for start, stop, type_, _ in sentence.entities or ():
+        for start, stop, type_, _ in _with_unknown_spans(sentence).entities or ():
             name = "_".join(type_.split()) or "Entity"
             if name != type_:
                 log.add("type", f"the type {type_!r} was written as {name!r}")
@@ -301,17 +340,30 @@ def _spreadsheet_cell(cell: str, delimiter: str) -> str:
     return cell if plain else in_quotes(cell)
 
 
+def _recut(sentence: Sentence, offsets: Offsets, origins: list[int]) -> Sentence:
+    """The sentence in smaller tokens, each with the POS tag and features of the one it is from."""
+    return replace(
+        sentence,
+        tokens=tuple(sentence.text[start:stop] for start, stop in offsets),
+        offsets=offsets,
+        pos=sentence.pos and tuple(sentence.pos[index] for index in origins),
+        features=sentence.features and tuple(sentence.features[index] for index in origins),
+    )
+
+
 def _by_character(sentence: Sentence) -> tuple[Sentence, list[str]]:
     """The sentence with a token a character, and the BMES tags that give back its words."""
     offsets: list[tuple[int, int]] = []
-    words, pos = [], []
+    words, origins = [], []
+    blanks = unknown_tokens(sentence, "cws")
     for index, (start, stop) in enumerate(sentence.offsets):
         inside = [(start + a, start + b) for a, b in split_characters(sentence.text[start:stop])]
         if inside:
-            words.append(Span(len(offsets), len(offsets) + len(inside), ""))
+            words.append(
+                Span(len(offsets), len(offsets) + len(inside), UNKNOWN * (index in blanks))
+            )
             offsets += inside
-            pos += [sentence.pos[index]] * len(inside) if sentence.pos else []
-    tokens = tuple(sentence.text[start] for start, _ in offsets)
-    spelt = replace(sentence, tokens=tokens, offsets=tuple(offsets), pos=tuple(pos) or None)
+            origins += [index] * len(inside)
+    spelt = _recut(sentence, tuple(offsets), origins)
     known = sentence.has_words
-    return spelt, _tags(words, len(tokens), "BMES") if known else [NO_LABEL] * len(tokens)
+    return spelt, _tags(words, len(offsets), "BMES") if known else [NO_LABEL] * len(offsets)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from chaincrf.corpus.readers.columns import is_header
 from chaincrf.corpus.readers.source import Source
-from chaincrf.corpus.readers.tags import is_bare, is_typed_or_outside, kind_of, share
+from chaincrf.corpus.readers.tags import count_known, is_bare, is_typed_or_outside, kind_of, share
 
 TAB, SPACES, WIDE_SPACE = "\t", " ", "\u3000"
 PLAIN_DELIMITERS = (TAB, SPACES, WIDE_SPACE)
@@ -59,8 +59,14 @@ def holds_tag_lists(cells: Sequence[str]) -> bool:
     return (
         tags.total() >= 1.5 * len(cells)
         and kind_of(tags) == "span"
-        and share(tags, lambda tag: is_bare(tag) or is_typed_or_outside(tag)) > 0.9
+        and share(count_known(tags), lambda tag: is_bare(tag) or is_typed_or_outside(tag)) > 0.9
     )
+
+
+def holds_unknown_lists(cells: Sequence[str]) -> bool:
+    """Whether the cells are lists of nothing but `?`, as where labelling starts further down."""
+    tags = Counter(tag for cell in cells for tag in tag_list(cell))
+    return tags.total() >= 1.5 * len(cells) and kind_of(tags) == "unknown"
 
 
 def _shape(lines: Sequence[str], delimiter: str) -> Shape:
@@ -95,7 +101,7 @@ def _has_tags(rows: Sequence[Sequence[str]]) -> bool:
         worded = any(character.isalpha() for value in counts for character in value)
         if enough and worded and kind_of(counts) in ("span", "io", "pos"):
             return True
-    return any(map(holds_tag_lists, zip(*rows, strict=True)))
+    return any(holds_tag_lists(x) or holds_unknown_lists(x) for x in zip(*rows, strict=True))
 
 
 def is_quoted_tsv(source: Source) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from chaincrf.errors import InputError, argument
 
@@ -19,6 +19,8 @@ _NAMES = {
     "sentence": "sent(?:ence)?(?:idx?|index|no|nr|num|number)?|sid|句子?(?:.?[号號]|id)?",
     "document": "(?:doc|document|file)(?:id|name|no)?",
 }
+# No header gives a column this role: a model that reads one needs it for every text that it tags.
+_FEATURE = re.compile("feat(?:ure)?s?|特[征徵]")
 _UNUSED = {"_", "-", "", "id", "index", "lemma", "chunk", "skip"}
 
 
@@ -38,7 +40,10 @@ def is_header(cells: Sequence[str]) -> bool:
 
 
 def parse_columns(spec: str) -> dict[str, str]:
-    """{role: column number or name}. The role `_` keeps a column from being used."""
+    """{role: column number or name}. The role `_` keeps a column from being used.
+
+    The features' roles are numbered in their order: feature1, feature2 and so on.
+    """
     parts = [part.strip() for part in spec.split(",")]
     if len(parts) == 2 and all(part.isdecimal() for part in parts):
         return {"token": parts[0], "tag": parts[1]}
@@ -48,11 +53,27 @@ def parse_columns(spec: str) -> dict[str, str]:
         if not equals and name.lower() in _UNUSED:
             continue
         role = "_" if name == "_" else role_of_name(name)
+        if _FEATURE.fullmatch(plain_name(name)):
+            role = f"feature{len(feature_roles(chosen)) + 1}"
         if role is None or role in chosen:
             raise InputError(
                 f"{argument('columns')}: {name!r} is {'named twice' if role else 'no role'}. The "
-                "roles are token, ner, pos, seg, tag, sentence and _, as in token,_,ner or "
-                "token=1,ner=3"
+                "roles are token, ner, pos, seg, tag, feature, sentence and _, as in token,_,ner "
+                "or token=1,ner=3"
             )
         chosen[role] = column if equals else str(number)
     return chosen
+
+
+def feature_roles(roles: Mapping[str, object]) -> list[str]:
+    return [role for role in roles if role.startswith("feature")]
+
+
+def refuse_labels_as_features(roles: Mapping[str, object]) -> None:
+    features = [roles[role] for role in feature_roles(roles)]
+    for role in LAYERS:
+        if role in roles and roles[role] in features:
+            raise InputError(
+                f"{argument('columns')} names one column both as feature and as {role}, so a "
+                "model would read its answers. Give it one role"
+            )

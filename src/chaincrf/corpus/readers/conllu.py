@@ -8,12 +8,18 @@ from sys import intern
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.cells import SPACES, TAB, split
-from chaincrf.corpus.readers.columns import LAYERS
+from chaincrf.corpus.readers.columns import LAYERS, refuse_labels_as_features
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.roles import find_column
 from chaincrf.corpus.readers.source import Rows, Source
-from chaincrf.corpus.readers.tags import NEARLY_ALL, NO_LABEL, is_typed_or_outside, share
-from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.readers.tags import (
+    NEARLY_ALL,
+    NO_LABEL,
+    count_known,
+    is_typed_or_outside,
+    share,
+)
+from chaincrf.corpus.sentence import QUESTION_MARKS, Sentence
 from chaincrf.errors import argument
 from chaincrf.tags.schemes import split_label
 from chaincrf.text.tokens import align, join
@@ -34,7 +40,7 @@ def looks_like_conllu(lines: Sequence[str]) -> bool:
     rows = [cells for line in lines if len(cells := _cells(line)) == 10 and _ID.fullmatch(cells[0])]
     heads = sum(cells[6] == "_" or cells[6].isdecimal() for cells in rows)
     # Ten columns with entity tags in a column of their own are a table like any other.
-    tags = (Counter(column) for column in list(zip(*rows, strict=True))[2:9])
+    tags = (count_known(column) for column in list(zip(*rows, strict=True))[2:9])
     return 2 * heads > len(lines) and all(share(x, is_typed_or_outside) < 0.9 for x in tags)
 
 
@@ -79,7 +85,10 @@ def read_conllu(source: Source) -> list[Sentence]:
     chosen = {role: find_column(column, NAMES, 10, source) for role, column in asked.items()}
     form = chosen.get("token", 1)
     wanted = {role: chosen[role] for role in LAYERS if role in chosen}
-    wanted = wanted or {"pos": 3, "xpos": 4, "ner": 9}
+    refuse_labels_as_features(chosen)
+    features = [chosen[role] for role in source.options.features]
+    usual = {"ner": 9} if 3 in features else {"pos": 3, "xpos": 4, "ner": 9}
+    wanted = wanted or {role: column for role, column in usual.items() if column not in features}
     rows = Rows(layers={role: [] for role in wanted}, are_words=True)
     says_spacing = "SpaceAfter=No" in source.text
     block = _Block()
@@ -118,6 +127,8 @@ def read_conllu(source: Source) -> list[Sentence]:
             elif not mark:
                 block.words.append(intern(cells[form]))
                 rows.lines.append(number)
+                if features:
+                    rows.features.append(tuple(intern(cells[column]) for column in features))
                 for role, column in wanted.items():
                     tag = _entity_tag(cells[9]) if column == 9 else cells[column]
                     rows.layers[role].append(intern(tag))
@@ -144,10 +155,11 @@ def _read_row(
 
 
 def _entity_tag(misc: str) -> str:
-    if misc == NO_LABEL or is_typed_or_outside(misc):
-        return misc.partition("|")[0]
+    first = misc.partition("|")[0]
+    if misc == NO_LABEL or is_typed_or_outside(misc) or first in QUESTION_MARKS:
+        return first
     match = _ENTITY.search(misc)
-    return match[1] if match and split_label(match[1]) else NO_LABEL
+    return match[1] if match and (split_label(match[1]) or match[1] in QUESTION_MARKS) else NO_LABEL
 
 
 def _choose_layers(rows: Rows, source: Source) -> None:

@@ -14,10 +14,17 @@ from chaincrf.corpus.readers.columns import LAYERS
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.markup import LEFT_OVER
 from chaincrf.corpus.readers.source import Rows, Source
-from chaincrf.corpus.readers.standoff import without_overlaps
-from chaincrf.corpus.readers.tags import NEARLY_ALL, is_bare, is_typed_or_outside, may_be_pos, share
+from chaincrf.corpus.readers.standoff import settle_spans
+from chaincrf.corpus.readers.tags import (
+    NEARLY_ALL,
+    count_known,
+    is_bare,
+    is_typed_or_outside,
+    may_be_pos,
+    share,
+)
 from chaincrf.corpus.readers.words import is_too_long
-from chaincrf.corpus.sentence import Entity, Sentence, entities_at
+from chaincrf.corpus.sentence import QUESTION_MARKS, UNKNOWN, Sentence, entities_at, unknown_pos
 from chaincrf.errors import argument
 from chaincrf.tags.schemes import Span
 from chaincrf.text.tokens import count_unspaced
@@ -29,7 +36,8 @@ _DATA = re.compile(r"""[\[{(]["'][^"']*["'][,:]|\[[0-9]+, ?[0-9]+[],]""")
 _MARKS = "/|_#("  # the last two are how the Stanford and CKIP taggers write Chinese
 _ITEM = re.compile("[^ \t\u3000]+")
 _PINYIN = re.compile(r"(?<=[^\0-\x7f])\{(?:[a-zü]+[1-5])+\}")
-_CLOSERS = re.compile(r"(.+/[A-Za-z]\w{0,9})((?:\]/?[A-Za-z]\w{0,9}){1,9})")
+_TAG = r"(?:[A-Za-z]\w{0,9}|[?？])"
+_CLOSERS = re.compile(rf"(.+/{_TAG})((?:\]/?{_TAG}){{1,9}})")
 _SPAN_TAG_LAST = re.compile(r"(.+)_([BIMELSU]_[^_]+)")
 _NAME_TAG = re.compile("(nr)[fgj12]?|(ns)f?|(nt)[a-z]{0,2}|(nz)")  # later editions have finer tags
 _LOWER_POS = re.compile("[a-z]{1,2}")
@@ -48,7 +56,8 @@ def _is_tagged(item: str, mark: str) -> bool:
         return False
     if len(tag) > 40 or "{" in word or (mark == "(" and not tag.endswith(")")):
         return False
-    return bool(word and tag) and (tag.isascii() or mark not in word) and not tag.isdecimal()
+    is_plain = tag.isascii() or tag in QUESTION_MARKS
+    return bool(word and tag) and (is_plain or mark not in word) and not tag.isdecimal()
 
 
 def refuse_unsegmented(lines: Sequence[str], source: Source) -> None:
@@ -142,7 +151,7 @@ def read_tagged(source: Source, mark: str) -> list[Sentence]:
             rows.tokens.append(intern(word))
             tags.append(intern(tag))
             rows.lines.append(number)
-    if share(Counter(tags), is_typed_or_outside) > NEARLY_ALL:
+    if share(count_known(tags), is_typed_or_outside) > NEARLY_ALL:
         _split_off_pos(rows, mark, source)
     sentences = build_sentences(rows, source)
     if not compounds or source.found_scheme or vertical:
@@ -217,6 +226,8 @@ def _with_names(sentence: Sentence, compounds: list[Span], source: Source) -> Se
                 "compounds", "compounds that are no names, such as idioms", sentence.line
             )
     covered = {index for span in spans for index in range(span.start, span.stop)}
+    blanks = unknown_pos(sentence.tokens, sentence.pos or ())[1]
+    spans += [Span(index, index + 1, UNKNOWN) for index in blanks]
     surname = None
     for index, tag in enumerate(sentence.pos or ()):
         type_ = None if index in covered else _name_type(tag)
@@ -227,8 +238,9 @@ def _with_names(sentence: Sentence, compounds: list[Span], source: Source) -> Se
         if type_:
             spans.append(Span(index, index + 1, type_))
         surname = sentence.tokens[index] if type_ == "nr" else None
-    entities: Sequence[Entity] = entities_at(spans, sentence.offsets)
-    return replace(sentence, entities=without_overlaps(entities, source, sentence.line))
+    places = entities_at(spans, sentence.offsets)
+    entities, unknown = settle_spans(places, sentence.text, source, sentence.line)
+    return replace(sentence, entities=entities, unknown=unknown)
 
 
 def _name_type(tag: str) -> str | None:

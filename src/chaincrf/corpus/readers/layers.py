@@ -14,6 +14,7 @@ from chaincrf.corpus.readers.tags import (
     NO_LABEL,
     NUMBER,
     PLACEHOLDERS,
+    count_known,
     is_bare,
     is_known_pos,
     kind_of,
@@ -21,12 +22,15 @@ from chaincrf.corpus.readers.tags import (
     span_parts,
 )
 from chaincrf.corpus.readers.words import are_characters, are_clauses
-from chaincrf.corpus.sentence import Sentence, entities_at
+from chaincrf.corpus.sentence import QUESTION_MARKS, UNKNOWN, Sentence, entities_at, stretches
 from chaincrf.errors import argument
 from chaincrf.tags.schemes import Span
 from chaincrf.text.tokens import Offsets, align, count_unspaced, is_unspaced, join
 
+TASK_ROLES = {"ner": "ner", "pos": "pos", "cws": "seg"}
 _SEGMENT_TYPES = {"", "cws", "seg", "w", "word"}
+_NAME_TYPES = re.compile("per(son)?|loc(ation)?|org(ani[sz]ation)?|misc|gpe", re.IGNORECASE)
+_PKU_NAMES = {"nr", "ns", "nt", "nz"}
 _POSITIONED = re.compile(r"(.+?)([0-9]{1,3})", re.DOTALL)
 _LANGUAGE = re.compile(r"(?:[a-z]{2,3}(?:-[a-z]+){0,2}|simple):(.+)", re.DOTALL)
 _LONG_SENTENCE = 2000
@@ -52,6 +56,7 @@ def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
     spelt_out = characters and share(vocabulary, count_unspaced) > 0.5
     has_words = not spelt_out and not are_clauses(vocabulary, source)
 
+    partial = [x for x in ("seg", "ner") if not set(layers.get(x, ())).isdisjoint(QUESTION_MARKS)]
     sentences = []
     shared: dict[tuple[int, int], tuple[int, int]] = {}  # offsets repeat, and take much memory
     for (start, stop), cuts, spans in zip(rows.bounds(), words, names, strict=True):
@@ -63,25 +68,56 @@ def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
         tags = layers["pos"][start:stop] if "pos" in layers else None
         pos = None if tags is None else _pos_of(tags, tokens, source, lines[0])
         known = has_words and not spelt
-        sentence = Sentence(text, tokens, offsets, entities, pos, known, lines[0], lines)
-        sentences.append(sentence if cuts is None else _joined_into(cuts, sentence))
+        blanks = {role: _unknown_rows(layers[role][start:stop]) for role in partial}
+        unknown = stretches("ner", blanks.get("ner", ()), offsets)
+        features = tuple(rows.features[start:stop]) or None
+        sentence = Sentence(
+            text, tokens, offsets, entities, pos, known, lines[0], lines, unknown, features
+        )
+        if cuts is not None:
+            sentence = _joined_into(cuts, blanks.get("seg", ()), sentence, source)
+        sentences.append(sentence)
         if len(tokens) > _LONG_SENTENCE:
             message = f"sentences of over {_LONG_SENTENCE} tokens, where breaks may be missing"
             source.log.add("long-sentence", message, lines[0])
     return sentences
 
 
-def _joined_into(words: list[Span], sentence: Sentence) -> Sentence:
-    """A sentence of characters as one of words, each with the POS tag of its first character."""
+def _unknown_rows(tags: Sequence[str]) -> list[int]:
+    return [row for row, tag in enumerate(tags) if tag in QUESTION_MARKS]
+
+
+def _joined_into(
+    words: list[Span], blanks: Sequence[int], sentence: Sentence, source: Source
+) -> Sentence:
+    """A sentence of characters as one of words, each with the POS tag of its first character.
+
+    Each character of `blanks`, whose tag is unknown, stays a token of its own.
+    """
+    blank_rows = set(blanks)
+    words = sorted([*words, *(Span(row, row + 1, "") for row in blanks)])
     words = [word for word in words if "".join(sentence.tokens[word.start : word.stop]).strip()]
     offsets = tuple(place[:2] for place in entities_at(words, sentence.offsets))
+    tokens = tuple(sentence.text[start:stop] for start, stop in offsets)
+    features = sentence.features
+    for word, token in zip(words, tokens, strict=True):
+        if features and len(set(features[word.start : word.stop])) > 1:
+            raise source.error(
+                sentence.token_lines[word.start],
+                f"the characters of the word {quote(token)} differ in their features, but a word "
+                f"has one value of each. In {argument('columns')}, leave out the features or the "
+                "tags that join characters into words",
+            )
+    uncut = (index for index, word in enumerate(words) if word.start in blank_rows)
     return replace(
         sentence,
-        tokens=tuple(sentence.text[start:stop] for start, stop in offsets),
+        tokens=tokens,
         offsets=offsets,
         pos=sentence.pos and tuple(sentence.pos[word.start] for word in words),
         has_words=True,
         token_lines=[sentence.token_lines[word.start] for word in words],
+        unknown=stretches("cws", uncut, offsets) + sentence.unknown,
+        features=features and tuple(features[word.start] for word in words),
     )
 
 
@@ -136,35 +172,60 @@ def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, li
     layers: dict[str, list[str]] = {}
     for role, tags in rows.layers.items():
         tags = _name_integers(tags, rows, source)
-        counts = Counter(tags)
-        kind = kind_of(counts)
+        counts, kind = count_known(tags), kind_of(Counter(tags))
         if counts[""] > counts["O"] and role != "seg" and _has_gaps(counts, kind):
             role = "ner"
             source.log.add("tags", "empty cells among the entity tags were read as O")
             tags = [tag or "O" for tag in tags]
-            counts = Counter(tags)
+            counts = count_known(tags)
             kind = kind_of(counts)
         if "" in counts:
             row = tags.index("")
             raise source.error(rows.lines[row], f"{quote(rows.tokens[row])} has no tag. Add one")
         if kind == "blank":
             continue
+        if kind == "unknown" and role == "tag":
+            if len(source.options.tasks) != 1:
+                message = f"every tag is ?, so the layer needs a name in {argument('columns')}"
+                source.log.add("tags", f"{message} and was not read")
+                continue
+            role = TASK_ROLES[source.options.tasks[0]]
         was_guessed = role == "tag" or (role == "pos" and not source.options.columns)
+        if was_guessed and counts.total() < len(tags) and share(counts, _is_name) > NEARLY_ALL:
+            role = "ner"
         if role == "tag":
             role = _role_of(counts, kind, characters)
-        if role == "pos" and was_guessed and kind != "span" and len(rows.layers) == 1:
+        if (
+            role == "pos"
+            and was_guessed
+            and kind not in ("span", "unknown")
+            and len(rows.layers) == 1
+        ):
             role = _role_of_plain_labels(tags, counts, source)
         if role == "pos" and kind == "span" and share(counts, is_bare) < 1 - NEARLY_ALL:
             # B-NN, E-NN: the prefixes cut the words, and the types are their tags.
             layers.setdefault("seg", tags)
             plain = {x: span_parts(x) for x in counts}
-            tags = [part[1] if (part := plain[tag]) else tag for tag in tags]
+            tags = [part[1] if (part := plain.get(tag)) else tag for tag in tags]
+        if role == "ner" and (untyped := {x for x in counts if _type_is_unknown(x)}):
+            source.log.add("tags", "tags of an unknown type, such as B-?, were read as ?")
+            tags = [UNKNOWN if tag in untyped else tag for tag in tags]
         if role in layers and role != "seg":
             raise source.error(
                 None, f"two layers hold {role} tags. Choose one with {argument('columns')}"
             )
         layers[role] = tags
     return layers
+
+
+def _is_name(tag: str) -> bool:
+    """Whether a tag has an entity's type. Where only those were labelled, no O shows the layer."""
+    _, type_ = span_parts(tag) or ("", tag)
+    return bool(_NAME_TYPES.fullmatch(type_)) or (type_ != tag and type_.lower() in _PKU_NAMES)
+
+
+def _type_is_unknown(tag: str) -> bool:
+    return (part := span_parts(tag)) is not None and part[1] in QUESTION_MARKS
 
 
 def _has_gaps(counts: Counter[str], kind: str) -> bool:
@@ -180,7 +241,7 @@ def _role_of_plain_labels(tags: list[str], counts: Counter[str], source: Source)
         return "pos"
     if "ner" in source.options.tasks and "pos" not in source.options.tasks:
         return "ner"
-    if 5 * sum(a == b for a, b in pairwise(tags)) > len(tags):
+    if 5 * sum(a == b and a in counts for a, b in pairwise(tags)) > counts.total():
         source.log.add(
             "tags",
             "the labels were taken for POS tags, though they often run over several tokens. To "
@@ -202,11 +263,11 @@ def _role_of(counts: Counter[str], kind: str, characters: bool) -> str:
             types[part[1]] += count
     if share(types, lambda type_: type_.lower() in _SEGMENT_TYPES) > NEARLY_ALL:
         return "seg"
-    return "pos" if characters and share(types, is_known_pos) >= 0.7 else "ner"
+    return "pos" if characters and share(count_known(types), is_known_pos) >= 0.7 else "ner"
 
 
 def _name_integers(tags: list[str], rows: Rows, source: Source) -> list[str]:
-    distinct = set(tags) - PLACEHOLDERS
+    distinct = set(tags).difference(PLACEHOLDERS, QUESTION_MARKS)
     if not distinct or not all(map(NUMBER.fullmatch, distinct)):
         return tags
     if source.options.labels is None:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from chaincrf.corpus.readers.columns import parse_columns
+from chaincrf.corpus.readers.columns import feature_roles, parse_columns
 from chaincrf.corpus.text_files import load
 from chaincrf.errors import InputError, argument
 from chaincrf.tags.schemes import scheme_name
@@ -27,6 +27,11 @@ class Options:
     scheme: str | None = None
     strict: bool = False
     tasks: tuple[str, ...] = ()  # those that the file is wanted for, if any were named
+
+    @property
+    def features(self) -> list[str]:
+        """The roles in `columns` that are features."""
+        return feature_roles(self.columns)
 
     @classmethod
     def parse(

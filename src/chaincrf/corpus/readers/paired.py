@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
-from chaincrf.corpus.readers.cells import holds_tag_lists
+from chaincrf.corpus.readers.cells import holds_tag_lists, holds_unknown_lists
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.table import rows_of_sentences
@@ -32,9 +32,10 @@ def read_paired(source: Source, sample: Sequence[str]) -> list[Sentence] | None:
     for path in partners(source.name):
         loaded = unify_line_ends(load(str(path), source.options.encoding).text)
         other = Source(str(path), loaded, source.options)
-        holds_tags = _holds_tags(sample)
-        if holds_tags == _holds_tags(loaded[:20000].split("\n")):
+        ours, theirs = _tag_evidence(sample), _tag_evidence(loaded[:20000].split("\n"))
+        if ours == theirs:
             continue
+        holds_tags = ours > theirs
         source.log.add("format", f"the {'text is' if holds_tags else 'tags are'} from {path.name}")
         texts, tags = (other, source) if holds_tags else (source, other)
         pairs = zip_longest(texts.text.split("\n"), tags.text.split("\n"), fillvalue="")
@@ -47,6 +48,6 @@ def _spaced(line: str) -> str:
     return re.sub("[ \t]+", " ", line).strip(" ")
 
 
-def _holds_tags(lines: Sequence[str]) -> bool:
+def _tag_evidence(lines: Sequence[str]) -> tuple[bool, bool]:
     filled = [_spaced(line) for line in lines if line.strip()]
-    return holds_tag_lists(filled)
+    return holds_tag_lists(filled), holds_unknown_lists(filled)

@@ -1,19 +1,26 @@
 """JSON records: tokens with tags, or text with spans as annotation tools export it."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from sys import intern
 from typing import Any
 
+from chaincrf.corpus.features import Features, checked_features
 from chaincrf.corpus.notices import quote, quote_first
-from chaincrf.corpus.readers.columns import LAYERS, is_header, role_of_name
+from chaincrf.corpus.readers.columns import (
+    LAYERS,
+    is_header,
+    refuse_labels_as_features,
+    role_of_name,
+)
 from chaincrf.corpus.readers.frames import frame_records
 from chaincrf.corpus.readers.json_spans import given_spans, is_gold, whole_number
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.standoff import Annotated, sentences_from_spans
 from chaincrf.corpus.readers.table import read_token_records
-from chaincrf.corpus.readers.tags import NO_LABEL, is_typed_or_outside, span_parts
-from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.readers.tags import NO_LABEL, count_known, is_typed_or_outside, span_parts
+from chaincrf.corpus.sentence import QUESTION_MARKS, Sentence
 from chaincrf.corpus.text_files import MAX_LINE
 from chaincrf.errors import InputError, argument
 from chaincrf.text.tokens import align
@@ -51,10 +58,17 @@ class _Reader:
         self.source = source
         self.line = 0
         asked = source.options.columns
-        self._keys = _KEYS | dict.fromkeys(LAYERS if asked.keys() & set(LAYERS) else (), ())
-        self._keys |= {role: (key.lower(),) for role, key in asked.items()}
+        named = {role: key.lower() for role, key in asked.items()}
+        refuse_labels_as_features(named)
+        self._features = [named[role] for role in source.options.features]
+        self._feature_count = 0
+        self._keys = _KEYS.copy()
+        for role in LAYERS:
+            usual = () if asked.keys() & set(LAYERS) else _KEYS[role]
+            self._keys[role] = tuple(key for key in usual if key not in self._features)
+        self._keys |= {role: (key,) for role, key in named.items()}
         self._body_keys = {*self._keys["token"], *self._keys["text"]}
-        self._never_found = dict(asked)
+        self._never_found = {x: asked[x] for x in asked if x not in source.options.features}
         self._unread: tuple[int, str] | None = None
         # Tags and offsets are judged over the whole file, so each record waits with its like.
         self._rows = Rows()
@@ -87,7 +101,7 @@ class _Reader:
                 )
 
     def add(self, record: Record) -> None:
-        if _is_one_token(record):
+        if _is_one_token(record, self._features):
             self._token_records.append((self.line, record))
             return
         text, tokens = self._body(record)
@@ -100,19 +114,24 @@ class _Reader:
         if not layers and not self._remember_unread_key(record) and _is_annotated(record):
             for key in (*self._keys["ner"], *self._keys["tag"])[:1]:
                 record[key] = layers["ner"] = []
+        values = {key: _feature_values(record, tokens, key) for key in self._features}
         if tokens and isinstance(tokens[0], dict):
             tokens = self._open_token_objects(tokens, text, layers)
         tags = {role: x for role, x in layers.items() if isinstance(x, list) and not _is_nested(x)}
+        features = None
+        if values:
+            tokens, features = self._with_features(text or "", tokens, values)
         if text is not None and (spans := self._spans(record, tokens, tags)) is not None:
             # In Label Studio an empty list of annotations is a task that is still to do.
             to_do = not spans and (
                 isinstance(record.get("data"), dict) or record.get("annotation_id") == ""
             )
-            self._add_text(text, None if to_do else spans, tokens, tags.get("pos"))
+            self._add_text(text, None if to_do else spans, tokens, tags.get("pos"), features)
         elif tags or (tokens and not layers):
             self._add_tokens(tokens or self._cut_to_fit(text or "", tags), tags, text)
+            self._rows.features += features or ()
         elif not layers:
-            self._add_text(text or "", None, None, None)
+            self._add_text(text or "", None, None, None, None)
         elif tokens:
             raise self._error(
                 f"the labels {quote(next(iter(layers.values())))} are not a list with one tag a "
@@ -138,7 +157,7 @@ class _Reader:
                 None, f"{argument('columns')} names {key!r}, a key that no record has"
             )
         # `labels` names one layer, and data sets often hold numbered POS tags beside entities.
-        if len(layers) > 1 and "pos" in layers and all(map(str.isdecimal, layers["pos"])):
+        if len(layers) > 1 and "pos" in layers and _are_numbers(layers["pos"]):
             del layers["pos"]
             source.log.add(
                 "columns", f"the POS tags are integers and were not read; see {argument('columns')}"
@@ -151,7 +170,7 @@ class _Reader:
                 if sentence.entities is None:
                     message = "records with no labels, left out of the ner layer"
                     source.log.add("unlabelled", message, sentence.line)
-        elif self._unread and not layers:
+        elif self._unread and not layers and not self._features:
             raise source.error(
                 self._unread[0],
                 f"no labels under a known key. If they are under {quote(self._unread[1])}, name "
@@ -195,7 +214,7 @@ class _Reader:
         if not found or (flat and tokens):
             return None
         if not filled:
-            spelt = any(all(is_typed_or_outside(str(tag)) for tag in row) for row in flat)
+            spelt = any(all(map(is_typed_or_outside, count_known(map(str, row)))) for row in flat)
             return None if spelt else []
         for key in filled[1:]:
             if found[key] != found[filled[0]]:
@@ -239,7 +258,9 @@ class _Reader:
 
     def _remember_unread_key(self, record: Record) -> bool:
         keys = [key for key, value in record.items() if value and isinstance(value, list | dict)]
-        unread = [key for key in keys if key not in _NOT_LABELS | self._body_keys]
+        unread = [
+            key for key in keys if key not in {*_NOT_LABELS, *self._body_keys, *self._features}
+        ]
         if unread and not self._unread:
             self._unread = self.line, unread[0]
         return bool(unread)
@@ -248,7 +269,7 @@ class _Reader:
         """The strings in tokens that are objects, as `chaincrf tag` writes them."""
         if not all(isinstance(x, dict) and ("text" in x or (text and "end" in x)) for x in tokens):
             raise self._error('a token is an object with no "text". Give strings or such objects')
-        if any(token.get("pos") is not None for token in tokens):
+        if "pos" not in self._features and any(x.get("pos") is not None for x in tokens):
             layers.setdefault("pos", [token.get("pos") for token in tokens])
         return [
             x.get("text", (text or "")[whole_number(x.get("start")) : whole_number(x.get("end"))])
@@ -258,15 +279,40 @@ class _Reader:
     def _cut_to_fit(self, text: str, tags: Record) -> list[str]:
         labels = next(iter(tags.values()))
         # One label for a text of one word is far more likely its class than its tag.
-        if len(labels) > 1 or span_parts(str(labels[0])):
-            for tokens in (text.split(), list(text), list("".join(text.split()))):
-                if len(tokens) == len(labels):
-                    return tokens
+        are_tags = len(labels) > 1 or span_parts(str(labels[0])) or labels[0] in QUESTION_MARKS
+        if are_tags and (tokens := _cut(text, len(labels))):
+            return tokens
         raise self._error(
             f"{len(labels)} tags fit neither the {len(text.split())} words nor the {len(text)} "
             f"characters of the text, so {quote(labels)} may be classes of the whole text. Give "
             "one tag a token, or spans as [start, end, label]"
         )
+
+    def _with_features(
+        self, text: str, tokens: list[Any] | None, values: Record
+    ) -> tuple[list[Any], Features]:
+        """The tokens, cut from the text if none are given, and each one's values under all keys."""
+        parts = []
+        for key, rows in values.items():
+            if not isinstance(rows, list):
+                raise self._error(
+                    f"the record has no list under {quote(key)}, which {argument('columns')} "
+                    "names as a feature. Give one with a value for each token"
+                )
+            tokens = tokens or _cut(text, len(rows)) or text.split()
+            try:
+                parts.append(checked_features(rows, tokens))
+            except InputError as error:
+                raise self._error(f"under {quote(key)}, {error}") from None
+        features = tuple(tuple(map(intern, chain(*row))) for row in zip(*parts, strict=True))
+        count = len(features[0]) if features else self._feature_count
+        if self._feature_count not in (0, count):
+            raise self._error(
+                f"each token has {count} features, where those before have {self._feature_count}. "
+                "Give all as many"
+            )
+        self._feature_count = count
+        return tokens or [], features
 
     def _add_tokens(self, tokens: list[Any], tags: Record, text: str | None) -> None:
         rows = self._rows
@@ -284,7 +330,9 @@ class _Reader:
             rows.layers[role] += [NO_LABEL] * len(tokens)
         self._has_tags.append(True)
 
-    def _add_text(self, text: str, spans: Any, tokens: list[Any] | None, pos: Any) -> None:
+    def _add_text(
+        self, text: str, spans: Any, tokens: list[Any] | None, pos: Any, features: Features | None
+    ) -> None:
         given = None if spans is None else given_spans(spans, self.source, self.line)
         offsets = tags = None
         if tokens:
@@ -292,7 +340,7 @@ class _Reader:
             if "" in words or (offsets := align(text, words)) is None:
                 raise self._error("the tokens are not those of the text. Mend or remove them")
             tags = tuple(self._tags(pos, len(words))) if pos else None
-        self._texts.append(Annotated(text, given, self.line, offsets, tags))
+        self._texts.append(Annotated(text, given, self.line, offsets, tags, features))
         self._has_tags.append(False)
 
     def _tags(self, values: list[Any], count: int) -> list[str]:
@@ -319,11 +367,30 @@ def _is_annotated(record: Record) -> bool:
     return bool(record.get("annotation_id")) or record.get("answer") == "accept"
 
 
-def _is_one_token(record: Record) -> bool:
+def _feature_values(record: Record, tokens: list[Any] | None, key: str) -> Any:
+    """The list under a key of the record, or else under that key of its token objects."""
+    if record.get(key) is not None or not tokens or not all(isinstance(x, dict) for x in tokens):
+        return record.get(key)
+    values = [{name.lower(): x for name, x in token.items()}.get(key) for token in tokens]
+    return None if all(value is None for value in values) else values
+
+
+def _cut(text: str, count: int) -> list[str] | None:
+    """The words or the characters of the text, if there are so many."""
+    ways = (text.split(), list(text), list("".join(text.split())))
+    return next((tokens for tokens in ways if len(tokens) == count), None)
+
+
+def _are_numbers(tags: list[str]) -> bool:
+    known = count_known(tags)
+    return bool(known) and all(map(str.isdecimal, known))
+
+
+def _is_one_token(record: Record, features: list[str]) -> bool:
     if any(isinstance(value, list | dict) for value in record.values()):
         return False
     singular = (key for key in record if role_of_name(key) == "token" and not key.endswith("s"))
-    return any(singular) and "text" not in record and is_header(list(record))
+    return any(singular) and "text" not in record and (bool(features) or is_header(list(record)))
 
 
 def _is_nested(value: Any) -> bool:

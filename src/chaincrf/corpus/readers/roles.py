@@ -6,15 +6,23 @@ from collections.abc import Sequence
 from itertools import groupby, pairwise
 
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.readers.columns import LAYERS, is_header, plain_name, role_of_name
+from chaincrf.corpus.readers.columns import (
+    LAYERS,
+    is_header,
+    plain_name,
+    refuse_labels_as_features,
+    role_of_name,
+)
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.tags import (
     NEARLY_ALL,
     UPOS,
+    count_known,
     is_bare,
     is_chunks,
     is_known_pos,
-    is_typed_or_outside,
+    is_mostly_marks,
+    is_plainly_tags,
     kind_of,
     share,
     span_parts,
@@ -43,6 +51,7 @@ def assign_roles(
     """{role: column}, with `token` always there. Naming a label column stops all other guessing."""
     asked = source.options.columns
     roles = {role: find_column(x, names, len(columns), source) for role, x in asked.items()}
+    refuse_labels_as_features(roles)
     guess_labels = not roles.keys() & set(LAYERS)
     _add_named(roles, names if is_header(names) else (), guess_labels)
     named = set(roles.values())
@@ -121,15 +130,14 @@ def _token_column(
     # Ids of sentences and documents stay the same from row to row, or share a stem; words do not.
     words = [i for i in words if not _names_sentences(columns[i])] or words
     if not words:
+        first = next((i for i in kinds if kinds[i] != "number" or is_mostly_marks(counts[i])), -1)
+        if 0 <= first < max(kinds) and is_mostly_marks(counts[first]):
+            return first  # question marks look the same as tokens and as tags, but tokens lead
         # Single letters, or a row or two of words such as `NA`, look like tags: take the least so.
-        rank = {"span": 1, "number": 1, "blank": 3}
-        return min(kinds, key=lambda i: rank.get(kinds[i], 0) + 2 * _is_plainly_tags(counts[i]))
+        rank = {"span": 1, "number": 1, "blank": 3, "unknown": 4}
+        return min(kinds, key=lambda i: rank.get(kinds[i], 0) + 2 * is_plainly_tags(counts[i]))
     most = max(len(counts[i]) for i in words)
     return next(i for i in words if 2 * len(counts[i]) > most)
-
-
-def _is_plainly_tags(counts: Counter[str]) -> bool:
-    return share(counts, lambda value: value in UPOS or is_typed_or_outside(value)) > 0.5
 
 
 def _label_columns(
@@ -140,6 +148,7 @@ def _label_columns(
     source: Source,
 ) -> dict[str, int]:
     found: dict[str, int] = {}
+    every, counts = counts, {i: count_known(count) for i, count in counts.items()}
     spans = [i for i in kinds if kinds[i] == "span"]
     bare = [i for i in spans if share(counts[i], _cuts_words) > NEARLY_ALL]
     spans = [i for i in kinds if kinds[i] in ("span", "io") and i not in bare]
@@ -157,10 +166,12 @@ def _label_columns(
         found["pos"] = max(pos, key=lambda i: share(counts[i], UPOS.__contains__) > 0.9)
     if not (roles | found).keys() & set(LAYERS):
         rest = [i for i in kinds if kinds[i] != "blank"]
-        rest = [i for i in rest if names and role_of_name(names[i]) == "tag"] or rest
-        if len(rest) == 1 and _is_small_stock(counts[rest[0]], kinds[rest[0]]):
+        headed = [i for i in rest if names and role_of_name(names[i]) == "tag"]
+        # Text that is still to be tagged has features, often more than were named, and no labels.
+        rest = headed or ([] if source.options.features and not source.options.labels else rest)
+        if len(rest) == 1 and _is_small_stock(every[rest[0]], kinds[rest[0]]):
             found["tag"] = rest[0]
-            if kinds[rest[0]] != "number" and not names:
+            if kinds[rest[0]] not in ("number", "unknown") and not names:
                 source.log.add("columns", f"column {rest[0] + 1} was taken for the tags")
         elif rest and source.options.labels and kinds[rest[-1]] == "number":
             found["tag"] = rest[-1]
@@ -183,7 +194,9 @@ def _are_cut_pos(counts: Counter[str]) -> bool:
 
 
 def _is_small_stock(counts: Counter[str], kind: str) -> bool:
-    few_rows = counts.total() < 50 and all(x.isascii() and " " not in x for x in counts)
+    few_rows = counts.total() < 50 and all(
+        x.isascii() and " " not in x for x in count_known(counts)
+    )
     return kind == "number" or few_rows or 3 * len(counts) <= min(counts.total(), 3000)
 
 

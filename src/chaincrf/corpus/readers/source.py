@@ -57,6 +57,7 @@ class Rows:
     starts: list[int] = field(default_factory=list)
     layers: dict[str, list[str]] = field(default_factory=dict)
     texts: dict[int, str] = field(default_factory=dict)
+    features: list[tuple[str, ...]] = field(default_factory=list)  # a row's values, if asked for
     are_words: bool = False  # the format says so, even if they are all one character long
 
     def bounds(self) -> Iterator[tuple[int, int]]:

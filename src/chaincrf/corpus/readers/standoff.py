@@ -1,5 +1,6 @@
 """From text with spans to sentences, and the policies for spans that tags could not hold."""
 
+import re
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,11 +8,12 @@ from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
+from chaincrf.corpus.features import Features
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers.counting import GivenSpan, Locator, way_of_counting
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.words import are_characters, are_clauses
-from chaincrf.corpus.sentence import Entity, Sentence
+from chaincrf.corpus.sentence import QUESTION_MARKS, UNKNOWN, Entity, Sentence, Stretches
 from chaincrf.errors import InputError
 from chaincrf.text.tokens import Offsets, is_unspaced, split_characters, tokenize
 
@@ -24,6 +26,7 @@ class Annotated(NamedTuple):
     line: int
     words: Offsets | None = None
     pos: tuple[str, ...] | None = None
+    features: Features | None = None
 
 
 def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentence]:
@@ -33,7 +36,7 @@ def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentenc
     known = Counter(x.text[a:b] for x in texts for a, b in x.words or ())
     no_words = are_characters(known, said_to_be_words=True) or are_clauses(known, source)
     sentences = []
-    for text, spans, line, words, pos in texts:
+    for text, spans, line, words, pos, features in texts:
         locator = Locator(text, source, way)
         found = []
         for start, stop, type_, quoted, score in spans or ():
@@ -48,7 +51,10 @@ def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentenc
             found += [Entity(*place, type_, score)] if place else []
         entities = None if spans is None else found
         sentence = sentence_from_spans(text, entities, source, line, words, pos)
-        sentences.append(replace(sentence, has_words=False) if no_words else sentence)
+        if no_words or features:
+            has_words = sentence.has_words and not no_words
+            sentence = replace(sentence, has_words=has_words, features=features)
+        sentences.append(sentence)
     _note_unopened_texts(sentences, source)
     _note_tags_as_types(sentences, source)
     return sentences
@@ -56,7 +62,8 @@ def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentenc
 
 def _note_unopened_texts(sentences: list[Sentence], source: Source) -> None:
     """doccano exports a text that nobody has opened just as one that has no entities."""
-    runs = [list(run) for bare, run in groupby(sentences, lambda x: x.entities == ()) if bare]
+    groups = groupby(sentences, lambda x: x.entities == () and not x.unknown)
+    runs = [list(run) for bare, run in groups if bare]
     *others, longest = sorted([[], [], *runs], key=len)
     if len(longest) >= 10 + 3 * len(others[-1]):
         source.log.add(
@@ -76,7 +83,24 @@ def _note_tags_as_types(sentences: list[Sentence], source: Source) -> None:
         )
 
 
-def without_overlaps(entities: Iterable[Entity], source: Source, line: int) -> tuple[Entity, ...]:
+def settle_spans(
+    spans: Iterable[Entity], text: str, source: Source, line: int
+) -> tuple[tuple[Entity, ...], Stretches]:
+    """The entities, and whatever the spans of the type `?` cover besides them."""
+    spans = list(spans)
+    entities = _without_overlaps((x for x in spans if x.type not in QUESTION_MARKS), source, line)
+    blanks = [span for span in spans if span.type in QUESTION_MARKS]
+    if not blanks:
+        return entities, ()
+    marks = ["."] * len(text)
+    for mark, group in (("?", blanks), ("e", entities)):
+        for span in group:
+            marks[span.start : span.stop] = mark * (span.stop - span.start)
+    spaced = "".join(" " if x.isspace() else mark for x, mark in zip(text, marks, strict=True))
+    return entities, tuple(("ner", *run.span()) for run in re.finditer(r"\?(?: *\?)*", spaced))
+
+
+def _without_overlaps(entities: Iterable[Entity], source: Source, line: int) -> tuple[Entity, ...]:
     """The entities in order. Of two that overlap the longer stays, or else the earlier."""
     ordered = sorted(entities, key=lambda entity: entity[:2])
     if all(a.stop <= b.start for a, b in pairwise(ordered)):
@@ -116,18 +140,20 @@ def sentence_from_spans(
 ) -> Sentence:
     """A sentence of raw text. Unless its `words` are known, it is tokenised to fit the entities."""
     kept = None
+    unknown: Stretches = ()
     if entities is not None:
         trimmed = (_trim(entity, text, source, line) for entity in entities)
-        kept = without_overlaps(filter(None, trimmed), source, line)
+        kept, unknown = settle_spans(filter(None, trimmed), text, source, line)
     offsets = words
     if offsets is None:
         whole = split_characters(text) if is_unspaced(text) else tokenize(text)
-        offsets, origins = cut_at_entities(whole, kept or ())
+        blanks = (Entity(start, stop, UNKNOWN) for _, start, stop in unknown)
+        offsets, origins = cut_at_entities(whole, [*(kept or ()), *blanks])
         for _ in {a for a, b in pairwise(origins) if a == b}:
             source.log.add("cut-token", "tokens that were split because a span cuts them", line)
     source.token_count += len(offsets)
     tokens = tuple(text[start:stop] for start, stop in offsets)
-    return Sentence(text, tokens, offsets, kept, pos, words is not None, line)
+    return Sentence(text, tokens, offsets, kept, pos, words is not None, line, unknown=unknown)
 
 
 def _trim(entity: Entity, text: str, source: Source, line: int) -> Entity | None:

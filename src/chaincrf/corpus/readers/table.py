@@ -12,19 +12,21 @@ from typing import Any
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.readers import cells as cutting
 from chaincrf.corpus.readers.cells import DOCUMENT_MARK
-from chaincrf.corpus.readers.columns import LAYERS, is_header, role_of_name
+from chaincrf.corpus.readers.columns import LAYERS, is_header, plain_name, role_of_name
 from chaincrf.corpus.readers.layers import build_sentences
 from chaincrf.corpus.readers.roles import assign_roles
 from chaincrf.corpus.readers.source import Rows, Source
 from chaincrf.corpus.readers.tags import (
     NUMBER,
     PLACEHOLDERS,
+    count_known,
+    is_mostly_marks,
     kind_of,
     may_be_pos,
     share,
     span_parts,
 )
-from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.sentence import QUESTION_MARKS, Sentence
 from chaincrf.errors import argument
 from chaincrf.text.tokens import count_unspaced
 
@@ -58,6 +60,8 @@ class _Pattern:
         plain = plain[1:] if len(plain) > 2 else plain
         self._values = [Counter(column) for column in zip(*plain, strict=True)][: self.width]
         self._kinds = [kind_of(values) for values in self._values]
+        if self._values and is_mostly_marks(self._values[0]):
+            self._kinds[0] = "text"
 
     def has_width(self, cells: list[str]) -> bool:
         return len(cells) == self.width or _filled(cells) <= self.width < len(cells)
@@ -67,13 +71,15 @@ class _Pattern:
         if not self.has_width(cells):
             return False
         for cell, kind, values in zip(cells, self._kinds, self._values, strict=False):
-            if cell in values or cell in PLACEHOLDERS:
+            if cell in values or cell in PLACEHOLDERS or cell in QUESTION_MARKS:
                 continue
+            if kind == "unknown" and not span_parts(cell) and not may_be_pos(cell):
+                return False
             if kind == "span" and not span_parts(cell):
                 return False
             if kind == "number" and self.width > 2 and not NUMBER.fullmatch(cell):
                 return False
-            if kind == "pos" and _is_alien(cell, values):
+            if kind == "pos" and _is_alien(cell, count_known(values)):
                 return False
             # `# checked` has the width of `# SYM`, and only the tag tells them apart.
             if kind in ("pos", "io") and cells[0] == "#" != cell and not may_be_pos(cell):
@@ -83,7 +89,9 @@ class _Pattern:
     def has_tag(self, cells: list[str]) -> bool:
         """Whether the row shows a tag where its column has them, as no title would."""
         return self.has_width(cells) and any(
-            kind in ("span", "pos", "io") and (cell in values or span_parts(cell)) and cell
+            kind in ("span", "pos", "io", "unknown")
+            and (cell in values or cell in QUESTION_MARKS or span_parts(cell))
+            and cell
             for cell, kind, values in zip(cells, self._kinds, self._values, strict=False)
         )
 
@@ -92,7 +100,14 @@ class _Pattern:
         if _filled(cells) == 1:
             return " " not in cells[0] and count_unspaced(cells[0]) < 5
         types = {part[1] for x in self._values for tag in x if (part := span_parts(tag))} - {""}
-        return any(cell in ("O", "0") or any(cell.endswith(x) for x in types) for cell in cells[1:])
+        tags = ("O", "0", *QUESTION_MARKS)
+        return any(cell in tags or any(cell.endswith(x) for x in types) for cell in cells[1:])
+
+    def is_new(self, cells: list[str]) -> bool:
+        """Whether no cell comes again in its column, though that column's values repeat."""
+        pairs = list(zip(cells, self._values, strict=False))
+        repeats = any(2 * len(values) <= values.total() for _, values in pairs)
+        return repeats and not any(cell in values for cell, values in pairs)
 
 
 def _is_alien(cell: str, tags: Counter[str]) -> bool:
@@ -146,6 +161,8 @@ def _read_columns(table: _Table, source: Source) -> tuple[list[Sentence], bool]:
     if len(table.starts) == 1 and (table.names or len(tokens) > 100):
         source.log.add("break", "nothing sets sentences apart, so the whole file is one sentence")
     rows = Rows(tokens, table.lines, table.starts, layers, table.texts)
+    features = (map(str.strip, table.columns[roles[role]]) for role in source.options.features)
+    rows.features = list(zip(*features, strict=True))
     return build_sentences(rows, source), "sentence" in roles
 
 
@@ -210,7 +227,10 @@ def _read_heading(head: list[Row], pattern: _Pattern, source: Source) -> tuple[l
     titles: list[tuple[int, int, str, list[str]]] = []
     for index, number, line, cells in rows[:_MAX_TITLE_ROWS]:
         named = cells[1:] if cells[0] == "#" and len(cells) > pattern.width else cells
-        if is_header(named) and pattern.has_width(named) and not _METADATA.match(line):
+        heads = is_header(named) or _heads_features(named, pattern, source)
+        if heads and pattern.has_width(named) and not _METADATA.match(line):
+            if not is_header(named):
+                titles.append((index, number, line, cells))
             _note_titles(titles, source)
             return named[: pattern.width], index + 1
         if pattern.has_tag(cells):
@@ -226,6 +246,17 @@ def _read_heading(head: list[Row], pattern: _Pattern, source: Source) -> tuple[l
     _note_titles(titles, source)
     index, _, _, cells = titles[-1]
     return cells[: pattern.width] if _filled(cells) == pattern.width else [], index + 1
+
+
+def _heads_features(cells: list[str], pattern: _Pattern, source: Source) -> bool:
+    """Features go by any name, so a header over them may have only one that is known, or none."""
+    if not source.options.features:
+        return False
+    asked = {plain_name(x) for x in source.options.columns.values() if not NUMBER.fullmatch(x)}
+    if asked:
+        return asked <= set(map(plain_name, cells))
+    names_tokens = any(role_of_name(cell) == "token" for cell in cells)
+    return names_tokens and pattern.is_new(cells) and not any(map(may_be_pos, cells))
 
 
 def _is_set_apart(head: list[Row], index: int) -> bool:
@@ -311,6 +342,7 @@ def _follow_marks(table: _Table, marks: list[str], tokens: list[str]) -> None:
 def _unfold_sentence_rows(table: _Table, source: Source) -> Rows | None:
     """Rows that each hold a sentence and all its tags, as PaddleNLP's corpora do."""
     tagged = [column for column in table.columns if cutting.holds_tag_lists(column[:200])]
+    tagged = tagged or [x for x in table.columns if cutting.holds_unknown_lists(x[:200])]
     if len(tagged) != 1 or len(table.columns) < 2:
         return None
     texts = max(

@@ -10,6 +10,7 @@ from chaincrf.corpus.readers.tags import (
     NEARLY_ALL,
     NO_LABEL,
     PLACEHOLDERS,
+    count_known,
     from_suffix_form,
     is_bare,
     is_known_pos,
@@ -18,19 +19,23 @@ from chaincrf.corpus.readers.tags import (
     share,
     span_parts,
 )
+from chaincrf.corpus.sentence import QUESTION_MARKS, UNKNOWN
 from chaincrf.errors import argument
 from chaincrf.tags.schemes import Span, TagSet, split_label
 
 
 def read_spans(tags: list[str], role: str, rows: Rows, source: Source) -> list[list[Span] | None]:
-    """The spans of each sentence, or None for one that holds only placeholders."""
-    counts = Counter(tags)
+    """The spans of each sentence, or None for one that holds only placeholders.
+
+    A token whose tag is unknown lies in no span.
+    """
+    counts = count_known(tags)
     inside = Counter({x: n for x, n in counts.items() if x not in ("O", "o", *PLACEHOLDERS)})
     typed = share(inside, lambda tag: len(tag) > 2 and span_parts(tag))
-    if role == "ner" and typed < 1 - NEARLY_ALL and (typed or kind_of(counts) != "span"):
+    if role == "ner" and counts and typed < 1 - NEARLY_ALL and (typed or kind_of(counts) != "span"):
         return _read_plain_types(tags, counts, rows, source)
     spelling = _spellings(counts, role, _blanks_are_outside(tags, rows), source)
-    tags = [spelling[tag] for tag in tags]
+    tags = [spelling.get(tag, UNKNOWN) for tag in tags]
     _mend_exceptions(tags, role, rows, source)
     labelled = [(a, b) if set(tags[a:b]) != {NO_LABEL} else None for a, b in rows.bounds()]
     for start, stop in filter(None, labelled):
@@ -47,16 +52,44 @@ def read_spans(tags: list[str], role: str, rows: Rows, source: Source) -> list[l
             spans.append(None)
             continue
         row_tags = tags[start : bound[1]]
-        for position in tagset.illegal_moves(row_tags):
+        for position in _illegal_moves(row_tags, tagset):
             line = rows.lines[start + min(position, len(row_tags) - 1)]
             source.log.add("illegal-move", f"illegal {tagset.scheme} moves ({policy})", line)
-        spans.append(tagset.spans(row_tags, strict=strict))
+        spans.append(_spans(row_tags, tagset, strict))
     return spans
+
+
+def _as_outside(tags: list[str]) -> list[str]:
+    return ["O" if tag == UNKNOWN else tag for tag in tags] if UNKNOWN in tags else tags
+
+
+def _is_open(tags: list[str], edge: int) -> bool:
+    return UNKNOWN in tags[max(0, edge - 1) : edge + 1]
+
+
+def _illegal_moves(tags: list[str], tagset: TagSet) -> list[int]:
+    """Any tag may stand next to an unknown one."""
+    return [edge for edge in tagset.illegal_moves(_as_outside(tags)) if not _is_open(tags, edge)]
+
+
+def _spans(tags: list[str], tagset: TagSet, strict: bool) -> list[Span]:
+    closed = _as_outside(tags)
+    spans = tagset.spans(closed, strict=strict)
+    if not strict or UNKNOWN not in tags:
+        return spans
+    faults = set(_illegal_moves(tags, tagset))
+    for span in set(tagset.spans(closed)).difference(spans):
+        # An illegal move at its edge may be its neighbour's fault, which reading it alone shows.
+        own = {span.start + edge for edge in tagset.illegal_moves(tags[span.start : span.stop])}
+        if (_is_open(tags, span.start) or _is_open(tags, span.stop)) and not own & faults:
+            spans.append(span)
+    return sorted(spans)
 
 
 def _check_tags(tags: list[str], among: range, role: str, rows: Rows, source: Source) -> None:
     for row in among:
-        if not split_label(tags[row]) or (role == "seg" and tags[row] == "O"):
+        is_tag = tags[row] == UNKNOWN or split_label(tags[row])
+        if not is_tag or (role == "seg" and tags[row] == "O"):
             like = "B, M, E or S" if role == "seg" else "O, B-PER or I-PER"
             raise source.error(
                 rows.lines[row],
@@ -70,7 +103,8 @@ def _blanks_are_outside(tags: list[str], rows: Rows) -> bool:
     labelled = (row for a, b in rows.bounds() if not PLACEHOLDERS.issuperset(row := tags[a:b]))
     counts = Counter(chain.from_iterable(labelled))
     outside = counts["O"] + counts["o"]
-    return not outside or sum(counts[x] for x in PLACEHOLDERS) > outside
+    needs_outside = not outside and counts.keys().isdisjoint(QUESTION_MARKS)
+    return needs_outside or sum(counts[x] for x in PLACEHOLDERS) > outside
 
 
 def _spellings(counts: Counter[str], role: str, blanks: bool, source: Source) -> dict[str, str]:
@@ -116,10 +150,13 @@ def _mend_exceptions(tags: list[str], role: str, rows: Rows, source: Source) -> 
 def _tagset(tags: list[str], role: str, rows: Rows, source: Source) -> TagSet:
     counts = Counter(tags)
     del counts[NO_LABEL]
+    partial_labels = counts.pop(UNKNOWN, 0) > 0
+    has_outside = "O" in counts or (partial_labels and role == "ner")
+    labels = list({**counts, "O": 0} if partial_labels else counts)
     named = source.options.scheme if role == "ner" else None
     # Of schemes that fit equally well the first wins. Segmenters, which have no O, say BMES.
     schemes = (
-        ("BIO", "BIOES", "BMES", "BILOU") if "O" in counts else ("BIO", "BMES", "BIOES", "BILOU")
+        ("BIO", "BIOES", "BMES", "BILOU") if has_outside else ("BIO", "BMES", "BIOES", "BILOU")
     )
     scheme = named or max(schemes, key=lambda x: share(counts, partial(_fits, scheme=x)))
     if misfits := {tag for tag in counts if not _fits(tag, scheme)}:
@@ -129,13 +166,13 @@ def _tagset(tags: list[str], role: str, rows: Rows, source: Source) -> TagSet:
             f"the tag {quote(tags[row])} does not fit {scheme}, the scheme of the other tags. "
             "Mend it, or keep files of different schemes apart",
         )
-    tagset = TagSet(list(counts), scheme)
+    tagset = TagSet(labels, scheme)
     if scheme != "BIO" or named:
         return tagset
     # Only the sequences tell IOB1, where spans open with I, from BIO with a few mistakes.
-    other = TagSet(list(counts), "IOB1")
+    other = TagSet(labels, "IOB1")
     sentences = [tags[a:b] for a, b in rows.bounds() if tags[a] != NO_LABEL]
-    faults = [sum(len(x.illegal_moves(row)) for row in sentences) for x in (tagset, other)]
+    faults = [sum(len(_illegal_moves(row, x)) for row in sentences) for x in (tagset, other)]
     return other if faults[0] > 10 * faults[1] else tagset
 
 
@@ -163,6 +200,7 @@ def _read_plain_types(
     source.log.add("tags", f"the tags have no B- or I- prefix: each {unit} is one entity")
     source.found_scheme = "IO"
     types = {x: x[2:] if split_label(x) and x[2:] in counts else x for x in counts}
+    types |= {mark: mark for mark in QUESTION_MARKS}
     for row in (row for row, tag in enumerate(tags) if types[tag] != tag):
         source.log.add("tags", "stray tags with a prefix, which was dropped", rows.lines[row])
     spans: list[list[Span] | None] = []
@@ -170,7 +208,7 @@ def _read_plain_types(
         found, at = [], 0
         for (tag, _), run in groupby((types[tags[i]], i * apart) for i in range(start, stop)):
             length = len(list(run))
-            if tag not in ("O", "o", *PLACEHOLDERS):
+            if tag not in ("O", "o", *PLACEHOLDERS, *QUESTION_MARKS):
                 found.append(Span(at, at + length, tag))
             at += length
         spans.append(None if set(tags[start:stop]) == {NO_LABEL} else found)

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from chaincrf.corpus.sentence import QUESTION_MARKS
 from chaincrf.tags.schemes import split_label
 
 NO_LABEL = "_"
@@ -36,6 +37,14 @@ def share(counts: Counter[str], test: Callable[[str], object]) -> float:
     return sum(count for value, count in counts.items() if test(value)) / max(1, counts.total())
 
 
+def count_known(tags: Iterable[str]) -> Counter[str]:
+    """Counts without the tag `?`, which says nothing about its column."""
+    counts = Counter(tags)
+    for mark in QUESTION_MARKS:
+        del counts[mark]
+    return counts
+
+
 def is_known_pos(tag: str) -> bool:
     return tag in UPOS or bool(_OTHER_POS.fullmatch(tag))
 
@@ -48,6 +57,15 @@ def is_typed_or_outside(tag: str) -> bool:
     """Whether `tag` is like `B-PER` or `O`, which unlike a bare `I` is seldom a word."""
     part = split_label(tag)
     return part is not None and (bool(part[1]) or part[0] == "O")
+
+
+def is_plainly_tags(counts: Counter[str]) -> bool:
+    return share(count_known(counts), lambda x: x in UPOS or is_typed_or_outside(x)) > 0.5
+
+
+def is_mostly_marks(counts: Counter[str]) -> bool:
+    """Whether only its place can tell if a column holds question marks or unknown tags."""
+    return share(counts, QUESTION_MARKS.__contains__) >= 0.5 and not is_plainly_tags(counts)
 
 
 def from_suffix_form(tag: str) -> str:
@@ -90,13 +108,14 @@ def _has_a_whole_span(counts: Counter[str]) -> bool:
 
 
 def kind_of(counts: Counter[str]) -> str:
-    """One of: blank, number, span, io (types with no prefix, and O), pos, text.
+    """One of: blank, unknown (only `?`), number, span, io (types with no prefix, and O), pos, text.
 
     A few odd values do not change the kind, so that they are later reported at their lines.
     """
-    filled = Counter({tag: n for tag, n in counts.items() if tag not in PLACEHOLDERS})
+    given = count_known(counts)
+    filled = Counter({tag: n for tag, n in given.items() if tag not in PLACEHOLDERS})
     if not filled:
-        return "blank"
+        return "blank" if len(given) == len(counts) else "unknown"
     typed = share(filled, lambda tag: len(tag) > 2 and span_parts(tag))
     if typed and len(filled) <= 500 and (other_outside(filled) or _has_a_whole_span(filled)):
         return "span"
@@ -113,7 +132,7 @@ def kind_of(counts: Counter[str]) -> str:
     if outside >= 0.3 and len(filled) <= 200:
         return "io"
     # Words too can be short or in capitals, but not from so small a stock.
-    if len(filled) <= 500 and 2 * filled.total() >= counts.total():
+    if len(filled) <= 500 and 2 * filled.total() >= given.total():
         known = share(filled, is_known_pos)
         if known >= 0.7 or (share(filled, may_be_pos) >= 0.9 and any(map(str.isalpha, filled))):
             return "pos"
