@@ -35,7 +35,7 @@ def test_every_word_is_chained_whatever_the_tokenizer_makes_of_it(kind, make):
     assert inputs["input_ids"].count(tokenizer.sep_token_id) <= 1
 
 
-@pytest.mark.parametrize("scheme", ["BIO", "IOB1", "BIOES", "BILOU", "BMES"])
+@pytest.mark.parametrize("scheme", ["BIO", "IOB1", "BIOES", "BILOU", "BMES", "BIOS", "IOE", "IOE1"])
 def test_a_span_cut_by_truncation_ends_at_the_cut(scheme, make):
     tagset = TagSet.for_types(["PER"], scheme)
     model, tokenizer = make(labels=tagset)

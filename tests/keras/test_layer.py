@@ -4,6 +4,7 @@ import pytest
 import torch
 from keras import layers, ops
 
+from chaincrf import TagSet
 from chaincrf.keras import CRF, ModelWithCRFLoss, text
 from tests.keras.frameworks import (
     BATCH,
@@ -53,6 +54,23 @@ def test_the_tuple_gives_the_torch_layers_tags_and_loss(use_boundary, options):
     for mask in (tags >= 0, None):
         ours, _ = text.crf_log_likelihood(potentials, gold, lengths, trans, mask=mask)
         np.testing.assert_allclose(-numpy(ours), loss, atol=1e-5)
+
+
+def test_a_filler_is_never_decoded_and_changes_no_likelihood():
+    filled = TagSet(["X-B", "<pad>", "X-I"])
+    crf = CRF.from_config(CRF(constraints=filled, trans_initializer="zeros").get_config())
+    scores, gold = E + np.float32([0, 200, 0]), np.zeros_like(Y)
+    tags, potentials, lengths, trans = crf(scores, mask=MASK)
+    peer = torch_layer(np.zeros((2, 2), "float32"), constraints=TagSet(["B", "I"]))
+    chain = peer.distribution(torch.tensor(E[..., ::2]), torch.tensor(MASK))
+    assert numpy(tags)[MASK].tolist() == (2 * chain.viterbi().tags[MASK]).tolist()
+    ours, _ = text.crf_log_likelihood(potentials, gold, lengths, trans, mask=MASK)
+    np.testing.assert_allclose(numpy(ours), chain.log_prob(torch.tensor(gold)).detach(), atol=1e-5)
+
+
+def test_constraints_that_forbid_nothing_say_so():
+    with pytest.warns(UserWarning, match="forbid nothing"):
+        CRF(constraints=TagSet(["O", "B.X", "I.X"]))
 
 
 def test_the_mask_may_come_from_an_embedding_a_masking_layer_or_an_argument():

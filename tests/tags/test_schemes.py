@@ -5,9 +5,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from chaincrf.tags.schemes import Span, TagSet
+from chaincrf.tags.schemes import Span, TagSet, scheme_name, split_label, warn_if_unconstrained
 
-SCHEMES = ["BIO", "IOB1", "BIOES", "BILOU", "BMES"]
+SCHEMES = ["BIO", "IOB1", "BIOES", "BILOU", "BMES", "BMEWO", "BIOS", "IOE", "IOE1"]
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,23 @@ SCHEMES = ["BIO", "IOB1", "BIOES", "BILOU", "BMES"]
         ("b m e s", "BMES"),
         ("B E S", "BMES"),
         ("B-n M-n E-n S-n O", "BMES"),
+        ("O B-X M-X E-X W-X", "BMEWO"),
+        ("B M E W", "BMEWO"),
+        ("X B-NAME B-EDU I-NAME I-EDU O S-NAME [START] [END]", "BIOS"),
+        ("O I-X E-X", "IOE"),
+        ("I O E", "IOE"),
+        ("O PER-B PER-I", "BIO"),
+        ("O E-MAIL_b E-MAIL_i PER_b", "BIO"),
+        ("n_B n_M n_E n_S w_S b_S", "BMES"),
+        ("<pad> O PER-B PER-I PER-L PER-U", "BILOU"),
+        ("[PAD] O B-PER I-PER X [CLS] [SEP]", "BIO"),
+        ("B I O <START> <STOP>", "BIO"),
+        ("PAD B M E S", "BMES"),
+        ("O X", "none"),
+        ("S X <pad>", "none"),
+        ("NN-S VB-S", "none"),
+        ("NOUN VERB X", "none"),
+        ("w", "none"),
         ("NN VBZ DT", "none"),
         ("b e m s n v", "none"),
         ("b e m s u o", "none"),
@@ -41,7 +58,7 @@ def test_the_scheme_is_recognised_in_any_order(labels, scheme):
 
 @pytest.mark.parametrize(
     "labels",
-    ["O B-X E-X U-X", "B-X I-X M-X", "B I M E", "O B-X I-X [PAD]", "O B-X I-X S-X", "O I-X E-X"],
+    ["O B-X E-X U-X", "B-X I-X M-X", "B I M E", "O B-X I-X PER", "O B-X S-X", "O I-X S-X X"],
 )
 def test_mixed_schemes_are_told_how_to_name_one(labels):
     with pytest.raises(ValueError, match=r"mix tagging schemes.*scheme="):
@@ -59,7 +76,9 @@ def test_mixed_schemes_are_told_how_to_name_one(labels):
         ([0, 1], "auto", "sequence of strings"),
         (["B-X", "b_X"], "auto", "same tag"),
         (["B-X", "E-X"], "BIO", "'E-X' does not fit"),
-        (["O"], "IOE", "unknown scheme"),
+        (["O", "B-X", "X-I"], "BIO", "'X-I' does not fit"),
+        (["O", "X-B", "X-E"], "BIO", "'X-E' does not fit"),
+        (["O"], "BOE", "unknown scheme"),
     ],
 )
 def test_bad_labels_are_refused(labels, scheme, message):
@@ -75,6 +94,10 @@ def test_bad_labels_are_refused(labels, scheme, message):
         ("BIOES", "B-X I-X E-X S-X O S-Y"),
         ("BILOU", "B-X I-X L-X U-X O U-Y"),
         ("BMES", "B-X M-X E-X S-X O S-Y"),
+        ("BMEWO", "B-X M-X E-X W-X O W-Y"),
+        ("BIOS", "B-X I-X I-X S-X O S-Y"),
+        ("IOE2", "I-X I-X E-X E-X O E-Y"),
+        ("IOE1", "I-X I-X E-X I-X O I-Y"),
     ],
 )
 def test_each_scheme_spells_the_same_spans(scheme, tags):
@@ -85,9 +108,16 @@ def test_each_scheme_spells_the_same_spans(scheme, tags):
     assert tagset.spans(np.array([tagset.labels.index(tag) for tag in tags.split()])) == spans
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
-def test_the_allowed_paths_are_exactly_the_spellings_of_spans(scheme):
-    tagset = TagSet.for_types("XY", scheme)
+@pytest.mark.parametrize(
+    "tagset",
+    [
+        *(TagSet.for_types("XY", scheme) for scheme in SCHEMES),
+        TagSet(["O", "B-X", "I-X", "S-X", "B-Y", "I-Y"]),
+        TagSet(["X-B", "X-I", "X-E", "X-S", "O"]),
+    ],
+    ids=lambda tagset: tagset.scheme,
+)
+def test_the_allowed_paths_are_exactly_the_spellings_of_spans(tagset):
     moves, start, end = tagset.allowed_moves()
     for path in product(range(len(tagset)), repeat=3):
         allowed = (
@@ -99,7 +129,7 @@ def test_the_allowed_paths_are_exactly_the_spellings_of_spans(scheme):
         assert allowed == (tagset.spans(path, strict=True) == spans)
 
 
-@pytest.mark.parametrize("scheme", ["BIO", "BIOES", "BMES"])
+@pytest.mark.parametrize("scheme", ["BIO", "BIOES", "BMES", "BIOS", "IOE"])
 def test_borders_say_which_neighbours_leave_a_span_whole(scheme):
     tagset = TagSet.for_types("XY", scheme)
     inner = tagset.tags([(0, 2, "X")], 2)
@@ -151,7 +181,52 @@ def test_copies_are_equal():
     assert tagset != TagSet(tagset.labels)
 
 
-@pytest.mark.parametrize("filler", ["X", "[PAD]", "<pad>", "[CLS]", "PAD"])
-def test_a_filler_label_is_told_to_become_minus_100(filler):
-    with pytest.raises(ValueError, match="label those positions -100"):
-        TagSet(["O", "B-PER", "I-PER", filler])
+@pytest.mark.parametrize(
+    "filler", ["X", "[PAD]", "<pad>", "[CLS]", "[START]", "</s>", "PAD", "_pad_", "@@PADDING@@"]
+)
+@pytest.mark.parametrize("scheme", ["BIO", "BIOES", "IOE"])
+def test_a_filler_is_in_no_path_and_changes_nothing_else(filler, scheme):
+    plain = TagSet.for_types("XY", scheme)
+    tagset = TagSet([filler, *plain.labels])
+    moves, start, end = map(np.array, tagset.allowed_moves())
+    assert not (moves[0].any() or moves[:, 0].any() or start[0] or end[0])
+    np.testing.assert_equal((moves[1:, 1:], start[1:], end[1:]), plain.allowed_moves())
+    first, last = plain.tags([(0, 2, "X")], 2)
+    row = [filler, first, filler, last, filler]
+    assert tagset.spans(row) == tagset.spans(row, strict=True) == [(1, 4, "X")]
+    assert tagset.illegal_moves(row) == [0, 2, 4]
+
+
+def test_among_tags_that_are_no_spans_x_is_a_tag():
+    assert TagSet(["NOUN", "X"]).spans(["X"]) == [(0, 1, "X")]
+
+
+@pytest.mark.parametrize(
+    ("labels", "scheme", "message"),
+    [
+        ("O B-PER I-PER", "none", "look like span tags"),
+        ("B M E S", "none", "look like span tags"),
+        ("O B.PER I.PER", "auto", "look like span tags"),
+        ("O PER:begin PER:inside", "auto", "look like span tags"),
+        ("O PER-B PER-I LOC-B MISC", "auto", "look like span tags"),
+        ("O I-PER I-LOC", "auto", "IOB1 allows"),
+        ("<pad> NN VB", "auto", "'<pad>' is a tag like any other"),
+    ],
+)
+def test_constraints_that_forbid_nothing_say_so(labels, scheme, message):
+    with pytest.warns(UserWarning, match=f"forbid nothing.*{message}"):
+        warn_if_unconstrained(TagSet(labels.split(), scheme))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "labels", ["NOUN VERB X", "NN NN-TL I-HL VB AT", "b e m s n v", "O PER LOC", "O", "O B-X I-X"]
+)
+def test_other_constraints_say_nothing(labels):
+    assert warn_if_unconstrained(TagSet(labels.split())) is None
+
+
+def test_corpora_keep_to_their_own_schemes():
+    assert split_label("w") is split_label("W-PER") is split_label("PER-B") is None
+    with pytest.raises(ValueError, match="unknown scheme 'IOE2'"):
+        scheme_name("IOE2")

@@ -62,6 +62,30 @@ def test_constrain_loss_false_constrains_all_but_the_losses(backend):
     assert crf.distribution(emissions).marginals()[0, 0, 2] == 0
 
 
+@pytest.mark.parametrize("types", [1, 12])
+@pytest.mark.interpreted(1)
+def test_fillers_change_no_result_whatever_their_scores(backend, types):
+    plain = TagSet.for_types(map(str, range(types)), "BIOS")
+    filled = TagSet(["<pad>", *plain.labels, "X", "[CLS]"])
+    big, small = (CRF(len(x), True, constraints=x) for x in (filled, plain))
+    state = {name: weight[1:-2] for name, weight in big.state_dict().items()}
+    small.load_state_dict(state | {"transitions": state["transitions"][:, 1:-2]})
+    scores = torch.randn(3, 6, len(plain), requires_grad=True)
+    padded = torch.nn.functional.pad(scores, (1, 2), value=200.0)
+    tags = small.distribution(scores).sample(1)[:, 0]
+    assert big.decode(padded) == (small.distribution(scores).viterbi().tags + 1).tolist()
+    losses = big.loss(padded, tags + 1), small.loss(scores, tags)
+    torch.testing.assert_close(*([x, torch.autograd.grad(x, scores)] for x in losses))
+    with pytest.raises(ValueError, match=r"start -> <pad> is not allowed.*only fill a place"):
+        big.loss(padded, tags * 0)
+
+
+def test_a_set_that_forbids_nothing_says_so_at_the_caller_s_line():
+    with pytest.warns(UserWarning, match="forbid nothing") as caught:
+        CRF(3, constraints=TagSet(["O", "B.X", "I.X"]))
+    assert caught[0].filename == __file__
+
+
 def made_on_meta(_):
     with torch.device("meta"):
         crf = CRF(3, True, constraints=BIO)

@@ -12,7 +12,7 @@ from chaincrf.crfsuite.items import as_list, flattened
 from chaincrf.crfsuite.native import Array, Attributes, address
 from chaincrf.engine import structs
 from chaincrf.numpy import LinearChain
-from chaincrf.tags.schemes import TagSet
+from chaincrf.tags.schemes import TagSet, warn_if_unconstrained
 
 MOST_LABELS = 4096
 """The transitions take memory by the square of the count."""
@@ -148,5 +148,7 @@ def allowed_moves(constraints: Any, labels: list[str]) -> Array | None:
         raise ValueError(f"constraints='auto' finds no scheme that fits the labels {labels[:8]}")
     if missing := [label for label in labels if label not in tag_set.labels]:
         raise ValueError(f"the TagSet of the constraints lacks the labels {missing[:8]}")
+    if tag_set is constraints:
+        warn_if_unconstrained(tag_set)
     own = [tag_set.labels.index(label) for label in labels]
     return np.ascontiguousarray(np.vstack(tag_set.allowed_moves())[[*own, -2, -1]][:, own])

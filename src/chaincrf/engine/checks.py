@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from chaincrf.engine.interface import Array, Scores, Spans
-from chaincrf.tags.schemes import TagSet
+from chaincrf.tags.schemes import TagSet, warn_if_unconstrained
 
 MASK_NAMES = ("transitions", "start", "end")
 
@@ -117,6 +117,8 @@ def constraint_masks(
     source: TagSet | Sequence[Any], as_array: Any, num_tags: int | None = None
 ) -> list[Array]:
     """The masks (T, T), (T,) and (T,), as `as_array` makes them. By default the first sets T."""
+    if isinstance(source, TagSet):
+        warn_if_unconstrained(source)
     given = source.allowed_moves() if isinstance(source, TagSet) else source
     is_three = isinstance(given, Sequence) and len(given) == 3
     if not is_three or any(part is None or isinstance(part, str) for part in given):

@@ -90,7 +90,7 @@ class WordAligner:
     def _cut(self, labels: list[str], length: int) -> list[str]:
         """The first `length` labels, with the span that the cut falls in ending there."""
         for start, stop, type_ in self._tagset.spans(labels):
-            if start < length < stop and length in self._tagset.illegal_moves(labels[:length]):
+            if start < length <= stop and length in self._tagset.illegal_moves(labels[:length]):
                 size = length - start
                 try:
                     return labels[:start] + self._tagset.tags([(0, size, type_)], size)

@@ -15,7 +15,7 @@ from chaincrf.errors import InputError
 from chaincrf.hf.config import CRFConfig, tagset_of
 from chaincrf.hf.encoder import build_encoder, load_encoder, output_width
 from chaincrf.hf.masks import IGNORED, chain_mask, check_labels
-from chaincrf.tags.schemes import TagSet
+from chaincrf.tags.schemes import TagSet, forbids_nothing, warn_if_unconstrained
 from chaincrf.torch.layer import CRF
 
 
@@ -76,7 +76,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         self.crf = CRF(
             len(tagset),
             batch_first=True,
-            constraints=None if tagset.scheme == "none" else tagset,
+            constraints=None if forbids_nothing(tagset) else tagset,
             constrain_loss=config.constrain_loss,
             dtype=torch.promote_types(encoder.dtype, torch.float32),
         )
@@ -101,6 +101,8 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             kwargs: for `AutoModel.from_pretrained`. `dtype` is float32 unless it is given.
         """
         tagset = labels if isinstance(labels, TagSet) else TagSet(labels)
+        if tagset is not labels and tagset.scheme == "none":
+            warn_if_unconstrained(tagset)
         config = CRFConfig(
             scheme=tagset.scheme,
             unit=unit,

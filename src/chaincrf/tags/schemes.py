@@ -5,20 +5,27 @@ is a span by itself. Labels are parsed into roles once, and all else is stated o
 """
 
 import operator
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, warn
+from chaincrf.tags.labels import (
+    ALL_SCHEMES,
+    LETTERS,
+    ROLES,
+    SCHEMES,
+    certain_fillers,
+    look_like_spans,
+    parse,
+    recognise,
+    scheme_name,
+    split_label,
+)
 
-# The letters for: begin, inside, end, single.
-_LETTERS = {"BIO": "BI", "IOB1": "BI", "BIOES": "BIES", "BILOU": "BILU", "BMES": "BMES"}
-_ALIASES = {"IOB2": "BIO", "IOBES": "BIOES", "BILUO": "BILOU", "BMEOS": "BMES", "BMESO": "BMES"}
-_ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "O": "O"}
+__all__ = ["SCHEMES", "Span", "TagSet", "scheme_name", "split_label"]
+
 _OFF = (-1, -100)  # what decoding and `ignore_index` put at a position that is off
-_FILLER = re.compile(r"X|PAD|\[.+\]|<.+>")  # what taggers put on sub-words and special tokens
-
-SCHEMES = (*_LETTERS, "none")
+_FILLER = "F"  # the role of a label that no path may take
 
 Row = tuple[bool, ...]
 
@@ -39,69 +46,6 @@ class _Tag(NamedTuple):
 _OUTSIDE = _Tag("O", "")
 
 
-def split_label(label: str) -> tuple[str, str] | None:
-    """`b_work-of-art` gives ("B", "work-of-art"). None if no scheme could hold the label."""
-    letter = label[:1].upper()
-    if letter not in _ROLES or not label[:1].isascii():
-        return None
-    if len(label) == 1:
-        return letter, ""
-    if letter != "O" and label[1] in "-_" and len(label) > 2:
-        return letter, label[2:]
-    return None
-
-
-def scheme_name(name: str) -> str:
-    """The usual spelling of a scheme's name, which may come in any case."""
-    known = {scheme.upper(): scheme for scheme in SCHEMES} | _ALIASES
-    if name.upper() not in known:
-        raise InputError(f"unknown scheme {name!r}: choose from {', '.join(SCHEMES)}")
-    return known[name.upper()]
-
-
-def _recognise(labels: Sequence[str]) -> str:
-    parts = [part for label in labels if (part := split_label(label))]
-    letters = {letter for letter, _ in parts} - {"O"}
-    outside = ("O", "") in parts
-    types = [type_ for _, type_ in parts if type_]
-    if len(parts) < len(labels):
-        # Some POS sets have a tag or two such as `b` or `S-TL`: that makes no scheme of them.
-        if not types or not (outside or 2 * len(types) >= len(labels)):
-            return "none"
-        odd = next(label for label in labels if not split_label(label))
-        problem = f"{odd!r} is no span tag, while others are"
-        if _FILLER.fullmatch(odd):
-            problem += " (if it only fills a place, drop it and label those positions -100)"
-    else:
-        if letters == {"I"}:
-            return "IOB1"  # with no B at all, BIO could open no span
-        # Without I or M the same letters fit two schemes: segmenters have no O.
-        for scheme in ("BIO", *(("BIOES", "BMES") if outside else ("BMES", "BIOES")), "BILOU"):
-            if letters <= set(_LETTERS[scheme]) and (types or not letters or letters & {*"BSU"}):
-                return _complete(scheme, letters)
-        if not types and all(label.islower() for label in labels):
-            return "none"
-        problem = f"no one scheme has all the prefixes {', '.join(sorted(letters))}"
-    raise InputError(
-        f"the labels mix tagging schemes: {problem}. Mend the labels and name the scheme, as in "
-        f"TagSet(labels, scheme='BIO'), one of {', '.join(_LETTERS)}; or pass scheme='none' for "
-        "tags that are no spans"
-    )
-
-
-def _complete(scheme: str, letters: set[str]) -> str:
-    """The scheme, unless the labels lack a letter without which others could never be used."""
-    roles = {_ROLES[letter] for letter in letters} - {"S"}
-    if scheme != "BIO" and roles and (missing := {"B", "E"} - roles):
-        letter = next(x for x in _LETTERS[scheme] if _ROLES[x] in missing)
-        raise InputError(
-            f"the labels mix tagging schemes: they are closest to {scheme}, but with no {letter} "
-            "tag no span could be longer than one position. Convert the tags (in BIOS, each S "
-            "becomes B), or name the scheme, as in TagSet(labels, scheme='BIO')"
-        )
-    return scheme
-
-
 def _continues(previous: _Tag, tag: _Tag) -> bool:
     return previous.role in "BI" and tag.role in "IE" and previous.type == tag.type
 
@@ -109,9 +53,12 @@ def _continues(previous: _Tag, tag: _Tag) -> bool:
 class TagSet:
     """The labels of a tagger, in the order of their indices, and the scheme that they follow.
 
-    Schemes are BIO, IOB1, BIOES, BILOU and BMES, typed (`B-PER`, `b_per`) or bare (`B`), with or
-    without `O`, and `none` for tags that are no spans. `auto` picks a scheme only if every label
-    fits it. IOB1 has the labels of BIO, and is picked only if there is no B at all.
+    Schemes are BIO, IOB1, BIOES, BILOU, BMES, BMEWO, BIOS, IOE and IOE1, typed (`B-PER`, `b_per`,
+    `PER-B`) or bare (`B`), with or without `O`, and `none` for tags that are no spans. `auto`
+    picks a scheme only if every label fits it. IOB1 has the labels of BIO, and is picked only if
+    there is no B at all. IOE1 has those of IOE, and must be named.
+
+    Beside span tags, `<pad>`, `[CLS]`, `X` and their like are fillers, which no path may take.
 
     >>> TagSet(["O", "B-LOC", "I-LOC"]).spans(["O", "B-LOC", "I-LOC"])
     [Span(start=1, stop=3, type='LOC')]
@@ -128,8 +75,10 @@ class TagSet:
             raise InputError(f"labels must be a sequence of strings, got {labels!r}")
         if not self._labels:
             raise InputError("a TagSet needs at least one label")
-        self._scheme = _recognise(self._labels) if scheme == "auto" else scheme_name(scheme)
-        self._tags = [self._parse(label) for label in self._labels]
+        self._scheme = scheme_name(
+            recognise(self._labels) if scheme == "auto" else scheme, ALL_SCHEMES
+        )
+        self._tags = self._parse()
         self._by_tag: dict[_Tag, str] = {}
         for label, tag in zip(self._labels, self._tags, strict=True):
             if tag in self._by_tag:
@@ -141,10 +90,10 @@ class TagSet:
     @classmethod
     def for_types(cls, types: Iterable[str], scheme: str, *, outside: bool = True) -> "TagSet":
         """Every label that `scheme` has for these types, after `O`. The type "" gives bare tags."""
-        scheme = scheme_name(scheme)
+        scheme = scheme_name(scheme, ALL_SCHEMES)
         if scheme == "none":
             return cls(types, scheme)
-        labels = [f"{x}-{type_}" if type_ else x for type_ in types for x in _LETTERS[scheme]]
+        labels = [f"{x}-{type_}" if type_ else x for type_ in types for x in LETTERS[scheme]]
         return cls(["O", *labels] if outside else labels, scheme)
 
     @property
@@ -170,12 +119,12 @@ class TagSet:
         return f"TagSet({list(self._labels)!r}, scheme={self._scheme!r})"
 
     def spans(self, tags: Iterable[str | int], *, strict: bool = False) -> list[Span]:
-        """The spans in one row of labels or indices; the indices -1 and -100 are passed over.
+        """The spans in one row of labels or indices; fillers, -1 and -100 are passed over.
 
         A tag that cannot continue a span opens one, as in conlleval. With `strict`, a span that
         the scheme would have spelt otherwise is left out.
         """
-        row = self._look_up(tags)
+        row = [(position, tag) for position, tag in self._look_up(tags) if tag.role != _FILLER]
         spans = []
         first = 0
         for last, (position, tag) in enumerate(row):
@@ -186,7 +135,8 @@ class TagSet:
             if _continues(tag, following):
                 continue
             before = row[first - 1][1] if first else _OUTSIDE
-            if not strict or (self._may_open(before, row[first][1]) and self._may_close(tag)):
+            is_whole = self._may_open(before, row[first][1]) and self._may_close(tag, following)
+            if is_whole or not strict:
                 spans.append(Span(row[first][0], position + 1, tag.type))
             first = last + 1
         return spans
@@ -201,6 +151,8 @@ class TagSet:
             if start < end:
                 raise InputError(f"the span ({start}, {stop}) overlaps one that stops at {end}")
             before = row[start - 1] if start else _OUTSIDE
+            if self._scheme == "IOE1" and _continues(before, _Tag("I", type_)):
+                row[start - 1] = _Tag("E", type_)
             row[start:stop] = [_Tag(r, type_) for r in self._spell(stop - start, type_, before)]
             end = stop
         for position, tag in enumerate(row):
@@ -224,7 +176,8 @@ class TagSet:
         for position, tag in self._look_up(tags):
             if not self._allows(previous, tag):
                 found.append(position)
-            previous = tag
+            if tag.role != _FILLER:
+                previous = tag
         return found if self._allows(previous, _OUTSIDE) else [*found, position + 1]
 
     def borders(self, first: str | int, last: str | int) -> tuple[Row, Row]:
@@ -238,16 +191,13 @@ class TagSet:
             tuple(not _continues(closing, tag) for tag in self._tags),
         )
 
-    def _parse(self, label: str) -> _Tag:
+    def _parse(self) -> list[_Tag]:
         if self._scheme == "none":
-            return _Tag("S", label)
-        part = split_label(label)
-        if part is None or part[0] not in _LETTERS[self._scheme] + "O":
-            raise InputError(
-                f"the label {label!r} does not fit the scheme {self._scheme}, whose labels are O "
-                f"and {', '.join(_LETTERS[self._scheme])}, bare or with a type as in B-PER"
-            )
-        return _Tag(_ROLES[part[0]], part[1])
+            return [_Tag("S", label) for label in self._labels]
+        return [
+            _Tag(ROLES[parts[0]], parts[1]) if parts else _Tag(_FILLER, label)
+            for label, parts in zip(self._labels, parse(self._labels, self._scheme), strict=True)
+        ]
 
     def _look_up(self, tags: Any) -> list[tuple[int, _Tag]]:
         row = []
@@ -262,21 +212,63 @@ class TagSet:
     def _spell(self, length: int, type_: str, before: _Tag) -> str:
         if self._scheme == "none":
             return "S" * length
-        if self._scheme == "BIO":
-            return "B" + "I" * (length - 1)
+        inside = "I" * (length - 1)
         if self._scheme == "IOB1":
-            return ("B" if _continues(before, _Tag("I", type_)) else "I") + "I" * (length - 1)
-        return "S" if length == 1 else "B" + "I" * (length - 2) + "E"
+            return ("B" if _continues(before, _Tag("I", type_)) else "I") + inside
+        if self._scheme in ("IOE", "IOE1"):
+            return inside + ("E" if self._scheme == "IOE" else "I")
+        if self._scheme in ("BIO", "BIOS"):
+            return "B" + inside if inside or not self._has_single(type_) else "S"
+        return "B" + inside[1:] + "E" if inside else "S"
+
+    def _has_single(self, type_: str) -> bool:
+        """Lists in BIOS often have an S for some types only. The others' B may stand alone."""
+        return _Tag("S", type_) in self._by_tag
 
     def _may_open(self, previous: _Tag, tag: _Tag) -> bool:
         if self._scheme == "IOB1":
             return tag.role != "B" or _continues(previous, _Tag("I", tag.type))
-        return tag.role in "BSO"
+        return self._scheme in ("IOE", "IOE1") or tag.role in "BSO"
 
-    def _may_close(self, tag: _Tag) -> bool:
+    def _may_close(self, tag: _Tag, following: _Tag) -> bool:
+        if self._scheme == "IOE1":
+            return tag.role != "E" or _continues(_Tag("I", tag.type), following)
+        if self._scheme == "BIOS":
+            return tag.role != "B" or not self._has_single(tag.type)
         return self._scheme in ("BIO", "IOB1") or tag.role in "ESO"
 
     def _allows(self, previous: _Tag, tag: _Tag) -> bool:
+        if _FILLER in (previous.role, tag.role):
+            return False
         return _continues(previous, tag) or (
-            self._may_close(previous) and self._may_open(previous, tag)
+            self._may_close(previous, tag) and self._may_open(previous, tag)
+        )
+
+
+def forbids_nothing(tagset: TagSet) -> bool:
+    if tagset.scheme == "none":
+        return True
+    transitions, start, end = tagset.allowed_moves()
+    return all(map(all, (start, end, *transitions)))
+
+
+def warn_if_unconstrained(tagset: TagSet) -> None:
+    """Say so if constraints forbid nothing, although their labels suggest that they should."""
+    labels, shown = tagset.labels, f"{list(tagset.labels)!r:.80}"
+    if tagset.scheme != "none":
+        if len(labels) > 1 and forbids_nothing(tagset):
+            warn(
+                f"the constraints forbid nothing: {tagset.scheme} allows the labels {shown} in "
+                "any order. Add the tags that they lack, or leave the constraints out"
+            )
+    elif look_like_spans(labels):
+        warn(
+            f"the constraints forbid nothing: the labels {shown} look like span tags, but their "
+            "scheme is 'none'. Spell them all as B-PER or all as PER-B, and name the scheme, as "
+            "in TagSet(labels, 'BIO')"
+        )
+    elif fillers := certain_fillers(labels):
+        warn(
+            f"the constraints forbid nothing: among tags that are no spans, {fillers[0]!r} is a "
+            "tag like any other. Drop it from the labels, or pass masks that forbid it"
         )
