@@ -10,7 +10,7 @@ from chaincrf.corpus.converting import convert
 from chaincrf.corpus.writing import write
 from chaincrf.errors import InputError
 from tests.corpus import sample
-from tests.corpus.sample import names, read_text, words
+from tests.corpus.sample import kinds, names, read_text, words
 
 CORPUS = [*sample.ENGLISH, *sample.CHINESE]
 WORDS = [[word for word, _, _ in sentence] for sentence in CORPUS]
@@ -64,6 +64,15 @@ def test_tokens_and_features_need_no_labels(tmp_path, gap, header, row, columns)
     assert words(corpus) == WORDS
     assert corpus[0].features[:2] == (("pos_PROPN", "n_1"), ("pos_PROPN", "n_2"))
     assert (corpus[0].entities, corpus[0].pos) == (None, None)
+
+
+def test_a_padded_title_is_no_token_and_empty_features_get_a_note(tmp_path):
+    text = "Weekly report\t\n\n" + sample.columns(CORPUS, "{word}\t{pos}")
+    corpus = read_text(tmp_path, text, columns="token,feature")
+    assert (words(corpus), list(kinds(corpus))) == (WORDS, ["title"])
+    corpus = read_text(tmp_path, "New York\tcity\nis\t\n#\t\nbig\t\n", columns="token,feature")
+    assert features(corpus) == [(("city",), ("",), ("",), ("",))]
+    assert kinds(corpus)["features"].lines == (2, 3, 4)
 
 
 def test_a_first_token_that_is_the_word_word_is_no_header(tmp_path):

@@ -304,7 +304,9 @@ class _Reader:
                 parts.append(checked_features(rows, tokens))
             except InputError as error:
                 raise self._error(f"under {quote(key)}, {error}") from None
-        features = tuple(tuple(map(intern, chain(*row))) for row in zip(*parts, strict=True))
+        features = tuple(
+            tuple(intern(x.strip()) for x in chain(*row)) for row in zip(*parts, strict=True)
+        )
         count = len(features[0]) if features else self._feature_count
         if self._feature_count not in (0, count):
             raise self._error(

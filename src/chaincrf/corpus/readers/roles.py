@@ -53,7 +53,7 @@ def assign_roles(
     roles = {role: find_column(x, names, len(columns), source) for role, x in asked.items()}
     refuse_labels_as_features(roles)
     guess_labels = not roles.keys() & set(LAYERS)
-    _add_named(roles, names if is_header(names) else (), guess_labels)
+    _add_named(roles, names if is_header(names) or source.options.features else (), guess_labels)
     named = set(roles.values())
     counts = {i: Counter(column) for i, column in enumerate(columns) if i not in named}
     kinds = {i: kind_of(count) for i, count in counts.items()}

@@ -52,7 +52,7 @@ class _Table:
 class _Pattern:
     """What the rows of a file look like, to tell them from titles, headers and comments."""
 
-    def __init__(self, rows: list[Row], width: int) -> None:
+    def __init__(self, rows: list[Row], width: int, has_features: bool) -> None:
         full = [cells for _, _, cells in rows if len(cells) == width and any(cells)]
         self.width = max((_filled(cells) for cells in full), default=width)
         plain = [cells for cells in full if not cells[0].startswith("#")] or full
@@ -62,13 +62,17 @@ class _Pattern:
         self._kinds = [kind_of(values) for values in self._values]
         if self._values and is_mostly_marks(self._values[0]):
             self._kinds[0] = "text"
+        # A spreadsheet pads a title with empty cells, which would pass for a token's features.
+        self._never_bare = has_features and all(
+            _filled(x) > 1 for x in full[_MAX_TITLE_ROWS:] or full[-1:]
+        )
 
     def has_width(self, cells: list[str]) -> bool:
         return len(cells) == self.width or _filled(cells) <= self.width < len(cells)
 
     def fits(self, cells: list[str]) -> bool:
         """Whether every cell is of the kind that its column holds."""
-        if not self.has_width(cells):
+        if not self.has_width(cells) or (self._never_bare and _filled(cells) == 1):
             return False
         for cell, kind, values in zip(cells, self._kinds, self._values, strict=False):
             if cell in values or cell in PLACEHOLDERS or cell in QUESTION_MARKS:
@@ -163,6 +167,9 @@ def _read_columns(table: _Table, source: Source) -> tuple[list[Sentence], bool]:
     rows = Rows(tokens, table.lines, table.starts, layers, table.texts)
     features = (map(str.strip, table.columns[roles[role]]) for role in source.options.features)
     rows.features = list(zip(*features, strict=True))
+    for line, values in zip(table.lines, rows.features, strict=False):
+        if not any(values):
+            source.log.add("features", "tokens whose features are all empty", line)
     return build_sentences(rows, source), "sentence" in roles
 
 
@@ -181,7 +188,7 @@ def _read_cells(source: Source, shape: cutting.Shape, quoted: bool) -> _Table:
         )
     rows = cutting.cut_lines(source, shape.delimiter, quoted)
     head = list(islice(rows, 2000))
-    pattern = _Pattern(head, shape.width)
+    pattern = _Pattern(head, shape.width, bool(source.options.features))
     names, skipped = _read_heading(head, pattern, source)
     table = _Table([[] for _ in range(pattern.width)], names)
     inside = False
