@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModel, AutoModelForTokenClassification, AutoTokenizer
 
 from chaincrf import TagSet
-from chaincrf.hf import CRFConfig, CRFForTokenClassification
+from chaincrf.hf import CRFConfig, CRFForTokenClassification, CRFPipeline
 from tests.hf.toy import BIOES, batch
 from tests.tagger.encoders.tiny import KINDS
 
@@ -84,16 +84,21 @@ def test_labels_that_do_not_fit_the_words_are_refused(make):
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_crf_that_peft_has_frozen_does_not_stay_untrained_in_silence(make):
-    model, tokenizer = make()
-    inputs = batch(model, tokenizer)
-    model.train().crf.requires_grad_(False)
-    model(**inputs)  # Frozen on purpose.
-    model.peft_config = {}
-    with pytest.warns(UserWarning, match="modules_to_save"):
-        model(**inputs)
-    model.crf.requires_grad_(True)
-    model(**inputs)
+def test_labels_that_get_no_constraints_by_mistake_say_so(make):
+    labels = ["O", "B.PER", "I.PER"]
+    with pytest.warns(UserWarning, match="forbid nothing"):
+        make(labels=labels)
+    assert make(labels=TagSet(labels, "none"))[0].tagset.scheme == "none"
+    assert make(labels=["O", "I-PER"])[0].tagset.scheme == "IOB1"
+
+
+def test_fillers_are_never_decoded_before_or_after_saving(make, tmp_path):
+    model, tokenizer = make(labels=["[PAD]", "O", "PER-B", "PER-I", "PER-S", "X"])
+    model.classifier.bias.data[[0, 4, 5]] = torch.tensor([99.0, 50.0, 99.0])
+    model.save_pretrained(tmp_path)
+    for each in (model, CRFForTokenClassification.from_pretrained(tmp_path)):
+        found = CRFPipeline(each, tokenizer)("ada bo")
+        assert [(e["entity_group"], e["word"]) for e in found] == [("PER", "ada"), ("PER", "bo")]
 
 
 def test_a_recognised_scheme_is_saved_by_its_name(make, tmp_path):

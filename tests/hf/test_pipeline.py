@@ -60,15 +60,18 @@ def test_a_long_text_is_one_chain_with_a_tag_for_every_word(kind, make):
     assert [e["word"] for e in CRFPipeline(model, tokenizer, max_length=16)(LONG)] == LONG.split()
 
 
-@pytest.mark.parametrize("stride", [0, 3, 9])
-def test_windows_give_each_word_its_own_emissions(stride, make):
+@pytest.mark.parametrize(
+    ("pooling", "stride"),
+    [("first", 0), ("first", 3), ("first", 9), ("last", 0), ("last", 3), ("mean", 6)],
+)
+def test_windows_give_each_word_its_own_emissions(pooling, stride, make):
     """An encoder that sees no context gives the same answer in windows of any size."""
-    model, tokenizer = make()
+    model, tokenizer = make(pooling=pooling)
     model.encoder.embeddings.position_embeddings.weight.data.zero_()
     model.encoder.encoder.layer[0].attention.output.dense.weight.data.zero_()
     emissions = torch.cat([forward(model, tokenizer, [word])[0] for word in LONG.split()])
     spans = BIOES.spans(model.crf.decode(emissions[None])[0])
-    found = CRFPipeline(model, tokenizer, max_length=12)(LONG, stride=stride)
+    found = CRFPipeline(model, tokenizer, max_length=12)(LONG, stride=stride, batch_size=4)
     assert len(spans) > 5
     assert [(e["entity_group"], e["word"].split()) for e in found] == [
         (type_, LONG.split()[start:stop]) for start, stop, type_ in spans

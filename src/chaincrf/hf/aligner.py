@@ -35,14 +35,15 @@ class WordAligner:
     ) -> dict[str, list[int]]:
         """`input_ids`, `attention_mask`, `word_mask` and, given a tag for each word, `labels`.
 
-        Tags are labels or their indices. A span that truncation cuts is closed at the cut.
+        Tags are labels or their indices. A span that truncation cuts is closed at the cut. A model
+        that pools a word's pieces also gets `word_of_piece`.
         """
         words = as_words(words)
         labels = None if tags is None else self._labels(words, tags)
         if self._by_character:
             words, labels = self._characters(words, labels)
-        ids, firsts = self._reader.pieces(words)
-        kept = bisect_left(firsts, self._reader.room)
+        ids, places = self._reader.pieces(words)
+        kept = bisect_left(places, self._reader.room, key=lambda own: own.start)
         if kept < len(words):
             warnings.warn(
                 f"Sentences of over {self._reader.room} pieces are truncated, and their last words "
@@ -52,7 +53,7 @@ class WordAligner:
             if labels is not None:
                 labels = self._cut(labels, kept)
                 kept = len(labels)
-        inputs = self._reader.inputs(ids[: self._reader.room], firsts[:kept])
+        inputs = self._reader.inputs(ids, range(self._reader.room), places[:kept])
         if labels is not None:
             indices = (self._indices[label] for label in labels)
             inputs["labels"] = [next(indices) if on else IGNORED for on in inputs["word_mask"]]

@@ -9,10 +9,13 @@ from transformers import DataCollatorForTokenClassification
 
 from chaincrf.errors import InputError
 from chaincrf.hf.masks import IGNORED
+from chaincrf.hf.pooling import NO_WORD
+
+_PADDING = {"word_mask": 0, "word_of_piece": NO_WORD}
 
 
 class CRFCollator:
-    """Pads `word_mask` along with the inputs and labels, on the tokenizer's side.
+    """Pads `word_mask` and `word_of_piece` with the inputs and labels, on the tokenizer's side.
 
     Labels become -100 wherever a mask is off, so that `Trainer` counts only words.
     """
@@ -26,14 +29,18 @@ class CRFCollator:
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
         _check(examples)
-        rest = [{k: v for k, v in example.items() if k != "word_mask"} for example in examples]
+        rest = [{k: v for k, v in example.items() if k not in _PADDING} for example in examples]
         batch = dict(self._pad(rest))
-        if "word_mask" in examples[0]:
-            batch["word_mask"] = mask = torch.zeros_like(batch["input_ids"], dtype=torch.bool)
-            for row, example in zip(mask, examples, strict=True):
-                own = torch.as_tensor(example["word_mask"]) != 0
+        for name in (name for name in _PADDING if name in examples[0]):
+            batch[name] = torch.full_like(batch["input_ids"], _PADDING[name])
+            for row, example in zip(batch[name], examples, strict=True):
+                own = example[name]
+                if isinstance(own, list):  # A tokenizer's word_ids() has None at special tokens.
+                    own = [_PADDING[name] if value is None else value for value in own]
                 start = len(row) - len(own) if self.tokenizer.padding_side == "left" else 0
-                row[start : start + len(own)] = own
+                row[start : start + len(own)] = torch.as_tensor(own)
+        if "word_mask" in batch:
+            batch["word_mask"] = batch["word_mask"] != 0
         if "labels" in batch:
             for name in {"attention_mask", "word_mask"} & {*batch}:
                 batch["labels"] = batch["labels"].masked_fill(batch[name] == 0, IGNORED)
@@ -41,7 +48,7 @@ class CRFCollator:
 
 
 def _check(examples: Sequence[Mapping[str, Any]]) -> None:
-    for name in ("labels", "word_mask"):
+    for name in ("labels", *_PADDING):
         having = [example for example in examples if name in example]
         # The stock collator goes by the first example, and would drop the others' labels.
         if 0 < len(having) < len(examples):

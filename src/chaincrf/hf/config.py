@@ -5,9 +5,11 @@ from typing import Any, ClassVar
 from transformers import CONFIG_MAPPING, AutoConfig, PretrainedConfig, __version__
 
 from chaincrf.errors import InputError
+from chaincrf.hf.adapters import lend_default_targets
 from chaincrf.tags.schemes import TagSet
 
 _UNITS = ("word", "char")
+_POOLINGS = ("first", "last", "mean")
 
 
 class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
@@ -22,12 +24,14 @@ class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
         unit: what gets a tag, "word" or "char".
         constrain_loss: as in `CRF`.
         classifier_dropout: the dropout between the encoder and the emissions.
+        pooling: a word's vector is that of its "first" or "last" piece, or their "mean".
     """
 
     model_type = "chaincrf"
     sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
     # Trainer hands compute_metrics every other output. An argmax of the logits would skip Viterbi.
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["logits", "hidden_states", "attentions"]
+    pooling = "first"  # for pickles that have none
 
     def __init__(
         self,
@@ -36,6 +40,7 @@ class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
         unit: str = "word",
         constrain_loss: bool = True,
         classifier_dropout: float = 0.1,
+        pooling: str = "first",
         **kwargs: Any,
     ) -> None:
         if isinstance(text_config, dict):
@@ -46,10 +51,19 @@ class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
         self.unit = unit
         self.constrain_loss = constrain_loss
         self.classifier_dropout = classifier_dropout
+        self.pooling = pooling
         # The base class would otherwise reset the attention that the encoder was loaded with.
         kwargs.setdefault("attn_implementation", {})
         super().__init__(**kwargs)
         unit_of(self)
+        pooling_of(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        # PEFT calls this, and at once looks the model type up. One entry made at import could
+        # not serve models with different encoders.
+        if self.text_config is not None:
+            lend_default_targets(self.model_type, self.text_config.model_type)
+        return super().to_dict()
 
 
 def require_known(model_type: str | None) -> None:
@@ -76,6 +90,13 @@ def tagset_of(config: Any) -> TagSet:
             f"{error}. The scheme comes from the config: with new labels, also pass scheme='auto' "
             "to from_pretrained, or call from_encoder(folder, labels) for a new head"
         ) from error
+
+
+def pooling_of(config: Any) -> str:
+    pooling = config.pooling if isinstance(config, CRFConfig) else "first"
+    if pooling not in _POOLINGS:
+        raise InputError(f"pooling must be 'first', 'last' or 'mean', got {pooling!r}")
+    return pooling
 
 
 def unit_of(config: Any) -> str:

@@ -1,4 +1,4 @@
-"""An encoder, a linear layer and a CRF over the first sub-word of each word."""
+"""An encoder, a linear layer and a CRF over the words."""
 
 import os
 import warnings
@@ -11,10 +11,12 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils.generic import ModelOutput
 
-from chaincrf.errors import InputError
-from chaincrf.hf.config import CRFConfig, tagset_of
+from chaincrf.errors import InputError, warn
+from chaincrf.hf import adapters
+from chaincrf.hf.config import CRFConfig, pooling_of, tagset_of
 from chaincrf.hf.encoder import build_encoder, load_encoder, output_width
 from chaincrf.hf.masks import IGNORED, chain_mask, check_labels
+from chaincrf.hf.pooling import pool
 from chaincrf.tags.schemes import TagSet, forbids_nothing, warn_if_unconstrained
 from chaincrf.torch.layer import CRF
 
@@ -57,6 +59,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
     _keep_in_fp32_modules_strict = ["crf"]  # noqa: RUF012
     # The encoder has the attention, and refuses a kind that it lacks.
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
+    _has_new_head = False
 
     def __init__(self, config: CRFConfig, encoder: PreTrainedModel | None = None) -> None:
         super().__init__(config)
@@ -91,6 +94,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         unit: str = "word",
         constrain_loss: bool = True,
         classifier_dropout: float = 0.1,
+        pooling: str | None = None,
         **kwargs: Any,
     ) -> "CRFForTokenClassification":
         """A new model over a pretrained encoder. Any head that the checkpoint has is left out.
@@ -98,6 +102,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         Args:
             labels: the labels in the order of their indices, or a `TagSet` to name their scheme.
             unit, constrain_loss, classifier_dropout: see `CRFConfig`.
+            pooling: as there. By default "first", with a warning if the encoder is causal.
             kwargs: for `AutoModel.from_pretrained`. `dtype` is float32 unless it is given.
         """
         tagset = labels if isinstance(labels, TagSet) else TagSet(labels)
@@ -108,16 +113,29 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             unit=unit,
             constrain_loss=constrain_loss,
             classifier_dropout=classifier_dropout,
+            pooling="first" if pooling is None else pooling,
             id2label=dict(enumerate(tagset.labels)),
             label2id={label: index for index, label in enumerate(tagset.labels)},
         )
         encoder, config.text_config, _ = load_encoder(name_or_folder, kwargs)
+        if pooling is None and any(getattr(m, "is_causal", False) for m in encoder.modules()):
+            warn(
+                "This encoder is causal, so a word's first piece has not seen the rest of the "
+                "word. Pass pooling='last', or pooling='first' to keep that."
+            )
         config.name_or_path = os.fspath(name_or_folder)
         model = cls(config, encoder)
+        model._has_new_head = True
         model.classifier.to(encoder.device)
         model.crf.to(encoder.device)
         model.train(False)
         return model
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        # PEFT's last step in adapting a model, and the only one at which we see its config.
+        if name == "peft_config" and self._has_new_head:
+            adapters.adopt(self)
 
     def _init_weights(self, module: nn.Module) -> None:
         # from_pretrained builds on the meta device: what the checkpoint lacks is set here or never.
@@ -138,6 +156,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         inputs_embeds: Tensor | None = None,
         num_items_in_batch: Tensor | int | None = None,
         return_dict: bool | None = None,
+        word_of_piece: Tensor | None = None,
         **kwargs: Any,
     ) -> CRFOutput | tuple[Any, ...]:
         """The loss if there are labels, and in evaluation mode the best tags.
@@ -148,6 +167,8 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
                 over the positions whose label is not -100. Padding is never in it.
             num_items_in_batch: the loss's divisor, in place of this batch's count of words.
                 `Trainer` passes the count over all accumulated batches and all devices.
+            word_of_piece: (B, L), each sub-word's word, or -1 for none. Only for a `pooling` other
+                than "first".
             kwargs: further inputs of the encoder.
         """
         mask = chain_mask(attention_mask, labels, word_mask)
@@ -170,7 +191,9 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             if kwargs.get(name) is None and getattr(self.config, name):
                 kwargs[name] = True
         encoded = self.encoder(**kwargs, return_dict=True)
-        logits = self.classifier(self.dropout(encoded[0]))
+        logits = pool(
+            self.classifier(self.dropout(encoded[0])), word_of_piece, pooling_of(self.config)
+        )
 
         loss = tags = None
         if labels is not None:
@@ -187,17 +210,14 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
     def _loss(
         self, logits: Tensor, labels: Tensor, mask: Tensor, count: Tensor | int | None
     ) -> Tensor:
-        # PEFT marks the model that it adapts, and freezes all that it is not told to save.
-        if (
-            self.training
-            and hasattr(self, "peft_config")
-            and not self.crf.transitions.requires_grad
-        ):
-            warnings.warn(
-                "PEFT has frozen the CRF, which is neither trained nor saved with the adapter. "
-                'Add "crf" to modules_to_save.',
-                stacklevel=2,
-            )
+        if self.training and hasattr(self, "peft_config") and not torch.compiler.is_compiling():
+            if not self.crf.transitions.requires_grad:
+                warn(
+                    "PEFT has frozen the CRF, which is neither trained nor saved with the adapter. "
+                    'Add "crf" to modules_to_save.'
+                )
+            if self._has_new_head:  # PEFT adds further adapters without a word to the model.
+                adapters.refuse_other_models(self)
         if self.crf.validate and not torch.compiler.is_compiling():
             check_labels(labels, mask, counted=count is not None)
         # The mask alone says what is chained: a word labelled -100 must not drop out unseen.

@@ -101,14 +101,16 @@ class CRFPipeline(ChunkPipeline):
         delimiter: str = " ",
     ) -> Iterator[dict[str, Any]]:
         source = self._split(text, is_split_into_words, delimiter)
-        ids, firsts = self._reader.pieces([source.text[a:b] for a, b in source.units])
+        ids, places = self._reader.pieces([source.text[a:b] for a, b in source.units])
+        # A word belongs to the window that keeps the piece that speaks for it.
+        marks = [own[-1 if self._reader.pooling == "last" else 0] for own in places]
         room = self._reader.room
         windows = subwords.windows(len(ids), room, room // 4 if stride is None else stride)
         # The batching finds a text's end by its last window, so an empty text needs one too.
         windows = windows or [subwords.Window(range(0), range(0))]
         for seen, kept in windows:
-            own = firsts[bisect_left(firsts, kept.start) : bisect_left(firsts, kept.stop)]
-            row = self._reader.inputs(ids[seen.start : seen.stop], [i - seen.start for i in own])
+            words = places[bisect_left(marks, kept.start) : bisect_left(marks, kept.stop)]
+            row = self._reader.inputs(ids, seen, words)
             yield {
                 **{name: torch.tensor([values]) for name, values in row.items()},
                 "source": source,
@@ -132,7 +134,8 @@ class CRFPipeline(ChunkPipeline):
         return _Text(text, split_characters(text) if by_character else tokenize(text))
 
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
-        tensors = {name: inputs[name] for name in ("input_ids", "attention_mask", "word_mask")}
+        names = ("input_ids", "attention_mask", "word_mask", "word_of_piece")
+        tensors = {name: inputs[name] for name in names if name in inputs}
         # A model that comes straight from Trainer is still in training mode, with dropout.
         training = [module for module in self.model.modules() if module.training]
         try:

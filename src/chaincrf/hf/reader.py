@@ -5,6 +5,8 @@ from typing import Any
 
 from chaincrf.errors import InputError
 from chaincrf.hf import splitters
+from chaincrf.hf.config import pooling_of
+from chaincrf.hf.pooling import NO_WORD
 
 
 class Reader:
@@ -12,9 +14,13 @@ class Reader:
 
     Attributes:
         room: how many pieces of text fit in one pass, beside the special tokens.
+        pooling: the model's.
     """
 
+    pooling = "first"  # for pickles that have none
+
     def __init__(self, model: Any, tokenizer: Any, max_length: int | None) -> None:
+        self.pooling = pooling_of(model.config)
         self._splitter = splitters.splitter_for(tokenizer)
         self._prefix, self._suffix = splitters.special_frame(tokenizer)
         unknown = tokenizer.unk_token_id
@@ -30,31 +36,36 @@ class Reader:
             )
         self.room = max_length - specials
 
-    def pieces(self, words: Sequence[str]) -> tuple[list[int], list[int]]:
-        """The ids of the words' pieces, and the index of each word's first.
+    def pieces(self, words: Sequence[str]) -> tuple[list[int], list[range]]:
+        """The ids of the words' pieces, and each word's indices into those.
 
         Every word gets a piece of its own: a stand-in if the tokenizer dropped it, and a copy if
         it was merged with the word before.
         """
         [(found, of_words)] = self._splitter.split([words], " ")
         ids: list[int] = []
-        firsts = []
+        places = []
         done = 0
         for own in of_words:
             start = max(own.start, done)
             ids += found[done:start]
-            firsts.append(len(ids))
+            first = len(ids)
             ids += found[start : own.stop] or [found[own[-1]] if own else self._stand_in]
+            places.append(range(first, len(ids)))
             done = max(done, own.stop)
-        return ids, firsts
+        return ids, places
 
-    def inputs(self, ids: list[int], firsts: Sequence[int]) -> dict[str, list[int]]:
-        """One row of the model's inputs, with the special tokens."""
-        row = (self._prefix + ids + self._suffix) or [self._stand_in]
-        word_mask = [0] * len(row)
-        for first in firsts:
-            word_mask[len(self._prefix) + first] = 1
-        return {"input_ids": row, "attention_mask": [1] * len(row), "word_mask": word_mask}
+    def inputs(self, ids: list[int], seen: range, words: Sequence[range]) -> dict[str, list[int]]:
+        """One row of the model's inputs: the pieces that are `seen`, with the special tokens."""
+        row = (self._prefix + ids[seen.start : seen.stop] + self._suffix) or [self._stand_in]
+        word_mask, word_of_piece = [0] * len(row), [NO_WORD] * len(row)
+        shift = len(self._prefix) - seen.start
+        for number, own in enumerate(words):
+            start, stop = max(own.start, seen.start) + shift, min(own.stop, seen.stop) + shift
+            word_mask[start] = 1
+            word_of_piece[start:stop] = [number] * (stop - start)
+        inputs = {"input_ids": row, "attention_mask": [1] * len(row), "word_mask": word_mask}
+        return inputs if self.pooling == "first" else inputs | {"word_of_piece": word_of_piece}
 
 
 def as_words(words: Any) -> list[str]:
