@@ -56,6 +56,8 @@ struct Tagger {
   int64_t columns;  // in the table of units
   const Gram* grams;
   int64_t gram_count, margin;  // no lookup reaches further than the margin
+  const Gram* terms;           // the lexicon's trie, or null. Its marks follow the last column
+  const int32_t* kinds;        // by node of the trie: 0 where no term ends
   Embedding entry;             // the LSTM's gates, or the first convolution's input
   int64_t width;               // of the encoder's vectors; 0 with no network
   const Dense* recurrent;      // one for each direction, or null

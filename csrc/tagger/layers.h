@@ -33,6 +33,59 @@ inline void multiply(const Dense& dense, const float* in, int64_t in_pitch, int6
   }
 }
 
+// numbers[n] = the number of key_at(n), or 0.
+template <typename Keys>
+CHAINCRF_INLINE void look_up(const Gram gram, int64_t count, Keys key_at, int32_t* numbers) {
+  const auto slot_of = [=](int64_t key) {
+    return uint64_t(key) * 0x9E3779B97F4A7C15 >> (64 - gram.bits);
+  };
+  // A loop of its own for the first probe, so that its cache misses overlap.
+  for (int64_t n = 0; n < count; ++n) numbers[n] = gram.slots[slot_of(key_at(n))];
+  for (int64_t n = 0; n < count; ++n) {
+    const int64_t key = key_at(n);
+    // One test for both a hit and a free slot: which of the two it is cannot be foreseen.
+    for (uint64_t slot = slot_of(key); (gram.keys[numbers[n]] ^ key) & -int64_t(numbers[n] != 0);) {
+      slot = (slot + 1) & ((uint64_t{1} << gram.bits) - 1);
+      numbers[n] = gram.slots[slot];
+    }
+  }
+}
+
+constexpr int64_t kMarks = 4;
+
+// The marks (kMarks, length) of src/chaincrf/tagger/lexicon.py, added to zeros. The walks from all
+// units go down the trie together, a level at a time.
+CHAINCRF_HOT void mark_terms(const Tagger& model, const int32_t* table, const uint32_t* units,
+                             int64_t length, int32_t* marks) {
+  const Buffer<int32_t> memory(4 * length);
+  int32_t *const numbers = memory.data(), *const starts = numbers + length;
+  int32_t *const parents = starts + length, *const nodes = parents + length;
+  int32_t *const start = marks, *const stop = start + length, *const inside = stop + length;
+  int32_t* const bits = inside + length;
+  for (int32_t t = 0; t < length; ++t) {
+    numbers[t] = table[units[t] * model.columns + model.terms->column] - 1;
+    starts[t] = t, parents[t] = 0;
+  }
+  for (int64_t depth = 0, going = length; going; ++depth) {
+    const auto key_at = [=](int64_t n) {
+      return int64_t{parents[n]} << 32 | numbers[starts[n] + depth];
+    };
+    look_up(*model.terms, going, key_at, nodes);
+    const int32_t size = int32_t(std::min<int64_t>(depth + 1, 4));
+    for (int64_t n = 0, walks = std::exchange(going, 0); n < walks; ++n) {
+      const int32_t first = starts[n], last = first + int32_t(depth), kind = model.kinds[nodes[n]];
+      const int32_t is_term = -int32_t(kind != 0), mark = (size << 16 | kind) & is_term;
+      start[first] = std::max(start[first], mark), stop[last] = std::max(stop[last], mark);
+      bits[first] |= 1 << (size - 1) & is_term, bits[last] |= 16 << (size - 1) & is_term;
+      for (int32_t t = first + 1; t < last; ++t) {
+        inside[t] = std::max(inside[t], mark), bits[t] |= 256 & is_term;
+      }
+      starts[going] = first, parents[going] = nodes[n];
+      going += nodes[n] != 0 && last + 1 < length;
+    }
+  }
+}
+
 // The number of each gram's feature at each place of one sentence and its margins.
 // src/chaincrf/tagger/features.py does the same for training.
 class Features {
@@ -43,13 +96,17 @@ class Features {
         places_(length + 2 * margin_),
         numbers_((model.gram_count + 1) * places_) {
     int32_t* const values = &numbers_[model.gram_count * places_];
+    const Buffer<int32_t> marks(model.terms ? kMarks * length : 0, 0);
+    if (model.terms) mark_terms(model, table, units, length, marks.data());
     for (int64_t g = 0, column = -1; g < model.gram_count; ++g) {
       const Gram& gram = model.grams[g];
       if (gram.column != column) {
         column = gram.column;
         std::fill_n(values, places_, kOutside);
+        const int64_t mark = column - model.columns;
         for (int64_t t = 0; t < length; ++t) {
-          values[margin_ + t] = table[units[t] * model.columns + column] - 1;
+          values[margin_ + t] = mark < 0 ? table[units[t] * model.columns + column] - 1
+                                         : marks[mark * length + t] + kFirstValue;
         }
       }
       find(gram, values, &numbers_[g * places_]);
@@ -72,7 +129,7 @@ class Features {
   }
 
  private:
-  static constexpr int32_t kOutside = 1;
+  static constexpr int32_t kOutside = 1, kFirstValue = 2;
 
   CHAINCRF_HOT void find(const Gram gram, const int32_t* values, int32_t* numbers) const {
     const int64_t count = places_ - std::max(gram.second, gram.third);
@@ -82,20 +139,7 @@ class Features {
       if (gram.second) key = key << 20 | values[p + gram.second];
       return gram.third ? key << 20 | values[p + gram.third] : key;
     };
-    const auto slot_of = [=](int64_t key) {
-      return uint64_t(key) * 0x9E3779B97F4A7C15 >> (64 - gram.bits);
-    };
-    // A loop of its own for the first probe, so that its cache misses overlap.
-    for (int64_t p = 0; p < count; ++p) numbers[p] = gram.slots[slot_of(key_at(p))];
-    for (int64_t p = 0; p < count; ++p) {
-      const int64_t key = key_at(p);
-      // One test for both a hit and a free slot: which of the two it is cannot be foreseen.
-      for (uint64_t slot = slot_of(key);
-           (gram.keys[numbers[p]] ^ key) & -int64_t(numbers[p] != 0);) {
-        slot = (slot + 1) & ((uint64_t{1} << gram.bits) - 1);
-        numbers[p] = gram.slots[slot];
-      }
-    }
+    look_up(gram, count, key_at, numbers);
   }
 
   CHAINCRF_HOT void add(const Lookup lookup, float* out, int64_t pitch) const {

@@ -2,14 +2,19 @@ import pytest
 
 from chaincrf import Tagger
 from chaincrf.errors import InputError
-from chaincrf.tagger import dictionary
-from chaincrf.tagger.dictionary import Dictionaries
+from chaincrf.tagger import word_lists
+from chaincrf.tagger.dictionary import Dictionary
+from chaincrf.tagger.word_lists import Compiled, read_dictionary
 from tests.tagger import toy
+
+
+def dictionaries(tags=()):
+    return Compiled(lambda words: Dictionary(read_dictionary(words, tags), tags))
 
 
 def found(words, text):
     return [
-        text[start:stop] for start, stop in Dictionaries([]).get(words).find(text, lambda *_: True)
+        text[start:stop] for start, stop in dictionaries().get(words).find(text, lambda *_: True)
     ]
 
 
@@ -57,7 +62,7 @@ def test_a_file_may_give_frequencies_and_tags(tmp_path, encoding):
     ],
 )
 def test_a_line_reads_as_in_jieba_or_hanlp(line, entry):
-    assert dictionary._parse(line, ["PROPN"]) == entry
+    assert word_lists._parse(line, ["PROPN"]) == entry
 
 
 def test_a_csv_has_commas_between_its_fields(tmp_path):
@@ -84,7 +89,7 @@ def test_what_is_no_word_is_refused(word):
 
 
 def test_it_is_compiled_again_only_when_it_has_changed(tmp_path):
-    kept, path, words = Dictionaries([]), tmp_path / "words", ["北京"]
+    kept, path, words = dictionaries(), tmp_path / "words", ["北京"]
     path.write_text("北京", encoding="utf-8")
     first = kept.get(path), kept.get(words)
     assert (kept.get(str(path)), kept.get(words)) == first
@@ -112,7 +117,7 @@ def test_a_csv_reads_as_a_spreadsheet_writes_it(tmp_path, mark):
     path = tmp_path / "words.csv"
     text = "hong kong,,\n台中,n,0.0\n,,\n北京,v,2E+1,n,3.0E+1\n"
     path.write_text(text.replace(",", mark), "utf-8")
-    words = Dictionaries(["n", "v"]).get(path)
+    words = dictionaries(["n", "v"]).get(path)
     assert (words.never, words.tags) == ({"台中"}, {"北京": "n"})
     assert found(path, "hong kong台中北京") == ["hong kong", "北京"]
 

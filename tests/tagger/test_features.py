@@ -93,14 +93,13 @@ def test_look_up_agrees_with_a_dict_where_keys_collide():
     assert table.find(queries).tolist() == [numbers.get(key, 0) for key in queries.tolist()]
 
 
-def test_a_full_table_leaves_out_the_rarest(monkeypatch):
-    monkeypatch.setattr(features_module, "_MOST_FEATURES", 2)
-    features = Features.collect([Template.parse("lower 0")], ["cbbaaa"])
+def test_a_full_table_leaves_out_the_rarest():
+    features = Features.collect([Template.parse("lower 0")], ["cbbaaa"], most=2)
     assert features.extract(["abc"]).ravel().tolist() == [1, 2, 0]
 
 
 def test_saved_features_give_the_same_numbers(tmp_path):
-    text = [["Ab", "\ud800", "北", "\n"], ["ab", "北"]]
+    text = [["Ab", "\ud800", "北", "\n"], ["ab", "北"]] * 2
     features = Features.collect(TEMPLATES, text)
     features.save(tmp_path)
     assert np.array_equal(Features.load(tmp_path).extract(text), features.extract(text))

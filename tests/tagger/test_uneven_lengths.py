@@ -8,9 +8,10 @@ from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.encoders import build_encoder
 from chaincrf.tagger.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.model import Model
-from chaincrf.tagger.train.examples import TrainingSet, gather_examples
+from chaincrf.tagger.train.examples import gather_examples
 from chaincrf.tagger.train.optimizer import Optimizer
 from chaincrf.tagger.train.plan import Plan
+from chaincrf.tagger.train.targets import TrainingSet
 from tests.tagger import toy
 from tests.tagger.encoders.tiny import save_tiny
 

@@ -16,6 +16,7 @@ from chaincrf.corpus.tasks import TASKS
 
 _EXTRAS = {
     "accuracy": "accuracy",
+    "calibration_error": "expected calibration error",
     "oov_rate": "out-of-vocabulary words",
     "oov_recall": "out-of-vocabulary recall",
     "iv_recall": "in-vocabulary recall",
@@ -31,10 +32,7 @@ def print_scores(scores: Scores) -> None:
     tasks = [task for task in TASKS if task in scores]
     for task in tasks:
         result = scores[task]
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        table.add_column(task, overflow="fold")
-        for name in ("precision", "recall", "F1", "gold", "predicted", "correct"):
-            table.add_column(name, justify="right", overflow="fold")
+        table = _table(task)
         for name, rates in result.get("types", {}).items():
             table.add_row(Text(_printable(name)), *_cells(rates))
         table.add_row("micro" if "macro" in result else "words", *_cells(result), style="bold")
@@ -43,9 +41,16 @@ def print_scores(scores: Scores) -> None:
         for name, rates in result.get("relaxed", {}).items():
             table.add_row(f"by {name}", *_cells(rates))
         Console().print(table)
+        if "thresholds" in result:
+            table = _table("--min-score")
+            for rates in result["thresholds"]:
+                table.add_row(str(rates["min_score"]), *_cells(rates))
+            Console().print("", table)
         for key, name in _EXTRAS.items():
             if result.get(key) is not None:
                 print(f"{name}: {100 * result[key]:.2f}")
+        if "unknown" in result:
+            print(f"tokens of unknown tag, not scored: {result['unknown']:,}")
         if "mode" in result:
             print(f"treatment of illegal moves: {result['mode']}")
         if len(tasks) > 1:
@@ -97,6 +102,14 @@ def _print_block(title: str, rows: Iterable[tuple[str, str]]) -> None:
     for name, value in rows:
         print(f"  {name:<17}{_printable(value)}")
     print()
+
+
+def _table(title: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table.add_column(title, overflow="fold")
+    for name in ("precision", "recall", "F1", "gold", "predicted", "correct"):
+        table.add_column(name, justify="right", overflow="fold")
+    return table
 
 
 def _cells(rates: Scores) -> list[str]:

@@ -1,6 +1,7 @@
 """`chaincrf tag`"""
 
 import sys
+from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from chaincrf.cli._options import Device, Model
+from chaincrf.errors import InputError
 
 
 def command(
@@ -38,6 +40,26 @@ def command(
             help="Words that the segmenter keeps whole, as for jieba or HanLP.", metavar="FILE"
         ),
     ] = None,
+    lexicon: Annotated[
+        Path | None,
+        typer.Option(
+            help="Terms in place of those that the model was trained with.", metavar="FILE"
+        ),
+    ] = None,
+    entities: Annotated[
+        Path | None,
+        typer.Option(help="Terms and their types. Each is always an entity.", metavar="FILE"),
+    ] = None,
+    min_score: Annotated[
+        float | None, typer.Option(help="Leave out entities that score less than this.")
+    ] = None,
+    entropy: Annotated[
+        bool, typer.Option("--entropy", help="Add how unsure each head is of the text.")
+    ] = False,
+    columns: Annotated[
+        str | None,
+        typer.Option(help="Read FILE as a table, for a model with features: token=1,feature=2."),
+    ] = None,
     top_k: Annotated[
         int | None, typer.Option(help="Add each head's K most probable results.", metavar="K")
     ] = None,
@@ -57,15 +79,29 @@ def command(
         tagger = Tagger.load(model, device=device)
         if source.isatty():
             print("Type a line to tag it; Ctrl-D ends.", file=sys.stderr)
-        with closing(stream_blocks(source, name, encoding)) as blocks:
+        with closing(stream_blocks(source, name, encoding)) as lines:
             tag_stream(
                 tagger,
-                blocks,
+                lines if columns is None else [_table(path, columns, encoding, jsonl)],
                 sys.stdout,
                 format=format,
+                records_of=name if jsonl else None,
                 pretokenized=pretokenized,
                 dictionary=dictionary,
                 top_k=top_k,
                 tasks=task or None,
-                records_of=name if jsonl else None,
+                lexicon=lexicon,
+                entities=entities,
+                min_score=min_score,
+                entropy=entropy,
             )
+
+
+def _table(path: Path | None, columns: str, encoding: str | None, jsonl: bool) -> Sequence[object]:
+    from chaincrf.corpus.reading import read, tell_notices
+
+    if path is None or jsonl:
+        raise InputError(
+            "--columns reads a whole FILE as a corpus: name one, and leave out --jsonl."
+        )
+    return tell_notices(read(path, columns=columns, encoding=encoding))

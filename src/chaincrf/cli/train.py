@@ -19,15 +19,16 @@ def _task_and_weight(item: str) -> tuple[str, float]:
 
 
 def command(
+    out: Annotated[Path, typer.Option(help="The model's folder.", metavar="DIR")],
     files: Annotated[
-        list[str],
+        list[str] | None,
         typer.Argument(
             help="Labelled files. Each trains the heads that it has labels for, or those named "
-            "after it, as in news.conllu:cws,pos.",
+            "after it, as in news.conllu:cws,pos. Write news.bio:ner=PER+LOC if only those types "
+            "were labelled.",
             metavar="FILE",
         ),
-    ],
-    out: Annotated[Path, typer.Option(help="The model's folder.", metavar="DIR")],
+    ] = None,
     dev: Annotated[
         list[str] | None,
         typer.Option(help="A file that picks the best epoch. May be repeated.", metavar="FILE"),
@@ -50,7 +51,21 @@ def command(
     unit: Annotated[
         str | None, typer.Option(help="char or word. Default: from the script.")
     ] = None,
-    vectors: Annotated[Path | None, typer.Option(help="A word2vec or GloVe text file.")] = None,
+    vectors: Annotated[
+        str | None,
+        typer.Option(help="A word2vec or GloVe text file, or a Hugging Face name or folder."),
+    ] = None,
+    lexicon: Annotated[
+        Path | None,
+        typer.Option(help="Terms, with or without types, for the model to weigh.", metavar="FILE"),
+    ] = None,
+    teacher: Annotated[
+        Path | None, typer.Option(help="A model to distil into this one.", metavar="DIR")
+    ] = None,
+    unlabelled: Annotated[
+        list[str] | None,
+        typer.Option(help="Raw text for --teacher or --vectors. May be repeated.", metavar="FILE"),
+    ] = None,
     init_from: Annotated[Path | None, typer.Option(help="An earlier model to start from.")] = None,
     dropout: Annotated[
         float | None, typer.Option(help="The encoder's dropout; 0 for no noise.")
@@ -99,7 +114,7 @@ def command(
 
     try:
         Tagger.train(
-            files,
+            files or (),
             out,
             dev=dev or (),
             tasks=task or (),
@@ -109,6 +124,9 @@ def command(
             encoder=encoder,
             unit=unit,
             vectors=vectors,
+            lexicon=lexicon,
+            teacher=teacher,
+            unlabelled=unlabelled or (),
             init_from=init_from,
             dropout=dropout,
             epochs=epochs,

@@ -154,7 +154,7 @@ def _same_words(gold: Sentence, predicted: Sentence) -> bool:
     return truth == guess
 
 
-def _rates(gold: int, predicted: int, correct: int) -> Scores:
+def rates(gold: int, predicted: int, correct: int) -> Scores:
     return {
         "precision": correct / predicted if predicted else 0.0,
         "recall": correct / gold if gold else 0.0,
@@ -171,11 +171,11 @@ def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Score
         truth, guess = map(Counter, judged_items(gold, predicted, task))
         for count, found in zip(counts, (truth, guess, truth & guess), strict=True):
             count.update(item[2] for item in found.elements())
-    scores = _rates(*(count.total() for count in counts))
+    scores = rates(*(count.total() for count in counts))
     if task != "cws":
-        types = {x: _rates(*(c[x] for c in counts)) for x in sorted(counts[0] | counts[1])}
+        types = {x: rates(*(c[x] for c in counts)) for x in sorted(counts[0] | counts[1])}
         scores["macro"] = {
-            key: sum(rates[key] for rates in types.values()) / max(1, len(types))
+            key: sum(own[key] for own in types.values()) / max(1, len(types))
             for key in ("precision", "recall", "f1")
         }
         scores["types"] = types
@@ -194,8 +194,8 @@ def _relaxed_scores(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores:
                 *([x for x in side if x[2] == type_] for side in (truth, guess))
             )
     return {
-        "overlap": _rates(gold, predicted, overlapping),
-        "boundary": _rates(gold, predicted, bounded),
+        "overlap": rates(gold, predicted, overlapping),
+        "boundary": rates(gold, predicted, bounded),
     }
 
 

@@ -65,8 +65,8 @@ Head = Struct(
 )
 Tagger = Struct(
     "Tagger",
-    "by_character columns grams gram_count margin entry width recurrent layers layer_count "
-    "cws pos ner",
+    "by_character columns grams gram_count margin terms kinds entry width recurrent layers "
+    "layer_count cws pos ner",
     entry=Embedding,
 )
 TagArgs = Struct(

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chaincrf.corpus.notices import note
+from chaincrf.corpus.notices import note, quote_first
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger import native
-from chaincrf.tagger.dictionary import Dictionaries, DictionarySource
+from chaincrf.tagger.dictionary import Dictionary
 from chaincrf.tagger.documents import MAX_TOP_K, predict
+from chaincrf.tagger.entity_lists import EntityList
 from chaincrf.tagger.folder import Stored, open_model
+from chaincrf.tagger.lexicon import UNTYPED, Lexicon
 from chaincrf.tagger.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.recipe import BUILT_IN
 from chaincrf.tagger.results import as_json
-from chaincrf.tagger.units import view_text
+from chaincrf.tagger.units import Text, view_text
+from chaincrf.tagger.word_lists import Compiled, WordList, read_dictionary
 from chaincrf.text.tokens import is_unspaced
 
 # Training, scoring and torch are imported where they are needed, so that tagging starts at once.
@@ -28,7 +33,7 @@ if TYPE_CHECKING:
     from chaincrf.tagger.devices import Device
     from chaincrf.tagger.model import Model
 
-Texts = Iterable[str | Sequence[str]]
+Texts = Iterable[Text]
 
 
 class Tagger:
@@ -40,7 +45,10 @@ class Tagger:
 
             model = predictor_of(model)
         self._predictor = model
-        self._dictionaries = Dictionaries(model.labels.get("pos", ()))
+        tags, types = model.labels.get("pos", ()), model.labels.get("ner", ())
+        self._dictionaries = Compiled(lambda words: Dictionary(read_dictionary(words, tags), tags))
+        self._entity_lists = Compiled(partial(EntityList, unit=model.unit, labels=types))
+        self._with_lexicons = Compiled(partial(_with_lexicon, model))
         self._warned_of_script = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -78,6 +86,8 @@ class Tagger:
         out: str | os.PathLike[str],
         *,
         dev: Files = (),
+        unlabelled: Files = (),
+        lexicon: WordList | None = None,
         resume: bool = False,
         overwrite: bool = False,
         progress: bool = False,
@@ -91,8 +101,10 @@ class Tagger:
         """Train a model, keep its best epoch in the folder `out`, and return that.
 
         `files` and `dev` are each a path or several. `"PATH:ner,cws"` names the heads that a file
-        feeds, and a list of `chaincrf.corpus.Sentence` may stand for a file. `options` are those
-        of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20, loss_weights={"ner": 2}`.
+        feeds, and `"PATH:ner=PER+LOC"` the only types that were labelled in it. A list of
+        `chaincrf.corpus.Sentence` may stand for a file. `unlabelled` is raw text, for a `teacher`
+        or for `vectors`. `lexicon` is a file of terms, a collection, or a dict of their types.
+        `options` are those of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20`.
         """
         from chaincrf.corpus.readers.options import Options
         from chaincrf.tagger.devices import choose_device
@@ -104,6 +116,8 @@ class Tagger:
             dev or (),
             Path(out),
             TrainingOptions.from_keywords(options),
+            unlabelled=unlabelled or (),
+            lexicon=lexicon,
             reading=Options.parse(format, encoding, columns, labels),
             device=choose_device(device),
             resume=resume,
@@ -130,27 +144,44 @@ class Tagger:
         texts: Texts,
         *,
         pretokenized: bool = False,
-        dictionary: DictionarySource | None = None,
+        dictionary: WordList | None = None,
         top_k: int | None = None,
         tasks: str | Iterable[str] | None = None,
+        lexicon: WordList | None = None,
+        entities: WordList | None = None,
+        min_score: float | None = None,
+        entropy: bool = False,
     ) -> list[dict[str, Any]]:
         """For each text, the object that `chaincrf tag` prints: `text`, `entities` and `tokens`.
 
-        A text is a string, or a list of words. With `pretokenized`, white space in a string
+        A text is a string, a list of words, or for a model that reads columns a list of
+        (word, [values]). With `pretokenized`, white space in a string
         separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
         them. `top_k` adds each head's k most probable results as `alternatives`. `tasks` picks some
-        of the model's heads.
+        of the model's heads. `lexicon` replaces the one that it was trained with. `entities`, a
+        file or a dict of terms and types, makes each term an entity. `min_score` leaves out
+        entities that score less. `entropy` adds how unsure each head is of the text, in nats.
         """
-        predictions = self._predict(texts, pretokenized, dictionary, top_k, tasks)
+        predictions = self._predict(
+            texts,
+            pretokenized=pretokenized,
+            dictionary=dictionary,
+            top_k=top_k,
+            tasks=tasks,
+            lexicon=lexicon,
+            entities=entities,
+            min_score=min_score,
+            entropy=entropy,
+        )
         return [as_json(found, alternatives=top_k is not None) for found in predictions]
 
-    def segment(self, text: str, *, dictionary: DictionarySource | None = None) -> list[str]:
+    def segment(self, text: str, *, dictionary: WordList | None = None) -> list[str]:
         """The words of one text. White space between them is left out."""
         if not isinstance(text, str):
             raise InputError(f"`segment` takes one string, and `tag` takes many; got {text!r:.80}.")
         if dictionary is None and (words := self._predictor.segment(text)):
             return words
-        (found,) = self._predict([text], False, dictionary, None, "cws")
+        (found,) = self._predict([text], dictionary=dictionary, tasks="cws")
         return [text[start:stop] for start, stop in found.words or ()]
 
     def evaluate(
@@ -189,6 +220,8 @@ class Tagger:
         )
         if not datasets:
             raise InputError("Give at least one file to evaluate on.")
+        for dataset in datasets:
+            dataset.check_types(self._predictor.labels.get("ner", ()))
         evaluation = Evaluation(
             self._predictor, datasets, keep_words=pretokenized, strict=strict, relaxed=relaxed
         )
@@ -206,10 +239,15 @@ class Tagger:
     def _predict(
         self,
         texts: Texts,
-        pretokenized: bool,
-        dictionary: DictionarySource | None,
-        top_k: int | None,
-        tasks: str | Iterable[str] | None,
+        *,
+        pretokenized: bool = False,
+        dictionary: WordList | None = None,
+        top_k: int | None = None,
+        tasks: str | Iterable[str] | None = None,
+        lexicon: WordList | None = None,
+        entities: WordList | None = None,
+        min_score: float | None = None,
+        entropy: bool = False,
     ) -> list[Prediction]:
         if isinstance(texts, str | bytes):
             raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
@@ -234,11 +272,19 @@ class Tagger:
                     f"A dictionary guides the segmenter: add cws to {argument('tasks')}."
                 )
             words = self._dictionaries.get(dictionary)
+        if "ner" not in tasks and (entities is not None or min_score is not None):
+            name = argument("min_score" if entities is None else "entities")
+            raise InputError(f"{name} is for the task ner, and the tasks are {', '.join(tasks)}.")
+        if min_score is not None and not (isinstance(min_score, Real) and 0 <= min_score <= 1):
+            raise InputError(f"{argument('min_score')} must be from 0 to 1, not {min_score!r}.")
+        listed = None if entities is None else self._entity_lists.get(entities)
+        model = self._predictor if lexicon is None else self._with_lexicons.get(lexicon)
+        query = Query(tasks, words, top_k, False, listed, min_score or 0.0, entropy)
         texts = list(texts)
         if self.unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
         views = [view_text(text, self.unit, pretokenized=pretokenized) for text in texts]
-        return predict(self._predictor, views, Query(tasks, words, top_k))
+        return predict(model, views, query)
 
     def _some_of(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
         if not tasks or not {*tasks} <= {*self.tasks}:
@@ -257,3 +303,18 @@ class Tagger:
                 "each character is taken for one. Segment it first and use "
                 f"{argument('pretokenized', True)}."
             )
+
+
+def _with_lexicon(model: Predictor, source: WordList) -> Predictor:
+    if not (own := model.features and model.features.lexicon):
+        raise InputError(
+            f"This model was trained without {argument('lexicon')}, so it has not learnt to weigh "
+            f"one. {argument('entities')} and {argument('dictionary')} need no training."
+        )
+    lexicon = Lexicon.as_evidence(source, model.unit, model.labels.get("ner", ()), own)
+    if new := lexicon.types[len(own.types) :]:
+        lexicon.kinds[lexicon.kinds > UNTYPED + len(own.types)] = UNTYPED
+        note(f"types that the model has not learnt count as no type: {quote_first(new, 5)}")
+    if not own.has_untyped and lexicon.has_untyped:
+        note("terms with no type count for little, since all that the model was trained on had one")
+    return model.with_lexicon(lexicon)

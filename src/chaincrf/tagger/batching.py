@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 # Lengths are blurred by this share before sorting, so that a sentence meets new neighbours
 # in every epoch.
@@ -53,3 +55,12 @@ def sorted_batches(
             batch.pop()
         yield batch
         start += len(batch)
+
+
+def padded(rows: Sequence[NDArray[Any]], fill: int = 0, length: int = 0) -> NDArray[Any]:
+    """The rows in one array, filled on the right to the longest, or to `length`."""
+    shape = len(rows), max(length, *map(len, rows)), *rows[0].shape[1:]
+    batch = np.full(shape, fill, rows[0].dtype)
+    for room, row in zip(batch, rows, strict=True):
+        room[: len(row)] = row
+    return batch

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from chaincrf.corpus import Corpus, Sentence
+from chaincrf.corpus.notices import quote, quote_first
 from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.reading import read_with, tell_notices
-from chaincrf.corpus.sentence import has_layer
+from chaincrf.corpus.sentence import has_layer, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
 
 File = str | os.PathLike[str] | Sequence[Sentence]
 Files = File | Iterable[File]
+
+_NAMED = re.compile(r"(.+?):(,*[^\W\d_]+(?:[,=][^/\\]*)?)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,9 @@ class Dataset:
     tasks: tuple[str, ...] = ()
     """The heads that it feeds. Before `assign`, those that the user named for it, if any."""
     held_out: bool = False
+    types: tuple[str, ...] | None = None
+    """The entity types that it was labelled for, if not all."""
+    is_model_labelled: bool = False
 
     @property
     def name(self) -> str:
@@ -33,6 +41,18 @@ class Dataset:
 
     def offers(self, task: str, unit: str) -> bool:
         return any(has_labels(sentence, task, unit) for sentence in self.corpus)
+
+    def count_types(self) -> Counter[str]:
+        return Counter(entity.type for s in self.corpus for entity in s.entities or ())
+
+    def check_types(self, known: Collection[str]) -> None:
+        """That each type that it is named for is its own or a known one."""
+        types = {*known, *self.count_types()} if self.types else set()
+        if absent := [type_ for type_ in self.types or () if type_ not in types]:
+            raise InputError(
+                f"{self.name} is named for the type {quote(absent[0])}, but the types are "
+                f"{quote_first(sorted(types), 12)}."
+            )
 
 
 def has_labels(sentence: Sentence, task: str, unit: str) -> bool:
@@ -44,15 +64,20 @@ def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
     """Its entities' types or its POS tags."""
     if task == "ner":
         return [entity.type for entity in sentence.entities or ()]
-    return sentence.pos or () if task == "pos" else ()
+    if task != "pos" or not sentence.pos:
+        return ()
+    unknown = set(unknown_tokens(sentence, task))
+    return [tag for index, tag in enumerate(sentence.pos) if index not in unknown]
 
 
 def read_datasets(files: Files, reading: Options) -> list[Dataset]:
     """Read one file or several. `PATH:ner,cws` names its heads; sentences may stand for a file."""
+    return [_read_feed(item, number, reading) for number, item in enumerate(each_file(files), 1)]
+
+
+def each_file(files: Files) -> list[File]:
     items: list[Any] = [files] if isinstance(files, str | os.PathLike | Corpus) else list(files)
-    if items and isinstance(items[0], Sentence):
-        items = [items]
-    return [_read_feed(item, number, reading) for number, item in enumerate(items, 1)]
+    return [items] if items and isinstance(items[0], Sentence) else items
 
 
 def assign(datasets: Iterable[Dataset], tasks: Sequence[str], unit: str) -> list[Dataset]:
@@ -96,8 +121,9 @@ def how_to_reread() -> str:
 
 def _read_feed(item: object, number: int, reading: Options) -> Dataset:
     tasks: tuple[str, ...] = ()
+    types = None
     if isinstance(item, str | os.PathLike):
-        path, tasks = _split_tasks(os.fspath(cast("os.PathLike[str]", item)))
+        path, tasks, types = _split_tasks(os.fspath(cast("os.PathLike[str]", item)))
         corpus = tell_notices(read_with(path, replace(reading, tasks=tasks or reading.tasks)))
     elif isinstance(item, Sequence) and all(isinstance(x, Sentence) for x in item):
         corpus = item if isinstance(item, Corpus) else Corpus(tuple(item))
@@ -108,11 +134,19 @@ def _read_feed(item: object, number: int, reading: Options) -> Dataset:
         )
     if not any(sentence.text.strip() for sentence in corpus):
         raise InputError(f"{corpus.path} has no sentences.")
-    return Dataset(corpus, tasks)
+    return Dataset(corpus, tasks, types=types)
 
 
-def _split_tasks(name: str) -> tuple[str, tuple[str, ...]]:
-    path, colon, tasks = name.rpartition(":")
-    if colon and tasks.replace(",", "").isalpha() and not os.path.exists(name):
-        return path, parse_tasks(tasks)
-    return name, ()
+def _split_tasks(name: str) -> tuple[str, tuple[str, ...], tuple[str, ...] | None]:
+    """`PATH:cws,ner=PER+LOC` as a path, tasks and entity types."""
+    if not (named := _NAMED.fullmatch(name)) or os.path.exists(name):
+        return name, (), None
+    parts = [part.partition("=") for part in named[2].split(",")]
+    types = None
+    for task, sign, listed in parts:
+        if sign and (task.strip().lower() != "ner" or not all(listed.split("+"))):
+            raise InputError(f"{name}: only ner takes types, written as in ner=PER+LOC.")
+        if types and task.strip().lower() not in LAYER_NAMES:
+            raise InputError(f"{name}: join types with a plus sign, as in ner=PER+LOC.")
+        types = tuple(type_.strip() for type_ in listed.split("+")) if sign else types
+    return named[1], parse_tasks([task for task, _, _ in parts]), types

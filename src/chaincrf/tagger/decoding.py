@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.tagger import limits
-from chaincrf.tagger.batching import sorted_batches
+from chaincrf.tagger.batching import padded, sorted_batches
 from chaincrf.tagger.limits import BEGIN, END, SINGLE
 from chaincrf.tagger.predictor import Array, Prediction, Predictor, Query, not_finite, rounded
 from chaincrf.tagger.units import View
@@ -18,23 +18,35 @@ from chaincrf.tagger.units import View
 _OUTSIDE = -1  # the place of a unit that is in no word, or no entity
 
 
-def decode(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:
-    """The prediction for each view, in order. None may be empty."""
+def decode(
+    model: Predictor,
+    views: Sequence[View],
+    query: Query,
+    known: Sequence[Mapping[str, Array]] | None = None,
+) -> list[Prediction]:
+    """The prediction for each view, in order. None may be empty. Their emissions may be `known`."""
     predictions = [Prediction(view.text) for view in views]
     # The k best paths take k times the memory of one.
     budget = model.budget // (1 + (query.top_k or 0) // 16)
     for indices in sorted_batches([len(view.units) for view in views], budget):
         with model.memory_errors(views[indices[0]], query):
-            _Batch(model, [views[i] for i in indices], query).fill(
-                [predictions[i] for i in indices]
-            )
+            some = [views[i] for i in indices]
+            if known is None:
+                emissions = model.emissions(some, query.tasks)
+            else:
+                emissions = {
+                    task: padded([known[i][task] for i in indices]).astype(np.float32)
+                    for task in query.tasks
+                }
+            _Batch(model, some, query, emissions).fill([predictions[i] for i in indices])
     return predictions
 
 
 class _Batch:
-    def __init__(self, model: Predictor, views: Sequence[View], query: Query) -> None:
-        self.model, self.views, self.query = model, views, query
-        self.emissions = model.emissions(views, query.tasks)
+    def __init__(
+        self, model: Predictor, views: Sequence[View], query: Query, emissions: Mapping[str, Array]
+    ) -> None:
+        self.model, self.views, self.query, self.emissions = model, views, query, emissions
         lengths = np.array([len(view.units) for view in views])
         self.mask = np.arange(lengths.max()) < lengths[:, None]
         self.limits = np.zeros(self.mask.shape, np.uint16)
@@ -155,6 +167,9 @@ class _Batch:
         if not np.isfinite(scores[:, 0]).all():
             raise not_finite()
         put(predictions, paths[:, 0])
+        if self.query.entropy:
+            for prediction, value in zip(predictions, chain.entropy().tolist(), strict=True):
+                prediction.entropy = {**(prediction.entropy or {}), task: value}
         if self.query.top_k:
             log_probs = np.minimum(scores - chain.log_partition()[:, None], 0).T.tolist()
             for rank, column in enumerate(log_probs):

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from chaincrf.errors import InputError, argument
+from chaincrf.torch.compat import cpu_has_bfloat16
 
 Device = str | torch.device | None
 
@@ -44,3 +45,16 @@ def memory_errors(explain: Callable[[], str]) -> Iterator[None]:
         if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
             raise
         raise OutOfMemoryError(f"Out of memory {explain()}.") from error
+
+
+def trains_in_bfloat16(precision: str | None, device: torch.device) -> bool:
+    if precision is not None:
+        return precision == "bfloat16"
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
+def reads_in_bfloat16(precision: str | None, device: torch.device) -> bool:
+    """For a large model that is only run, not trained. That gains on some CPUs too."""
+    if precision is None and device.type == "cpu":
+        return cpu_has_bfloat16()
+    return trains_in_bfloat16(precision, device)

@@ -6,6 +6,10 @@ import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.sentence import Entity
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.units import View
 
@@ -21,7 +25,9 @@ _Choices = tuple[float, Prediction | None, Any]
 
 def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:
     """The prediction for each view, in order."""
-    wholes = [_empty(model, view, query.tasks) for view in views]
+    check_columns(model, views)
+    wholes = [_empty(model, view, query) for view in views]
+    listed = query.entities.mark(views) if query.entities else [[]] * len(views)
     ranked: dict[tuple[int, str], list[_Choices]] = {}
     for owners, passages in _batches(model, views, query):
         parts = model.best(passages, query)
@@ -36,21 +42,52 @@ def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Predi
                 ranked[index, task] = _best_pairs(earlier, options, query.top_k or 1)
     for (index, task), best in ranked.items():
         wholes[index].alternatives[task] = [(x[0], _joined(x, wholes[index], task)) for x in best]
+    if "ner" in query.tasks:
+        for whole, own in zip(wholes, listed, strict=True):
+            _settle_entities(whole, own, model.calibration, query.min_score)
+            for _, other in whole.alternatives.get("ner", ()):
+                _settle_entities(other, own, model.calibration, 0.0)
     return wholes
 
 
-def _empty(model: Predictor, view: View, tasks: Sequence[str]) -> Prediction:
+def check_columns(model: Predictor, views: Sequence[View]) -> None:
+    needed = model.column_count
+    for view in views:
+        if (given := len(view.values[0]) if view.values else 0) != needed and view.units:
+            raise InputError(
+                f"This model reads {needed or 'no'} feature column{'s' * (needed != 1)} beside "
+                f"each token, and {quote(view.text)} comes with {given or 'none'}. Name the same "
+                f"ones as in training with {argument('columns')}; a text in Python is then a list "
+                "of (word, [values])."
+            )
+
+
+def _settle_entities(
+    prediction: Prediction, listed: list[Entity], calibrated: Calibration | None, least: float
+) -> None:
+    entities = prediction.entities or []
+    if calibrated:
+        entities = [Entity(a, b, label, calibrated(p or 0.0)) for a, b, label, p in entities]
+    if least:
+        entities = [entity for entity in entities if (entity.score or 0.0) >= least]
+    prediction.entities = sorted(entities + listed) if listed else entities
+
+
+def _empty(model: Predictor, view: View, query: Query) -> Prediction:
     """With its words already, where those are not the segmenter's to find."""
     words: list[tuple[int, int]] | None = None
-    if "cws" in tasks:
+    if "cws" in (tasks := query.tasks):
         words = []
     elif model.unit == "word":
         words = list(view.offsets or ())
     elif view.words is not None:
         words = [view.locate(*word) for word in view.words]
-    return Prediction(
+    empty = Prediction(
         view.text, words, [] if "pos" in tasks else None, [] if "ner" in tasks else None
     )
+    if query.entropy:
+        empty.entropy = dict.fromkeys(tasks, 0.0)
+    return empty
 
 
 def _batches(

@@ -6,8 +6,11 @@ Python touches each distinct unit once. All that is done for each position is Nu
 from __future__ import annotations
 
 import json
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from functools import cached_property
 from itertools import chain, count, pairwise, repeat
 from pathlib import Path
 from typing import NamedTuple
@@ -17,17 +20,16 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from chaincrf.tagger.attributes import ATTRIBUTES, describe
-from chaincrf.tagger.units import Units
-
-Integers = NDArray[np.int64]
+from chaincrf.tagger.lexicon import MARKS, Lexicon
+from chaincrf.tagger.numbering import Integers, KeyTable, distinct, lengths_of
+from chaincrf.tagger.recipe import MOST_FEATURES
+from chaincrf.tagger.units import Columns, Units
 
 _UNSEEN, _OUTSIDE, _FIRST_VALUE = range(3)
 _MOST_VALUES = 2**20
 """Of one attribute, so that three of them make a 64-bit key."""
-_MOST_FEATURES = 200_000
-"""Of one template. The rarest are left out: a step's cost grows with the tables."""
 _MOST_REACH = 64
-_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_COLUMN = re.compile("feature[1-9][0-9]*")
 
 
 class Template(NamedTuple):
@@ -50,7 +52,8 @@ class Template(NamedTuple):
         attribute, *offsets = text.split()
         distances = tuple(map(int, offsets))
         is_rising = list(distances) == sorted({at for at in distances if abs(at) <= _MOST_REACH})
-        if attribute not in ATTRIBUTES or not 1 <= len(offsets) <= 3 or not is_rising:
+        is_known = attribute in (*ATTRIBUTES, *MARKS) or _COLUMN.fullmatch(attribute)
+        if not is_known or not 1 <= len(offsets) <= 3 or not is_rising:
             raise ValueError(f"{text!r} is no feature template")
         return cls(attribute, distances)
 
@@ -58,83 +61,68 @@ class Template(NamedTuple):
 UNIT = Template("lower")
 
 
-class _Table:
-    """The keys of one gram, numbered from 1 by falling frequency. 0 stands for all others.
-
-    It is a hash table with linear probing, in which all the queries take each probe together. That
-    is several times faster than `np.searchsorted`. csrc/tagger/layers.h probes it in the same way.
-    """
+class _Table(KeyTable):
+    """The keys of one gram, by falling frequency."""
 
     def __init__(self, keys: Integers, counts: Integers) -> None:
-        self.keys, self.counts = keys, counts
-        self._bits = max(1, (8 * len(keys)).bit_length())
-        self._key_of = np.append(-1, keys)
-        self._slots = np.zeros(2**self._bits, np.int32)
-        numbers, at = np.arange(1, len(keys) + 1), self._first_slot(keys)
-        while len(numbers):
-            free = self._slots[at] == 0
-            self._slots[at[free]] = numbers[free]
-            waiting = self._slots[at] != numbers
-            numbers, at = numbers[waiting], (at[waiting] + 1) % len(self._slots)
+        super().__init__(keys)
+        self.counts = counts
 
     @classmethod
-    def count(cls, keys: Integers) -> _Table:
-        distinct, counts = np.unique(keys, return_counts=True)
-        commonest = np.argsort(-counts, kind="stable")[:_MOST_FEATURES]
-        return cls(distinct[commonest], counts[commonest])
-
-    def hashed(self) -> tuple[int, NDArray[np.int32], Integers]:
-        """The bits of a slot's index, each slot's number, and each number's key."""
-        return self._bits, self._slots, self._key_of
-
-    def find(self, keys: Integers) -> NDArray[np.int32]:
-        at = self._first_slot(keys)
-        found = self._slots.take(at)
-        clashes = np.flatnonzero((found != 0) & (self._key_of.take(found) != keys))
-        while len(clashes):
-            at[clashes] = (at[clashes] + 1) % len(self._slots)
-            found[clashes] = met = self._slots[at[clashes]]
-            clashes = clashes[(met != 0) & (self._key_of[met] != keys[clashes])]
-        return found
-
-    def _first_slot(self, keys: Integers) -> Integers:
-        mixed = keys.view(np.uint64) * _GOLDEN_RATIO
-        return (mixed >> np.uint64(64 - self._bits)).view(np.int64)
+    def count(cls, keys: Integers, most: int, earlier: _Table | None) -> _Table:
+        weights = np.ones(len(keys))
+        if earlier is not None:
+            keys, weights = np.append(keys, earlier.keys), np.append(weights, earlier.counts)
+            most = max(most, len(earlier.keys))
+        different, which = np.unique(keys, return_inverse=True)
+        counts = np.bincount(which, weights).astype(np.int64)
+        commonest = np.argsort(-counts, kind="stable")[:most]
+        return cls(different[commonest], counts[commonest])
 
 
 class _Text:
     """Sentences end to end, with `margin` empty places around each, so that no window spans two."""
 
-    def __init__(self, sentences: Sequence[Units], margin: int) -> None:
-        distinct, self.which = _distinct(sentences)
-        self.values = describe(distinct)
-        lengths = np.fromiter(map(len, sentences), np.int64, len(sentences))
+    def __init__(self, sentences: Sequence[Units], columns: Columns, margin: int) -> None:
+        self.units, self.which = distinct(sentences)
+        self._spelling, self._columns = describe(self.units), by_column(columns)
+        self.lengths = lengths_of(sentences)
         self.places = np.arange(len(self.which)) + margin * np.repeat(
-            np.arange(1, len(sentences) + 1), lengths
+            np.arange(1, len(sentences) + 1), self.lengths
         )
         self.size = len(self.which) + margin * (len(sentences) + 1)
 
-    def spread(self, numbers: Integers, outside: int) -> Integers:
-        """From a number for each distinct unit to one for each place."""
-        spread = np.full(self.size, outside, np.int64)
-        spread[self.places] = numbers[self.which]
+    def read(self, attribute: str) -> tuple[Sequence[str], Integers]:
+        """Values, and for each unit which of them it has."""
+        if attribute in self._columns:
+            return distinct([self._columns[attribute]])
+        return self._spelling(attribute), self.which
+
+    def spread(self, numbers: Integers) -> Integers:
+        """From a number for each unit to one for each place."""
+        spread = np.full(self.size, _OUTSIDE, np.int64)
+        spread[self.places] = numbers
         return spread
 
     def commonest(self, attribute: str) -> list[str]:
         counts: Counter[str] = Counter()
-        for value, times in zip(self.values(attribute), np.bincount(self.which), strict=True):
+        values, which = self.read(attribute)
+        for value, times in zip(values, np.bincount(which), strict=True):
             counts[value] += int(times)
-        return [value for value, _ in counts.most_common(_MOST_VALUES - _FIRST_VALUE)]
+        return [value for value, _ in counts.most_common()]
 
 
 class Features:
     """The features seen in a training text, and their look-up in any other."""
+
+    lexicon: Lexicon | None = None
 
     def __init__(
         self,
         templates: Sequence[Template],
         values: Mapping[str, Sequence[str]],
         tables: Mapping[Template, _Table],
+        lexicon: Lexicon | None,
     ) -> None:
         self.templates = tuple(templates)
         self._grams = [template.gram for template in templates]
@@ -142,15 +130,40 @@ class Features:
             attribute: dict(zip(listed, count(_FIRST_VALUE)))
             for attribute, listed in values.items()
         }
-        self._tables = dict(tables)
+        self._tables, self.lexicon = dict(tables), lexicon
 
     @classmethod
-    def collect(cls, templates: Sequence[Template], sentences: Sequence[Units]) -> Features:
-        text = _Text(sentences, _margin(templates))
-        attributes = dict.fromkeys(template.attribute for template in templates)
-        features = cls(templates, {name: text.commonest(name) for name in attributes}, {})
-        features._tables = {gram: _Table.count(keys) for gram, keys in features._keys(text).items()}
+    def collect(
+        cls,
+        templates: Sequence[Template],
+        sentences: Sequence[Units],
+        columns: Columns = None,
+        lexicon: Lexicon | None = None,
+        *,
+        most: int = MOST_FEATURES,
+        earlier: Features | None = None,
+    ) -> Features:
+        """At most so many for each gram. They are added to the `earlier` ones."""
+        text = _Text(sentences, columns, _margin(templates))
+        known, tables = (earlier._values, earlier._tables) if earlier else ({}, {})
+        values = {}
+        for name in dict.fromkeys(x.attribute for x in templates if x.attribute not in MARKS):
+            # The earlier values keep their numbers, which the earlier keys are made of.
+            listed = dict.fromkeys([*known.get(name, ()), *text.commonest(name)])
+            values[name] = list(listed)[: _MOST_VALUES - _FIRST_VALUE]
+        features = cls(templates, values, {}, lexicon)
+        for gram, keys in features._keys(text, to_train=True).items():
+            features._tables[gram] = _Table.count(keys, most, tables.get(gram))
         return features
+
+    def with_lexicon(self, lexicon: Lexicon) -> Features:
+        other = copy(self)
+        other.lexicon = lexicon
+        return other
+
+    @cached_property
+    def column_count(self) -> int:
+        return sum(attribute not in ATTRIBUTES for attribute in self._values)
 
     def counts(self, template: Template) -> Integers:
         """How often the template's features 1, 2 and so on were seen; never rising."""
@@ -175,25 +188,36 @@ class Features:
         """Those that were seen, the commonest first."""
         return list(self._values[attribute])
 
-    def numbers(self, values: Callable[[str], Sequence[str]]) -> dict[str, Integers]:
-        """For each attribute, the numbers of the `values` that `describe` gives for some units."""
-        return {
-            attribute: np.fromiter(map(known.get, values(attribute), repeat(_UNSEEN)), np.int64)
-            for attribute, known in self._values.items()
-        }
+    def numbers(self, attribute: str, values: Iterable[str]) -> Integers:
+        return np.fromiter(map(self._values[attribute].get, values, repeat(_UNSEEN)), np.int64)
 
-    def extract(self, sentences: Sequence[Units]) -> NDArray[np.int32]:
+    def earlier_rows(self, template: Template, earlier: Features) -> NDArray[np.int32]:
+        """For each of a template's rows, the same feature's row among the earlier ones, or 0."""
+        found = earlier.table(template.gram).find(self.table(template.gram).keys)
+        return np.append(0, found * (found < earlier.rows(template)))[: self.rows(template)]
+
+    def extract(
+        self, sentences: Sequence[Units], columns: Columns = None, *, to_train: bool = False
+    ) -> NDArray[np.int32]:
         """(all the sentences' units, templates): each feature's number, 0 for one never seen."""
-        text = _Text(sentences, _margin(self.templates))
-        found = {gram: self._tables[gram].find(keys) for gram, keys in self._keys(text).items()}
+        text = _Text(sentences, columns, _margin(self.templates))
+        keys = self._keys(text, to_train=to_train)
+        found = {gram: self._tables[gram].find(keys[gram]) for gram in keys}
         rows = np.empty((len(self.templates), len(text.places)), np.int32)
         for row, template, gram in zip(rows, self.templates, self._grams, strict=True):
             row[:] = found[gram].take(text.places + template.offsets[0])
         return np.ascontiguousarray(rows.T)
 
-    def _keys(self, text: _Text) -> dict[Template, Integers]:
+    def _keys(self, text: _Text, *, to_train: bool) -> dict[Template, Integers]:
         """For each gram, one integer for what it sees from each place where it fits."""
-        numbers = {name: text.spread(x, _OUTSIDE) for name, x in self.numbers(text.values).items()}
+        numbers = {}
+        for attribute in self._values:
+            values, which = text.read(attribute)
+            numbers[attribute] = text.spread(self.numbers(attribute, values)[which])
+        if (lexicon := self.lexicon) is not None:
+            units = lexicon.numbers(map(str.lower, text.units))[text.which]
+            marks = lexicon.marks(units, text.lengths, to_train=to_train) + _FIRST_VALUE
+            numbers |= zip(MARKS, map(text.spread, marks), strict=True)
         keys = {}
         for gram in dict.fromkeys(self._grams):
             fits = text.size - gram.offsets[-1]
@@ -209,30 +233,32 @@ class Features:
             "values": {attribute: list(known) for attribute, known in self._values.items()},
         }
         (folder / "features.json").write_text(json.dumps(listed), encoding="ascii")
-        arrays = {
-            f"{gram}/{part}": array
-            for gram, table in self._tables.items()
-            for part, array in (("keys", table.keys), ("counts", table.counts))
-        }
+        arrays: dict[str, Integers] = {}
+        for gram, table in self._tables.items():
+            kept = _with_vectors(gram, table.counts)
+            arrays |= {f"{gram}/keys": table.keys[kept], f"{gram}/counts": table.counts[kept]}
         (folder / "features.safetensors").write_bytes(save(arrays))
+        if self.lexicon is not None:
+            self.lexicon.save(folder)
 
     @classmethod
-    def load(cls, folder: Path, *, with_rare: bool = True) -> Features:
-        """Tagging is faster without the rare features, which have no vectors of their own."""
+    def load(cls, folder: Path) -> Features:
         listed = json.loads((folder / "features.json").read_text(encoding="utf-8"))
         templates = [Template.parse(text) for text in listed["templates"]]
         arrays = load_file(folder / "features.safetensors")
         tables = {}
         for gram in dict.fromkeys(template.gram for template in templates):
             keys, counts = arrays[f"{gram}/keys"], arrays[f"{gram}/counts"]
-            kept = slice(None if with_rare or gram == UNIT else int((counts > 1).sum()))
+            kept = _with_vectors(gram, counts)  # version 1 stored the others too
             tables[gram] = _Table(keys[kept].astype(np.int64), counts[kept].copy())
-        return cls(templates, listed["values"], tables)
+        has_marks = any(template.attribute in MARKS for template in templates)
+        return cls(templates, listed["values"], tables, Lexicon.load(folder) if has_marks else None)
 
 
-def vector_rows(rows: Mapping[str, int], units: Iterable[str]) -> NDArray[np.int32]:
-    """Each unit's row among pretrained vectors: its own, or else its lower case's, or else 0."""
-    return np.fromiter((rows.get(unit) or rows.get(unit.lower(), 0) for unit in units), np.int32)
+def by_column(columns: Columns) -> dict[str, Sequence[str]]:
+    """Each column's attribute, and its values for all the sentences' units."""
+    values = zip(*chain.from_iterable(columns or ()), strict=True)
+    return {f"feature{number}": column for number, column in enumerate(values, 1)}
 
 
 def by_sentence(rows: NDArray[np.int32], sentences: Sequence[Units]) -> list[NDArray[np.int32]]:
@@ -241,18 +267,8 @@ def by_sentence(rows: NDArray[np.int32], sentences: Sequence[Units]) -> list[NDA
     return [rows[start:stop] for start, stop in pairwise(ends)]
 
 
-def _distinct(sentences: Sequence[Units]) -> tuple[Sequence[str], Integers]:
-    """The distinct units, and for each unit of the sentences which of them it is."""
-    strings = [sentence for sentence in sentences if isinstance(sentence, str)]
-    if strings and len(strings) == len(sentences):  # characters need no Python object each
-        points = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), "<u4")
-        present = np.unique(points)
-        index = np.empty(points.max(initial=0) + 1, np.int64)
-        index[present] = np.arange(len(present))
-        return list(map(chr, present.tolist())), index.take(points)
-    numbers: defaultdict[str, int] = defaultdict(count().__next__)
-    which = np.fromiter(map(numbers.__getitem__, chain.from_iterable(sentences)), np.int64)
-    return list(numbers), which
+def _with_vectors(gram: Template, counts: Integers) -> slice:
+    return slice(None if gram == UNIT else int((counts > 1).sum()))
 
 
 def _margin(templates: Sequence[Template]) -> int:

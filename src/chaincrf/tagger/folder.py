@@ -14,9 +14,10 @@ import numpy as np
 
 from chaincrf import __version__
 from chaincrf.errors import BackendError, InputError
+from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.passages import Passages
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "model.json"
 PART = re.compile(r"(weights|words|encoder)-[0-9a-f]{12}(\.safetensors|\.json)?")
 
@@ -34,6 +35,7 @@ class Stored(NamedTuple):
     passages: Passages
     encoder: Path
     weights: Path
+    calibration: Calibration | None
 
 
 def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
@@ -52,17 +54,17 @@ def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
 def map_weights(path: Path) -> dict[str, Any]:
     """A safetensors file's float32 arrays, in the file's own pages, which processes share.
 
-    The library would copy them.
+    The library would copy them. Those that are stored in half precision have to be copied.
     """
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     start = 8 + int.from_bytes(data[:8], "little")
     arrays = {}
     for name, entry in json.loads(data[8:start]).items():
-        if entry.get("dtype") == "F32":
+        if size := {"F32": 4, "F16": 2}.get(entry.get("dtype")):
             first, stop = entry["data_offsets"]
-            values = np.frombuffer(data, "<f4", (stop - first) // 4, start + first)
-            arrays[name] = values.reshape(entry["shape"])
+            values = np.frombuffer(data, f"<f{size}", (stop - first) // size, start + first)
+            arrays[name] = values.astype("<f4", copy=False).reshape(entry["shape"])
     return arrays
 
 
@@ -101,7 +103,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Built]) -> _Built:
     try:
         _verify(folder, manifest)
-        parts = manifest["parts"]
+        parts, line = manifest["parts"], manifest["heads"].get("ner", {}).get("calibration")
         stored = Stored(
             manifest["encoder"],
             manifest["unit"],
@@ -110,6 +112,7 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
             Passages(**manifest.get("passages", {})),
             folder / parts["encoder"],
             folder / parts["weights"],
+            Calibration(*map(float, line)) if line else None,
         )
         return build(stored)
     except (InputError, BackendError, ImportError, MemoryError, PermissionError):

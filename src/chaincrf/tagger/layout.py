@@ -14,8 +14,11 @@ import numpy as np
 
 from chaincrf.engine import structs
 from chaincrf.tagger.features import Features, Template
+from chaincrf.tagger.lexicon import MARKS
+from chaincrf.tagger.numbering import KeyTable
 from chaincrf.tagger.predictor import Array
 from chaincrf.tagger.recipe import DILATIONS, Recipe, Table
+from chaincrf.tagger.vector_rows import VectorRows
 
 _LANES, _PANEL = 16, 128  # floats in the widest vector, and in a panel of a matrix
 # An input table of up to this many rows is multiplied by the first layer's weights in advance.
@@ -32,13 +35,15 @@ class Encoding(NamedTuple):
     recipe: Recipe
     features: Features
     vector_tokens: Sequence[str] | None
+    are_pieces: bool = False
 
     @classmethod
     def load(cls, kind: str, folder: Path) -> Encoding:
         settings = json.loads((folder / "encoder.json").read_bytes())
         vectors = json.loads((folder / "vectors.json").read_bytes()) if settings["vectors"] else {}
         recipe = Recipe.from_json(settings["recipe"])
-        return cls(kind, recipe, Features.load(folder, with_rare=False), vectors.get("tokens"))
+        tokens, are_pieces = vectors.get("tokens"), vectors.get("pieces", False)
+        return cls(kind, recipe, Features.load(folder), tokens, are_pieces)
 
 
 class _Rows(NamedTuple):
@@ -47,6 +52,8 @@ class _Rows(NamedTuple):
     template: Template | None
     values: Array
     column: int = 0
+    piece: int = 0
+    """Which of a unit's pretrained tokens."""
 
 
 class Layout:
@@ -59,10 +66,11 @@ class Layout:
         recipe, features = encoding.recipe, encoding.features
         # Sorted, so that the library reads each attribute once.
         self._grams = sorted({template.gram for template in features.templates})
-        grams = [self._gram(gram) for gram in self._grams]
-        self.columns = 1 + len(features.attributes) + (encoding.vector_tokens is not None)
-        if encoding.vector_tokens is not None:
-            grams.append(_gram(self.columns - 1, 0, 0, 0, 0, 0))
+        lexicon, tokens = features.lexicon, encoding.vector_tokens
+        self.vectors = None if tokens is None else VectorRows(tokens, encoding.are_pieces)
+        first = 1 + len(features.attributes) + (lexicon is not None)
+        self.columns = first + (self.vectors.rows_a_unit if self.vectors else 0)
+        grams = [*map(self._gram, self._grams), *map(_gram, range(first, self.columns))]
         # Each direction of an LSTM is padded to whole panels of gates.
         self._half = _up(recipe.width // 2, _PANEL // 4)
         self._first = structs.flat(bytes(structs.Embedding.size))
@@ -80,6 +88,8 @@ class Layout:
             "grams": self._array(grams),
             "gram_count": len(grams),
             "margin": max(abs(at) for template in features.templates for at in template.offsets),
+            "terms": lexicon and self._array([_gram(1 + len(features.attributes), lexicon.trie)]),
+            "kinds": lexicon and self._hold(lexicon.kinds),
             **network,
         }
         self._taggers: dict[Sequence[str], bytes] = {}
@@ -89,17 +99,17 @@ class Layout:
             heads = {
                 task: self._heads[task] if task in tasks else 0 for task in ("cws", "pos", "ner")
             }
-            self._taggers[tasks] = structs.Tagger.pack(entry=self._first, **self._common, **heads)
+            common = {name: value or 0 for name, value in self._common.items()}
+            self._taggers[tasks] = structs.Tagger.pack(entry=self._first, **common, **heads)
         return self._taggers[tasks]
 
     def _gram(self, gram: Template) -> bytes:
         features = self._encoding.features
-        bits, slots, keys = features.table(gram).hashed()
-        column, (second, third, *_) = (
-            features.attributes.index(gram.attribute),
-            (*gram.offsets[1:], 0, 0),
-        )
-        return _gram(1 + column, second, third, bits, slots.ctypes.data, keys.ctypes.data)
+        if gram.attribute in MARKS:
+            column = self.columns + MARKS.index(gram.attribute)
+        else:
+            column = 1 + features.attributes.index(gram.attribute)
+        return _gram(column, features.table(gram), *gram.offsets[1:])
 
     def _bilstm(self) -> dict[str, int]:
         size, inputs = self._encoding.recipe.width // 2, self._inputs()
@@ -144,18 +154,25 @@ class Layout:
         for n, table in enumerate(self._encoding.recipe.inputs):
             inputs += self._table(f"encoder.inputs.{n}.weight", table, table.width, column)
             column += table.width
-        if (tokens := self._encoding.vector_tokens) is not None:
-            width = self._weights["encoder.vectors.weight"].shape[-1]
-            vectors = self._weight("encoder.vectors.weight", len(tokens) + 1, width)
-            inputs.append(_Rows(None, vectors, column))
-        return inputs
+        return inputs + self._vectors(column)
+
+    def _vectors(self, column: int, times: str = "", width: int = 0) -> list[_Rows]:
+        """The pretrained vectors, or their product with the matrix that is named `times`."""
+        if self.vectors is None:
+            return []
+        size = self._weights["encoder.vectors.weight"].shape[-1]
+        values = self._weight("encoder.vectors.weight", len(self.vectors.tokens) + 1, size)
+        values = values @ self._weight(times, size, width) if times else values
+        return [_Rows(None, values, column, piece) for piece in range(self.vectors.rows_a_unit)]
 
     def _entry(self, inputs: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
         inner, kept = [], np.ones(len(matrix), bool)
         for rows in inputs:
             own = slice(rows.column, rows.column + rows.values.shape[1])
             is_alone = sum(other.column == rows.column for other in inputs) == 1
-            if is_alone and len(rows.values) <= _MOST_FOLDED:
+            # Of a pretrained table of characters, a text touches only the few thousand in use.
+            is_of_characters = rows.template is None and self._encoding.recipe.unit == "char"
+            if is_alone and len(rows.values) <= _MOST_FOLDED * (1 + is_of_characters):
                 outer.append(_Rows(rows.template, _aligned(rows.values @ matrix[own])))
                 kept[own] = False
             else:
@@ -170,6 +187,9 @@ class Layout:
         )
         rank = min(outputs, recipe.linear.width)
         window = self._table(f"{prefix}.window.weight", recipe.linear, rank)
+        vectors = (
+            self._vectors(0, f"{prefix}.of_vectors", rank) if recipe.linear_reads_vectors else []
+        )
         network, bias = np.zeros((0, outputs), np.float32), []
         if self._encoding.kind != "linear":
             network = self._weight(f"{prefix}.linear.weight", outputs, recipe.width).T
@@ -179,10 +199,10 @@ class Layout:
             network = np.pad(halves, ((0, 0), (0, spare), (0, 0))).reshape(-1, outputs)
         if outputs > rank:
             embedding = self._embedding(
-                window, self._weight(f"{prefix}.mixing", rank, outputs), bias
+                window + vectors, self._weight(f"{prefix}.mixing", rank, outputs), bias
             )
         else:
-            embedding = self._embedding([], network[:0], [*_side_by_side(window), *bias])
+            embedding = self._embedding([], network[:0], [*_side_by_side(window), *vectors, *bias])
         return structs.Head.pack(
             window=embedding,
             network=structs.flat(self._dense(network)),
@@ -208,7 +228,7 @@ class Layout:
     def _embedding(self, inner: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
         lookups = [
             structs.Lookup.pack(
-                gram=self._grams.index(template.gram) if template else len(self._grams),
+                gram=self._grams.index(template.gram) if template else len(self._grams) + piece,
                 offset=template.offsets[0] if template else 0,
                 size=len(values),
                 rows=self._hold(values),
@@ -216,7 +236,7 @@ class Layout:
                 width=values.shape[1],
                 column=column,
             )
-            for template, values, column in (*inner, *outer)
+            for template, values, column, piece in (*inner, *outer)
         ]
         dense = structs.flat(self._dense(matrix))
         return self._array(lookups), len(inner), len(lookups), *dense
@@ -255,7 +275,11 @@ def _side_by_side(tables: list[_Rows]) -> list[_Rows]:
     ]
 
 
-def _gram(column: int, second: int, third: int, bits: int, slots: int, keys: int) -> bytes:
+def _gram(column: int, table: KeyTable | None = None, second: int = 0, third: int = 0) -> bytes:
+    bits = slots = keys = 0
+    if table is not None:
+        bits, numbers, key_of = table.hashed()
+        slots, keys = numbers.ctypes.data, key_of.ctypes.data
     return structs.Gram.pack(
         column=column, second=second, third=third, bits=bits, slots=slots, keys=keys
     )

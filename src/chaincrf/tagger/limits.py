@@ -7,7 +7,7 @@ an entity, and two flags. A unit may always lie outside all entities.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import groupby
 from typing import TYPE_CHECKING
@@ -53,7 +53,7 @@ def are_plain(view: View) -> bool:
     return view.words is None and not _UNUSUAL.search(view.units)
 
 
-def of_views(views: Iterable[View], spaces_in_words: bool, dictionary: Dictionary | None) -> Limits:
+def of_views(views: Sequence[View], spaces_in_words: bool, dictionary: Dictionary | None) -> Limits:
     """For all their units, end to end."""
     parts = []
     for is_plain, run in groupby(views, lambda view: not dictionary and are_plain(view)):
@@ -62,7 +62,12 @@ def of_views(views: Iterable[View], spaces_in_words: bool, dictionary: Dictionar
             parts.append(of_characters("".join(units), spaces_in_words))
         else:
             parts += [_of_view(view, spaces_in_words, dictionary) for view in run]
-    return np.concatenate(parts)
+    limits, first = np.concatenate(parts), 0
+    for view in views:
+        for start, stop in view.listed:
+            limits[first + start : first + stop] &= ~np.uint16(ENTITY)
+        first += len(view.units)
+    return limits
 
 
 def _of_view(view: View, spaces_in_words: bool, dictionary: Dictionary | None) -> Limits:

@@ -8,8 +8,10 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.encoders import Batch, Encoder
-from chaincrf.tagger.heads import Head, build_head
+from chaincrf.tagger.encoders.embeddings import take_over
+from chaincrf.tagger.heads import Head, Target, build_head
 from chaincrf.tagger.passages import Passages
 from chaincrf.tagger.predictor import tasks_of
 
@@ -18,6 +20,7 @@ class Model(nn.Module):
     """`labels` gives each task its labels; `words` are those that the segmenter was trained on."""
 
     passages = Passages()
+    calibration: Calibration | None = None
 
     def __init__(
         self,
@@ -43,14 +46,15 @@ class Model(nn.Module):
     def head(self, task: str) -> Head:
         return cast(Head, self.heads[task])
 
-    def forward(self, batch: Batch, gold: Mapping[str, Tensor], miss_cost: float = 0.0) -> Tensor:
+    def forward(self, batch: Batch, gold: Mapping[str, Target], miss_cost: float = 0.0) -> Tensor:
         """The losses that `loss_names` names, each summed over the batch."""
         hidden = self.encoder(batch)
         losses = [self.head(task).loss(hidden, batch, gold[task], miss_cost) for task in self.tasks]
         return torch.stack([*losses, self.encoder.auxiliary_loss(hidden, batch).float()])
 
-    def inherit_head(self, task: str, old: Head) -> None:
-        """Start a head from `old`, whose labels are the first of its own."""
-        weights = self.head(task).state_dict()
-        for name, tensor in old.state_dict().items():
-            weights[name][tuple(slice(size) for size in tensor.shape)] = tensor
+    def inherit(self, old: Model, tasks: Sequence[str]) -> None:
+        """Start the encoder and these heads from `old`, whose labels are the first of their own."""
+        for task in tasks:
+            take_over(self.head(task), old.head(task))
+        if self.encoder is not old.encoder:
+            take_over(self.encoder, old.encoder)

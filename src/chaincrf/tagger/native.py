@@ -16,13 +16,15 @@ from chaincrf.corpus.sentence import Entity
 from chaincrf.engine import library, structs
 from chaincrf.engine.interface import NOT_FINITE
 from chaincrf.tagger import limits
-from chaincrf.tagger.attributes import describe
-from chaincrf.tagger.features import vector_rows
+from chaincrf.tagger.attributes import ATTRIBUTES, describe
+from chaincrf.tagger.calibration import Calibration
+from chaincrf.tagger.features import by_column
 from chaincrf.tagger.folder import Stored, map_weights
 from chaincrf.tagger.layout import Encoding, Layout
+from chaincrf.tagger.lexicon import Lexicon
 from chaincrf.tagger.passages import Passages
 from chaincrf.tagger.predictor import Array, Prediction, Predictor, Query, not_finite, rounded
-from chaincrf.tagger.units import View, fold
+from chaincrf.tagger.units import View, columns_of, fold
 
 _UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
 _FOR_THREADS = 1000  # units, below which one thread is as fast
@@ -54,13 +56,13 @@ class NativePredictor(Predictor):
         words: Collection[str],
         passages: Passages,
         weights: Mapping[str, Array],
+        calibration: Calibration | None = None,
     ) -> None:
         super().__init__(encoding.kind, encoding.recipe.unit, labels, words, passages, weights)
-        self._arguments = encoding, labels, words, passages, weights
+        self._arguments = encoding, labels, words, passages, weights, calibration
         self._library, self._features = library.load()[1], encoding.features
+        self.features, self.calibration = encoding.features, calibration
         self._layout = Layout(encoding, self.moves, weights)
-        tokens = encoding.vector_tokens
-        self._vectors = None if tokens is None else {x: row for row, x in enumerate(tokens, 1)}
         self._word_lines: dict[str, bytes] = {}
         if self.unit == "char":
             # A line for each code point. Only the pages that are written take memory.
@@ -68,7 +70,8 @@ class NativePredictor(Predictor):
             self._address = ctypes.c_void_p(self._table.ctypes.data)
             known = "".join(self._features.values("lower")) + bytes(range(128)).decode()
             self._learn_characters(known + "，：；（）！？")
-        self._segmenter = self._layout.tagger(("cws",)) if "cws" in self.tasks else None
+        segments_text = "cws" in self.tasks and not self.column_count
+        self._segmenter = self._layout.tagger(("cws",)) if segments_text else None
 
     @classmethod
     def of(cls, stored: Stored) -> NativePredictor:
@@ -76,7 +79,13 @@ class NativePredictor(Predictor):
         if encoding.recipe.unit != stored.unit:
             raise ValueError(f"the encoder's unit is not {stored.unit!r}")
         weights = map_weights(stored.weights)
-        return cls(encoding, stored.labels, stored.words, stored.passages, weights)
+        return cls(
+            encoding, stored.labels, stored.words, stored.passages, weights, stored.calibration
+        )
+
+    def with_lexicon(self, lexicon: Lexicon) -> NativePredictor:
+        encoding = self._arguments[0]._replace(features=self._features.with_lexicon(lexicon))
+        return type(self)(encoding, *self._arguments[1:])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
@@ -97,12 +106,13 @@ class NativePredictor(Predictor):
         if (
             query.top_k
             or query.confidence
+            or query.entropy
             or (dictionary and (dictionary.never or dictionary.tags))
         ):
             return None
         bounds = array("q", accumulate([len(view.units) for view in views], initial=0))
         found, all_limits = array("i", bytes(4 * _FOUND_EACH * bounds[-1])), None
-        if dictionary or not all(map(limits.are_plain, views)):
+        if dictionary or query.entities or not all(map(limits.are_plain, views)):
             all_limits = limits.of_views(views, self.spaces_in_words, dictionary)
         self._run(views, tasks, bounds, all_limits, found=found.buffer_info()[0])
         pairs = zip(views, bounds, strict=False)
@@ -136,13 +146,22 @@ class NativePredictor(Predictor):
     ) -> None:
         if self.unit == "char":
             text = "".join([cast(str, view.units) for view in views])
-            units, table = (
-                array("I", utf_32_le_encode(text, "surrogatepass")[0]),
-                self._address.value,
-            )
+            units = array("I", utf_32_le_encode(text, "surrogatepass")[0])
+            table = self._address.value
         else:
             lines = self._lines_of([word for view in views for word in view.units])
             units, table = array("I", range(bounds[-1])), lines.buffer_info()[0]
+        if columns := columns_of(views):
+            # A column's value goes with the position, so each position gets a line of its own.
+            if self.unit == "char":
+                self._learn_characters(text)
+                own, units = self._table[np.asarray(units)], array("I", range(bounds[-1]))
+            else:
+                own = np.asarray(lines).reshape(len(units), -1)
+            for name, values in by_column(columns).items():
+                column = 1 + self._features.attributes.index(name)
+                own[:, column] = self._features.numbers(name, values) + 1
+            table = own.ctypes.data
         arguments = structs.TagArgs.pack(
             table=table,
             units=units.buffer_info()[0],
@@ -186,9 +205,9 @@ class NativePredictor(Predictor):
     def _learn_characters(self, text: str) -> None:
         points = np.fromiter(map(ord, set(text)), np.int64)
         points = points[~self._table[points].all(1)]
-        new = "".join(map(chr, points.tolist()))
-        own = limits.of_characters(fold(new), self.spaces_in_words)
-        self._table[points] = self._describe(fold(new), own)
+        if new := fold("".join(map(chr, points.tolist()))):
+            own = limits.of_characters(new, self.spaces_in_words)
+            self._table[points] = self._describe(new, own)
 
     def _lines_of(self, words: list[str]) -> array[int]:
         known = self._word_lines
@@ -201,7 +220,13 @@ class NativePredictor(Predictor):
 
     def _describe(self, units: Sequence[str], own_limits: Array) -> Array:
         """The units' lines, as `TagArgs` has them."""
-        values: list[Array] = list(self._features.numbers(describe(units)).values())
-        if self._vectors is not None:
-            values.append(vector_rows(self._vectors, units))
+        features, spelling = self._features, describe(units)
+        values: list[Array] = [
+            features.numbers(name, spelling(name)) if name in ATTRIBUTES else np.zeros(len(units))
+            for name in features.attributes
+        ]
+        if features.lexicon is not None:
+            values.append(features.lexicon.numbers(map(str.lower, units)))
+        if self._layout.vectors is not None:
+            values.append(self._layout.vectors.find(units))
         return np.column_stack([own_limits, *(column + 1 for column in values)]).astype(np.int32)

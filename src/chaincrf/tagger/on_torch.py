@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from copy import deepcopy
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,9 +16,10 @@ from chaincrf.tagger import native
 from chaincrf.tagger.devices import memory_errors
 from chaincrf.tagger.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.layout import Encoding
+from chaincrf.tagger.lexicon import Lexicon
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.predictor import Array, Predictor, Query
-from chaincrf.tagger.units import View
+from chaincrf.tagger.units import View, columns_of
 from chaincrf.torch.distribution import LinearChain
 
 
@@ -26,10 +28,13 @@ def predictor_of(model: Model) -> Predictor:
     encoder = model.encoder
     if not (isinstance(encoder, BuiltInEncoder) and model.device.type == "cpu" and native.runs()):
         return TorchPredictor(model)
-    tokens = None if encoder.vectors is None else encoder.vectors.tokens
-    encoding = Encoding(encoder.kind, encoder.recipe, encoder.features, tokens)
+    rows = None if encoder.vectors is None else encoder.vectors.rows
+    vectors = (rows.tokens, rows.pieces) if rows else (None, False)
+    encoding = Encoding(encoder.kind, encoder.recipe, encoder.features, *vectors)
     weights = {name: x.float().numpy() for name, x in model.state_dict().items()}
-    return native.NativePredictor(encoding, _labels(model), model.words, model.passages, weights)
+    return native.NativePredictor(
+        encoding, _labels(model), model.words, model.passages, weights, model.calibration
+    )
 
 
 def _labels(model: Model) -> dict[str, list[str]]:
@@ -42,20 +47,28 @@ class TorchPredictor(Predictor):
         weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
         kind = model.encoder.kind
         super().__init__(kind, model.unit, _labels(model), model.words, model.passages, weights)
-        self._model = model
+        self._model, self.calibration = model, model.calibration
+        self.in_bfloat16 = False
+        if isinstance(model.encoder, BuiltInEncoder):
+            self.features = model.encoder.features
         if model.device.type == "cuda":
             self.budget *= 2
 
     def __reduce__(self) -> tuple[Any, ...]:
         return predictor_of, (self._model,)
 
+    def with_lexicon(self, lexicon: Lexicon) -> Predictor:
+        model = deepcopy(self._model)
+        encoder = cast(BuiltInEncoder, model.encoder)
+        encoder.features = encoder.features.with_lexicon(lexicon)
+        return TorchPredictor(model)
+
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         model, encoder = self._model, self._model.encoder
-        in_float32 = torch.autocast("cuda" if model.device.type == "cuda" else "cpu", enabled=False)
-        with torch.inference_mode(), in_float32:
-            batch = encoder.collate(encoder.prepare([view.units for view in views])).to(
-                model.device
-            )
+        device = "cuda" if model.device.type == "cuda" else "cpu"
+        with torch.inference_mode(), torch.autocast(device, torch.bfloat16, self.in_bfloat16):
+            prepared = encoder.prepare([view.units for view in views], columns_of(views))
+            batch = encoder.collate(prepared).to(model.device)
             hidden = encoder(batch)
             found = {task: model.head(task).emissions(hidden, batch) for task in tasks}
             return {task: scores.float().cpu().numpy() for task, scores in found.items()}

@@ -15,6 +15,7 @@ import numpy as np
 from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.errors import InputError
+from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.passages import Passages
 from chaincrf.tagger.units import UNITS, View
 from chaincrf.tags.schemes import TagSet
@@ -22,6 +23,9 @@ from chaincrf.text.tokens import split_characters
 
 if TYPE_CHECKING:
     from chaincrf.tagger.dictionary import Dictionary
+    from chaincrf.tagger.entity_lists import EntityList
+    from chaincrf.tagger.features import Features
+    from chaincrf.tagger.lexicon import Lexicon
 
 Array = np.ndarray[Any, Any]
 
@@ -33,6 +37,9 @@ class Query(NamedTuple):
     dictionary: Dictionary | None = None
     top_k: int | None = None
     confidence: bool = False
+    entities: EntityList | None = None
+    min_score: float = 0.0
+    entropy: bool = False
 
 
 @dataclass(slots=True)
@@ -47,6 +54,8 @@ class Prediction:
     """Where asked for: by task, the probability of each word, or of it and its tag."""
     alternatives: dict[str, list[tuple[float, Prediction]]] = field(default_factory=dict)
     """Where asked for: by task, its best results in order, each with its log-probability."""
+    entropy: dict[str, float] | None = None
+    """Where asked for: by task, in nats."""
 
     def extend(self, other: Prediction) -> None:
         """Add the next passage, but for its alternatives."""
@@ -55,6 +64,8 @@ class Prediction:
                 items += getattr(other, layer) or ()
         for task, values in other.confidence.items():
             self.confidence.setdefault(task, []).extend(values)
+        if self.entropy and other.entropy:
+            self.entropy = {task: x + other.entropy[task] for task, x in self.entropy.items()}
 
     def sentence(self, line: int = 0) -> Sentence:
         offsets = split_characters(self.text) if self.words is None else tuple(self.words)
@@ -69,6 +80,9 @@ class Predictor(ABC):
 
     budget = 8192
     """Positions a batch. Larger batches fall out of a CPU's cache and run slower."""
+    calibration: Calibration | None = None
+    features: Features | None = None
+    """Those of a built-in encoder."""
 
     def __init__(
         self,
@@ -87,9 +101,17 @@ class Predictor(ABC):
         self.moves = {task: _moves(task, labels[task], weights) for task in self.tasks}
         """Each head's transition, start and end scores, with -inf for what is forbidden."""
 
+    @property
+    def column_count(self) -> int:
+        return self.features.column_count if self.features else 0
+
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset(self._words)
+
+    @abstractmethod
+    def with_lexicon(self, lexicon: Lexicon) -> Predictor:
+        """The same model, with this in place of its own."""
 
     @abstractmethod
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:

@@ -5,12 +5,17 @@ A saved model carries its own copy of `Recipe`, so that these values can change.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 BUILT_IN = ("bilstm", "cnn", "linear")
 DILATIONS = (1, 2, 4)
 """Of the CNN's layers."""
+MOST_FEATURES = 200_000
+"""Of one template. The rarest are left out: a step's cost grows with the tables."""
+MOST_FEATURES_OF_STUDENT = 50_000
+"""This bounds a distilled model's size, however much text it has read."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,9 @@ class Table:
     def scaled(self, share: float) -> Table:
         return replace(self, hiding=share * self.hiding, rarity=share * self.rarity)
 
+    def with_more(self, templates: Sequence[str]) -> Table:
+        return replace(self, templates=list(dict.fromkeys([*self.templates, *templates])))
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -67,6 +75,7 @@ class Recipe:
     width: int
     """Of the network; 0 for none."""
     dropout: float = 0.25
+    linear_reads_vectors: bool = False
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Recipe:
@@ -79,6 +88,20 @@ class Recipe:
         inputs = [table.scaled(share) for table in self.inputs]
         return replace(self, inputs=inputs, linear=self.linear.scaled(share), dropout=dropout)
 
+    @property
+    def templates(self) -> list[str]:
+        tables = (*self.inputs, self.linear)
+        return list(dict.fromkeys(name for table in tables for name in table.templates))
+
+    def reading(self, marks: Sequence[str], columns: int) -> Recipe:
+        """With a lexicon's marks and a file's columns too. The network reads them with the
+        shape, which has room to spare, so that its weights keep their sizes."""
+        names = [f"feature{number}" for number in range(1, columns + 1)]
+        own = [f"{name} 0" for name in (*marks, *names)]
+        around = [f"{name} {at}" for name in names for at in _AROUND]
+        inputs = self.inputs[:-1] + [table.with_more(own) for table in self.inputs[-1:]]
+        return replace(self, inputs=inputs, linear=self.linear.with_more(own + around))
+
 
 _UNITS_A_RUN = 2_400_000
 """Units seen in all epochs together, which holds training to a few minutes on a CPU."""
@@ -88,6 +111,7 @@ _WIDTH = 128
 
 _BIGRAMS = ["lower -1 0", "lower 0 1"]
 _WINDOW = [*(f"lower {at}" for at in range(-2, 3)), *_BIGRAMS, "shape 0", "outline -1 0 1"]
+_AROUND = ["-2", "-1", "1", "2", "-1 0", "0 1", "-1 0 1"]
 _AFFIXES = [f"{end}{length} 0" for end in ("prefix", "suffix") for length in range(1, 5)]
 
 

@@ -9,6 +9,8 @@ from chaincrf.tagger.predictor import Prediction, rounded
 
 def as_json(prediction: Prediction, *, alternatives: bool = False) -> dict[str, Any]:
     result = {"text": prediction.text, **_layers(prediction)}
+    if prediction.entropy is not None:
+        result["entropy"] = {task: float(f"{x:.6g}") for task, x in prediction.entropy.items()}
     if alternatives:
         result["alternatives"] = [
             {"task": task, "score": rounded(log_prob), **_layers(other)}

@@ -29,13 +29,23 @@ from chaincrf.tagger.folder import FORMAT_VERSION, MANIFEST, PART, Stored, check
 from chaincrf.tagger.model import Model
 
 
-def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
-    """Make `model` the folder's model. `training` says where it came from, for people to read."""
+def save_model(model: Model, folder: Path, training: dict[str, Any], *, half: bool = False) -> None:
+    """Make `model` the folder's model. `training` says where it came from, for people to read.
+
+    With `half`, its tables and matrices are stored in float16.
+    """
+    weights = {
+        name: x.half() if half and x.dim() > 1 and ".crf." not in name else x
+        for name, x in model.state_dict().items()
+    }
+    heads: dict[str, dict[str, Any]] = {t: {"labels": model.head(t).labels} for t in model.tasks}
+    if model.calibration:
+        heads["ner"]["calibration"] = model.calibration
     words = json.dumps(sorted(model.words), ensure_ascii=False).encode()
     checksums: dict[str, str] = {}
     save = partial(_save_part, folder, checksums)
     parts = {
-        "weights": save("weights-{}.safetensors", lambda p: write_tensors(p, model.state_dict())),
+        "weights": save("weights-{}.safetensors", lambda p: write_tensors(p, weights)),
         "encoder": save("encoder-{}", partial(_save_encoder, model)),
         "words": save("words-{}.json", lambda p: p.write_bytes(words)) if model.words else None,
     }
@@ -45,7 +55,7 @@ def save_model(model: Model, folder: Path, training: dict[str, Any]) -> None:
         "written_by": f"chaincrf {__version__}",
         "unit": model.unit,
         "encoder": model.encoder.kind,
-        "heads": {task: {"labels": model.head(task).labels} for task in model.tasks},
+        "heads": heads,
         "passages": asdict(model.passages),
         "parts": parts,
         "sha256": checksums,
@@ -68,7 +78,7 @@ def build_model(stored: Stored) -> Model:
     with torch.random.fork_rng(devices=[]):
         encoder = load_encoder(stored.kind, stored.encoder)
         model = Model(encoder, stored.unit, stored.labels, stored.words)
-    model.passages = stored.passages
+    model.passages, model.calibration = stored.passages, stored.calibration
     model.load_state_dict(load_file(stored.weights))
     return model.eval()
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any, TextIO
 
 from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
@@ -34,39 +33,42 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 def tag_stream(
     tagger: Tagger,
-    blocks: Iterable[Sequence[str]],
+    blocks: Iterable[Sequence[Any]],
     out: TextIO,
     *,
     format: str = "jsonl",
-    pretokenized: bool = False,
-    dictionary: Path | None = None,
-    top_k: int | None = None,
-    tasks: Sequence[str] | None = None,
     records_of: str | None = None,
+    **options: Any,
 ) -> None:
     """Write one result for each line, in order. `out` is flushed before a block is asked for.
 
-    With `records_of`, which names the input, each line is a JSON object that has a `text`.
+    With `records_of`, which names the input, each line is a JSON object that has a `text`. A
+    `Sentence` may stand for a line. `options` are those of `Tagger.tag`.
     """
     if format not in FORMATS:
         raise InputError(
             f"{argument('format')} must be one of {', '.join(FORMATS)}, not {format!r}."
         )
-    if top_k is not None and format != "jsonl":
-        raise InputError(
-            f"The {format} format has no place for {argument('top_k')}. "
-            f"Use {argument('format', 'jsonl')}."
-        )
-    tag = partial(
-        tagger._predict, pretokenized=pretokenized, dictionary=dictionary, top_k=top_k, tasks=tasks
-    )
+    for name in ("top_k", "entropy") if format != "jsonl" else ():
+        if options.get(name):
+            raise InputError(
+                f"The {format} format has no place for {argument(name)}. "
+                f"Use {argument('format', 'jsonl')}."
+            )
+    tag: Callable[[list[Any]], list[Prediction]] = partial(tagger._predict, **options)
+    top_k = options.get("top_k")
     tag([])  # bad options fail now, not after the first line
 
     def results() -> Iterator[tuple[int, Record, Prediction]]:
         size, done = _RESULTS_AT_ONCE // (top_k or 1), 0
         for block in blocks:
-            if not done and records_of is None:
-                _note_if_not_raw(block)
+            if (
+                not done
+                and records_of is None
+                and isinstance(block[0], str)
+                and looks_like_corpus(block)
+            ):
+                _note_not_raw()
             lines, done = list(enumerate(block, done + 1)), done + len(block)
             if records_of is None:
                 records = [(number, {"text": line}) for number, line in lines]
@@ -127,16 +129,19 @@ def _record(line: str, name: str, number: int, log: NoticeLog) -> Record:
     return record
 
 
-def _note_if_not_raw(lines: Sequence[str]) -> None:
-    """`train` reads a corpus in any format, so people expect the same here."""
+def looks_like_corpus(lines: Sequence[str]) -> bool:
     sample = [line for line in lines[:100] if line.strip()]
-    if looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample):
-        note(
-            "the input looks like a corpus, but each line is tagged as raw text. "
-            f"{argument('jsonl', True)} reads records that have a text, "
-            f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
-            "`chaincrf evaluate` scores its labels"
-        )
+    return looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample)
+
+
+def _note_not_raw() -> None:
+    """`train` reads a corpus in any format, so people expect the same here."""
+    note(
+        "the input looks like a corpus, but each line is tagged as raw text. "
+        f"{argument('jsonl', True)} reads records that have a text, "
+        f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
+        "`chaincrf evaluate` scores its labels"
+    )
 
 
 def _is_labelled(line: str) -> bool:

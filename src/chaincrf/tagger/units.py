@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import repeat
+from typing import Any, TypeGuard
 
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.errors import InputError
@@ -15,8 +16,13 @@ from chaincrf.text.tokens import Offsets, join, split_at_spaces, tokenize
 
 UNITS = ("char", "word")
 
+Text = str | Sequence[str] | Sequence[Sequence[Any]] | Sentence
 Units = Sequence[str]
 """A string of characters, or a list of words."""
+Values = Sequence[Sequence[str]]
+"""For each unit, what the columns that the model reads hold."""
+Columns = Sequence[Values] | None
+"""Those of several sentences."""
 
 
 def _width_table() -> dict[int, str]:
@@ -51,6 +57,9 @@ class View:
     first: int = 0
     walls: tuple[int, ...] = ()
     """No word or entity holds both one of these units and the one before it."""
+    values: Values | None = None
+    listed: Offsets = ()
+    """Spans of units that the user's list makes entities, so that the model's must avoid them."""
 
     def locate(self, start: int, stop: int) -> tuple[int, int]:
         """A span of units as a span of `text`."""
@@ -68,22 +77,37 @@ class View:
         return offset - self.first if self.offsets is None else bisect_left(self.offsets, (offset,))
 
     def can_cut_at(self, offset: int) -> bool:
-        """Whether this offset of `text` lies inside no unit and no given word."""
-        return not (
-            _is_inside(self.offsets, offset) or _is_inside(self.words, self.unit_at(offset))
-        )
+        """Whether this offset of `text` lies inside no unit, given word or listed entity."""
+        at = self.unit_at(offset)
+        inside = _is_inside(self.words, at) or _is_inside(self.listed, at)
+        return not (inside or _is_inside(self.offsets, offset))
 
     def between(self, start: int, stop: int) -> View:
         """The units of text[start:stop], less any white space at their ends."""
         start, stop, words = self.unit_at(start), self.unit_at(stop), self.words
         if words is not None:
-            words = words[bisect_left(words, (start,)) : bisect_left(words, (stop,))]
+            words = _within(words, start, stop)
             start, stop = (words[0][0], words[-1][1]) if words else (start, start)
-            words = tuple([(a - start, b - start) for a, b in words])
+            words = _from(start, words)
         elif isinstance(own := self.units[start:stop], str):
             start, stop = stop - len(own.lstrip()), start + len(own.rstrip())
         offsets = self.offsets and self.offsets[start:stop]
-        return View(self.text, self.units[start:stop], offsets, words, self.first + start)
+        part = View(self.text, self.units[start:stop], offsets, words, self.first + start)
+        part.values = self.values and self.values[start:stop]
+        part.listed = self.listed and _from(start, _within(self.listed, start, stop))
+        return part
+
+
+def columns_of(views: Sequence[View]) -> Columns:
+    return [view.values or () for view in views] if views and views[0].values else None
+
+
+def _within(spans: Offsets, start: int, stop: int) -> Offsets:
+    return spans[bisect_left(spans, (start,)) : bisect_left(spans, (stop,))]
+
+
+def _from(first: int, spans: Offsets) -> Offsets:
+    return tuple([(start - first, stop - first) for start, stop in spans])
 
 
 def _is_inside(spans: Offsets | None, at: int) -> bool:
@@ -91,13 +115,13 @@ def _is_inside(spans: Offsets | None, at: int) -> bool:
     return bool(spans and before and spans[before - 1][1] > at)
 
 
-def view_text(text: str | Sequence[str], unit: str, *, pretokenized: bool = False) -> View:
+def view_text(text: Text, unit: str, *, pretokenized: bool = False) -> View:
     """The view of raw text, of text with spaces between its words, or of a list of words."""
+    if isinstance(text, Sentence):
+        return view_sentence(text, unit, keep_words=pretokenized)
     if not isinstance(text, str):
         if not _is_words(text):
-            raise InputError(
-                f"A text must be a string or a list of words, none empty; got {text!r:.80}."
-            )
+            return _with_values(text, unit, pretokenized)
         joined, offsets = join(text)
         if unit == "char":
             return View(joined, fold(joined), None, offsets)
@@ -109,8 +133,39 @@ def view_text(text: str | Sequence[str], unit: str, *, pretokenized: bool = Fals
 
 def view_sentence(sentence: Sentence, unit: str, *, keep_words: bool = False) -> View:
     """The view of a corpus's sentence. A character model gets its words only with `keep_words`."""
-    words = sentence.offsets if sentence.has_words or sentence.pos is not None else None
-    return view_words(sentence.text, words if keep_words or unit == "word" else None, unit)
+    is_cut = sentence.has_words or sentence.pos is not None or sentence.features is not None
+    words = sentence.offsets if is_cut and (keep_words or unit == "word") else None
+    view = view_words(sentence.text, words, unit)
+    view.values = sentence.features
+    if sentence.features and unit == "char":
+        view.values = _by_character(sentence, sentence.features)
+    return view
+
+
+def _by_character(sentence: Sentence, features: Values) -> Values:
+    """In a token of several characters, a value also tells each of them its place."""
+    values: list[Sequence[str]] = [("",) * len(features[0])] * len(sentence.text)
+    for (start, stop), own in zip(sentence.offsets, features, strict=True):
+        first, middle, last = ([f"{place} {value}" for value in own] for place in "BME")
+        inner = stop - start - 2
+        values[start:stop] = [first, *[middle] * inner, last] if inner >= 0 else [own]
+    return values
+
+
+def _with_values(text: Any, unit: str, pretokenized: bool) -> View:
+    """Each word is (word, [values]) or (word, value, ...)."""
+    rows: Sequence[Any] = text if isinstance(text, Sequence) else [None]
+    if not all(isinstance(row, list | tuple) and len(row) > 1 for row in rows):
+        raise InputError(
+            "A text must be a string or a list of words, none empty, or of (word, [values]) for a "
+            f"model that reads columns; got {text!r:.80}."
+        )
+    values = [row[1] if len(row) == 2 else row[1:] for row in rows]
+    sentence = Sentence.from_tokens([row[0] for row in rows], features=values)
+    # One character a row is how a file of characters has its columns, and says nothing of words.
+    if unit == "char" and len(joined := "".join(sentence.tokens)) == len(rows) and not pretokenized:
+        return View(joined, fold(joined), values=sentence.features)
+    return view_sentence(sentence, unit, keep_words=True)
 
 
 def view_words(text: str, words: Offsets | None, unit: str) -> View:
@@ -118,7 +173,7 @@ def view_words(text: str, words: Offsets | None, unit: str) -> View:
     return _by_word(text, words) if unit == "word" else View(text, fold(text), None, words)
 
 
-def _is_words(text: object) -> bool:
+def _is_words(text: object) -> TypeGuard[Sequence[str]]:
     return isinstance(text, Sequence) and all(map(isinstance, text, repeat(str))) and all(text)
 
 

@@ -67,3 +67,8 @@ def parallel_for() -> int:
             continue
         return ctypes.cast(function, ctypes.c_void_p).value or 0
     return 0
+
+
+def cpu_has_bfloat16() -> bool:
+    """In its instructions, and not by emulation."""
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

@@ -171,9 +171,8 @@ def vectors(tmp_path):
 def test_pretrained_vectors_reach_words_that_training_never_saw(vectors, tmp_path, caplog):
     network = build("bilstm", "word", vectors=vectors)
     fixed = network.encoder.vectors
-    paris, lyon, lemon, none = fixed(
-        torch.from_numpy(fixed.find([["Paris", "Lyon", "lemon", "x"]]))[:, None]
-    )
+    rows = torch.from_numpy(fixed.find([["Paris", "Lyon", "lemon", "x"]]))
+    paris, lyon, lemon, none = fixed(rows[None])[0]
     torch.testing.assert_close(
         torch.stack([lyon, lemon]) / paris[0], torch.tensor([[1.0, 2], [-4, 0]])
     )
@@ -191,7 +190,7 @@ def test_pretrained_vectors_reach_words_that_training_never_saw(vectors, tmp_pat
 
 def test_a_character_model_takes_the_vectors_of_characters_width_folded(vectors):
     fixed = build("cnn", "char", vectors=vectors).encoder.vectors
-    assert fixed.find(["北Q京"]).tolist() == [1, 2, 0]
+    assert fixed.find(["北Q京"]).tolist() == [[1], [2], [0]]
     assert len(fixed.weight) == 3
 
 

@@ -12,13 +12,16 @@ from chaincrf.tagger.encoders.builtin import (
     BiLstmEncoder,
     BuiltInEncoder,
     CnnEncoder,
+    Evidence,
     LinearEncoder,
 )
+from chaincrf.tagger.encoders.fixed_vectors import FixedVectors
 
 __all__ = [
     "BUILT_IN",
     "Batch",
     "Encoder",
+    "Evidence",
     "Projection",
     "TrainingDefaults",
     "Units",
@@ -36,16 +39,22 @@ def build_encoder(
     sentences: Sequence[Units],
     *,
     unit: str,
-    vectors: Path | None = None,
+    vectors: FixedVectors | Path | None = None,
     dropout: float | None = None,
+    evidence: Evidence | None = None,
 ) -> Encoder:
     """A new encoder for these training sentences, whose `unit` is "char" or "word".
 
     A name that is not built in is a Hugging Face encoder's name or folder. `vectors` is a word2vec
-    or GloVe text file. A `dropout` of 0 leaves nothing random in training.
+    or GloVe text file, or vectors that are ready. A `dropout` of 0 leaves nothing random.
     """
     if name in BUILT_IN:
-        return BUILT_IN[name].build(sentences, unit=unit, vectors=vectors, dropout=dropout)
+        fixed = (
+            FixedVectors.read(vectors, sentences, unit) if isinstance(vectors, Path) else vectors
+        )
+        return BUILT_IN[name].build(
+            sentences, unit=unit, vectors=fixed, dropout=dropout, evidence=evidence or Evidence()
+        )
     if vectors is not None:
         raise InputError(
             f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 from chaincrf.tagger.recipe import TrainingDefaults
-from chaincrf.tagger.units import Units
+from chaincrf.tagger.units import Columns, Units
 
-__all__ = ["Batch", "Encoder", "Projection", "TrainingDefaults", "Units"]
+__all__ = ["Batch", "Columns", "Encoder", "Projection", "TrainingDefaults", "Units"]
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Encoder(nn.Module, ABC):
     defaults: TrainingDefaults
 
     @abstractmethod
-    def prepare(self, sentences: Sequence[Units]) -> Sequence[Any]:
+    def prepare(self, sentences: Sequence[Units], columns: Columns = None) -> Sequence[Any]:
         """Each sentence's features, to be computed once. Fastest on many sentences at a time."""
 
     @abstractmethod

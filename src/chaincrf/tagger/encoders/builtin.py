@@ -12,7 +12,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -20,17 +20,37 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from chaincrf.errors import InputError
-from chaincrf.tagger.encoders.base import Batch, Encoder, Projection, Units
+from chaincrf.tagger.batching import padded
+from chaincrf.tagger.encoders.base import Batch, Columns, Encoder, Projection, Units
 from chaincrf.tagger.encoders.embeddings import FeatureSum
 from chaincrf.tagger.encoders.fixed_vectors import FixedVectors
 from chaincrf.tagger.encoders.networks import BiLstm, DilatedCnn, Dropout
 from chaincrf.tagger.features import UNIT, Features, Template, by_sentence
-from chaincrf.tagger.recipe import Recipe, recipe_for, training_defaults
+from chaincrf.tagger.lexicon import MARKS, Lexicon
+from chaincrf.tagger.recipe import MOST_FEATURES, Recipe, recipe_for, training_defaults
 
 _EMBEDDING_SPREAD = 0.1
 _NEIGHBOURS = 256
 """The BiLSTM predicts which of the commonest units comes next; the last class is all others."""
 _NEIGHBOUR_WEIGHT = 0.1
+
+
+class Evidence(NamedTuple):
+    """What an encoder reads beside the units, and how many features of a kind it may keep."""
+
+    columns: Columns = None
+    lexicon: Lexicon | None = None
+    most: int = MOST_FEATURES
+
+
+def _collect(
+    recipe: Recipe, sentences: Sequence[Units], evidence: Evidence, earlier: Features | None
+) -> tuple[Recipe, Features]:
+    columns, lexicon, most = evidence
+    recipe = recipe.reading(MARKS if lexicon else (), len(columns[0][0]) if columns else 0)
+    templates = [Template.parse(name) for name in recipe.templates]
+    features = Features.collect(templates, sentences, columns, lexicon, most=most, earlier=earlier)
+    return recipe, features
 
 
 class BuiltInEncoder(Encoder):
@@ -57,21 +77,28 @@ class BuiltInEncoder(Encoder):
         sentences: Sequence[Units],
         *,
         unit: str,
-        vectors: Path | None = None,
-        dropout: float | None = None,
+        vectors: FixedVectors | None,
+        dropout: float | None,
+        evidence: Evidence,
     ) -> BuiltInEncoder:
         if not any(sentences):
             raise InputError("There is no text to train on: every sentence is empty.")
-        recipe = recipe_for(unit, cls.kind)
+        recipe = replace(recipe_for(unit, cls.kind), linear_reads_vectors=vectors is not None)
         if dropout is not None:
             recipe = recipe.with_dropout(dropout)
-        names = [name for table in (*recipe.inputs, recipe.linear) for name in table.templates]
-        features = Features.collect(list(dict.fromkeys(map(Template.parse, names))), sentences)
-        fixed = None if vectors is None else FixedVectors.read(vectors, sentences, unit)
-        return cls(recipe, features, fixed)
+        return cls(*_collect(recipe, sentences, evidence, None), vectors)
 
-    def prepare(self, sentences: Sequence[Units]) -> list[NDArray[np.int32]]:
-        rows = self.features.extract(sentences)
+    def grown(self, sentences: Sequence[Units], evidence: Evidence) -> BuiltInEncoder:
+        """An encoder for the features of these sentences too. `take_over` gives it the weights."""
+        evidence = evidence._replace(lexicon=evidence.lexicon or self.features.lexicon)
+        grown = type(self)(*_collect(self.recipe, sentences, evidence, self.features), self.vectors)
+        grown.defaults = training_defaults(self.recipe.unit, sum(map(len, sentences)))
+        return grown
+
+    def prepare(
+        self, sentences: Sequence[Units], columns: Columns = None
+    ) -> list[NDArray[np.int32]]:
+        rows = self.features.extract(sentences, columns, to_train=self.training)
         if self.vectors is not None:
             rows = np.column_stack([rows, self.vectors.find(sentences)])
         return by_sentence(rows, sentences)
@@ -79,10 +106,7 @@ class BuiltInEncoder(Encoder):
     def collate(self, prepared: Sequence[NDArray[np.int32]]) -> Batch:
         lengths = np.fromiter(map(len, prepared), np.int64, len(prepared))
         mask = np.arange(lengths.max()) < lengths[:, None]
-        numbers = np.zeros((*mask.shape, prepared[0].shape[1]), np.int32)
-        for row, own in zip(numbers, prepared, strict=True):
-            row[: len(own)] = own
-        return Batch(torch.from_numpy(mask), {"features": torch.from_numpy(numbers)})
+        return Batch(torch.from_numpy(mask), {"features": torch.from_numpy(padded(prepared))})
 
     def forward(self, batch: Batch) -> Tensor:
         inputs = torch.cat([part(batch.tensors["features"]) for part in self._parts()], -1)
@@ -95,7 +119,7 @@ class BuiltInEncoder(Encoder):
         return parts if self.vectors is None else [*parts, self.vectors]
 
     def projection(self, num_tags: int) -> Projection:
-        return _TwoExperts(self.recipe, self.features, num_tags)
+        return _TwoExperts(self.recipe, self.features, num_tags, self.vectors)
 
     def embedding_parameters(self) -> list[nn.Parameter]:
         return list(self.inputs.parameters())
@@ -160,10 +184,17 @@ class LinearEncoder(BuiltInEncoder):
 
 
 class _TwoExperts(Projection):
-    def __init__(self, recipe: Recipe, features: Features, num_tags: int) -> None:
+    _vectors: tuple[FixedVectors, ...] = ()
+
+    def __init__(
+        self, recipe: Recipe, features: Features, num_tags: int, vectors: FixedVectors | None
+    ) -> None:
         super().__init__(recipe.width, num_tags)
         rank = min(num_tags, recipe.linear.width)
         self.window = FeatureSum(features, replace(recipe.linear, width=rank), spread=0.0)
+        if vectors is not None and recipe.linear_reads_vectors:
+            self._vectors = (vectors,)  # in a tuple, so that they are stored once
+            self.of_vectors = nn.Parameter(torch.zeros(vectors.width, rank))
         self.mixing = None
         if num_tags > rank:
             # Starting from the identity, a head that outgrows the rank keeps what it has learned.
@@ -172,6 +203,8 @@ class _TwoExperts(Projection):
 
     def experts(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
         window = self.window(batch.tensors["features"])
+        for vectors in self._vectors:
+            window = window + vectors(batch.tensors["features"]) @ self.of_vectors
         window = window if self.mixing is None else window @ self.mixing
         return [self.linear(hidden), window] if hidden.size(-1) else [window]
 

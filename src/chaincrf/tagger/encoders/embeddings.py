@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -38,7 +38,7 @@ class FeatureSum(nn.Module):
         self.register_buffer("starts", (sizes.cumsum(0) - sizes).int(), persistent=False)
         kept = (1 - table.hiding) * seen / (seen + table.rarity)
         self.register_buffer("kept", kept, persistent=False)
-        self.width = table.width
+        self.width, self._features, self._templates = table.width, features, templates
         self.drops = bool(table.hiding or table.rarity)
         self.weight = nn.Parameter(torch.zeros(len(seen), table.width))
         if spread:
@@ -53,6 +53,32 @@ class FeatureSum(nn.Module):
             rows = torch.where(shown, rows, self.starts)
         summed: Tensor = _SumRows.apply(self.weight, rows)  # type: ignore[no-untyped-call]
         return summed.view(*numbers.shape[:2], -1)
+
+    def rows_from(self, old: FeatureSum) -> Tensor:
+        """Its vectors in the order of these features. A template that it lacks gets zeros."""
+        parts = []
+        for template, size in zip(self._templates, self.sizes.tolist(), strict=True):
+            if template in old._templates:
+                rows = torch.from_numpy(self._features.earlier_rows(template, old._features))
+                parts.append(old.weight[rows + old.starts[old._templates.index(template)]])
+            else:
+                parts.append(old.weight.new_zeros(size, old.width))
+        return torch.cat(parts)
+
+
+def take_over(new: nn.Module, old: nn.Module) -> None:
+    """Give `new`, which may have more features and more tags, the weights of `old`.
+
+    A new feature starts as the unknown one that it was, so no score changes.
+    """
+    modules = dict(old.named_modules())
+    for name, module in new.named_modules():
+        for key, weight in module.named_parameters(recurse=False):
+            if (earlier := getattr(modules.get(name), key, None)) is None:
+                continue
+            if isinstance(module, FeatureSum):
+                earlier = module.rows_from(cast(FeatureSum, modules[name]))
+            weight.data[tuple(map(slice, earlier.shape))] = earlier.data
 
 
 class _SumRows(torch.autograd.Function):

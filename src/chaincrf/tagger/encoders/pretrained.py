@@ -25,13 +25,11 @@ from chaincrf.hf.splitters import (
     window_size,
 )
 from chaincrf.tagger.encoders import transformer
-from chaincrf.tagger.encoders.base import Batch, Encoder, TrainingDefaults, Units
+from chaincrf.tagger.encoders.base import Batch, Columns, Encoder, TrainingDefaults, Units
 from chaincrf.text.subwords import windows
 
 _FILE = "encoder.json"
 _PIECES_A_PASS = 8192
-# Models that pool along the text (CANINE, Funnel) fail on fewer positions.
-_SHORTEST_PASS = 8
 
 # How a unit stands to its pieces. The middle three share a piece with a neighbour.
 _OWN, _OPENS, _CLOSES, _INSIDE, _UNKNOWN, _DROPPED = _PLACES = range(6)
@@ -175,7 +173,7 @@ class PretrainedEncoder(Encoder):
             tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
             return [weight for table in tables for weight in table.parameters()]
 
-    def prepare(self, sentences: Sequence[Units]) -> list[_Prepared]:
+    def prepare(self, sentences: Sequence[Units], columns: Columns = None) -> list[_Prepared]:
         split = self._splitter.split(sentences, " " if self._settings.unit == "word" else "")
         return [self._prepare(*pair) for pair in zip(sentences, split, strict=True)]
 
@@ -200,7 +198,7 @@ class PretrainedEncoder(Encoder):
     def collate(self, prepared: Sequence[_Prepared]) -> Batch:
         rows = [window for sentence in prepared for window in sentence.windows]
         ids = pad_sequence(rows, batch_first=True, padding_value=self._settings.padding)
-        shortfall = max(0, _SHORTEST_PASS - ids.shape[1])
+        shortfall = max(0, transformer.SHORTEST_PASS - ids.shape[1])
         ids = nn.functional.pad(ids, (0, shortfall), value=self._settings.padding)
         # The windows of a sentence are of one length, so its indices split into row and column.
         first_rows = accumulate((len(sentence.windows) for sentence in prepared), initial=0)
@@ -223,7 +221,7 @@ class PretrainedEncoder(Encoder):
         ids, lengths = batch.tensors["ids"], batch.tensors["lengths"]
         mask = (torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]).long()
         pieces = self.details.output.weight.new_zeros(*ids.shape, self.width)
-        for rows, length in self._passes(lengths.clamp(min=_SHORTEST_PASS).tolist()):
+        for rows, length in self._passes(lengths.clamp(min=transformer.SHORTEST_PASS).tolist()):
             hidden = transformer.run(self.model, ids[rows, :length], mask[rows, :length])
             pieces[rows, :length] = hidden.to(pieces.dtype)
         # Unlike indexing, `embedding` sums its gradient in a fixed order on any number of threads.

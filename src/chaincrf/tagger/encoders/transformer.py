@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -17,18 +18,24 @@ from transformers.utils import logging
 from chaincrf.errors import InputError
 from chaincrf.hf import encoder
 
+# Models that pool along the text (CANINE, Funnel) fail on fewer positions.
+SHORTEST_PASS = 8
 _DROPOUT = re.compile(r"dropout|pdrop|layerdrop|drop_path")
 
 
-def fetch(name: str, dropout: float | None) -> tuple[encoder.Pretrained, Any]:
-    """A pretrained encoder, and its tokenizer."""
+def fetch(
+    name: str, dropout: float | None, share_of_layers: float = 1.0
+) -> tuple[encoder.Pretrained, Any]:
+    """A pretrained encoder, or its lower layers, and its tokenizer."""
     try:
         with _quiet():
             config = encoder.read_config(name)
+            inner = config.text_config if config.model_type == "chaincrf" else config
             if dropout is not None:
-                _set_dropout(
-                    config.text_config if config.model_type == "chaincrf" else config, dropout
-                )
+                _set_dropout(inner, dropout)
+            if share_of_layers < 1:
+                with contextlib.suppress(AttributeError, NotImplementedError):  # then all of them
+                    inner.num_hidden_layers = math.ceil(share_of_layers * inner.num_hidden_layers)
             tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
             pretrained = encoder.load_encoder(name, {"config": config})
     except InputError:

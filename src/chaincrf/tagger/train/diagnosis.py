@@ -47,7 +47,9 @@ def check_dev_data(plan: Plan, *, from_scratch: bool) -> list[str]:
     for dataset in (dataset for dataset in plan.dev if not dataset.held_out):
         for task in dataset.tasks:
             train = [other for other in plan.train if task in other.tasks]
-            for fault, certain in _faults(train, dataset, task, plan.unit, from_scratch):
+            # What a model or its teacher knows from elsewhere, the dev data may have too.
+            is_alone = from_scratch and not plan.unlabelled
+            for fault, certain in _faults(train, dataset, task, plan, is_alone):
                 if certain:
                     raise InputError(
                         f"The dev file does not match the training data: {fault}. "
@@ -85,7 +87,8 @@ def check_dev_scores(records: Sequence[dict[str, Any]], model: Model, plan: Plan
     if not long_enough or len(at_zero(records)) < len(records[-1]["dev"]):
         return
     sample = [_some_of(dataset) for dataset in plan.train]
-    if (joint := Evaluation(predictor_of(model), sample).scores()["joint"]) > 0.1:
+    joint = Evaluation(predictor_of(model), sample).scores()["joint"] if sample else 0
+    if joint > 0.1:
         cause = (
             f"On training sentences the model scores {100 * joint:.0f}, so the dev data is unlike "
             f"them, or too small. {''.join(map(_how_read, (*plan.train, *plan.dev)))}"
@@ -149,10 +152,11 @@ class _Shape:
 
 
 def _faults(
-    train: Sequence[Dataset], dev: Dataset, task: str, unit: str, from_scratch: bool
+    train: Sequence[Dataset], dev: Dataset, task: str, plan: Plan, from_scratch: bool
 ) -> Iterator[tuple[str, bool]]:
     """Each way in which `dev` is unlike every training file, and whether it is certainly fatal."""
     known = {label for dataset in train for s in dataset.corpus for label in labels_of(s, task)}
+    known, unit = known.union(plan.inherited.get(task, ())), plan.unit
     labels = Counter(label for s in dev.corpus for label in labels_of(s, task))
     if lacking := sorted(labels.keys() - known):
         if _unseen(labels, known) > _NEARLY_ALL:
@@ -165,7 +169,7 @@ def _faults(
         (shape.differs(other, tokens_matter=matter), other.differs(shape, tokens_matter=matter))
         for other in map(_Shape.of, train)
     ]
-    if all(map(any, contrasts)):
+    if contrasts and all(map(any, contrasts)):
         one, other = (dev, train[0]) if contrasts[0][0] else (train[0], dev)
         what = contrasts[0][0] or contrasts[0][1]
         yield f"{one.name} {what}, unlike {other.name}", from_scratch

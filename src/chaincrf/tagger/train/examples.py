@@ -1,21 +1,18 @@
-"""Training sentences with their features and gold tags, all computed once."""
+"""The sentences that a run trains on, each with what its file and its teacher say of it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-
-import numpy as np
-import torch
-from torch import Tensor
+from dataclasses import dataclass, field, replace
 
 from chaincrf.corpus import Notice, Sentence
 from chaincrf.corpus.notices import note
 from chaincrf.tagger.datasets import Dataset, has_labels
-from chaincrf.tagger.encoders import Batch
-from chaincrf.tagger.heads import OFF, entity_spans
-from chaincrf.tagger.model import Model
+from chaincrf.tagger.decoding import decode
+from chaincrf.tagger.heads import entity_spans
+from chaincrf.tagger.predictor import Query
 from chaincrf.tagger.train.plan import Plan
+from chaincrf.tagger.train.teacher import Reading, Teacher
 from chaincrf.tagger.units import View, view_sentence
 
 
@@ -25,51 +22,42 @@ class Example:
     sentence: Sentence
     view: View
     tasks: tuple[str, ...]
+    types: tuple[str, ...] | None = None
+    """The entity types that it was labelled for, if not all."""
+    is_labelled: bool = True
+    reading: Reading = field(default_factory=dict)
 
 
 def gather_examples(plan: Plan) -> list[Example]:
     """Every sentence that has something to teach, with a note on whatever had to be changed."""
-    return [example for dataset in plan.train for example in _gather(dataset, plan.unit)]
+    return [example for dataset in plan.train for example in _gather(dataset, plan.unit)] + [
+        Example(dataset.name, s, view_sentence(s, plan.unit), dataset.tasks, is_labelled=False)
+        for dataset in plan.unlabelled
+        for s in dataset.corpus
+    ]
 
 
-class TrainingSet:
-    def __init__(self, examples: Sequence[Example], model: Model) -> None:
-        self.examples = examples
-        self.lengths = [len(example.view.units) for example in examples]
-        self._encoder = model.encoder
-        self._prepared = model.encoder.prepare([example.view.units for example in examples])
-        self._gold = {
-            task: [
-                model.head(task).gold(e.sentence, e.view) if task in e.tasks else None
-                for e in examples
-            ]
-            for task in model.tasks
-        }
+def needs(teacher: Teacher, example: Example) -> bool:
+    """Whether the teacher knows of something that the example was not labelled for."""
+    if not example.is_labelled or "ner" not in example.tasks or example.types is None:
+        return not example.is_labelled
+    return not {*teacher.model.labels.get("ner", ())} <= {*example.types}
 
-    def collate(
-        self, indices: Sequence[int], device: torch.device
-    ) -> tuple[Batch, dict[str, Tensor]]:
-        """A batch and each head's gold tags. A row is off for a head that it has no labels for."""
-        batch = self._encoder.collate([self._prepared[index] for index in indices])
-        gold = {}
-        for task, rows in self._gold.items():
-            padded = np.full(tuple(batch.mask.shape), OFF, np.int64)
-            for row, index in enumerate(indices):
-                if (tags := rows[index]) is not None:
-                    padded[row, : len(tags)] = tags
-            gold[task] = torch.from_numpy(padded).to(device)
-        return batch.to(device), gold
 
-    def describe(self, indices: Sequence[int]) -> str:
-        """How long these sentences are, and where the first few stand."""
-        chosen = [self.examples[index] for index in indices]
-        lines = sorted(e.sentence.line for e in chosen if e.file == chosen[0].file)[:5]
-        more = f" and {len(chosen) - len(lines)} more" if len(chosen) > len(lines) else ""
-        what = f"{len(chosen)} texts of up to" if len(chosen) > 1 else "a text of"
-        return (
-            f"{what} {max(self.lengths[index] for index in indices):,} units "
-            f"({chosen[0].file}, line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}{more})"
-        )
+def with_readings(
+    teacher: Teacher, examples: Sequence[Example], readings: Sequence[Reading]
+) -> list[Example]:
+    """Unlabelled sentences also get the teacher's best paths: its POS tags go on its words."""
+    pairs = list(zip(examples, readings, strict=True))
+    taught = [replace(e, reading={"ner": reading["ner"]}) for e, reading in pairs if e.is_labelled]
+    if raw := [pair for pair in pairs if not pair[0].is_labelled]:
+        views, known = [e.view for e, _ in raw], [reading for _, reading in raw]
+        best = decode(teacher.model, views, Query(raw[0][0].tasks), known)
+        for (example, reading), found in zip(raw, best, strict=True):
+            found.words = list(example.view.offsets or ()) or found.words
+            sentence = found.sentence(example.sentence.line)
+            taught.append(replace(example, sentence=sentence, reading=reading))
+    return taught
 
 
 def _gather(dataset: Dataset, unit: str) -> list[Example]:
@@ -80,7 +68,7 @@ def _gather(dataset: Dataset, unit: str) -> list[Example]:
         if not tasks or not view.units:
             skipped.append(sentence.line)
             continue
-        examples.append(Example(dataset.name, sentence, view, tasks))
+        examples.append(Example(dataset.name, sentence, view, tasks, dataset.types))
         if "ner" in tasks and sentence.entities:
             kept = {view.locate(start, stop) for start, stop, _ in entity_spans(sentence, view)}
             moved += [sentence.line for e in sentence.entities if (e.start, e.stop) not in kept]

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.batching import TrainingBatches
-from chaincrf.tagger.devices import memory_errors
+from chaincrf.tagger.devices import memory_errors, trains_in_bfloat16
 from chaincrf.tagger.encoders import Batch, TrainingDefaults
+from chaincrf.tagger.heads import Target
 from chaincrf.tagger.model import Model
-from chaincrf.tagger.train.examples import TrainingSet
 from chaincrf.tagger.train.optimizer import Optimizer
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group
+from chaincrf.tagger.train.targets import TrainingSet
 
 _LARGE_WEIGHT = 100.0
 """Weights that trained soundly stay well below this."""
@@ -44,7 +45,7 @@ class Learner:
             data.lengths, settings.batch_size, settings.batch_positions, options.seed
         )
         self._seed, self._skipped = options.seed, 0
-        self._bfloat16 = _uses_bfloat16(options.precision, group.device)
+        self._bfloat16 = trains_in_bfloat16(options.precision, group.device)
         weights = [options.loss_weights.get(name, 1.0) for name in model.loss_names]
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=group.device)
         if not settings.encoder_lr and not settings.adversarial:
@@ -92,7 +93,7 @@ class Learner:
         self.model.load_state_dict(_section(state, "model/"))
         self._optimizer.restore(_section(state, "optimizer/"))
 
-    def _backward(self, batch: Batch, gold: Mapping[str, Tensor], scale: float) -> Tensor:
+    def _backward(self, batch: Batch, gold: Mapping[str, Target], scale: float) -> Tensor:
         with torch.autocast(self.group.device.type, torch.bfloat16, enabled=self._bfloat16):
             losses: Tensor = self._network(batch, gold, self.settings.miss_cost)
         torch.autograd.backward((losses * self._loss_weights).sum() * scale)
@@ -162,12 +163,6 @@ def _perturbed(tables: Sequence[nn.Parameter], size: float) -> Iterator[None]:
         with torch.no_grad():
             for table, original in zip(tables, originals, strict=True):
                 table.copy_(original)
-
-
-def _uses_bfloat16(precision: str | None, device: torch.device) -> bool:
-    if precision is not None:
-        return precision == "bfloat16"
-    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _section(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -6,8 +6,10 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from chaincrf.tagger.calibration import Calibration, Outcomes
 from chaincrf.tagger.evaluation import Evaluation
 from chaincrf.tagger.on_torch import predictor_of
+from chaincrf.tagger.recipe import BUILT_IN
 from chaincrf.tagger.storage import save_model
 from chaincrf.tagger.train.diagnosis import at_zero, check_dev_scores, note_dev_scores
 from chaincrf.tagger.train.learner import Learner
@@ -76,7 +78,7 @@ class Loop:
                 position.step += 1
                 for name, loss in zip(learner.model.loss_names, losses, strict=True):
                     position.losses[name] = position.losses.get(name, 0.0) + loss
-                advance()
+                advance(1)
                 if learner.group.leads and time.monotonic() - saved > CHECKPOINT_SECONDS:
                     self.folder.save_checkpoint(position, learner.state())
                     saved = time.monotonic()
@@ -84,13 +86,17 @@ class Loop:
     def _close_epoch(self, started: float) -> Position:
         """Score the epoch and write its results. A kill between two writes only repeats work."""
         model, earlier = self.learner.model, self.position.epochs
-        record = self._record()
+        record, outcomes = self._record()
         # Of equal epochs the later has learned more, which a small dev set may be unable to show.
         record["best"] = all(record["joint"] >= other["joint"] for other in earlier)
         if record["best"]:
             summary = {name: record[name] for name in ("epoch", "dev", "joint")}
             summary["settings"] = {"seed": self.options.seed, **asdict(self.learner.settings)}
-            save_model(model, self.folder.path, summary)
+            is_by_teacher = any(x.is_model_labelled and "ner" in x.tasks for x in self.plan.dev)
+            if outcomes and not is_by_teacher:
+                model.calibration = Calibration.fit(outcomes)
+            is_student = bool(self.plan.unlabelled) and model.encoder.kind in BUILT_IN
+            save_model(model, self.folder.path, summary, half=is_student)
         record["seconds"] = round(time.monotonic() - started, 2)
         position = Position(self.position.step, {}, [*earlier, record])
         self.folder.save_checkpoint(position, self.learner.state())
@@ -101,9 +107,9 @@ class Loop:
             check_dev_scores(position.epochs, model, self.plan)
         return position
 
-    def _record(self) -> dict[str, Any]:
+    def _record(self) -> tuple[dict[str, Any], Outcomes]:
         learner, position = self.learner, self.position
-        learner.model.eval()
+        learner.model.eval().calibration = None
         evaluation = Evaluation(predictor_of(learner.model), self.plan.dev)
         scores = evaluation.scores()
         losses = {task: loss / len(learner.data.lengths) for task, loss in position.losses.items()}
@@ -120,7 +126,7 @@ class Loop:
                 for task in evaluation.tasks
             },
             "joint": scores["joint"],
-        }
+        }, evaluation.outcomes
 
 
 def _stale_epochs(records: list[dict[str, Any]]) -> int:

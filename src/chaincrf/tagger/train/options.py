@@ -58,6 +58,7 @@ class TrainingOptions:
     loss_weights: Mapping[str, float] = field(default_factory=dict)
     vectors: str | None = None
     init_from: str | None = None
+    teacher: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tasks", parse_tasks(self.tasks or ()))

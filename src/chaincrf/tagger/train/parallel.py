@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar, cast
@@ -40,6 +40,13 @@ class Group:
             values = values.clone()
             distributed.all_reduce(values)
         return values
+
+    def shared(self, work: Callable[[Sequence[Any]], list[T]], items: Sequence[Any]) -> list[T]:
+        """What `work` makes of each item, with each process taking its share of them."""
+        shares: list[Any] = [work(items[self.rank :: self.size])] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(shares, shares[0])
+        return [shares[n % self.size][n // self.size] for n in range(len(items))]
 
     def on_leader(self, work: Callable[[], T]) -> T:
         """Run `work` in the leader alone. Every process gets its result, or its error."""

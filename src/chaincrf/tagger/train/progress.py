@@ -23,10 +23,11 @@ class Display:
         self._console.print(message)
 
     def show_plan(self, plan: Plan) -> None:
-        for role, datasets in (("train", plan.train), ("dev", plan.dev)):
+        for role, datasets in plan.roles:
             for dataset in datasets:
                 count = f"{len(dataset.corpus):,} sentences" + " held out" * dataset.held_out
-                self.say(f"{role:5} {dataset.name} ({count}) -> {', '.join(dataset.tasks)}")
+                types = f"={'+'.join(dataset.types)}" if dataset.types else ""
+                self.say(f"{role:5} {dataset.name} ({count}) -> {', '.join(dataset.tasks)}{types}")
 
     def show_epoch(self, record: dict[str, Any], epochs: int) -> None:
         figures = [
@@ -43,12 +44,12 @@ class Display:
         )
 
     @contextmanager
-    def bar(self, title: str, done: int, total: int) -> Iterator[Callable[[], None]]:
-        """A progress bar, at a terminal only. Yields the function that moves it on by one."""
+    def bar(self, title: str, done: int, total: int) -> Iterator[Callable[[int], None]]:
+        """A progress bar, at a terminal only. Yields the function that moves it on."""
         if self._console.quiet or not self._console.is_terminal:
-            yield lambda: None
+            yield lambda _: None
             return
         columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
         with Progress(*columns, console=self._console, transient=True, refresh_per_second=2) as bar:
             task = bar.add_task(title, completed=done, total=total)
-            yield lambda: bar.advance(task)
+            yield lambda steps: bar.advance(task, steps)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -11,17 +11,20 @@ from typing import Any
 
 import torch
 
-from chaincrf.corpus.notices import LOGGER, note
+from chaincrf.corpus.notices import LOGGER
 from chaincrf.corpus.readers.options import Options
 from chaincrf.errors import InputError, argument
+from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.datasets import Files, read_datasets
-from chaincrf.tagger.devices import memory_errors
-from chaincrf.tagger.encoders import BUILT_IN, build_encoder
+from chaincrf.tagger.devices import memory_errors, reads_in_bfloat16
+from chaincrf.tagger.encoders import BUILT_IN
+from chaincrf.tagger.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.encoders.fixed_vectors import is_encoder
 from chaincrf.tagger.model import Model
-from chaincrf.tagger.passages import Passages
 from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.train.building import build_model
 from chaincrf.tagger.train.diagnosis import check_dev_data, note_other_tokens
-from chaincrf.tagger.train.examples import Example, TrainingSet, gather_examples
+from chaincrf.tagger.train.examples import Example, gather_examples, needs, with_readings
 from chaincrf.tagger.train.learner import Learner
 from chaincrf.tagger.train.loop import Loop
 from chaincrf.tagger.train.options import TrainingOptions
@@ -29,6 +32,10 @@ from chaincrf.tagger.train.parallel import Group, join_group
 from chaincrf.tagger.train.plan import Plan, make_plan
 from chaincrf.tagger.train.progress import Display
 from chaincrf.tagger.train.run_folder import RunFolder
+from chaincrf.tagger.train.targets import TrainingSet
+from chaincrf.tagger.train.teacher import Teacher, as_tensors, from_tensors
+from chaincrf.tagger.train.unlabelled import read_unlabelled
+from chaincrf.tagger.word_lists import WordList
 
 
 def train(
@@ -37,6 +44,8 @@ def train(
     out: Path,
     options: TrainingOptions,
     *,
+    unlabelled: Files,
+    lexicon: WordList | None,
     reading: Options,
     device: torch.device,
     resume: bool,
@@ -48,10 +57,18 @@ def train(
             f"{argument('resume')} keeps the run in the folder and {argument('overwrite')} drops "
             "it: pick one."
         )
-    if options.init_from is not None and Path(options.init_from).resolve() == out.resolve():
+    for name, source in (("init_from", options.init_from), ("teacher", options.teacher)):
+        if source is not None and Path(source).resolve() == out.resolve():
+            raise InputError(
+                f"{argument('out')} must differ from {argument(name)}, which a resumed run "
+                "would need unchanged."
+            )
+    if options.teacher and not unlabelled:
+        raise InputError(f"{argument('teacher')} needs text to read: add {argument('unlabelled')}.")
+    if unlabelled and not (options.teacher or options.init_from or is_encoder(options.vectors)):
         raise InputError(
-            f"{argument('out')} must differ from {argument('init_from')}, which a resumed run "
-            "would need unchanged."
+            f"{argument('unlabelled')} is text for a model to read: add {argument('teacher')}, or "
+            f"{argument('vectors')} with a Hugging Face encoder."
         )
     with ExitStack() as stack:
         group = stack.enter_context(join_group(device))
@@ -63,30 +80,69 @@ def train(
         group.on_leader(lambda: folder.refuse_if_taken(may_hold_a_run=resume or overwrite))
 
         base = None if options.init_from is None else load_model(Path(options.init_from))
+        # A stopped run of format version 1 goes on with the model and the loss that it had.
+        is_old = resume and group.on_leader(folder.holds_version_1)
+        teacher = None
+        if source := options.teacher or (None if is_old else options.init_from):
+            in_bfloat16 = reads_in_bfloat16(options.precision, group.device)
+            teacher = Teacher.load(source, group.device, in_bfloat16=in_bfloat16)
         training = read_datasets(files, replace(reading, tasks=tuple(options.tasks)))
         asked = (*options.tasks, *(task for dataset in training for task in dataset.tasks))
-        plan = make_plan(training, read_datasets(dev, replace(reading, tasks=asked)), options, base)
+        scored = read_datasets(dev, replace(reading, tasks=asked))
+        raw = read_unlabelled(unlabelled, reading.encoding)
+        plan = make_plan(training, scored, options, base, teacher, raw if teacher else ())
         display.show_plan(plan)
         doubts = check_dev_data(plan, from_scratch=_learns_from_scratch(options))
         note_other_tokens(plan)
         examples = gather_examples(plan)
-        model = _build_model(plan, examples, options, base).to(group.device)
-        model.passages = Passages.of([example.sentence for example in examples])
+        model = build_model(plan, examples, options, base, lexicon, raw, group, is_old=is_old)
+        if teacher and any("cws" in dataset.tasks for dataset in plan.unlabelled):
+            model.words |= teacher.model.words
+        model.to(group.device)
 
-        run = _describe(plan, options)
+        run = _describe(plan, options, model)
         if group.on_leader(lambda: folder.open(run, resume=resume, overwrite=overwrite)):
             display.say("this run has finished already")
         else:
+            if teacher:
+                examples = _taught(examples, teacher, group, folder, display)
+            data, teacher = TrainingSet(examples, model, teacher), None
             settings = options.over(model.encoder.defaults, len(examples))
-            learner = Learner(model, TrainingSet(examples, model), settings, options, group)
+            learner = Learner(model, data, settings, options, group)
             display.say(_summary(model, group))
             doubts += Loop(learner, plan, folder, options, display).run()
-        model.load_state_dict(group.on_leader(lambda: load_model(out).state_dict()))
+        state, model.calibration = group.on_leader(lambda: _best(load_model(out)))
+        model.load_state_dict(state)
         if doubts:
             display.say(f"a model is in {out}, but do not rely on it: {'; '.join(doubts)}")
         else:
             display.say(f"the best model is in {out}")
         return model.eval()
+
+
+def _taught(
+    examples: list[Example], teacher: Teacher, group: Group, folder: RunFolder, display: Display
+) -> list[Example]:
+    """The teacher reads each text once. What it made of them is kept until the run has ended."""
+    needy = [example for example in examples if needs(teacher, example)]
+    if not needy:
+        return examples
+    views = [example.view for example in needy]
+    wanted = {task for e in needy for task in (("ner",) if e.is_labelled else e.tasks)}
+    tasks = tuple(task for task in teacher.model.tasks if task in wanted)
+    if (kept := group.on_leader(folder.load_readings)) is not None:
+        readings = from_tensors(kept, views)
+    else:
+        display.say(f"{teacher.name} reads {len(views):,} sentences")
+        with display.bar("teacher", 0, len(views[:: group.size])) as advance:
+            readings = group.shared(lambda some: teacher.read(some, tasks, advance), views)
+        group.on_leader(lambda: folder.save_readings(as_tensors(readings, tasks)))
+    others = [example for example in examples if not needs(teacher, example)]
+    return others + with_readings(teacher, needy, readings)
+
+
+def _best(model: Model) -> tuple[dict[str, Any], Calibration | None]:
+    return model.state_dict(), model.calibration
 
 
 def _too_large() -> str:
@@ -97,51 +153,16 @@ def _learns_from_scratch(options: TrainingOptions) -> bool:
     return options.encoder in (None, *BUILT_IN) and not (options.vectors or options.init_from)
 
 
-def _build_model(
-    plan: Plan, examples: Sequence[Example], options: TrainingOptions, base: Model | None
-) -> Model:
-    labels = {task: plan.labels(task) for task in plan.tasks}
-    words = {word for sentence in plan.sentences("cws") for word in sentence.tokens}
-    if base is not None:
-        return _build_on(base, labels, words, options)
-    encoder = build_encoder(
-        options.encoder or "bilstm",
-        [example.view.units for example in examples],
-        unit=plan.unit,
-        vectors=None if options.vectors is None else Path(options.vectors),
-        dropout=options.dropout,
-    )
-    return Model(encoder, plan.unit, labels, words)
-
-
-def _build_on(
-    base: Model, labels: dict[str, list[str]], words: set[str], options: TrainingOptions
-) -> Model:
-    """Keep the encoder of `base`, and each head that is trained again on related labels."""
-    kept = []
-    for task in base.tasks:
-        old = base.head(task).labels
-        if task not in labels:
-            note(f"the {task} head of {options.init_from} is left out, as nothing trains it now")
-        elif task == "cws" or set(old) & set(labels[task]):
-            labels[task] = [*old, *(label for label in labels[task] if label not in old)]
-            kept.append(task)
-        else:
-            note(f"the {task} head starts afresh: it shares no label with {options.init_from}")
-    model = Model(base.encoder, base.unit, labels, words | base.words if "cws" in kept else words)
-    for task in kept:
-        model.inherit_head(task, base.head(task))
-    return model
-
-
-def _describe(plan: Plan, options: TrainingOptions) -> dict[str, Any]:
+def _describe(plan: Plan, options: TrainingOptions, model: Model) -> dict[str, Any]:
     """What must be the same for one run to go on from another."""
     files = [
         {"role": role, "file": s.name, "heads": s.tasks, "sentences": len(s.corpus)}
-        for role, datasets in (("train", plan.train), ("dev", plan.dev))
+        for role, datasets in plan.roles
         for s in datasets
     ]
-    return {"options": asdict(options), "files": files, "data": plan.fingerprint()}
+    lexicon = model.encoder.features.lexicon if isinstance(model.encoder, BuiltInEncoder) else None
+    settings = asdict(options) | {"lexicon": lexicon and f"the list {lexicon.fingerprint()}"}
+    return {"options": settings, "files": files, "data": plan.fingerprint()}
 
 
 def _summary(model: Model, group: Group) -> str:

@@ -10,15 +10,18 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
+from safetensors.torch import load
 from torch import Tensor
 
 from chaincrf import atomic
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.folder import FORMAT_VERSION, MANIFEST
+from chaincrf.tagger.folder import MANIFEST
 from chaincrf.tagger.storage import write_tensors
 
+FORMAT_VERSION = 2
 RUN = "training.json"
 CHECKPOINT = "checkpoint.safetensors"
+READINGS = "teacher.safetensors"
 LOG = "metrics.jsonl"
 LOCK = ".lock"
 
@@ -56,6 +59,11 @@ class RunFolder:
                 f"{argument('overwrite', True)}."
             )
 
+    def holds_version_1(self) -> bool:
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            return bool(json.loads((self.path / RUN).read_bytes())["format_version"] == 1)
+        return False
+
     def open(self, run: dict[str, Any], *, resume: bool, overwrite: bool) -> bool:
         """Take the folder for this run, and say whether the run has finished already."""
         self._run = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(run))}
@@ -63,7 +71,7 @@ class RunFolder:
         self._take_lock()
         if resume and (self.path / RUN).exists():
             if finished := self._check_same_run():
-                (self.path / CHECKPOINT).unlink(missing_ok=True)
+                self._drop_working_files()
             return finished
         if resume and (self.path / MANIFEST).exists():
             raise InputError(
@@ -72,7 +80,7 @@ class RunFolder:
             )
         self.refuse_if_taken(may_hold_a_run=overwrite)
         # An old model stays until the new run has one to put in its place.
-        for name in (RUN, CHECKPOINT, LOG):
+        for name in (RUN, CHECKPOINT, READINGS, LOG):
             (self.path / name).unlink(missing_ok=True)
         atomic.write_json(self.path / RUN, {**self._run, "finished": False})
         return False
@@ -98,6 +106,16 @@ class RunFolder:
         except (SafetensorError, ValueError, TypeError, KeyError) as error:
             raise self.damaged_checkpoint(error) from None
 
+    def save_readings(self, tensors: dict[str, Tensor]) -> None:
+        with atomic.replacing(self.path / READINGS) as draft:
+            write_tensors(draft, tensors)
+
+    def load_readings(self) -> dict[str, Tensor] | None:
+        """What the teacher made of the texts, unless it has yet to read them."""
+        with suppress(FileNotFoundError, SafetensorError):
+            return load((self.path / READINGS).read_bytes())
+        return None
+
     def damaged_checkpoint(self, error: Exception) -> InputError:
         return InputError(
             f"{self.path / CHECKPOINT} is damaged ({str(error).splitlines()[0]}). Delete it, and "
@@ -110,7 +128,11 @@ class RunFolder:
 
     def finish(self) -> None:
         atomic.write_json(self.path / RUN, {**self._run, "finished": True})
-        (self.path / CHECKPOINT).unlink(missing_ok=True)
+        self._drop_working_files()
+
+    def _drop_working_files(self) -> None:
+        for name in (CHECKPOINT, READINGS):
+            (self.path / name).unlink(missing_ok=True)
 
     def _take_lock(self) -> None:
         try:
@@ -139,7 +161,7 @@ class RunFolder:
             for name, value in self._run["options"].items()
             if options.get(name) != value
         ]
-        if version != FORMAT_VERSION:
+        if version not in (1, FORMAT_VERSION):
             differences = [f"it is in format version {version}, not {FORMAT_VERSION}"]
         if not differences and data != self._run["data"]:
             differences = ["the training or dev sentences have changed"]

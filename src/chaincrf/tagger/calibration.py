@@ -1,0 +1,56 @@
+"""Making an entity's score the share of such entities that are right."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+Outcomes = Sequence[tuple[float, bool]]
+"""Each predicted entity's score, and whether it was right."""
+
+# Scores have six digits, so their odds can be told up to a million.
+_LEAST = 1e-6
+_BINS = 10
+_USUAL = (0.6, -0.5)
+"""The line of a typical model: it is too sure of itself, and leans to recall."""
+
+
+class Calibration(NamedTuple):
+    """Platt scaling: a line on the log-odds. It keeps the order of the scores."""
+
+    slope: float
+    intercept: float
+
+    def __call__(self, score: float) -> float:
+        odds = math.exp(self.slope * _log_odds(score) + self.intercept)
+        return float(f"{odds / (1 + odds):.6g}")
+
+    @classmethod
+    def fit(cls, outcomes: Outcomes) -> Calibration:
+        """The likeliest under a weak prior, which steadies the fit on a small dev set."""
+        inputs = np.array([(_log_odds(score), 1.0) for score, _ in outcomes]).reshape(-1, 2)
+        right = np.array([is_right for _, is_right in outcomes], float)
+        prior, precision, line = np.array(_USUAL), np.diag([10.0, 3.0]), np.zeros(2)
+        for _ in range(30):  # Newton's method, from the point where it cannot overshoot
+            p = 0.5 + np.tanh(inputs @ line / 2) / 2
+            gradient = inputs.T @ (p - right) + precision @ (line - prior)
+            line -= np.linalg.solve(inputs.T * (p * (1 - p)) @ inputs + precision, gradient)
+        # Where the scores say nothing, or the opposite, all get about the share that is right.
+        if line[0] < 0.01:
+            return cls(0.01, round(math.log((right.sum() + 1) / ((1 - right).sum() + 1)), 6))
+        return cls(*line.round(6).tolist())
+
+
+def calibration_error(outcomes: Outcomes) -> float | None:
+    """Over ten equal ranges of score: the gap between mean score and share right, by weight."""
+    gaps = [0.0] * _BINS
+    for score, is_right in outcomes:
+        gaps[min(int(score * _BINS), _BINS - 1)] += score - is_right
+    return sum(map(abs, gaps)) / len(outcomes) if outcomes else None
+
+
+def _log_odds(score: float) -> float:
+    return math.log(max(score, _LEAST) / max(1 - score, _LEAST))

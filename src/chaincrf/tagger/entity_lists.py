@@ -1,0 +1,71 @@
+"""Terms that are entities wherever they stand, whatever the model's scores."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from chaincrf.corpus.notices import note, quote, quote_first
+from chaincrf.corpus.sentence import Entity
+from chaincrf.errors import InputError
+from chaincrf.tagger.dictionary import inside_run
+from chaincrf.tagger.lexicon import UNTYPED, Lexicon
+from chaincrf.tagger.numbering import distinct, lengths_of
+from chaincrf.tagger.units import View
+from chaincrf.tagger.word_lists import WordList, name_of, read_terms
+from chaincrf.text.graphemes import joints
+from chaincrf.text.sentences import LINE_BREAKS
+
+_BREAK = re.compile(f"[\t{LINE_BREAKS}]")
+
+
+class EntityList:
+    """Letter case counts. Terms are found from left to right, the longest at each place."""
+
+    def __init__(self, source: WordList, unit: str, labels: Sequence[str]) -> None:
+        terms: dict[str, str] = {}
+        for word, _, tag in read_terms(source, labels):
+            if not tag:
+                raise InputError(
+                    f"{name_of(source)}: {quote(word)} has no type. Follow each term with a tab "
+                    "and its type, or in Python give a dict."
+                )
+            if terms.setdefault(word, tag) != tag:
+                raise InputError(
+                    f"{name_of(source)}: {quote(word)} is listed as {quote(terms[word])} and as "
+                    f"{quote(tag)}. Keep one."
+                )
+        types = sorted(set(terms.values()))
+        if new := [type_ for type_ in types if type_ not in labels]:
+            note(f"types that only the list has, and not the model: {quote_first(new, 5)}")
+        self._lexicon = Lexicon.of(terms.items(), unit, types)
+
+    def mark(self, views: Sequence[View]) -> list[list[Entity]]:
+        """Each view's entities. Their spans also go in its `listed`."""
+        lexicon, sentences = self._lexicon, [view.units for view in views]
+        (units, which), lengths = distinct(sentences), lengths_of(sentences)
+        ends, found = lengths.cumsum(), dict[int, list[tuple[int, int, int]]]()
+        for length, starts, nodes in lexicon.matches(lexicon.numbers(units)[which], lengths):
+            rows = np.searchsorted(ends, starts, "right")
+            own = np.column_stack([rows, starts - (ends - lengths)[rows], lexicon.kinds[nodes]])
+            for row, start, kind in own.tolist():
+                found.setdefault(row, []).append((start, -length, kind))
+        return [self._choose(view, found[n]) if n in found else [] for n, view in enumerate(views)]
+
+    def _choose(self, view: View, matches: list[tuple[int, int, int]]) -> list[Entity]:
+        entities, spans, free = [], [], 0
+        characters = view.units if isinstance(view.units, str) else ""
+        inside = set(joints(characters))
+        for start, minus_length, kind in sorted(matches):
+            stop = start - minus_length
+            if start < free or start in inside or stop in inside:
+                continue
+            first, last = view.locate(start, stop)
+            cuts = inside_run(characters, start) or inside_run(characters, stop)
+            if not cuts and not _BREAK.search(view.text, first, last):
+                entities.append(Entity(first, last, self._lexicon.types[kind - UNTYPED - 1], 1.0))
+                spans.append((start, free := stop))
+        view.listed = tuple(spans)
+        return entities

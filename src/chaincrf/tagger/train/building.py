@@ -1,0 +1,117 @@
+"""The model that a run starts from: a new one, or an earlier one that has grown."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from chaincrf.corpus.notices import note, quote_first
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.datasets import Dataset
+from chaincrf.tagger.devices import reads_in_bfloat16
+from chaincrf.tagger.encoders import BUILT_IN, Encoder, Evidence, build_encoder
+from chaincrf.tagger.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.encoders.fixed_vectors import FixedVectors, is_encoder
+from chaincrf.tagger.lexicon import Lexicon
+from chaincrf.tagger.model import Model
+from chaincrf.tagger.passages import Passages
+from chaincrf.tagger.recipe import MOST_FEATURES, MOST_FEATURES_OF_STUDENT
+from chaincrf.tagger.train.examples import Example
+from chaincrf.tagger.train.options import TrainingOptions
+from chaincrf.tagger.train.parallel import Group
+from chaincrf.tagger.train.plan import Plan
+from chaincrf.tagger.units import Columns, columns_of, view_sentence
+from chaincrf.tagger.word_lists import WordList, name_of
+
+
+def build_model(
+    plan: Plan,
+    examples: Sequence[Example],
+    options: TrainingOptions,
+    base: Model | None,
+    terms: WordList | None,
+    unlabelled: Sequence[Dataset],
+    group: Group,
+    *,
+    is_old: bool,
+) -> Model:
+    labels = {task: plan.labels(task) for task in plan.tasks}
+    words = {word for sentence in plan.sentences("cws") for word in sentence.tokens}
+    sentences = [example.view.units for example in examples]
+    built_in = base.encoder if base and isinstance(base.encoder, BuiltInEncoder) else None
+    kind = base.encoder.kind if base else options.encoder or "bilstm"
+    columns = _columns(plan, examples, built_in)
+    if kind not in BUILT_IN and (columns or terms is not None):
+        what = "Feature columns are" if columns else f"{argument('lexicon')} is"
+        raise InputError(f"{what} for the encoders {', '.join(BUILT_IN)}, not a pretrained one.")
+    lexicon = None if terms is None else _lexicon(terms, plan, built_in)
+    most = MOST_FEATURES_OF_STUDENT if plan.unlabelled else MOST_FEATURES
+    evidence = Evidence(columns, lexicon, most)
+    if base is not None:
+        encoder = built_in.grown(sentences, evidence) if built_in and not is_old else base.encoder
+        model = _build_on(base, encoder, labels, words, options)
+    else:
+        vectors: FixedVectors | Path | None = Path(options.vectors) if options.vectors else None
+        if options.vectors and kind in BUILT_IN and is_encoder(options.vectors):
+            more = () if plan.unlabelled else (s for x in unlabelled for s in x.corpus)
+            text = sentences + [view_sentence(sentence, plan.unit).units for sentence in more]
+            fast = reads_in_bfloat16(options.precision, group.device)
+            make = partial(FixedVectors.make, options.vectors, text, plan.unit, group.device, fast)
+            vectors = group.on_leader(make)
+        encoder = build_encoder(
+            kind,
+            sentences,
+            unit=plan.unit,
+            vectors=vectors,
+            dropout=options.dropout,
+            evidence=evidence,
+        )
+        if is_old and isinstance(encoder, BuiltInEncoder):
+            encoder.recipe = replace(encoder.recipe, linear_reads_vectors=False)
+        model = Model(encoder, plan.unit, labels, words)
+    model.passages = Passages.of([example.sentence for example in examples])
+    return model
+
+
+def _columns(plan: Plan, examples: Sequence[Example], earlier: BuiltInEncoder | None) -> Columns:
+    files = {len(e.view.values[0]) if e.view.values else 0: e.file for e in examples}
+    files |= {len((s.features or [()])[0]): x.name for x in plan.dev for s in x.corpus if s.tokens}
+    if earlier and earlier.features.column_count:
+        files[earlier.features.column_count] = f"the model of {argument('init_from')}"
+    if len(files) > 1:
+        counts = " and ".join(f"{name} has {count or 'none'}" for count, name in files.items())
+        raise InputError(f"All need the same feature columns, but {counts}.")
+    return columns_of([example.view for example in examples])
+
+
+def _lexicon(terms: WordList, plan: Plan, earlier: BuiltInEncoder | None) -> Lexicon:
+    own = earlier.features.lexicon if earlier else None
+    lexicon = Lexicon.as_evidence(terms, plan.unit, plan.labels("ner"), own)
+    types = f"the types {quote_first(lexicon.types, 6)}" if lexicon.types else "no types"
+    note(f"read as {lexicon.size:,} terms, with {types}", name_of(terms))
+    return lexicon
+
+
+def _build_on(
+    base: Model,
+    encoder: Encoder,
+    labels: dict[str, list[str]],
+    words: set[str],
+    options: TrainingOptions,
+) -> Model:
+    """Keep each head of `base` that is trained again on related labels."""
+    kept = []
+    for task in base.tasks:
+        old = base.head(task).labels
+        if task not in labels:
+            note(f"the {task} head of {options.init_from} is left out, as nothing trains it now")
+        elif task == "cws" or set(old) & set(labels[task]):
+            labels[task] = [*old, *(label for label in labels[task] if label not in old)]
+            kept.append(task)
+        else:
+            note(f"the {task} head starts afresh: it shares no label with {options.init_from}")
+    model = Model(encoder, base.unit, labels, words | base.words if "cws" in kept else words)
+    model.inherit(base, kept)
+    return model
