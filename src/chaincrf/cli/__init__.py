@@ -5,6 +5,7 @@ and imports its work inside that function, so that `--help` stays quick.
 """
 
 import atexit
+import errno
 import gc
 import io
 import os
@@ -26,6 +27,9 @@ def _set_up_process() -> None:
     # Output is data, so it is UTF-8 with bare line feeds whatever the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    # So is a log. Windows would write it in a code page that may have no Chinese.
+    if isinstance(sys.stderr, io.TextIOWrapper) and not sys.stderr.isatty():
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     # torch and a corpus are a great many objects that last. At its usual pace the collector would
     # walk them again and again, and several times more at exit.
     gc.set_threshold(100_000)
@@ -49,6 +53,11 @@ def _fail(message: object) -> NoReturn:
     sys.exit(2)
 
 
+def _is_closed_pipe(error: OSError) -> bool:
+    as_on_windows = error.errno == errno.EINVAL and not error.filename
+    return isinstance(error, BrokenPipeError) or (sys.platform == "win32" and as_on_windows)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: status 0 on success, 2 on bad input."""
     _set_up_process()
@@ -57,10 +66,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
         with arguments_spelled(_as_flag):
             build_app()(arguments, prog_name="chaincrf")
-    except BrokenPipeError:
-        # The reader has gone (`| head`); keep the flush at exit from failing again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(1)
     except (BackendError, InputError, MissingExtraError) as error:
         _fail(error)
     except ModuleNotFoundError as error:
@@ -68,4 +73,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         _fail(f"the command needs {name}. In the chaincrf folder, run: pip install .")
     except OSError as error:
+        if _is_closed_pipe(error):
+            # The reader has gone (`| head`); keep the flush at exit from failing again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
         _fail(f"{error.filename}: {error.strerror}" if error.filename else error)

@@ -78,7 +78,8 @@ def command(
     with path.open("rb") if path else nullcontext(sys.stdin.buffer) as source:
         tagger = Tagger.load(model, device=device)
         if source.isatty():
-            print("Type a line to tag it; Ctrl-D ends.", file=sys.stderr)
+            keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
+            print(f"Type a line to tag it; {keys} ends.", file=sys.stderr)
         with closing(stream_blocks(source, name, encoding)) as lines:
             tag_stream(
                 tagger,

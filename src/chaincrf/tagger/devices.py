@@ -1,8 +1,9 @@
 """The device that a model runs on, and its memory."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 
@@ -45,6 +46,42 @@ def memory_errors(explain: Callable[[], str]) -> Iterator[None]:
         if isinstance(error, RuntimeError) and not _NO_MEMORY.search(str(error)):
             raise
         raise OutOfMemoryError(f"Out of memory {explain()}.") from error
+
+
+@contextmanager
+def without_tf32(device: torch.device) -> Iterator[None]:
+    """By default cuDNN rounds the float32 inputs of an LSTM or a convolution to 11 bits."""
+    was_on = False
+    with suppress(RuntimeError):  # torch cannot say once the caller has chosen for each operator
+        was_on = device.type == "cuda" and torch.backends.cudnn.allow_tf32
+    if was_on:
+        torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        if was_on:
+            torch.backends.cudnn.allow_tf32 = True
+
+
+@contextmanager
+def repeatable(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch and, on a GPU, ask for deterministic kernels; then put both back as they were.
+
+    That is no guarantee: under `warn_only`, attention keeps its faster backward pass.
+    """
+    insist = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+    others = [] if device.type == "cpu" else [device]
+    forked = torch.random.fork_rng(others, device_type=device.type if others else "cuda")
+    with forked, torch.enable_grad(), without_tf32(device):
+        torch.manual_seed(seed)
+        if insist:
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+            torch.use_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            if insist:
+                torch.use_deterministic_algorithms(False)
 
 
 def trains_in_bfloat16(precision: str | None, device: torch.device) -> bool:

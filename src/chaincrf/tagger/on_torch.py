@@ -13,7 +13,7 @@ import torch
 
 from chaincrf.errors import argument
 from chaincrf.tagger import native
-from chaincrf.tagger.devices import memory_errors
+from chaincrf.tagger.devices import memory_errors, without_tf32
 from chaincrf.tagger.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.layout import Encoding
 from chaincrf.tagger.lexicon import Lexicon
@@ -58,15 +58,18 @@ class TorchPredictor(Predictor):
         return predictor_of, (self._model,)
 
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
-        model = deepcopy(self._model)
+        # `to` lays an LSTM's copied weights out in the one block that cuDNN wants.
+        model = deepcopy(self._model).to(self._model.device)
         encoder = cast(BuiltInEncoder, model.encoder)
         encoder.features = encoder.features.with_lexicon(lexicon)
         return TorchPredictor(model)
 
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         model, encoder = self._model, self._model.encoder
-        device = "cuda" if model.device.type == "cuda" else "cpu"
-        with torch.inference_mode(), torch.autocast(device, torch.bfloat16, self.in_bfloat16):
+        # Even when off, autocast refuses a device that it does not know: MPS, in older torch.
+        kind = model.device.type if self.in_bfloat16 or model.device.type == "cuda" else "cpu"
+        autocast = torch.autocast(kind, torch.bfloat16, self.in_bfloat16)
+        with torch.inference_mode(), autocast, without_tf32(model.device):
             prepared = encoder.prepare([view.units for view in views], columns_of(views))
             batch = encoder.collate(prepared).to(model.device)
             hidden = encoder(batch)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -23,7 +22,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from chaincrf import __version__
-from chaincrf.atomic import draft_in, publish, write_json
+from chaincrf.atomic import draft_in, publish, remove, write_json
 from chaincrf.tagger.encoders import load_encoder
 from chaincrf.tagger.folder import FORMAT_VERSION, MANIFEST, PART, Stored, checksum, open_model
 from chaincrf.tagger.model import Model
@@ -64,8 +63,9 @@ def save_model(model: Model, folder: Path, training: dict[str, Any], *, half: bo
     write_json(folder / MANIFEST, manifest)
     for path in folder.iterdir():
         if PART.fullmatch(path.name) and path.name not in parts.values():
-            with suppress(PermissionError):  # Windows keeps a file that a tagger has mapped
-                _remove(path)
+            # Windows keeps a file that a tagger has mapped. A later save tries again.
+            with suppress(OSError):
+                remove(path, wait=False)
 
 
 def load_model(folder: Path) -> Model:
@@ -113,7 +113,7 @@ def _save_part(
         contents = _checksums(draft)
         name = pattern.format(hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12])
         if _checksums(folder / name) != contents:
-            _remove(folder / name)
+            remove(folder / name)
             publish(draft, folder / name)
     checksums |= {str(PurePosixPath(name, file)): value for file, value in contents.items()}
     return name
@@ -127,10 +127,3 @@ def _save_encoder(model: Model, path: Path) -> None:
 def _checksums(part: Path) -> dict[str, str]:
     files = sorted(path for path in (part, *part.rglob("*")) if path.is_file())
     return {path.relative_to(part).as_posix(): checksum(path) for path in files}
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

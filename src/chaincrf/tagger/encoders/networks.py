@@ -36,8 +36,11 @@ class BiLstm(nn.Module):
         return self.mirrored(x, mask) if x.is_cpu else self.packed(x, mask)
 
     def packed(self, x: Tensor, mask: Tensor) -> Tensor:
-        rows = pack_padded_sequence(x, mask.sum(1).cpu(), batch_first=True, enforce_sorted=False)
-        return pad_packed_sequence(self.lstm(rows)[0], True, total_length=x.size(1))[0]
+        lengths = mask.sum(1).cpu()
+        rows = pack_padded_sequence(x.float(), lengths, batch_first=True, enforce_sorted=False)
+        # Any autocast runs cuDNN's LSTM in float16, whose gradients would need a loss scale.
+        with torch.autocast("cuda", enabled=False):
+            return pad_packed_sequence(self.lstm(rows)[0], True, total_length=x.size(1))[0]
 
     def mirrored(self, x: Tensor, mask: Tensor) -> Tensor:
         """The backward LSTM runs forwards, over rows whose units are reversed in place."""

@@ -29,7 +29,7 @@ class Optimizer:
 
     def clip(self) -> float:
         """Hold the gradient's norm to the limit, and give the norm that it had."""
-        return float(nn.utils.clip_grad_norm_(self._weights.values(), self._clip, foreach=True))
+        return float(nn.utils.clip_grad_norm_(self._weights.values(), self._clip))
 
     def step(self, share: float) -> None:
         """Move the weights at this share of their peak rates, and drop their gradients."""

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import os
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, distributed, nn
 
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.devices import choose_device
 
 T = TypeVar("T")
+
+# NCCL ends a process that has waited ten minutes, and gloo thirty. That suits a training step, but
+# not a wait for the leader to score or to make vectors, or for the last teacher to finish reading.
+_LONG_WAIT = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -23,6 +30,8 @@ class Group:
     device: torch.device
     rank: int = 0
     size: int = 1
+    patient: Any = None
+    """The same processes, as a process group that allows a long wait."""
 
     @property
     def leads(self) -> bool:
@@ -43,45 +52,62 @@ class Group:
 
     def shared(self, work: Callable[[Sequence[Any]], list[T]], items: Sequence[Any]) -> list[T]:
         """What `work` makes of each item, with each process taking its share of them."""
-        shares: list[Any] = [work(items[self.rank :: self.size])] * self.size
-        if self.size > 1:
-            distributed.all_gather_object(shares, shares[0])
+        if self.size == 1:
+            return work(items)
+        outcomes: list[Any] = [None] * self.size
+        own = _attempt(lambda: work(items[self.rank :: self.size]))
+        distributed.all_gather_object(outcomes, own, self.patient)
+        shares = [_result(outcome) for outcome in outcomes]
         return [shares[n % self.size][n // self.size] for n in range(len(items))]
 
     def on_leader(self, work: Callable[[], T]) -> T:
         """Run `work` in the leader alone. Every process gets its result, or its error."""
         if self.size == 1:
             return work()
-        outcome: list[Any] = [None, None]
-        if self.leads:
-            try:
-                outcome[0] = work()
-            except (InputError, OSError) as error:
-                outcome[1] = error
-        distributed.broadcast_object_list(outcome, src=0)
-        if outcome[1] is not None:
-            raise outcome[1]
-        return cast(T, outcome[0])
+        outcome = [_attempt(work) if self.leads else None]
+        distributed.broadcast_object_list(outcome, 0, self.patient)
+        return cast(T, _result(outcome[0]))
+
+
+def _attempt(work: Callable[[], object]) -> object:
+    """The result, or the error in a form that pickles. Without either the others would wait on."""
+    try:
+        return work()
+    except (InputError, OSError) as error:
+        return error
+    except Exception:
+        return RuntimeError(f"rank {distributed.get_rank()} failed:\n{traceback.format_exc()}")
+
+
+def _result(outcome: Any) -> Any:
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
 
 
 @contextmanager
 def join_group(device: torch.device) -> Iterator[Group]:
     """Join the other processes that `torchrun` started, if any."""
     ours = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not _joined()
+    if ours and device.type == "mps":
+        raise InputError(
+            f"Several processes cannot train on MPS. Start one, or use {argument('device', 'cpu')}."
+        )
     if device.type == "cuda":
         if device.index is None:
-            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+            device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
         torch.cuda.set_device(device)
-    if ours:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
+    with ExitStack() as stack:
+        if ours:
+            has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # not on Windows
+            distributed.init_process_group("nccl" if has_nccl else "gloo")
+            stack.callback(distributed.destroy_process_group)
         if _joined():
-            yield Group(device, distributed.get_rank(), distributed.get_world_size())
+            patient = distributed.new_group(timeout=_LONG_WAIT)
+            stack.callback(distributed.destroy_process_group, patient)
+            yield Group(device, distributed.get_rank(), distributed.get_world_size(), patient)
         else:
             yield Group(device)
-    finally:
-        if ours:
-            distributed.destroy_process_group()
 
 
 def _joined() -> bool:

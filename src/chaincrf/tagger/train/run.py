@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
@@ -16,7 +15,7 @@ from chaincrf.corpus.readers.options import Options
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.datasets import Files, read_datasets
-from chaincrf.tagger.devices import memory_errors, reads_in_bfloat16
+from chaincrf.tagger.devices import memory_errors, reads_in_bfloat16, repeatable
 from chaincrf.tagger.encoders import BUILT_IN
 from chaincrf.tagger.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.encoders.fixed_vectors import is_encoder
@@ -74,7 +73,7 @@ def train(
         group = stack.enter_context(join_group(device))
         folder = stack.enter_context(closing(RunFolder(out)))
         stack.enter_context(_notes_from_leader(group))
-        stack.enter_context(_repeatable(options.seed, group.device))
+        stack.enter_context(repeatable(options.seed, group.device))
         stack.enter_context(memory_errors(_too_large))
         display = Display(progress and group.leads)
         group.on_leader(lambda: folder.refuse_if_taken(may_hold_a_run=resume or overwrite))
@@ -169,23 +168,6 @@ def _summary(model: Model, group: Group) -> str:
     count = sum(parameter.numel() for parameter in model.parameters())
     where = f"{group.device}" + (f" in {group.size} processes" if group.size > 1 else "")
     return f"model {model.encoder.kind} by {model.unit}, {count:,} parameters, on {where}"
-
-
-@contextmanager
-def _repeatable(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch and, on a GPU, ask for deterministic kernels; then put both back as they were."""
-    on_gpu = device.type == "cuda"
-    insist = on_gpu and not torch.are_deterministic_algorithms_enabled()
-    with torch.random.fork_rng([device] if on_gpu else []), torch.enable_grad():
-        torch.manual_seed(seed)
-        if insist:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True, warn_only=True)
-        try:
-            yield
-        finally:
-            if insist:
-                torch.use_deterministic_algorithms(False)
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from safetensors.torch import load
 from torch import Tensor
 
 from chaincrf import atomic
+from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.folder import MANIFEST
 from chaincrf.tagger.storage import write_tensors
@@ -81,7 +82,7 @@ class RunFolder:
         self.refuse_if_taken(may_hold_a_run=overwrite)
         # An old model stays until the new run has one to put in its place.
         for name in (RUN, CHECKPOINT, READINGS, LOG):
-            (self.path / name).unlink(missing_ok=True)
+            atomic.remove(self.path / name)
         atomic.write_json(self.path / RUN, {**self._run, "finished": False})
         return False
 
@@ -124,7 +125,11 @@ class RunFolder:
 
     def write_log(self, position: Position) -> None:
         lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in position.epochs)
-        atomic.write_text(self.path / LOG, "".join(lines))
+        try:
+            atomic.write_text(self.path / LOG, "".join(lines))
+        except PermissionError as error:
+            # On Windows it is enough to be watching the log. Each write has every epoch so far.
+            note(f"not brought up to date: {error.strerror}", str(self.path / LOG))
 
     def finish(self) -> None:
         atomic.write_json(self.path / RUN, {**self._run, "finished": True})
@@ -132,15 +137,16 @@ class RunFolder:
 
     def _drop_working_files(self) -> None:
         for name in (CHECKPOINT, READINGS):
-            (self.path / name).unlink(missing_ok=True)
+            atomic.remove(self.path / name)
 
     def _take_lock(self) -> None:
         try:
             self._lock.acquire()
         except Timeout:
+            # Where the file system has no locks, filelock goes by a file that a kill leaves behind.
             raise InputError(
                 f"Another run is training into {self.path}. Stop it, or choose another "
-                f"{argument('out')}."
+                f"{argument('out')}. If that run was killed, delete {self.path / LOCK}."
             ) from None
         except (OSError, NotImplementedError):
             pass  # Some network file systems have no locks, which is no reason not to train there.
