@@ -63,15 +63,13 @@ class Benchmark:
         return [name for name in names if name in self.arguments.jobs]
 
     def teacher(self) -> None:
-        bert = {"encoder": ENCODERS["zh"], "epochs": 3, "precision": "bfloat16"}
-        self.show("teacher", "zh-ner", tasks=["cws", "ner"], **bert)
+        self.show("teacher", "zh-ner", tasks=["cws", "ner"], encoder=ENCODERS["zh"], epochs=2)
         for job in self.jobs("zh-ner", "zh-cws"):
             self.show("student", job, teacher=self.models / "zh-ner-teacher", unlabelled=self.raw)
 
     def vectors(self) -> None:
         for job in self.jobs("en-ner", "en-pos", "zh-ner", "zh-cws", "en-medical"):
-            raw = self.raw if job.startswith("zh") else ()
-            self.show("vectors", job, vectors=ENCODERS[job[:2]], unlabelled=raw)
+            self.show("vectors", job, vectors=ENCODERS[job[:2]])
 
     def lexicon(self) -> None:
         for job in self.jobs("zh-ner", "zh-cws"):

@@ -117,6 +117,16 @@ def test_overwriting_keeps_the_old_model_until_there_is_a_new_one(unbroken, tmp_
     assert outcome(tmp_path) == outcome(unbroken)
 
 
+def test_a_run_of_format_version_1_stays_one(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, interrupt_at(patch, 3):
+        train(tmp_path)
+    run = tmp_path / "training.json"
+    run.write_text(json.dumps(json.loads(run.read_bytes()) | {"format_version": 1}))
+    train(tmp_path, resume=True)
+    saved = json.loads(run.read_bytes())
+    assert (saved["format_version"], saved["finished"]) == (1, True)
+
+
 def test_another_run_cannot_be_resumed(unbroken):
     before = outcome(unbroken)
     with pytest.raises(InputError, match="`epochs` was 2 and is now 5"):

@@ -4,6 +4,7 @@ import gzip
 import json
 import pickle
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -36,14 +37,15 @@ def near(value):
 
 def test_none_has_gone():
     released = {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word", "v1-linear-char"}
+    released |= {"v2-columns-word", "v2-student-char"}
     assert released <= {folder.name for folder in FOLDERS}
 
 
 def test_it_tags_as_it_did(folder):
     lines = (folder / "expected.jsonl").read_text(encoding="utf-8").splitlines()
     expected = [json.loads(line) for line in lines]
-    found = Tagger.load(folder, device="cpu").tag([result["text"] for result in expected], top_k=1)
-    assert found == near(expected)
+    texts = [result.pop("input", result["text"]) for result in expected]
+    assert Tagger.load(folder, device="cpu").tag(texts, top_k=1) == near(expected)
 
 
 @pytest.mark.parametrize("name", ["v1-bert-char", "v1-linear-char"])
@@ -59,6 +61,8 @@ def test_a_pickled_tagger_tags_as_it_did(name):
 def test_it_can_be_trained_further(folder, tmp_path):
     before = Tagger.load(folder)
     sentences = toy.sentences("zh" if before.unit == "char" else "en", 8)
+    if before._predictor.column_count:
+        sentences = [replace(s, features=tuple(zip(s.pos, strict=True))) for s in sentences]
     if "pos" not in before.tasks:
         sentences = toy.without(sentences, "pos")
     assert Tagger.train(sentences, tmp_path, init_from=folder, epochs=1).tasks == before.tasks

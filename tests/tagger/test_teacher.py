@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import pytest
 import torch
@@ -11,7 +12,9 @@ from chaincrf import Tagger
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.errors import InputError
 from chaincrf.tagger.datasets import Dataset
-from chaincrf.tagger.on_torch import predictor_of
+from chaincrf.tagger.on_torch import TorchPredictor, predictor_of
+from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.train import building
 from chaincrf.tagger.train.examples import gather_examples, with_readings
 from chaincrf.tagger.train.plan import Plan
 from chaincrf.tagger.train.targets import TrainingSet
@@ -19,8 +22,9 @@ from chaincrf.tagger.train.teacher import Teacher
 from tests.cli.running import run
 from tests.tagger import toy
 from tests.tagger.encoders.tiny import save_tiny
-from tests.tagger.test_partial_labels import labellings, loss_of, untrained
+from tests.tagger.test_partial_labels import labellings, loss_of, only, untrained
 from tests.tagger.test_resuming import interrupt_at, outcome
+from tests.tagger.test_saved import near
 
 
 def raw_text(path, language, count=150):
@@ -107,6 +111,7 @@ def test_a_pretrained_teacher_reads_a_corpus_and_a_long_document(tmp_path):
         ({"unlabelled": "empty"}, "has no text"),
         ({"unlabelled": "absent"}, "Check the path"),
         ({"teacher": "absent"}, "not a chaincrf model"),
+        ({"teacher": Tagger}, "`teacher` takes a path"),
     ],
 )
 def test_what_cannot_be_distilled_is_refused(
@@ -119,3 +124,36 @@ def test_what_cannot_be_distilled_is_refused(
     with pytest.raises(InputError, match=message):
         Tagger.train(toy.sentences("en", 9), "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_where_the_teacher_sees_an_entity_a_type_that_it_lacks_is_denied():
+    student, model = (untrained("char", {"ner": list(labels)}) for labels in ("AB", "A"))
+    teacher = Teacher("teacher", predictor_of(model.eval()))
+    raw = Dataset(Corpus((Sentence.from_tokens("甲乙丙"),)), ("ner",))
+    examples = gather_examples(Plan("char", ("ner",), [], [], [raw]))
+    emissions = 30 * torch.eye(5)[[0, 4, 0]].half().numpy()  # O, S-A, O
+    data = TrainingSet(with_readings(teacher, examples, [{"ner": emissions}]), student, teacher)
+    judged = data.collate([0], torch.device("cpu"))[1]["ner"].judged
+    assert judged[0].sum(1).tolist() == [5, 9, 5]
+
+
+def test_a_student_keeps_only_its_commonest_words(tmp_path_factory, tmp_path, monkeypatch):
+    monkeypatch.setattr(building, "MOST_FEATURES_OF_STUDENT", 12)
+    teacher, raw = toy.model_folder(tmp_path_factory, "en"), raw_text(tmp_path / "raw", "en", 30)
+    student = Tagger.train(None, tmp_path / "out", teacher=teacher, unlabelled=raw, epochs=1)
+    model, texts = load_model(tmp_path / "out"), ["Nobody likes Oslo .", "Grace sees 15 zebras ."]
+    assert len(model.encoder.features.values("lower")) == 12
+    assert student.tag(texts, top_k=1) == near(Tagger(TorchPredictor(model)).tag(texts, top_k=1))
+
+
+def test_another_teacher_is_noticed(tmp_path_factory, tmp_path):
+    sentences, base = toy.sentences("en", 12), toy.model_folder(tmp_path_factory, "en")
+    teacher = shutil.copytree(base, tmp_path / "teacher")
+    options = {"teacher": teacher, "unlabelled": raw_text(tmp_path / "raw", "en", 9), "epochs": 1}
+    Tagger.train(sentences, tmp_path / "student", **options)
+    people = only("PER", sentences)
+    Tagger.train(people, teacher, overwrite=True, epochs=1, encoder="linear")
+    with pytest.raises(InputError, match=r"`teacher` was .*\(model \w+\). and is now"):
+        Tagger.train(sentences, tmp_path / "student", resume=True, **options)
+    with pytest.raises(InputError, match="would unlearn 'LOC'"):
+        Tagger.train(people, tmp_path / "grown", init_from=base, **options)

@@ -123,7 +123,8 @@ def command(
             progress=True,
             encoder=encoder,
             unit=unit,
-            vectors=vectors,
+            # A stopped run knows a file as `Path` spells it, which would spoil a name on Windows.
+            vectors=Path(vectors) if vectors and Path(vectors).exists() else vectors,
             lexicon=lexicon,
             teacher=teacher,
             unlabelled=unlabelled or (),

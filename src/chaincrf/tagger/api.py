@@ -112,7 +112,7 @@ class Tagger:
         from chaincrf.tagger.train.run import train
 
         model = train(
-            files,
+            files or (),
             dev or (),
             Path(out),
             TrainingOptions.from_keywords(options),

@@ -143,13 +143,13 @@ class Features:
         most: int = MOST_FEATURES,
         earlier: Features | None = None,
     ) -> Features:
-        """At most so many for each gram. They are added to the `earlier` ones."""
+        """At most so many for each attribute and gram. They are added to the `earlier` ones."""
         text = _Text(sentences, columns, _margin(templates))
         known, tables = (earlier._values, earlier._tables) if earlier else ({}, {})
         values = {}
         for name in dict.fromkeys(x.attribute for x in templates if x.attribute not in MARKS):
             # The earlier values keep their numbers, which the earlier keys are made of.
-            listed = dict.fromkeys([*known.get(name, ()), *text.commonest(name)])
+            listed = dict.fromkeys([*known.get(name, ()), *text.commonest(name)[:most]])
             values[name] = list(listed)[: _MOST_VALUES - _FIRST_VALUE]
         features = cls(templates, values, {}, lexicon)
         for gram, keys in features._keys(text, to_train=True).items():

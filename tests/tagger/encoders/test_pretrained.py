@@ -246,7 +246,7 @@ def test_a_damaged_saved_encoder_is_refused(bert, file, content):
 @pytest.mark.parametrize("name", ["bilstn", "no/such/folder"])
 def test_an_unknown_name_is_told_what_an_encoder_can_be(name, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    with pytest.raises(InputError, match=f"'{name}'. An encoder is bilstm, cnn, a folder"):
+    with pytest.raises(InputError, match=f"'{name}': there is no such file or folder"):
         build(name)
 
 

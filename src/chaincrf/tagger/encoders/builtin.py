@@ -92,7 +92,9 @@ class BuiltInEncoder(Encoder):
         """An encoder for the features of these sentences too. `take_over` gives it the weights."""
         evidence = evidence._replace(lexicon=evidence.lexicon or self.features.lexicon)
         grown = type(self)(*_collect(self.recipe, sentences, evidence, self.features), self.vectors)
-        grown.defaults = training_defaults(self.recipe.unit, sum(map(len, sentences)))
+        # Decay would wear away the features that only the earlier text had.
+        defaults = training_defaults(self.recipe.unit, sum(map(len, sentences)))
+        grown.defaults = replace(defaults, weight_decay=0.0)
         return grown
 
     def prepare(

@@ -111,9 +111,9 @@ def _cannot_fetch(name: str, error: Exception) -> str:
     if Path(name).is_dir():
         return f"Cannot load the encoder in the folder {name}: {cause}"
     return (
-        f"Cannot load the encoder '{name}'. An encoder is bilstm, cnn, a folder, or a name on the "
-        "Hugging Face hub such as google-bert/bert-base-chinese, whose first use needs the "
-        f"network.\nThe cause: {cause}"
+        f"Cannot load the encoder '{name}': there is no such file or folder. An encoder is bilstm, "
+        "cnn, linear, a folder, or a name on the Hugging Face hub such as "
+        f"google-bert/bert-base-chinese, whose first use needs the network.\nThe cause: {cause}"
     )
 
 

@@ -108,6 +108,12 @@ def _build_on(
         if task not in labels:
             note(f"the {task} head of {options.init_from} is left out, as nothing trains it now")
         elif task == "cws" or set(old) & set(labels[task]):
+            if task == "ner" and options.teacher and (lost := sorted({*old} - {*labels[task]})):
+                raise InputError(
+                    f"{options.init_from} would unlearn {quote_first(lost, 8)}, which neither the "
+                    f"files nor {options.teacher} have. Leave out {argument('teacher')}, and it is "
+                    "its own teacher."
+                )
             labels[task] = [*old, *(label for label in labels[task] if label not in old)]
             kept.append(task)
         else:

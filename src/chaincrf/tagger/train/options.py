@@ -81,6 +81,9 @@ class TrainingOptions:
                         f"{argument(name)} is for a network, which the linear encoder lacks: leave "
                         f"it out. That encoder's learning rate is {argument('head_lr')}."
                     )
+        for name in ("encoder", "vectors", "init_from", "teacher"):
+            if not isinstance(value := getattr(self, name), str | None):
+                raise InputError(f"{argument(name)} takes a path or a name, not {value!r:.80}.")
         if self.init_from is not None:
             for name in ("encoder", "vectors", "dropout"):
                 if getattr(self, name) is not None:

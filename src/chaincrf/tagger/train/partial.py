@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from chaincrf.corpus.notices import note, quote_first
+from chaincrf.errors import argument
 from chaincrf.tagger.datasets import Dataset
 
 # A type is missed in a file that should have had this many, at its rate in another file.
@@ -34,7 +35,8 @@ def settle_types(
     if kept and found:
         note(
             f"no training file has {quote_first(kept, 8)}, so {source} labels the files for "
-            "those. If they were looked for and there are none, name them after the file, as in "
+            f"those. If the files seldom mention them, add {argument('unlabelled')} text that "
+            "does. If they were looked for and there are none, name them after the file, as in "
             f"FILE:ner={'+'.join(sorted({*found, *kept}))}"
         )
 

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from chaincrf.corpus import Sentence
+from chaincrf.corpus import Corpus, Sentence
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.sentence import is_mostly_unspaced, squeezed, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
@@ -118,13 +118,12 @@ def _with_unlabelled(
     datasets = [in_passages(x, plan.unit, teacher.model.passages) for x in datasets]
     datasets, dev = [replace(_select(x, taken, False), tasks=taught) for x in datasets], plan.dev
     if unscored := tuple(task for task in taught if not any(task in x.tasks for x in dev)):
-        keys = {squeezed(sentence) for sentence in datasets[0].corpus}
-        ranked = sorted(keys, key=lambda key: _rank(key, options.seed))
-        taken = set(ranked[: min(_MOST_HELD_OUT, max(1, round(options.dev_share * len(keys))))])
-        held = _select(datasets[0], taken, True).corpus
-        views = [view_sentence(sentence, plan.unit) for sentence in held]
+        texts = {squeezed(sentence): sentence for x in datasets for sentence in x.corpus}
+        ranked = sorted(texts, key=lambda key: _rank(key, options.seed))
+        held = ranked[: min(_MOST_HELD_OUT, max(1, round(options.dev_share * len(texts))))]
+        views, taken = [view_sentence(texts[key], plan.unit) for key in held], set(held)
         tagged = tuple(x.sentence() for x in predict(teacher.model, views, Query(taught)))
-        corpus = replace(held, sentences=tagged, path=f"{held.path}, as the teacher tags it")
+        corpus = Corpus(tagged, "the unlabelled text, as the teacher tags it")
         dev = [*dev, Dataset(corpus, unscored, held_out=True, is_model_labelled=True)]
         datasets = [_select(dataset, taken, False) for dataset in datasets]
     if not all(dataset.corpus for dataset in datasets):

@@ -19,6 +19,7 @@ from chaincrf.tagger.devices import memory_errors, reads_in_bfloat16, repeatable
 from chaincrf.tagger.encoders import BUILT_IN
 from chaincrf.tagger.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.encoders.fixed_vectors import is_encoder
+from chaincrf.tagger.folder import MANIFEST, checksum
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.storage import load_model
 from chaincrf.tagger.train.building import build_model
@@ -161,6 +162,8 @@ def _describe(plan: Plan, options: TrainingOptions, model: Model) -> dict[str, A
     ]
     lexicon = model.encoder.features.lexicon if isinstance(model.encoder, BuiltInEncoder) else None
     settings = asdict(options) | {"lexicon": lexicon and f"the list {lexicon.fingerprint()}"}
+    if options.teacher:
+        settings["teacher"] += f" (model {checksum(Path(options.teacher, MANIFEST))[:12]})"
     return {"options": settings, "files": files, "data": plan.fingerprint()}
 
 

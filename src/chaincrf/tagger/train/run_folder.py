@@ -177,6 +177,7 @@ class RunFolder:
                 f"run's arguments with {argument('resume', True)} added, or train that model "
                 f"further with {argument('init_from')}."
             )
+        self._run["format_version"] = version  # which says how the model was built
         return finished
 
 

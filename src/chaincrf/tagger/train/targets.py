@@ -84,9 +84,11 @@ class TrainingSet:
         tags, taught = head.gold(sentence, view), example.reading.get(task)
         if not example.is_labelled:
             has = np.broadcast_to(self._teacher[task].has, (len(tags), len(head.tags)))
+            # What the teacher takes for an entity is not of a type that it lacks.
+            judged = has | (tags > 0)[:, None] if task == "ner" else has
             # With no entity marked there is no cost for a miss, so the student leans as its
             # teacher does.
-            return _Lesson(tags * (task != "ner"), has, taught, has)
+            return _Lesson(tags * (task != "ner"), has, taught, judged)
         allowed = head.allowed(sentence, view, tags, example.types)
         if allowed is None or taught is None:
             return _Lesson(tags, allowed)
