@@ -2,7 +2,6 @@ import pytest
 
 from chaincrf import Tagger
 from chaincrf.errors import InputError
-from chaincrf.tagger import word_lists
 from chaincrf.tagger.dictionary import Dictionary
 from chaincrf.tagger.word_lists import Compiled, read_dictionary
 from tests.tagger import toy
@@ -61,8 +60,9 @@ def test_a_file_may_give_frequencies_and_tags(tmp_path, encoding):
         ("new york\tNR\t3", ("new york", 3, "NR")),
     ],
 )
-def test_a_line_reads_as_in_jieba_or_hanlp(line, entry):
-    assert word_lists._parse(line, ["PROPN"]) == entry
+def test_a_line_reads_as_in_jieba_or_hanlp(tmp_path, line, entry):
+    (tmp_path / "words").write_text(line, "utf-8")
+    assert read_dictionary(tmp_path / "words", ["PROPN"]) == [(*entry, 1)]
 
 
 def test_a_csv_has_commas_between_its_fields(tmp_path):
@@ -71,15 +71,15 @@ def test_a_csv_has_commas_between_its_fields(tmp_path):
 
 
 def test_what_may_be_a_heading_gives_a_note(tmp_path, caplog):
-    (tmp_path / "words.csv").write_text("词语,词频\n北京,3\n上海,4\n", encoding="utf-8")
+    (tmp_path / "words.csv").write_text("地名\n北京,3\n上海,4\n", encoding="utf-8")
     assert found(tmp_path / "words.csv", "北京") == ["北京"]
-    assert "no frequency: '词语'. Delete any heading" in caplog.text
+    assert "only '地名' has no type or frequency. Delete it" in caplog.text
 
 
 def test_two_chinese_words_on_a_line_give_a_note(tmp_path, caplog):
     (tmp_path / "words").write_text("New York\n北京 上海\n", encoding="utf-8")
     assert found(tmp_path / "words", "北京上海") == []
-    assert "one word that holds a space: '北京 上海'" in caplog.text
+    assert "a tab would set it apart: 1 (line 2)" in caplog.text
 
 
 @pytest.mark.parametrize("word", ["", " a", "a\nb", 3])

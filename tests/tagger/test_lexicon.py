@@ -16,7 +16,6 @@ from chaincrf.tagger.lexicon import Lexicon
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.on_torch import TorchPredictor, predictor_of
 from chaincrf.tagger.units import view_text
-from chaincrf.tagger.word_lists import read_terms
 from tests.cli.running import run
 from tests.tagger import toy
 
@@ -121,49 +120,20 @@ def test_a_model_can_gain_a_list_and_one_without_refuses_it(tmp_path_factory, tm
     assert tagger.tag(["北京"], top_k=2) != tagger.tag(["北京"], top_k=2, lexicon=["上海"])
 
 
-TYPED = [("New York", "LOC"), ("北京", "LOC"), ("Apollo 11", "Ship")]
-
-
 @pytest.mark.parametrize(
-    ("name", "text", "expected"),
+    ("terms", "told"),
     [
-        ("a.txt", "New York\tLOC\n北京\tloc\n\nApollo 11\tShip\n", TYPED),
-        ("a.txt", "term\ttype\r\nNew York \t LOC\r\n北京\tLOC\r\nApollo 11\tShip", TYPED),
-        ("a.txt", "New York LOC\n北京  LOC\nApollo 11 Ship\n", TYPED),
-        ("a.txt", "New York,LOC\n北京,LOC\nApollo 11,Ship\n", TYPED),
-        ("a.csv", 'Name;Label\n"New York";LOC\n北京;LOC\n;\nApollo 11;Ship\n', TYPED),
-        ("a.txt", "new york\nApollo 11\nReal FC\n",
-         dict.fromkeys(["new york", "Apollo 11", "Real FC"])),
-        ("a.txt", "Paris, Texas\nRome, Italy\n", dict.fromkeys(["Paris, Texas", "Rome, Italy"])),
-        ("a.txt", "北京 34488 ns\nAT&T 3 nz\n台中 0\n云 5\n",
-         {"北京": "ns", "AT&T": "nz", "云": None}),
-        ("a.txt", "北京 地名\n云计算\n", {"北京": "地名", "云计算": None}),
+        (["Yahoo! Inc", "yahoo! inc", "new york", "Bern"],
+         "3 terms, with no types; 2 of them occur"),
+        ([("U.S. Steel", "X"), ("Bern", "X")],
+         "2 terms, with the types 'X'; the list teaches nothing"),
     ],
-    ids=range(9),
 )  # fmt: skip
-def test_a_list_reads_as_people_write_it(tmp_path, name, text, expected):
-    (tmp_path / name).write_text(text, "utf-8-sig", newline="")
-    assert {x.word: x.tag for x in read_terms(tmp_path / name, ["LOC"])} == dict(expected)
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("\n\n", "has no terms"),
-        ('{"LOC": ["Paris"]}', "this is JSON"),
-        ("LOC\tParis\nPER\tAda\n", "the types come first"),
-        ("Paris\tLOC\nOslo\n", "'Oslo' has no type"),
-        ("Paris\tLOC\nParis\tPER\n", "listed as 'LOC' and as 'PER'"),
-        ("x" * 201 + "\tLOC", "over 200 characters"),
-        ("".join(f"a{n}\tT{n}\n" for n in range(1001)), "1,001 different types"),
-    ],
-    ids=range(7),
-)
-def test_a_bad_list_of_entities_is_refused(tmp_path_factory, tmp_path, text, message):
-    (tmp_path / "terms").write_text(text)
-    tagger = Tagger.load(toy.model_folder(tmp_path_factory, "en"))
-    with pytest.raises(InputError, match=message):
-        tagger.tag([], entities=tmp_path / "terms")
+def test_training_tells_how_many_terms_it_meets(tmp_path, caplog, terms, told):
+    texts = [["Yahoo!", "Inc", "in", "New", "York"], ["Yahoo", "!", "Inc"], ["New", "York"]]
+    sentences = [Sentence.from_tokens(words, [(0, 2, "X")]) for words in texts]
+    Tagger.train(sentences, tmp_path, dev=sentences, lexicon=terms, encoder="linear", epochs=1)
+    assert f"read as {told}" in caplog.text
 
 
 def spans(result):

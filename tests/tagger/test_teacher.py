@@ -95,11 +95,12 @@ def test_a_pretrained_teacher_reads_a_corpus_and_a_long_document(tmp_path):
     Tagger.train(sentences, tmp_path / "teacher", encoder=bert, epochs=1, tasks="cws")
     (tmp_path / "long").write_text("李华去上海。" * 100, "utf-8")
     raw = [toy.write_pos(tmp_path / "a.conllu", toy.sentences("zh", 9, 4)), tmp_path / "long"]
+    raw.append(["李华去北京。", "朋友喜欢杭州。"])
     options = {"teacher": tmp_path / "teacher", "unlabelled": raw, "epochs": 1}
     student = Tagger.train(toy.without(sentences, "pos"), tmp_path / "student", **options)
     assert student.tasks == ("cws", "ner")
     files = json.loads((tmp_path / "student/training.json").read_bytes())["files"]
-    assert [x["sentences"] for x in files if x["role"] == "raw"] == [9, 100]
+    assert [x["sentences"] for x in files if x["role"] == "raw"] == [9, 100, 2]
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def command(
         Path | None, typer.Option(help="A model to distil into this one.", metavar="DIR")
     ] = None,
     unlabelled: Annotated[
-        list[str] | None,
+        list[Path] | None,
         typer.Option(help="Raw text for --teacher or --vectors. May be repeated.", metavar="FILE"),
     ] = None,
     init_from: Annotated[Path | None, typer.Option(help="An earlier model to start from.")] = None,

@@ -86,7 +86,7 @@ class Tagger:
         out: str | os.PathLike[str],
         *,
         dev: Files = (),
-        unlabelled: Files = (),
+        unlabelled: Files | Iterable[str] = (),
         lexicon: WordList | None = None,
         resume: bool = False,
         overwrite: bool = False,
@@ -102,21 +102,22 @@ class Tagger:
 
         `files` and `dev` are each a path or several. `"PATH:ner,cws"` names the heads that a file
         feeds, and `"PATH:ner=PER+LOC"` the only types that were labelled in it. A list of
-        `chaincrf.corpus.Sentence` may stand for a file. `unlabelled` is raw text, for a `teacher`
-        or for `vectors`. `lexicon` is a file of terms, a collection, or a dict of their types.
-        `options` are those of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20`.
+        `chaincrf.corpus.Sentence` may stand for a file. `unlabelled` is files or a list of texts,
+        for a `teacher` or for `vectors`. `lexicon` is a file, terms, (term, type) pairs or a dict
+        of types. `options` are those of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20`.
         """
         from chaincrf.corpus.readers.options import Options
         from chaincrf.tagger.devices import choose_device
         from chaincrf.tagger.train.options import TrainingOptions
         from chaincrf.tagger.train.run import train
+        from chaincrf.tagger.train.unlabelled import as_files
 
         model = train(
             files or (),
             dev or (),
             Path(out),
             TrainingOptions.from_keywords(options),
-            unlabelled=unlabelled or (),
+            unlabelled=[] if unlabelled is None else as_files(unlabelled),
             lexicon=lexicon,
             reading=Options.parse(format, encoding, columns, labels),
             device=choose_device(device),
@@ -159,7 +160,7 @@ class Tagger:
         separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
         them. `top_k` adds each head's k most probable results as `alternatives`. `tasks` picks some
         of the model's heads. `lexicon` replaces the one that it was trained with. `entities`, a
-        file or a dict of terms and types, makes each term an entity. `min_score` leaves out
+        file, dict or pairs of terms and types, makes each term an entity. `min_score` leaves out
         entities that score less. `entropy` adds how unsure each head is of the text, in nats.
         """
         predictions = self._predict(

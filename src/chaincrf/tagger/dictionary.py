@@ -21,7 +21,7 @@ class Dictionary:
         self._words: set[str] = set()
         self.never: set[str] = set()
         self.tags: dict[str, str] = {}
-        for word, frequency, tag in entries:  # a later entry overrules an earlier one
+        for word, frequency, tag, _ in entries:  # a later entry overrules an earlier one
             word = fold(word)
             (self.never if frequency == 0 else self._words).add(word)
             (self._words if frequency == 0 else self.never).discard(word)

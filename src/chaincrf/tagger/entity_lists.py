@@ -7,9 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from chaincrf.corpus.notices import note, quote, quote_first
+from chaincrf.corpus.notices import error_at, note, quote, quote_first
 from chaincrf.corpus.sentence import Entity
-from chaincrf.errors import InputError
 from chaincrf.tagger.dictionary import inside_run
 from chaincrf.tagger.lexicon import UNTYPED, Lexicon
 from chaincrf.tagger.numbering import distinct, lengths_of
@@ -26,17 +25,14 @@ class EntityList:
 
     def __init__(self, source: WordList, unit: str, labels: Sequence[str]) -> None:
         terms: dict[str, str] = {}
-        for word, _, tag in read_terms(source, labels):
+        for word, _, tag, line in read_terms(source, labels):
             if not tag:
-                raise InputError(
-                    f"{name_of(source)}: {quote(word)} has no type. Follow each term with a tab "
-                    "and its type, or in Python give a dict."
-                )
+                fault = f"{quote(word)} has no type. Follow each term with a tab and its type"
+                more = ", and put `# ` before a title" if line else ", or give a dict or pairs"
+                raise error_at(name_of(source), line, fault + more)
             if terms.setdefault(word, tag) != tag:
-                raise InputError(
-                    f"{name_of(source)}: {quote(word)} is listed as {quote(terms[word])} and as "
-                    f"{quote(tag)}. Keep one."
-                )
+                fault = f"{quote(word)} is listed as {quote(terms[word])} and as {quote(tag)}"
+                raise error_at(name_of(source), line, f"{fault}. Keep one")
         types = sorted(set(terms.values()))
         if new := [type_ for type_ in types if type_ not in labels]:
             note(f"types that only the list has, and not the model: {quote_first(new, 5)}")

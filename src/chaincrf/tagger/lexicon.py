@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, repeat
 from pathlib import Path
@@ -49,6 +50,8 @@ class Lexicon:
         self.trie = KeyTable(keys)
         self.kinds = kinds.astype(np.int32)
         """By node: 0 where no term ends."""
+        self._terms = np.arange(len(kinds))
+        """By node: which term it is. A term may have several spellings. This is not stored."""
 
     @classmethod
     def of(
@@ -56,10 +59,10 @@ class Lexicon:
     ) -> Lexicon:
         """A term whose type is not among `types` has none. A later term overrules an earlier."""
         kind_of: dict[str | None, int] = dict(zip(types, count(UNTYPED + 1)))
-        spelt: dict[Units, int] = {}
-        for term, type_ in terms:
+        spelt: dict[Units, tuple[int, int]] = {}
+        for number, (term, type_) in enumerate(terms):
             for units in _spellings(fold(term), unit):
-                spelt[units] = kind_of.get(type_, UNTYPED)
+                spelt[units] = kind_of.get(type_, UNTYPED), number
         (units, which), lengths = distinct(list(spelt)), lengths_of(list(spelt))
         starts, nodes = lengths.cumsum() - lengths, np.zeros(len(spelt), np.int64)
         keys, going = [np.zeros(0, np.int64)], np.arange(len(spelt))
@@ -69,9 +72,11 @@ class Lexicon:
             new, numbers = np.unique(steps, return_inverse=True)
             nodes[going] = 1 + sum(map(len, keys)) + numbers
             keys.append(new)
-        kinds = np.zeros(1 + sum(map(len, keys)), np.int64)
-        kinds[nodes] = list(spelt.values())
-        return cls(units, types, np.concatenate(keys), kinds)
+        by_node = np.zeros((1 + sum(map(len, keys)), 2), np.int64)
+        by_node[nodes] = np.reshape(list(spelt.values()), (-1, 2))
+        lexicon = cls(units, types, np.concatenate(keys), by_node[:, 0])
+        lexicon._terms = by_node[:, 1]
+        return lexicon
 
     @classmethod
     def as_evidence(
@@ -83,7 +88,7 @@ class Lexicon:
         """
         types = earlier.types if earlier else []
         terms: dict[str, str | None] = {}
-        for word, _, tag in read_terms(source, [*labels, *types]):
+        for word, _, tag, _ in read_terms(source, [*labels, *types]):
             if (other := terms.get(term := word.lower())) and tag:
                 tag = "+".join(sorted({*other.split("+"), tag}))
             terms[term] = tag or other
@@ -94,9 +99,12 @@ class Lexicon:
     def has_untyped(self) -> bool:
         return bool((self.kinds == UNTYPED).any())
 
-    @property
-    def size(self) -> int:
-        return int(np.count_nonzero(self.kinds))
+    def count_terms(self, sentences: Sequence[Units]) -> tuple[int, int]:
+        """How many terms there are, and how many of them occur in these sentences."""
+        units, which = distinct(sentences)
+        matches = self.matches(self.numbers(map(str.lower, units))[which], lengths_of(sentences))
+        met = self._terms[_nodes_of(matches)]
+        return len(np.unique(self._terms[self.kinds > 0])), len(np.unique(met))
 
     def numbers(self, units: Iterable[str]) -> Integers:
         """0 for a unit that is in no term."""
@@ -136,9 +144,8 @@ class Lexicon:
         """A list that was drawn from the training text has all of its names, and few of another
         text's. So that the model learns to do without, a term that it meets once is hidden, with
         a probability that is the share of the list that it meets at all."""
-        met = np.concatenate([np.zeros(0, np.int64), *(found.nodes for found in matches)])
-        times = np.bincount(met, minlength=len(self.kinds))
-        share = np.count_nonzero(times) / self.size
+        times = np.bincount(_nodes_of(matches), minlength=len(self.kinds))
+        share = np.count_nonzero(times) / np.count_nonzero(self.kinds)
         draws = np.random.default_rng(0).random(len(times))
         return np.where((times == 1) & (draws < share), 0, self.kinds)
 
@@ -162,8 +169,17 @@ class Lexicon:
         return cls(listed["units"], listed["types"], keys, kinds.astype(np.int64))
 
 
+def _nodes_of(matches: Iterable[Matches]) -> Integers:
+    return np.concatenate([np.zeros(0, np.int64), *(found.nodes for found in matches)])
+
+
 def _spellings(term: str, unit: str) -> set[Units]:
-    """Words as the tokeniser cuts them, and as a corpus may have them."""
+    """As given, and with plain spaces, composed accents and either apostrophe. Words are as the
+    tokeniser cuts them, and as a corpus may have them."""
+    plain = " ".join(unicodedata.normalize("NFC", term).split())
+    forms = {term, plain.replace("’", "'"), plain.replace("'", "’")}
     if unit == "char":
-        return {term}
-    return {tuple(term.split()), tuple(term[start:stop] for start, stop in tokenize(term))}
+        return {*forms}
+    return {tuple(x.split()) for x in forms} | {
+        tuple(x[start:stop] for start, stop in tokenize(x)) for x in forms
+    }

@@ -1,32 +1,23 @@
-"""Reading a user's lists: a segmenter's dictionary, a lexicon, and terms that are entities."""
+"""A user's lists: a segmenter's dictionary, a lexicon, and terms that are entities."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from copy import copy
-from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from copy import deepcopy
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from chaincrf.corpus.notices import error_at, note, quote, quote_first
-from chaincrf.errors import InputError
+from chaincrf.corpus.notices import Notice, error_at, note, quote
+from chaincrf.tagger.units import fold
 from chaincrf.text.sentences import LINE_BREAKS
-from chaincrf.text.tokens import count_unspaced
 
-WordList = str | os.PathLike[str] | Iterable[str] | Mapping[str, str | None]
-"""A file, a collection of words, or words with their tags."""
-
-# jieba's tags are lower-case letters. HanLP also has such as nr1 and Ng.
-_TAG = re.compile("[a-z]+[0-9]?|[A-Z]g")
-# As a spreadsheet may write a frequency.
-_NUMBER = re.compile(r"\d+(?:\.\d*)?(?:[eE][-+]?\d+)?")
-_NO_WORD = re.compile(rf"\A\s|\s\Z|\A\Z|[\t{LINE_BREAKS}]")
-_HEADING = re.compile(
-    r"(terms?|words?|names?|entity|text|词语?|名称|实体) "
-    r"(types?|labels?|tags?|category|类[型别]|标签)",
-    re.IGNORECASE,
+WordList = (
+    str | os.PathLike[str] | Iterable[str | tuple[str, str | None]] | Mapping[str, str | None]
 )
+"""A file, a collection of words, or words with their tags, as pairs or a dict."""
+
+_NO_WORD = re.compile(rf"\A\s|\s\Z|\A\Z|[\t{LINE_BREAKS}]")
 _MOST_KEPT, _LONGEST_TERM, _MOST_TYPES = 4, 200, 1000
 
 T = TypeVar("T")
@@ -36,6 +27,7 @@ class Entry(NamedTuple):
     word: str
     frequency: float | None = None
     tag: str | None = None
+    line: int = 0
 
 
 class Compiled(Generic[T]):
@@ -58,181 +50,65 @@ class Compiled(Generic[T]):
             if known is state or known == state:
                 return compiled
         compiled = self._build(source)
-        self._kept = [(copy(state), compiled), *self._kept[: _MOST_KEPT - 1]]
+        self._kept = [(deepcopy(state), compiled), *self._kept[: _MOST_KEPT - 1]]
         return compiled
 
 
 def read_dictionary(source: WordList, known_tags: Collection[str]) -> list[Entry]:
-    if not isinstance(source, str | os.PathLike):
-        return _checked([*map(Entry, source)], "dictionary word")
-    path, lines = Path(source), _lines(Path(source))
-    if path.suffix.lower() == ".csv":  # as HanLP reads it
-        entries = _parse_table(lines, str(path))
-    else:
-        entries = [_parse(line, known_tags) for line in lines if line]
-    # A title or a row of column names has no frequency, in a file where every word has one.
-    uncounted = [n for n, entry in enumerate(entries) if entry.frequency is None]
-    if uncounted in ([0], [0, 1]) and len(entries) > 2 * len(uncounted):
-        firsts = quote_first([entries[n].word for n in uncounted], 2)
-        note(
-            f"read as words, though only they have no frequency: {firsts}. Delete any heading",
-            str(path),
-        )
-    if not entries:
-        note("this dictionary has no words", str(path))
-    # Such a line is more often two words, or a word and a tag that we do not know for one.
-    if odd := [word for word, _, _ in entries if " " in word and count_unspaced(word)]:
-        note(
-            f"these are each read as one word that holds a space: {quote_first(odd, 3)}", str(path)
-        )
-    return _checked(entries, "dictionary word")
+    words = list(source) if isinstance(source, Mapping) else source
+    entries = _entries(words, known_tags, is_dictionary=True)
+    if not entries and isinstance(source, str | os.PathLike):
+        note("this dictionary has no words", name_of(source))
+    return entries
 
 
 def read_terms(source: WordList, known_types: Collection[str]) -> list[Entry]:
-    """A term a line, with or without a type. A known type may be in any letter case."""
+    """Terms, with or without types. A known type may be in any letter case and width."""
     known = {name.casefold(): name for name in known_types} | {x: x for x in known_types}
-    if isinstance(source, str | os.PathLike):
-        entries = _terms_in(Path(source), known)
-    else:
-        types = source if isinstance(source, Mapping) else {}
-        entries = [Entry(term, None, types[term] if types else None) for term in source]
-    terms = [
-        Entry(word, None, tag and (known.get(tag) or known.get(tag.casefold(), tag)))
-        for word, frequency, tag in _checked(entries, "term")
-        if frequency != 0  # as in a dictionary, that says it is no word
-    ]
-    if not terms:
-        raise InputError(f"{name_of(source)} has no terms.")
-    if len(longest := max((entry.word for entry in terms), key=len)) > _LONGEST_TERM:
-        raise InputError(
-            f"{name_of(source)}: {quote(longest)} has over {_LONGEST_TERM} characters. "
-            "Put each term on a line of its own."
-        )
-    if (count := len({entry.tag for entry in terms} - {None})) > _MOST_TYPES:
-        raise InputError(
-            f"{name_of(source)} has {count:,} different types, and the most is {_MOST_TYPES}. "
-            "Keep only the column of terms, or follow it with a column of types."
-        )
-    return terms
+    name, entries = name_of(source), _entries(source, known, is_dictionary=False)
+    # As in a dictionary, the frequency 0 says that it is no word.
+    if lines := tuple(x.line for x in entries if x.frequency == 0):
+        note(Notice("zero", "terms of frequency 0, left out", len(lines), lines[:5]), name)
+    if not (terms := [entry for entry in entries if entry.frequency != 0]):
+        raise error_at(name, None, "it has no terms. Give a term on each line")
+    if len((longest := max(terms, key=lambda entry: len(entry.word))).word) > _LONGEST_TERM:
+        fault = f"{quote(longest.word)} has over {_LONGEST_TERM} characters"
+        raise error_at(name, longest.line, f"{fault}. Put each term on a line of its own")
+    lines_of = {entry.tag: entry.line for entry in reversed(terms) if entry.tag}
+    if len(lines_of) > _MOST_TYPES:
+        fault = f"it has {len(lines_of):,} different types, and the most is {_MOST_TYPES}"
+        raise error_at(name, None, f"{fault}. Follow each term with its type, or with nothing")
+    types: dict[str | None, str] = {
+        x: known.get(x) or known.get(fold(x).casefold(), x) for x in lines_of
+    }
+    for tag in sorted(lines_of, key=lines_of.__getitem__):
+        is_tag = re.fullmatch("[O?]|[BI][-_].+", tag) or (tag[1:2] == "-" and tag[2:] in known)
+        if is_tag and types[tag] not in known:
+            fault = f"{quote(tag)} is a token's tag, not a type"
+            raise error_at(name, lines_of[tag], f"{fault}. List whole terms, with types like LOC")
+    return [Entry(word, None, types.get(tag), line) for word, _, tag, line in terms]
 
 
 def name_of(source: WordList) -> str:
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "The list"
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the list"
 
 
-def _terms_in(path: Path, known: Mapping[str, str]) -> list[Entry]:
-    from chaincrf.corpus.readers.json_values import looks_like_json
+def _entries(source: WordList, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
+    if isinstance(source, str | os.PathLike):
+        from chaincrf.tagger.term_files import read_file  # a tagger should not wait for readers
 
-    lines = _lines(path)
-    filled = [line for line in lines if line]
-    if looks_like_json("\n".join(filled[:100])):
-        raise error_at(
-            str(path), None, "this is JSON. Write a term a line, then a tab and its type"
-        )
-
-    def most(test: Callable[[str], object]) -> bool:
-        return 2 * sum(bool(test(line)) for line in filled[:1000]) > len(filled[:1000])
-
-    def is_type(field: str) -> bool:
-        return field.casefold() in known or (field.isupper() and len(field) > 1)
-
-    if path.suffix.lower() == ".csv" or most(lambda x: "\t" not in x and re.search("[,;]\\S", x)):
-        entries = _parse_table(lines, str(path))
+        entries = read_file(os.fspath(source), known, is_dictionary=is_dictionary)
     else:
-        # In spaced text, the last word of `new york` or `Apollo 11` belongs to the term, unless
-        # most lines end with a type or a frequency.
-        typed = most(lambda line: any(map(is_type, line.split()[1:][-1:])))
-        counted = most(lambda line: any(map(str.isdecimal, line.split()[1:][-2:])))
-        entries = []
-        for line in filled:
-            first, *rest = line.split()
-            if "\t" in line or not rest:
-                entries.append(_parse(line, ()))
-            elif typed or (rest[-1].isupper() and rest[-1] in known):
-                has_count = len(rest) > 1 and rest[-2].isdecimal() and count_unspaced(first)
-                entries.append(_parse(line, rest[-1:]) if has_count else _last_is_type(line))
-            elif count_unspaced(first):
-                entries.append(_parse(line, () if rest[-1].isdecimal() else rest[-1:]))
-            else:
-                entries.append(_parse(line, known) if counted else Entry(line))
-    if entries and _HEADING.fullmatch(" ".join(filter(None, entries[0][::2]))):
-        del entries[0]
-    if most(lambda line: re.split("[\t ,;]", line)[0].casefold() in known):
-        raise error_at(str(path), None, "the types come first. Put each after its term")
-    return entries
-
-
-def _last_is_type(line: str) -> Entry:
-    term, type_ = line.rsplit(None, 1)
-    return Entry(term, None, type_)
-
-
-def _checked(entries: list[Entry], kind: str) -> list[Entry]:
-    for word, _, tag in entries:
+        items: Iterable[Any] = source.items() if isinstance(source, Mapping) else source
+        pairs = (x if isinstance(x, tuple | list) and len(x) == 2 else (x, None) for x in items)
+        entries = [Entry(word, None, tag) for word, tag in pairs]
+    kind = "dictionary word" if is_dictionary else "term"
+    for word, _, tag, line in entries:
         if not isinstance(word, str) or _NO_WORD.search(word):
-            raise InputError(
-                f"The {kind} {quote(word)} must be text with no white space at its ends, and no "
-                "tab or line break."
-            )
-        if not isinstance(tag, str | None):
-            raise InputError(
-                f"The {kind} {quote(word)} takes one name as its tag, not {quote(tag)}."
-            )
+            fault = "must be text with no white space at its ends, and no tab or line break"
+        elif not isinstance(tag, str | None):
+            fault = f"takes one name as its tag, not {quote(tag)}"
+        else:
+            continue
+        raise error_at(name_of(source), line, f"the {kind} {quote(word)} {fault}")
     return entries
-
-
-def _lines(path: Path) -> list[str]:
-    from chaincrf.corpus.text_files import stream_blocks
-
-    with path.open("rb") as file:
-        return [line.strip() for block in stream_blocks(file, str(path)) for line in block]
-
-
-def _parse_table(lines: list[str], name: str) -> list[Entry]:
-    import csv
-
-    # In much of Europe a spreadsheet writes semicolons.
-    delimiter = ";" if all(";" in line for line in lines if line) else ","
-    rows = csv.reader((line + "\n" for line in lines), delimiter=delimiter)
-    try:
-        return [_entry(row[0], " ".join(row[1:]).split()) for row in rows if "".join(row).strip()]
-    except csv.Error as error:
-        raise error_at(name, rows.line_num, f"{error}. Check the quotation marks") from None
-
-
-def _parse(line: str, known_tags: Collection[str]) -> Entry:
-    """jieba has `word [frequency] [tag]`, and HanLP `word tag frequency [tag frequency ...]`."""
-    if "\t" in line:
-        word, _, rest = line.partition("\t")
-        return _entry(word, rest.split())
-    parts = line.split()
-    count = _count_fields(parts, known_tags)
-    return _entry(line.rsplit(None, count)[0], parts[len(parts) - count :])
-
-
-def _entry(word: str, fields: list[str]) -> Entry:
-    numbers = [float(field) for field in fields if _NUMBER.fullmatch(field)]
-    tags = [field for field in fields if not _NUMBER.fullmatch(field)]
-    commonest = numbers.index(max(numbers)) if len(numbers) == len(tags) > 1 else 0
-    return Entry(word.strip(), max(numbers, default=None), tags[commonest] if tags else None)
-
-
-def _count_fields(parts: list[str], known_tags: Collection[str]) -> int:
-    """How many of a line's last parts are not the word's own."""
-
-    def is_tag(part: str) -> bool:
-        return part in known_tags or _TAG.fullmatch(part) is not None
-
-    most, count = len(parts) - 1, 0
-    while count + 2 <= most and parts[-count - 1].isdecimal() and is_tag(tag := parts[-count - 2]):
-        if len(tag) > 3 and tag not in known_tags and parts[-count - 3].isascii():
-            break  # as in `hong kong 10`
-        count += 2
-    if count or not most:
-        return count
-    if most >= 2 and parts[-2].isdecimal():
-        # After a Chinese word and a number, capitals too are a tag; not so in `Windows 10 Pro`.
-        is_plain = parts[-1].isascii() and parts[-1].isalpha() and not parts[-3].isascii()
-        if is_plain or is_tag(parts[-1]):
-            return 2
-    return int(parts[-1].isdecimal() or is_tag(parts[-1]))

@@ -22,7 +22,7 @@ from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.units import Columns, columns_of, view_sentence
+from chaincrf.tagger.units import Columns, Units, columns_of, view_sentence
 from chaincrf.tagger.word_lists import WordList, name_of
 
 
@@ -46,7 +46,7 @@ def build_model(
     if kind not in BUILT_IN and (columns or terms is not None):
         what = "Feature columns are" if columns else f"{argument('lexicon')} is"
         raise InputError(f"{what} for the encoders {', '.join(BUILT_IN)}, not a pretrained one.")
-    lexicon = None if terms is None else _lexicon(terms, plan, built_in)
+    lexicon = None if terms is None else _lexicon(terms, sentences, plan, built_in)
     most = MOST_FEATURES_OF_STUDENT if plan.unlabelled else MOST_FEATURES
     evidence = Evidence(columns, lexicon, most)
     if base is not None:
@@ -86,11 +86,15 @@ def _columns(plan: Plan, examples: Sequence[Example], earlier: BuiltInEncoder | 
     return columns_of([example.view for example in examples])
 
 
-def _lexicon(terms: WordList, plan: Plan, earlier: BuiltInEncoder | None) -> Lexicon:
+def _lexicon(
+    terms: WordList, sentences: Sequence[Units], plan: Plan, earlier: BuiltInEncoder | None
+) -> Lexicon:
     own = earlier.features.lexicon if earlier else None
     lexicon = Lexicon.as_evidence(terms, plan.unit, plan.labels("ner"), own)
     types = f"the types {quote_first(lexicon.types, 6)}" if lexicon.types else "no types"
-    note(f"read as {lexicon.size:,} terms, with {types}", name_of(terms))
+    count, met = lexicon.count_terms(sentences)
+    use = f"{met:,} of them" if met else "the list teaches nothing, since none of them"
+    note(f"read as {count:,} terms, with {types}; {use} occur in the training text", name_of(terms))
     return lexicon
 
 

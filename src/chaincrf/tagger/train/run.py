@@ -89,7 +89,7 @@ def train(
         training = read_datasets(files, replace(reading, tasks=tuple(options.tasks)))
         asked = (*options.tasks, *(task for dataset in training for task in dataset.tasks))
         scored = read_datasets(dev, replace(reading, tasks=asked))
-        raw = read_unlabelled(unlabelled, reading.encoding)
+        raw = read_unlabelled(unlabelled, reading)
         plan = make_plan(training, scored, options, base, teacher, raw if teacher else ())
         display.show_plan(plan)
         doubts = check_dev_data(plan, from_scratch=_learns_from_scratch(options))
