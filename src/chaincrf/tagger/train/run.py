@@ -163,7 +163,8 @@ def _describe(plan: Plan, options: TrainingOptions, model: Model) -> dict[str, A
     lexicon = model.encoder.features.lexicon if isinstance(model.encoder, BuiltInEncoder) else None
     settings = asdict(options) | {"lexicon": lexicon and f"the list {lexicon.fingerprint()}"}
     if options.teacher:
-        settings["teacher"] += f" (model {checksum(Path(options.teacher, MANIFEST))[:12]})"
+        model_id = checksum(Path(options.teacher, MANIFEST))[:12]
+        settings["teacher"] = f"{options.teacher} (model {model_id})"
     return {"options": settings, "files": files, "data": plan.fingerprint()}
 
 
