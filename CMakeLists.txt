@@ -11,7 +11,7 @@ endif()
 
 find_package(Threads REQUIRED)
 
-set(SOURCES library xla crf/likelihood crf/moments crf/sample crf/search crf/spans
+set(SOURCES library xla crf/likelihood crf/marginals crf/moments crf/sample crf/search crf/spans
   sparse/attributes sparse/search sparse/train tagger/tag)
 list(TRANSFORM SOURCES REPLACE ".+" "csrc/\\0.cpp")
 

@@ -8,7 +8,7 @@ import torchcrf
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from chaincrf import CRF, TagSet
+from chaincrf import CRF, LinearChain, TagSet
 
 Job = Callable[[], object]
 
@@ -81,3 +81,31 @@ class Problem:
 
     def decode(self, layer: CRF | torchcrf.CRF) -> Job:
         return torch.no_grad()(lambda: layer.decode(self.emissions, self.mask))
+
+
+class Varying:
+    """Normal emissions, and a matrix of transitions for each step. torch-struct gets their sum
+    ready made, in its own layout, and the gold path as its own indicators."""
+
+    def __init__(self, batch: int, length: int, num_tags: int) -> None:
+        self.plain = p = Problem(batch, length, num_tags)
+        self.transitions = torch.randn(batch, length, num_tags, num_tags, requires_grad=True)
+        with torch.no_grad():
+            self.edges = self.transitions[:, 1:].mT.contiguous().add_(p.emissions[:, 1:, :, None])
+            self.edges[:, 0] += p.emissions[:, :1]
+        self.edges.requires_grad_()
+
+    def chain(self) -> LinearChain:
+        return LinearChain(self.plain.emissions, self.transitions, mask=self.plain.mask)
+
+    def struct(self) -> torch_struct.LinearChainCRF:
+        return torch_struct.LinearChainCRF(self.edges)
+
+    def ours(self) -> Job:
+        leaves = self.plain.emissions, self.transitions
+        return lambda: torch.autograd.grad(self.chain().log_prob(self.plain.tags).mean(), leaves)
+
+    def torch_struct(self) -> Job:
+        num_tags = self.edges.shape[2]
+        gold = torch_struct.LinearChain.to_parts(self.plain.tags, num_tags).float()
+        return lambda: torch.autograd.grad(self.struct().log_prob(gold).mean(), self.edges)

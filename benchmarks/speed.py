@@ -13,7 +13,7 @@ import warnings
 from functools import partial
 
 import torch
-from problem import Job, Problem
+from problem import Job, Problem, Varying
 from timing import burst, duration, medians, print_header, print_machine, print_row, warm_up
 
 SHAPES = [
@@ -148,6 +148,8 @@ def queries(options: argparse.Namespace) -> None:
     spans, (before, after) = torch.tensor(found), torch.tensor(borders).transpose(0, 1).contiguous()
     asked = {
         "`marginals`": (lambda d: d.marginals(), lambda d: d.marginals),
+        "`log_marginals`": (lambda d: d.log_marginals(), None),
+        "`pair_marginals`": (lambda d: d.pair_marginals(), None),
         "`entropy`": (lambda d: d.entropy(), lambda d: d.entropy),
         "`sample(1)`": (lambda d: d.sample(1), lambda d: d.sample((1,))),
         f"`span_log_probs`, all {len(spans)} decoded spans": (
@@ -174,14 +176,42 @@ def queries(options: argparse.Namespace) -> None:
         print_row([name, duration(t[name]), *ratios, duration(peer) if peer else ""])
 
 
-def memory(_options: argparse.Namespace) -> None:
+def varying(options: argparse.Namespace) -> None:
+    v = Varying(32, 128, 17)
+    torch.testing.assert_close(v.chain().log_partition(), v.struct().partition)
+    asked = {
+        "`log_prob` and backward": (v.ours(), v.torch_struct()),
+        "`log_partition`": (lambda: v.chain().log_partition(), lambda: v.struct().partition),
+        "`pair_marginals`": (lambda: v.chain().pair_marginals(), lambda: v.struct().marginals),
+        "`entropy`": (lambda: v.chain().entropy(), lambda: v.struct().entropy),
+        "`viterbi`": (lambda: v.chain().viterbi(), lambda: v.struct().argmax),
+    }
     print_header(
-        "Peak extra memory of loss and backward at 32 x 512 x 128", "layer", "in emissions"
-    )
-    for name in ("ours", "pytorch_crf"):
+        f"Transitions for each step, at {v.plain.name}",
+        "query", "chaincrf", "torch-struct", "times faster",
+    )  # fmt: skip
+    for name, (ours, theirs) in asked.items():
+        t = medians({"ours": ours, "theirs": theirs}, options.rounds)
+        print_row([name, *map(duration, t.values()), f"{t['theirs'] / t['ours']:.0f}"])
+
+
+# Each step's problem, job, size, and the scores that its memory is counted in.
+PEAKS = {
+    "chaincrf": (Problem, "ours", (32, 512, 128), "emissions"),
+    "pytorch-crf": (Problem, "pytorch_crf", (32, 512, 128), "emissions"),
+    "chaincrf, transitions that vary": (Varying, "ours", (32, 128, 17), "transitions"),
+    "torch-struct, transitions that vary": (Varying, "torch_struct", (32, 128, 17), "transitions"),
+}
+
+
+def memory(_options: argparse.Namespace) -> None:
+    print_header("Peak extra memory of loss and backward", "layer", "size", "peak")
+    # Large blocks go straight back to the system, so that none is at hand from before the step.
+    environment = {**os.environ, "MALLOC_MMAP_THRESHOLD_": "131072"}
+    for name, (_, _, shape, unit) in PEAKS.items():
         command = [sys.executable, __file__, "--peak-of", name]
-        peak = subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
-        print_row([name.replace("ours", "chaincrf").replace("_", "-"), peak])
+        peak = subprocess.check_output(command, text=True, env=environment).strip()
+        print_row([name, " x ".join(map(str, shape)), f"{peak} times the {unit}"])
 
 
 def print_peak(name: str) -> None:
@@ -191,15 +221,20 @@ def print_peak(name: str) -> None:
         with open("/proc/self/status") as status:
             return next(int(line.split()[1]) for line in status if line.startswith(field))
 
-    getattr(Problem(2, 4, 128), name)()()
-    p = Problem(32, 512, 128)
+    kind, job, shape, unit = PEAKS[name]
+    getattr(kind(2, 4, shape[2]), job)()()
+    p = kind(*shape)
+    step = getattr(p, job)()
+    with open("/proc/self/clear_refs", "w") as peak:
+        peak.write("5")  # forget the peak so far
     before = kilobytes("VmRSS")
-    getattr(p, name)()()
-    print(f"{(kilobytes('VmHWM') - before) * 1024 / p.emissions.nbytes:.1f}")
+    _held = step()
+    print(f"{(kilobytes('VmHWM') - before) * 1024 / getattr(p, unit).nbytes:.1f}")
 
 
 SECTIONS = {
-    f.__name__: f for f in (headline, arithmetic, derivatives, scaling, queries, memory, portable)
+    f.__name__: f
+    for f in (headline, arithmetic, derivatives, scaling, queries, varying, memory, portable)
 }
 
 

@@ -28,7 +28,8 @@ struct Grid {
 // float or double, as Chain::is_double says. So is every other `void*` below.
 struct Scores {
   Grid emissions;
-  void *transitions, *start, *end;
+  Grid transitions;  // a stride of 0 where the rows, or the positions, share a matrix
+  void *start, *end;
 };
 
 using RangeTask = void (*)(int64_t begin, int64_t end, void* context);
@@ -45,6 +46,7 @@ struct Chain {
   Grid mask;                   // bytes; may be null
   const uint8_t* constraints;  // (T + 2, T); may be null
   Threads threads;
+  int64_t varies;  // whether any transitions of the call, a gradient's too, may have a stride
 };
 
 struct LikelihoodArgs {
@@ -60,6 +62,11 @@ struct LikelihoodArgs {
 
 struct MarginalsArgs {
   Grid marginals;
+};
+
+struct LogMarginalsArgs {
+  Grid values;      // the results; or with a gradient, their weights, 0 where they are -inf
+  Scores gradient;  // all null, or none
 };
 
 struct ExpectationArgs {
@@ -96,7 +103,8 @@ struct SpansArgs {
   int64_t count;
   const int64_t* bounds;
   const uint8_t *before, *after;  // may be null
-  void* log_probs;
+  void* values;                   // the results; or with a gradient, their weights
+  Scores gradient;                // all null, or none
 };
 
 // A kernel returns these flags, or kFailed if memory or a thread could not be had.
@@ -106,6 +114,8 @@ enum Status : int64_t { kFailed = -1, kNotFinite = 1, kLateStart = 2 };
 
 CHAINCRF_API int64_t chaincrf_likelihood(const chaincrf::Chain*, const chaincrf::LikelihoodArgs*);
 CHAINCRF_API int64_t chaincrf_marginals(const chaincrf::Chain*, const chaincrf::MarginalsArgs*);
+CHAINCRF_API int64_t chaincrf_log_marginals(const chaincrf::Chain*,
+                                            const chaincrf::LogMarginalsArgs*);
 CHAINCRF_API int64_t chaincrf_expectation(const chaincrf::Chain*, const chaincrf::ExpectationArgs*);
 CHAINCRF_API int64_t chaincrf_covariance(const chaincrf::Chain*, const chaincrf::CovarianceArgs*);
 CHAINCRF_API int64_t chaincrf_top_k(const chaincrf::Chain*, const chaincrf::TopKArgs*);

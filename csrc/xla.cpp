@@ -103,6 +103,7 @@ int64_t run(const xla::CallFrame& frame) {
     case 5: return call(chaincrf_decode, frame);
     case 6: return call(chaincrf_sample, frame);
     case 7: return call(chaincrf_spans, frame);
+    case 8: return call(chaincrf_log_marginals, frame);
   }
   return kFailed;
 }

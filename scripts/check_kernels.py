@@ -66,8 +66,11 @@ def extents(kernel: str, chain: array, arguments: array) -> list[dict[int, int]]
         return {at: item * (last + width) if batch and length else 0}
 
     def scores(fields: array, at: int) -> dict[int, int]:
-        weights = {at + 3: real * tags * tags, at + 4: real * tags, at + 5: real * tags}
-        return grid(fields, at, real, tags) | weights
+        transitions = grid(fields, at + 3, real, tags * tags)
+        if not any(fields[at + 4 : at + 6]):
+            transitions = {at + 3: real * tags * tags}
+        ends = dict.fromkeys((at + 6, at + 7), real * tags)
+        return grid(fields, at, real, tags) | transitions | ends
 
     a = arguments
     own = {
@@ -75,16 +78,19 @@ def extents(kernel: str, chain: array, arguments: array) -> list[dict[int, int]]
             grid(a, 0, 8) | {5: real * batch, 8: 8 * batch, 9: real} | scores(a, 10)
         ),
         "marginals": lambda: grid(a, 0, real, tags),
-        "expectation": lambda: scores(a, 0) | {6: 8 * batch},
-        "covariance": lambda: scores(a, 0) | {6: real * batch, 7: real * batch} | scores(a, 8),
+        "log_marginals": lambda: grid(a, 0, real, tags) | scores(a, 3),
+        "expectation": lambda: scores(a, 0) | {8: 8 * batch},
+        "covariance": lambda: scores(a, 0) | {8: real * batch, 9: real * batch} | scores(a, 10),
         "top_k": lambda: {1: 8 * batch * a[0] * length, 2: real * batch * a[0]},
         "decode": lambda: {0: 4 * batch * length, 1: 8 * batch},
         "sample": lambda: dict.fromkeys((1, 2), 8 * batch * a[0] * length),
         "spans": lambda: (
-            grid(a, 0, 8) | {4: 24 * a[3], 5: a[3] * tags, 6: a[3] * tags, 7: real * a[3]}
+            grid(a, 0, 8)
+            | {4: 24 * a[3], 5: a[3] * tags, 6: a[3] * tags, 7: real * a[3]}
+            | scores(a, 8)
         ),
     }
-    return [scores(chain, 4) | grid(chain, 10, 1) | {13: (tags + 2) * tags}, own[kernel]()]
+    return [scores(chain, 4) | grid(chain, 12, 1) | {15: (tags + 2) * tags}, own[kernel]()]
 
 
 class RemoteLibrary:

@@ -8,8 +8,8 @@
 namespace chaincrf {
 
 // An engine sweeps a group of rows, and then answers for the one that is selected. LogDomain has
-// the same members. Step t is the row's t-th position that is on, and all log values are those of
-// the scores less Transitions' shifts and less shift(t) at each step.
+// most of these members. Step t is the row's t-th position that is on, and all log values are
+// those of the scores less Transitions' shifts and less shift(t) at each step.
 //
 // With E = exp(transitions) and x[t] = exp(emissions[t]) / 2^k, a token costs T exponentials and
 // one product with E each way. Every scale is a power of two, so scaling rounds nothing and the
@@ -43,6 +43,7 @@ class Scaled {
         out_(query.marginals),
         weights_(query.weights),
         keeps_marginals_(Query::kReadsMarginals),
+        transitions_(query.transitions),
         factors_(factors),
         counts_(query.counts()),
         counter_(lanes, factors, counts_),
@@ -75,6 +76,7 @@ class Scaled {
 
   double log_partition() const { return log_partition_[slot_]; }
   double shift(int64_t) const { return 0; }
+  double transition(int64_t, int64_t i, int64_t j) const { return transitions_.score(i, j); }
   const S* marginals(int64_t t) const { return line(marginals_, slot_, t); }
 
   // weights[i] is proportional to P(i at t - 1 | j at t).
@@ -342,6 +344,7 @@ class Scaled {
   const Grid emissions_, out_;
   const Weights weights_;
   const bool keeps_marginals_;
+  const Transitions& transitions_;
   const Shared& factors_;
   double* const counts_;
   Counter<L> counter_;

@@ -1,4 +1,4 @@
-// The log-likelihood or log-partition with its gradient, and the marginals.
+// The log-likelihood or log-partition with its gradient.
 #include "crf/posterior.h"
 #include "crf/row_lanes.h"
 
@@ -13,9 +13,19 @@ struct Likelihood : Context<IO> {
   template <class Engine>
   bool answer(Engine& engine, const Row& row) const {
     if (!tags_in_range(row)) return settle(row, kNaN), true;
-    if (this->tables) engine.add_counts(weight(row));
+    if (this->totals) engine.add_counts(weight(row));
     finish(engine, row);
     return true;
+  }
+
+  void answer(LogDomain<IO>& engine, const Row& row) const {
+    if (!tags_in_range(row)) return settle(row, kNaN);
+    if (this->totals) {
+      engine.add_partition(weight(row), true);
+      engine.count_flow(kFrom);
+      this->write_mass(engine, row, args.gradient.emissions);
+    }
+    finish(engine, row);
   }
 
   using Context<IO>::answer_in_row_lanes;
@@ -37,7 +47,7 @@ struct Likelihood : Context<IO> {
         if (in_range[r]) weights[r] = float(weight(group[r]));
       }
       engine->sweep(group, count, weights);
-      if (this->tables) engine->add_counts(this->counts());
+      if (this->totals) engine->add_counts(this->counts());
       for (int r = 0; r < count; ++r) {
         if (in_range[r] && engine->select(r)) finish(*engine, group[r]);
         else others.push_back(group[r]);
@@ -52,7 +62,7 @@ struct Likelihood : Context<IO> {
   // The row's value, and all of its gradient but the expected counts.
   template <class Engine>
   void finish(const Engine& engine, const Row& row) const {
-    if (this->tables) clear_positions_off<IO>(this->chain, row, args.gradient.emissions);
+    if (this->totals) clear_positions_off<IO>(this->chain, row, args.gradient.emissions);
     // Rounding can take a log-likelihood above 0. The gradient is not cut with it.
     args.rows[row.index] = args.tags.data
                                ? std::min(follow_gold(engine, row) - engine.log_partition(), 0.0)
@@ -62,7 +72,7 @@ struct Likelihood : Context<IO> {
   void settle(const Row& row, double log_z) const {
     if (!tags_in_range(row)) log_z = kNaN;
     args.rows[row.index] = log_z;
-    if (!this->tables) return;
+    if (!this->totals) return;
     this->settle_gradient(row, std::isnan(log_z) && weight(row) != 0, args.gradient.emissions);
   }
 
@@ -76,11 +86,10 @@ struct Likelihood : Context<IO> {
   }
 
   template <class Engine>
-  double total_shift(const Engine& engine, const Row& row) const {
-    double total = this->transitions.path_shift(row.length);
-    for (int64_t t = 0; t < row.length; ++t) total += engine.shift(t);
-    return total;
+  double total_shift(const Engine&, const Row& row) const {
+    return this->transitions.path_shift(row.length);
   }
+  double total_shift(const LogDomain<IO>& engine, const Row&) const { return engine.total_shift(); }
 
   // The gold path's score. On the way its counts go into the gradient, if there is one. An
   // impossible transition gets none.
@@ -107,7 +116,14 @@ struct Likelihood : Context<IO> {
     double total = take(pattern.start + i);
     for (int64_t t = 1; t < row.length; ++t) {
       const int64_t j = *row.at<int64_t>(tags, t);
-      total += take(pattern.cell(std::exchange(i, j), j));
+      if constexpr (std::is_same_v<Engine, LogDomain<IO>>) {
+        const double score = engine.transition(t, i, j);
+        if (counts && score > -kInf) this->own_totals()->add(t, i * pattern.tags + j, weight);
+        total += score;
+      } else {
+        total += take(pattern.cell(i, j));
+      }
+      i = j;
     }
     return emitted + total + take(pattern.end + i);
   }
@@ -121,13 +137,7 @@ int64_t likelihood(const Chain& chain, const LikelihoodArgs& args) {
   const Transitions transitions(chain, IO());
   const Weights weights{args.weights, args.tags.data ? -scale : scale};
   Likelihood<IO> query{{chain, transitions, args.gradient.emissions, weights}, args};
-  std::vector<Table<double>> counts;
-  if (args.gradient.transitions) {
-    counts = zero_tables(chain, batch, transitions.pattern);
-    query.tables = &counts;
-  }
-  for_each_posterior<IO>(batch, query);
-  if (query.tables) write_sum<IO>(chain.threads, counts, args.gradient);
+  query.with_gradient(batch, args.gradient, [&] { for_each_posterior<IO>(batch, query); });
 
   double total = 0;
   for (int64_t b = 0; b < chain.batch; ++b) {
@@ -139,21 +149,6 @@ int64_t likelihood(const Chain& chain, const LikelihoodArgs& args) {
   return batch.status();
 }
 
-template <class IO>
-struct Marginals : Context<IO> {
-  template <class Engine>
-  bool answer(const Engine& engine, const Row& row) const {
-    clear_positions_off<IO>(this->chain, row, this->marginals);
-    // People take their logarithm, so small ones matter here as they do not in a gradient.
-    return engine.least_marginal() < 1e-20;
-  }
-
-  void settle(const Row& row, double log_z) const {
-    clear_positions_off<IO>(this->chain, row, this->marginals);
-    fill_positions_on<IO>(this->chain, row, this->marginals, std::isnan(log_z) ? kNaN : 0);
-  }
-};
-
 }  // namespace
 }  // namespace chaincrf
 
@@ -161,14 +156,4 @@ using namespace chaincrf;
 
 int64_t chaincrf_likelihood(const Chain* chain, const LikelihoodArgs* args) {
   return with_dtype(*chain, [&](auto io) { return likelihood<decltype(io)>(*chain, *args); });
-}
-
-int64_t chaincrf_marginals(const Chain* chain, const MarginalsArgs* args) {
-  return with_dtype(*chain, [&](auto io) {
-    using IO = decltype(io);
-    Batch batch(*chain);
-    const Transitions transitions(*chain, io);
-    for_each_posterior<IO>(batch, Marginals<IO>{{*chain, transitions, args->marginals}});
-    return batch.status();
-  });
 }

@@ -36,6 +36,24 @@ struct Expectation : Context<IO> {
     return true;
   }
 
+  void answer(LogDomain<IO>& engine, const Row& row) const {
+    const int64_t tags = this->chain.tags;
+    X::V sum{};
+    engine.add_partition(1);
+    engine.flow(kFrom, [&](int64_t t, const double* pairs) {
+      const double shift = engine.transitions_shift(t);
+      each_vector(row.at<IO>(args.direction.transitions, t), tags * tags, -kInf,
+                  [&](int64_t k, X::V value) { sum += weigh(X::load(pairs + k), value - shift); });
+    });
+    engine.lanes.each([&](int j) {
+      sum += weigh(X::load(engine.marginals(0) + j), X::load(direction.start() + j));
+      sum += weigh(X::load(engine.marginals(row.length - 1) + j), X::load(direction.end() + j));
+    });
+    double expected = X::sum(sum);
+    for (int64_t t = 0; t < row.length; ++t) expected += mean_emission(engine, row, t);
+    args.values[row.index] = engine.log_partition() - expected;
+  }
+
   void settle(const Row& row, double log_z) const {
     args.values[row.index] = std::isnan(log_z) ? kNaN : 0;
   }
@@ -73,49 +91,67 @@ struct Covariance : Context<IO> {
   }
 
   // The same recursions one transition at a time, with q = P(i at t - 1 | j at t).
-  bool answer(const LogDomain<IO>& engine, const Row& row) const {
-    const Pattern& pattern = direction.pattern;
-    const int64_t tags = pattern.tags, last = row.length - 1;
-    const Buffer<double> local(row.length * tags, 0), prefix(row.length * tags, 0);
-    const Buffer<double> suffix(row.length * tags, 0), chances(engine.lanes.size());
-    const auto each_predecessor = [&](int64_t t, int64_t j, auto body) {
-      if (t == 0 || engine.marginals(t)[j] == 0) return;
-      engine.predecessors(t, j, chances.data());
-      const double sum = std::accumulate(chances.data(), chances.data() + tags, 0.0);
-      for (int64_t i = 0; i < tags; ++i) {
-        if (chances[i] > 0) body((t - 1) * tags + i, pattern.cell(i, j), chances[i] / sum);
-      }
+  void answer(LogDomain<IO>& engine, const Row& row) const {
+    using L = Lanes<double>;
+    const L lanes = engine.lanes;
+    const int64_t tags = lanes.tags, size = lanes.size(), last = row.length - 1;
+    const Buffer<double> local(row.length * size, 0), prefix(row.length * size, 0);
+    const Buffer<double> suffix(row.length * size, 0), pairs(tags * tags + L::kWidth);
+    // body(j, q, q times the direction) along the transitions from tag i. Padding has q = 0.
+    const auto each_transition = [&](int64_t t, const double* conditionals, int64_t i, auto body) {
+      lanes.read(row.at<IO>(args.direction.transitions, t) + i * tags, 0, [&](int j, L::V along) {
+        const L::V q = L::load_first(conditionals + i * tags + j,
+                                     int(std::min<int64_t>(tags - j, L::kWidth)), 0);
+        body(j, q, q != 0 ? q * along : L::V{});
+      });
     };
-    double expected = 0, *const product = this->counts();
+    engine.add_partition(1);
+    engine.flow(kFrom);
+
+    double expected = 0;
     for (int64_t t = 0; t <= last; ++t) {
-      double mean = 0, *const own = &local[t * tags], *const total = &prefix[t * tags];
-      for (int64_t j = 0; j < tags; ++j) {
-        if (engine.marginals(t)[j] == 0) continue;
-        total[j] = own[j] = row.at<IO>(args.direction.emissions, t)[j] +
-                            (t ? 0 : direction.start()[j]) + (t < last ? 0 : direction.end()[j]);
-        each_predecessor(t, j, [&](int64_t before, int64_t cell, double q) {
-          total[j] += q * (prefix[before] + direction[cell]);
+      double mean = 0, *const own = &local[t * size], *const total = &prefix[t * size];
+      const double *const p = engine.marginals(t), *const q = t ? engine.conditionals(t) : nullptr;
+      for (int64_t i = 0; q && i < tags; ++i) {
+        each_transition(t, q, i, [&, before = total[i - size]](int j, L::V q, L::V along) {
+          L::store(total + j, L::load(total + j) + (q * before + along));
         });
-        mean += engine.marginals(t)[j] * total[j];
+      }
+      for (int64_t j = 0; j < tags; ++j) {
+        if (p[j] == 0) continue;
+        total[j] += own[j] = row.at<IO>(args.direction.emissions, t)[j] +
+                             (t ? 0 : direction.start()[j]) + (t < last ? 0 : direction.end()[j]);
+        mean += p[j] * total[j];
       }
       for (int64_t j = 0; j < tags; ++j) total[j] -= mean, own[j] -= mean;
       expected += mean;
     }
+
+    const Totals<IO>& totals = *this->own_totals();
+    const double factor = weight(row);
     for (int64_t t = last; t >= 0; --t) {
-      for (int64_t j = 0, at = t * tags; j < tags; ++j, ++at) {
-        const double p = engine.marginals(t)[j];
-        const double covariance = weight(row) * (p * prefix[at] + suffix[at]);
+      const double *const p = engine.marginals(t), *const q = t ? engine.conditionals(t) : nullptr;
+      const int64_t at = t * size;
+      for (int64_t j = 0; j < tags; ++j) {
+        const double covariance = factor * (p[j] * prefix[at + j] + suffix[at + j]);
         row.at<IO>(args.product.emissions, t)[j] = IO(covariance);
-        if (t == 0) product[pattern.start + j] += covariance;
-        if (t == last) product[pattern.end + j] += covariance;
-        each_predecessor(t, j, [&](int64_t before, int64_t cell, double q) {
-          const double onward = q * (suffix[at] + p * (local[at] + direction[cell]));
-          suffix[before] += onward;
-          product[cell] += weight(row) * (onward + q * p * prefix[before]);
-        });
+        if (t == 0) totals.table.start()[j] += covariance;
+        if (t == last) totals.table.end()[j] += covariance;
       }
+      for (int64_t i = 0; q && i < tags; ++i) {
+        L::V sum{};
+        each_transition(t, q, i, [&, before = prefix[at - size + i]](int j, L::V q, L::V along) {
+          const L::V chance = L::load(p + j);
+          const L::V onward =
+              q * L::load(&suffix[at + j]) + chance * (q * L::load(&local[at + j]) + along);
+          L::store(&pairs[i * tags + j], factor * (onward + q * chance * before));
+          sum += onward;
+        });
+        suffix[at - size + i] = L::sum(sum);
+      }
+      if (q) totals.add(t, pairs.data());
     }
-    return finish(row, expected);
+    finish(row, expected);
   }
 
   bool finish(const Row& row, double expected) const {
@@ -142,7 +178,7 @@ int64_t chaincrf_expectation(const Chain* chain, const ExpectationArgs* args) {
     const Transitions transitions(*chain, io);
     const Table<double> direction = read_table<IO>(*chain, transitions.pattern, args->direction, 0);
     transitions.shift(direction);
-    auto counts = zero_tables(*chain, batch, transitions.pattern);
+    auto counts = Totals<IO>::of(*chain, batch, transitions.pattern, {});
     const Expectation<IO> query{{*chain, transitions, {}, {}, &counts}, *args, direction};
     for_each_posterior<IO>(batch, query);
     return batch.status();
@@ -155,10 +191,8 @@ int64_t chaincrf_covariance(const Chain* chain, const CovarianceArgs* args) {
     Batch batch(*chain);
     const Transitions transitions(*chain, io);
     const Table<double> direction = read_table<IO>(*chain, transitions.pattern, args->direction, 0);
-    auto products = zero_tables(*chain, batch, transitions.pattern);
-    const Context<IO> context{*chain, transitions, {}, {args->weights}, &products};
-    for_each_posterior<IO>(batch, Covariance<IO>{context, *args, direction});
-    write_sum<IO>(chain->threads, products, args->product);
+    Covariance<IO> query{{*chain, transitions, {}, {args->weights}}, *args, direction};
+    query.with_gradient(batch, args->product, [&] { for_each_posterior<IO>(batch, query); });
     return batch.status();
   });
 }

@@ -20,7 +20,7 @@ inline int64_t pitch_for(int64_t count) { return ((count + 15) / 16 | (count > 6
 // that have many predecessors. Where that saves little, the block is everything.
 //
 // Each transition that is kept has a cell, an index into a Table: the block line by line, then the
-// edges, then the start and the end.
+// edges, then the start and the end. Transitions that vary have none: see steps.h.
 class Pattern {
  public:
   struct Edge {
@@ -35,7 +35,7 @@ class Pattern {
 
   template <class IO>
   Pattern(const Chain& chain, IO) : tags(int(chain.tags)) {
-    if (tags <= kLeastSaved + 2 * kFew || !find_block<IO>(chain)) {
+    if (!chain.varies && (tags <= kLeastSaved + 2 * kFew || !find_block<IO>(chain))) {
       sources.resize(tags);
       std::iota(sources.begin(), sources.end(), 0);
       targets = sources;
@@ -102,7 +102,7 @@ class Pattern {
     // Without constraints, -inf is what forbids a transition.
     const auto allowed_from = [&](int64_t i) -> const uint8_t* {
       if (chain.constraints) return chain.constraints + i * count;
-      const IO* scores = static_cast<const IO*>(chain.scores.transitions) + i * count;
+      const IO* scores = chain.scores.transitions.at<IO>(0) + i * count;
       uint8_t* const allowed = flags.data();
       CHAINCRF_VECTORISE() for (int j = 0; j < count; ++j) allowed[j] = scores[j] != IO(-kInf);
       return allowed;

@@ -8,7 +8,8 @@ namespace chaincrf {
 
 // What every query knows. It adds:
 //
-//   answer(engine, row)      false if the engine is not exact enough for what was asked
+//   answer(engine, row)      false if the engine is not exact enough for what was asked. LogDomain
+//                            always is, and comes with only its forward sweep done
 //   settle(row, log_z)       for a row with no distribution: log_z is 0 if the row is empty, -inf
 //                            if it has no path, and NaN if it holds NaN or +inf
 template <class IO>
@@ -20,12 +21,24 @@ struct Context {
 
   const Chain& chain;
   const Transitions& transitions;
-  Grid marginals{};  // if given, the engine writes them here, times the row's weight
+  Grid marginals{};  // if given, a scaled engine writes them here, times the row's weight
   Weights weights{};
-  std::vector<Table<double>>* tables = nullptr;  // if given, one for each task to count in
+  std::vector<Totals<IO>>* totals = nullptr;  // if given, one for each task to count in
   int64_t task = 0;
 
-  double* counts() const { return tables ? (*tables)[task].data() : nullptr; }
+  Totals<IO>* own_totals() const { return totals ? &(*totals)[task] : nullptr; }
+  double* counts() const { return totals ? own_totals()->table.data() : nullptr; }
+
+  // Call run(), with `totals` that go to `gradient` if that is given.
+  template <class Run>
+  void with_gradient(const Batch& batch, const Scores& gradient, Run run) {
+    if (!gradient.start) return run();
+    auto all = Totals<IO>::of(chain, batch, transitions.pattern, gradient.transitions);
+    totals = &all;
+    run();
+    totals = nullptr;
+    Totals<IO>::write(chain, all, gradient);
+  }
 
   // A query that can use RowLanes answers here for the rows that suit it, and returns the others.
   template <class S>
@@ -37,35 +50,65 @@ struct Context {
   void settle_gradient(const Row& row, bool spoilt, const Grid& emissions) const {
     clear_positions_off<IO>(chain, row, emissions);
     fill_positions_on<IO>(chain, row, emissions, spoilt ? kNaN : 0);
-    if (spoilt) std::fill_n(counts(), transitions.pattern.size, kNaN);
+    if (!spoilt) return;
+    std::fill_n(counts(), transitions.pattern.size, kNaN);
+    for (int64_t t = 1; chain.varies && t < row.length; ++t) {
+      for (int64_t k = 0; k < chain.tags * chain.tags; ++k) own_totals()->add(t, k, kNaN);
+    }
+  }
+
+  // Write the mass that has flowed to the start, plus more(t, j), with 0 where the row is off.
+  template <class More>
+  void write_mass(const LogDomain<IO>& engine, const Row& row, const Grid& out, More more) const {
+    clear_positions_off<IO>(chain, row, out);
+    for (int64_t t = 0; t < row.length; ++t) {
+      engine.lanes.write(row.at<IO>(out, t), [&](int j) {
+        return Simd<double>::load(engine.mass(kFrom, t) + j) + more(t, j);
+      });
+    }
+  }
+  void write_mass(const LogDomain<IO>& engine, const Row& row, const Grid& out) const {
+    write_mass(engine, row, out, [](int64_t, int) { return 0.0; });
   }
 };
 
-// One table of zeros for each task to add its rows' gradients to.
-inline std::vector<Table<double>> zero_tables(const Chain& chain, const Batch& batch,
-                                              const Pattern& pattern) {
-  std::vector<Table<double>> tables;
-  for (int64_t task = 0; task < batch.tasks(); ++task) tables.emplace_back(pattern);
-  in_parts(chain.threads, batch.tasks(), pattern.size, [&](int64_t task, int64_t end) {
-    for (; task < end; ++task) std::fill_n(tables[task].data(), pattern.size, 0.0);
-  });
-  return tables;
+template <class Query>
+Query in_task(Query query, int64_t task) {
+  query.task = task;
+  return query;
 }
 
-// The tiers are scaled float, scaled double and the log domain.
+// Answer the rows that are left.
+template <class IO, class Query>
+void in_log_domain(Batch& batch, const Query& query) {
+  batch.run([&](int64_t task, const Rows& rows) {
+    const Query own = in_task(query, task);
+    LogDomain<IO> engine(own);
+    for (const Row& row : rows) {
+      if (own.totals) own.own_totals()->begin(row);
+      if (!to_sweep(own.transitions, {row}, own).empty()) {
+        engine.sweep(row);
+        engine.clear_mass(kFrom);
+        if (std::isfinite(engine.log_partition())) own.answer(engine, row);
+        else own.settle(row, engine.log_partition());
+      }
+      if (own.totals) own.own_totals()->end();
+    }
+    return Rows();
+  });
+}
+
+// The tiers are scaled float, scaled double and the log domain. Only the last reads transitions
+// that vary.
 template <class IO, class Query>
 void for_each_posterior(Batch& batch, const Query& query) {
   const Chain& chain = query.chain;
-  const auto in_task = [&](int64_t task) {
-    Query own = query;
-    own.task = task;
-    return own;
-  };
+  if (chain.varies) return in_log_domain<IO>(batch, query);
   const auto scaled = [&](auto lanes) {
     using Engine = typename Query::template Engine<decltype(lanes)>;
     const typename Engine::Shared shared(query);
     batch.run([&](int64_t task, const Rows& all) {
-      const Query own = in_task(task);
+      const Query own = in_task(query, task);
       const Rows rows = own.answer_in_row_lanes(shared.table, to_sweep(own.transitions, all, own));
       if (rows.empty()) return rows;
       Engine engine(lanes, shared, own);
@@ -79,27 +122,7 @@ void for_each_posterior(Batch& batch, const Query& query) {
     rows_in_double += batch.rows_left();
   }
   if (batch.rows_left()) scaled(Lanes<double>(int(chain.tags)));
-  if (!batch.rows_left()) return;
-
-  const typename LogDomain<IO>::Shared shared(chain.threads, query.transitions.scores);
-  batch.run([&](int64_t task, const Rows& rows) {
-    const Query own = in_task(task);
-    LogDomain<IO> engine(shared, own);
-    for (const Row& row : rows) {
-      engine.sweep(row);
-      if (!std::isfinite(engine.log_partition())) {
-        own.settle(row, engine.log_partition());
-        continue;
-      }
-      for (int64_t t = 0; t < row.length && own.marginals.data; ++t) {
-        engine.lanes.write(row.at<IO>(own.marginals, t), [&](int j) {
-          return Simd<double>::load(engine.marginals(t) + j) * own.weights.template of<IO>(row);
-        });
-      }
-      own.answer(engine, row);
-    }
-    return Rows();
-  });
+  if (batch.rows_left()) in_log_domain<IO>(batch, query);
 }
 
 }  // namespace chaincrf

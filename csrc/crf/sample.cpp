@@ -12,7 +12,9 @@ struct Sample : Context<IO> {
   const SampleArgs& args;
 
   template <class Engine>
-  bool answer(const Engine& engine, const Row& row) const {
+  bool answer(Engine& engine, const Row& row) const {
+    // Only the last step's marginals are read.
+    if constexpr (std::is_same_v<Engine, LogDomain<IO>>) engine.add_partition(1);
     const Buffer<typename Engine::S> weights(engine.lanes.size());
     const Buffer<double> cumulative(chain.tags);
     settle(row, 0);

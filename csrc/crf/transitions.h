@@ -64,7 +64,7 @@ class Lines {
 // One of the T + 2 lines, in the three separate arrays of the caller.
 template <class IO>
 IO* line_of(const Scores& scores, int64_t tags, int64_t line) {
-  if (line < tags) return static_cast<IO*>(scores.transitions) + line * tags;
+  if (line < tags) return scores.transitions.at<IO>(0) + line * tags;
   return static_cast<IO*>(line == tags ? scores.start : scores.end);
 }
 
@@ -87,29 +87,6 @@ Table<double> read_table(const Chain& chain, const Pattern& pattern, const Score
     }
   });
   return table;
-}
-
-// Write the sum of the tasks' tables to the caller's arrays. It spoils the first table.
-template <class IO>
-void write_sum(const Threads& threads, const std::vector<Table<double>>& tables,
-               const Scores& out) {
-  using X = Simd<double>;
-  const Pattern& pattern = tables[0].pattern;
-  double* const sum = tables[0].data();
-  in_parts(threads, pattern.size / X::kWidth, X::kWidth, [&](int64_t begin, int64_t end) {
-    for (size_t task = 1; task < tables.size(); ++task) {
-      for (int64_t cell = begin * X::kWidth; cell < end * X::kWidth; cell += X::kWidth) {
-        X::store(sum + cell, X::load(sum + cell) + X::load(&tables[task][cell]));
-      }
-    }
-  });
-  in_parts(threads, pattern.tags + 2, pattern.tags, [&](int64_t line, int64_t end) {
-    for (; line < end; ++line) {
-      IO* const to = line_of<IO>(out, pattern.tags, line);
-      if (!pattern.is_dense()) std::fill_n(to, pattern.tags, IO(0));
-      pattern.each_cell(line, [=](int64_t j, int64_t cell) { to[j] = IO(sum[cell]); });
-    }
-  });
 }
 
 // The chain's own table, with -inf for what is forbidden and for padding. The transitions, the

@@ -1,16 +1,20 @@
 // The best path of each row (Viterbi 1967).
 #pragma once
 
+#include <optional>
+
 #include "crf/matrix.h"
 #include "crf/precision.h"
+#include "crf/steps.h"
 
 namespace chaincrf {
 
 // delta[t, j] = emissions[t, j] + max_i (delta[t - 1, i] + transitions[i, j]), less its maximum.
 //
 // The sweep keeps no back pointers, so its inner loop is an add and a max. The way back finds the
-// argmax again, only along the one path that it follows.
-template <class L, class IO>
+// argmax again, only along the one path that it follows. Transitions that vary are read at each
+// step, in double.
+template <class L, class IO, bool kVaries>
 class Viterbi {
  public:
   using S = typename L::Scalar;
@@ -45,7 +49,9 @@ class Viterbi {
         emissions_(chain.scores.emissions),
         transitions_(transitions),
         shared_(shared),
-        scratch_(3 * kMostInGroup * lanes.size()) {}
+        scratch_(3 * kMostInGroup * lanes.size()) {
+    if constexpr (kVaries) varying_.emplace(chain, lanes);
+  }
 
   void sweep(const Row* rows, int count) {
     rows_ = rows;
@@ -54,6 +60,7 @@ class Viterbi {
     row_size_ = (longest_ | 1) * lanes.size();
     delta_.reserve(count * row_size_);
     paths_.reserve(count * longest_);
+    if constexpr (kVaries) varying_->shifts.reserve(count * longest_);
     for (int r = 0; r < count; ++r) read_emissions(r);
     forward();
     trace_back();
@@ -78,16 +85,16 @@ class Viterbi {
   static constexpr int32_t kEnd = -1;
 
   Choice best(int64_t t, int32_t next) const {
-    return best_of(candidates(line(slot_, t), transitions_to(next)));
+    return best_of(candidates(line(slot_, t), transitions_to(slot_, t, next)));
   }
 
   Choice choice(int64_t t, int32_t next, int32_t tag) const {
-    return {line(slot_, t)[tag] + transitions_to(next)[tag], tag};
+    return {line(slot_, t)[tag] + transitions_to(slot_, t, next)[tag], tag};
   }
 
   // The choice that ranks just below `taken`: by score, and then by the lower tag.
   Choice runner_up(int64_t t, int32_t next, Choice taken) const {
-    const auto all = candidates(line(slot_, t), transitions_to(next));
+    const auto all = candidates(line(slot_, t), transitions_to(slot_, t, next));
     return best_of([&](int j) {
       const V v = all(j), none = L::splat(-kInf);
       const V tied = L::lane_numbers() > S(taken.tag - j) ? v : none;
@@ -102,8 +109,44 @@ class Viterbi {
   static constexpr S kLowest = std::numeric_limits<S>::lowest();
 
   S* line(int r, int64_t t) const { return &delta_[r * row_size_ + t * lanes.size()]; }
-  const S* transitions_to(int32_t next) const {
-    return next == kEnd ? shared_.table.end() : shared_.into[next];
+
+  struct Varying {
+    Steps<IO> steps;
+    Buffer<double> lines, shifts;
+
+    Varying(const Chain& chain, L lanes)
+        : steps(chain), lines(kMostInGroup * lanes.size(), -kInf) {}
+  };
+
+  // From each tag at step t of row r. It is good until the next call for that row.
+  const S* transitions_to(int r, int64_t t, int32_t next) const {
+    return next == kEnd ? shared_.table.end() : transitions_into(r, t + 1, next);
+  }
+
+  CHAINCRF_INLINE const S* transitions_into(int r, int64_t t, int32_t tag) const {
+    if constexpr (kVaries) {
+      S* const out = &varying_->lines[r * lanes.size()];
+      if (t > 0) varying_->steps.line(rows_[r], t, kInto, tag, shift(r, t), out);
+      return out;
+    }
+    return shared_.into[tag];
+  }
+
+  double& shift(int r, int64_t t) const { return varying_->shifts[r * longest_ + t]; }
+
+  // result[r, j] = max_i (delta[t - 1, i] + transitions[i, j]) for each row that is running.
+  CHAINCRF_INLINE void arrive(int64_t t, int running, S* result, S* work) {
+    if constexpr (kVaries) {
+      const int64_t size = lanes.size(), tags = lanes.tags;
+      for (int r = 0; r < running; ++r) {
+        broken_[r] |= std::isnan(shift(r, t) = varying_->steps.shift(rows_[r], t));
+        const S* const scores = varying_->steps.template matrix<false>(rows_[r], t, shift(r, t));
+        const Operands<S> m{line(r, t - 1), 0, 1, scores, tags, result + r * size, 0, tags};
+        product<MaxSum, S, L::kWidth>(1, size / L::kWidth, m);
+      }
+    } else {
+      shared_.forward.apply(lanes, t, running, line(0, t - 1), row_size_, result, work);
+    }
   }
 
   static CHAINCRF_INLINE auto candidates(const S* delta, const S* transitions) {
@@ -139,8 +182,11 @@ class Viterbi {
     const Row& row = rows_[slot_];
     double total = transitions_.scores.start()[path[0]];
     for (int64_t t = 0; t < row.length; ++t) {
-      total += row.at<IO>(emissions_, t)[path[t]] +
-               (t ? transitions_.score(path[t - 1], path[t]) : 0);
+      const double transition =
+          t == 0    ? 0
+          : kVaries ? varying_->steps.score(row, t, int64_t{path[t - 1]} * lanes.tags + path[t])
+                    : transitions_.score(path[t - 1], path[t]);
+      total += row.at<IO>(emissions_, t)[path[t]] + transition;
     }
     total += transitions_.scores.end()[path[row.length - 1]];
     return total + transitions_.path_shift(row.length);
@@ -157,7 +203,7 @@ class Viterbi {
     int64_t steps_left = 4 * length;  // beyond this, double is faster
     for (int64_t t = 0; t < length; ++t) {
       const int32_t next = t + 1 < length ? best_tags[t + 1] : kEnd;
-      const auto scores = candidates(line(slot_, t), transitions_to(next));
+      const auto scores = candidates(line(slot_, t), transitions_to(slot_, t, next));
       const S least = choice(t, next, best_tags[t]).score - kRoundingAStep * S(t);
       V close{};
       lanes.each([&](int j) { close += scores(j) >= least ? L::splat(1) : V{}; });
@@ -203,7 +249,7 @@ class Viterbi {
     int running = count_;
     for (int64_t t = 0; t < longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
-      if (t > 0) shared_.forward.apply(lanes, t, running, line(0, t - 1), row_size, result, work);
+      if (t > 0) arrive(t, running, result, work);
       for (int r = 0; r < running; r += 4) {
         const S* arriving = result + r * size;
         S* delta = line(r, t);
@@ -232,7 +278,7 @@ class Viterbi {
     int running = 0;
     for (int64_t t = longest - 1; t >= 0; --t) {
       for (; running < count_ && rows_[running].length > t; ++running) {
-        transitions[running] = transitions_to(kEnd);
+        transitions[running] = shared_.table.end();
       }
       for (int r = 0; r < running; r += 4) {
         V top[4] = {}, first[4] = {};
@@ -242,7 +288,7 @@ class Viterbi {
         up_to_four(running - r, [&](int i) { first[i] = first_of(lanes, scores(i), highest[i]); });
         const auto tags = __builtin_convertvector(-L::highests(first), Vec<int32_t, 4>);
         up_to_four(running - r, [&](int i) {
-          transitions[r + i] = shared_.into[paths[(r + i) * longest + t] = tags[i]];
+          transitions[r + i] = transitions_into(r + i, t, paths[(r + i) * longest + t] = tags[i]);
         });
         deepen(r, -highest);
       }
@@ -260,6 +306,7 @@ class Viterbi {
   const Transitions& transitions_;
   const Shared& shared_;
   Buffer<S> scratch_, delta_;
+  std::optional<Varying> varying_;
   Buffer<int32_t> paths_;
   const Row* rows_ = nullptr;
   int count_ = 0, slot_ = 0;
@@ -273,8 +320,8 @@ class Viterbi {
 template <class IO, class Query>
 int64_t for_each_best_path(const Chain& chain, Batch& batch, const Query& query) {
   const Transitions transitions(chain, IO());
-  const auto run = [&](auto lanes) {
-    using Engine = Viterbi<decltype(lanes), IO>;
+  const auto run = [&](auto lanes, auto varies) {
+    using Engine = Viterbi<decltype(lanes), IO, decltype(varies)::value>;
     const typename Engine::Shared shared(chain.threads, transitions.scores);
     batch.run([&](int64_t, const Rows& rows) {
       Engine engine(lanes, chain, transitions, shared);
@@ -285,11 +332,13 @@ int64_t for_each_best_path(const Chain& chain, Batch& batch, const Query& query)
       });
     });
   };
+  const Lanes<double> doubles(int(chain.tags));
+  if (chain.varies) return run(doubles, std::true_type()), batch.status();
   if constexpr (std::is_same_v<IO, float>) {
-    with_float_lanes(int(chain.tags), run);
+    with_float_lanes(int(chain.tags), [&](auto lanes) { run(lanes, std::false_type()); });
     rows_in_double += batch.rows_left();
   }
-  if (batch.rows_left()) run(Lanes<double>(int(chain.tags)));
+  if (batch.rows_left()) run(doubles, std::false_type());
   return batch.status();
 }
 

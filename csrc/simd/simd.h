@@ -114,6 +114,14 @@ struct Simd {
   static CHAINCRF_INLINE V load(const From* from) {
     Vec<From, W> v;
     std::memcpy(&v, from, sizeof v);
+    // GCC 12 would widen each half apart.
+    [[maybe_unused]] constexpr bool kWidens = std::is_same_v<From, float> && sizeof(S) == 8;
+#if defined(__AVX512F__)
+    if constexpr (kWidens && W == 8) return _mm512_maskz_cvtps_pd(255, v);
+#endif
+#if defined(__AVX2__)
+    if constexpr (kWidens && W == 4) return _mm256_cvtps_pd(v);
+#endif
     return __builtin_convertvector(v, V);
   }
 
@@ -236,6 +244,8 @@ struct Simd {
   // exp(x) / 2^k for a whole k, to about one rounding; 0 where that underflows; NaN for NaN.
   // Subtracting a maximum from x first would cost 30 roundings' worth at scores of 30.
   // Needs |k| <= 2^12 and a result that does not overflow.
+  // Taylor's series, on |r| <= ln(2) / 2, is below one rounding at the default degree.
+  template <int kDegree = sizeof(S) == 4 ? 7 : 13>
   static CHAINCRF_INLINE V exp(V x, V k = V{}) {
     // Few enough bits that its product with any n here is exact.
     constexpr double kLn2High = sizeof(S) == 4 ? 355.0 / 512 : 2977044472.0 / 4294967296.0;
@@ -244,13 +254,21 @@ struct Simd {
     const V held = max((k - S(kBias)) * S(kLn2), x), rounder = (kRounder + kBias) - k;
     const V rounded = held * S(1 / kLn2) + rounder, n = rounded - rounder;
     const V r = (held - n * S(kLn2High)) - n * S(kLn2Low);
-    // Taylor's series, which on |r| <= ln(2) / 2 is below one rounding at this degree.
-    constexpr int kDegree = sizeof(S) == 4 ? 7 : 13;
     V series = splat(S(1 / factorial(kDegree)));
     CHAINCRF_UNROLL for (int i = kDegree - 1; i >= 0; --i) {
       series = series * r + S(1 / factorial(i));
     }
     return series * V(Bits(rounded) << kFraction);
+  }
+
+  // log(x) in double, to a few roundings. For 0, it is below the logarithm of any normal number.
+  static CHAINCRF_INLINE V log(V x) {
+    const V raised = x * S(1.4142135623730951), near_one = x * inverse_power(raised);
+    // The series of 2 atanh(z), for |z| < 0.172.
+    const V z = (near_one - 1) / (near_one + 1);
+    V series{};
+    CHAINCRF_UNROLL for (int i = 19; i > 0; i -= 2) series = series * (z * z) + S(2.0 / i);
+    return exponent(raised) * S(kLn2) + series * z;
   }
 
  private:

@@ -17,7 +17,7 @@ class Chains {
   explicit Chains(const Features& features) : features_(features), zeros_(features.labels, 0) {}
 
   Chain of(const double* transitions, double* emissions, int64_t batch, int64_t length) const {
-    const Scores scores{grid(emissions, length), const_cast<double*>(transitions), &zeros_[0],
+    const Scores scores{grid(emissions, length), {const_cast<double*>(transitions)}, &zeros_[0],
                         &zeros_[0]};
     return {1, batch, length, features_.labels, scores, {}, features_.constraints, {nullptr, 1}};
   }

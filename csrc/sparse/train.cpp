@@ -95,7 +95,8 @@ class Block {
     const Buffer<double> weights(count_), values(count_);
     for (int64_t r = 0; r < count_; ++r) weights[r] = sequences_.weights[rows_[r]];
     double total, *const ends = moves + features_.labels * features_.labels;
-    const Scores gradient{chains_.grid(by_emission, length_), moves, ends, ends + features_.labels};
+    const Scores gradient{chains_.grid(by_emission, length_), {moves}, ends,
+                          ends + features_.labels};
     const LikelihoodArgs args{tags, 0, 0, &weights[0], scale, 0, &values[0], &total, gradient};
     Chains::checked(chaincrf_likelihood(&chain, &args));
     return total;

@@ -55,7 +55,7 @@ inline bool best_path(const Chain& chain, int32_t* tags) {
 // engine would take longer to set up than this takes.
 CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, const uint16_t* limits,
                               int32_t* places) {
-  const auto *moves = static_cast<const float*>(head.scores.transitions),
+  const auto *moves = static_cast<const float*>(head.scores.transitions.data),
              *start = static_cast<const float*>(head.scores.start),
              *end = static_cast<const float*>(head.scores.end);
   constexpr int kBefore[4][2] = {

@@ -14,20 +14,28 @@ COMPILED = {"jax-native": 6, "jax-portable": 3}
 
 
 def one_of(*options):
-    return lambda pick: pick(options)
+    return lambda pick, varies: pick(options)
 
 
-def given(*makers):
-    """Each maker builds one argument, from a function that picks an item of a sequence."""
+def given(*makers, also_varying=True):
+    """Each maker builds one argument, from a function that picks an item of a sequence, and from
+    whether the transitions are to vary. They do in a third of the cases."""
 
     def decorate(test):
         def run(backend):
             count = int(os.environ.get("EXAMPLES", COMPILED.get(backend, sized(60, 7))))
+            varying = count // 3 if also_varying else 0
+            search(backend, count - varying, False)
+            if varying:
+                search(backend, varying, True)
+
+        def search(backend, count, varies):
+            name = test.__name__ + " varying" * varies
             if backend == "triton" or backend in COMPILED:
                 for seed in range(count):
-                    pick = random.Random(f"{test.__name__} {seed}").choice
-                    print(f"case {seed}")
-                    test(*(make(pick) for make in makers))
+                    pick = random.Random(f"{name} {seed}").choice
+                    print(f"case {name} {seed}")
+                    test(*(make(pick, varies) for make in makers))
                 return
 
             import hypothesis
@@ -35,10 +43,10 @@ def given(*makers):
 
             @st.composite
             def arguments(draw):
-                return [make(lambda options: draw(st.sampled_from(options))) for make in makers]
+                return [make(lambda x: draw(st.sampled_from(x)), varies) for make in makers]
 
-            search = hypothesis.given(arguments())(lambda drawn: test(*drawn))
-            hypothesis.settings(max_examples=count)(hypothesis.seed(test.__name__)(search))()
+            each = hypothesis.given(arguments())(lambda drawn: test(*drawn))
+            hypothesis.settings(max_examples=count)(hypothesis.seed(name)(each))()
 
         run.pytestmark = getattr(test, "pytestmark", [])
         return run

@@ -1,7 +1,7 @@
 """Slow, plain answers in float64, and the cases to compare them on."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
@@ -29,6 +29,10 @@ class Case:
     def num_tags(self):
         return len(self.start)
 
+    @property
+    def varies(self):
+        return self.transitions.dim() == 4
+
     def to(self, dtype):
         """A copy whose scores are new leaves."""
         leaves = [part.detach().to(dtype).clone().requires_grad_() for part in self.scores]
@@ -46,7 +50,15 @@ class Case:
             return ARRAY_CHAIN(self.emissions, *self.weights(), mask=self.mask, allowed=allowed)
         if self.constraints is None:
             return LinearChain(*self.scores, mask=self.mask, allowed=allowed)
-        return self.layer().distribution(self.emissions, self.mask, allowed=allowed)
+        if not self.varies:
+            return self.layer().distribution(self.emissions, self.mask, allowed=allowed)
+        plain = replace(self, transitions=self.start.new_zeros(self.num_tags, self.num_tags))
+        given = {"allowed": allowed, "extra_transitions": self.transitions}
+        return plain.layer().distribution(self.emissions, self.mask, **given)
+
+    def steps(self, row):
+        """(L, T, T): the transitions into each position."""
+        return self.weights()[0].expand(*self.mask.shape, -1, -1)[row]
 
     def weights(self):
         if self.constraints is None:
@@ -67,9 +79,14 @@ class Case:
         return torch.autograd.grad(total, self.scores, materialize_grads=True, retain_graph=True)
 
 
-def random_case(batch, length, tags, *, scale=1.0, holes=0.0, dtype=torch.float32, seed=0):
+# Whether each row, and each position, has transitions of its own.
+VARYING = {"steps": (1, 1), "rows": (1, 0), "positions": (0, 1), "neither": (0, 0)}
+
+
+def random_case(batch, length, tags, *, scale=1.0, holes=0.0, dtype=torch.float32, seed=0, by=None):
     generator = torch.Generator().manual_seed(seed)
-    shapes = [(batch, length, tags), (tags, tags), (tags,), (tags,)]
+    own = (batch ** VARYING[by][0], length ** VARYING[by][1]) if by else ()
+    shapes = [(batch, length, tags), (*own, tags, tags), (tags,), (tags,)]
     scores = [(torch.rand(shape, generator=generator) * 2 - 1) * scale for shape in shapes]
     return Case(*scores, torch.rand(batch, length, generator=generator) >= holes).to(dtype)
 
@@ -79,11 +96,12 @@ def small_cases(*, scales=(0.5, 5, 30, 120, 1000), whole=False):
     return partial(_small_case, scales, whole)
 
 
-def _small_case(scales, whole, pick):
+def _small_case(scales, whole, pick, varies):
     batch, tags = pick(range(1, 4)), pick([3, 2, 4, 1, 5, 9])
     length, seed = pick(range(4 if tags == 9 else 6)), pick(range(2**16))
     scale, holes = pick(scales), pick([0, 0.25, 0.6])
-    case = random_case(batch, length, tags, scale=scale, holes=holes, seed=seed)
+    by = pick(["steps", *VARYING]) if varies else None
+    case = random_case(batch, length, tags, scale=scale, holes=holes, seed=seed, by=by)
     generator = torch.Generator().manual_seed(seed + 1)
 
     def some(like, share):
@@ -93,7 +111,10 @@ def _small_case(scales, whole, pick):
     scores = [part.detach().round() if whole else part.detach() for part in case.scores]
     scores = [part.masked_fill(some(part, share), low) for part in scores]
     scores[0][~case.mask] = pick([float("nan"), INF, -INF, 7.0])
-    constraints = tuple(~some(part, 0.3) for part in scores[1:]) if pick([False, True]) else None
+    if by == "steps":
+        scores[1][~case.mask | (case.mask.cumsum(1) == 1)] = pick([float("nan"), INF, -INF, 7.0])
+    like = torch.empty(tags, tags), *scores[2:]
+    constraints = tuple(~some(part, 0.3) for part in like) if pick([False, True]) else None
     return Case(*scores, case.mask, constraints).to(pick([torch.float32, torch.float64]))
 
 
@@ -114,11 +135,11 @@ class Enumeration:
         self.probs = self.log_probs.exp()
 
     def score(self, paths):
-        transitions, start, end = self.case.weights()
+        steps, (_, start, end) = self.case.steps(self.row), self.case.weights()
         tags = paths[:, self.on]
         total = self.case.emissions[self.row, self.on, tags].sum(1)
         if len(self.on):
-            total = total + transitions[tags[:, :-1], tags[:, 1:]].sum(1)
+            total = total + steps[self.on[1:], tags[:, :-1], tags[:, 1:]].sum(1)
             total = total + start[tags[:, 0]] + end[tags[:, -1]]
         return total
 
@@ -130,6 +151,17 @@ class Enumeration:
     def marginals(self):
         chosen = self.paths[..., None] == torch.arange(self.case.num_tags)
         return (chosen * self.probs[:, None, None]).sum(0)
+
+    def log_marginals(self):
+        chosen = self.paths[..., None] == torch.arange(self.case.num_tags)
+        occurs = chosen.any(0)
+        terms = self.log_probs[:, None, None].where(chosen | ~occurs, -INF)
+        return terms.logsumexp(0).where(occurs, -INF)
+
+    def pair_marginals(self):
+        pairs = self.probs.new_zeros(self.case.steps(self.row).shape)
+        places = self.on[1:], self.paths[:, self.on[:-1]], self.paths[:, self.on[1:]]
+        return pairs.index_put(places, self.probs[:, None], accumulate=True)
 
     def entropy(self):
         return -(self.probs * self.log_probs).sum()
@@ -153,11 +185,12 @@ def enumerate_rows(case):
 def textbook_log_partition(case):
     """(B,): the forward algorithm as it is taught, for finite scores too many to enumerate."""
     results = []
-    for emissions, on in zip(case.emissions, case.mask, strict=True):
+    for row, (emissions, on) in enumerate(zip(case.emissions, case.mask, strict=True)):
         steps = emissions[on].unbind()
+        matrices = case.steps(row)[on].unbind() if case.varies else [case.transitions] * len(steps)
         alpha = case.start + steps[0] if steps else None
-        for step in steps[1:]:
-            alpha = (alpha[:, None] + case.transitions).logsumexp(0) + step
+        for step, transitions in zip(steps[1:], matrices[1:], strict=True):
+            alpha = (alpha[:, None] + transitions).logsumexp(0) + step
         results.append((alpha + case.end).logsumexp(0) if steps else emissions[on].sum())
     return torch.stack(results)
 
@@ -183,9 +216,8 @@ def textbook_marginals(exact):
 
 
 def textbook_best_score(exact, row):
-    delta = None
-    for step in exact.emissions[row, exact.mask[row]].detach():
-        delta = step + (
-            exact.start if delta is None else (delta[:, None] + exact.transitions).amax(0)
-        )
+    delta, steps = None, exact.steps(row)
+    for t in exact.mask[row].nonzero()[:, 0]:
+        arriving = exact.start if delta is None else (delta[:, None] + steps[t]).amax(0)
+        delta = exact.emissions[row, t].detach() + arriving
     return (delta + exact.end).max()

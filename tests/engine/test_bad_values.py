@@ -20,6 +20,8 @@ def by_row(case):
         "log_partition": chain.log_partition(),
         "log_prob": chain.log_prob(tags[:, None]),
         "marginals": chain.marginals(),
+        "log_marginals": chain.log_marginals(),
+        "pair_marginals": chain.pair_marginals()[:, 1:],
         "entropy": chain.entropy(),
         "kl": chain.kl(other),
         "kl the other way": other.kl(chain),
@@ -54,7 +56,9 @@ def test_nan_or_inf_spoils_its_own_row_alone(bad, tags, place):
     assert emissions[others].isfinite().all()
 
 
-@pytest.mark.parametrize("name", ["loss", "log_partition", "entropy", "marginals"])
+@pytest.mark.parametrize(
+    "name", ["loss", "log_partition", "entropy", "marginals", "log_marginals", "spans"]
+)
 @pytest.mark.interpreted(1)
 def test_a_spoilt_row_that_is_left_out_spoils_no_gradient(name):
     case = random_case(3, 5, 4)
@@ -82,7 +86,14 @@ def test_a_row_with_no_path():
     with torch.no_grad():
         case.emissions[0, 2] = -INF
     results = by_row(case)
-    expected = {"loss": INF, "marginals": 0, "entropy": 0, "kl": 0, "kl the other way": INF}
+    expected = {
+        "loss": INF,
+        "marginals": 0,
+        "pair_marginals": 0,
+        "entropy": 0,
+        "kl": 0,
+        "kl the other way": INF,
+    }
     for name, values in results.items():
         assert (values[0] == expected.get(name, -INF)).all(), name
         if values.requires_grad:
@@ -105,7 +116,7 @@ def test_an_empty_batch_or_length(batch, length):
     assert crf.partial_loss(emissions, emissions == 0, mask) == 0
     assert crf.decode(emissions, mask) == [[]] * batch
     chain = crf.distribution(emissions, mask)
-    assert chain.marginals().shape == emissions.shape
+    assert chain.marginals().shape == chain.log_marginals().shape == emissions.shape
     assert chain.entropy().tolist() == chain.kl(chain).tolist() == [0] * batch
     assert chain.top_k(2).scores.tolist() == [[0, -INF]] * batch
     assert chain.sample(3).shape == (batch, 3, length)

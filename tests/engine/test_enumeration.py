@@ -6,6 +6,7 @@ import torch
 from tests.engine.drawing import given, one_of
 from tests.engine.oracle import (
     INF,
+    VARYING,
     Case,
     assert_matches,
     assert_same_gradients,
@@ -42,11 +43,32 @@ def test_log_prob_of_one_path(case):
 @given(small_cases())
 def test_log_prob_of_several_paths(case):
     exact, rows = enumerate_rows(case)
-    tags = torch.stack([case.random_tags(seed) for seed in range(3)], 1)
-    check(case, case.chain().log_prob(tags), exact, [row.log_prob(tags[row.row]) for row in rows])
+    tags = torch.stack([case.random_tags(seed) for seed in range(4)], 1)
+    tags[:, 3] = -1  # no path, as from top_k; but that is an empty row's one path
+    expected = [
+        row.log_prob(tags[row.row]).where((torch.arange(4) < 3) | (len(row.on) == 0), -INF)
+        for row in rows
+    ]
+    check(case, case.chain().log_prob(tags), exact, expected)
 
 
-@given(small_cases())
+@PORTABLE_ON_A_GPU
+def test_log_prob_takes_what_top_k_returns():
+    case = random_case(2, 2, 2, scale=3)
+    with torch.no_grad():
+        # Each of the first row's paths pays this once, at one step or the other.
+        case.emissions[0, :, 0] -= 1e4
+        case.transitions[1, 1] -= 1e4
+        case.emissions[1, 0] = -INF
+    _, rows = enumerate_rows(case)
+    chain, expected = case.chain(), torch.full((2, 5), -INF, dtype=torch.float64)
+    expected[0, :4] = rows[0].log_probs.sort(descending=True).values
+    tags = chain.top_k(5).tags
+    assert_matches(chain.log_prob(tags), expected, case)
+    assert_matches(chain.log_prob(tags[:, -1]), expected[:, -1], case)
+
+
+@given(small_cases(), also_varying=False)
 def test_summed_loss_and_its_gradient_from_one_pass(case):
     exact, rows = enumerate_rows(case)
     tags, weights = case.random_tags(), torch.linspace(0.5, 2, len(rows))
@@ -74,6 +96,20 @@ def test_marginals(case):
 
 @PORTABLE_ON_A_GPU
 @given(small_cases())
+def test_log_marginals(case):
+    exact, rows = enumerate_rows(case)
+    check(case, case.chain().log_marginals(), exact, [row.log_marginals() for row in rows], slack=2)
+
+
+@PORTABLE_ON_A_GPU
+@given(small_cases())
+def test_pair_marginals(case):
+    exact, rows = enumerate_rows(case)
+    check(case, case.chain().pair_marginals(), exact, [row.pair_marginals() for row in rows])
+
+
+@PORTABLE_ON_A_GPU
+@given(small_cases())
 def test_entropy(case):
     exact, rows = enumerate_rows(case)
     entropy = case.chain().entropy()
@@ -81,9 +117,15 @@ def test_entropy(case):
     assert (entropy >= 0).all()
 
 
-@given(small_cases(scales=(0.5, 5, 30, 120)), one_of(0, 0.1), one_of(False, True))
-def test_kl(case, forbidden, same_constraints):
-    fresh = random_case(*case.emissions.shape, scale=3, seed=1)
+@given(
+    small_cases(scales=(0.5, 5, 30, 120)),
+    one_of(0, 0.1),
+    one_of(False, True),
+    one_of(None, *VARYING),
+)
+def test_kl(case, forbidden, same_constraints, other_by):
+    by = other_by if case.varies else None
+    fresh = random_case(*case.emissions.shape, scale=3, seed=1, by=by)
     generator = torch.Generator().manual_seed(2)
     scores = [
         part.masked_fill(torch.rand(part.shape, generator=generator) < forbidden, -INF)
@@ -109,7 +151,7 @@ def test_top_k_in_the_order_of_ties(case, k):
         assert scores[row.row, :found].tolist() == row.scores[order].tolist()
         assert (tags[row.row, found:] == -1).all()
         assert (scores[row.row, found:] == -INF).all()
-    if all(len(row.scores) for row in rows):
+    if not case.varies and all(len(row.scores) for row in rows):
         best = [path[on].tolist() for path, on in zip(tags[:, 0], case.mask, strict=True)]
         assert case.layer(validate=False).decode(case.emissions, case.mask) == best
 
@@ -153,7 +195,7 @@ def test_samples_follow_the_distribution(case):
 @PORTABLE_ON_A_GPU
 @given(small_cases(), one_of(False, True), one_of(False, True))
 def test_span_log_probs(case, with_before, with_after):
-    _, rows = enumerate_rows(case)
+    exact, rows = enumerate_rows(case)
     length = case.mask.shape[1]
     spans = [(b, i, j) for j in range(length + 1) for i in range(j + 1) for b in range(len(rows))]
     generator = torch.Generator().manual_seed(0)
@@ -170,9 +212,10 @@ def test_span_log_probs(case, with_before, with_after):
         for side, places in ((before, row.on[row.on < i][-1:]), (after, row.on[row.on >= j][:1])):
             if side is not None and len(places):
                 event &= side[n][row.paths[:, places[0]]]
-        expected.append(row.log_prob_of(event).detach())
+        expected.append(row.log_prob_of(event))
     actual = case.chain().span_log_probs(tags, torch.tensor(spans), before=before, after=after)
     assert_matches(actual, torch.stack(expected), case)
+    assert_same_gradients(case, actual, exact, torch.stack(expected), slack=4)
 
 
 def random_allowed(case):
@@ -184,7 +227,7 @@ def keeps_to(allowed, row):
     return allowed[row.row, row.on, row.paths[:, row.on]].all(1)
 
 
-@given(small_cases())
+@given(small_cases(), also_varying=False)
 def test_partial_loss(case):
     exact, rows = enumerate_rows(case)
     allowed = random_allowed(case)
@@ -202,7 +245,7 @@ def test_allowed_renormalises(case):
     check(case, chain.log_partition(), exact, expected)
 
 
-@given(small_cases(scales=(0.5, 5)))
+@given(small_cases(scales=(0.5, 5)), also_varying=False)
 def test_cost_is_added_inside_the_partition(case):
     exact, rows = enumerate_rows(case)
     tags, generator = case.random_tags(), torch.Generator().manual_seed(4)

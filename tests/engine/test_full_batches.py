@@ -46,7 +46,7 @@ def test_each_tag_count_agrees_with_the_textbook(backend, tags, length):
     assert_same_gradients(case, found, exact, expected, slack=3)
 
 
-def hard_batches(pick):
+def hard_batches(pick, _):
     """With -inf, constraints, junk off the mask, and a few rows that are extreme or broken."""
     tags, length, seed = pick([5, 9, 17, 25]), pick([3, 12, 34]), pick(range(2**16))
     case = random_case(ROWS, length, tags, scale=pick([1, 6, 30]), holes=pick([0, 0.04]), seed=seed)
@@ -66,7 +66,7 @@ def hard_batches(pick):
     return replace(case, emissions=emissions).to(torch.float32)
 
 
-@given(hard_batches)
+@given(hard_batches, also_varying=False)
 def test_a_hard_batch_agrees_with_float64(case):
     exact = case.to(torch.float64)
     paths = exact.chain().sample(1, torch.Generator().manual_seed(0))[:, 0]

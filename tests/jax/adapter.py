@@ -74,7 +74,7 @@ class OnTensors:
                 args = args[0], torch.tensor([0, 1], dtype=torch.uint32)
             static = tuple(x for x in args if isinstance(x, int))
             leaves, tree = jax.tree.flatten((self, args[len(static) :], keywords))
-            if name in ("viterbi", "top_k", "sample", "span_log_probs"):
+            if name in ("viterbi", "top_k", "sample"):
                 leaves = [x.detach() for x in leaves]
             functions = _compiled(os.environ["CHAINCRF_BACKEND"], name, static)
             result = _Query.apply(functions, tree, *leaves)

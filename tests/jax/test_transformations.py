@@ -38,8 +38,10 @@ def queries(kind, emissions, transitions):
         chain.log_partition(),
         chain.log_prob(TAGS),
         chain.marginals(),
+        chain.log_marginals(),
+        chain.pair_marginals(),
         chain.entropy(),
-        chain.kl(kind(2 * emissions, transitions.T, mask=MASK)),
+        chain.kl(kind(2 * emissions, transitions.mT, mask=MASK)),
         chain.top_k(2),
         chain.span_log_probs(TAGS, [(0, 1, 3), (1, 0, 2)]),
     ]
@@ -78,6 +80,32 @@ def test_every_query_maps_over_emissions_and_transitions(route):
     mapped = jax.jit(jax.vmap(lambda e, t: queries(LinearChain, e, t), (1, 0)))
     each = [expected(emissions[:, i], transitions[i]) for i in range(2)]
     close(mapped(emissions, transitions), jax.tree.map(lambda *x: np.stack(x), *each))
+
+
+def test_transitions_that_vary_map_and_have_second_derivatives(route):
+    def penalty(transitions):
+        slope = jax.grad(lambda x: loss(SCORES[0], x) ** 2 / 10)(transitions)
+        return (slope.sum((0, 1) if slope.ndim == 4 else ()) ** 2).sum()
+
+    steps = np.broadcast_to(SCORES[1], (2, 4, 3, 3))
+    found = jax.jit(jax.vmap(jax.grad(penalty)))(np.stack([steps, 2 * steps]))
+    plain = jax.jit(jax.vmap(jax.grad(penalty)))(np.stack([SCORES[1], 2 * SCORES[1]]))
+    close(found.sum((1, 2)), plain)
+
+
+def test_the_scores_of_the_best_paths_have_their_gradient():
+    def found(*scores):
+        return LinearChain(*scores, mask=MASK).top_k(10).scores
+
+    def by_log_prob(*scores):
+        chain = LinearChain(*scores, mask=MASK)
+        return chain.log_prob(chain.top_k(10).tags) + chain.log_partition()[:, None]
+
+    def slope(scores_of):
+        return jax.jit(jax.grad(lambda *x: jnp.exp(scores_of(*x) / 9).sum(), range(4)))(*SCORES)
+
+    assert found(*SCORES)[1, 9] == -np.inf  # that row has nine paths
+    close(slope(found), slope(by_log_prob))
 
 
 def test_gradients_for_each_example_add_up(route):
@@ -202,7 +230,10 @@ def test_a_batch_may_be_sharded_and_neither_torch_nor_keras_is_imported(route):
 
         def loss(emissions, transitions):
             chain = LinearChain(emissions, transitions)
-            return (chain.entropy() - chain.log_prob(chain.viterbi().tags)).sum()
+            varying = LinearChain(emissions, transitions * emissions[..., None])
+            best = chain.viterbi()
+            more = varying.log_marginals()[:, 0, 0] + varying.pair_marginals()[:, 1, 0, 0]
+            return (chain.entropy() - chain.log_prob(best.tags) + best.scores + more).sum()
 
         random = np.random.default_rng(0)
         scores = random.normal(size=(4, 3, 2)), random.normal(size=(2, 2))

@@ -5,7 +5,7 @@ import torch
 from torch.autograd import forward_ad, gradcheck, gradgradcheck
 from torch.utils.checkpoint import checkpoint
 
-from tests.engine.oracle import INF, Case, random_case
+from tests.engine.oracle import INF, VARYING, Case, random_case
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -32,6 +32,9 @@ TWICE = {
 }
 ONCE = {
     "marginals": lambda c: c.chain().marginals(),
+    "log_marginals": lambda c: c.chain().log_marginals()[MASK],
+    "pair_marginals": lambda c: c.chain().pair_marginals(),
+    "span_log_probs": lambda c: c.chain().span_log_probs(TAGS, [(0, 0, 3), (0, 2, 4), (1, 1, 2)]),
     "entropy": lambda c: c.chain().entropy(),
     "kl": lambda c: c.chain().kl(Case(*(part.sin() for part in c.scores), c.mask).chain()),
 }
@@ -55,6 +58,16 @@ def test_first_derivatives(name):
 @pytest.mark.interpreted(0)
 def test_second_derivatives(name):
     assert gradgradcheck(of_scores(TWICE[name]), leaves(), fast_mode=True)
+
+
+@pytest.mark.parametrize("by", VARYING)
+@pytest.mark.interpreted(0)
+def test_second_derivatives_for_transitions_that_vary(by):
+    def both(case):
+        return case.chain().log_prob(TAGS), TWICE["log_prob"](case)
+
+    scores = random_case(3, 4, 3, scale=2, dtype=torch.float64, by=by).scores
+    assert gradgradcheck(of_scores(both), scores, fast_mode=True)
 
 
 @pytest.mark.parametrize("name", ALL)

@@ -12,11 +12,34 @@ from chaincrf.engine.interface import Array, Scores, Spans
 from chaincrf.tags.schemes import TagSet, warn_if_unconstrained
 
 MASK_NAMES = ("transitions", "start", "end")
+NO_HIGHER_DERIVATIVE = (
+    "chaincrf differentiates the log-likelihood and the log-partition twice, and the other "
+    "queries once; a higher derivative was asked for"
+)
 
 
 def transitions_are_square(shape: Sequence[int]) -> None:
-    if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
-        raise ValueError(f"transitions must have shape (T, T) with T > 0, got {tuple(shape)}")
+    if len(shape) not in (2, 4) or shape[-2] != shape[-1] or not shape[-1]:
+        raise ValueError(
+            f"transitions must have shape (T, T) with T > 0, got {tuple(shape)}; "
+            "those that vary are (B or 1, L or 1, T, T)"
+        )
+
+
+def varying_transitions_fit(name: str, transitions: Array, emissions: Array) -> None:
+    if "bool" in str(transitions.dtype):
+        raise ValueError(f"{name} must be scores, got booleans: to forbid a step, give it -inf")
+    shape, (batch, length, num_tags) = transitions.shape, emissions.shape
+    is_square = len(shape) == 4 and shape[2] == shape[3] == num_tags
+    if is_square and (shape[0] == batch or shape[0] == 1) and (shape[1] == length or shape[1] == 1):
+        return
+    hint = ""
+    if is_square and shape[1] == length - 1:
+        hint = ": [b, t] scores the step into position t, so put one unused matrix in front"
+    raise ValueError(
+        f"{name} must have shape ({batch} or 1, {length} or 1, {num_tags}, {num_tags}), "
+        f"got {tuple(shape)}{hint}"
+    )
 
 
 def emissions_fit(shape: Sequence[int], num_tags: int) -> None:
@@ -48,8 +71,10 @@ def scores_fit(xp: Any, emissions: Any, transitions: Any, start: Any, end: Any) 
     """The scores as arrays of `xp`, which is `numpy` or `jax.numpy`, with 0 for a missing end."""
     emissions, transitions = xp.asarray(emissions), xp.asarray(transitions)
     transitions_are_square(transitions.shape)
-    emissions_fit(emissions.shape, len(transitions))
-    zeros = xp.zeros(len(transitions), xp.float32)
+    emissions_fit(emissions.shape, transitions.shape[-1])
+    if transitions.ndim == 4:
+        varying_transitions_fit("transitions", transitions, emissions)
+    zeros = xp.zeros(transitions.shape[-1], xp.float32)
     start, end = (zeros if part is None else xp.asarray(part) for part in (start, end))
     has_shape("start", start, zeros.shape)
     has_shape("end", end, zeros.shape)
@@ -149,6 +174,11 @@ def first_position_is_on(mask: Array | None) -> None:
 
 def out_of_range(tags: Array, num_tags: int) -> Array:
     return (tags < 0) | (tags >= num_tags)
+
+
+def missing_paths(tags: Array, on: Array) -> Array:
+    """(B,) or (B, n): the paths that are all -1, as `top_k` gives those that do not exist."""
+    return ((tags == -1) | ~on).all(-1) & on.any(-1)
 
 
 def tag_out_of_range(tag: object, row: object, position: object, num_tags: int) -> str:

@@ -8,16 +8,20 @@ from chaincrf.engine.interface import Array, Backend, Chain, Objective, Scores
 def without_shifts(xp: Any, chain: Chain) -> Scores:
     """In float64, less what all tags of a step share: a huge score would swallow the rest."""
 
-    def lowered(scores: Array, axis: int | None) -> Array:
+    def lowered(scores: Array, axis: int | tuple[int, int]) -> Array:
         peak = xp.nan_to_num(scores.max(axis, keepdims=True), posinf=0, neginf=0)
         return scores.astype(xp.float64) - peak
 
-    emissions, *weights, _, _ = chain
-    return Scores._make([lowered(emissions, 2), *(lowered(part, None) for part in weights)])
+    emissions, transitions, start, end, _, _ = chain
+    ends = lowered(start, 0), lowered(end, 0)
+    return Scores(lowered(emissions, 2), lowered(transitions, (-2, -1)), *ends)
 
 
 def kl(backend: Backend, xp: Any, p: Chain, q: Chain) -> tuple[Array, Array]:
-    """log Z(q) - log Z(p) + E[p's score - q's score] for each row, and if it has a gradient."""
+    """log Z(q) - log Z(p) + E[p's score - q's score] for each row, and if it has a gradient.
+
+    The transitions of the two have one shape.
+    """
     ours, theirs = without_shifts(xp, p), without_shifts(xp, q)
     pairs = list(zip(ours, theirs, strict=True))
     difference = Scores._make(a - xp.where(xp.isfinite(b), b, 0) for a, b in pairs)

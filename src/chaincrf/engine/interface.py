@@ -12,7 +12,11 @@ Array: TypeAlias = Any
 
 
 class Scores(NamedTuple):
-    """A number for each emission and transition: scores, or a gradient or direction for them."""
+    """A number for each emission and transition: scores, or a gradient or direction for them.
+
+    Transitions that vary are (B or 1, L or 1, T, T), and [b, t] scores the step into position t. A
+    gradient or direction for them has their shape.
+    """
 
     emissions: Array  # (B, L, T), any strides
     transitions: Array  # (T, T), [from, to]
@@ -56,7 +60,7 @@ class Spans(NamedTuple):
 class Paths(NamedTuple):
     """Tags, with -1 where the mask is off or there is no path, and their unnormalised scores.
 
-    The scores carry no gradient; `log_prob` of the tags does.
+    In torch the scores carry no gradient; `log_prob` of the tags does.
     """
 
     tags: Array
@@ -81,13 +85,22 @@ class Likelihood(NamedTuple):
 
 
 class Backend(Protocol):
-    """The kernels. All take O(B L T^2) time and O(B L T) memory, times k or n where given."""
+    """The kernels. All take O(B L T^2) time and O(B L T) memory, times k or n where given.
+
+    Transitions that vary add their own size to that.
+    """
 
     def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
         """The objective, and in the same pass its gradient."""
 
     def marginals(self, chain: Chain) -> Array:
         """(B, L, T): the probability of each tag at each position."""
+
+    def log_marginals(self, chain: Chain) -> Array:
+        """(B, L, T): their logarithms, however small they are; -inf where the mask is off."""
+
+    def log_marginals_gradient(self, chain: Chain, weights: Array) -> Scores:
+        """That of their weighted sum. `weights` is 0 wherever they are -inf."""
 
     def expectation(self, chain: Chain, direction: Scores) -> Array:
         """(B,), float64: the log-partition less a path's expected total of `direction`.
@@ -111,3 +124,6 @@ class Backend(Protocol):
 
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Array, int]:
         """(N,) log-probabilities, NaN for a span or tag out of range, and what is suspect."""
+
+    def span_gradient(self, chain: Chain, spans: Spans, weights: Array) -> Scores:
+        """That of their weighted sum. A span that is impossible or out of range has none."""

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from chaincrf.engine import library, structs
 from chaincrf.engine.interface import Array, Chain, Likelihood, Objective, Scores, Spans
 
+_NO_SCORES = (0,) * len(structs.Scores.format)
+
 
 class Kernels(ABC):
     """The native `Backend`. A subclass says how its framework's arrays lie in memory."""
@@ -33,6 +35,10 @@ class Kernels(ABC):
         """The same values (B, L, T), contiguous at least in the last dimension."""
 
     @abstractmethod
+    def dense_matrices(self, values: Array, /) -> Array:
+        """The same values (B, L, T, T), contiguous at least in the last two dimensions."""
+
+    @abstractmethod
     def empty(self, like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array: ...
 
     @abstractmethod
@@ -48,13 +54,11 @@ class Kernels(ABC):
         return int(self._library.chaincrf_rows_in_double())
 
     def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
-        scores = emissions, transitions, start, end = self._readable(chain)
+        scores = emissions, _, start, _ = self._readable(chain)
         tags, ignore_index, weights, scale, per_token = objective
         weights = None if weights is None else self.dense(weights)
         rows, total = self.empty(emissions, (emissions.shape[0],), "float64"), self.empty(start, ())
-        like, gradient = self.empty_like, None
-        if with_gradient:
-            gradient = Scores(like(emissions), like(transitions), like(start), like(end))
+        gradient = self._like(scores) if with_gradient else None
         arguments = structs.LikelihoodArgs.pack(
             tags=self.grid(tags),
             ignores=ignore_index is not None,
@@ -64,7 +68,7 @@ class Kernels(ABC):
             per_token=per_token,
             rows=self.address(rows),
             total=self.address(total),
-            gradient=self._addresses(gradient) if gradient else (0,) * 6,
+            gradient=self._addresses(gradient) if gradient else _NO_SCORES,
         )
         status = self._run("likelihood", chain, arguments, scores)
         return Likelihood(rows, total, gradient, status)
@@ -74,6 +78,21 @@ class Kernels(ABC):
         arguments = structs.MarginalsArgs.pack(marginals=self.grid(marginals))
         self._run("marginals", chain, arguments)
         return marginals
+
+    def log_marginals(self, chain: Chain) -> Array:
+        logs = self.empty(chain.emissions, chain.emissions.shape)
+        arguments = structs.LogMarginalsArgs.pack(values=self.grid(logs), gradient=_NO_SCORES)
+        self._run("log_marginals", chain, arguments)
+        return logs
+
+    def log_marginals_gradient(self, chain: Chain, weights: Array) -> Scores:
+        scores, weights = self._readable(chain), self.dense_along_tags(weights)
+        gradient = self._like(scores)
+        arguments = structs.LogMarginalsArgs.pack(
+            values=self.grid(weights), gradient=self._addresses(gradient)
+        )
+        self._run("log_marginals", chain, arguments, scores)
+        return gradient
 
     def expectation(self, chain: Chain, direction: Scores) -> Array:
         along = self._readable(direction)
@@ -87,7 +106,7 @@ class Kernels(ABC):
     def covariance(self, chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
         scores, along = self._readable(chain), self._readable(direction)
         weights = self.dense(weights)
-        expected, product = self.empty_like(weights), Scores._make(map(self.empty_like, scores))
+        expected, product = self.empty_like(weights), self._like(scores)
         arguments = structs.CovarianceArgs.pack(
             direction=self._addresses(along),
             weights=self.address(weights),
@@ -130,27 +149,54 @@ class Kernels(ABC):
         return tags
 
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Array, int]:
+        log_probs = self.empty(chain.emissions, spans.bounds.shape[:1])
+        return log_probs, self._spans(chain, spans, log_probs, None)
+
+    def span_gradient(self, chain: Chain, spans: Spans, weights: Array) -> Scores:
+        gradient = self._like(self._readable(chain))
+        self._spans(chain, spans, self.dense(weights), gradient)
+        return gradient
+
+    def _spans(self, chain: Chain, spans: Spans, values: Array, gradient: Scores | None) -> int:
         given = {"bounds": spans.bounds, "before": spans.before, "after": spans.after}
         held = {name: None if part is None else self.dense(part) for name, part in given.items()}
-        log_probs = self.empty(chain.emissions, spans.bounds.shape[:1])
         arguments = structs.SpansArgs.pack(
             tags=self.grid(spans.tags),
             count=len(spans.bounds),
-            log_probs=self.address(log_probs),
-            **{name: self.address(values) for name, values in held.items()},
+            values=self.address(values),
+            gradient=self._addresses(gradient) if gradient else _NO_SCORES,
+            **{name: self.address(part) for name, part in held.items()},
         )
-        return log_probs, self._run("spans", chain, arguments)
+        return self._run("spans", chain, arguments)
 
     def _readable(self, scores: Scores | Chain) -> tuple[Array, ...]:
         """The scores as the kernels read them. Hold on to the result while they run."""
-        dense = self.dense
+        dense, transitions = self.dense, scores.transitions
+        transitions = (
+            dense(transitions) if transitions.ndim == 2 else self.dense_matrices(transitions)
+        )
         emissions = self.dense_along_tags(scores.emissions)
-        return emissions, dense(scores.transitions), dense(scores.start), dense(scores.end)
+        return emissions, transitions, dense(scores.start), dense(scores.end)
+
+    def _like(self, scores: Sequence[Array]) -> Scores:
+        """Room for a gradient of `_readable` scores."""
+        (emissions, transitions, start, end), like = scores, self.empty_like
+        room = like(transitions) if transitions.ndim == 2 else self.empty(start, transitions.shape)
+        return Scores(like(emissions), room, like(start), like(end))
 
     def _addresses(self, scores: Sequence[Array]) -> tuple[int, ...]:
         emissions, transitions, start, end = scores
         address = self.address
-        return *self.grid(emissions), address(transitions), address(start), address(end)
+        matrices = (
+            (address(transitions), 0, 0) if transitions.ndim == 2 else self._steps(transitions)
+        )
+        return *self.grid(emissions), *matrices, address(start), address(end)
+
+    def _steps(self, transitions: Array) -> tuple[int, ...]:
+        """A stride of 0 says that a matrix is shared. An empty array's strides say nothing."""
+        (data, *strides), sizes = self.grid(transitions), transitions.shape[:2]
+        pairs = zip(sizes, strides if all(sizes) else (1, 1), strict=True)
+        return data, *(0 if size == 1 else stride for size, stride in pairs)
 
     def _run(
         self, kernel: str, chain: Chain, arguments: bytes, scores: Sequence[Array] = ()
@@ -166,6 +212,7 @@ class Kernels(ABC):
             mask=self.grid(chain.mask),
             constraints=self.address(chain.constraints),
             threads=self.threads(),
+            varies=scores[1].ndim == 4,
         )
         status = self._call(kernel, packed, arguments)
         if status < 0:

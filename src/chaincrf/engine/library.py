@@ -13,7 +13,8 @@ from chaincrf.errors import BackendError
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
 # csrc/xla.cpp knows them by their places here.
 KERNELS = (
-    "likelihood", "marginals", "expectation", "covariance", "top_k", "decode", "sample", "spans"
+    "likelihood", "marginals", "expectation", "covariance", "top_k", "decode", "sample", "spans",
+    "log_marginals",
 )  # fmt: skip
 
 

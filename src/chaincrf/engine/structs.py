@@ -32,11 +32,11 @@ def flat(packed: bytes) -> tuple[int, ...]:
 STRUCTS: dict[str, Struct] = {}
 
 Grid = Struct("Grid", "data row_stride position_stride")
-Scores = Struct("Scores", "emissions transitions start end", emissions=Grid)
+Scores = Struct("Scores", "emissions transitions start end", emissions=Grid, transitions=Grid)
 Threads = Struct("Threads", "parallel_for count")
 Chain = Struct(
     "Chain",
-    "is_double batch length tags scores mask constraints threads",
+    "is_double batch length tags scores mask constraints threads varies",
     scores=Scores, mask=Grid, threads=Threads,
 )  # fmt: skip
 LikelihoodArgs = Struct(
@@ -45,6 +45,7 @@ LikelihoodArgs = Struct(
     tags=Grid, scale="d", gradient=Scores,
 )  # fmt: skip
 MarginalsArgs = Struct("MarginalsArgs", "marginals", marginals=Grid)
+LogMarginalsArgs = Struct("LogMarginalsArgs", "values gradient", values=Grid, gradient=Scores)
 ExpectationArgs = Struct("ExpectationArgs", "direction values", direction=Scores)
 CovarianceArgs = Struct(
     "CovarianceArgs", "direction weights expected product", direction=Scores, product=Scores
@@ -52,7 +53,9 @@ CovarianceArgs = Struct(
 TopKArgs = Struct("TopKArgs", "k tags scores")
 DecodeArgs = Struct("DecodeArgs", "tags lengths")
 SampleArgs = Struct("SampleArgs", "count uniforms tags")
-SpansArgs = Struct("SpansArgs", "tags count bounds before after log_probs", tags=Grid)
+SpansArgs = Struct(
+    "SpansArgs", "tags count bounds before after values gradient", tags=Grid, gradient=Scores
+)
 
 # Those of csrc/tagger/api.h.
 Gram = Struct("Gram", "column second third bits slots keys")

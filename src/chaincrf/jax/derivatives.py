@@ -1,15 +1,25 @@
 """The differentiable queries. First derivatives are expected counts, and second covariances."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from chaincrf.engine.interface import Chain, Scores
+from chaincrf.engine.checks import NO_HIGHER_DERIVATIVE
+from chaincrf.engine.interface import Chain, Scores, Spans
 from chaincrf.jax import kernels
-from chaincrf.jax.scores import mask_of, or_zero, path_score, without_shifts, zeros_like
+from chaincrf.jax.scores import (
+    mask_of,
+    or_zero,
+    path_score,
+    scores_of,
+    step_scores,
+    without_shifts,
+    zeros_like,
+)
 
 
 def _with_backward(kernel: Callable[..., Any]) -> Callable[..., Callable[..., Any]]:
@@ -33,12 +43,14 @@ def _for_chain(gradient: Scores) -> Chain:
     return Chain(*gradient, None, None)
 
 
-@_with_backward(kernels.covariance)
-def _covariance(*_: Any) -> NoReturn:
-    raise NotImplementedError(
-        "chaincrf differentiates the log-likelihood and the log-partition twice, and marginals, "
-        "entropy and kl once; a higher derivative was asked for"
-    )
+def _refuse(*_: Any) -> NoReturn:
+    raise NotImplementedError(NO_HIGHER_DERIVATIVE)
+
+
+_covariance, _log_marginals_gradient, _span_gradient = (
+    _with_backward(kernel)(_refuse)
+    for kernel in (kernels.covariance, kernels.log_marginals_gradient, kernels.span_gradient)
+)
 
 
 @_with_backward(kernels.gradient)
@@ -71,14 +83,47 @@ likelihood.defvjp(
 )
 
 
-@_with_backward(kernels.marginals)
-def marginals(cotangent: Array, result: Array, chain: Chain) -> Any:
-    # A tag that cannot occur has a constant marginal, whatever comes back for it: the usual losses
-    # send NaN or inf there, from log(0).
+def _along(part: str, cotangent: Array, result: Array, chain: Chain) -> Any:
+    # What cannot occur has a constant marginal, whatever comes back for it: the usual losses send
+    # NaN or inf there, from log(0).
     cotangent = jnp.where(result != 0, cotangent, 0)
-    is_used = (cotangent != 0).any((1, 2)).astype(cotangent.dtype)
-    zeros = map(zeros_like, (chain.transitions, chain.start, chain.end))
-    return (_for_chain(_covariance(chain, Scores(cotangent, *zeros), is_used)[1]),)
+    is_used = (cotangent != 0).any(tuple(range(1, cotangent.ndim))).astype(cotangent.dtype)
+    direction = Scores._make(map(zeros_like, scores_of(chain)))._replace(**{part: cotangent})
+    return (_for_chain(_covariance(chain, direction, is_used)[1]),)
+
+
+def _pair_marginals(chain: Chain) -> Any:
+    """The chain has a matrix for each step."""
+    ones = zeros_like(chain.emissions.sum((1, 2))) + 1
+    return kernels.gradient(chain, None, ones, None).transitions
+
+
+marginals = _with_backward(kernels.marginals)(partial(_along, "emissions"))
+pair_marginals = _with_backward(_pair_marginals)(partial(_along, "transitions"))
+
+
+@_with_backward(kernels.log_marginals)
+def log_marginals(cotangent: Array, result: Array, chain: Chain) -> Any:
+    weights = jnp.where(result == -jnp.inf, 0, cotangent)
+    return (_for_chain(_log_marginals_gradient(chain, weights)),)
+
+
+@_with_backward(kernels.span_log_probs)
+def span_log_probs(weights: Array, _: Array, chain: Chain, spans: Spans) -> Any:
+    return _for_chain(_span_gradient(chain, spans, weights)), None
+
+
+@jax.custom_jvp
+def path_scores(values: Array, scores: Scores, tags: Array, mask: Array) -> Array:
+    """`values` (B, n), which a search found to be the scores of `tags`, with their gradient."""
+    return values
+
+
+@path_scores.defjvp
+def _(given: Any, tangents: Any) -> tuple[Array, Array]:
+    values, scores, tags, mask = given
+    _, along = jax.jvp(lambda x: step_scores(x, tags, mask).fine.sum(2), [scores], [tangents[1]])
+    return path_scores(*given), jnp.where(jnp.isfinite(values), along, 0)
 
 
 @_with_backward(kernels.entropy)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from chaincrf.engine import checks
+from chaincrf.engine import checks, varying
 from chaincrf.engine.interface import Chain, Paths, Scores, Spans
 from chaincrf.jax import derivatives, kernels
-from chaincrf.jax.scores import mask_of, scores_of, step_scores, varying_zero, without_shifts
+from chaincrf.jax.scores import Split, mask_of, scores_of, step_scores, varying_zero, without_shifts
 
 
 @jax.tree_util.register_pytree_node_class
@@ -23,7 +23,8 @@ class LinearChain:
 
     Args:
         emissions: (B, L, T). -inf, here and in the other scores, means impossible.
-        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        transitions: (T, T), with [i, j] the score of tag i followed by tag j. Or (B or 1, L or 1,
+            T, T), where [b, t] scores the step into position t from the last one that is on.
         start: (T,), the score of each first tag; 0 by default.
         end: (T,), the score of each last tag; 0 by default.
         mask: (B, L). A position where it is zero is cut out of the chain.
@@ -68,30 +69,51 @@ class LinearChain:
         return derivatives.likelihood(self._chain, None)
 
     def log_prob(self, tags: Any) -> Array:
-        """(B,) for tags (B, L), or (B, n) for (B, n, L); -inf if impossible. Differentiable."""
+        """(B,) for tags (B, L), or (B, n) for (B, n, L). Differentiable.
+
+        It is -inf for a path that is impossible, and for one that is all -1, as from `top_k`.
+        """
         chain, paths = self._chain, _indices("tags", tags)
         batch, length, num_tags = chain.emissions.shape
         if paths.ndim == 3:
             checks.has_shape("tags", paths, (batch, paths.shape[1], length))
         else:
             checks.is_per_position("tags", paths, chain.emissions)
-        if known := _values(tags, chain.mask):
-            on = known[1][:, None] if paths.ndim == 3 else known[1]
-            checks.tags_in_range(known[0], on, num_tags)
-        if paths.ndim != 3:
-            return derivatives.likelihood(chain, paths)
+        on = mask_of(chain)[:, None] if paths.ndim == 3 else mask_of(chain)
+        missing = checks.missing_paths(paths, on)
+        if known := _values(tags, on, missing):
+            checks.tags_in_range(known[0], known[1] & ~known[2][..., None], num_tags)
+        paths = jnp.where(missing[..., None], 0, paths)
+        found = self._log_probs(paths) if paths.ndim == 3 else derivatives.likelihood(chain, paths)
+        return jnp.where(missing & ~jnp.isnan(found), -jnp.inf, found)
 
+    def _log_probs(self, paths: Array) -> Array:
+        chain = self._chain
         # Measured from the best path, no large numbers cancel, as scores and log Z would.
-        best, scores = jnp.maximum(self.top_k(1).tags, 0), without_shifts(chain)
+        best, scores = jnp.maximum(kernels.top_k(chain, k=1)[0], 0), without_shifts(chain)
         ours, theirs = (step_scores(scores, part, mask_of(chain)) for part in (paths, best))
         anchor = derivatives.likelihood(chain, best[:, 0])[:, None]
-        behind = ours.minus(theirs).rounded().sum(2)
+        behind = Split._make(part.sum(2) for part in ours.minus(theirs)).rounded()
         log_probs = anchor + jnp.where(jnp.isfinite(anchor) | jnp.isnan(behind), behind, 0)
         return log_probs - jax.lax.stop_gradient(jnp.where(log_probs > 0, log_probs, 0))
 
     def marginals(self) -> Array:
         """(B, L, T): the probability of each tag at each position. Differentiable."""
         return derivatives.marginals(self._chain)
+
+    def log_marginals(self) -> Array:
+        """(B, L, T): their logarithms, however small they are. Differentiable.
+
+        They are -inf where the mask is off.
+        """
+        return derivatives.log_marginals(self._chain)
+
+    def pair_marginals(self) -> Array:
+        """(B, L, T, T): the probability that the step into position t goes from tag i to tag j.
+
+        It is 0 at a row's first position and where the mask is off. Differentiable.
+        """
+        return derivatives.pair_marginals(varying.with_every_step(jnp, self._chain))
 
     def entropy(self) -> Array:
         """(B,): the entropy of each row's distribution over paths, in nats. Differentiable."""
@@ -103,8 +125,8 @@ class LinearChain:
         It is +inf, with no gradient, where `other` forbids a path that this chain allows.
         """
         checks.is_a_chain(other, LinearChain)
-        p, q = self._chain, other._chain
-        checks.has_shape("other", q.emissions, p.emissions.shape)
+        checks.has_shape("other", other._chain.emissions, self._chain.emissions.shape)
+        p, q = varying.alike(jnp, self._chain, other._chain)
         if known := _values(differs := (mask_of(p) != mask_of(q)).any(1)):
             checks.masks_agree(known[0])
         dtype = jnp.promote_types(p.start.dtype, q.start.dtype)
@@ -123,8 +145,11 @@ class LinearChain:
         """The k best paths, best first: `tags` (B, k, L) and `scores` (B, k).
 
         Where a row has fewer paths, the rest have tags -1 and score -inf. Under `jit`, k is static.
+        The scores are differentiable.
         """
-        return Paths(*kernels.top_k(self._chain, k=checks.count("k", k, 1)))
+        chain = self._chain
+        tags, scores = kernels.top_k(chain, k=checks.count("k", k, 1))
+        return Paths(tags, derivatives.path_scores(scores, scores_of(chain), tags, mask_of(chain)))
 
     def sample(self, n: int, key: Array) -> Array:
         """(B, n, L): independent, exact draws from each row's distribution."""
@@ -138,7 +163,7 @@ class LinearChain:
         """(N,): log P(y[start:stop] = tags[b, start:stop]) for each (b, start, stop) of `spans`.
 
         `before` and `after`, boolean (N, T), give the tags that the nearest position that is on
-        may take on each side of a span.
+        may take on each side of a span. Differentiable.
         """
         emissions = self._chain.emissions
         query = checks.spans_fit(jnp, _indices, emissions, Spans(tags, spans, before, after))
@@ -146,7 +171,7 @@ class LinearChain:
             checks.spans_in_range(
                 Spans(known[0], known[1], None, None), known[2], len(self._chain.start)
             )
-        return kernels.span_log_probs(self._chain, query)
+        return derivatives.span_log_probs(self._chain, query)
 
 
 def _values(*arrays: Any) -> list[Any]:

@@ -38,7 +38,7 @@ class _Recording(Kernels):
     def dense(self, values: Array, /) -> Array:
         return values
 
-    dense_along_tags = dense
+    dense_along_tags = dense_matrices = dense
 
     def empty(self, like: Array, shape: tuple[int, ...], dtype: str | None = None) -> Array:
         return jax.ShapeDtypeStruct(shape, dtype or like.dtype)

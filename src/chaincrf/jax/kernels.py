@@ -85,6 +85,16 @@ def marginals(chain: Chain) -> Array:
 
 
 @_kernel
+def log_marginals(chain: Chain) -> Array:
+    return chain.emissions
+
+
+@_kernel
+def log_marginals_gradient(chain: Chain, weights: Array) -> Scores:
+    return scores_of(chain)
+
+
+@_kernel
 def entropy(chain: Chain) -> Array:
     return _per_row(chain)
 
@@ -115,6 +125,11 @@ def sample(chain: Chain, uniforms: Array) -> Array:
 @_kernel
 def span_log_probs(chain: Chain, spans: Spans) -> Array:
     return spans.bounds[:, 0] * chain.start[0]
+
+
+@_kernel
+def span_gradient(chain: Chain, spans: Spans, weights: Array) -> Scores:
+    return scores_of(chain)
 
 
 def _shapes(*avals: Any, call: _Call) -> list[Any]:

@@ -20,6 +20,7 @@ class _Engine:
 
 _engine: Any = _Engine()
 marginals, covariance = _engine.marginals, _engine.covariance
+log_marginals, log_marginals_gradient = _engine.log_marginals, _engine.log_marginals_gradient
 
 
 def _objective(tags: Array | None, weights: Array | None) -> Objective:
@@ -65,6 +66,13 @@ def sample(chain: Chain, uniforms: Array) -> Any:
     return _engine.sample(chain, uniforms.astype(jnp.float64))
 
 
+def _in_int64(spans: Spans) -> Spans:
+    return spans._replace(tags=spans.tags.astype(jnp.int64), bounds=spans.bounds.astype(jnp.int64))
+
+
 def span_log_probs(chain: Chain, spans: Spans) -> Any:
-    wide = spans._replace(tags=spans.tags.astype(jnp.int64), bounds=spans.bounds.astype(jnp.int64))
-    return _engine.span_log_probs(chain, wide)[0]
+    return _engine.span_log_probs(chain, _in_int64(spans))[0]
+
+
+def span_gradient(chain: Chain, spans: Spans, weights: Array) -> Any:
+    return _engine.span_gradient(chain, _in_int64(spans), weights)

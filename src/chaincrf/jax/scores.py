@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from chaincrf.engine.interface import Chain, Scores
+from chaincrf.engine.varying import transitions_at
 
 _GRID, _EXACT_BELOW, _HUGE = 256.0, 2.0**15, 1024.0
 
@@ -56,6 +57,13 @@ def or_zero(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
+def logsumexp(values: Array, axis: int | None = None) -> Array:
+    """With the axis kept. JAX's own has a gradient of NaN where all the values are -inf."""
+    peak = jax.lax.stop_gradient(values).max(axis, keepdims=True)
+    total = jnp.exp(values - or_zero(peak)).sum(axis, keepdims=True)
+    return peak + jnp.log(jnp.where(total > 0, total, 1))
+
+
 def varying_zero(like: Array) -> Array:
     """0, but under `shard_map` what it is added to varies by shard as `like` does."""
     return jax.lax.stop_gradient(like)[:0].sum()
@@ -78,8 +86,9 @@ def mask_of(chain: Chain) -> Array:
 def huge_shifts(chain: Chain) -> Scores:
     """Any huge score that all the tags of a step share. Taking it out changes no probability, and
     leaving it in would swallow the other scores."""
-    emissions, *weights = jax.lax.stop_gradient(scores_of(chain))
-    peaks = map(or_zero, (emissions.max(2, keepdims=True), *(part.max() for part in weights)))
+    emissions, transitions, *ends = jax.lax.stop_gradient(scores_of(chain))
+    highest = emissions.max(2, keepdims=True), transitions.max((-2, -1), keepdims=True)
+    peaks = map(or_zero, (*highest, *(part.max() for part in ends)))
     return Scores._make(jnp.where(abs(peak) > _HUGE, peak, 0) for peak in peaks)
 
 
@@ -87,19 +96,35 @@ def without_shifts(chain: Chain) -> Scores:
     return Scores._make(map(jnp.subtract, scores_of(chain), huge_shifts(chain)))
 
 
+def has_step(mask: Array) -> Array:
+    """(B, L): the positions that are on, but for each row's first."""
+    return mask & (mask.cumsum(1) > 1)
+
+
 def is_broken(chain: Chain) -> Array:
     """(B,): the rows that NaN or +inf spoils."""
-    emissions, *weights = (~(part < jnp.inf) for part in scores_of(chain))
-    everywhere = jnp.stack([part.any() for part in weights]).any()
-    broken: Array = (mask_of(chain) & (emissions.any(2) | everywhere)).any(1)
+    emissions, transitions, start, end = (~(part < jnp.inf) for part in scores_of(chain))
+    mask, moved = mask_of(chain), transitions.any((-2, -1))
+    if transitions.ndim == 4:
+        moved &= has_step(mask)
+    broken: Array = (mask & (emissions.any(2) | moved | start.any() | end.any())).any(1)
     return broken
 
 
 def with_boundary(scores: Scores) -> Array:
     """(T + 1, T + 1): the transitions, where tag T stands before each row and after it. Its line is
-    the start, its column the end, and its step to itself the one path of an empty row."""
-    start = jnp.pad(scores.start, (0, 1))
-    return jnp.block([[scores.transitions, scores.end[:, None]], [start[None]]])
+    the start, its column the end, and its step to itself the one path of an empty row.
+
+    Transitions that vary by position gain a matrix for the last step, into that boundary.
+    """
+    transitions = scores.transitions
+    if transitions.ndim == 4 and transitions.shape[1] != 1:
+        transitions = jnp.pad(transitions, ((0, 0), (0, 1), (0, 0), (0, 0)))
+    end, start = (
+        jnp.broadcast_to(part, (*transitions.shape[:-2], *part.shape))
+        for part in (scores.end[:, None], jnp.pad(scores.start, (0, 1))[None])
+    )
+    return jnp.concatenate([jnp.concatenate([transitions, end], -1), start], -2)
 
 
 def steps_of(tags: Array, mask: Array, num_tags: int) -> tuple[Array, Array]:
@@ -118,7 +143,8 @@ def step_scores(scores: Scores, tags: Array, mask: Array) -> Split:
     on, closing = mask[:, None], ((0, 0), (0, 0), (0, 1))
     emitted = jnp.take_along_axis(scores.emissions, entered[:, :, :-1].mT, 2).mT
     emitted = jnp.where(on, jnp.where(entered[:, :, :-1] == tags, emitted, jnp.nan), 0)
-    moved = with_boundary(scores)[left, entered]
+    row, _, step = jnp.indices(left.shape, sparse=True)
+    moved = transitions_at(with_boundary(scores), row, step, left, entered)
     moved = jnp.where(jnp.pad(on, closing, constant_values=True), moved, 0)
     return Split.of(jnp.pad(emitted, closing)).plus(Split.of(moved))
 

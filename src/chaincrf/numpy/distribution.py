@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from chaincrf.engine import checks, divergence
+from chaincrf.engine import checks, divergence, varying
 from chaincrf.engine.interface import NOT_FINITE, Chain, Objective, Paths, Scores, Spans
 from chaincrf.numpy.native import kernels
 
@@ -20,7 +20,8 @@ class LinearChain:
 
     Args:
         emissions: (B, L, T). -inf, here and in the other scores, means impossible.
-        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        transitions: (T, T), with [i, j] the score of tag i followed by tag j. Or (B or 1, L or 1,
+            T, T), where [b, t] scores the step into position t from the last one that is on.
         start: (T,), the score of each first tag; 0 by default.
         end: (T,), the score of each last tag; 0 by default.
         mask: (B, L). A position where it is zero is cut out of the chain.
@@ -49,7 +50,13 @@ class LinearChain:
             penalty = np.where(flags, dtype(0), -np.inf)
             with np.errstate(invalid="ignore"):  # NaN and +inf among them are to stay in sight
                 emissions = np.add(emissions, penalty, dtype=dtype)
-        weights = (np.array(part, dtype, order="C") for part in given)
+        # A chain keeps the weights that it was made with. A matrix for each step is no weight.
+        weights = (
+            np.require(part, dtype, "A")
+            if varying.is_per_step(part)
+            else np.array(part, dtype, order="C")
+            for part in given
+        )
         self._chain = Chain._make((emissions, *weights, on, None))
 
     def log_partition(self) -> Array:
@@ -57,27 +64,40 @@ class LinearChain:
         return self._rounded(_log_partition(self._chain))
 
     def log_prob(self, tags: ArrayLike) -> Array:
-        """(B,) for tags (B, L), or (B, n) for (B, n, L); -inf if impossible."""
+        """(B,) for tags (B, L), or (B, n) for (B, n, L); -inf if impossible, or all -1."""
         chain, paths = self._chain, _indices("tags", tags)
         batch, length, num_tags = chain.emissions.shape
         if paths.ndim != 3:
             checks.is_per_position("tags", paths, chain.emissions)
             result = kernels().likelihood(chain, Objective(paths), False)
             if result.suspect & NOT_FINITE:
-                checks.tags_in_range(paths, chain.mask, num_tags)
+                return self.log_prob(paths[:, None])[:, 0]
             return self._rounded(result.rows)
 
         checks.has_shape("tags", paths, (batch, paths.shape[1], length))
+        missing = checks.missing_paths(paths, self._on[:, None])
+        paths = np.where(missing[:, :, None], 0, paths)
         checks.tags_in_range(paths, self._on[:, None], num_tags)
         scores = divergence.without_shifts(np, chain)
         log_partition = _log_partition(Chain(*scores, self._on, None))[:, None]
         with np.errstate(invalid="ignore"):
-            log_probs = np.minimum(_path_scores(scores, paths, self._on) - log_partition, 0)
+            totals = np.where(missing, -np.inf, _path_scores(scores, paths, self._on))
+            log_probs = np.minimum(totals - log_partition, 0)
         return self._rounded(np.where(log_partition == -np.inf, -np.inf, log_probs))
 
     def marginals(self) -> Array:
         """(B, L, T): the probability of each tag at each position."""
         return self._rounded(kernels().marginals(self._chain))
+
+    def log_marginals(self) -> Array:
+        """(B, L, T): their logarithms, however small they are; -inf where the mask is off."""
+        return self._rounded(kernels().log_marginals(self._chain))
+
+    def pair_marginals(self) -> Array:
+        """(B, L, T, T): the probability that the step into position t goes from tag i to tag j."""
+        chain = varying.with_every_step(np, self._chain)
+        counts: Any = kernels().likelihood(chain, Objective(), True).gradient
+        return self._rounded(counts.transitions)
 
     def entropy(self) -> Array:
         """(B,): the entropy of each row's distribution over paths, in nats."""
@@ -89,8 +109,9 @@ class LinearChain:
         checks.is_a_chain(other, LinearChain)
         checks.has_shape("other", other._chain.emissions, self._chain.emissions.shape)
         checks.masks_agree(self._on != other._on)
+        p, q = varying.alike(np, self._chain, other._chain)
         with np.errstate(invalid="ignore"):
-            kl: Array = divergence.kl(kernels(), np, self._chain, other._chain)[0]
+            kl: Array = divergence.kl(kernels(), np, p, q)[0]
         return kl.astype(np.promote_types(self._dtype, other._dtype))
 
     def viterbi(self) -> Paths:
@@ -157,7 +178,8 @@ def _path_scores(scores: Scores, tags: Array, on: Array) -> Array:
         paths = tags[row][:, steps]
         totals[row] = scores.start[paths[:, 0]] + scores.end[paths[:, -1]]
         totals[row] += scores.emissions[row, steps, paths].sum(1)
-        totals[row] += scores.transitions[paths[:, :-1], paths[:, 1:]].sum(1)
+        pairs = paths[:, :-1], paths[:, 1:]
+        totals[row] += varying.transitions_at(scores.transitions, row, steps[1:], *pairs).sum(1)
     return totals
 
 

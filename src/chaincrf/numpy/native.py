@@ -30,6 +30,10 @@ class Native(Kernels):
         return values if values.strides[2] == values.itemsize else np.ascontiguousarray(values)
 
     @staticmethod
+    def dense_matrices(values: NDArray[Any]) -> NDArray[Any]:
+        return values if values[:1, :1].flags.c_contiguous else np.ascontiguousarray(values)
+
+    @staticmethod
     def empty(like: NDArray[Any], shape: tuple[int, ...], dtype: str | None = None) -> NDArray[Any]:
         return np.empty(shape, dtype or like.dtype)
 

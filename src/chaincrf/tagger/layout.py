@@ -208,7 +208,7 @@ class Layout:
             network=structs.flat(self._dense(network)),
             outputs=outputs,
             tags=len(moves[1]),
-            scores=(0, 0, 0, *map(self._hold, moves)),
+            scores=(0, 0, 0, self._hold(moves[0]), 0, 0, *map(self._hold, moves[1:])),
         )
 
     def _table(self, name: str, table: Table, width: int, column: int = 0) -> list[_Rows]:

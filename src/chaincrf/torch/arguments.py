@@ -99,6 +99,25 @@ def make_chain(
     return Chain(emissions, transitions, start, end, mask, constraints)
 
 
+def check_varying(name: str, transitions: Tensor, emissions: Tensor) -> None:
+    require_tensor(name, transitions)
+    checks.varying_transitions_fit(name, transitions, emissions)
+    check_device(name, transitions, emissions)
+
+
+def with_varying(chain: Chain, transitions: Tensor) -> Chain:
+    """The chain with these transitions, and in float64 if they are."""
+    is_double = checks.needs_float64(chain.emissions.dtype, transitions.dtype)
+    scores = chain.emissions, transitions, chain.start, chain.end
+    converted = (part.to(torch.float64 if is_double else torch.float32) for part in scores)
+    return Chain._make((*converted, chain.mask, chain.constraints))
+
+
+def add_transitions(chain: Chain, extra: Tensor) -> Chain:
+    check_varying("extra_transitions", extra, chain.emissions)
+    return with_varying(chain, chain.transitions + extra)
+
+
 def restrict(chain: Chain, allowed: Tensor) -> Chain:
     """Rule out the tags that are not `allowed`. Adding -inf leaves a NaN among them in sight."""
     penalty = chain.emissions.new_zeros(()).where(allowed, -torch.inf)

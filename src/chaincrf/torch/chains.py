@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from chaincrf.engine import checks
+from chaincrf.engine import checks, varying
 from chaincrf.engine.interface import Chain, Objective, Scores
 from chaincrf.torch.compat import is_traced
 
@@ -54,6 +54,18 @@ def scores_of(chain: Chain) -> Scores:
     return Scores(chain.emissions, chain.transitions, chain.start, chain.end)
 
 
+def has_rows(transitions: Tensor) -> bool:
+    return transitions.dim() == 4 and len(transitions) != 1
+
+
+def rows_of(chain: Chain, rows: Tensor) -> Chain:
+    emissions, transitions, start, end, mask, constraints = chain
+    if has_rows(transitions):
+        transitions = transitions.index_select(0, rows)
+    mask = None if mask is None else mask[rows]
+    return Chain(emissions.index_select(0, rows), transitions, start, end, mask, constraints)
+
+
 def not_below_zero(values: Tensor) -> Tensor:
     """Lift what rounding took below 0, and leave the gradient as it is."""
     return values - values.detach().clamp(max=0)
@@ -80,7 +92,7 @@ def without_shifts(chain: Chain) -> Chain:
     such a score would swallow the rest.
     """
     emissions, transitions, start, end = constrained_scores(chain)
-    parts = lower_huge(transitions, 0, 1), lower_huge(start, 0), lower_huge(end, 0)
+    parts = lower_huge(transitions, -2, -1), lower_huge(start, 0), lower_huge(end, 0)
     return Chain(lower_huge(emissions, 2), *parts, chain.mask, chain.constraints)
 
 
@@ -98,9 +110,11 @@ def path_scores(scores: Scores, tags: Tensor, on: Tensor) -> Tensor:
     previous = latest.roll(1, 2).masked_fill(steps == 0, -1)
     before = path.gather(2, previous.clamp(min=0).expand_as(path))
     last = steps == latest[:, :, -1:]
+    rows = torch.arange(batch, device=tags.device)[:, None, None]
+    moved = varying.transitions_at(transitions, rows, steps, before, path)
     total = (
         emissions.gather(2, path.mT).mT.to(precise)
-        + torch.where(previous < 0, start[path], transitions[before, path])
+        + torch.where(previous < 0, start[path], moved)
         + end[path].where(last, 0)
     )
     return total.masked_fill(path != tags, torch.nan).where(on, 0).sum(2)
@@ -114,7 +128,8 @@ def find_faults(chain: Chain, objective: Objective) -> Tensor:
     if tags is not None:
         stray = (on & checks.out_of_range(tags, len(chain.start))).any()
     if tags is not None and chain.constraints is not None:
-        zeros = (part.new_zeros(()).expand(part.shape) for part in scores_of(chain))
+        shapes = chain.emissions.shape, chain.transitions.shape[-2:], *[chain.start.shape] * 2
+        zeros = map(chain.start.new_zeros(()).expand, shapes)
         penalties = constrained_scores(Chain._make((*zeros, on, chain.constraints)))
         forbidden = path_scores(penalties, tags[:, None], on).isneginf().any()
     return torch.stack([late, stray, forbidden])

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from chaincrf.engine import checks
+from chaincrf.engine import checks, varying
 from chaincrf.engine.interface import Chain, Objective, Paths, Spans
 from chaincrf.torch import arguments, misuse
 from chaincrf.torch.chains import (
@@ -19,7 +19,8 @@ from chaincrf.torch.compat import is_traced
 from chaincrf.torch.operators.entropy import entropy
 from chaincrf.torch.operators.kl import kl
 from chaincrf.torch.operators.likelihood import Checks
-from chaincrf.torch.operators.marginals import marginals
+from chaincrf.torch.operators.log_marginals import log_marginals
+from chaincrf.torch.operators.marginals import marginals, pair_marginals
 from chaincrf.torch.operators.rows import log_partition, rows
 from chaincrf.torch.operators.sample import sample
 from chaincrf.torch.operators.spans import span_log_probs
@@ -33,11 +34,12 @@ class LinearChain:
 
     Results and indices stay aligned with the padded input: a position that is off has tag -1 and
     probability 0. An empty row has one path, of score 0. Each query takes O(B L T^2) time and
-    O(B L T) memory.
+    O(B L T) memory, beside that of transitions that vary.
 
     Args:
         emissions: (B, L, T). -inf, here and in the other scores, means impossible.
-        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        transitions: (T, T), with [i, j] the score of tag i followed by tag j. Or (B or 1, L or 1,
+            T, T), where [b, t] scores the step into position t from the last one that is on.
         start: (T,), the score of each first tag; 0 by default.
         end: (T,), the score of each last tag; 0 by default.
         mask: (B, L). A position where it is zero is cut out of the chain.
@@ -56,13 +58,19 @@ class LinearChain:
     ) -> None:
         arguments.require_tensor("transitions", transitions)
         checks.transitions_are_square(transitions.shape)
-        arguments.check_emissions(emissions, len(transitions))
-        zeros = transitions.new_zeros(len(transitions))
+        num_tags = transitions.shape[-1]
+        arguments.check_emissions(emissions, num_tags)
+        zeros = transitions.new_zeros(num_tags)
         start, end = zeros if start is None else start, zeros if end is None else end
         given, mask = mask, arguments.as_mask(mask, emissions)
         if given is not mask:
-            misuse.check_mask(given, None, len(transitions), _MASKS_PASSED)
-        self._adopt(arguments.make_chain(emissions, transitions, start, end, mask, None), allowed)
+            misuse.check_mask(given, None, num_tags, _MASKS_PASSED)
+        plain = transitions if transitions.dim() == 2 else zeros.expand(num_tags, -1)
+        chain = arguments.make_chain(emissions, plain, start, end, mask, None)
+        if plain is not transitions:
+            arguments.check_varying("transitions", transitions, emissions)
+            chain = arguments.with_varying(chain, transitions)
+        self._adopt(chain, allowed)
         self._validate = True
 
     @classmethod
@@ -76,9 +84,12 @@ class LinearChain:
     def _adopt(self, chain: Chain, allowed: Tensor | None) -> None:
         # A chain keeps the weights that it was made with when an optimiser moves them on, and one
         # made under no_grad, such as a teacher, stays out of the graph.
-        emissions = chain.emissions if torch.is_grad_enabled() else chain.emissions.detach()
-        weights = chain.transitions.clone(), chain.start.clone(), chain.end.clone()
-        chain = Chain(emissions, *weights, chain.mask, chain.constraints)
+        emissions, transitions, start, end, mask, constraints = chain
+        if not torch.is_grad_enabled():
+            emissions, transitions = emissions.detach(), transitions.detach()
+        if not varying.is_per_step(transitions):
+            transitions = transitions.clone()
+        chain = Chain(emissions, transitions, start.clone(), end.clone(), mask, constraints)
         if allowed is not None:
             arguments.check_flags("allowed", allowed, chain.emissions.shape, chain.emissions)
             chain = arguments.restrict(chain, allowed)
@@ -95,28 +106,55 @@ class LinearChain:
         return log_partition(self._chain).to(self._dtype)
 
     def log_prob(self, tags: Tensor) -> Tensor:
-        """(B,) for tags (B, L), or (B, n) for (B, n, L); -inf if impossible. Differentiable."""
-        chain = self._chain
-        batch, length, num_tags = chain.emissions.shape
+        """(B,) for tags (B, L), or (B, n) for (B, n, L). Differentiable.
+
+        It is -inf for a path that is impossible, and for one that is all -1, as from `top_k`.
+        """
+        emissions = self._chain.emissions
         arguments.require_tensor("tags", tags)
         tags = arguments.as_indices("tags", tags)
-        if tags.dim() != 3:
-            arguments.check_per_position("tags", tags, chain.emissions)
-            wanted = Checks(check_tags=self._validate)
-            return rows(chain, Objective(tags), wanted).to(self._dtype)
+        if tags.dim() == 3:
+            shape = emissions.shape[0], tags.shape[1], emissions.shape[1]
+            arguments.check_shape("tags", tags, shape, emissions)
+            on, ask = positions_on(self._chain)[:, None], self._log_probs
+        else:
+            arguments.check_per_position("tags", tags, emissions)
+            # Most calls need no more, and what follows is a tenth of a short row's cost.
+            if tags.is_cpu and not is_traced(tags) and not tags.eq(-1).any():
+                return self._log_prob(tags)
+            on, ask = positions_on(self._chain), self._log_prob
+        missing = checks.missing_paths(tags, on)
+        log_probs = ask(tags.masked_fill(missing[..., None], 0))
+        return log_probs.masked_fill(missing & ~log_probs.isnan(), -torch.inf)
 
-        arguments.check_shape("tags", tags, (batch, tags.shape[1], length), chain.emissions)
-        chain, on = without_shifts(chain), positions_on(chain)
+    def _log_prob(self, tags: Tensor) -> Tensor:
+        return rows(self._chain, Objective(tags), Checks(check_tags=self._validate)).to(self._dtype)
+
+    def _log_probs(self, tags: Tensor) -> Tensor:
+        chain, on = without_shifts(self._chain), positions_on(self._chain)
         if self._reads_values():
-            checks.tags_in_range(tags, on[:, None], num_tags)
+            checks.tags_in_range(tags, on[:, None], len(chain.start))
         log_z = log_partition(chain)[:, None]
-        scores = path_scores(scores_of(chain), tags, on)
-        log_probs = -not_below_zero(log_z - scores)
+        log_probs = -not_below_zero(log_z - path_scores(scores_of(chain), tags, on))
         return log_probs.masked_fill(log_z.isneginf(), -torch.inf).to(self._dtype)
 
     def marginals(self) -> Tensor:
         """(B, L, T): the probability of each tag at each position. Differentiable."""
         return marginals(self._chain)
+
+    def log_marginals(self) -> Tensor:
+        """(B, L, T): their logarithms, however small they are. Differentiable.
+
+        They are -inf where the mask is off.
+        """
+        return log_marginals(self._chain)
+
+    def pair_marginals(self) -> Tensor:
+        """(B, L, T, T): the probability that the step into position t goes from tag i to tag j.
+
+        It is 0 at a row's first position and where the mask is off. Differentiable.
+        """
+        return pair_marginals(self._chain)
 
     def entropy(self) -> Tensor:
         """(B,): the entropy of each row's distribution over paths, in nats. Differentiable."""
@@ -135,6 +173,7 @@ class LinearChain:
                 Chain._make((*(s.to(dtype) for s in scores_of(x)), x.mask, x.constraints))
                 for x in (p, q)
             )
+        p, q = varying.alike(torch, p, q)
         if p.mask is q.mask:
             return kl(p, q).to(dtype)
         differs = (positions_on(p) != positions_on(q)).any(1)
@@ -178,6 +217,8 @@ class LinearChain:
         after: Tensor | None = None,
     ) -> Tensor:
         """(N,): log P(y[start:stop] = tags[b, start:stop]) for each (b, start, stop) of `spans`.
+
+        Differentiable.
 
         Args:
             tags: (B, L). Only the tags inside the spans are read.

@@ -192,18 +192,28 @@ class CRF(nn.Module):
         return paths
 
     def distribution(
-        self, emissions: Tensor, mask: Tensor | None = None, *, allowed: Tensor | None = None
+        self,
+        emissions: Tensor,
+        mask: Tensor | None = None,
+        *,
+        allowed: Tensor | None = None,
+        extra_transitions: Tensor | None = None,
     ) -> LinearChain:
         """The distribution over paths: marginals, entropy, n-best, samples, span probabilities.
 
         It takes any mask. With `allowed`, it is renormalised over the paths that keep to it.
+        `extra_transitions`, (B or 1, L or 1, T, T), are added to the layer's own, under its
+        constraints: [b, t] scores the step into position t.
         """
         if not self.batch_first:
             raise ValueError(
                 "distribution needs a layer made with batch_first=True: "
                 "its arguments and results all have the batch first"
             )
-        return LinearChain._of(self._chain(emissions, mask, True), allowed, self.validate)
+        chain = self._chain(emissions, mask, True)
+        if extra_transitions is not None:
+            chain = arguments.add_transitions(chain, extra_transitions)
+        return LinearChain._of(chain, allowed, self.validate)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "CRF":
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]

@@ -43,6 +43,10 @@ class Native(Kernels):
         return values if row != 1 == tag != position and not values.is_neg() else dense(values)
 
     @staticmethod
+    def dense_matrices(values: Tensor) -> Tensor:
+        return values if values[:1, :1].is_contiguous() and not values.is_neg() else dense(values)
+
+    @staticmethod
     def empty(like: Tensor, shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
         return like.new_empty(shape, dtype=_DTYPES[dtype]) if dtype else like.new_empty(shape)
 

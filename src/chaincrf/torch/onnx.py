@@ -19,22 +19,29 @@ def viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
     batch, _, num_tags = emissions.shape
     on = positions_on(chain)
     emissions = torch.where(on[:, :, None], emissions, 0).double()
-    unusable = [_count_unusable(part) for part in (transitions.flatten(), start, end)]
     filled = on.long().sum(1) > 0
-    broken = filled & (_count_unusable(emissions.flatten(1)) + sum(unusable) > 0)
+    has_step = on & (on.long().cumsum(1) > 1)
+    varies = transitions.dim() == 4
+    bad_steps = (_count_unusable(transitions.flatten(-2)) * (has_step if varies else on)).sum(1)
+    unusable = _count_unusable(emissions.flatten(1)) + _count_unusable(torch.cat([start, end]))
+    broken = filled & (unusable + bad_steps > 0)
 
     # A huge score that a whole step shares must not swallow the others.
+    if varies:
+        transitions = torch.where(has_step[:, :, None, None], transitions, 0)
     emissions, shifts = _lowered(emissions)
-    transitions, shift = _lowered(transitions.double().flatten())
+    transitions, shift = _lowered(transitions.double().flatten(-2))
     (start, first), (end, last) = _lowered(start.double()), _lowered(end.double())
-    steps = on.double().sum(1)
-    offset = shifts.sum(1) + torch.where(filled, shift * (steps - 1) + first + last, 0)
-    arriving = torch.cat([transitions.view(num_tags, num_tags), start[None]]).T.contiguous()
+    ends = torch.where(filled, first + last, 0)
+    offset = (shifts + torch.where(has_step, shift, 0)).sum(1) + ends
+    transitions = torch.unflatten(transitions, -1, (num_tags, num_tags))
+    starting = start.expand(*transitions.shape[:-2], 1, num_tags)
+    arriving = torch.cat([transitions, starting], -2).transpose(-2, -1).contiguous()
     states = torch.arange(num_tags + 1, device=on.device)
 
-    def advance(delta: Tensor, step: tuple[Tensor, Tensor]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        scores, is_on = step
-        candidates = delta[:, None] + arriving
+    def advance(delta: Tensor, step: tuple[Tensor, ...]) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        scores, is_on, *own = step
+        candidates = delta[:, None] + (own[0] if varies else arriving)
         best, peak = _lowered(candidates.amax(2) + scores)
         moved = torch.cat([best, torch.full_like(best[:, :1], -torch.inf)], 1)
         following = torch.where(is_on[:, None], moved, delta)
@@ -46,7 +53,8 @@ def viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
         return torch.where(is_on, before, state), torch.where(is_on, state, -1)
 
     waiting = emissions.new_zeros(batch, num_tags + 1).masked_fill(states < num_tags, -torch.inf)
-    delta, (pointers, peaks) = scan(advance, waiting, (emissions.transpose(0, 1), on.T))
+    steps = (emissions, on, arriving) if varies else (emissions, on)
+    delta, (pointers, peaks) = scan(advance, waiting, tuple(x.transpose(0, 1) for x in steps))
     closing = delta + torch.cat([end, end.new_zeros(1)])
     scores = closing.amax(1)
     _, backwards = scan(retreat, closing.argmax(1), (pointers.flip(0), on.T.flip(0)))

@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from chaincrf import CRF, TagSet
+from chaincrf import CRF, LinearChain, TagSet
 
 BIO = TagSet(["O", "B-X", "I-X", "B-Y", "I-Y"])
 COST = 1 - torch.eye(len(BIO))
@@ -11,6 +11,16 @@ COST = 1 - torch.eye(len(BIO))
 
 def kl(crf, emissions, tags, mask):
     return crf.distribution(emissions, mask).kl(crf.distribution(emissions.sin(), mask))
+
+
+def varying(crf, emissions, tags, mask):
+    """Every query, on transitions that vary and on some that vary by row alone."""
+    extra = emissions[..., None] * emissions[:, :, None].cos()
+    chain = crf.distribution(emissions, mask, extra_transitions=extra)
+    other = LinearChain(emissions, extra[:, :1], end=crf.end_transitions, mask=mask)
+    best = chain.top_k(2).tags
+    by_row = chain.log_prob(tags) + other.log_prob(best).sum(1) + chain.entropy() + chain.kl(other)
+    return by_row[:, None, None] / 10 + chain.marginals() + other.log_marginals().exp()
 
 
 LOSSES = {
@@ -27,13 +37,16 @@ LOSSES = {
     "marginals": lambda crf, e, tags, mask: crf.distribution(e, mask).marginals(),
     "entropy": lambda crf, e, tags, mask: crf.distribution(e, mask).entropy(),
     "kl": kl,
+    "log_marginals": lambda crf, e, tags, mask: crf.distribution(e, mask).log_marginals().exp(),
+    "pair_marginals": lambda crf, e, tags, mask: crf.distribution(e, mask).pair_marginals(),
+    "span_log_probs": lambda crf, e, tags, mask: crf.distribution(e, mask).span_log_probs(
+        tags, torch.tensor([[0, 0, 2], [1, 1, 2]])
+    ),
+    "varying": varying,
 }
 SEARCHES = {
     "viterbi": lambda crf, e, tags, mask: tuple(crf.distribution(e, mask).viterbi()),
     "top_k": lambda crf, e, tags, mask: tuple(crf.distribution(e, mask).top_k(3)),
-    "span_log_probs": lambda crf, e, tags, mask: crf.distribution(e, mask).span_log_probs(
-        tags, torch.tensor([[0, 0, 2], [1, 1, 2]])
-    ),
 }
 
 

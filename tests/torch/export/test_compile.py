@@ -131,11 +131,14 @@ def operator_samples():
         "rows": (tags, None, *checks),
         "gradient": (weights, tags, None),
         "marginals": (),
+        "log_marginals": (),
+        "log_marginals_gradient": (torch.zeros(2, 4, len(BIO)),),
         "entropy": (None,) * 4,
         "covariance": (weights, *scores),
         "top_k": (2,),
         "sample": (torch.rand(2, 3, 4, dtype=torch.float64),),
         "span_log_probs": (tags, torch.tensor([[0, 0, 2]]), None, None, True),
+        "span_gradient": (tags, torch.tensor([[0, 0, 2]]), None, None, torch.ones(1)),
     }
 
 

@@ -8,7 +8,7 @@ from torch.export import Dim
 from torch.testing import assert_close
 from transformers import BertConfig, BertModel
 
-from chaincrf import CRF, TagSet
+from chaincrf import CRF, LinearChain, TagSet
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -45,6 +45,22 @@ class Decoder(nn.Module):
 
     def forward(self, emissions, mask=None):
         return tuple(self.crf.distribution(emissions, mask).viterbi())
+
+
+class VaryingDecoder(nn.Module):
+    def forward(self, emissions, transitions, mask):
+        return tuple(LinearChain(emissions, transitions, mask=mask).viterbi())
+
+
+def test_transitions_that_vary():
+    def inputs(*size):
+        mask = torch.rand(size) > 0.3
+        transitions = torch.randn(*size, 4, 4).where(mask[..., None, None], torch.nan)
+        return torch.randn(*size, 4), transitions, mask
+
+    exported = export(VaryingDecoder(), *inputs(2, 3))
+    for given in (inputs(*size) for size in SIZES):
+        assert_close(exported(*given), VaryingDecoder()(*given))
 
 
 @pytest.fixture(scope="module")

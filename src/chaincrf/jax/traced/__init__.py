@@ -7,11 +7,13 @@ from chaincrf.jax.traced.moments import (
     kl,
     likelihood,
     likelihood_ahead,
+    log_marginals,
+    log_marginals_gradient,
     marginals,
 )
-from chaincrf.jax.traced.paths import sample, span_log_probs, top_k
+from chaincrf.jax.traced.paths import sample, span_gradient, span_log_probs, top_k
 
 __all__ = [
-    "covariance", "entropy", "gradient", "kl", "likelihood", "likelihood_ahead", "marginals",
-    "sample", "span_log_probs", "top_k",
+    "covariance", "entropy", "gradient", "kl", "likelihood", "likelihood_ahead", "log_marginals",
+    "log_marginals_gradient", "marginals", "sample", "span_gradient", "span_log_probs", "top_k",
 ]  # fmt: skip

@@ -14,8 +14,10 @@ from jax import Array
 from chaincrf.engine.interface import Chain, Scores
 from chaincrf.jax.scores import (
     Split,
+    has_step,
     huge_shifts,
     is_broken,
+    logsumexp,
     mask_of,
     or_zero,
     scores_of,
@@ -26,20 +28,37 @@ from chaincrf.jax.scores import (
 
 class Rows:
     """The scores without huge shifts, which `offset` holds, and with 0 for NaN and +inf. The rows
-    that had those are `broken`."""
+    that had those are `broken`.
+
+    Transitions that vary are one list of matrices, and `places` (L + 1, B) says which each step
+    takes. Otherwise that is None.
+    """
 
     def __init__(self, chain: Chain) -> None:
         self.mask, self.broken, shifts = mask_of(chain), is_broken(chain), huge_shifts(chain)
         pairs = zip(scores_of(chain), shifts, strict=True)
         self.scores = Scores._make(jnp.where(x < jnp.inf, x - shift, 0) for x, shift in pairs)
-        lengths = self.mask.sum(1).astype(shifts.start.dtype)
-        shared = shifts.start + shifts.transitions * (lengths - 1) + shifts.end
         self.offset = shifts.emissions[:, :, 0].sum(1, where=self.mask)
-        self.offset += jnp.where(lengths > 0, shared, 0)
+        self.offset += jnp.where(has_step(self.mask), shifts.transitions[..., 0, 0], 0).sum(1)
+        self.offset += jnp.where(self.mask.any(1), shifts.start + shifts.end, 0)
 
         self.on = jnp.pad(self.mask.T, ((0, 1), (0, 0)), constant_values=True)
-        self.transitions = with_boundary(self.scores)
+        self.transitions, self.places = with_boundary(self.scores), None
+        if self.transitions.ndim == 4:
+            rows, steps = self.transitions.shape[:2]
+            self.places = jnp.broadcast_to(
+                jnp.arange(rows * steps).reshape(rows, steps).T, self.on.shape
+            )
+            self.transitions = listed(self.transitions)
         self.emissions = by_step(self.scores.emissions, -jnp.inf).at[-1, :, -1].set(0)
+
+    def next_places(self) -> Array | None:
+        """Those of the nearest later step that is on."""
+        if self.places is None:
+            return None
+        steps = jnp.where(self.on, jnp.arange(len(self.on))[:, None], len(self.on))
+        following = jax.lax.cummin(steps, reverse=True)
+        return jnp.take_along_axis(self.places, jnp.concatenate([following[1:], following[-1:]]), 0)
 
     def by_position(self, steps: Array, fill: float = 0) -> Array:
         """(L + 1, B, n) -> (B, L, n), with `fill` where the mask is off."""
@@ -48,6 +67,14 @@ class Rows:
     def unless_broken(self, values: Array) -> Array:
         """NaN for the rows that are."""
         return jnp.where(self.broken, jnp.nan, values.T).T
+
+
+def listed(matrices: Array) -> Array:
+    return jax.lax.collapse(matrices, 0, 2) if matrices.ndim == 4 else matrices
+
+
+def at_place(matrices: Array, place: Array | None, *tags: Array) -> Array:
+    return matrices[tags if place is None else (place, *tags)]
 
 
 def by_step(values: Array, fill: float) -> Array:
@@ -60,16 +87,17 @@ def sweep(
     first: Array,
     emissions: Array,
     transitions: Array,
+    places: Array | None,
     on: Array,
 ) -> tuple[Split, Array, Any]:
     """alpha[t, j] = emissions[t, j] + reduce_i(alpha[t - 1, i] + transitions[i, j]), less its peak.
 
     Returns the last alpha, the peaks, and at each step alpha[t - 1] and what else `reduce` gave.
     """
-    moves = Split.of(transitions)
 
-    def step(before: Split, here: tuple[Array, Array]) -> tuple[Split, Any]:
-        emissions, on = here
+    def step(before: Split, here: Any) -> tuple[Split, Any]:
+        emissions, place, on = here
+        moves = Split.of(at_place(transitions, place))
         arriving, kept = reduce(before.at((..., None)).plus(moves))
         coarse, fine = arriving.plus(Split.of(emissions)).carried()
         peak = coarse.max(1)
@@ -77,7 +105,9 @@ def sweep(
         after = Split._make(jnp.where(on[:, None], *two) for two in zip(alpha, before, strict=True))
         return after, (jnp.where(on, peak, 0), (before, kept))
 
-    last, (peaks, kept) = jax.lax.scan(step, Split.of(first), (emissions, on))
+    # Where JAX differentiates this itself, it is to keep no T x T values of a step.
+    again = jax.checkpoint(step, prevent_cse=False)
+    last, (peaks, kept) = jax.lax.scan(again, Split.of(first), (emissions, places, on))
     return last, peaks, kept
 
 
@@ -94,22 +124,23 @@ def _logsumexp(ways: Split) -> tuple[Split, Split]:
     return total, total
 
 
-def _forward(emissions: Array, transitions: Array, on: Array) -> tuple[Split, Array, Any]:
-    return sweep(_logsumexp, emissions[-1], emissions, transitions, on)
+def _forward(emissions: Array, *rest: Any) -> tuple[Split, Array, Any]:
+    return sweep(_logsumexp, emissions[-1], emissions, *rest)
 
 
 def log_partition_by_step(rows: Rows) -> Split:
     """(B, L + 1): terms that add up to the log-partition, less the offset."""
-    last, peaks, _ = _forward(rows.emissions, rows.transitions, rows.on)
+    last, peaks, _ = _forward(rows.emissions, rows.transitions, rows.places, rows.on)
     return Split(peaks.T, zeros_like(peaks.T).at[:, -1].set(last.fine[:, -1]))
 
 
 class Step(NamedTuple):
-    """Each is (..., T + 1)."""
+    """Each but the last is (..., T + 1)."""
 
     before: Split  # alpha at the nearest earlier position that is on
     arriving: Split  # logsumexp_i(before[i] + transitions[i, j])
     log_marginals: Array  # -inf where the step is off, and in a row with no path
+    place: Array | None  # (...,)
 
 
 class Posterior:
@@ -117,22 +148,28 @@ class Posterior:
 
     def __init__(self, rows: Rows) -> None:
         # The backward algorithm is the forward one on the mirrored chain, so they share one loop.
+        places = jax.tree.map(
+            lambda own, onward: jnp.stack([own, _mirrored(onward)]), rows.places, rows.next_places()
+        )
         _, peaks, (before, arriving) = jax.vmap(_forward)(
             jnp.stack([rows.emissions, _mirrored(rows.emissions)]),
-            jnp.stack([rows.transitions, rows.transitions.T]),
+            jnp.stack([rows.transitions, rows.transitions.mT]),
+            places,
             jnp.stack([rows.on, _mirrored(rows.on)]),
         )
         beta = Split._make(_mirrored(part[1]).at[-1].set(0) for part in arriving)
         joint = arriving.at(0).plus(Split.of(rows.emissions)).plus(beta).below_peak(2)
-        joint -= or_zero(jax.nn.logsumexp(joint, 2, keepdims=True))
-        self.moves = Split.of(rows.transitions)
+        joint -= or_zero(logsumexp(joint, 2))
+        self.transitions = rows.transitions
         self.alive = (peaks[0] > -jnp.inf).all(0) & ~rows.broken
         counts = (rows.on & self.alive)[:, :, None]
-        self.steps = Step(before.at(0), arriving.at(0), jnp.where(counts, joint, -jnp.inf))
+        self.steps = Step(
+            before.at(0), arriving.at(0), jnp.where(counts, joint, -jnp.inf), rows.places
+        )
 
     def log_predecessors(self, step: Step) -> Array:
         """(..., T + 1, T + 1): [i, j] = log P(the step leaves tag i | it enters tag j)."""
-        ways = step.before.at((..., None)).plus(self.moves)
+        ways = step.before.at((..., None)).plus(Split.of(at_place(self.transitions, step.place)))
         return ways.minus(step.arriving.at((..., None, slice(None)))).rounded()
 
     def log_pairs(self, step: Step) -> Array:

@@ -1,5 +1,6 @@
 """The log-likelihood, the derivatives of the log-partition, entropy and divergence."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,12 +9,21 @@ from jax import Array
 
 from chaincrf.engine.checks import out_of_range
 from chaincrf.engine.interface import Chain, Scores
-from chaincrf.jax.scores import path_score, scores_of, step_scores, with_boundary, zeros_like
+from chaincrf.jax.scores import (
+    has_step,
+    path_score,
+    scores_of,
+    step_scores,
+    with_boundary,
+    zeros_like,
+)
 from chaincrf.jax.traced.forward import (
     Posterior,
     Rows,
     Step,
+    at_place,
     by_step,
+    listed,
     log_partition_by_step,
     sum_over_steps,
 )
@@ -38,8 +48,7 @@ def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | N
     posterior, spoilt = Posterior(rows), rows.broken
     live = jnp.where(posterior.alive, weights, 0)
     marginals = jnp.exp(posterior.steps.log_marginals) * live[:, None]
-    pairs = sum_over_steps(lambda step: jnp.exp(posterior.log_pairs(step)), posterior.steps)
-    counts = _as_scores(rows, marginals, (pairs * live[:, None, None]).sum(0))
+    counts = _as_scores(rows, marginals, _transition_counts(posterior, live[:, None, None]))
     if tags is not None:
         (gold,) = jax.vjp(lambda scores: path_score(scores, tags, rows.mask), rows.scores)[1](live)
         counts = Scores._make(map(jnp.subtract, gold, counts))
@@ -47,10 +56,46 @@ def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | N
     return _spoil(rows, counts, spoilt & (weights != 0))
 
 
+def _transition_counts(posterior: Posterior, weights: Array) -> Array:
+    def pairs(step: Step) -> Array:
+        return jnp.exp(posterior.log_pairs(step))
+
+    if posterior.steps.place is None:
+        return (sum_over_steps(pairs, posterior.steps) * weights).sum(0)
+
+    def add(counts: Array, step: Step) -> tuple[Array, None]:
+        return _count(counts, step, pairs(step) * weights), None
+
+    return jax.lax.scan(add, zeros_like(posterior.transitions), posterior.steps)[0]
+
+
+def _count(counts: Array, step: Step, pairs: Array) -> Array:
+    return counts + pairs.sum(0) if step.place is None else counts.at[step.place].add(pairs)
+
+
 def marginals(chain: Chain) -> Array:
     rows = Rows(chain)
     found = jnp.exp(Posterior(rows).steps.log_marginals[:, :, :-1])
     return rows.by_position(jnp.where(rows.broken[:, None], jnp.nan, found))
+
+
+def log_marginals(chain: Chain) -> Array:
+    rows = Rows(chain)
+    found = Posterior(rows).steps.log_marginals[:, :, :-1]
+    return rows.by_position(jnp.where(rows.broken[:, None], jnp.nan, found), -jnp.inf)
+
+
+def log_marginals_gradient(chain: Chain, weights: Array) -> Scores:
+    return by_autodiff(log_marginals, chain, weights, (weights != 0).any((1, 2)))
+
+
+def by_autodiff(
+    query: Callable[[Chain], Array], chain: Chain, weights: Array, is_used: Array
+) -> Scores:
+    """The gradient of the weighted sum of the query's finite results. `is_used` is (B,)."""
+    values, back = jax.vjp(lambda x: query(chain._replace(**x._asdict())), scores_of(chain))
+    rows = Rows(chain)
+    return _spoil(rows, back(jnp.where(jnp.isfinite(values), weights, 0))[0], rows.broken & is_used)
 
 
 def entropy(chain: Chain) -> Array:
@@ -86,23 +131,24 @@ def _mean(log_pairs: Array, values: Array) -> Array:
 def covariance(chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
     """marginals[t - 1, i] = sum_j P(i | j) marginals[t, j], differentiated along `direction`."""
     rows = Rows(chain)
-    posterior, along = Posterior(rows), with_boundary(direction)
+    posterior, along = Posterior(rows), listed(with_boundary(direction))
     steps, on = posterior.steps, rows.on[:, :, None]
     local = jnp.where(jnp.exp(steps.log_marginals) > 0, by_step(direction.emissions, 0), 0)
 
     def forward(before: Array, here: Any) -> tuple[Array, Any]:
         """The expected total of the direction up to each tag, less its mean."""
         step, local, on = here
-        onward = (jnp.exp(posterior.log_predecessors(step)) * (before[:, :, None] + along)).sum(1)
+        ways = before[:, :, None] + at_place(along, step.place)
+        onward = (jnp.exp(posterior.log_predecessors(step)) * ways).sum(1)
         mean = (jnp.exp(step.log_marginals) * (onward + local)).sum(1, keepdims=True)
         return jnp.where(on, onward + local - mean, before), (before, onward, mean)
 
     def backward(state: tuple[Array, Array], here: Any) -> tuple[Any, Array]:
         (change, counts), (step, before, onward, on) = state, here
-        surprise = before[:, :, None] + along - onward[:, None]
+        surprise = before[:, :, None] + at_place(along, step.place) - onward[:, None]
         pairs = change[:, None] + jnp.exp(step.log_marginals)[:, None] * surprise
         pairs = jnp.where(on[:, None], jnp.exp(posterior.log_predecessors(step)) * pairs, 0)
-        counts += (pairs * weights[:, None, None]).sum(0)
+        counts = _count(counts, step, pairs * weights[:, None, None])
         return (jnp.where(on, pairs.sum(2), change), counts), change * weights[:, None]
 
     zeros = zeros_like(local[0])
@@ -114,11 +160,19 @@ def covariance(chain: Chain, direction: Scores, weights: Array) -> tuple[Array, 
 
 
 def _as_scores(rows: Rows, by_tag: Array, by_transition: Array) -> Scores:
-    weights = by_transition[:-1, :-1], by_transition[-1, :-1], by_transition[:-1, -1]
-    return Scores(rows.by_position(by_tag[:, :, :-1]), *weights)
+    """Gradients by step and with the boundary, laid out as the scores are."""
+    (weights,) = jax.vjp(lambda x: listed(with_boundary(x)), rows.scores)[1](by_transition)
+    return Scores(rows.by_position(by_tag[:, :, :-1]), *weights[1:])
 
 
 def _spoil(rows: Rows, gradient: Scores, spoilt: Array) -> Scores:
-    emissions, *weights = gradient
-    emissions = jnp.where((rows.mask & spoilt[:, None])[:, :, None], jnp.nan, emissions)
-    return Scores(emissions, *(jnp.where(spoilt.any(), jnp.nan, part) for part in weights))
+    """NaN for each score that those rows read."""
+    everywhere = transitions = spoilt.any()
+    if rows.places is not None:
+        shared = tuple(axis for axis in (0, 1) if gradient.transitions.shape[axis] == 1)
+        reads = has_step(rows.mask) & spoilt[:, None]
+        transitions = reads.any(shared, keepdims=True)[:, :, None, None]
+    places = (rows.mask & spoilt[:, None])[:, :, None], transitions, everywhere, everywhere
+    return Scores._make(
+        jnp.where(x, jnp.nan, part) for x, part in zip(places, gradient, strict=True)
+    )

@@ -34,9 +34,6 @@ def viterbi(emissions: Array, transitions: Array, mask: Array) -> Array:
 
 def scored_viterbi(emissions: Array, transitions: Array, mask: Array) -> tuple[Array, Array]:
     tags, best = LinearChain(emissions, transitions, mask=mask).viterbi()
-    if not (is_readable(emissions) and is_readable(transitions)):
-        along = scores.or_zero(path_score(emissions, transitions, tags >= 0, tags))
-        best += along - jax.lax.stop_gradient(along)
     return tags.astype(jnp.int32), best
 
 

@@ -6,14 +6,13 @@ from torch import Tensor
 
 from chaincrf.engine.interface import Chain, Scores
 from chaincrf.torch.dispatch import backend_for
-from chaincrf.torch.operators.define import Gradients, Operator, Tensors, define, like_scores, named
+from chaincrf.torch.operators.define import LastDerivative, Tensors, define, like_scores, named
 
 
-class _Covariance(Operator):
+class _Covariance(LastDerivative):
     name = "covariance"
     arguments = ", ".join(["Tensor weights", *(f"Tensor along_{part}" for part in Scores._fields)])
     results = 5
-    saves_arguments = False
 
     @staticmethod
     def compute(chain: Chain, weights: Tensor, **along: Tensor) -> Tensors:
@@ -24,13 +23,6 @@ class _Covariance(Operator):
     @staticmethod
     def shapes(chain: Chain, weights: Tensor, **_: Any) -> Tensors:
         return weights.new_empty(weights.shape), *like_scores(chain)
-
-    @staticmethod
-    def backward(*_: Any) -> Gradients:
-        raise NotImplementedError(
-            "chaincrf differentiates the log-likelihood and the log-partition twice, and "
-            "marginals, entropy and kl once; a higher derivative was asked for"
-        )
 
 
 _call = define(_Covariance)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
+from chaincrf.engine.checks import NO_HIGHER_DERIVATIVE
 from chaincrf.engine.interface import Chain, Scores
 from chaincrf.torch import compat
 from chaincrf.torch.chains import precise_dtype, scores_of
@@ -56,6 +57,18 @@ def like_scores(chain: Chain, **_: Any) -> Tensors:
 def per_row(chain: Chain, **_: Any) -> Tensors:
     emissions = chain.emissions
     return (emissions.new_empty(emissions.shape[0], dtype=precise_dtype(emissions.device)),)
+
+
+class LastDerivative(Operator):
+    """A gradient for the scores that has no derivative of its own."""
+
+    results = 4
+    saves_arguments = False
+    shapes: Callable[..., Tensors] = staticmethod(like_scores)
+
+    @staticmethod
+    def backward(*_: Any) -> Gradients:
+        raise NotImplementedError(NO_HIGHER_DERIVATIVE)
 
 
 def may_check(tensor: Tensor) -> bool:

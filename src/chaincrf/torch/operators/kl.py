@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from chaincrf.engine.interface import Chain, Objective, Scores
-from chaincrf.torch.chains import is_ordinary, precise_dtype, scores_of, without_shifts
+from chaincrf.torch.chains import is_ordinary, precise_dtype, rows_of, scores_of, without_shifts
 from chaincrf.torch.dispatch import backend_for
 from chaincrf.torch.operators.covariance import covariance
 from chaincrf.torch.operators.define import (
@@ -89,9 +89,8 @@ def _of_ordinary_scores(p: Chain, q: Chain) -> Tensors:
 
 
 def _in_float64(chain: Chain, rows: Tensor) -> Chain:
-    emissions, *shared, mask, constraints = chain
-    scores = (part.double() for part in (emissions.index_select(0, rows), *shared))
-    return Chain._make((*scores, None if mask is None else mask[rows], constraints))
+    own = rows_of(chain, rows)
+    return Chain._make((*(part.double() for part in scores_of(own)), own.mask, own.constraints))
 
 
 def _of_any_scores(p: Chain, q: Chain) -> Tensors:

@@ -1,9 +1,11 @@
-"""The probability of each tag at each position."""
+"""The probability of each tag at each position, and of each transition at each step."""
 
 import torch
 from torch import Tensor
 
-from chaincrf.engine.interface import Chain, Scores
+from chaincrf.engine.interface import Chain, Objective, Scores
+from chaincrf.engine.varying import with_every_step
+from chaincrf.torch.chains import scores_of
 from chaincrf.torch.dispatch import backend_for
 from chaincrf.torch.operators.covariance import covariance
 from chaincrf.torch.operators.define import Gradients, Operator, Tensors, define, named
@@ -23,19 +25,50 @@ class _Marginals(Operator):
 
     @staticmethod
     def backward(grad: Tensor, *, chain: Chain) -> Gradients:
-        # A tag that cannot occur has a constant marginal, whatever comes back for it: the usual
-        # losses send NaN or inf there, from log(0).
         with torch.no_grad():
             possible = marginals(chain) != 0
-        grad = grad.where(possible, 0)
-        is_used = (grad != 0).flatten(1).any(1)
-        zeros = map(torch.zeros_like, (chain.transitions, chain.start, chain.end))
-        return named(covariance(chain, Scores(grad, *zeros), is_used.to(grad.dtype))[1])
+        return _along("emissions", grad, possible, chain)
 
 
-_call = define(_Marginals)
+class _PairMarginals(Operator):
+    """The chain has a matrix for each step."""
+
+    name = "pair_marginals"
+    arguments = ""
+
+    @staticmethod
+    def compute(chain: Chain) -> Tensors:
+        counts = backend_for(chain.emissions).likelihood(chain, Objective(), True).gradient
+        return (counts.transitions,) if counts else ()
+
+    @staticmethod
+    def shapes(chain: Chain) -> Tensors:
+        return (chain.transitions.new_empty(chain.transitions.shape),)
+
+    @staticmethod
+    def backward(grad: Tensor, *, chain: Chain) -> Gradients:
+        with torch.no_grad():
+            possible = pair_marginals(chain) != 0
+        return _along("transitions", grad, possible, chain)
+
+
+def _along(part: str, grad: Tensor, possible: Tensor, chain: Chain) -> Gradients:
+    # What cannot occur has a constant marginal, whatever comes back for it: the usual losses send
+    # NaN or inf there, from log(0).
+    grad = grad.where(possible, 0)
+    is_used = (grad != 0).flatten(1).any(1)
+    zeros = Scores._make(x.new_zeros(x.shape[-2:]).expand(x.shape) for x in scores_of(chain))
+    return named(covariance(chain, zeros._replace(**{part: grad}), is_used.to(grad.dtype))[1])
+
+
+_call, _call_pairs = define(_Marginals), define(_PairMarginals)
 
 
 def marginals(chain: Chain) -> Tensor:
     """(B, L, T): the gradient of the log-partition with respect to the emissions."""
     return _call(chain)[0]
+
+
+def pair_marginals(chain: Chain) -> Tensor:
+    """(B, L, T, T): the same with respect to each step's transitions."""
+    return _call_pairs(with_every_step(torch, chain))[0]

@@ -14,10 +14,10 @@ from chaincrf.engine.interface import (
     Spans,
 )
 from chaincrf.torch.chains import positions_on
-from chaincrf.torch.portable import moments, search
+from chaincrf.torch.portable import log_marginals, moments, search
 from chaincrf.torch.portable.posterior import Posterior
 from chaincrf.torch.portable.rows import Rows
-from chaincrf.torch.portable.spans import span_log_probs
+from chaincrf.torch.portable.spans import span_gradient, span_log_probs
 
 
 def _rows(chain: Chain, objective: Objective | None = None) -> Rows:
@@ -34,6 +34,12 @@ class Portable:
         rows = _rows(chain)
         marginals = Posterior(rows).marginals.to(rows.dtype)
         return rows.scatter(marginals.masked_fill(rows.broken[:, None], torch.nan), 0)
+
+    def log_marginals(self, chain: Chain) -> Tensor:
+        return log_marginals.log_marginals(_rows(chain))
+
+    def log_marginals_gradient(self, chain: Chain, weights: Tensor) -> Scores:
+        return log_marginals.gradient(_rows(chain), weights)
 
     def expectation(self, chain: Chain, direction: Scores) -> Tensor:
         return moments.expectation(_rows(chain), direction)
@@ -64,3 +70,6 @@ class Portable:
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Tensor, int]:
         on = positions_on(chain)
         return span_log_probs(Rows(chain, on), on, spans), NOT_FINITE
+
+    def span_gradient(self, chain: Chain, spans: Spans, weights: Tensor) -> Scores:
+        return span_gradient(self, chain, spans, weights)

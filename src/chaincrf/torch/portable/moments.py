@@ -43,17 +43,15 @@ def _gradient(posterior: Posterior, path: Tensor | None, weights: Tensor) -> tup
     if path is not None:
         each = weights.where(posterior.rows.on, 0)
         emissions.scatter_add_(2, path[..., None], each[..., None])
-        transitions.index_put_((path[:-1], path[1:]), each[1:], accumulate=True)
+        transitions.index_put_(posterior.rows.places(path), each[1:], accumulate=True)
     return emissions, transitions
 
 
 def _finish(rows: Rows, counts: tuple[Tensor, Tensor], spoilt: Tensor) -> Scores:
-    """Add the start and end, which count with the first and last emissions, and the NaN rows."""
+    """Add the start and end, which count with the first and last emissions."""
     emissions, transitions = counts
-    emissions = emissions.masked_fill_(spoilt[:, None], torch.nan)
-    transitions = transitions.masked_fill(spoilt.any(), torch.nan)
     start, end = emissions[0].sum(0), rows.at_last(emissions).sum(0)
-    return rows.scatter_scores(Scores(emissions, transitions, start, end))
+    return rows.scatter_gradient(Scores(emissions, transitions, start, end), spoilt)
 
 
 def expectation(rows: Rows, direction: Scores) -> Tensor:
@@ -81,6 +79,7 @@ def covariance(rows: Rows, direction: Scores, weights: Tensor) -> tuple[Tensor, 
     posterior = Posterior(rows)
     marginals, weights = posterior.marginals, weights.to(rows.precise)
     local, along, start, end = rows.gather_scores(direction)
+    along = rows.by_step(along)
     local[0] += start
     local += end * rows.is_last[..., None]
     local.masked_fill_(marginals == 0, 0)
@@ -90,20 +89,20 @@ def covariance(rows: Rows, direction: Scores, weights: Tensor) -> tuple[Tensor, 
     for t in range(len(local)):
         prefix[t] = local[t]
         if t:
-            prefix[t] += (posterior.predecessors(t) * (prefix[t - 1, :, :, None] + along)).sum(1)
+            prefix[t] += (posterior.predecessors(t) * (prefix[t - 1, :, :, None] + along[t])).sum(1)
         mean = (marginals[t] * prefix[t]).sum(1, keepdim=True)
         prefix[t] -= mean
         local[t] -= mean
         expected += mean[:, 0]
 
     suffix = torch.zeros_like(local)
-    transitions = torch.zeros_like(along)
+    transitions = rows.no_counts()
     for t in range(len(local) - 1, 0, -1):
         predecessors, here = posterior.predecessors(t), marginals[t, :, None]
-        onward = predecessors * (suffix[t, :, None] + here * (local[t, :, None] + along))
+        onward = predecessors * (suffix[t, :, None] + here * (local[t, :, None] + along[t]))
         suffix[t - 1] = onward.sum(2)
         pairs = onward + predecessors * here * prefix[t - 1, :, :, None]
-        transitions += (pairs * weights[:, None, None]).sum(0)
+        rows.count(transitions, t, pairs * weights[:, None, None])
 
     emissions = (marginals * prefix + suffix) * weights[:, None]
     product = _finish(rows, (emissions, transitions), rows.broken & (weights != 0))

@@ -12,30 +12,56 @@ from chaincrf.torch.portable.rows import Rows, peak
 _NO_UNDERFLOW = -600.0
 
 
-def forward(emissions: Tensor, transitions: Tensor, start: Tensor) -> tuple[Tensor, Tensor, bool]:
+def forward(
+    emissions: Tensor, transitions: Tensor | Callable[[int], Tensor], start: Tensor
+) -> tuple[Tensor, Tensor, bool]:
     """alpha[t, j] = emissions[t, j] + logsumexp_i(alpha[t - 1, i] + transitions[i, j]).
+
+    Transitions that vary come as a function of the step.
 
     Returns alpha (L, B, T), shifted at each step to a maximum of 0; those shifts (L, B); and
     whether the sum could be taken as a matrix product of exponentials. That is exact when no term
     underflows, which shows in alpha afterwards. Looking would stall any device but the CPU.
     """
-    if emissions.is_cpu and (room := _NO_UNDERFLOW - _lowest_finite(transitions)) < 0:
+    if (
+        isinstance(transitions, Tensor)
+        and emissions.is_cpu
+        and (room := _NO_UNDERFLOW - _lowest_finite(transitions)) < 0
+    ):
         factors = transitions.exp()
-        alpha, shifts = sweep(emissions, start, lambda a: torch.mm(a.exp(), factors).log_())
+        alpha, shifts = sweep(emissions, start, lambda _, a: torch.mm(a.exp(), factors).log_())
         if _lowest_finite(alpha) > room:
             return alpha, shifts, True
-    return *sweep(emissions, start, lambda a: (a[:, :, None] + transitions).logsumexp(1)), False
+
+    def step(t: int, alpha: Tensor) -> Tensor:
+        matrices = transitions if isinstance(transitions, Tensor) else transitions(t)
+        return (alpha[:, :, None] + matrices).logsumexp(1)
+
+    return *sweep(emissions, start, step), False
+
+
+def backward(rows: Rows) -> tuple[Tensor, Tensor]:
+    """beta, with each step's own emissions, and its shifts: `forward` on the mirrored chain."""
+    emissions, transitions, _, end = rows.scores
+    steps = torch.arange(len(emissions), device=end.device)[:, None]
+    mirror = (rows.last - steps).where(rows.on, steps), rows.index
+
+    def leaving(t: int) -> Tensor:
+        return rows.steps[mirror[0][t - 1], rows.index].mT
+
+    beta, shifts, _ = forward(emissions[mirror], leaving if rows.varies else transitions.T, end)
+    return beta[mirror], shifts[mirror]
 
 
 def sweep(
-    emissions: Tensor, start: Tensor, step: Callable[[Tensor], Tensor]
+    emissions: Tensor, start: Tensor, step: Callable[[int, Tensor], Tensor]
 ) -> tuple[Tensor, Tensor]:
-    """alpha[t] = emissions[t] + step(alpha[t - 1]), less its maximum; and those maxima."""
+    """alpha[t] = emissions[t] + step(t, alpha[t - 1]), less its maximum; and those maxima."""
     alpha = emissions.clone()
     shifts: list[Tensor] = []
     previous = None
-    for current in alpha.unbind():
-        current += start if previous is None else step(previous)
+    for t, current in enumerate(alpha.unbind()):
+        current += start if previous is None else step(t, previous)
         shifts.append(peak(current))
         previous = current.sub_(shifts[-1])
     return alpha, torch.stack(shifts)[..., 0]
@@ -61,7 +87,8 @@ class Posterior:
     def __init__(self, rows: Rows) -> None:
         self.rows = rows
         emissions, transitions, start, end = rows.scores
-        self.alpha, self.shifts, self._by_product = forward(emissions, transitions, start)
+        steps = rows.steps.__getitem__ if rows.varies else transitions
+        self.alpha, self.shifts, self._by_product = forward(emissions, steps, start)
         ending = rows.at_last(self.alpha) + end
         self.closing = ending.logsumexp(1)
         total = self.shifts.where(rows.on, 0).sum(0) + self.closing
@@ -71,7 +98,7 @@ class Posterior:
 
     def predecessors(self, t: int) -> Tensor:
         """(B, T, T): [b, i, j] = P(tag i at t - 1 | tag j at t)."""
-        return normalise(self.alpha[t - 1, :, :, None] + self.rows.scores.transitions, 1)
+        return normalise(self.alpha[t - 1, :, :, None] + self.rows.steps[t], 1)
 
     @cached_property
     def _factors(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -95,23 +122,23 @@ class Posterior:
         return marginals
 
     def transition_counts(self, weights: Tensor) -> Tensor:
-        """(T, T): how often each transition is expected, summed over the weighted rows."""
+        """How often each transition is expected in the weighted rows."""
         if self._by_product:
             left, middle, right = self._factors
             arrivals = (self.marginals[1:] * right).mul_(weights[:, None])
             return middle * (left.flatten(0, 1).T @ arrivals.flatten(0, 1))
-        counts = torch.zeros_like(self.rows.scores.transitions)
+        counts = self.rows.no_counts()
         for t in range(1, len(self.alpha)):
             arrivals = self.marginals[t] * weights[:, None]
-            counts += (self.predecessors(t) * arrivals[:, None]).sum(0)
+            self.rows.count(counts, t, self.predecessors(t) * arrivals[:, None])
         return counts
 
     def expected_transitions(self, values: Tensor) -> Tensor:
-        """(B,): the expected total of `values` (T, T) over a path's transitions."""
+        """(B,): the expected total of `values` over a path's transitions."""
         if self._by_product:
             left, middle, right = self._factors
             return ((left @ (middle * values)) * right * self.marginals[1:]).sum((0, 2))
-        total = torch.zeros_like(self.log_partition)
+        total, values = torch.zeros_like(self.log_partition), self.rows.by_step(values)
         for t in range(1, len(self.alpha)):
-            total += ((self.predecessors(t) * values).sum(1) * self.marginals[t]).sum(1)
+            total += ((self.predecessors(t) * values[t]).sum(1) * self.marginals[t]).sum(1)
         return total

@@ -25,27 +25,31 @@ def _viterbi(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
 
     A maximum is several times cheaper without its index, so that is found on the way back.
     """
-    emissions, transitions, start, end = rows.scores
-    delta, shifts = sweep(emissions, start, lambda d: (d[:, :, None] + transitions).amax(1))
+    (emissions, _, start, end), steps = rows.scores, rows.steps.unbind()
+    delta, shifts = sweep(emissions, start, lambda t, d: (d[:, :, None] + steps[t]).amax(1))
     scores, final = (rows.at_last(delta) + end).max(1)
-    arriving, path = transitions.T.contiguous(), [final]
-    for before, on in zip(delta.unbind()[-2::-1], rows.on.unbind()[:0:-1], strict=True):
-        path.append(arriving.index_select(0, path[-1]).add_(before).argmax(1).where(on, final))
+    # Where there is one matrix, its columns are copied to lines, which are quicker to take.
+    columns, path = None if rows.varies else rows.scores.transitions.T.contiguous(), [final]
+    befores, ons = delta.unbind(), rows.on.unbind()
+    for t in range(len(delta) - 1, 0, -1):
+        tags = path[-1]
+        ways = steps[t][rows.index, :, tags] if columns is None else columns.index_select(0, tags)
+        path.append(ways.add_(befores[t - 1]).argmax(1).where(ons[t], final))
     return torch.stack(path[::-1])[..., None], scores[:, None], shifts
 
 
 def _k_best(rows: Rows, k: int) -> tuple[Tensor, Tensor, Tensor]:
     """The same with the k best for each tag. A state is tag * k + rank."""
-    emissions, transitions, start, end = rows.scores
-    arriving, pointers = transitions.T.repeat_interleave(k, 1), []
+    (emissions, _, start, end), pointers = rows.scores, []
 
     def best(candidates: Tensor) -> tuple[Tensor, Tensor]:
         # A stable sort leaves ties to the lowest state.
         values, indices = candidates.sort(dim=-1, descending=True, stable=True)
         return values[..., :k].flatten(1), indices[..., :k].flatten(1).clone()
 
-    def step(delta: Tensor) -> Tensor:
-        values, indices = best(delta[:, None] + arriving)
+    def step(t: int, delta: Tensor) -> Tensor:
+        ways = torch.unflatten(delta, 1, (-1, k))[:, None] + rows.steps[t].mT[..., None]
+        values, indices = best(ways.flatten(2))
         pointers.append(indices)
         return values
 
@@ -63,9 +67,10 @@ def sample(rows: Rows, uniforms: Tensor) -> Tensor:
     posterior = Posterior(rows)
     draws = rows.gather(uniforms.mT)
     path = torch.zeros_like(draws, dtype=torch.int64)
-    _, transitions, _, end = rows.scores
+    end = rows.scores.end
     for t in range(len(path) - 1, -1, -1):
-        following = transitions.T[path[min(t + 1, len(path) - 1)]]
+        after = min(t + 1, len(path) - 1)
+        following = rows.steps[after].mT[rows.index[:, None], path[after]]
         onward = end.where(rows.is_last[t, :, None, None], following)
         cumulative = normalise(posterior.alpha[t, :, None] + onward, 2).cumsum(2)
         passed = cumulative <= draws[t, :, :, None] * cumulative[:, :, -1:]

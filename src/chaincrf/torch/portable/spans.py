@@ -1,12 +1,15 @@
-"""The probabilities of spans, in plain torch."""
+"""The probabilities of spans and their gradient, in plain torch."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from chaincrf.engine.interface import Spans
-from chaincrf.torch.portable.posterior import Posterior, forward
+from chaincrf.engine.interface import Backend, Chain, Objective, Scores, Spans
+from chaincrf.torch.chains import has_rows, positions_on, rows_of
+from chaincrf.torch.portable.posterior import Posterior, backward
 from chaincrf.torch.portable.rows import Rows
+
+_MOST_CELLS = 2**21  # the scores of the spans that are differentiated at once
 
 
 def span_log_probs(rows: Rows, on: Tensor, spans: Spans) -> Tensor:
@@ -35,6 +38,52 @@ def span_log_probs(rows: Rows, on: Tensor, spans: Spans) -> Tensor:
     return log_probs.masked_fill(stray, torch.nan).to(rows.dtype)
 
 
+def span_gradient(backend: Backend, chain: Chain, spans: Spans, weights: Tensor) -> Scores:
+    """A span's probability is the partition of its row, held to the span, over that of the row.
+
+    So each span is a row of its own for the likelihood kernel, which a GPU runs side by side.
+    """
+    batch, length, num_tags = chain.emissions.shape
+    log_probs = backend.span_log_probs(chain, spans)[0]
+    row, start, stop = spans.bounds[:, :, None].unbind(1)
+    row = row[:, 0].clamp(0, batch - 1)
+    kept = weights.where(log_probs > -torch.inf, 0)
+    # With a weight, a row that holds NaN spoils the gradient.
+    by_row = weights.new_zeros(batch)
+    if batch:
+        is_broken = backend.likelihood(chain, Objective(), False).rows.isnan()
+        by_row.index_add_(0, row, weights.abs().where(is_broken[row], -kept))
+    total = _counts(backend, chain, by_row)
+    if not (batch and length):
+        return total
+
+    positions = torch.arange(length, device=row.device)
+    tags, on = torch.arange(num_tags, device=row.device), positions_on(chain)
+    cells = length * num_tags + (chain.transitions[0].numel() if has_rows(chain.transitions) else 0)
+    size = max(batch, _MOST_CELLS // cells)
+    for part in (slice(first, first + size) for first in range(0, len(row), size)):
+        own = rows_of(chain, row[part])
+        earlier, later = (
+            on[row[part]] & x for x in (positions < start[part], positions >= stop[part])
+        )
+        allowed = (spans.tags[row[part], :, None] == tags) | (earlier | later)[..., None]
+        nearest = earlier & (earlier.flip(1).cumsum(1).flip(1) == 1), later & (later.cumsum(1) == 1)
+        for side, place in zip((spans.before, spans.after), nearest, strict=True):
+            if side is not None:
+                allowed &= side[part, None] | ~place[..., None]
+        own = own._replace(emissions=own.emissions.where(allowed, -torch.inf))
+        for whole, share in zip(total, _counts(backend, own, kept[part]), strict=True):
+            if whole.dim() == 3 or has_rows(whole):
+                whole.index_add_(0, row[part], share)
+            else:
+                whole += share
+    return total
+
+
+def _counts(backend: Backend, chain: Chain, weights: Tensor) -> Scores:
+    return Scores(*backend.likelihood(chain, Objective(weights=weights), True).gradient or ())
+
+
 def _range_sums(values: Tensor, row: Tensor, start: Tensor, stop: Tensor) -> Tensor:
     """(N,): the sums of values[start:stop, row], from blocks of 1, 2, 4, ... positions.
 
@@ -60,13 +109,8 @@ class _Sides:
         self.before, self.after = (
             free if side is None else free.where(side, -torch.inf) for side in spans[2:]
         )
-        # The backward algorithm is the forward algorithm on the mirrored chain.
-        emissions, transitions, _, end = rows.scores
-        steps = torch.arange(len(emissions), device=row.device)[:, None]
-        mirror = (rows.last - steps).where(rows.on, steps), rows.index
-        beta, shifts, _ = forward(emissions[mirror], transitions.T, end)
-        self.beta = beta[mirror]
-        excess = (shifts[mirror] - posterior.shifts).where(rows.on, 0)
+        self.beta, shifts = backward(rows)
+        excess = (shifts - posterior.shifts).where(rows.on, 0)
         self.scale = excess.flip(0).cumsum(0).flip(0) - posterior.closing
 
     def _previous(self, t: Tensor) -> Tensor:
@@ -77,16 +121,16 @@ class _Sides:
         return self.beta[t, self.row] + self.scale[t, self.row, None] + self.after
 
     def enter(self, t: Tensor, tag: Tensor) -> Tensor:
-        emissions, transitions, start, _ = self.rows.scores
-        arriving = (self._previous(t) + transitions.T[tag]).logsumexp(1).where(t > 0, start[tag])
+        emissions, _, start, _ = self.rows.scores
+        ways = self.rows.steps[t, self.row, :, tag]
+        arriving = (self._previous(t) + ways).logsumexp(1).where(t > 0, start[tag])
         return arriving + emissions[t, self.row, tag] - self.posterior.shifts[t, self.row]
 
     def leave(self, t: Tensor, tag: Tensor) -> Tensor:
-        _, transitions, _, end = self.rows.scores
-        onward = (transitions[tag] + self._next(t + 1)).logsumexp(1)
-        return onward.where(
-            t < self.rows.last[self.row], end[tag] - self.posterior.closing[self.row]
-        )
+        last, closing = self.rows.last[self.row], self.posterior.closing[self.row]
+        ways = self.rows.steps[(t + 1).minimum(last), self.row, tag]
+        onward = (ways + self._next(t + 1)).logsumexp(1)
+        return onward.where(t < last, self.rows.scores.end[tag] - closing)
 
     def gap(self, t: Tensor) -> Tensor:
         """For a span that holds no position: only its neighbours, t - 1 and t, are restricted."""
@@ -94,11 +138,12 @@ class _Sides:
         previous = self._previous(t)
         arriving = torch.empty_like(previous)
         # In slices, each no larger than the emissions or one step of the recursion.
-        size = max(self.rows.batch, self.beta.numel() // transitions.numel())
-        for part, result in zip(
-            torch.split(previous, size), torch.split(arriving, size), strict=True
-        ):
-            torch.logsumexp(part[:, :, None] + transitions, 1, out=result)
+        size = max(self.rows.batch, self.beta.numel() // self.rows.num_tags**2)
+        step = t.minimum(self.rows.last[self.row])
+        for first in range(0, len(t), size):
+            part = slice(first, first + size)
+            ways = self.rows.steps[step[part], self.row[part]] if self.rows.varies else transitions
+            torch.logsumexp(previous[part, :, None] + ways, 1, out=arriving[part])
         between = (arriving.where(t[:, None] > 0, start) + self._next(t)).logsumexp(1)
         closing = (previous + end).logsumexp(1) - self.posterior.closing[self.row]
         return between.where(t < self.rows.lengths[self.row], closing)

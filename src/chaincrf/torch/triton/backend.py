@@ -88,7 +88,7 @@ class Triton(Portable):
 
     def _run(self, name: str, chain: Chain, *arguments: object) -> Any:
         """None if the call is left to the portable back end."""
-        if self.failure is None and _in_memory(*chain):
+        if self.failure is None and chain.transitions.dim() == 2 and _in_memory(*chain):
             try:
                 index = chain.emissions.get_device()
                 if index < 0 or index == torch.cuda.current_device():

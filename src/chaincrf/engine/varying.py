@@ -1,0 +1,33 @@
+"""Small steps on transitions that may vary. `xp` is `torch`, `numpy` or `jax.numpy`."""
+
+from typing import Any
+
+from chaincrf.engine.interface import Array, Chain
+
+
+def is_per_step(scores: Array) -> bool:
+    """Whether each row and position has a matrix of its own. Then they are too large to copy."""
+    return bool(scores.ndim == 4 and scores.shape[0] != 1 and scores.shape[1] != 1)
+
+
+def with_every_step(xp: Any, chain: Chain) -> Chain:
+    """With a matrix for each step, whose gradient in the log-partition is the pair marginals."""
+    shape = *chain.emissions.shape, chain.emissions.shape[2]
+    return chain._replace(transitions=xp.broadcast_to(chain.transitions, shape))
+
+
+def alike(xp: Any, p: Chain, q: Chain) -> tuple[Chain, Chain]:
+    """The two chains, with transitions of one shape."""
+    if p.transitions.ndim == q.transitions.ndim == 2:
+        return p, q
+    shape = xp.broadcast_shapes(p.transitions.shape, q.transitions.shape)
+    p, q = (x._replace(transitions=xp.broadcast_to(x.transitions, shape)) for x in (p, q))
+    return p, q
+
+
+def transitions_at(transitions: Array, row: Array, position: Array, *tags: Array) -> Array:
+    """Index transitions of either kind, as if each row and position had its own."""
+    if transitions.ndim == 2:
+        return transitions[tags]
+    rows, positions = transitions.shape[:2]
+    return transitions[(row if rows != 1 else 0, position if positions != 1 else 0, *tags)]
