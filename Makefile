@@ -3,7 +3,7 @@ INSTALL = -m pip install --quiet --constraint constraints.txt
 BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
 KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
-.PHONY: demo test lint sanitize check-install check-aarch64 benchmark clean $(KERAS_TESTS)
+.PHONY: demo test lint docs sanitize check-install check-aarch64 benchmark clean $(KERAS_TESTS)
 
 # What a plain install gives, in an environment of its own.
 demo: .venv-demo/installed
@@ -22,6 +22,9 @@ lint: .venv/installed
 	.venv/bin/ruff format --check
 	.venv/bin/lint-imports --no-cache --no-logo
 	.venv/bin/mypy
+
+docs:
+	$(PYTHON) scripts/api_reference.py
 
 # The kernel tests on a build with AddressSanitizer and UndefinedBehaviorSanitizer (Linux, GCC).
 # Python itself is not instrumented, so the runtime is preloaded and its leaks are not counted.

@@ -10,11 +10,11 @@ __all__ = ["BackendError", "InputError", "MissingExtraError"]
 
 
 class InputError(ValueError):
-    """A file, model folder or option is at fault. The message gives the cause and the remedy."""
+    """A `ValueError` for a bad file, model folder or option. It gives the cause and the remedy."""
 
 
 class MissingExtraError(ImportError):
-    """An optional dependency is not installed."""
+    """An `ImportError` for an optional dependency. It gives the install command."""
 
     def __init__(self, purpose: str, extra: str) -> None:
         super().__init__(
@@ -24,7 +24,7 @@ class MissingExtraError(ImportError):
 
 
 class BackendError(RuntimeError):
-    """The back end or instruction set that was asked for cannot run here."""
+    """A `RuntimeError` for a back end or instruction set that was forced, but cannot run here."""
 
 
 def warn(message: str) -> None:

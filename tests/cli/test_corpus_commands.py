@@ -10,6 +10,7 @@ import pytest
 from chaincrf import __version__
 from chaincrf.corpus import read
 from chaincrf.corpus.converting import FORMATS
+from tests import pages
 from tests.cli.running import run
 from tests.corpus.sample import CHINESE, ENGLISH, columns, expected_names, names
 
@@ -190,9 +191,8 @@ def test_help_and_version_import_neither_torch_nor_the_readers(capsys):
 
 
 def test_the_manuals_python_example_runs(capsys):
-    manual = (Path(__file__).parents[2] / "docs/corpora.md").read_text(encoding="utf-8")
     save("train.conll", columns(ENGLISH))
-    exec(manual.partition("```python")[2].partition("```")[0], {})
+    pages.run("docs/corpora.md")
     assert "('Köln', 'LOC')" in capsys.readouterr().out
 
 

@@ -1,6 +1,5 @@
 """Falling back, the checks on first use, and reads from the device."""
 
-import re
 import runpy
 import subprocess
 import sys
@@ -229,11 +228,3 @@ def test_triton_is_imported_only_for_a_kernel_and_may_be_missing(monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stdout == "False\n[[1]]\n[[1]]\n"
     assert done.stderr.count("Triton kernels cannot run here (ModuleNotFoundError") == 1
-
-
-def test_the_example_in_the_docs_runs_on_the_kernels():
-    page = (Path(__file__).parents[2] / "docs/gpu.md").read_text("utf-8")
-    (example,) = re.findall(r"^```python\n(.*?)^```", page, re.S | re.M)
-    exec(example, names := {})
-    assert [len(path) for path in names["paths"]] == [4, 4]
-    assert names["emissions"].grad.sum(2).abs().max() < 1e-6

@@ -2,27 +2,21 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import pytest
 import torch
 
 from tests.hf.toy import BIOES, SENTENCES
-
-ROOT = Path(__file__).parents[2]
+from tests.pages import ROOT, run
 
 
 @pytest.fixture(scope="module")
 def page(encoder, tmp_path_factory):
     """The names that the page's examples define, after running them all."""
-    text = (ROOT / "docs/huggingface.md").read_text("utf-8")
-    text = text.replace('"google-bert/bert-base-cased"', repr(str(encoder())))
-    names = {"__name__": __name__}
+    name, folder = '"google-bert/bert-base-cased"', repr(str(encoder()))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("page"))
-        for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M), 1):
-            exec(compile(block, f"docs/huggingface.md, example {number}", "exec"), names)
-    return names
+        return run("docs/huggingface.md", lambda x: x.replace(name, folder), __name__=__name__)
 
 
 def test_the_recipe_draws_a_new_crf(page, encoder):

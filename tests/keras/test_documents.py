@@ -1,31 +1,32 @@
 """The docs' examples and the example script run, and do what is said of them."""
 
 import json
-import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 
+from chaincrf.keras import CRF
 from examples import keras_tagger
+from tests import pages
 from tests.keras.frameworks import BACKEND, X, Y, make_model
-
-ROOT = Path(__file__).parents[2]
-OTHERS = ("# In the old",) if BACKEND == "tensorflow" else ("# In the old", "# On TensorFlow")
-
-
-def run(page):
-    names = {}
-    text = (ROOT / "docs" / page).read_text("utf-8")
-    for number, block in enumerate(re.findall(r"^```python\n(.*?)^```", text, re.S | re.M), 1):
-        if not block.startswith(OTHERS):
-            exec(compile(block, f"{page}, example {number}", "exec"), names)
-    return names
 
 
 @pytest.fixture(scope="module")
 def guide():
-    return run("keras.md")
+    def edit(block):
+        return "" if block.startswith("# On TensorFlow") and BACKEND != "tensorflow" else block
+
+    keras.utils.set_random_seed(0)
+    return pages.run("docs/keras.md", edit)
+
+
+@pytest.mark.parametrize("line", pages.added_lines(keras=True))
+def test_the_switches_run(line):
+    exec(line, {"keras": keras, "CRF": CRF, "x": keras.layers.Masking()(keras.Input((None, 4)))})
 
 
 def test_the_first_example_gives_tags_shaped_as_its_input(guide):
@@ -38,7 +39,7 @@ def test_partial_labels_that_allow_one_tag_give_the_plain_loss(guide):
 
 
 def test_an_entitys_probability_is_that_of_the_paths_that_hold_it(guide):
-    chain, tag_set = guide["chain"], guide["tag_set"]
+    chain, tag_set = guide["chain"], guide["tagset"]
     every = chain.top_k(4**5)
     probabilities = np.exp(every.scores - chain.log_partition()[:, None])
     assert len(guide["spans"]) == 4
@@ -58,13 +59,29 @@ def test_the_custom_step_is_the_plain_one_with_bounds(guide):
         np.testing.assert_allclose(*pair, atol=1e-6)
 
 
+class OldLayer:
+    use_boundary = True
+
+    def __init__(self, weights):
+        self.get_weights = lambda: [np.array(weight, "float32") for weight in weights]
+
+
+class OldCRF(OldLayer):
+    pass
+
+
 def test_the_recipe_moves_a_trained_model_from_addons(tmp_path, monkeypatch):
-    """The weights are those that the page's first example saved from a real CRFModelWrapper."""
+    """The weights are those that the page's first example saved from a real CRFModelWrapper.
+
+    Here they go back into stand-ins for its layers, whose CRF lists its Dense layer last.
+    """
     old = json.loads(Path(__file__).with_name("addons_answers.json").read_text())["model"]
-    x, y = np.array(old["x"]), np.array(old["y"])
+    x, y, weights = np.array(old["x"]), np.array(old["y"]), old["weights"]
+    layers = [OldLayer(weights[:-5]), OldCRF(weights[-3:] + weights[-5:-3])]
+    addons = SimpleNamespace(layers=SimpleNamespace(CRF=OldCRF))
+    monkeypatch.setitem(sys.modules, "tensorflow_addons", addons)
     monkeypatch.chdir(tmp_path)
-    np.savez("weights.npz", *(np.array(weight, "float32") for weight in old["weights"]))
-    model = run("keras-from-addons.md")["model"]
+    model = pages.run("docs/keras-from-addons.md", old=SimpleNamespace(layers=layers))["model"]
     model.run_eagerly = True
     assert model.predict_on_batch(x).tolist() == np.where(x != 0, old["tags"], -1).tolist()
     loss = model.test_on_batch(x, y, return_dict=True)["loss"]

@@ -1,7 +1,5 @@
 import json
-import re
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +9,7 @@ from chaincrf.errors import InputError
 from chaincrf.tagger import Tagger, evaluation
 from chaincrf.tagger.storage import load_model
 from chaincrf.tagger.train import learner
+from tests import pages
 from tests.tagger import toy
 from tests.tagger.encoders.tiny import save_tiny
 
@@ -179,12 +178,10 @@ def test_a_model_is_not_overwritten_unasked(plain, tmp_path):
 
 def test_the_manuals_python_examples_run(tmp_path, monkeypatch, capsys):
     pytest.importorskip("spacy")
-    manual = (Path(__file__).parents[2] / "docs/tagger.md").read_text(encoding="utf-8")
-    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(("train", "dev", "test")):
         toy.write_entities(tmp_path / f"{name}.conll", toy.sentences("en", 24, seed))
-    exec("\n".join(examples), {})
+    pages.run("docs/tagger.md")
     shown = capsys.readouterr().out
     assert "('Ada Lovelace', 'PER', " in shown and shown.endswith("(Ada Lovelace, Paris)\n")
 

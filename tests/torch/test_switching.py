@@ -1,24 +1,21 @@
-"""The recipes for one matrix in docs/switching.md, against enumeration in each layout."""
+"""The recipes of docs/switching.md. Those for one matrix, against enumeration in each layout."""
 
-import re
 from itertools import pairwise, product
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from chaincrf import CRF, TagSet
+from chaincrf import TagSet
+from tests import pages
 
 LABELS = ["O", "<START>", "B-X", "<STOP>", "I-X"]
 
 
 @pytest.fixture(scope="module")
 def page():
-    text = (Path(__file__).parents[2] / "docs/switching.md").read_text("utf-8")
-    names = {"torch": torch, "CRF": CRF}
-    exec(re.search(r"```python\n(def from_one_matrix.*?)```", text, re.S)[1], names)
-    return names
+    torch.manual_seed(0)
+    return pages.run("docs/switching.md")
 
 
 def flair(page, matrix):
@@ -58,3 +55,10 @@ def test_the_likelihood_and_the_best_path_are_theirs(page, codebase, length):
 def test_constraints_rule_out_the_two_extra_tags(page):
     crf = page["from_one_matrix"](torch.zeros(5, 5), 1, 3, constraints=TagSet(LABELS))
     assert crf.decode(torch.tensor([[[0.0, 9, 1, 9, 2]] * 2])) == [[2, 4]]
+
+
+def test_a_checkpoint_of_allennlp_keeps_its_constraints(page):
+    allowed = torch.ones(7, 7)
+    allowed[5, 2] = 0  # no path may start with tag 2
+    crf = page["from_allennlp"]({"transitions": torch.zeros(5, 5), "_constraint_mask": allowed})
+    assert crf.decode(torch.tensor([[[0.0, 1, 9, 0, 0]]])) == [[1]]

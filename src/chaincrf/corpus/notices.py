@@ -31,7 +31,10 @@ def quote_first(values: list[str], most: int) -> str:
 
 @dataclass(frozen=True)
 class Notice:
-    """Something that was guessed, repaired or left out: how often, and the first lines."""
+    """A note on something that reading guessed, repaired or left out.
+
+    `count` says how often it happened, and `lines` where it first did.
+    """
 
     kind: str
     message: str

@@ -48,14 +48,16 @@ def read(
     scheme: str | None = None,
     strict: bool = False,
 ) -> Corpus:
-    """Read a labelled file, or a folder of brat files. The options settle what it cannot tell.
+    """Read a labelled file, or a folder of brat files, into a `Corpus`.
 
-    `columns` is as in "token,feature,_,ner" or "token=2,ner=Tag". `labels` names integer tags: a
-    list, a string with commas, or a file. `scheme` names the scheme of the entity tags. With
-    `strict`, a span that holds an illegal move is left out and not repaired.
+    The options are needed only where detection fails: see docs/corpora.md. An ambiguous or damaged
+    file raises `InputError`.
 
-    Whatever was guessed, repaired or left out is in the corpus's `notices`. A file that cannot be
-    read without doubt raises `InputError`, a `ValueError`.
+    Args:
+        columns: each column's role, as in "token,feature,_,ner" or "token=2,ner=Tag".
+        labels: the names of integer tags, as a list, a string with commas, or a file.
+        scheme: the scheme of the entity tags.
+        strict: leaves out a span that holds an illegal move, and does not repair it.
     """
     options = Options.parse(format, encoding, columns, labels, scheme, strict)
     return read_with(os.fspath(path), options)

@@ -23,7 +23,10 @@ Stretches = tuple[tuple[str, int, int], ...]
 
 
 class Entity(NamedTuple):
-    """Code points `start` to `stop` of a sentence's text, half-open."""
+    """An entity of some `type`, at the code points from `start` up to `stop` of a text.
+
+    `score` is a model's confidence in it, or None.
+    """
 
     start: int
     stop: int
@@ -33,15 +36,20 @@ class Entity(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Sentence:
-    """Text, its tokens and its label layers. A layer that the file lacks is None.
+    """A text with its tokens and labels.
 
-    `text[start:stop]` is the token for each pair of `offsets`. Entities are in order and do not
-    overlap. `has_words` is false where the tokens are mere characters or the tokeniser's guess,
-    and so say nothing about segmentation.
-
-    `unknown` has (task, start, stop) for each run of tokens tagged `?`, in code points, sorted.
-    `entities` holds only what is known, so the edge of an entity or a word that touches such a
-    run may not be its true edge. `features` has each token's values for a model to read.
+    Attributes:
+        text: the file's text, or else the tokens joined: with spaces, or in Chinese without.
+        tokens, offsets: the tokens, and the half-open code points of each in `text`.
+        entities: `Entity` objects in order, which never overlap. None if the file does not label
+            entities.
+        pos: a tag for each token, or None.
+        has_words: false if the tokens are characters or the tokeniser's guess, and so cannot train
+            a segmenter.
+        line, token_lines: the line in the file where the sentence starts, and that of each token.
+        unknown: (task, start, stop) in code points, for each run of tokens tagged `?`, sorted. An
+            entity or word that touches such a run may really extend into it.
+        features: a tuple of strings for each token, or None.
     """
 
     text: str
@@ -63,10 +71,13 @@ class Sentence:
         pos: Iterable[str] | None = None,
         features: Iterable[Any] | None = None,
     ) -> "Sentence":
-        """A sentence of these words, with entities given as half-open spans of words.
+        """A sentence of these words.
 
-        A span of the type `?` and the POS tag `?` mark words whose tag is unknown. `features` has
-        a list of values for each word, or one bare value.
+        Args:
+            spans: the entities, as half-open `(start, stop, type)` spans of words. The type `?`
+                marks words whose tag is unknown.
+            pos: a tag for each word, or `?`.
+            features: for each word, one value or a list of them.
         """
         tokens, tags = tuple(tokens), None if pos is None else tuple(pos)
         if not all(isinstance(x, str) and x for x in (*tokens, *(tags or ()))):
@@ -90,8 +101,8 @@ class Sentence:
     def spans(self, offsets: Offsets | None = None) -> list[Span]:
         """The entities as spans of tokens, or of the other units whose `offsets` are given.
 
-        An entity that cuts a unit takes in all of it, unless the entity before it already has.
-        One that is left with no unit is left out.
+        An entity that cuts a unit grows to cover it, unless the previous entity already does. An
+        entity that is then left with no unit is dropped.
         """
         units = self.offsets if offsets is None else offsets
         starts, stops = [unit[0] for unit in units], [unit[1] for unit in units]
@@ -198,10 +209,14 @@ def is_mostly_unspaced(sentences: Sequence[Sentence]) -> bool:
 
 @dataclass(frozen=True)
 class Corpus(Sequence[Sentence]):
-    """The sentences of one file, and how it was read.
+    """A sequence of the sentences of one file.
 
-    `scheme` is that of the file's span tags, if it has any. `token_count` counts tokens as the
-    file has them: one character a line counts characters, even where tags join them into words.
+    Attributes:
+        path, format, encoding: how the file was read.
+        scheme: that of its span tags, or None.
+        notices: a `Notice` for each thing that was guessed, repaired or left out.
+        token_count: the tokens as the file has them, so characters if it has one on each line.
+        tasks: which of "cws", "pos" and "ner" it can train.
     """
 
     sentences: tuple[Sentence, ...] = field(repr=False)

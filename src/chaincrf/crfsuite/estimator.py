@@ -103,8 +103,10 @@ class CRF(BaseEstimator):  # type: ignore[misc]
     ) -> CRF:
         """Train on sequences of tokens. Each argument is read once, so it may be a generator.
 
-        A label may be None, for one that is unknown. `sample_weight` has a value for each sequence.
-        The dev data is scored after each iteration, in `training_log_`.
+        Args:
+            y: the labels. None marks a token whose label is unknown.
+            X_dev, y_dev: scored after each iteration, in `training_log_`.
+            sample_weight: one value for each sequence. For `lbfgs` it counts as that many copies.
         """
         if (X_dev is None) != (y_dev is None):
             raise ValueError("Pass both X_dev and y_dev to use the holdout data")
@@ -137,12 +139,12 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         return [dict(zip(labels, token, strict=True)) for token in marginals.tolist()]
 
     def distribution(self, xseq: Any) -> LinearChain:
-        """A batch of this one sequence, for n-best paths and spans. Its tags index `classes_`."""
+        """A `chaincrf.numpy.LinearChain` of this one sequence. Its tags index `classes_`."""
         model = self._model()
         return model.chain(model.score(xseq)[0])
 
     def score(self, X: Iterable[Any], y: Any) -> Any:
-        """The share of the tokens that get their label."""
+        """The share of the tokens that get the right label."""
         return flat_accuracy_score(y, self.predict(X))
 
     @property
@@ -155,7 +157,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     @property
     def size_(self) -> int | None:
-        """Of the model file, in bytes."""
+        """The size of the model file, in bytes."""
         return len(self._stored or b"") if self.tagger_ else None
 
     @property
@@ -164,7 +166,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     @property
     def attributes_(self) -> list[str] | None:
-        """Those that have a weight."""
+        """The attributes that have a weight."""
         return list(self._info().attributes) if self.tagger_ else None
 
     @property
@@ -179,7 +181,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     @property
     def modelfile(self) -> ModelFile:
-        """Its `name` is the model's path: `model_filename`, or else a file that is written now."""
+        """An object whose `name` is the model's path: `model_filename`, or a temporary file."""
         if self.model_filename is not None or self._stored is None:
             return ModelFile(os.fspath(self.model_filename) if self.model_filename else None)
         if "path" not in self._derived:

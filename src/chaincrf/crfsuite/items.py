@@ -8,18 +8,18 @@ Item = dict[str, float]
 
 
 class ItemSequence:
-    """The attributes of each token of one sequence.
+    """The features of each token of one sequence.
 
     A token is a list of names, each of weight 1, or a dict. In a dict, a number or bool is the
-    weight of its key, and a string makes the name `key:value`. A dict, list or set inside it puts
-    `key:` before each of its own names. The weights of a name that comes twice add up.
+    weight of its key, and a string makes the name `key:value`. A nested dict, list or set puts
+    `key:` before each of its own names.
     """
 
     def __init__(self, pyseq: Iterable[Any]) -> None:
         self._items: list[Item] = flattened(pyseq)
 
     def items(self) -> list[Item]:
-        """For each token, the weight of each name."""
+        """For each token, a dict from name to weight. A repeated name's weights add up."""
         return [dict(item) for item in self._items]
 
     def __len__(self) -> int:

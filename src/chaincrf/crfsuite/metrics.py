@@ -1,4 +1,4 @@
-"""scikit-learn's metrics on the labels of all sequences end to end, and one on whole sequences."""
+"""Metrics on lists of label sequences. The `flat_` ones are scikit-learn's, over all tokens."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

@@ -46,19 +46,21 @@ class Tagger:
             return self._open(start + file.read() if start == b"lCRF" else start, f" file {name!r}")
 
     def open_inmemory(self, value: bytes) -> closing[Tagger]:
-        """The same for the bytes of a model file."""
+        """As `open`, for the bytes of a model file."""
         return self._open(bytes(memoryview(value)), "")
 
     def close(self) -> None:
+        """Release the model."""
         self._opened: tuple[Model, model_file.Header] | None = None
         self._emissions, self._best = array("d"), list[str]()
         self._marginals: Array | None = None
 
     def labels(self) -> list[str]:
+        """The model's labels."""
         return list(self._model.labels)
 
     def set(self, xseq: Any) -> None:
-        """Give the sequence that `tag`, `probability` and `marginal` are then about."""
+        """Set the sequence for later calls of `tag`, `probability` and `marginal`."""
         self._emissions, self._best = self._model.score(xseq)
         self._marginals = None
 
@@ -72,7 +74,7 @@ class Tagger:
         return list(best)
 
     def probability(self, yseq: Iterable[str]) -> float:
-        """That of these labels, for the sequence that was set."""
+        """The probability of these labels, for the sequence that was set."""
         tags, length = list(map(self._number, yseq)), len(self.tag())
         if len(tags) != length:
             raise ValueError(
@@ -90,6 +92,7 @@ class Tagger:
         return float(self._marginals[pos, number])
 
     def info(self) -> ParsedDump:
+        """The model's `labels`, `attributes`, `transitions` and `state_features`."""
         if self._opened is None:
             raise RuntimeError("Tagger is closed")
         model, header = self._opened

@@ -55,7 +55,7 @@ class BaseTrainer:
         self.verbose = verbose
 
     def append(self, xseq: Any, yseq: Iterable[str | None], group: int = 0) -> None:
-        """Add a sequence and its labels, with None for one that is unknown. See `ItemSequence`."""
+        """Add a sequence and its labels. None marks a token whose label is unknown."""
         self._data.append(xseq, yseq, group)
 
     def clear(self) -> None:
@@ -78,23 +78,29 @@ class BaseTrainer:
         return list(self._options)
 
     def get_params(self) -> dict[str, Any]:
+        """All the options, as a dict."""
         return dict(self._options)
 
     def set_params(self, params: Mapping[str, Any]) -> None:
+        """Set several options from a dict."""
         for name, value in params.items():
             self.set(name, value)
 
     def get(self, name: str) -> Any:
+        """One option's value."""
         self._option(name)
         return self._options[name]
 
     def set(self, name: str, value: Any) -> None:
+        """Set one option."""
         self._options[name] = self._option(name).parsed(name, value)
 
     def help(self, name: str) -> str:
+        """One option's description."""
         return self._option(name).help
 
     def message(self, message: str) -> None:
+        """Called with each piece of the log."""
         if self.verbose:
             print(message, end="")
 
@@ -177,7 +183,7 @@ class BaseTrainer:
 
 
 class Trainer(BaseTrainer):
-    """With `verbose`, it hands each piece of the log to one of the hooks, which print it."""
+    """A `BaseTrainer` that prints its log if `verbose`. Override a hook to change that."""
 
     def message(self, message: str) -> None:
         if self.verbose:

@@ -33,10 +33,11 @@ class WordAligner:
     def __call__(
         self, words: Sequence[str], tags: Sequence[str] | Sequence[int] | None = None
     ) -> dict[str, list[int]]:
-        """`input_ids`, `attention_mask`, `word_mask` and, given a tag for each word, `labels`.
+        """`input_ids`, `attention_mask` and `word_mask`, and `labels` if each word has a tag.
 
-        Tags are labels or their indices. A span that truncation cuts is closed at the cut. A model
-        that pools a word's pieces also gets `word_of_piece`.
+        Tags are labels or their indices. A model whose `pooling` is not "first" also gets
+        `word_of_piece`. A long sentence is truncated with a warning. A span that the cut falls in
+        is closed there, or leaves the chain if the labels have no tag to close it.
         """
         words = as_words(words)
         labels = None if tags is None else self._labels(words, tags)

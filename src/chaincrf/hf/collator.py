@@ -15,7 +15,7 @@ _PADDING = {"word_mask": 0, "word_of_piece": NO_WORD}
 
 
 class CRFCollator:
-    """Pads `word_mask` and `word_of_piece` with the inputs and labels, on the tokenizer's side.
+    """Pads the outputs of `WordAligner` into a batch, on the tokenizer's padding side.
 
     Labels become -100 wherever a mask is off, so that `Trainer` counts only words.
     """
@@ -28,6 +28,7 @@ class CRFCollator:
         )
 
     def __call__(self, examples: Sequence[Mapping[str, Any]]) -> dict[str, Tensor]:
+        """A dict of tensors from a list of examples."""
         _check(examples)
         rest = [{k: v for k, v in example.items() if k not in _PADDING} for example in examples]
         batch = dict(self._pad(rest))

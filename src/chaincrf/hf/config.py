@@ -15,16 +15,16 @@ _POOLINGS = ("first", "last", "mean")
 class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
     """The config of a `CRFForTokenClassification`. The labels are in `id2label`, as usual.
 
-    It has a model type of its own, so that loading it without chaincrf fails. Under the encoder's
-    type, the Auto classes would drop the CRF and go on.
+    It has a model type of its own, so that the Auto classes cannot silently drop the CRF.
 
     Args:
         text_config: the encoder's config.
         scheme: the labels' tagging scheme, as in `TagSet`. It decides the constraints.
         unit: what gets a tag, "word" or "char".
-        constrain_loss: as in `CRF`.
+        constrain_loss: as in `chaincrf.CRF`.
         classifier_dropout: the dropout between the encoder and the emissions.
-        pooling: a word's vector is that of its "first" or "last" piece, or their "mean".
+        pooling: a word's vector is that of its "first" or "last" piece, or their "mean". A
+            left-to-right encoder needs "last".
     """
 
     model_type = "chaincrf"

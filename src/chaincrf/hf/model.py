@@ -159,16 +159,19 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         word_of_piece: Tensor | None = None,
         **kwargs: Any,
     ) -> CRFOutput | tuple[Any, ...]:
-        """The loss if there are labels, and in evaluation mode the best tags.
+        """The `loss`, the emissions as `logits`, and in evaluation mode the best `tags`.
+
+        The loss is the negative log-likelihood per word. `tags` is (B, L), with -100 outside the
+        chain. Use it as the answer, and not the argmax of `logits`.
 
         Args:
             labels: (B, L), a tag for each word's first sub-word and -100 elsewhere.
-            word_mask: (B, L), non-zero at each word's first sub-word. Without it the chain runs
-                over the positions whose label is not -100. Padding is never in it.
-            num_items_in_batch: the loss's divisor, in place of this batch's count of words.
-                `Trainer` passes the count over all accumulated batches and all devices.
-            word_of_piece: (B, L), each sub-word's word, or -1 for none. Only for a `pooling` other
-                than "first".
+            word_mask: (B, L), non-zero at each word's first sub-word. Without it, the chain runs
+                over the positions whose label is not -100.
+            num_items_in_batch: the loss's divisor. `Trainer` passes the number of words in all
+                accumulated batches on all devices.
+            word_of_piece: (B, L), each sub-word's word, or -1 for none. It is needed only for a
+                `pooling` other than "first".
             kwargs: further inputs of the encoder.
         """
         mask = chain_mask(attention_mask, labels, word_mask)

@@ -15,8 +15,8 @@ _OWN_GROUPS = {"params", "model", "optimizer_dict"}
 def create_optimizer(model: nn.Module, args: Any, *, crf_lr: float = 1e-2) -> Optimizer:
     """The optimizer that `args` names, for `Trainer(..., optimizers=(optimizer, None))`.
 
-    Every `CRF` in the model learns at `crf_lr`, with no weight decay. At an encoder's rate the
-    transitions would stay near their first values. The schedule scales both rates alike.
+    Every `CRF` in the model learns at `crf_lr`, with no weight decay. At an encoder's rate, the
+    transitions would hardly move.
 
     Args:
         model: any module that holds a `CRF`.

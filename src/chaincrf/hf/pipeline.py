@@ -30,17 +30,19 @@ class CRFPipeline(ChunkPipeline):
     """The token classification pipeline for a `CRFForTokenClassification`.
 
     Each entity is a dict of `entity_group`, `score`, `word`, `start` and `end`. The score is the
-    probability of exactly that entity, and `word` is `text[start:end]`.
+    probability of exactly that entity, and `word` is `text[start:end]`. With tags that form no
+    spans, such as POS, each word is an entity.
 
     Args:
-        max_length: a window's pieces, with the special tokens. By default the model's limit, up
-            to 512.
+        max_length: the pieces in a window, with the special tokens. By default the model's limit,
+            up to 512.
 
     Options, here or in a call:
-        stride: the least that two windows overlap, in pieces. A quarter of a window by default.
+        stride: the least overlap of two windows, in pieces. A quarter of a window by default.
+        batch_size: the windows in one pass of the model.
         ignore_labels: the groups to leave out. `["O"]` by default.
-        is_split_into_words: whether a text is a list of words.
-        delimiter: what joins those words in the text that `start` and `end` count in.
+        is_split_into_words: whether each text is a list of words.
+        delimiter: `start` and `end` then count in the words joined by this, a space by default.
     """
 
     _load_tokenizer: Any = True

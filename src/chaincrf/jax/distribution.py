@@ -15,20 +15,10 @@ from chaincrf.jax.scores import Split, mask_of, scores_of, step_scores, varying_
 
 @jax.tree_util.register_pytree_node_class
 class LinearChain:
-    """The distribution over tag sequences that a batch of scores defines.
+    """The arguments, methods and results of `chaincrf.LinearChain`, on JAX arrays.
 
-    It has the arguments, methods and results of `chaincrf.LinearChain`, works under `jit`, `grad`
-    and `vmap`, and is a pytree. A traced value cannot raise an error, so there a tag or span out
-    of range gives NaN.
-
-    Args:
-        emissions: (B, L, T). -inf, here and in the other scores, means impossible.
-        transitions: (T, T), with [i, j] the score of tag i followed by tag j. Or (B or 1, L or 1,
-            T, T), where [b, t] scores the step into position t from the last one that is on.
-        start: (T,), the score of each first tag; 0 by default.
-        end: (T,), the score of each last tag; 0 by default.
-        mask: (B, L). A position where it is zero is cut out of the chain.
-        allowed: (B, L, T) boolean, the tags that each position may take.
+    It is a pytree. Under `jit`, the `k` of `top_k` and the `n` of `sample` are static. The scores
+    of `viterbi` and `top_k` have a gradient too. See docs/jax.md.
     """
 
     def __init__(

@@ -31,27 +31,23 @@ class _Transitions(NamedTuple):
 
 @keras.saving.register_keras_serializable(package="chaincrf")
 class CRF(keras.layers.Layer):  # type: ignore[misc]
-    """A linear-chain conditional random field on scores (B, L, T), one for each tag.
+    """A linear-chain CRF on scores (B, L, T), such as those of `Dense(T)`.
 
-    It returns `(viterbi_tags, potentials, lengths, trans)`:
+    It returns four tensors:
 
-    - `viterbi_tags`, int32 (B, L): the best path, with -1 where the mask is off, and throughout a
-      row that has NaN or no possible path.
-    - `potentials` (B, L, T): the scores, plus the start and end scores and constraints.
-    - `lengths`, int32 (B,): the count of positions that are on.
-    - `trans` (T, T): [i, j] is the score of tag i followed by tag j, and -inf if that is forbidden.
-
-    A position where the mask is zero is cut out of the chain. Half precision is computed and
-    returned in float32.
+    - `viterbi_tags`, int32 (B, L): the best path, with -1 where the mask is off.
+    - `potentials`, (B, L, T): the scores, with the start and end scores and constraints added.
+    - `lengths`, int32 (B,): the number of positions that are on.
+    - `trans`, (T, T): [i, j] is the score of tag i followed by tag j, or -inf if that is forbidden.
 
     Args:
-        lr_multiplier: m. The weights are stored divided by m and used times m, so that a step is
-            m times as large under Adam, and m squared times under SGD.
+        lr_multiplier: m. The weights are stored divided by m and used times m. So a step is m times
+            as large under Adam, and m squared times under SGD.
         trans_initializer: draws the transitions as they are used, whatever m is.
-        use_boundary: whether to learn a score for each first tag and each last tag, from 0.
+        use_boundary: whether to learn start and end scores, which begin at 0.
         constraints: a `TagSet`, or boolean masks `(transitions, start, end)`, true where allowed.
-        constrain_loss: whether the constraints are also in `potentials` and `trans`, and so in
-            the loss. They always hold in `viterbi_tags`.
+        constrain_loss: whether the constraints hold in the loss. They always hold in
+            `viterbi_tags`.
         require_mask: whether a call with no mask is an error. If not, every position is on.
     """
 
@@ -112,9 +108,9 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
 
     @property
     def trans(self) -> Tensor:
-        """(T, T): the transitions as the layer returns them, and not as it stores them.
+        """(T, T): the transitions as the layer uses them.
 
-        Its `assign`, `assign_add` and `assign_sub` change the layer's weight to match.
+        Its `assign`, `assign_add` and `assign_sub` change the stored weight to match.
         """
         if not self.built:
             raise AttributeError("CRF has no `trans` until it is built: call it on an input first")

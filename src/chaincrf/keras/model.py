@@ -32,16 +32,16 @@ class _MeanOfRows(keras.losses.Loss):  # type: ignore[misc]
 
 @keras.saving.register_keras_serializable(package="chaincrf")
 class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
-    """Trains `base`, a model that returns what its `CRF` layer does. Compile it with no loss.
+    """Trains `base`, a model that returns the four results of its `CRF` layer.
 
-    `fit` and `evaluate` report `crf_loss`, the mean over sequences; `accuracy`, over positions
-    that are on; and `loss`, which adds any regularisation to the first. `sample_weight` has one
-    value a sequence. `predict` returns the tags alone, and calling the model returns all four.
+    `fit` and `evaluate` report `crf_loss`, the mean over sequences, and `loss`, which adds any
+    regularisation. They also report `accuracy`, over the positions that are on. `sample_weight` has
+    one value a sequence, and multiplies that sequence's loss.
 
     Args:
         base: a functional model, a `Sequential` or a subclass of `keras.Model`.
         adversarial: the L2 distance by which FGM moves each embedding table in a training step.
-            With None or 0, training is plain.
+            None or 0 turns that off.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
 
     @property
     def accuracy_fn(self) -> Any:
-        """The metric `accuracy`. A step of one's own feeds it by `update_state(y, tags)`."""
+        """The metric `accuracy`. In your own step, call its `update_state(y, tags)`."""
         return self.__dict__.get("accuracy_fn", self._tallies.accuracy)
 
     @accuracy_fn.setter
@@ -91,10 +91,10 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return tuple(outputs)
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
-        """The CRF has put its own mask on the results."""
+        """None, since the CRF layer has already put its mask on the results."""
 
     def distribution(self, x: Any) -> LinearChain:
-        """The distribution over the tags of one batch, in NumPy and with dropout off.
+        """A `chaincrf.numpy.LinearChain` of one batch, with dropout off.
 
         The constraints always hold in it, so its best path is what `predict` gives.
         """
@@ -131,9 +131,8 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     ) -> Any:
         """The batch's loss with regularisation, where `y_pred` is the model's four results.
 
-        Without those, as in `compute_loss(x, y, sample_weight, training=True)` from the days of
-        TensorFlow 2, it runs the model and returns `(viterbi_tags, lengths, loss)`. That loss
-        leaves regularisation to the caller, as it did then.
+        TensorFlow 2 code calls `compute_loss(x, y, sample_weight, training=True)`. That form runs
+        the model, and returns `(viterbi_tags, lengths, loss)` with no regularisation.
         """
         if _are_results(y_pred):
             rows = self._row_losses(y, y_pred, sample_weight)
@@ -248,7 +247,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return step(self, self.adversarial, *args, **kwargs)
 
     def predict_step(self, *args: Any) -> Any:
-        """The tags laid end to end, and each row's width: Keras joins only batches of one shape."""
+        """The tags laid end to end, and each row's width, since Keras joins only equal shapes."""
         result = super().predict_step(*args)
         stateless = keras.backend.backend() == "jax"
         tags, _, lengths, _ = result[0] if stateless else result
@@ -257,8 +256,10 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return (flat, result[1]) if stateless else flat
 
     def predict(self, *args: Any, **kwargs: Any) -> Any:
-        """int32 tags, shaped as the input. They are -1 where the mask is off, and past the end
-        of a batch that is shorter than the longest."""
+        """The best tags, as int32 (B, L), with -1 where the mask is off.
+
+        Batches of different lengths are padded with -1 to the longest.
+        """
         return _in_rows(super().predict(*args, **kwargs))
 
     def predict_on_batch(self, x: Any) -> Any:

@@ -1,8 +1,8 @@
 """The CRF functions of `tfa.text`, with their arguments and results, on every Keras back end.
 
 Scores are (B, L, T), tags are (B, L), and `transition_params[i, j]` is the score of tag i followed
-by tag j. A row's first `sequence_lengths` positions are on. For left padding or holes, pass `mask`
-(B, L): it takes the place of the lengths, which may then be None.
+by tag j. The first `sequence_lengths` positions of each row are on. For left padding or holes, pass
+`mask`, (B, L). The lengths may then be None.
 """
 
 import math
@@ -39,7 +39,7 @@ def crf_log_likelihood(
     *,
     mask: Any = None,
 ) -> tuple[Tensor, Any]:
-    """Each row's log-likelihood (B,), and `transition_params`, which is required, as it came."""
+    """Each row's log-likelihood (B,), and `transition_params` unchanged. Those are required."""
     chain = _chain(inputs, transition_params, sequence_lengths, mask)
     return _of_tags(backend.log_likelihood, tag_indices, *chain), transition_params
 
@@ -119,7 +119,7 @@ def crf_decode(
 ) -> tuple[Tensor, Tensor]:
     """The best path, int32 (B, L) and padded with 0, and its score (B,).
 
-    A row with no possible path has tags -1 and score -inf; one with NaN has -1 and NaN.
+    A row with no possible path or with NaN has tags -1, and the score -inf or NaN.
     """
     return _decode(*_chain(potentials, transition_params, sequence_length, mask, "potentials"))
 
@@ -141,7 +141,8 @@ def crf_constrained_decode(
 def viterbi_decode(score: Any, transition_params: Any) -> tuple[list[int], Any]:
     """The best path through one sequence (L, T), as a list, and its score.
 
-    It runs in NumPy, so that a loop over sentences does not compile for each new length.
+    It runs in NumPy, so a loop over sentences does not compile for each new length. A sequence with
+    NaN or no possible path is an error.
     """
     emissions, transitions = (
         ops.convert_to_numpy(x) if ops.is_tensor(x) or hasattr(x, "value") else np.asarray(x)

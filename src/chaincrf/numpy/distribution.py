@@ -13,19 +13,9 @@ Array = NDArray[Any]
 
 
 class LinearChain:
-    """The distribution over tag sequences that a batch of scores defines.
+    """The arguments, methods and results of `chaincrf.LinearChain`, on NumPy arrays.
 
-    It has the arguments, methods and results of `chaincrf.LinearChain`, without derivatives.
-    Results are in float32, or in float64 if any of the scores is.
-
-    Args:
-        emissions: (B, L, T). -inf, here and in the other scores, means impossible.
-        transitions: (T, T), with [i, j] the score of tag i followed by tag j. Or (B or 1, L or 1,
-            T, T), where [b, t] scores the step into position t from the last one that is on.
-        start: (T,), the score of each first tag; 0 by default.
-        end: (T,), the score of each last tag; 0 by default.
-        mask: (B, L). A position where it is zero is cut out of the chain.
-        allowed: (B, L, T) boolean, the tags that each position may take.
+    It needs no torch and has no derivatives. `sample` takes a NumPy `Generator`.
     """
 
     def __init__(

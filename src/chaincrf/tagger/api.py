@@ -59,10 +59,10 @@ class Tagger:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
-        """Load a model folder. No code in it is run.
+        """Load a model folder.
 
-        By default a built-in encoder runs on the CPU, without torch, and a pretrained one on the
-        GPU where there is one.
+        By default a built-in encoder runs on the CPU, without torch, and a pretrained one on a GPU
+        if there is one. Tagging is always in float32.
         """
 
         def build(stored: Stored) -> Model | Predictor:
@@ -98,13 +98,18 @@ class Tagger:
         labels: Labels | None = None,
         **options: Any,
     ) -> Tagger:
-        """Train a model, keep its best epoch in the folder `out`, and return that.
+        """Train a model, save its best epoch in the folder `out`, and return it.
 
-        `files` and `dev` are each a path or several. `"PATH:ner,cws"` names the heads that a file
-        feeds, and `"PATH:ner=PER+LOC"` the only types that were labelled in it. A list of
-        `chaincrf.corpus.Sentence` may stand for a file. `unlabelled` is files or a list of texts,
-        for a `teacher` or for `vectors`. `lexicon` is a file, terms, (term, type) pairs or a dict
-        of types. `options` are those of `chaincrf train`, as in `tasks=["ner", "cws"], epochs=20`.
+        Args:
+            files, dev: a path or several, with the same suffixes as in `chaincrf train`. A list of
+                `Sentence` objects may stand for a file.
+            unlabelled: files or a list of texts, for a `teacher` or for `vectors`.
+            lexicon: a file, a collection of terms or of (term, type) pairs, or a dict of types.
+            resume, overwrite: whether to continue or to replace a run in `out`.
+            progress: whether to print progress.
+            format, encoding, columns, labels: as in `chaincrf.corpus.read`.
+            options: the other flags of `chaincrf train`, with underscores, as in `batch_size=8`.
+                The repeatable ones are `tasks=["ner", "cws"]` and `loss_weights={"ner": 2}`.
         """
         from chaincrf.corpus.readers.options import Options
         from chaincrf.tagger.devices import choose_device
@@ -153,15 +158,19 @@ class Tagger:
         min_score: float | None = None,
         entropy: bool = False,
     ) -> list[dict[str, Any]]:
-        """For each text, the object that `chaincrf tag` prints: `text`, `entities` and `tokens`.
+        """A dict for each text, as `chaincrf tag` prints it: see docs/tagger.md#tagging.
 
-        A text is a string, a list of words, or for a model that reads columns a list of
-        (word, [values]). With `pretokenized`, white space in a string
-        separates its words. `dictionary`, a file or a collection of words, holds the segmenter to
-        them. `top_k` adds each head's k most probable results as `alternatives`. `tasks` picks some
-        of the model's heads. `lexicon` replaces the one that it was trained with. `entities`, a
-        file, dict or pairs of terms and types, makes each term an entity. `min_score` leaves out
-        entities that score less. `entropy` adds how unsure each head is of the text, in nats.
+        Args:
+            texts: each is a string or a list of words. For a model with feature columns, each is a
+                list of (word, [values]).
+            pretokenized: whether white space already separates the words of a string.
+            dictionary: a file or collection of words that the segmenter must keep whole.
+            top_k: adds each head's k most probable results, as `alternatives`.
+            tasks: the heads to run, by default all.
+            lexicon: replaces the lexicon that the model was trained with.
+            entities: terms with types, given as a lexicon is. Each term is always an entity.
+            min_score: leaves out entities that score less.
+            entropy: adds how unsure each head is of the text, in nats.
         """
         predictions = self._predict(
             texts,
@@ -177,7 +186,7 @@ class Tagger:
         return [as_json(found, alternatives=top_k is not None) for found in predictions]
 
     def segment(self, text: str, *, dictionary: WordList | None = None) -> list[str]:
-        """The words of one text. White space between them is left out."""
+        """The words of one text, as a list of strings. It needs a `cws` head."""
         if not isinstance(text, str):
             raise InputError(f"`segment` takes one string, and `tag` takes many; got {text!r:.80}.")
         if dictionary is None and (words := self._predictor.segment(text)):
@@ -198,11 +207,14 @@ class Tagger:
         columns: str | None = None,
         labels: Labels | None = None,
     ) -> dict[str, Any]:
-        """The scores of each head that the files have labels for, and their `joint` score.
+        """Score the model on labelled files. For the resulting dict, see docs/scoring.md#json.
 
-        A character model works from the raw text, or with `pretokenized` from the files' words.
-        `relaxed` also scores entities by overlap and by boundary alone. `report` names an HTML
-        page to write. The other options go to `chaincrf.corpus.read`.
+        Args:
+            pretokenized: gives a character model the files' words, in place of raw text.
+            strict: leaves out gold spans that hold an illegal move.
+            relaxed: also scores entities by overlap and by boundary alone.
+            report: the path of an HTML report to write.
+            format, encoding, columns, labels: as in `chaincrf.corpus.read`.
         """
         from chaincrf.corpus.output import text_output
         from chaincrf.corpus.readers.options import Options

@@ -51,17 +51,12 @@ def _continues(previous: _Tag, tag: _Tag) -> bool:
 
 
 class TagSet:
-    """The labels of a tagger, in the order of their indices, and the scheme that they follow.
+    """A tagger's labels and their tagging scheme. As `constraints`, it forbids illegal paths.
 
-    Schemes are BIO, IOB1, BIOES, BILOU, BMES, BMEWO, BIOS, IOE and IOE1, typed (`B-PER`, `b_per`,
-    `PER-B`) or bare (`B`), with or without `O`, and `none` for tags that are no spans. `auto`
-    picks a scheme only if every label fits it. IOB1 has the labels of BIO, and is picked only if
-    there is no B at all. IOE1 has those of IOE, and must be named.
-
-    Beside span tags, `<pad>`, `[CLS]`, `X` and their like are fillers, which no path may take.
-
-    >>> TagSet(["O", "B-LOC", "I-LOC"]).spans(["O", "B-LOC", "I-LOC"])
-    [Span(start=1, stop=3, type='LOC')]
+    Args:
+        labels: the labels, in the order of their indices.
+        scheme: one of those in docs/reference.md#tagging-schemes. "auto" picks the one that fits
+            every label, and a mixture is an error.
     """
 
     def __init__(self, labels: Iterable[str], scheme: str = "auto") -> None:
@@ -89,7 +84,10 @@ class TagSet:
 
     @classmethod
     def for_types(cls, types: Iterable[str], scheme: str, *, outside: bool = True) -> "TagSet":
-        """Every label that `scheme` has for these types, after `O`. The type "" gives bare tags."""
+        """The tag set with every label that `scheme` has for these types.
+
+        With `outside`, `O` comes first. The type "" gives bare tags, such as `B`.
+        """
         scheme = scheme_name(scheme, ALL_SCHEMES)
         if scheme == "none":
             return cls(types, scheme)
@@ -98,10 +96,12 @@ class TagSet:
 
     @property
     def labels(self) -> tuple[str, ...]:
+        """The labels, in the order of their indices."""
         return self._labels
 
     @property
     def scheme(self) -> str:
+        """The scheme's name, as given or recognised."""
         return self._scheme
 
     def __len__(self) -> int:
@@ -119,10 +119,10 @@ class TagSet:
         return f"TagSet({list(self._labels)!r}, scheme={self._scheme!r})"
 
     def spans(self, tags: Iterable[str | int], *, strict: bool = False) -> list[Span]:
-        """The spans in one row of labels or indices; fillers, -1 and -100 are passed over.
+        """The half-open `(start, stop, type)` spans in one row of labels or indices.
 
-        A tag that cannot continue a span opens one, as in conlleval. With `strict`, a span that
-        the scheme would have spelt otherwise is left out.
+        Fillers, -1 and -100 are skipped. A tag that cannot continue a span opens one, as in
+        conlleval. With `strict`, a span that holds an illegal move is left out instead.
         """
         row = [(position, tag) for position, tag in self._look_up(tags) if tag.role != _FILLER]
         spans = []
@@ -142,7 +142,7 @@ class TagSet:
         return spans
 
     def tags(self, spans: Iterable[tuple[int, int, str]], length: int) -> list[str]:
-        """The labels of `length` positions that spell these spans, which must not overlap."""
+        """The labels for `length` positions that hold these spans, which must not overlap."""
         row = [_OUTSIDE] * length
         end = 0
         for start, stop, type_ in sorted(spans):
@@ -162,7 +162,7 @@ class TagSet:
         return [self._by_tag[tag] for tag in row]
 
     def allowed_moves(self) -> tuple[tuple[Row, ...], Row, Row]:
-        """`(transitions, start, end)`, true where allowed; `transitions[i][j]` is i -> j."""
+        """Boolean `(transitions, start, end)`. `transitions[i][j]` is true if j may follow i."""
         return (
             tuple(tuple(self._allows(a, b) for b in self._tags) for a in self._tags),
             tuple(self._allows(_OUTSIDE, tag) for tag in self._tags),
@@ -170,7 +170,7 @@ class TagSet:
         )
 
     def illegal_moves(self, tags: Iterable[str | int]) -> list[int]:
-        """Where each forbidden transition arrives: one past the last tag for a forbidden end."""
+        """The positions that an illegal move arrives at. An illegal end is one past the last."""
         found = []
         previous, position = _OUTSIDE, -1
         for position, tag in self._look_up(tags):
@@ -181,7 +181,7 @@ class TagSet:
         return found if self._allows(previous, _OUTSIDE) else [*found, position + 1]
 
     def borders(self, first: str | int, last: str | int) -> tuple[Row, Row]:
-        """`before` and `after` for `LinearChain.span_log_probs`, from a span's outer tags.
+        """`before` and `after` for `LinearChain.span_log_probs`, from a span's first and last tag.
 
         They are true for each tag that leaves the span whole when it stands next to it.
         """

@@ -30,20 +30,24 @@ _MASKS_PASSED: misuse.MaskCounts = {}
 
 
 class LinearChain:
-    """The distribution over tag sequences that a batch of scores defines.
+    """The distribution over paths that a batch of scores defines.
 
-    Results and indices stay aligned with the padded input: a position that is off has tag -1 and
-    probability 0. An empty row has one path, of score 0. Each query takes O(B L T^2) time and
-    O(B L T) memory, beside that of transitions that vary.
+    Results stay aligned with the padded input. Each query computes afresh, in O(B L T^2) time, so
+    keep a result that you need twice. For which queries have gradients, see
+    docs/reference.md#derivatives.
+
+    A chain copies its start, end and transition scores, so an optimiser step does not change it. It
+    does not copy the emissions, or transitions of the full shape (B, L, T, T). A chain that is made
+    under `no_grad` takes no gradient.
 
     Args:
         emissions: (B, L, T). -inf, here and in the other scores, means impossible.
-        transitions: (T, T), with [i, j] the score of tag i followed by tag j. Or (B or 1, L or 1,
-            T, T), where [b, t] scores the step into position t from the last one that is on.
-        start: (T,), the score of each first tag; 0 by default.
-        end: (T,), the score of each last tag; 0 by default.
+        transitions: (T, T), where [i, j] is the score of tag i followed by tag j. To vary them,
+            give (B or 1, L or 1, T, T). Then [b, t] scores the step into position t from the
+            nearest earlier position that is on.
+        start, end: (T,), the scores of each first tag and each last tag. They are 0 by default.
         mask: (B, L). A position where it is zero is cut out of the chain.
-        allowed: (B, L, T) boolean, the tags that each position may take.
+        allowed: (B, L, T) boolean, true for each tag that a position may take.
     """
 
     def __init__(
@@ -102,13 +106,13 @@ class LinearChain:
         return self._validate and not is_traced(emissions) and may_read_values(emissions)
 
     def log_partition(self) -> Tensor:
-        """(B,): the log of the sum of exp(score) over all paths. Differentiable."""
+        """(B,): the log of the sum of exp(score) over all paths."""
         return log_partition(self._chain).to(self._dtype)
 
     def log_prob(self, tags: Tensor) -> Tensor:
-        """(B,) for tags (B, L), or (B, n) for (B, n, L). Differentiable.
+        """The log-probability of paths: (B,) for tags (B, L), or (B, n) for tags (B, n, L).
 
-        It is -inf for a path that is impossible, and for one that is all -1, as from `top_k`.
+        It is -inf for an impossible path, and for one that is all -1, as `top_k` may give.
         """
         emissions = self._chain.emissions
         arguments.require_tensor("tags", tags)
@@ -139,29 +143,26 @@ class LinearChain:
         return log_probs.masked_fill(log_z.isneginf(), -torch.inf).to(self._dtype)
 
     def marginals(self) -> Tensor:
-        """(B, L, T): the probability of each tag at each position. Differentiable."""
+        """(B, L, T): the probability of each tag at each position."""
         return marginals(self._chain)
 
     def log_marginals(self) -> Tensor:
-        """(B, L, T): their logarithms, however small they are. Differentiable.
-
-        They are -inf where the mask is off.
-        """
+        """(B, L, T): the marginals' logarithms, accurate even for tiny ones, and -inf where off."""
         return log_marginals(self._chain)
 
     def pair_marginals(self) -> Tensor:
         """(B, L, T, T): the probability that the step into position t goes from tag i to tag j.
 
-        It is 0 at a row's first position and where the mask is off. Differentiable.
+        It is 0 at a row's first position and where the mask is off.
         """
         return pair_marginals(self._chain)
 
     def entropy(self) -> Tensor:
-        """(B,): the entropy of each row's distribution over paths, in nats. Differentiable."""
+        """(B,): the entropy of each row's distribution over paths, in nats."""
         return not_below_zero(entropy(self._chain)).to(self._dtype)
 
     def kl(self, other: "LinearChain") -> Tensor:
-        """(B,): KL(self || other), in nats. Differentiable in both.
+        """(B,): KL(self || other), in nats. The two chains must have equal masks.
 
         It is +inf, with no gradient, where `other` forbids a path that this chain allows.
         """
@@ -182,10 +183,7 @@ class LinearChain:
         return kl(p, q).masked_fill(differs, torch.nan).to(dtype)
 
     def viterbi(self) -> Paths:
-        """The best path: `tags` (B, L) and `scores` (B,).
-
-        Ties go to the lowest last tag, then to the lowest predecessor.
-        """
+        """The best path, as a named tuple of `tags` (B, L) and unnormalised `scores` (B,)."""
         tags, scores = self.top_k(1)
         return Paths(tags.squeeze(1), scores.squeeze(1))
 
@@ -216,17 +214,14 @@ class LinearChain:
         before: Tensor | None = None,
         after: Tensor | None = None,
     ) -> Tensor:
-        """(N,): log P(y[start:stop] = tags[b, start:stop]) for each (b, start, stop) of `spans`.
-
-        Differentiable.
+        """(N,): for each span, the log-probability that a path agrees with `tags` inside it.
 
         Args:
             tags: (B, L). Only the tags inside the spans are read.
-            spans: (N, 3) integers, in positions of the padded input.
-            before: (N, T) boolean, the tags that the nearest position that is on before each
-                span may take, if there is one.
-            after: the same after each span. A BIO entity is only whole if the next tag does not
-                continue it.
+            spans: (N, 3) integers (row, start, stop), half-open, in positions of the padded input.
+            before, after: (N, T) boolean, the tags that each span's neighbours may take. A
+                neighbour is the nearest position that is on. `TagSet.borders` gives these for an
+                entity.
         """
         emissions = self._chain.emissions
         arguments.check_per_position("tags", tags, emissions)

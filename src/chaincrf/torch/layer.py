@@ -29,20 +29,20 @@ _FIRST_RANGE = (-0.1, 0.1)
 class CRF(nn.Module):
     """A linear-chain conditional random field (Lafferty et al. 2001): a drop-in for pytorch-crf's.
 
-    Emissions are (L, B, T), and tags and masks (L, B); with `batch_first`, (B, L, T) and (B, L).
-    A position where the mask is zero is cut out of the chain. Half precision is computed and
-    returned in float32.
+    Emissions are (L, B, T), and tags and masks are (L, B). With `batch_first`, they are (B, L, T)
+    and (B, L). A position where the mask is zero is cut out of the chain.
 
     Args:
         num_tags: T.
         batch_first: whether the batch is the first dimension.
-        constraints: a `TagSet`, or boolean masks `(transitions, start, end)`, true where allowed.
+        constraints: a `TagSet`, or boolean masks `(transitions, start, end)` that are true where
+            allowed. They are fixed for the layer's life, and are not in its state dict.
         constrain_loss: whether the constraints also hold in `forward` and the two losses.
-        validate: whether to run the checks that read tensor values. Without them a tag out of
+        validate: whether to run the checks that read tensor values. Without them, a tag out of
             range gives NaN for its row.
 
     Attributes:
-        transitions: (T, T), with [i, j] the score of tag i followed by tag j.
+        transitions: (T, T), where [i, j] is the score of tag i followed by tag j.
         start_transitions: (T,), the score of each first tag.
         end_transitions: (T,), the score of each last tag.
     """
@@ -96,10 +96,12 @@ class CRF(nn.Module):
     def forward(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum"
     ) -> Tensor:
-        """The log-likelihood of `tags`: negate it to train, or call `loss`.
+        """The log-likelihood of `tags`. To train, negate it or call `loss`.
 
-        Each row's first position must be on. `reduction` is "none", giving (B,); "sum"; "mean",
-        the sum over B; or "token_mean", the sum over the count of positions that are on.
+        Args:
+            mask: it must be on at each row's first position.
+            reduction: "none" gives (B,), and "sum" adds the rows. "mean" divides that sum by B, and
+                "token_mean" by the number of positions that are on.
         """
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             result: Tensor = torch.ops.chaincrf.forward(
@@ -127,12 +129,12 @@ class CRF(nn.Module):
         """The negative log-likelihood of `tags`, under any mask.
 
         Args:
-            reduction: as in `forward`. The weights do not change the divisor.
+            reduction: as in `forward`.
             ignore_index: a position that holds this tag is off. With None, the mask alone decides.
-            sample_weight: (B,), multiplies each row's loss. A row of weight 0 counts for nothing.
-            cost: (T, T), indexed [gold, predicted], non-negative with a zero diagonal. It is
-                added to the scores inside the partition function (softmax-margin, Gimpel and
-                Smith 2010).
+            sample_weight: (B,), multiplies each row's loss and leaves the divisor as it is. A row
+                of weight 0 counts for nothing, even if its loss is NaN.
+            cost: (T, T), indexed [gold, predicted], non-negative with a zero diagonal. It is added
+                to the scores inside the partition function (softmax-margin, Gimpel and Smith 2010).
         """
         chain = self._chain(emissions, mask, self.constrain_loss, tags)
         tags = self._tags(tags, emissions)
@@ -156,10 +158,10 @@ class CRF(nn.Module):
         reduction: str = "mean",
         sample_weight: Tensor | None = None,
     ) -> Tensor:
-        """Minus the log of the probability of all the paths that keep to `allowed`.
+        """The loss for partial labels: minus the log-probability of all paths that fit `allowed`.
 
-        `allowed` is boolean and shaped as the emissions: the tags that each position may take.
-        A row where it leaves no path has loss +inf and no gradient. See Tsuboi et al. (2008).
+        `allowed` is boolean, shaped as the emissions, and true for each tag that a position may
+        take. A row where it leaves no path has loss +inf. See Tsuboi et al. (2008).
         """
         chain = without_shifts(self._chain(emissions, mask, self.constrain_loss))
         arguments.check_flags("allowed", allowed, emissions.shape, emissions)
@@ -176,10 +178,10 @@ class CRF(nn.Module):
 
     @torch.jit.export
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> list[list[int]]:
-        """Each row's best path, with one tag for each position that is on.
+        """Each row's best path, as a list with one tag for each position that is on.
 
-        Each row's first position must be on. A row with no possible path, or with NaN or +inf
-        among its scores, is a `ValueError`.
+        The mask must be on at each row's first position. A row with no possible path, or with NaN
+        or +inf among its scores, is a `ValueError`.
         """
         if torch.jit.is_scripting():  # type: ignore[attr-defined]
             paths: list[list[int]] = torch.ops.chaincrf.decode(
@@ -199,11 +201,13 @@ class CRF(nn.Module):
         allowed: Tensor | None = None,
         extra_transitions: Tensor | None = None,
     ) -> LinearChain:
-        """The distribution over paths: marginals, entropy, n-best, samples, span probabilities.
+        """A `LinearChain`, for marginals, k best paths and more. It needs `batch_first=True`.
 
-        It takes any mask. With `allowed`, it is renormalised over the paths that keep to it.
-        `extra_transitions`, (B or 1, L or 1, T, T), are added to the layer's own, under its
-        constraints: [b, t] scores the step into position t.
+        Args:
+            mask: any mask.
+            allowed: (B, L, T) boolean. The distribution is then over the paths that fit it.
+            extra_transitions: (B or 1, L or 1, T, T), added to the layer's transitions under its
+                constraints. [b, t] scores the step into position t.
         """
         if not self.batch_first:
             raise ValueError(
