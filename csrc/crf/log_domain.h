@@ -30,7 +30,7 @@ class LogDomain {
         emissions_(query.chain.scores.emissions),
         transitions_(query.transitions),
         totals_(query.own_totals()),
-        steps_(query.chain),
+        steps_(query.chain, kKeptExponentials),
         scratch_(kScratchLines * lanes.size(), -kInf),
         pairs_(steps_.cells + L::kWidth, 0) {}
 
@@ -144,6 +144,7 @@ class LogDomain {
  private:
   // Beside a sum of exp(-500), all that underflow can take is nothing, and mass / sum is finite.
   static constexpr double kLeastByProduct = -500;
+  static constexpr int64_t kKeptExponentials = 40000;  // they are to stay in the L2 cache
 
   enum Scratch { kWeights, kScores, kNeighbours, kShares, kProduct, kSpare, kScratchLines };
   struct Sweep {

@@ -18,19 +18,22 @@ CHAINCRF_INLINE void each_vector(const From* from, int64_t count, double fill, B
 }
 
 // Reads the caller's matrices in double, with -inf for what is forbidden. One that serves several
-// steps running is read once.
+// steps running is read once. The latest are kept for the way back, in up to `room` values.
 template <class IO>
 class Steps {
  public:
   using X = Simd<double>;
   const int64_t tags, cells;
 
-  explicit Steps(const Chain& chain)
+  explicit Steps(const Chain& chain, int64_t room = 0)
       : tags(chain.tags),
         cells(tags * tags),
         given_(chain.scores.transitions),
-        is_allowed_(cells + X::kWidth, 1),
-        values_(cells + X::kWidth, 0) {
+        pitch_((cells / X::kWidth + 2) * X::kWidth),
+        loaded_(std::max<int64_t>(1, given_.position_stride ? std::min(chain.length, room / pitch_)
+                                                            : 1)),
+        is_allowed_(pitch_, 1),
+        values_(int64_t(loaded_.size()) * pitch_, 0) {
     if (chain.constraints) std::copy_n(chain.constraints, cells, is_allowed_.data());
   }
 
@@ -48,8 +51,9 @@ class Steps {
   template <bool kExponentials>
   CHAINCRF_HOT const double* matrix(const Row& row, int64_t t, double shift) {
     const IO* const from = row.at<IO>(given_, t);
-    double* const to = values_.data();
-    if (std::exchange(loaded_, from) == from) return to;
+    const size_t slot = size_t(t) % loaded_.size();
+    double* const to = &values_[slot * pitch_];
+    if (std::exchange(loaded_[slot], from) == from) return to;
     // Within 1e-11, which a million steps do not add up to what float is promised.
     constexpr int kDegree = std::is_same_v<IO, float> ? 9 : 13;
     const IO* const next = row.at<IO>(given_, std::min(t + 1, row.length - 1));
@@ -84,8 +88,10 @@ class Steps {
   }
 
   const Grid given_;
+  const int64_t pitch_;  // a matrix, and at least one vector more
+  std::vector<const IO*> loaded_;
   const Buffer<double> is_allowed_, values_;
-  const IO *measured_ = nullptr, *loaded_ = nullptr;
+  const IO* measured_ = nullptr;
   double shift_ = 0;
 };
 

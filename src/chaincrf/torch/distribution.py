@@ -1,5 +1,7 @@
 """Every query on one batch of scores."""
 
+from contextlib import suppress
+
 import torch
 from torch import Tensor
 
@@ -124,8 +126,9 @@ class LinearChain:
         else:
             arguments.check_per_position("tags", tags, emissions)
             # Most calls need no more, and what follows is a tenth of a short row's cost.
-            if tags.is_cpu and not is_traced(tags) and not tags.eq(-1).any():
-                return self._log_prob(tags)
+            if tags.is_cpu and not is_traced(tags) and (self._validate or not tags.eq(-1).any()):
+                with suppress(ValueError):  # a tag that is wrong raises again below
+                    return self._log_prob(tags)
             on, ask = positions_on(self._chain), self._log_prob
         missing = checks.missing_paths(tags, on)
         log_probs = ask(tags.masked_fill(missing[..., None], 0))
