@@ -6,6 +6,14 @@ from collections.abc import Callable, Sequence
 _DIGIT = re.compile(r"\d")
 _THIRD_ALIKE = re.compile(r"(.)(?=\1\1)", re.DOTALL)
 _SECOND_ALIKE = re.compile(r"(.)(?=\1)", re.DOTALL)
+# Those of Python 3.11. From 3.13 on, `isnumeric` takes more characters for numerals, such as 京.
+_HAN_NUMERALS = (
+    "㐅㒃㠪㭍一七万三九二五亖亿什仟仨伍佰億兆兩八六十千卄卅卌叁"
+    "参參叄四壱壹幺廾廿弌弍弎弐拾捌柒漆玖百肆萬貮貳贰阡陆陌陸零"
+    "\uf96b\uf973\uf978\uf9b2\uf9d1\uf9d3\uf9fd"
+    "\U00020001\U00020064\U000200e2\U00020121\U0002092a\U00020983\U0002098c\U0002099c"
+    "\U00020aea\U00020afd\U00020b19\U00022390\U00022998\U00023b1b\U0002626d\U0002f890"
+)
 _OUTLINE_LENGTH = 4
 _AFFIXES = {
     **{f"prefix{length}": slice(length) for length in range(1, 5)},
@@ -26,7 +34,7 @@ class _Classes(dict[int, str]):
             kind = "x"
         elif character.isdigit():
             kind = "d"
-        elif character.isnumeric():  # Chinese numerals, fractions
+        elif character in _HAN_NUMERALS or (character.isnumeric() and not character.isalpha()):
             kind = "n"
         elif character.isalpha():  # scripts without case
             kind = "c"
