@@ -183,6 +183,11 @@ def test_convert_writes_through_a_link_and_never_over_a_brat_folder(capsys):
     assert "is the input" in run(capsys, "convert", ".", "doc.ann", status=2).err
 
 
+def test_a_command_has_help_and_names_a_missing_argument(capsys):
+    assert "--top-k" in run(capsys, "tag", "--help").out
+    assert "Missing argument" in run(capsys, "tag", status=2).err
+
+
 def test_help_and_version_import_neither_torch_nor_the_readers(capsys):
     blocked = "sys.modules.update(dict.fromkeys(['torch', 'numpy', 'chaincrf.corpus']))"
     code = f"import sys; {blocked}; from chaincrf.cli import main; main()"

@@ -8,6 +8,8 @@ from keras import layers, ops
 from chaincrf.keras import CRF, ModelWithCRFLoss, text
 from tests.keras.frameworks import MASK, TAGS, X, Y, make_model, numpy
 
+FROM_FIT = ValueError, RuntimeError  # Keras 3.12 quotes our error in one of its own
+
 
 def sequential(*first):
     return keras.Sequential([*first, layers.Embedding(6, TAGS, mask_zero=True), CRF()])
@@ -64,7 +66,7 @@ def test_a_sequential_that_would_round_its_ids_is_refused(policy):
 def test_a_sequential_that_ends_otherwise_is_refused():
     model = ModelWithCRFLoss(keras.Sequential([layers.Embedding(6, TAGS)]))
     model.compile("sgd")
-    with pytest.raises(ValueError, match="four results"):
+    with pytest.raises(FROM_FIT, match="four results"):
         model.fit(X, Y, verbose=0)
 
 
@@ -84,7 +86,7 @@ def test_training_the_base_itself_names_the_wrapper(make, options):
     base = make()
     base.compile("sgd", **options)
     for method in (base.fit, base.evaluate, base.train_on_batch):
-        with pytest.raises(ValueError, match=r"model = ModelWithCRFLoss\(base\)"):
+        with pytest.raises(FROM_FIT, match=r"model = ModelWithCRFLoss\(base\)"):
             method(X, Y)
     assert numpy(ModelWithCRFLoss(base)(X)[2]).tolist() == [5, 3, 3, 0]  # no weight was lost
 

@@ -11,7 +11,6 @@ from chaincrf.tagger.storage import load_model
 from chaincrf.tagger.train import learner
 from tests import pages
 from tests.tagger import toy
-from tests.tagger.encoders.tiny import save_tiny
 
 TRAIN, DEV = toy.sentences("zh", 24), toy.sentences("zh", 8, seed=1)
 
@@ -150,6 +149,8 @@ def test_pretrained_vectors_reach_the_encoder(tmp_path):
 
 
 def test_a_hugging_face_encoder_trains_and_tags_past_its_window(tmp_path):
+    from tests.tagger.encoders.tiny import save_tiny  # the other tests need no transformers
+
     save_tiny("bert", tmp_path / "bert")
     train(tmp_path / "model", encoder=str(tmp_path / "bert"), adversarial=1.0)
     (tmp_path / "bert").rename(tmp_path / "gone")

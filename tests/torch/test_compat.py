@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -28,8 +29,15 @@ def test_the_others():
     compat.multiply_each([y], torch.tensor(3.0))
     assert y.tolist() == [3, 3]
     assert not compat.is_jit_tracing()
-    assert callable(compat.scan())
-    assert compat.parallel_for()
+    assert bool(compat.parallel_for()) == (torch.__version__ >= "2.10")
+
+
+def test_scan_is_there_or_says_what_to_install():
+    if torch.__version__ >= "2.8":
+        assert callable(compat.scan())
+    else:
+        with pytest.raises(RuntimeError, match="needs a newer torch"):
+            compat.scan()
 
 
 def test_no_other_file_touches_private_names():

@@ -34,6 +34,23 @@ class Chain(NamedTuple):
     mask: Array | None  # (B, L) bool, true where the position is on
     constraints: Array | None  # (T + 2, T) bool, true where allowed: the transitions, start, end
 
+    def with_scores(
+        self,
+        emissions: Array = None,
+        transitions: Array = None,
+        start: Array = None,
+        end: Array = None,
+    ) -> "Chain":
+        """A copy with the scores that are given. Older torch cannot trace `_replace` or `_make`."""
+        return Chain(
+            self.emissions if emissions is None else emissions,
+            self.transitions if transitions is None else transitions,
+            self.start if start is None else start,
+            self.end if end is None else end,
+            self.mask,
+            self.constraints,
+        )
+
 
 class Objective(NamedTuple):
     """The number `scale * sum(weights * rows)`, where a row of weight 0 counts for nothing.

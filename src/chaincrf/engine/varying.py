@@ -7,13 +7,14 @@ from chaincrf.engine.interface import Array, Chain
 
 def is_per_step(scores: Array) -> bool:
     """Whether each row and position has a matrix of its own. Then they are too large to copy."""
-    return bool(scores.ndim == 4 and scores.shape[0] != 1 and scores.shape[1] != 1)
+    shape: tuple[int, ...] = scores.shape
+    return len(shape) == 4 and shape[0] != 1 and shape[1] != 1
 
 
 def with_every_step(xp: Any, chain: Chain) -> Chain:
     """With a matrix for each step, whose gradient in the log-partition is the pair marginals."""
     shape = *chain.emissions.shape, chain.emissions.shape[2]
-    return chain._replace(transitions=xp.broadcast_to(chain.transitions, shape))
+    return chain.with_scores(transitions=xp.broadcast_to(chain.transitions, shape))
 
 
 def alike(xp: Any, p: Chain, q: Chain) -> tuple[Chain, Chain]:
@@ -21,7 +22,7 @@ def alike(xp: Any, p: Chain, q: Chain) -> tuple[Chain, Chain]:
     if p.transitions.ndim == q.transitions.ndim == 2:
         return p, q
     shape = xp.broadcast_shapes(p.transitions.shape, q.transitions.shape)
-    p, q = (x._replace(transitions=xp.broadcast_to(x.transitions, shape)) for x in (p, q))
+    p, q = (x.with_scores(transitions=xp.broadcast_to(x.transitions, shape)) for x in (p, q))
     return p, q
 
 

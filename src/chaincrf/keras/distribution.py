@@ -55,5 +55,5 @@ class Scorer:
                 "the base has several CRF layers, so `distribution` cannot tell whether those "
                 "with constrain_loss=False constrain its results. Wrap a model that has only one"
             )
-        steps, start, end = (np.where(m, np.float32(0), -np.inf) for m in missing[0].masks)
+        steps, start, end = (np.where(m, 0, -np.inf).astype(np.float32) for m in missing[0].masks)
         return LinearChain(potentials, trans + steps, start, end, mask=mask)

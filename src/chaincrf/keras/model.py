@@ -344,7 +344,8 @@ def _loss_without_a_path(potentials: Tensor, trans: Tensor, undecoded: Tensor) -
     It is +inf with no gradient where every path is impossible. Where there is NaN or +inf it is
     NaN, and so is its gradient, which tells a loss scaler to skip the step.
     """
-    usable = ops.all(potentials < math.inf, axis=(1, 2)) & ops.all(trans < math.inf)
+    # Keras 3.12 on torch reduces one axis at a time, so the last comes first.
+    usable = ops.all(potentials < math.inf, axis=(2, 1)) & ops.all(trans < math.inf)
     unusable, first = undecoded & ~usable, ops.sum(potentials[:, :1, 0], axis=1)
     poison = ops.where(unusable, first, 0.0) * ops.where(unusable, math.nan, 0.0)
     return poison + ops.where(undecoded, math.inf, 0.0)

@@ -109,8 +109,8 @@ def with_varying(chain: Chain, transitions: Tensor) -> Chain:
     """The chain with these transitions, and in float64 if they are."""
     is_double = checks.needs_float64(chain.emissions.dtype, transitions.dtype)
     scores = chain.emissions, transitions, chain.start, chain.end
-    converted = (part.to(torch.float64 if is_double else torch.float32) for part in scores)
-    return Chain._make((*converted, chain.mask, chain.constraints))
+    dtype = torch.float64 if is_double else torch.float32
+    return chain.with_scores(*[part.to(dtype) for part in scores])
 
 
 def add_transitions(chain: Chain, extra: Tensor) -> Chain:
@@ -121,4 +121,4 @@ def add_transitions(chain: Chain, extra: Tensor) -> Chain:
 def restrict(chain: Chain, allowed: Tensor) -> Chain:
     """Rule out the tags that are not `allowed`. Adding -inf leaves a NaN among them in sight."""
     penalty = chain.emissions.new_zeros(()).where(allowed, -torch.inf)
-    return chain._replace(emissions=chain.emissions + penalty)
+    return chain.with_scores(emissions=chain.emissions + penalty)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 _PLAIN = (Tensor, nn.Parameter)
+_ONNX_HAS_SCAN = torch.__version__ >= "2.8"
 
 
 def is_traced(tensor: Tensor) -> bool:
@@ -42,12 +43,22 @@ def below_autograd() -> Any:
     return torch._C._AutoDispatchBelowAutograd()
 
 
+def to_list(tensor: Tensor) -> list[Any]:
+    """`tolist`, which in older torch fails inside `torch.func.grad`."""
+    while torch._C._functorch.is_gradtrackingtensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    with torch._C._DisableFuncTorch():
+        return tensor.tolist()
+
+
 def multiply_each(tensors: Sequence[Tensor], factor: Tensor) -> None:
     torch._foreach_mul_(tuple(tensors), factor)
 
 
 def scan() -> Any:
     """The loop that an exported graph keeps as a loop. Only ONNX needs it."""
+    if not _ONNX_HAS_SCAN:
+        raise RuntimeError("ONNX export needs a newer torch, which the 'onnx' extra installs")
     from torch._higher_order_ops.scan import scan
 
     return scan

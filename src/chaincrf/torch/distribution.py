@@ -69,7 +69,7 @@ class LinearChain:
         zeros = transitions.new_zeros(num_tags)
         start, end = zeros if start is None else start, zeros if end is None else end
         given, mask = mask, arguments.as_mask(mask, emissions)
-        if given is not mask:
+        if misuse.may_check_mask(given, mask):
             misuse.check_mask(given, None, num_tags, _MASKS_PASSED)
         plain = transitions if transitions.dim() == 2 else zeros.expand(num_tags, -1)
         chain = arguments.make_chain(emissions, plain, start, end, mask, None)
@@ -82,7 +82,10 @@ class LinearChain:
     @classmethod
     def _of(cls, chain: Chain, allowed: Tensor | None, validate: bool) -> "LinearChain":
         """The layer's way in, with arguments that it has checked and with its constraints."""
-        self = cls.__new__(cls)
+        if torch.compiler.is_compiling():  # `__new__` cannot be traced before torch 2.7
+            self = LinearChain(chain.emissions, chain.transitions)
+        else:
+            self = cls.__new__(cls)
         self._adopt(chain, allowed)
         self._validate = validate
         return self
@@ -173,10 +176,7 @@ class LinearChain:
         p, q, dtype = self._chain, other._chain, torch.promote_types(self._dtype, other._dtype)
         arguments.check_shape("other", q.emissions, p.emissions.shape, p.emissions)
         if self._dtype != other._dtype:
-            p, q = (
-                Chain._make((*(s.to(dtype) for s in scores_of(x)), x.mask, x.constraints))
-                for x in (p, q)
-            )
+            p, q = (x.with_scores(*[part.to(dtype) for part in scores_of(x)]) for x in (p, q))
         p, q = varying.alike(torch, p, q)
         if p.mask is q.mask:
             return kl(p, q).to(dtype)

@@ -144,7 +144,7 @@ class CRF(nn.Module):
             usable = cost.to(chain.emissions.dtype).where(~bad_costs(cost).any(), torch.nan)
             # The diagonal is zero, so the gold path's own score stays as it is.
             margins = nn.functional.embedding(tags.clamp(0, self.num_tags - 1), usable)
-            chain = chain._replace(emissions=lower_huge(chain.emissions, 2) + margins)
+            chain = chain.with_scores(emissions=lower_huge(chain.emissions, 2) + margins)
         weights = _weights(sample_weight, chain)
         objective = Objective(tags, ignore_index, weights, -1.0, _per_token(reduction))
         return _reduce(chain, objective, reduction, self._checks(False, cost))
@@ -251,7 +251,7 @@ class CRF(nn.Module):
     ) -> Chain:
         arguments.check_emissions(emissions, self.num_tags)
         given, mask = mask, arguments.as_mask(mask, emissions)
-        if given is not mask and self.validate and self._masks_passed is not None:
+        if misuse.may_check_mask(given, mask) and self.validate and self._masks_passed is not None:
             misuse.check_mask(given, tags, self.num_tags, self._masks_passed)
         if not self.batch_first:
             emissions, mask = emissions.transpose(0, 1), None if mask is None else mask.T
@@ -308,10 +308,9 @@ def _is_constant(weights: Tensor | None) -> bool:
 def _weigh(values: Tensor, chain: Chain, objective: Objective, reduction: str) -> Tensor:
     if objective.weights is not None:
         values = objective.weights * values.where(values.isfinite() | (objective.weights != 0), 0)
-    if reduction != "none":
+    if reduction == "sum":
         values = values.sum()
-    if reduction == "mean":
-        values = values / torch.sym_max(chain.emissions.shape[0], 1)  # type: ignore[no-untyped-call]
-    if objective.per_token:
-        values = values / positions_on(chain, objective).sum().clamp(min=1)
+    elif reduction != "none":
+        counted = positions_on(chain, objective) if objective.per_token else torch.ones_like(values)
+        values = values.sum() / counted.sum().clamp(min=1)
     return (values * objective.scale).to(chain.emissions.dtype)

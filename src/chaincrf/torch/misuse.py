@@ -20,10 +20,13 @@ MaskCounts = dict[tuple[torch.dtype, bool], int]
 """How many masks have passed, by their dtype and by whether gradients were on."""
 
 
+def may_check_mask(given: Tensor | None, mask: Tensor | None) -> bool:
+    """Not under a compiler, which would compile again whenever the counts had changed."""
+    return given is not mask and not torch.compiler.is_compiling()
+
+
 def check_mask(mask: Any, tags: Tensor | None, num_tags: int, passed: MaskCounts) -> None:
     """Read the first masks of each kind that are not boolean, for values that no mask has."""
-    if torch.compiler.is_compiling():
-        return
     kind = mask.dtype, torch.is_grad_enabled()
     if passed.get(kind, 0) >= _MASKS_READ:
         return

@@ -6,7 +6,6 @@ from torch import nn
 from chaincrf import CRF, LinearChain, TagSet
 
 BIO = TagSet(["O", "B-X", "I-X", "B-Y", "I-Y"])
-COST = 1 - torch.eye(len(BIO))
 
 
 def kl(crf, emissions, tags, mask):
@@ -23,12 +22,27 @@ def varying(crf, emissions, tags, mask):
     return by_row[:, None, None] / 10 + chain.marginals() + other.log_marginals().exp()
 
 
+def rare_arguments(crf, emissions, tags, mask):
+    """Masks of integers, `allowed`, two precisions, and the tags around a span."""
+    allowed = tags[..., None] >= torch.arange(len(BIO))
+    chain = crf.distribution(emissions, mask.long(), allowed=allowed)
+    other = LinearChain(emissions.double(), crf.transitions, mask=mask.float())
+    sides = allowed[:1, 0]
+    span = other.span_log_probs(tags.int(), torch.tensor([[0, 1, 2]]), before=sides, after=sides)
+    return chain.kl(other) + chain.log_partition() + span
+
+
 LOSSES = {
     "forward": lambda crf, e, tags, mask: crf(e, tags, mask),
     "forward none": lambda crf, e, tags, mask: crf(e, tags, mask, "none"),
     "loss": lambda crf, e, tags, mask: crf.loss(e, tags.where(mask, -100)),
     "loss with cost": lambda crf, e, tags, mask: crf.loss(
-        e, tags, mask, reduction="token_mean", cost=COST, sample_weight=mask.sum(1)
+        e,
+        tags,
+        mask,
+        reduction="token_mean",
+        cost=1 - torch.eye(len(BIO)),
+        sample_weight=mask.sum(1),
     ),
     "partial_loss": lambda crf, e, tags, mask: crf.partial_loss(
         e, tags[..., None] >= torch.arange(len(BIO)), mask
@@ -43,6 +57,7 @@ LOSSES = {
         tags, torch.tensor([[0, 0, 2], [1, 1, 2]])
     ),
     "varying": varying,
+    "rare arguments": rare_arguments,
 }
 SEARCHES = {
     "viterbi": lambda crf, e, tags, mask: tuple(crf.distribution(e, mask).viterbi()),

@@ -13,7 +13,8 @@ from chaincrf.torch import native
 from tests.torch.export.models import BIO, LOSSES, SEARCHES, Model, batch, with_gradients
 
 QUERIES = LOSSES | SEARCHES
-FREE = [{0: Dim("batch"), 1: Dim("length")}] * 3
+# With no maximum, torch 2.7 cannot export `x[:, None]`.
+FREE = [{0: Dim("batch", max=10**6), 1: Dim("length", max=10**6)}] * 3
 
 
 @pytest.fixture(autouse=True)
@@ -27,13 +28,16 @@ def _fresh_compiler(monkeypatch):
 def test_one_graph_serves_every_size(name):
     model = Model(QUERIES[name])
     compiled = torch.compile(model, backend="aot_eager", fullgraph=True, dynamic=True)
-    for size, stance in [
-        ((4, 9), "default"),
-        *[(s, "fail_on_recompile") for s in [(6, 11), (2, 2)]],
-    ]:
+    for run, size in enumerate([(4, 9), (6, 11), (2, 2)]):
         inputs = batch(*size)
-        with torch.compiler.set_stance(stance):
+        with torch._dynamo.config.patch(error_on_recompile=run > 0):
             assert_close(with_gradients(compiled, inputs), with_gradients(model, inputs))
+
+
+@pytest.mark.parametrize("name", QUERIES)
+def test_the_graph_is_whole_at_a_fixed_size_too(name):
+    model, inputs = Model(QUERIES[name]), batch(2, 4)
+    assert_close(torch.compile(model, backend="eager", fullgraph=True)(*inputs), model(*inputs))
 
 
 def test_the_default_compiler_runs_the_native_kernels(monkeypatch):
@@ -106,7 +110,15 @@ def test_a_program_exported_without_gradients_saves_loads_and_trains(strict):
     assert_close(with_gradients(loaded, inputs), with_gradients(model, inputs))
 
 
-@pytest.mark.parametrize("capture", [torch.export.export, lambda m, x: make_fx(m)(*x)])
+@pytest.mark.parametrize(
+    "capture",
+    [
+        lambda m, x: torch.export.export(m, x, strict=False),
+        lambda m, x: torch.export.export(m, x, strict=True),
+        lambda m, x: torch.compile(m, backend="eager", fullgraph=True)(*x),
+        lambda m, x: make_fx(m)(*x),
+    ],
+)
 def test_capturing_decode_points_to_viterbi(capture):
     model = Model(lambda crf, emissions, tags, mask: crf.decode(emissions, mask))
     with pytest.raises(RuntimeError, match=r"viterbi\(\) returns tensors"):

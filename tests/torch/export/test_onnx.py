@@ -6,7 +6,6 @@ import torch
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
-from transformers import BertConfig, BertModel
 
 from chaincrf import CRF, LinearChain, TagSet
 
@@ -100,6 +99,8 @@ def test_with_no_mask_and_no_constraints():
 
 class BertCRF(nn.Module):
     def __init__(self):
+        from transformers import BertConfig, BertModel  # the other tests need only the onnx extra
+
         super().__init__()
         sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
         self.bert = BertModel(BertConfig(vocab_size=50, num_hidden_layers=1, **sizes))

@@ -66,7 +66,7 @@ def test_sample_weight_keeps_its_derivative_where_requires_grad_does_not_show_it
             super().__init__()
             self.crf = crf
 
-        def forward(self, weights, emissions=emissions):
+        def forward(self, weights, emissions=emissions, tags=tags, mask=mask):
             return self.crf.loss(emissions, tags, mask, sample_weight=weights)
 
     loss = Weighted()
@@ -76,9 +76,9 @@ def test_sample_weight_keeps_its_derivative_where_requires_grad_does_not_show_it
     with forward_ad.dual_level():
         dual = loss(forward_ad.make_dual(weights, torch.ones(2)))
         assert_close(forward_ad.unpack_dual(dual).tangent, expected.sum())
-    exported = torch.export.export(loss, (weights, emissions)).module()
+    exported = torch.export.export(loss, (weights, emissions, tags, mask)).module()
     leaf = weights.clone().requires_grad_()
-    assert_close(torch.autograd.grad(exported(leaf, emissions), leaf)[0], expected)
+    assert_close(torch.autograd.grad(exported(leaf, emissions, tags, mask), leaf)[0], expected)
 
 
 def test_a_hessian_in_reverse_mode():
@@ -146,6 +146,7 @@ def test_under_autocast_the_crf_stays_in_float32(compiled):
     assert_close(*(torch.autograd.grad(x, model.crf.transitions) for x in (loss, expected)))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="torch has no selective checkpointing")
 @pytest.mark.parametrize("name", ["loss", "forward none", "entropy"])
 def test_selective_checkpointing(name):
     model, inputs = Model(LOSSES[name]), batch(2, 5)

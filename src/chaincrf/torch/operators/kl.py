@@ -90,7 +90,7 @@ def _of_ordinary_scores(p: Chain, q: Chain) -> Tensors:
 
 def _in_float64(chain: Chain, rows: Tensor) -> Chain:
     own = rows_of(chain, rows)
-    return Chain._make((*(part.double() for part in scores_of(own)), own.mask, own.constraints))
+    return own.with_scores(*[part.double() for part in scores_of(own)])
 
 
 def _of_any_scores(p: Chain, q: Chain) -> Tensors:

@@ -43,8 +43,8 @@ def decode(chain: Chain, validate: bool) -> list[list[int]]:
     if not compat.is_traced(chain.emissions):
         return _decode(chain, validate)
     if torch.compiler.is_dynamo_compiling():
-        outside: Callable[..., list[list[int]]] = torch.compiler.disable(_decode)  # type: ignore[no-untyped-call]
-        return outside(chain, validate)
+        # Where the graph must be whole, the compiler's error quotes the next line.
+        return _outside_graph(chain, validate)  # decode returns lists; viterbi() returns tensors
     if torch.compiler.is_compiling() or compat.is_capturing_fx():
         raise RuntimeError(
             "decode returns Python lists, which a graph cannot hold; "
@@ -55,7 +55,12 @@ def decode(chain: Chain, validate: bool) -> list[list[int]]:
     if validate:
         checks.first_position_is_on(chain.mask)
     checks.every_row_has_a_path(scores[:, 0])
-    return [[tag for tag in row if tag >= 0] for row in tags[:, 0].tolist()]
+    return [[tag for tag in row if tag >= 0] for row in compat.to_list(tags[:, 0])]
+
+
+def _outside_graph(chain: Chain, validate: bool) -> list[list[int]]:
+    eager: Callable[..., list[list[int]]] = torch.compiler.disable(_decode)  # type: ignore[no-untyped-call]
+    return eager(chain, validate)
 
 
 def _decode(chain: Chain, validate: bool) -> list[list[int]]:

@@ -22,8 +22,9 @@ def total(chain: Chain, objective: Objective, per_row: bool, wanted: Checks) -> 
         call = chain, _divided(objective, per_row, chain), wanted, torch.is_grad_enabled()
         return _eager(call, emissions, transitions, start, end)
     needed = torch.is_grad_enabled() and any(part.requires_grad for part in scores_of(chain))
-    fields = dict(zip(Objective._fields, objective, strict=True)) | as_arguments(wanted, chain)
-    return _call(chain, per_row=per_row, with_gradient=needed, **fields)[0]
+    fields = dict(zip(Objective._fields, objective, strict=True))
+    checks = as_arguments(wanted, chain)
+    return _call(chain, per_row=per_row, with_gradient=needed, **fields, **checks)[0]
 
 
 class _Total(Operator):
