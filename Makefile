@@ -1,9 +1,11 @@
 PYTHON ?= python3
-INSTALL = -m pip install --quiet --constraint constraints.txt
+# Some of the pinned versions need Python 3.11.
+PINS = $(shell $(PYTHON) -c 'import sys; sys.version_info < (3, 11) or print("-c constraints.txt")')
+INSTALL = -m pip install --quiet $(PINS)
 BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
 KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
-.PHONY: demo test lint docs sanitize check-install check-aarch64 benchmark clean $(KERAS_TESTS)
+.PHONY: demo test lint docs sanitize check-install check-versions check-aarch64 benchmark clean $(KERAS_TESTS)
 
 # What a plain install gives, in an environment of its own.
 demo: .venv-demo/installed
@@ -40,6 +42,10 @@ sanitize: .venv/installed
 # A wheel, an sdist, a git URL, a machine with no compiler and one with no torch, each in a new environment.
 check-install:
 	$(PYTHON) scripts/check_install.py
+
+# The core tests on the oldest and on the newest versions that are allowed. Needs micromamba.
+check-versions:
+	$(PYTHON) scripts/check_versions.py
 
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 check-aarch64: .venv/installed
