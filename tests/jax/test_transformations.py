@@ -41,7 +41,7 @@ def queries(kind, emissions, transitions):
         chain.log_marginals(),
         chain.pair_marginals(),
         chain.entropy(),
-        chain.kl(kind(2 * emissions, transitions.mT, mask=MASK)),
+        chain.kl(kind(2 * emissions, transitions.swapaxes(-1, -2), mask=MASK)),
         chain.top_k(2),
         chain.span_log_probs(TAGS, [(0, 1, 3), (1, 0, 2)]),
     ]
