@@ -76,28 +76,29 @@ class Benchmark:
             self.show("default", job)
             self.show("lexicon", job, lexicon=JIEBA)
 
-    def halves(self, job: str) -> list[tuple[list[str], list[Sentence]]]:
-        """Alternate sentences. The first half keeps all types but the last, the second that one."""
+    def parts(self, job: str, step: int) -> list[tuple[list[str], list[Sentence]]]:
+        """Two copies, or with a step of 2 halves. One has the last type, and one the others."""
         sentences = read(self.file(JOBS[job].corpus, "train"))
         *others, last = sorted({entity.type for s in sentences for entity in s.entities})
-        return [(x, only(x, sentences[n::2])) for n, x in enumerate((others, [last]))]
+        return [(x, only(x, sentences[n % step :: step])) for n, x in enumerate((others, [last]))]
 
     def partial(self) -> None:
         for job in self.jobs("zh-ner", "en-medical"):
-            files = {}
-            for number, (types, sentences) in enumerate(self.halves(job)):
-                path = self.models / f"{job}-half-{number}.jsonl"
-                with path.open("w", encoding="utf-8") as file:
-                    write(sentences, file, "jsonl")
-                files[path] = f"{path}:ner={'+'.join(types)}"
             self.show("default", job)
-            self.show("halves", job, list(files))
-            self.show("halves-with-types", job, list(files.values()))
+            for step, name in enumerate(("copies", "halves"), 1):
+                files = {}
+                for number, (types, sentences) in enumerate(self.parts(job, step)):
+                    path = self.models / f"{job}-{name}-{number}.jsonl"
+                    with path.open("w", encoding="utf-8") as file:
+                        write(sentences, file, "jsonl")
+                    files[path] = f"{path}:ner={'+'.join(types)}"
+                self.show(name, job, list(files))
+                self.show(f"{name}-with-types", job, list(files.values()))
 
     def new_type(self) -> None:
         for job in self.jobs("zh-ner", "en-medical"):
             dev = read(self.file(JOBS[job].corpus, "dev"))
-            (old, first), (new, second) = self.halves(job)
+            (old, first), (new, second) = self.parts(job, 2)
             self.show("old-types", job, first, dev=only(old, dev))
             base = self.models / f"{job}-old-types"
             self.show("new-type", job, second, dev=only(new, dev), init_from=base)
