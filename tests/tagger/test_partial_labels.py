@@ -106,6 +106,21 @@ def test_files_of_different_types_do_not_deny_each_other(two_files, tmp_path, ca
     assert tagger.evaluate(files[0])["ner"]["f1"] > 0.97 > tagger.evaluate(people)["ner"]["f1"]
 
 
+def test_copies_that_were_labelled_for_different_types_are_one_sentence_unless_they_clash():
+    def file(label, *spans):
+        made = (Sentence.from_tokens(x, [(*at, label)]) for x, at in zip(texts, spans, strict=True))
+        return Dataset(Corpus(tuple(made)), ("ner",), types=(label,))
+
+    texts = ["甲乙丙", "甲乙丙", "丙乙甲"]
+    files = [file("A", (2, 3), (2, 3), (0, 2)), file("B", (0, 1), (0, 1), (1, 3))]
+    examples = gather_examples(Plan("char", ("ner",), files, []))
+    assert [(e.types, e.sentence.spans()) for e in examples] == [
+        *[(("A", "B"), [(0, 1, "B"), (2, 3, "A")])] * 2,
+        (("A",), [(0, 2, "A")]),
+        (("B",), [(1, 3, "B")]),
+    ]
+
+
 def test_files_that_differ_in_types_give_a_note(two_files, tmp_path, caplog):
     Tagger.train(two_files, tmp_path / "model", epochs=1, encoder="linear")
     assert f"it has no 'LOC', unlike {two_files[1]}" in caplog.text

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
-from chaincrf.corpus import Notice, Sentence
+from chaincrf.corpus import Entity, Notice, Sentence
 from chaincrf.corpus.notices import note
 from chaincrf.tagger.datasets import Dataset, has_labels
 from chaincrf.tagger.decoding import decode
@@ -14,6 +15,9 @@ from chaincrf.tagger.predictor import Query
 from chaincrf.tagger.train.plan import Plan
 from chaincrf.tagger.train.teacher import Reading, Teacher
 from chaincrf.tagger.units import View, view_sentence
+
+_MOST_COPIES = 20
+"""That a sentence is compared with: a file may repeat one thousands of times."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +34,7 @@ class Example:
 
 def gather_examples(plan: Plan) -> list[Example]:
     """Every sentence that has something to teach, with a note on whatever had to be changed."""
-    return [example for dataset in plan.train for example in _gather(dataset, plan.unit)] + [
+    return _united([example for x in plan.train for example in _gather(x, plan.unit)]) + [
         Example(dataset.name, s, view_sentence(s, plan.unit), dataset.tasks, is_labelled=False)
         for dataset in plan.unlabelled
         for s in dataset.corpus
@@ -58,6 +62,35 @@ def with_readings(
             sentence = found.sentence(example.sentence.line)
             taught.append(replace(example, sentence=sentence, reading=reading))
     return taught
+
+
+def _united(examples: Sequence[Example]) -> list[Example]:
+    """Copies of a sentence that were labelled for different types become one, if they agree.
+
+    Apart, they would make each of its rare features seem common enough to rely on.
+    """
+    united: list[Example] = []
+    places: dict[object, list[int]] = {}
+    for example in examples:
+        same = []
+        if example.types and "ner" in example.tasks:
+            same = places.setdefault((replace(example.sentence, entities=()), example.tasks), [])
+        for at in same[-_MOST_COPIES:]:
+            if both := _union(united[at], example):
+                united[at] = both
+                break
+        else:
+            same.append(len(united))
+            united.append(example)
+    return united
+
+
+def _union(a: Example, b: Example) -> Example | None:
+    types = (*(a.types or ()), *(b.types or ()))
+    entities = sorted({Entity(*e[:3]) for x in (a, b) for e in x.sentence.entities or ()})
+    if len({*types}) < len(types) or any(x.stop > y.start for x, y in pairwise(entities)):
+        return None
+    return replace(a, sentence=replace(a.sentence, entities=tuple(entities)), types=types)
 
 
 def _gather(dataset: Dataset, unit: str) -> list[Example]:
