@@ -16,6 +16,8 @@ MOST_FEATURES = 200_000
 """Of one template. The rarest are left out: a step's cost grows with the tables."""
 MOST_FEATURES_OF_STUDENT = 50_000
 """This bounds a distilled model's size, however much text it has read."""
+LEAST_EPOCHS_OF_STUDENT = 12
+"""A teacher's probabilities take longer to fit than labels do, and are harder to overfit."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from chaincrf.tagger.encoders.fixed_vectors import FixedVectors, is_encoder
 from chaincrf.tagger.lexicon import Lexicon
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.passages import Passages
-from chaincrf.tagger.recipe import MOST_FEATURES, MOST_FEATURES_OF_STUDENT
+from chaincrf.tagger.recipe import LEAST_EPOCHS_OF_STUDENT, MOST_FEATURES, MOST_FEATURES_OF_STUDENT
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group
@@ -70,6 +70,9 @@ def build_model(
         )
         if is_old and isinstance(encoder, BuiltInEncoder):
             encoder.recipe = replace(encoder.recipe, linear_reads_vectors=False)
+        if plan.unlabelled and kind in BUILT_IN:
+            epochs = max(encoder.defaults.epochs, LEAST_EPOCHS_OF_STUDENT)
+            encoder.defaults = replace(encoder.defaults, epochs=epochs)
         model = Model(encoder, plan.unit, labels, words)
     model.passages = Passages.of([example.sentence for example in examples])
     return model
