@@ -46,9 +46,6 @@ class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
         if isinstance(text_config, dict):
             require_known(text_config.get("model_type"))
             text_config = AutoConfig.for_model(**text_config)
-        if text_config is None:
-            # transformers 4 would fail on the missing one, before the model can say what is wrong.
-            vars(self)["sub_configs"] = {}
         self.text_config = text_config
         self.scheme = scheme
         self.unit = unit

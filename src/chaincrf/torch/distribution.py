@@ -129,7 +129,7 @@ class LinearChain:
         else:
             arguments.check_per_position("tags", tags, emissions)
             # Most calls need no more, and what follows is a tenth of a short row's cost.
-            if tags.is_cpu and not is_traced(tags) and (self._validate or not tags.eq(-1).any()):
+            if self._validate and tags.is_cpu and not is_traced(tags):
                 with suppress(ValueError):  # a tag that is wrong raises again below
                     return self._log_prob(tags)
             on, ask = positions_on(self._chain), self._log_prob
