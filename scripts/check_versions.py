@@ -32,6 +32,7 @@ class Part(NamedTuple):
     keywords: str = ""  # pytest's -k
     tools: tuple[str, ...] = ()
     keras_backend: str = ""
+    oldest_keywords: str = ""  # in place of `keywords`
 
 
 ONE_BACKEND = "not (baseline or avx512 or triton or jax)"
@@ -54,7 +55,7 @@ PARTS = {
     "hf": Part(
         "hf/test_model* hf/test_trainer* tagger/test_pretrained_tagger*",
         # These rest on transformers 5, or on a torch whose pickles it trusts.
-        "not (bfloat16_comes_back or 2-2 or resumed)",
+        oldest_keywords="not (bfloat16_comes_back or 2-2 or resumed or cannot_be_loaded)",
     ),
     "jax": Part(
         "jax/test_*",
@@ -116,12 +117,13 @@ def build_wheel(work: Path) -> Path:
     return Path(shutil.move(wheel, ROOT / "build" / wheel.name))
 
 
-def passes(part: Part, python: Path) -> bool:
+def passes(part: Part, python: Path, is_oldest: bool) -> bool:
     matches = [sorted((ROOT / "tests").glob(f"{pattern}.py")) for pattern in part.files.split()]
     expect(all(matches), f"one of these matches no file: {part.files}")
     variables = {name: value for name, value in os.environ.items() if not UNSET.fullmatch(name)}
     variables |= {"OMP_NUM_THREADS": "1", "KERAS_BACKEND": part.keras_backend}
-    options = ["--quiet", "--tb=short", "--disable-warnings", "-k", part.keywords]
+    keywords = (is_oldest and part.oldest_keywords) or part.keywords
+    options = ["--quiet", "--tb=short", "--disable-warnings", "-k", keywords]
     if part.keras_backend:
         options += ["--confcutdir", "tests/keras"]
     command = [python, "-m", "pytest", *options, *chain(*matches)]
@@ -151,7 +153,7 @@ def failures(environment: Environment, parts: list[str], wheel: Path, work: Path
         # The earlier extras are named again, or pip might install a NumPy that they cannot use.
         extras += EXTRAS.get(name, [])
         print(name, add(extras, *PARTS[name].tools) if name in EXTRAS else "", flush=True)
-        if not passes(PARTS[name], python):
+        if not passes(PARTS[name], python, environment.is_oldest):
             failed.append(f"{name} on {title}")
     return failed
 

@@ -143,7 +143,8 @@ def step_scores(scores: Scores, tags: Array, mask: Array) -> Split:
     on, closing = mask[:, None], ((0, 0), (0, 0), (0, 1))
     emitted = jnp.take_along_axis(scores.emissions, entered[:, :, :-1].mT, 2).mT
     emitted = jnp.where(on, jnp.where(entered[:, :, :-1] == tags, emitted, jnp.nan), 0)
-    row, _, step = jnp.indices(left.shape, sparse=True)
+    # Not `jnp.indices`, which refuses the symbolic shapes of an export.
+    row, step = jnp.arange(left.shape[0])[:, None, None], jnp.arange(left.shape[2])[None, None]
     moved = transitions_at(with_boundary(scores), row, step, left, entered)
     moved = jnp.where(jnp.pad(on, closing, constant_values=True), moved, 0)
     return Split.of(jnp.pad(emitted, closing)).plus(Split.of(moved))
