@@ -17,6 +17,7 @@ MODULES = [
     ".crfsuite",
     ".crfsuite.metrics",
     ".crfsuite.scorers",
+    ".crfsuite.utils",
     ".hf",
     ".keras",
     ".keras.text",

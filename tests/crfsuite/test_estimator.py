@@ -15,9 +15,10 @@ import sklearn_crfsuite
 from sklearn.base import clone
 from sklearn.model_selection import RandomizedSearchCV, cross_val_score
 from sklearn_crfsuite import metrics as their_metrics
+from sklearn_crfsuite import utils as their_utils
 
 from chaincrf import TagSet
-from chaincrf.crfsuite import CRF, metrics, scorers
+from chaincrf.crfsuite import CRF, metrics, scorers, utils
 from tests.crfsuite.corpus import LABELS, assert_same_weights, opened, sequences
 
 X, Y = sequences()
@@ -70,6 +71,10 @@ def test_the_metrics_are_the_same(name, options):
     )
 
 
+def test_flatten_is_where_programs_import_it_from():
+    assert utils.flatten(Y) == their_utils.flatten(Y)
+
+
 def test_the_metrics_pass_over_unknown_labels():
     true, found = [["A", None], ["B", "A"]], [["A", "B"], ["A", "A"]]
     assert metrics.sequence_accuracy_score(true, found) == 0.5
@@ -101,6 +106,15 @@ def test_the_model_file_is_written_read_and_cleared_away(tmp_path):
     assert opened(pycrfsuite, path).tag(X[0]) == expected[0]
     del crf
     assert not path.exists()
+
+
+def test_an_empty_file_is_a_place_for_the_model_and_a_damaged_one_is_named(tmp_path):
+    (path := tmp_path / "model").touch()
+    crf = pickle.loads(pickle.dumps(CRF(model_filename=path, warm_start=True)))
+    assert crf.fit([[["a"]]], [["P"]]).classes_ == CRF(model_filename=path).classes_ == ["P"]
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(ValueError, match=r"Invalid model file .*model.*should have"):
+        CRF(model_filename=path).predict(X)
 
 
 @pytest.mark.parametrize(

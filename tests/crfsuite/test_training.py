@@ -177,3 +177,29 @@ def test_an_interrupt_between_iterations_leaves_the_old_file(tmp_path):
             *sequences()
         )
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+@both
+@pytest.mark.parametrize(("labels", "expected"), [("PQ", [1, 2]), ("PP", ["prepare_error"])])
+def test_a_subclass_can_feed_the_log_parser(package, labels, expected):
+    seen = []
+
+    class Watching(package.Trainer):
+        def message(self, message):
+            if (event := self.logparser.feed(message)) == "iteration":
+                seen.append(self.logparser.last_iteration["num"])
+            elif event == "prepare_error":
+                seen.append(event)
+
+    trainer = Watching(params={"max_iterations": 2})
+    trainer.append([["a"], ["b"]], list(labels))
+    trainer.train("")
+    assert seen == expected
+
+
+def test_features_too_large_for_any_step_give_a_warning(tmp_path, capsys):
+    trainer = crfsuite.Trainer(params={"c1": 0.1})
+    trainer.append([{"time": 1e9}, {"time": 2e9}, {"time": 4e9}], ["P", "Q", "P"])
+    with pytest.warns(RuntimeWarning, match="all weights are 0"):
+        trainer.train(tmp_path / "model")
+    assert "no iteration changed the weights" in capsys.readouterr().out

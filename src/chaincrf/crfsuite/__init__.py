@@ -4,6 +4,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from chaincrf.crfsuite import utils
 from chaincrf.crfsuite.items import ItemSequence
 from chaincrf.crfsuite.tagger import Tagger
 from chaincrf.crfsuite.trainer import BaseTrainer, CRFSuiteError, Trainer
@@ -14,7 +15,8 @@ if TYPE_CHECKING:
     from chaincrf.crfsuite.estimator import CRF
 
 __all__ = [
-    "CRF", "BaseTrainer", "CRFSuiteError", "ItemSequence", "Tagger", "Trainer", "metrics", "scorers"
+    "CRF", "BaseTrainer", "CRFSuiteError", "ItemSequence", "Tagger", "Trainer", "metrics",
+    "scorers", "utils",
 ]  # fmt: skip
 
 

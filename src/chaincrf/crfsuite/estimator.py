@@ -193,8 +193,10 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         return ModelFile(self._derived["path"])
 
     def __sklearn_is_fitted__(self) -> bool:
-        path = self.model_filename
-        return self._stored is not None or (path is not None and os.path.exists(path))
+        if self._stored is not None or not (path := self.model_filename):
+            return self._stored is not None
+        # An empty file, as `tempfile` makes it, is only the place for a model.
+        return os.path.isfile(path) and os.path.getsize(path) > 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model itself, also one that came from `model_filename`."""
@@ -219,8 +221,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
                     raise NotFittedError(
                         "This CRF has no model: call `fit`, or give `model_filename`"
                     )
-                tagger.open(self.model_filename)
-                self._stored = Path(self.model_filename).read_bytes()
+                self._stored = tagger._open_file(self.model_filename)
             else:
                 tagger.open_inmemory(self._stored)
             tagger._model.constrain(self.constraints)

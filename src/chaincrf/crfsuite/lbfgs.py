@@ -7,6 +7,7 @@ al. 2014). So an iteration reads them only twice, on the engine's threads.
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -33,6 +34,9 @@ def minimise(problem: Problem) -> Iterations:
     while slope > options["epsilon"] * max(norm, 1):
         found = search.along(losses[-1], 1 if len(losses) > 1 else 1 / slope)
         if found is None:  # no step gains more than the roundings
+            if not norm:
+                message = "No step lowers the loss, so all weights are 0. Scale down large features"
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
             return
         loss, step, trials = found
         losses.append(loss)

@@ -21,6 +21,13 @@ class LabelScore(NamedTuple):
     f1: float | None
 
 
+class Message(str):
+    """A piece of the log that knows its event, and what else that event's hook takes."""
+
+    event: str
+    details: tuple[Any, ...]
+
+
 @dataclass
 class TrainLog:
     """`iterations` has a dict for each: its `num`, `loss` and `time`, and any holdout scores."""
@@ -32,6 +39,10 @@ class TrainLog:
     featgen_seconds: float | None = None
     training_seconds: float | None = None
     storing_seconds: float | None = None
+
+    def feed(self, message: str) -> str | None:
+        """The event that a piece of the log is for. The figures are here already."""
+        return message.event if isinstance(message, Message) else None
 
     @property
     def last_iteration(self) -> dict[str, Any] | None:

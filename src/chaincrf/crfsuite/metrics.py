@@ -5,16 +5,14 @@ from typing import Any
 
 from sklearn import metrics
 
+from chaincrf.crfsuite.utils import flatten
+
 __all__ = [
     "flat_accuracy_score", "flat_classification_report", "flat_f1_score", "flat_fbeta_score",
     "flat_precision_score", "flat_recall_score", "flatten", "sequence_accuracy_score",
 ]  # fmt: skip
 
 Labels = Iterable[Sequence[Any]]
-
-
-def flatten(y: Labels) -> list[Any]:
-    return [label for sequence in y for label in sequence]
 
 
 def _flat(y_true: Labels, y_pred: Labels) -> tuple[list[Any], list[Any]]:

@@ -41,13 +41,13 @@ class Tagger:
 
     def open(self, name: str | bytes | os.PathLike[str]) -> closing[Tagger]:
         """Read a model file. The result is a context manager that closes the tagger."""
-        with open(name, "rb") as file:
-            start = file.read(4)
-            return self._open(start + file.read() if start == b"lCRF" else start, f" file {name!r}")
+        self._open_file(name)
+        return closing(self)
 
     def open_inmemory(self, value: bytes) -> closing[Tagger]:
         """As `open`, for the bytes of a model file."""
-        return self._open(bytes(memoryview(value)), "")
+        self._open(bytes(memoryview(value)), "")
+        return closing(self)
 
     def close(self) -> None:
         """Release the model."""
@@ -140,14 +140,20 @@ class Tagger:
             raise ValueError("The tagger is not opened")
         return self._opened[0]
 
-    def _open(self, data: bytes, what: str) -> closing[Tagger]:
+    def _open_file(self, name: str | bytes | os.PathLike[str]) -> bytes:
+        with open(name, "rb") as file:
+            start = file.read(4)
+            data = start + file.read() if start == b"lCRF" else start
+        self._open(data, f" file {name!r}")
+        return data
+
+    def _open(self, data: bytes, what: str) -> None:
         try:
             opened = model_file.read(data), model_file.read_header(data)
         except ValueError as error:
             raise ValueError(f"Invalid model{what}: {error}") from None
         self.close()
         self._opened = opened
-        return closing(self)
 
     def _number(self, label: str) -> int:
         if (label := as_text(label)) not in self._model.labels:

@@ -12,19 +12,13 @@ import numpy as np
 
 from chaincrf.crfsuite import lbfgs, online
 from chaincrf.crfsuite.dataset import Dataset
-from chaincrf.crfsuite.log import TrainLog, holdout_scores, iteration_line
+from chaincrf.crfsuite.log import Message, TrainLog, holdout_scores, iteration_line
 from chaincrf.crfsuite.options import ALGORITHMS, LONG_NAMES, Option
 from chaincrf.crfsuite.problem import Problem
 
 
 class CRFSuiteError(Exception):
     """Training failed."""
-
-
-class _Message(str):
-    """A piece of the log that knows which of `Trainer`'s hooks it is for."""
-
-    event: tuple[Any, ...] = ()
 
 
 class BaseTrainer:
@@ -127,17 +121,17 @@ class BaseTrainer:
         data, log, started = self._data, TrainLog(), time.perf_counter()
         self.logparser, is_held = log, (np.array(data.groups) == holdout) & (holdout >= 0)
         rows, held = data.rows(~is_held), data.rows(is_held)
-        self._say(f"{self._algorithm} on {len(rows):,} sequences\n", "on_start")
+        self._say(f"{self._algorithm} on {len(rows):,} sequences\n", "start")
         problem = Problem(data, rows, dict(self._options), constraints)
         log.featgen_percent, log.featgen_num_features = 100, int(problem.features.is_used.sum())
         log.featgen_seconds = time.perf_counter() - started
-        self._say("", "on_featgen_progress", 100)
-        self._say(f"{log.featgen_num_features:,} features\n", "on_featgen_end")
-        self._say(f"{self._options}\n", "on_prepared")
+        self._say("", "featgen_progress", 100)
+        self._say(f"{log.featgen_num_features:,} features\n", "featgen_end")
+        self._say(f"{self._options}\n", "prepared")
         try:
             vector = self._iterate(problem, held, log)
             log.training_seconds = time.perf_counter() - started - log.featgen_seconds
-            self._say(f"trained in {log.training_seconds:.2f} s\n", "on_optimization_end")
+            self._say(f"trained in {log.training_seconds:.2f} s\n", "optimization_end")
             stored = problem.model_file(vector)
         except OverflowError as error:
             raise CRFSuiteError(
@@ -146,7 +140,7 @@ class BaseTrainer:
         log.storing_seconds = (
             time.perf_counter() - started - log.featgen_seconds - log.training_seconds
         )
-        self._say(f"the model has {len(stored):,} bytes\n", "on_end")
+        self._say(f"the model has {len(stored):,} bytes\n", "end")
         return stored
 
     def _iterate(self, problem: Problem, held: Any, log: TrainLog) -> Any:
@@ -162,11 +156,14 @@ class BaseTrainer:
             if len(held):
                 info |= holdout_scores(problem.data, held, problem.best_paths(vector, held))
             log.iterations.append(info)
-            self._say(iteration_line(info), "on_iteration", info)
+            self._say(iteration_line(info), "iteration", info)
             if len(problem.data.groups) != size:  # the arrays that the engine reads may have moved
                 raise CRFSuiteError("A sequence was appended during training")
             before = time.perf_counter()
-        return problem.start() if vector is None else vector
+        if vector is None:
+            self._say("no iteration changed the weights\n", "prepare_error")
+            return problem.start()
+        return vector
 
     def _option(self, name: str) -> Option:
         if name not in self._options:
@@ -174,9 +171,9 @@ class BaseTrainer:
             raise ValueError(f"Parameter not found: {name}. Those of {self._algorithm} are {known}")
         return ALGORITHMS[self._algorithm][name]
 
-    def _say(self, text: str, *event: Any) -> None:
-        message = _Message(text)
-        message.event = event
+    def _say(self, text: str, event: str, *details: Any) -> None:
+        message = Message(text)
+        message.event, message.details = event, details
         if self.logparser is not None:
             self.logparser.log.append(text)
         self.message(message)
@@ -187,8 +184,8 @@ class Trainer(BaseTrainer):
 
     def message(self, message: str) -> None:
         if self.verbose:
-            hook, *details = getattr(message, "event", ["on_start"])
-            getattr(self, hook)(str(message), *details)
+            hook = getattr(self, f"on_{getattr(message, 'event', 'start')}")
+            hook(str(message), *getattr(message, "details", ()))
 
     def on_start(self, log: str) -> None:
         print(log, end="")
