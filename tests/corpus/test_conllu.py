@@ -71,3 +71,9 @@ def test_a_multiword_token_is_never_read_as_a_row_of_a_table(tmp_path):
     cut = "".join(line.rpartition("\t")[0] + "\n" for line in ENGLISH.splitlines())
     with pytest.raises(InputError, match=r"line 1: .* has 9 columns"):
         read_text(tmp_path, cut)
+
+
+def test_other_keys_in_misc_say_nothing_of_spacing_or_entities(tmp_path):
+    text = row(1, "take", misc="Gloss=vitamin-B") + row(2, "it", misc="CorrectSpaceAfter=No")
+    corpus = read_text(tmp_path, text + row(3, ",", misc="SpaceAfter=No") + row(4, "Al"))
+    assert (corpus[0].text, corpus[0].entities) == ("take it ,Al", None)

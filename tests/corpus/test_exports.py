@@ -82,6 +82,54 @@ def test_label_studios_spans_under_an_unknown_name_are_not_lost(tmp_path):
     assert names(read_text(tmp_path, json.dumps(records), columns="ner=mine")) == [[], FOUND]
 
 
+def labelled(start, stop, text, type_):
+    return [{"start": start, "end": stop, "text": text, "labels": [type_]}]
+
+
+def test_label_studios_second_set_of_labels_gets_a_note(tmp_path):
+    spans = {"label": labelled(0, 9, *FOUND[0]), "place": labelled(15, 19, *FOUND[1])}
+    corpus = read_text(tmp_path, json.dumps([{"text": TEXT, "annotation_id": 1, **spans}]))
+    assert names(corpus) == [FOUND[:1]] and "under 'place'" in kinds(corpus)["partial"].message
+
+
+def test_offsets_that_count_cr_lf_in_a_cell(tmp_path):
+    spans = json.dumps(labelled(11, 15, *FOUND[1]))
+    text = saved([["label", "text"], [spans, "Ada\r\nleft\r\nOslo now"]])
+    assert names(read_text(tmp_path, text)) == [FOUND[1:]]
+
+
+def test_prodigys_answers_on_single_spans_get_a_note(tmp_path):
+    record = quoting(15, 19, "Oslo") | {"answer": "accept"}
+    text = lines_of(record | {"_view_id": view} for view in ("ner_manual", "ner"))
+    assert kinds(read_text(tmp_path, text))["partial"].lines == (2,)
+
+
+def paddlenlp(*rows):
+    cells = (("\x02".join(text), tags.replace(" ", "\x02")) for text, tags in rows)
+    return saved([["text_a", "label"], *cells], delimiter="\t")
+
+
+def test_paddlenlp_puts_the_letter_after_the_type(tmp_path):
+    text = paddlenlp(("张三，北京", "P-B P-I O A1-B A1-I"), ("上海李四", "A1-B A1-I P-B P-I"))
+    expected = [[("张三", "P"), ("北京", "A1")], [("上海", "A1"), ("李四", "P")]]
+    assert names(read_text(tmp_path, text)) == expected
+    corpus = read_text(
+        tmp_path,
+        paddlenlp(
+            ("我们去北京", "r-B r-I v-B LOC-B LOC-I"),
+            ("他来", "r-B v-B"),
+            ("你们看电影", "r-B r-I v-B n-B n-I"),
+        ),
+    )
+    assert (corpus[0].tokens, corpus[0].pos) == (("我们", "去", "北京"), ("r", "v", "LOC"))
+
+
+def test_paddlenlps_rows_may_hold_pos_tags(tmp_path):
+    corpus = read_text(tmp_path, paddlenlp((["我们", "去", "北京"], "r v ns"), ("他来", "r v")))
+    assert [x.pos for x in corpus] == [("r", "v", "ns"), ("r", "v")]
+    assert words(corpus) == [["我们", "去", "北京"], ["他", "来"]]
+
+
 BY_TOKEN = {"sentence": [1] * 4, "word": TOKENS, "tag": TAGS}
 
 
@@ -187,6 +235,28 @@ def test_webanno_with_stacked_untyped_and_sub_token_spans(tmp_path):
     assert corpus[0].pos == ("NNP", "NNP", "JJ", "NN")
     assert names(corpus) == [[("Oslo Bank_", "big_org"), ("Lima", "LOC"), ("fun", "NamedEntity")]]
     assert names(read_text(tmp_path, WEBANNO, columns="ner=Mood")) == [[("fun", "Mood")]]
+
+
+INCEPTION = r"""#FORMAT=WebAnno TSV 3.3
+#T_SP=de.tudarmstadt.ukp.dkpro.core.api.lexmorph.type.pos.POS|PosValue
+#T_SP=webanno.custom.Thing|negated|type
+
+
+#Text=Not C:\\new\\t.
+1-1 0-3 Not RB[1]|DT[2] _ _
+1-1.1 3-3  _ false GAP
+1-2 4-12 C:\new\t NN[3] true PATH
+1-3 12-13 . . _ _
+"""
+INCEPTION = "".join(x if x[0] == "#" else x.replace(" ", "\t") for x in INCEPTION.splitlines(True))
+
+
+@pytest.mark.parametrize("end", ["\n", "\t\n", " \n"])
+def test_inceptions_plain_tokens_flags_stacked_tags_and_empty_spans(tmp_path, end):
+    corpus = read_text(tmp_path, INCEPTION.replace("\n", end))
+    assert (corpus[0].text, corpus[0].pos) == (r"Not C:\new\t.", ("RB", "NN", "."))
+    assert names(corpus) == [[(r"C:\new\t", "PATH")]]
+    assert {"blank-span", "overlap", "columns"} == kinds(corpus).keys()
 
 
 @pytest.mark.parametrize("line", ["2\t0\t3\tAda\tPER", "1 0 3 Ada PER"])

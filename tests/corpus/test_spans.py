@@ -167,6 +167,12 @@ def test_brat_spans_across_lines_and_with_gaps(tmp_path):
     assert kinds(corpus)["fragments"].lines == (2,)
 
 
+def test_brat_ids_may_have_more_than_a_letter_and_a_number(tmp_path):
+    annotations = "T1_a\tPER 0 3\tAnn\nTL2\tLOC 11 15\tRome\nR1_a\tIn Arg1:T1_a Arg2:TL2\n"
+    corpus = read(brat(tmp_path, "Ann ran to Rome\n", annotations))
+    assert names(corpus) == [[("Ann", "PER"), ("Rome", "LOC")]]
+
+
 def test_brat_faults(tmp_path):
     with pytest.raises(
         InputError, match=r"doc.ann, line 1: the span 0 to 3 holds 'Ann', not 'Bob'"

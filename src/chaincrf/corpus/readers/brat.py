@@ -13,8 +13,8 @@ from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.corpus.text_files import MAX_LINE, TOO_LONG, load, unify_line_ends
 
 _RANGE = r"[0-9]{1,12}\s[0-9]{1,12}"
-_SPAN_LINE = re.compile(rf"T[0-9]+\s+(\S+)\s({_RANGE}(?:;{_RANGE})*)(?:\s(.*))?")
-_OTHER_LINE = re.compile(r"(?:[REAMN#][0-9]+|\*)\s")
+_SPAN_LINE = re.compile(rf"T[A-Za-z]*[0-9]\S*\s+(\S+)\s({_RANGE}(?:;{_RANGE})*)(?:\s(.*))?")
+_OTHER_LINE = re.compile(r"(?:[REAMN#][A-Za-z]*[0-9]\S*|\*)\s")
 
 
 def looks_like_brat(source: Source) -> bool:

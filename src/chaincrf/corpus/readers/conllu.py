@@ -28,6 +28,7 @@ NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps
 
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _TEXT = re.compile(r"#\s*text\s*=\s?(.*)")
+_NO_SPACE = re.compile(r"SpaceAfter=No(?<!CorrectSpaceAfter=No)")  # that one marks a typo
 _ENTITY = re.compile(r"(?:^|\|)(?:ner?|name)=([^|]+)", re.IGNORECASE)
 
 
@@ -90,7 +91,7 @@ def read_conllu(source: Source) -> list[Sentence]:
     usual = {"ner": 9} if 3 in features else {"pos": 3, "xpos": 4, "ner": 9}
     wanted = wanted or {role: column for role, column in usual.items() if column not in features}
     rows = Rows(layers={role: [] for role in wanted}, are_words=True)
-    says_spacing = "SpaceAfter=No" in source.text
+    says_spacing = bool(_NO_SPACE.search(source.text))
     block = _Block()
 
     def close() -> _Block:
@@ -120,7 +121,7 @@ def read_conllu(source: Source) -> list[Sentence]:
                     f"number the words again; or pass {argument('format', 'conll')} to ignore the "
                     "numbers",
                 )
-            if mark != "." and "SpaceAfter=No" in cells[9]:
+            if mark != "." and _NO_SPACE.search(cells[9]):
                 block.glued.add(last - 1)
             if mark == "-":
                 block.groups.append((first - 1, last, cells[1], number))
@@ -156,7 +157,11 @@ def _read_row(
 
 def _entity_tag(misc: str) -> str:
     first = misc.partition("|")[0]
-    if misc == NO_LABEL or is_typed_or_outside(misc) or first in QUESTION_MARKS:
+    if (
+        misc == NO_LABEL
+        or first in QUESTION_MARKS
+        or ("=" not in first and is_typed_or_outside(first))
+    ):
         return first
     match = _ENTITY.search(misc)
     return match[1] if match and (split_label(match[1]) or match[1] in QUESTION_MARKS) else NO_LABEL

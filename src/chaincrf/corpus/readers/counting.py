@@ -17,6 +17,7 @@ from chaincrf.text.tokens import count_unspaced
 _WIDTHS: dict[str, Callable[[str], Iterable[int]]] = {
     "UTF-16 units": lambda text: (1 + (x > "\uffff") for x in text),
     "CR LF as one": lambda text: (x != "\r" for x in text),
+    "LF as CR LF": lambda text: (1 + (x == "\n") for x in text),
     "UTF-8 bytes": lambda text: (len(x.encode()) for x in text),
     "composed accents": lambda text: (not combining(x) for x in text),
     "graphemes": lambda text: (not i for x in regex.findall(r"\X", text) for i in range(len(x))),

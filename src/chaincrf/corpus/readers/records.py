@@ -126,6 +126,7 @@ class _Reader:
             to_do = not spans and (
                 isinstance(record.get("data"), dict) or record.get("annotation_id") == ""
             )
+            self._note_other_spans(record, spans)
             self._add_text(text, None if to_do else spans, tokens, tags.get("pos"), features)
         elif tags or (tokens and not layers):
             self._add_tokens(tokens or self._cut_to_fit(text or "", tags), tags, text)
@@ -223,6 +224,17 @@ class _Reader:
                     f"differ. Choose one, as in {argument('columns', f'ner={key}')}"
                 )
         return found[filled[0]]
+
+    def _note_other_spans(self, record: Record, spans: Any) -> None:
+        """Two ways in which a text has more entities than the spans that are read."""
+        if record.get("_view_id") == "ner":
+            message = "yes or no answers from Prodigy, read as if the text had no other entity"
+            self.source.log.add("partial", message, self.line)
+        for key, value in record.items():
+            match value:  # Label Studio's flat exports have a key for each set of labels
+                case [{"start": _, "labels": _}, *_] if value != spans:
+                    message = f"records with more spans under {quote(key)}, which were not read"
+                    self.source.log.add("partial", message, self.line)
 
     def _body(self, record: Record) -> tuple[str | None, list[Any] | None]:
         text, tokens = self._field(record, "text"), self._field(record, "token")

@@ -350,6 +350,8 @@ def _unfold_sentence_rows(table: _Table, source: Source) -> Rows | None:
     """Rows that each hold a sentence and all its tags, as PaddleNLP's corpora do."""
     tagged = [column for column in table.columns if cutting.holds_tag_lists(column[:200])]
     tagged = tagged or [x for x in table.columns if cutting.holds_unknown_lists(x[:200])]
+    # Tags of any other kind show only by U+0002, and follow the tokens.
+    tagged = tagged or [x for x in table.columns if "\x02" in "".join(x[:200])][1:]
     if len(tagged) != 1 or len(table.columns) < 2:
         return None
     texts = max(

@@ -54,8 +54,8 @@ def may_be_pos(tag: str) -> bool:
 
 
 def is_typed_or_outside(tag: str) -> bool:
-    """Whether `tag` is like `B-PER` or `O`, which unlike a bare `I` is seldom a word."""
-    part = split_label(tag)
+    """Whether `tag` is like `B-PER`, `PER-B` or `O`, which unlike a bare `I` is seldom a word."""
+    part = span_parts(tag)
     return part is not None and (bool(part[1]) or part[0] == "O")
 
 

@@ -12,10 +12,11 @@ from chaincrf.corpus.sentence import Sentence
 from chaincrf.errors import argument
 from chaincrf.text.tokens import Offsets, align, join
 
-_ROW = re.compile(r"[0-9]+-[0-9]+(\.[0-9]+)?\t([0-9]{1,12})-([0-9]{1,12})\t([^\t]+)\t?(.*)")
+_ROW = re.compile(r"[0-9]+-[0-9]+(\.[0-9]+)?\t([0-9]{1,12})-([0-9]{1,12})\t([^\t]*)\t?(.*)")
 # One of the values that bars set apart, and the number that its span has on every row.
 _VALUE = re.compile(r"((?:\\.|[^\\|[])+)(\[[0-9]+\])?")
 _ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "b": "\b"}
+_NO_TYPES = {"_", "*", "true", "false"}
 _BUILT_IN = ("de.tudarmstadt.", "org.dkpro.")
 
 
@@ -38,7 +39,7 @@ def read_webanno(source: Source) -> list[Sentence]:
         columns += [(layer, feature) for feature in features or [""]]
     blocks = list(_blocks(source, len(columns)))
     values = [{r.cells[i] for _, rows in blocks for r in rows} for i in range(len(columns))]
-    typed = [i for i, x in enumerate(values) if any(re.search(r"(?:^|\|)[^_*]", v) for v in x)]
+    typed = [i for i, x in enumerate(values) if {*map(_first_value, x)} - _NO_TYPES]
     marked = [i for i, x in enumerate(values) if x != {"_"}]
     ner = _entity_column(columns, typed, marked, source)
     pos = next((i for i in typed if columns[i][0].endswith(".POS")), None)
@@ -53,10 +54,13 @@ def read_webanno(source: Source) -> list[Sentence]:
         if ner is not None:
             name = columns[ner][0].rpartition(".")[2]
             spans = _spans(rows, text, offsets, ner, name, source)
-        tags = None if pos is None else tuple(row.cells[pos] for row in words)
-        if tags is not None and {"_", "*"} & set(tags):
+        tags = None if pos is None else tuple(_first_value(row.cells[pos]) for row in words)
+        if tags is not None and "_" in tags:
             source.log.add("unlabelled", "sentences that lack POS tags", rows[0].line)
             tags = None
+        if pos is not None and any(len(_VALUE.findall(row.cells[pos])) > 1 for row in words):
+            message = "sentences with stacked POS tags, of which the first was kept"
+            source.log.add("overlap", message, rows[0].line)
         tags = tags and tuple(map(_unescaped, tags))
         texts.append(Annotated(text, spans, rows[0].line, offsets, tags))
     return sentences_from_spans(texts, source)
@@ -68,16 +72,23 @@ def _blocks(source: Source, width: int) -> Iterator[tuple[str, list[_Row]]]:
     for number, line in (*source.lines(), (0, "#Text=")):
         if line.startswith("#Text="):
             if rows:
-                yield "\n".join(texts), rows
+                yield "\n".join(texts).rstrip(" "), rows
                 texts, rows = [], []
             texts.append(_unescaped(line[6:].rstrip("\t")))
         elif line.strip() and line[0] != "#" and (rows or texts):
             match = _ROW.fullmatch(line)
-            cells = match[5].split("\t") if match else []
-            if not match or len(cells) < width or (match[1] and not rows):
+            cells = [cell.strip(" ") for cell in match[5].split("\t")] if match else []
+            if not match or len(cells) < width or not (rows if match[1] else match[4]):
                 fault = f"{quote(line)} is not a token with the {width} columns of the header"
                 raise source.error(number, f"{fault}. Export the document again")
-            rows.append(_Row(number, bool(match[1]), int(match[2]), _unescaped(match[4]), cells))
+            start, text = int(match[2]), match[4]
+            # INCEpTION writes a token as it is, and older writers escape it. Its length tells.
+            if len(text.encode("utf-16-le")) != 2 * (int(match[3]) - start):
+                text = _unescaped(text)
+            if text:
+                rows.append(_Row(number, bool(match[1]), start, text, cells))
+            else:
+                source.log.add("blank-span", "spans of no length, which were left out", number)
 
 
 def _entity_column(
@@ -99,7 +110,7 @@ def _entity_column(
             layers = quote_first(sorted(used.values()), 12)
             raise source.error(None, f"the layers {layers} all hold spans. Choose, as in {choice}")
         spans = standard
-    if spans and len(columns) > 2:
+    if spans and (len(columns) > 2 or len({*spans} & {*marked}) > 1):
         source.log.add("columns", f"read as {argument('columns', f'ner={names[spans[0]]}')}")
     return spans[0] if spans else None
 
@@ -129,5 +140,10 @@ def _spans(
     return spans
 
 
+def _first_value(cell: str) -> str:
+    """Of those that are stacked in a cell, the first that is set."""
+    return next((value for value, _ in _VALUE.findall(cell) if value not in ("_", "*")), "_")
+
+
 def _unescaped(text: str) -> str:
-    return re.sub(r"\\([][\\|_;*tnrfb]|->)", lambda x: _ESCAPES.get(x[1], x[1]), text)
+    return re.sub(r"\\([][\\|_;*tnrfb\0-\x1f]|->)", lambda x: _ESCAPES.get(x[1], x[1]), text)
