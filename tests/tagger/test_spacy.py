@@ -38,3 +38,11 @@ def test_an_earlier_components_entities_stay(pipeline):
     nlp = pipeline("en")
     nlp.add_pipe("entity_ruler", first=True).add_patterns([{"label": "CITY", "pattern": "York"}])
     assert [entity.label_ for entity in nlp("Grace visits New York.").ents] == ["PER", "CITY"]
+
+
+def test_blocked_tokens_get_no_entity(pipeline):
+    nlp = pipeline("en")
+    doc = nlp.make_doc("Grace sees Oslo.")
+    doc.set_ents([], blocked=[doc[:1]], default="unmodified")
+    assert [entity.text for entity in nlp(doc).ents] == ["Oslo"]
+    assert [token.ent_iob_ for token in doc] == ["B", "O", "B", "O"]

@@ -40,8 +40,9 @@ class Component:
                     token.pos_ = token.tag_
         if found.entities is not None:
             spans = [doc.char_span(*x[:3], alignment_mode="expand") for x in found.entities]
-            # Entities that an earlier component set stay, as under spaCy's own recogniser.
-            taken = {token.i for entity in doc.ents for token in entity}
+            # What an earlier component set or blocked stays, as under spaCy's own recogniser.
+            taken = {token.i for token in doc if token.ent_iob_ in ("B", "I")}
+            blocked = [doc[i : i + 1] for i in taken if not doc[i].ent_type]
             free = [x for x in spans if x is not None and taken.isdisjoint(range(x.start, x.end))]
-            doc.set_ents([*doc.ents, *filter_spans(free)])
+            doc.set_ents([*doc.ents, *filter_spans(free)], blocked=blocked)
         return doc

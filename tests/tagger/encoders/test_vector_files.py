@@ -1,6 +1,7 @@
 import contextlib
 import gzip
 import pickle
+import tarfile
 
 import numpy as np
 import pytest
@@ -84,6 +85,7 @@ def test_rows_that_are_passed_over_are_reported(tmp_path, caplog):
         ("a 1 2\n".encode("utf-16"), "UTF-16"),
         (b"1 3\nthe " + VALUES[0].tobytes() + b"\n", "is a binary file"),
         (pickle.dumps({"a": [1.0]}), "pickle"),
+        (gzip.compress(tarfile.TarInfo("v.txt").tobuf() + b"a 1 2\n", mtime=0), "tar archive"),
         (b"PK\x03\x04\x14\x00", "zip archive"),
         (gzip.compress(as_text(header=True).encode(), mtime=0)[:-12], "damaged or cut short"),
     ],

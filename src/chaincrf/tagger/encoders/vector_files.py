@@ -105,6 +105,8 @@ def _refuse_other_formats(path: Path, start: bytes) -> None:
     for magic, description in _NOT_TEXT.items():
         if start.startswith(magic):
             raise InputError(f"{path} is {description}.")
+    if start[257:262] == b"ustar" and b"\0" in start:
+        raise InputError(f"{path} is a tar archive. Unpack it and give the text file inside.")
 
 
 def _refuse_binary(path: Path, line: bytes) -> None:
