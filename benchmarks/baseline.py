@@ -50,14 +50,13 @@ class Job:
     corpus: str
     task: str
     by_character: bool
-    target: float | None = None
 
 
 JOBS = {
-    "zh-ner": Job("uner_zh_gsdsimp", "ner", True, 65.0),
-    "zh-cws": Job("uner_zh_gsdsimp", "cws", True, 93.8),
-    "en-pos": Job("ud_en_ewt", "pos", False, 95.6),
-    "en-ner": Job("wnut17", "ner", False, 18.0),
+    "zh-ner": Job("uner_zh_gsdsimp", "ner", True),
+    "zh-cws": Job("uner_zh_gsdsimp", "cws", True),
+    "en-pos": Job("ud_en_ewt", "pos", False),
+    "en-ner": Job("wnut17", "ner", False),
     "zh-medical": Job("cmeee", "ner", True),
     "en-medical": Job("ncbi_disease", "ner", False),
 }

@@ -63,7 +63,8 @@ class Benchmark:
         return [name for name in names if name in self.arguments.jobs]
 
     def teacher(self) -> None:
-        self.show("teacher", "zh-ner", tasks=["cws", "ner"], encoder=ENCODERS["zh"], epochs=2)
+        options = {"encoder": ENCODERS["zh"], "epochs": 3, "precision": self.arguments.precision}
+        self.show("teacher", "zh-ner", tasks=["cws", "ner"], **options)
         for job in self.jobs("zh-ner", "zh-cws"):
             self.show("student", job, teacher=self.models / "zh-ner-teacher", unlabelled=self.raw)
 
@@ -142,6 +143,7 @@ def main() -> None:
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--split", choices=("dev", "test"), default="test", help="what to score")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--precision", choices=("float32", "bfloat16"), help="to train the teacher")
     arguments = parser.parse_args()
     arguments.models.mkdir(parents=True, exist_ok=True)
     for row in arguments.rows:

@@ -1,6 +1,6 @@
 """Train the tagger with its defaults on public corpora, and score it beside CRFsuite.
 
-    python benchmarks/quality.py DATA [--rows crfsuite bilstm cnn linear three-heads bert]
+    python benchmarks/quality.py DATA [--rows crfsuite bilstm cnn linear three-heads]
 
 DATA holds the folders uner_zh_gsdsimp, ud_zh_gsd_r1.4, ud_en_ewt, wnut17, cmeee and ncbi_disease.
 A time covers all of training: reading, features, every epoch with its dev score, and saving.
@@ -20,9 +20,8 @@ from chaincrf import Tagger
 from chaincrf.corpus import read
 from chaincrf.corpus.scoring import score
 
-ROWS = ("crfsuite", "bilstm", "cnn", "linear", "three-heads", "bert")
+ROWS = ("crfsuite", "bilstm", "cnn", "linear", "three-heads")
 SIMPLIFIED, TRADITIONAL = "uner_zh_gsdsimp", "ud_zh_gsd_r1.4"
-BERT = "google-bert/bert-base-chinese"
 
 
 class Benchmark:
@@ -39,10 +38,10 @@ class Benchmark:
         yield
         self.times = f"{time.perf_counter() - wall:.0f} | {time.process_time() - cpu:.0f}"
 
-    def show(self, model: str, corpus: str, task: str, scores: dict, target: float | None) -> None:
+    def show(self, model: str, corpus: str, task: str, scores: dict) -> None:
         measure = "accuracy" if task == "pos" and "cws" not in scores else "f1"
         cells = [model, corpus, f"{task} {measure}", f"{100 * scores[task][measure]:.2f}"]
-        print("|", " | ".join([*cells, str(target or ""), self.times]), "|", flush=True)
+        print("|", " | ".join([*cells, self.times]), "|", flush=True)
 
     def train(self, name: str, datasets: dict[str, str], **options: object) -> Tagger:
         """`datasets` names, for each corpus, the heads that it trains."""
@@ -61,12 +60,11 @@ class Benchmark:
             tagger = Crfsuite(job, self.arguments.data, model)
         gold = read(self.file(job.corpus))
         scores = score(gold, [tagger.annotate(sentence) for sentence in gold], [job.task])
-        self.show("CRFsuite", job.corpus, job.task, scores, None)
+        self.show("CRFsuite", job.corpus, job.task, scores)
 
     def built_in(self, encoder: str, name: str, job: Job) -> None:
         tagger = self.train(f"{encoder}-{name}", {job.corpus: job.task}, encoder=encoder)
-        target = job.target if encoder == "bilstm" and self.arguments.split == "test" else None
-        self.show(encoder, job.corpus, job.task, tagger.evaluate(self.file(job.corpus)), target)
+        self.show(encoder, job.corpus, job.task, tagger.evaluate(self.file(job.corpus)))
 
     def three_heads(self) -> None:
         """The two corpora hold the same sentences, in simplified and in traditional script."""
@@ -77,20 +75,13 @@ class Benchmark:
         ):
             scores = tagger.evaluate(f"{self.file(corpus)}:{tasks}")
             for task in tasks.split(","):
-                self.show("bilstm, three heads", f"{corpus} ({script})", task, scores, None)
-
-    def bert(self) -> None:
-        options = {"epochs": self.arguments.bert_epochs, "precision": self.arguments.bert_precision}
-        tagger = self.train("bert", {SIMPLIFIED: "cws,ner"}, encoder=self.arguments.bert, **options)
-        scores = tagger.evaluate(self.file(SIMPLIFIED))
-        for task, target in (("cws", 96.0), ("ner", 80.0)):
-            self.show(f"{Path(self.arguments.bert).name}, joint", SIMPLIFIED, task, scores, target)
+                self.show("bilstm, three heads", f"{corpus} ({script})", task, scores)
 
     def run(self) -> None:
         rows = self.arguments.rows
         print(f"torch {torch.__version__}, {torch.get_num_threads()} thread(s)\n")
-        print(f"| model | corpus | measure | {self.arguments.split} | target | wall s | CPU s |")
-        print("|---|---|---|--:|--:|--:|--:|", flush=True)
+        print(f"| model | corpus | measure | {self.arguments.split} | wall s | CPU s |")
+        print("|---|---|---|--:|--:|--:|", flush=True)
         for name in self.arguments.jobs:
             if "crfsuite" in rows:
                 self.crfsuite(name, JOBS[name])
@@ -99,16 +90,12 @@ class Benchmark:
                     self.built_in(encoder, name, JOBS[name])
         if "three-heads" in rows:
             self.three_heads()
-        if "bert" in rows:
-            self.bert()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path, help="the folder of corpora")
-    parser.add_argument(
-        "--rows", nargs="+", choices=ROWS, default=ROWS[:-1], help="default: all but bert"
-    )
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=ROWS)
     parser.add_argument(
         "--jobs", nargs="+", choices=JOBS, default=list(JOBS), help="for the first four rows"
     )
@@ -117,9 +104,6 @@ def main() -> None:
         "--models", type=Path, help="keep the models here, replacing any from an earlier run"
     )
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--bert", default=BERT, help="the bert row's encoder, by name or folder")
-    parser.add_argument("--bert-epochs", type=int)
-    parser.add_argument("--bert-precision", choices=("float32", "bfloat16"))
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         models = arguments.models or Path(scratch)
