@@ -21,6 +21,7 @@ TOO_LONG = f"the line is longer than the limit of {MAX_LINE:,} characters. Break
 MAX_BYTES = 2**30  # a corpus is held in memory; this also stops a zip or gzip bomb
 
 _BLOCK = 2**18
+_LEFT_BY_JOINING = re.compile("^\ufeff+|\x1a+$", re.MULTILINE)  # Windows' copy adds the Ctrl-Z
 _WESTERN = ("cp1252", "latin-1")
 _USUAL_NAMES = {None: "utf-8", "ascii": "utf-8", "utf-8-sig": "utf-8", "iso8859-1": "latin-1"}
 _ENCODINGS = (
@@ -50,6 +51,12 @@ def load(path: str, encoding: str | None = None) -> Decoded:
     if 4 * text.count("\0") > len(text):
         raise error_at(path, None, f"much of this is NUL bytes, not text. {_name_the_encoding()}")
     return Decoded(text.removeprefix("\ufeff"), encoding, guess)
+
+
+def load_list(path: str, encoding: str | None = None) -> Decoded:
+    """A file of lines with no offsets into it, so that what joining files leaves can go too."""
+    decoded = load(path, encoding)
+    return decoded._replace(text=_LEFT_BY_JOINING.sub("", unify_line_ends(decoded.text)))
 
 
 def stream_blocks(

@@ -9,11 +9,11 @@ from functools import partial
 from chaincrf.corpus.notices import note, quote, quote_first
 from chaincrf.corpus.readers import cells
 from chaincrf.corpus.readers.columns import plain_name
-from chaincrf.corpus.readers.json_values import looks_like_json
+from chaincrf.corpus.readers.json_values import looks_like_json, looks_like_strings
 from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.tags import is_known_pos
-from chaincrf.corpus.text_files import load, unify_line_ends
+from chaincrf.corpus.text_files import load_list
 from chaincrf.tagger.word_lists import Entry
 from chaincrf.text.tokens import count_unspaced
 
@@ -37,12 +37,12 @@ _FREQUENCY_NAME = re.compile("freq(uency)?|count|[词詞][频頻]")
 
 def read_file(path: str, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
     """`known` has the model's types. A dictionary's lines are jieba's, unless they are a table."""
-    decoded = load(path)
-    if decoded.guess:
-        note(f"{decoded.guess.rpartition(';')[0]}; if that is wrong, save the file as UTF-8", path)
-    text = re.sub("(?m)^[\ufeff\u200b]+|[\u200b\x1a]+$", "", unify_line_ends(decoded.text))
+    text, _, guess = load_list(path)
+    if guess:
+        note(f"{guess.rpartition(';')[0]}; if that is wrong, save the file as UTF-8", path)
+    text = re.sub("(?m)^\u200b+|\u200b+$", "", text)  # as lines copied from a web page have
     source = Source(path, text, Options())
-    if looks_like_json(text) or re.match(r'\s*\[\s*"', text):
+    if looks_like_json(text) or looks_like_strings(text):
         raise source.error(None, "this is JSON. Write a term a line, then a tab and its type")
     rows, is_table = _rows(source, known, is_dictionary)
     if is_dictionary and not path.lower().endswith(".csv"):

@@ -21,6 +21,11 @@ def looks_like_json(text: str) -> bool:
     return bool(_START.match(text))
 
 
+def looks_like_strings(text: str) -> bool:
+    """A JSON list of them, which is no corpus."""
+    return bool(re.match(r'\s*\[\s*"', text))
+
+
 def json_values(source: Source) -> Iterator[tuple[int, Any]]:
     decoder = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
     text, start, end, line, unclosed = source.text, 0, 0, 1, 0

@@ -13,12 +13,12 @@ from typing import Any
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.corpus.notices import note, quote
 from chaincrf.corpus.readers import cells, inline, markup, offset_lines, webanno
-from chaincrf.corpus.readers.json_values import json_values, looks_like_json
+from chaincrf.corpus.readers.json_values import json_values, looks_like_json, looks_like_strings
 from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.words import is_too_long
 from chaincrf.corpus.reading import read_with, tell_notices
-from chaincrf.corpus.text_files import load, unify_line_ends
+from chaincrf.corpus.text_files import load_list
 from chaincrf.errors import InputError
 from chaincrf.tagger.datasets import Dataset, File, Files, each_file, read_datasets
 from chaincrf.tagger.passages import Passages
@@ -86,12 +86,10 @@ def in_passages(dataset: Dataset, unit: str, passages: Passages) -> Dataset:
 def _read(path: str, reading: Options) -> Corpus:
     if os.path.isdir(path):
         return _read_corpus(path, reading)
-    decoded = load(path, reading.encoding)
-    # Joining files leaves byte-order marks, and on Windows a Ctrl-Z.
-    text = unify_line_ends(decoded.text).replace("\n\ufeff", "\n").removesuffix("\x1a")
+    text, _, guess = load_list(path, reading.encoding)
     source = Source(path, text, reading)
     texts: Texts | None
-    if looks_like_json(text) or re.match(r'\s*\[\s*"', text):
+    if looks_like_json(text) or looks_like_strings(text):
         try:
             return _read_corpus(path, reading)
         except InputError:
@@ -104,7 +102,7 @@ def _read(path: str, reading: Options) -> Corpus:
         has_tabs = 2 * sum("\t" in line.strip() for line in lines) > len(lines)
         if lines and (has_tabs or path.lower().endswith((".csv", ".tsv"))):
             note(f"each whole line was read as a text, such as {quote(lines[0])}", path)
-    for message in (*filter(None, [decoded.guess]), *source.log.notices()):
+    for message in (*filter(None, [guess]), *source.log.notices()):
         note(message, path)
     return _corpus(texts, path)
 
@@ -166,6 +164,7 @@ def _text_column(source: Source) -> Texts | None:
         ):
             continue
         is_quoted = mark != "\t" or cells.is_quoted_tsv(source)
+        # Unlike a corpus's cell, a quoted text may run over any number of lines.
         reader = csv.reader(
             io.StringIO(source.text),
             delimiter=mark,
