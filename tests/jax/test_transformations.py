@@ -243,9 +243,11 @@ def test_a_batch_may_be_sharded_and_neither_torch_nor_keras_is_imported(route):
             lambda *x: jax.lax.psum(loss(*x), "rows"), mesh=mesh,
             in_specs=(P("rows"), P()), out_specs=P(),
         )
+        # The default axes are explicit, which puts the sharding into each array's type.
+        typed = jax.device_put(scores[0], NamedSharding(jax.make_mesh((2,), ("rows",)), P("rows")))
         expected = jax.jit(jax.grad(loss, 1))(*scores)
-        for function in (loss, by_hand):
-            np.testing.assert_allclose(jax.jit(jax.grad(function, 1))(*sharded), expected, 1e-4)
+        for function, given in ((loss, sharded), (by_hand, sharded), (loss, (typed, scores[1]))):
+            np.testing.assert_allclose(jax.jit(jax.grad(function, 1))(*given), expected, 1e-4)
         assert not {"torch", "keras"} & set(sys.modules)
     """
     environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "2"}

@@ -21,7 +21,7 @@ from chaincrf.engine.interface import Chain, Scores, Spans
 from chaincrf.engine.library import forced_backend
 from chaincrf.errors import BackendError
 from chaincrf.jax import compat, ffi, native, traced
-from chaincrf.jax.scores import scores_of
+from chaincrf.jax.scores import auto_sharded, scores_of
 
 _Arguments = ParamSpec("_Arguments")
 _Results = TypeVar("_Results")
@@ -149,9 +149,10 @@ def _lower(context: Any, *operands: Any, call: _Call, on_cpu: bool) -> Any:
         ffi.check()
     is_native = can_call and call.forced != "portable" and _has_native()
     kernel = call.using(getattr(native if is_native else traced, call.outline.__name__))
+    avals = list(context.avals_out)
 
     def typed(*leaves: Array) -> list[Array]:
-        pairs = zip(kernel(*leaves), context.avals_out, strict=True)
+        pairs = zip(auto_sharded(kernel, avals, *leaves), avals, strict=True)
         return [result.astype(aval.dtype) for result, aval in pairs]
 
     with compat.enable_x64(is_native or jnp.result_type(float) == jnp.float64):

@@ -1,10 +1,12 @@
 """Small steps on scores, in plain differentiable JAX, that lose nothing without float64."""
 
-from typing import NamedTuple, cast
+from collections.abc import Callable
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import NamedSharding
 
 from chaincrf.engine.interface import Chain, Scores
 from chaincrf.engine.varying import transitions_at
@@ -72,6 +74,20 @@ def varying_zero(like: Array) -> Array:
 def zeros_like(values: Array) -> Array:
     """That of JAX 0.6 forgets whether the values vary by shard."""
     return jnp.zeros(values.shape, values.dtype) + varying_zero(values).astype(values.dtype)
+
+
+def auto_sharded(function: Callable[..., Any], like: Any, *arguments: Any) -> Any:
+    """`function(*arguments)`, with results that are sharded as the types `like` are.
+
+    On a mesh's explicit axes, JAX would ask for the sharding of each gather and each loop's state.
+    """
+    meshes = (jax.typeof(argument).sharding.mesh for argument in arguments)
+    mesh = next((mesh for mesh in meshes if mesh.explicit_axes), None)
+    if mesh is None:
+        return function(*arguments)
+    wanted = jax.tree.map(lambda x: NamedSharding(mesh, x.sharding.spec), like)
+    run = jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=wanted)
+    return run(*arguments)
 
 
 def scores_of(chain: Chain) -> Scores:
@@ -145,7 +161,8 @@ def step_scores(scores: Scores, tags: Array, mask: Array) -> Split:
     emitted = jnp.where(on, jnp.where(entered[:, :, :-1] == tags, emitted, jnp.nan), 0)
     # Not `jnp.indices`, which refuses the symbolic shapes of an export.
     row, step = jnp.arange(left.shape[0])[:, None, None], jnp.arange(left.shape[2])[None, None]
-    moved = transitions_at(with_boundary(scores), row, step, left, entered)
+    indices = row, step, left, entered
+    moved = auto_sharded(transitions_at, jax.typeof(left), with_boundary(scores), *indices)
     moved = jnp.where(jnp.pad(on, closing, constant_values=True), moved, 0)
     return Split.of(jnp.pad(emitted, closing)).plus(Split.of(moved))
 
