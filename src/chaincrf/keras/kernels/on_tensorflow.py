@@ -11,6 +11,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from chaincrf.engine.checks import NO_HIGHER_DERIVATIVE
 from chaincrf.keras.kernels import Tensor
 from chaincrf.keras.kernels import tensorflow_engine as native
 from chaincrf.keras.kernels import tensorflow_sweeps as sweeps
@@ -57,10 +58,7 @@ def _weigh(by_tag: Tensor, by_transition: Tensor, weights: Tensor) -> tuple[Tens
 
 
 def _too_high(*unused: Any) -> Any:
-    raise NotImplementedError(
-        "chaincrf differentiates the log-likelihood and the log-partition twice, and the "
-        "marginals once; a higher derivative was asked for"
-    )
+    raise NotImplementedError(NO_HIGHER_DERIVATIVE)
 
 
 _covariance = _with_gradient(lambda *arguments: [sweeps.covariance(*arguments)], _too_high)
