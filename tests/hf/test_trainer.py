@@ -83,6 +83,15 @@ def test_the_crf_moves_at_its_own_rate_and_is_not_decayed(make, tmp_path):
         create_optimizer(model.encoder, args)
 
 
+def test_weights_that_a_sharder_has_flattened_are_still_decayed(make, tmp_path):
+    model, _ = make()
+    matrices = {w for name, w in model.named_parameters() if w.dim() == 2 and "crf" not in name}
+    for weight in model.parameters():
+        weight.data = torch.empty(0)  # as under ZeRO-3
+    groups = create_optimizer(model, arguments(tmp_path, weight_decay=0.5)).param_groups
+    assert {w for group in groups if group["weight_decay"] for w in group["params"]} == matrices
+
+
 def test_a_resumed_run_ends_where_a_whole_one_does(make, tmp_path):
     args = arguments(tmp_path, max_steps=4, save_strategy="steps", save_steps=2, learning_rate=0.01)
     whole, resumed = (make_trainer(*make(), args, crf_lr=0.1) for _ in range(2))

@@ -38,10 +38,12 @@ def create_optimizer(model: nn.Module, args: Any, *, crf_lr: float = 1e-2) -> Op
     in_crf = {weight for layer in layers for weight in layer.parameters()}
     trained = [weight for weight in model.parameters() if weight.requires_grad]
     others = [weight for weight in trained if weight not in in_crf]
+    # By name and not by shape, since DeepSpeed's ZeRO-3 and FSDP flatten every weight.
+    names = set(Trainer.get_decay_parameter_names(None, model))  # type: ignore[arg-type]
+    decayed = {weight for name, weight in model.named_parameters() if name in names}
     groups = [
-        # As in Trainer, biases and the weights of norms are not decayed.
-        {"params": [w for w in others if w.dim() > 1], "weight_decay": args.weight_decay},
-        {"params": [w for w in others if w.dim() <= 1], "weight_decay": 0.0},
+        {"params": [w for w in others if w in decayed], "weight_decay": args.weight_decay},
+        {"params": [w for w in others if w not in decayed], "weight_decay": 0.0},
         {"params": [w for w in trained if w in in_crf], "weight_decay": 0.0, "lr": crf_lr},
     ]
     optimizer: Optimizer = optimizer_class(groups, **options)
