@@ -18,6 +18,12 @@ _WHERE = (
 )  # fmt: skip
 # Config entries that choose code to run (some fetch it from the hub) or a number format.
 _NOT_ARCHITECTURE = re.compile(r"_.*|auto_map|.*_implementation|quantization_config|(torch_)?dtype")
+# How `from_pretrained` has placed and quantised a model. `Trainer` and PEFT look for these on the
+# outermost model, and read only the devices of the map.
+_NOTES = (
+    "hf_device_map", "hf_quantizer", "is_loaded_in_4bit", "is_loaded_in_8bit", "is_quantized",
+    "quantization_method",
+)  # fmt: skip
 
 
 class Pretrained(NamedTuple):
@@ -73,10 +79,17 @@ def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> Pretr
     model, report = AutoModel.from_pretrained(name, **defaults | options, output_loading_info=True)
     missing = {weight for key, weight in model.named_parameters() if key in report["missing_keys"]}
     if isinstance(config, CRFConfig):
+        copy_notes(model, model.encoder)
         return Pretrained(model.encoder, model.config.text_config, missing)
     if model.main_input_name != "input_ids":
         raise InputError(f"{name} is no text encoder: it reads {model.main_input_name}")
-    return Pretrained(_without_decoder(model), model.config, missing)
+    encoder = _without_decoder(model)
+    copy_notes(model, encoder)
+    return Pretrained(encoder, model.config, missing)
+
+
+def copy_notes(source: nn.Module, target: nn.Module) -> None:
+    vars(target).update({key: getattr(source, key) for key in _NOTES if hasattr(source, key)})
 
 
 def output_width(config: Any) -> int:

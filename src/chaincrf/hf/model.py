@@ -14,7 +14,7 @@ from transformers.utils.generic import ModelOutput
 from chaincrf.errors import InputError, warn
 from chaincrf.hf import adapters
 from chaincrf.hf.config import CRFConfig, pooling_of, tagset_of
-from chaincrf.hf.encoder import build_encoder, load_encoder, output_width
+from chaincrf.hf.encoder import build_encoder, copy_notes, load_encoder, output_width
 from chaincrf.hf.masks import IGNORED, chain_mask, check_labels
 from chaincrf.hf.pooling import pool
 from chaincrf.tags.schemes import TagSet, forbids_nothing, warn_if_unconstrained
@@ -83,6 +83,10 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             constrain_loss=config.constrain_loss,
             dtype=torch.promote_types(encoder.dtype, torch.float32),
         )
+        if _has_quantised_encoder(config):
+            # When this model is loaded again, the quantisers spare what is listed here.
+            self._keep_in_fp32_modules = ["classifier"]
+            self.classifier.float()
         self.post_init()  # type: ignore[no-untyped-call]
 
     @classmethod
@@ -126,8 +130,11 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         config.name_or_path = os.fspath(name_or_folder)
         model = cls(config, encoder)
         model._has_new_head = True
-        model.classifier.to(encoder.device)
-        model.crf.to(encoder.device)
+        copy_notes(encoder, model)
+        # Weights that are offloaded lie on the meta device.
+        device = next((w.device for w in encoder.parameters() if not w.is_meta), "cpu")
+        model.classifier.to(device)
+        model.crf.to(device)
         model.train(False)
         return model
 
@@ -194,13 +201,16 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             if kwargs.get(name) is None and getattr(self.config, name):
                 kwargs[name] = True
         encoded = self.encoder(**kwargs, return_dict=True)
-        logits = pool(
-            self.classifier(self.dropout(encoded[0])), word_of_piece, pooling_of(self.config)
-        )
+        hidden = self.dropout(encoded[0])
+        if _has_quantised_encoder(self.config):
+            hidden = hidden.to(self.classifier.weight.dtype)
+        logits = pool(self.classifier(hidden), word_of_piece, pooling_of(self.config))
 
+        # Under a device_map, the inputs lie on the first device and the head on the last.
+        mask = mask.to(logits.device)
         loss = tags = None
         if labels is not None:
-            loss = self._loss(logits, labels, mask, num_items_in_batch)
+            loss = self._loss(logits, labels.to(logits.device), mask, num_items_in_batch)
         if not self.training:
             best = self.crf.distribution(logits.detach(), mask).viterbi().tags
             tags = best.masked_fill(~mask, IGNORED)
@@ -228,3 +238,8 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             return self.crf.loss(logits, labels, mask, reduction="token_mean", ignore_index=None)
         total = self.crf.loss(logits, labels, mask, reduction="sum", ignore_index=None)
         return total / torch.as_tensor(count, device=total.device).clamp(min=1)
+
+
+def _has_quantised_encoder(config: Any) -> bool:
+    """As `from_encoder` leaves it, with a head that is not quantised."""
+    return getattr(config.text_config, "quantization_config", None) is not None

@@ -20,6 +20,7 @@ def pool(logits: Tensor, word_of_piece: Tensor | None, pooling: str) -> Tensor:
             f"pooling={pooling!r} needs word_of_piece of shape {tuple(logits.shape[:2])}: each "
             f"sub-word's word, or {NO_WORD} for none. WordAligner and CRFCollator make them"
         )
+    word_of_piece = word_of_piece.to(logits.device)
     # A word is a run of one id, so the ids may start again in a row's second sentence.
     opens = (word_of_piece != word_of_piece.roll(1, 1)) | (word_of_piece < 0)
     opens[:, 0] = False
