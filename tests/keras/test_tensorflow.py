@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import warnings
 
 import keras
 import numpy as np
@@ -27,7 +28,7 @@ if BACKEND != "tensorflow":
 import tensorflow as tf
 
 from chaincrf.engine import library
-from chaincrf.keras import text
+from chaincrf.keras import CRF, text
 from chaincrf.keras.kernels import backend, tensorflow_engine
 
 E, T = tf.constant(normal(*X.shape, TAGS)), tf.constant(normal(TAGS, TAGS))
@@ -204,3 +205,28 @@ def test_the_variable_and_a_missing_library_choose_the_route(monkeypatch):
         choose()
     monkeypatch.delenv("CHAINCRF_BACKEND")
     assert choose() is None
+
+
+def test_transitions_that_keras_would_not_train_give_a_warning():
+    bare = tf.Variable(T)
+    with pytest.warns(UserWarning, match="make it with add_weight"):
+        text.crf_log_likelihood(E, Y, None, bare, mask=MASK)
+    layer = CRF()
+    returned = layer(E, mask=MASK)[3]
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        for quiet in (keras.Variable(T), layer.trans, returned, tf.identity(bare)):
+            text.crf_log_likelihood(E, Y, None, quiet, mask=MASK)
+
+
+@pytest.mark.parametrize("function", [text.crf_log_norm, text.crf_marginals])
+def test_keras_weights_get_their_gradients_in_an_eager_step(function):
+    def gradients(emissions, transitions):
+        with tf.GradientTape() as tape:
+            result = function(emissions, None, transitions, mask=MASK) ** 2
+        return tape.gradient(result, [emissions, transitions])
+
+    found = gradients(keras.Variable(E.numpy()), keras.Variable(T.numpy()))
+    for ours, expected in zip(found, gradients(tf.Variable(E), tf.Variable(T)), strict=True):
+        assert np.abs(expected).max() > 0
+        np.testing.assert_array_equal(ours, expected)

@@ -9,6 +9,7 @@ from keras import KerasTensor, ops
 from keras.backend import standardize_dtype
 
 from chaincrf.engine import checks
+from chaincrf.errors import warn
 from chaincrf.keras.kernels import Tensor, backend
 
 _INT32_MAX = 2**31 - 1
@@ -23,6 +24,11 @@ def cast(tensor: Tensor, dtype: str) -> Tensor:
     return tensor if dtype_of(tensor) == dtype else ops.cast(tensor, dtype)
 
 
+def _converted(value: Any) -> Tensor:
+    # On TensorFlow, Keras leaves its own variable as it is, which an eager custom gradient refuses.
+    return ops.convert_to_tensor(value.value if isinstance(value, keras.Variable) else value)
+
+
 def as_tensor(name: str, value: Any) -> Tensor:
     if value is None:
         raise ValueError(f"{name} is required, got None")
@@ -31,7 +37,7 @@ def as_tensor(name: str, value: Any) -> Tensor:
             f"{name} is a symbolic KerasTensor: call this function inside a Layer's `call` or a "
             "loss, or use the CRF layer"
         )
-    return ops.convert_to_tensor(value)
+    return _converted(value)
 
 
 def check_shape(name: str, tensor: Tensor, like: Tensor, rank: int) -> None:
@@ -77,9 +83,22 @@ def as_transitions(value: Any) -> Tensor:
             "transition_params is required: pass a (tags, tags) weight that your model owns and "
             "trains, such as the `trans` that the CRF layer returns"
         )
-    transitions = ops.convert_to_tensor(value)
+    transitions = _converted(value)
     checks.transitions_are_square(tuple(transitions.shape))
     return transitions
+
+
+def warn_if_untracked(transitions: Any) -> None:
+    """Keras 2 took a `tf.Variable` attribute for a weight, and most older models rely on that."""
+    if keras.backend.backend() != "tensorflow":
+        return
+    import tensorflow as tf
+
+    if isinstance(transitions, tf.Variable):
+        warn(
+            "transition_params is a tf.Variable, which a Keras 3 model neither trains nor saves: "
+            "make it with add_weight. If you train it yourself, pass tf.identity of it"
+        )
 
 
 def compute_dtype(*scores: Tensor) -> str:

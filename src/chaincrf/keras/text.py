@@ -40,6 +40,7 @@ def crf_log_likelihood(
     mask: Any = None,
 ) -> tuple[Tensor, Any]:
     """Each row's log-likelihood (B,), and `transition_params` unchanged. Those are required."""
+    arguments.warn_if_untracked(transition_params)
     chain = _chain(inputs, transition_params, sequence_lengths, mask)
     return _of_tags(backend.log_likelihood, tag_indices, *chain), transition_params
 
