@@ -200,3 +200,13 @@ def test_another_name_for_outside_is_read_as_o(tmp_path, outside):
 def test_the_output_of_other_taggers(tmp_path, item):
     corpus = read_text(tmp_path, f"{item.format('我們', 'Nh')} {item.format('(', 'PU')}\n")
     assert (words(corpus), corpus[0].pos) == ([["我們", "("]], ("Nh", "PU"))
+
+
+@pytest.mark.parametrize("header", [[], ["文本", "标签"]])
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_a_long_sentence_beside_its_tags_is_read(tmp_path, delimiter, header):
+    row = ["王小明昨天下午坐火车去了北京。", "B-PER I-PER I-PER" + " O" * 9 + " B-LOC I-LOC O"]
+    content = "".join(delimiter.join(x) + "\r\n" for x in (header, row, row, row) if x)
+    assert names(read_text(tmp_path, content)) == [[("王小明", "PER"), ("北京", "LOC")]] * 3
+    with pytest.raises(InputError, match="15 tags for 14 characters"):
+        read_text(tmp_path, content.replace("。", "", 1))

@@ -39,6 +39,12 @@ def test_an_older_encoding_is_guessed_and_told(tmp_path, tokens, encoding, told)
     assert f"guessed to be {told}" in kinds(corpus)["encoding"].message
 
 
+def test_the_sample_of_a_guessed_encoding_reads_as_text(tmp_path):
+    content = "3 O\r\n. O\r\n" + "".join(f"{x} O\r\n" for x in SIMPLIFIED)
+    message = kinds(read_text(tmp_path, content.encode("gbk")))["encoding"].message
+    assert f"gives '{SIMPLIFIED[0]} O {SIMPLIFIED[1]} O " in message and "\\" not in message
+
+
 def test_other_encodings_must_be_named(tmp_path):
     text, encoding = "Москва это большой город", "cp1251"
     data = rows(text.split()).encode(encoding)

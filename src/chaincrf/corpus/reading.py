@@ -191,7 +191,7 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
         # Values such as `case_upper` look like word_TAG, but the tokens beside them do not.
         shape = shape._replace(labelled=True)
         mark = inline.tag_separator([cells.split(x, shape.delimiter)[0] for x in lines])
-    holds_tags = cells.holds_tag_lists([" ".join(line.split()) for line in lines])
+    holds_tags = cells.holds_only_tags(lines, shape)
     if is_("paired", lambda: holds_tags or not shape.labelled) and (
         pair := paired.read_paired(source, lines)
     ):

@@ -176,8 +176,9 @@ def _encoding_of(data: bytes, named: str | None, name: str) -> tuple[str, str | 
     runs = re.findall(rb"[\x80-\xff]+", data)
     if encoding in _WESTERN and 2 * sum(len(run) > 1 for run in runs) > len(runs):
         return "utf-8", None
-    start = max(0, data.index(runs[0]) - 4) if runs else 0
-    shown = quote(data[start : start + 24].decode(encoding, "ignore"))
+    first = data.index(runs[0]) if runs else 0
+    start = max(first - 4, data.rfind(b"\n", 0, first) + 1)
+    shown = quote(" ".join(data[start : start + 40].decode(encoding, "ignore").split()))
     guess = f"the encoding was guessed to be {encoding}, which gives {shown}"
     return encoding, f"{guess}; if that is wrong, pass {argument('encoding')}"
 

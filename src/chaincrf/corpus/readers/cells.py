@@ -63,19 +63,32 @@ def holds_tag_lists(cells: Sequence[str]) -> bool:
     )
 
 
+def holds_only_tags(lines: Sequence[str], shape: Shape) -> bool:
+    """Whether each line is a list of tags, with no sentence beside it."""
+    # A sentence with no spaces is a single item among its many tags, so look at the cells too.
+    rows = [row for row in _rows(lines, shape.delimiter) if len(row) == shape.width]
+    if shape.width > 1 and shape.labelled and any(map(holds_tag_lists, zip(*rows, strict=True))):
+        return False
+    return holds_tag_lists([" ".join(line.split()) for line in lines])
+
+
 def holds_unknown_lists(cells: Sequence[str]) -> bool:
     """Whether the cells are lists of nothing but `?`, as where labelling starts further down."""
     tags = Counter(tag for cell in cells for tag in tag_list(cell))
     return tags.total() >= 1.5 * len(cells) and kind_of(tags) == "unknown"
 
 
-def _shape(lines: Sequence[str], delimiter: str) -> Shape:
+def _rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     if delimiter in CSV_DELIMITERS:
         rows = [next(csv.reader([x], delimiter=delimiter, skipinitialspace=True)) for x in lines]
     else:
         rows = [split(line, delimiter) for line in lines]
     rows = [[cell.strip().strip('"') for cell in row] for row in rows]
-    rows = [row for row in rows if any(row)] or [[""]]
+    return [row for row in rows if any(row)] or [[""]]
+
+
+def _shape(lines: Sequence[str], delimiter: str) -> Shape:
+    rows = _rows(lines, delimiter)
     # Titles above a header have no say.
     header = next((i for i, row in enumerate(rows[:20]) if is_header(row)), None)
     if header is not None and (delimiter != SPACES or len(rows[header]) <= 12):

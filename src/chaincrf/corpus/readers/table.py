@@ -369,10 +369,10 @@ def rows_of_sentences(sentences: Iterable[tuple[int, str, str]], source: Source)
         tags = cutting.tag_list(cell)
         tokens = next((x for x in _ways_to_cut(text) if len(x) == len(tags)), None)
         if tokens is None:
-            raise source.error(
-                line,
-                f"{len(tags)} tags for {len(cutting.tag_list(text))} tokens. Give one tag a token",
-            )
+            count, unit = len(cutting.tag_list(text)), "token"
+            if count == 1 and count_unspaced(text):
+                count, unit = len(text), "character"
+            raise source.error(line, f"{len(tags)} tags for {count} {unit}s. Give one tag a {unit}")
         rows.starts.append(len(rows.tokens))
         rows.tokens += tokens
         rows.layers["tag"] += tags
