@@ -98,13 +98,28 @@ def test_tag_writes_other_formats(run, model, tmp_path):
     assert "上海" in page and "&lt;" in page and "<marquee>" not in page
 
 
+@pytest.mark.parametrize(
+    ("first", "is_table"),
+    [("id,text", True), ("文本\t来源", True), ("text", False), ("Text, call or write.", False)],
+)
+def test_tag_says_that_it_reads_whole_lines_of_a_table(run, model, first, is_table):
+    captured = run("tag", model, stdin=f"{first}\n1,李华去上海\n".encode())
+    assert ("looks like a table" in captured.err) == is_table and len(results(captured)) == 2
+
+
 def test_tag_writes_what_doccano_imports(run, model):
     written = run("tag", model, "--format", "doccano", stdin="李华去上海。".encode()).out
     assert json.loads(written) == {"text": "李华去上海。", "label": [[0, 2, "PER"], [3, 5, "LOC"]]}
 
 
 @pytest.mark.parametrize(
-    "corpus", ['{"id": 1, "text": "李华去上海。"}\n', "李华 B-PER\n去 O\n上海 B-LOC\n。 O\n"]
+    "corpus",
+    [
+        '{"id": 1, "text": "李华去上海。"}\n',
+        "李华 B-PER\n去 O\n上海 B-LOC\n。 O\n",
+        "句子,词,标签\n1,李华,B-PER\n1,去,O\n1,上海,B-LOC\n1,。,O\n",
+        "李华去上海。|||0 1 PER|||\n",
+    ],
 )
 def test_tag_says_how_to_get_raw_text_from_a_corpus(run, model, tmp_path, corpus):
     (tmp_path / "corpus").write_text(corpus, encoding="utf-8")
@@ -183,6 +198,8 @@ def test_each_block_is_answered_before_the_next_is_read(model, format):
         ("tag {model} --top-k 0", b"", "--top-k must be"),
         ("tag {model} --device abacus", b"", "Cannot use the device 'abacus'"),
         ("tag {model} {tmp}/missing.txt", b"", "missing.txt: No such file"),
+        ("tag {model} 李华去上海", b"", "send a text to standard input"),
+        ("tag {tmp}/texts.txt {model}", b"", "Give the model's folder and then a file"),
         ("tag {model}", b"ok\n\xb1\xb1\xbe\xa9\xff\n", "--encoding"),
         ("tag {model}", b"PK\x03\x04\x14\x00", "zip data is damaged"),
         ("tag {model} --jsonl", b'\n{"text": "a",\n', "line 2: not a JSON record"),

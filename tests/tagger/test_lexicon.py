@@ -127,6 +127,7 @@ def test_a_model_can_gain_a_list_and_one_without_refuses_it(tmp_path_factory, tm
          "3 terms, with no types; 2 of them occur"),
         ([("U.S. Steel", "X"), ("Bern", "X")],
          "2 terms, with the types 'X'; the list teaches nothing"),
+        ([("Bern", "X"), ("Bern", "Y"), ("Ulm", "X")], "2 terms, with the types 'X', 'Y';"),
     ],
 )  # fmt: skip
 def test_training_tells_how_many_terms_it_meets(tmp_path, caplog, terms, told):

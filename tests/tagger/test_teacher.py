@@ -52,7 +52,7 @@ def test_a_student_learns_every_head_from_raw_text_alone(
     teacher, out = toy.model_folder(tmp_path_factory, language), tmp_path / "student"
     options = "--teacher", teacher, "--unlabelled", raw_text(tmp_path / "raw", language)
     shown = run(capsys, "train", *options, "--out", out, "--epochs", 4, "--batch-size", 8)
-    assert "as the teacher tags it" in shown.err
+    assert "as the teacher tags it" in shown.err and f"the teacher in {teacher} reads" in shown.err
     student = Tagger.load(out)
     assert student.tasks == Tagger.load(teacher).tasks
     scores = student.evaluate(toy.sentences(language, 40, 5))

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -75,7 +75,7 @@ def command(
 
     path = None if file == Path("-") else file
     name = str(path or "standard input")
-    with path.open("rb") if path else nullcontext(sys.stdin.buffer) as source:
+    with _open(path) if path else nullcontext(sys.stdin.buffer) as source:
         tagger = Tagger.load(model, device=device)
         if source.isatty():
             keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
@@ -96,6 +96,16 @@ def command(
                 min_score=min_score,
                 entropy=entropy,
             )
+
+
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}. Give the model's folder and then a file of texts, "
+            "or send a text to standard input"
+        ) from None
 
 
 def _table(path: Path | None, columns: str, encoding: str | None, jsonl: bool) -> Sequence[object]:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TextIO
 
 from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
+from chaincrf.corpus.readers.columns import role_of_name
 from chaincrf.corpus.readers.json_values import looks_like_json, unique_keys
+from chaincrf.corpus.readers.offset_lines import looks_like_bars
 from chaincrf.corpus.readers.tags import is_typed_or_outside
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.writing import doccano_record, write
@@ -62,13 +65,8 @@ def tag_stream(
     def results() -> Iterator[tuple[int, Record, Prediction]]:
         size, done = _RESULTS_AT_ONCE // (top_k or 1), 0
         for block in blocks:
-            if (
-                not done
-                and records_of is None
-                and isinstance(block[0], str)
-                and looks_like_corpus(block)
-            ):
-                _note_not_raw()
+            if not done and records_of is None and isinstance(block[0], str):
+                _note_if_not_raw(block)
             lines, done = list(enumerate(block, done + 1)), done + len(block)
             if records_of is None:
                 records = [(number, {"text": line}) for number, line in lines]
@@ -134,14 +132,23 @@ def looks_like_corpus(lines: Sequence[str]) -> bool:
     return looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample)
 
 
-def _note_not_raw() -> None:
-    """`train` reads a corpus in any format, so people expect the same here."""
-    note(
-        "the input looks like a corpus, but each line is tagged as raw text. "
-        f"{argument('jsonl', True)} reads records that have a text, "
-        f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
-        "`chaincrf evaluate` scores its labels"
-    )
+def _note_if_not_raw(lines: Sequence[str]) -> None:
+    """`train` reads a corpus or a table in any format, so people expect the same here."""
+    jsonl = f"{argument('jsonl', True)} reads records that have a text"
+    # In running text, a space follows the comma.
+    names = re.split("[,;\t](?! )", lines[0], maxsplit=100)
+    roles = set(map(role_of_name, names)) if names[1:] else set()
+    if looks_like_corpus(lines) or looks_like_bars("\n".join(lines[:100])) or "token" in roles:
+        note(
+            f"the input looks like a corpus, but each line is tagged as raw text. {jsonl}, "
+            f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
+            "`chaincrf evaluate` scores its labels"
+        )
+    elif roles & {"text", "sentence"}:
+        note(
+            "the input looks like a table, but each whole line is tagged as raw text. "
+            f"Give the column of texts alone; or, to keep the others, {jsonl}"
+        )
 
 
 def _is_labelled(line: str) -> bool:

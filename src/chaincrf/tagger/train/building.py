@@ -94,7 +94,9 @@ def _lexicon(
 ) -> Lexicon:
     own = earlier.features.lexicon if earlier else None
     lexicon = Lexicon.as_evidence(terms, plan.unit, plan.labels("ner"), own)
-    types = f"the types {quote_first(lexicon.types, 6)}" if lexicon.types else "no types"
+    # A term that is listed with two types has the type `A+B`, which the user never wrote.
+    listed = sorted({part for type_ in lexicon.types for part in type_.split("+")})
+    types = f"the types {quote_first(listed, 6)}" if listed else "no types"
     count, met = lexicon.count_terms(sentences)
     use = f"{met:,} of them" if met else "the list teaches nothing, since none of them"
     note(f"read as {count:,} terms, with {types}; {use} occur in the training text", name_of(terms))

@@ -133,7 +133,7 @@ def _taught(
     if (kept := group.on_leader(folder.load_readings)) is not None:
         readings = from_tensors(kept, views)
     else:
-        display.say(f"{teacher.name} reads {len(views):,} sentences")
+        display.say(f"the teacher in {teacher.name} reads {len(views):,} sentences")
         with display.bar("teacher", 0, len(views[:: group.size])) as advance:
             readings = group.shared(lambda some: teacher.read(some, tasks, advance), views)
         group.on_leader(lambda: folder.save_readings(as_tensors(readings, tasks)))
