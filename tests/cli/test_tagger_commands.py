@@ -193,7 +193,7 @@ def test_each_block_is_answered_before_the_next_is_read(model, format):
 @pytest.mark.parametrize(
     ("arguments", "stdin", "message"),
     [
-        ("tag {model} --format xml", b"", "--format must be one of"),
+        ("tag {model} --format xml", b"", "unknown format 'xml': choose from"),
         ("tag {model} --format text --top-k 2", b"", "no place for --top-k"),
         ("tag {model} --top-k 0", b"", "--top-k must be"),
         ("tag {model} --device abacus", b"", "Cannot use the device 'abacus'"),

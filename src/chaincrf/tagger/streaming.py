@@ -49,9 +49,7 @@ def tag_stream(
     `Sentence` may stand for a line. `options` are those of `Tagger.tag`.
     """
     if format not in FORMATS:
-        raise InputError(
-            f"{argument('format')} must be one of {', '.join(FORMATS)}, not {format!r}."
-        )
+        raise InputError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
     for name in ("top_k", "entropy") if format != "jsonl" else ():
         if options.get(name):
             raise InputError(
