@@ -13,6 +13,9 @@ import torch
 from chaincrf.engine.interface import Paths
 from chaincrf.jax import LinearChain
 
+# XLA still rewrites the program. Only code generation, the slow part, is told to hurry.
+QUICK_XLA = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+
 
 @functools.cache
 def _compiled(backend, name, static):
@@ -25,9 +28,7 @@ def _compiled(backend, name, static):
     def backward(cotangent, *arguments):
         return jax.vjp(query, *arguments)[1](cotangent)
 
-    # XLA still rewrites the program. Only LLVM, which takes most of the time, is told to hurry.
-    options = {"xla_backend_optimization_level": 0}
-    return [jax.jit(function, compiler_options=options) for function in (query, backward)]
+    return [jax.jit(function, compiler_options=QUICK_XLA) for function in (query, backward)]
 
 
 class _Query(torch.autograd.Function):

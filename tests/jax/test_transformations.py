@@ -14,6 +14,7 @@ import pytest
 from chaincrf import numpy as on_numpy
 from chaincrf.errors import BackendError
 from chaincrf.jax import LinearChain, ffi, kernels
+from tests.jax.adapter import QUICK_XLA
 
 RANDOM = np.random.default_rng(0)
 SCORES = [RANDOM.normal(size=shape).astype("float32") for shape in [(2, 4, 3), (3, 3), 3, 3]]
@@ -250,7 +251,8 @@ def test_a_batch_may_be_sharded_and_neither_torch_nor_keras_is_imported(route):
             np.testing.assert_allclose(jax.jit(jax.grad(function, 1))(*given), expected, 1e-4)
         assert not {"torch", "keras"} & set(sys.modules)
     """
-    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "2"}
+    quickly = " ".join(f"--{name}={value}".lower() for name, value in QUICK_XLA.items())
+    environment = {**os.environ, "JAX_NUM_CPU_DEVICES": "2", "XLA_FLAGS": quickly}
     command = [sys.executable, "-W", "error", "-c", textwrap.dedent(script)]
     done = subprocess.run(command, capture_output=True, text=True, env=environment)
     assert done.returncode == 0, done.stderr
