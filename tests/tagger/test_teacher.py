@@ -139,12 +139,19 @@ def test_where_the_teacher_sees_an_entity_a_type_that_it_lacks_is_denied():
 
 
 def test_a_student_keeps_only_its_commonest_words(tmp_path_factory, tmp_path, monkeypatch):
-    monkeypatch.setattr(building, "MOST_FEATURES_OF_STUDENT", 12)
+    monkeypatch.setitem(building.MOST_FEATURES_OF_STUDENT, "word", 12)
     teacher, raw = toy.model_folder(tmp_path_factory, "en"), raw_text(tmp_path / "raw", "en", 30)
     student = Tagger.train(None, tmp_path / "out", teacher=teacher, unlabelled=raw, epochs=1)
     model, texts = load_model(tmp_path / "out"), ["Nobody likes Oslo .", "Grace sees 15 zebras ."]
     assert len(model.encoder.features.values("lower")) == 12
     assert student.tag(texts, top_k=1) == near(Tagger(TorchPredictor(model)).tag(texts, top_k=1))
+
+
+@pytest.mark.parametrize(("given", "used"), [(None, 0.1), (0.0, 0.0)])
+def test_a_student_of_characters_has_less_dropout(tmp_path_factory, tmp_path, given, used):
+    teacher, raw = toy.model_folder(tmp_path_factory, "zh"), raw_text(tmp_path / "raw", "zh", 30)
+    Tagger.train(None, tmp_path / "out", teacher=teacher, unlabelled=raw, epochs=1, dropout=given)
+    assert load_model(tmp_path / "out").encoder.recipe.dropout == used
 
 
 def test_another_teacher_is_noticed(tmp_path_factory, tmp_path):

@@ -17,7 +17,12 @@ from chaincrf.tagger.encoders.fixed_vectors import FixedVectors, is_encoder
 from chaincrf.tagger.lexicon import Lexicon
 from chaincrf.tagger.model import Model
 from chaincrf.tagger.passages import Passages
-from chaincrf.tagger.recipe import LEAST_EPOCHS_OF_STUDENT, MOST_FEATURES, MOST_FEATURES_OF_STUDENT
+from chaincrf.tagger.recipe import (
+    DROPOUT_OF_STUDENT,
+    LEAST_EPOCHS_OF_STUDENT,
+    MOST_FEATURES,
+    MOST_FEATURES_OF_STUDENT,
+)
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group
@@ -47,7 +52,7 @@ def build_model(
         what = "Feature columns are" if columns else f"{argument('lexicon')} is"
         raise InputError(f"{what} for the encoders {', '.join(BUILT_IN)}, not a pretrained one.")
     lexicon = None if terms is None else _lexicon(terms, sentences, plan, built_in)
-    most = MOST_FEATURES_OF_STUDENT if plan.unlabelled else MOST_FEATURES
+    most = MOST_FEATURES_OF_STUDENT[plan.unit] if plan.unlabelled else MOST_FEATURES
     evidence = Evidence(columns, lexicon, most)
     if base is not None:
         encoder = built_in.grown(sentences, evidence) if built_in and not is_old else base.encoder
@@ -60,17 +65,20 @@ def build_model(
             fast = reads_in_bfloat16(options.precision, group.device)
             make = partial(FixedVectors.make, options.vectors, text, plan.unit, group.device, fast)
             vectors = group.on_leader(make)
+        is_student, dropout = plan.unlabelled and kind in BUILT_IN, options.dropout
+        if is_student and dropout is None:
+            dropout = DROPOUT_OF_STUDENT[plan.unit]
         encoder = build_encoder(
             kind,
             sentences,
             unit=plan.unit,
             vectors=vectors,
-            dropout=options.dropout,
+            dropout=dropout,
             evidence=evidence,
         )
         if is_old and isinstance(encoder, BuiltInEncoder):
             encoder.recipe = replace(encoder.recipe, linear_reads_vectors=False)
-        if plan.unlabelled and kind in BUILT_IN:
+        if is_student:
             epochs = max(encoder.defaults.epochs, LEAST_EPOCHS_OF_STUDENT)
             encoder.defaults = replace(encoder.defaults, epochs=epochs)
         model = Model(encoder, plan.unit, labels, words)
