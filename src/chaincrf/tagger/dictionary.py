@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from chaincrf.tagger.units import fold
 from chaincrf.tagger.word_lists import Entry
 
-_LATIN_OR_DIGITS = re.compile("[A-Za-z]{2}|[0-9]{2}")
+_LATIN_OR_DIGITS = re.compile("[A-Za-z]{2,}|[0-9]{2,}")
 
 
 class Dictionary:
@@ -35,14 +35,14 @@ class Dictionary:
 
     def find(self, text: str, fits: Callable[[int, int], bool]) -> Iterator[tuple[int, int]]:
         """The spans of the words in folded text that `fits` accepts. They do not overlap."""
-        free = 0
+        free, inside = 0, inside_runs(text)
         for start, first in enumerate(text):
-            if start < free or first not in self._lengths or inside_run(text, start):
+            if start < free or first not in self._lengths or start in inside:
                 continue
             for length in self._lengths[first]:
                 stop = start + length
                 is_word = stop <= len(text) and text[start:stop] in self._words
-                if is_word and not inside_run(text, stop) and fits(start, stop):
+                if is_word and stop not in inside and fits(start, stop):
                     yield start, stop
                     free = stop
                     break
@@ -59,6 +59,6 @@ class Dictionary:
         )
 
 
-def inside_run(text: str, at: int) -> bool:
-    """Whether a cut here would split Latin letters or digits: `AI` is no word of `RAID`."""
-    return at > 0 and _LATIN_OR_DIGITS.match(text, at - 1) is not None
+def inside_runs(text: str) -> set[int]:
+    """Where a cut would split Latin letters or digits: `AI` is no word of `RAID`."""
+    return {at for x in _LATIN_OR_DIGITS.finditer(text) for at in range(x.start() + 1, x.end())}

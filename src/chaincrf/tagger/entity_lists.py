@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from chaincrf.corpus.notices import error_at, note, quote, quote_first
 from chaincrf.corpus.sentence import Entity
-from chaincrf.tagger.dictionary import inside_run
+from chaincrf.tagger.dictionary import inside_runs
 from chaincrf.tagger.lexicon import UNTYPED, Lexicon
 from chaincrf.tagger.numbering import distinct, lengths_of
 from chaincrf.tagger.units import View
@@ -42,26 +43,26 @@ class EntityList:
         """Each view's entities. Their spans also go in its `listed`."""
         lexicon, sentences = self._lexicon, [view.units for view in views]
         (units, which), lengths = distinct(sentences), lengths_of(sentences)
-        ends, found = lengths.cumsum(), dict[int, list[tuple[int, int, int]]]()
+        ends, found = lengths.cumsum(), defaultdict[int, list[tuple[int, int, int]]](list)
         for length, starts, nodes in lexicon.matches(lexicon.numbers(units)[which], lengths):
             rows = np.searchsorted(ends, starts, "right")
-            own = np.column_stack([rows, starts - (ends - lengths)[rows], lexicon.kinds[nodes]])
-            for row, start, kind in own.tolist():
-                found.setdefault(row, []).append((start, -length, kind))
+            own = rows, starts - (ends - lengths)[rows], lexicon.kinds[nodes]
+            for row, start, kind in zip(*(column.tolist() for column in own), strict=True):
+                found[row].append((start, -length, kind))
         return [self._choose(view, found[n]) if n in found else [] for n, view in enumerate(views)]
 
     def _choose(self, view: View, matches: list[tuple[int, int, int]]) -> list[Entity]:
         entities, spans, free = [], [], 0
         characters = view.units if isinstance(view.units, str) else ""
-        inside = set(joints(characters))
+        inside, types = inside_runs(characters).union(joints(characters)), self._lexicon.types
+        has_breaks = _BREAK.search(view.text)
         for start, minus_length, kind in sorted(matches):
             stop = start - minus_length
             if start < free or start in inside or stop in inside:
                 continue
             first, last = view.locate(start, stop)
-            cuts = inside_run(characters, start) or inside_run(characters, stop)
-            if not cuts and not _BREAK.search(view.text, first, last):
-                entities.append(Entity(first, last, self._lexicon.types[kind - UNTYPED - 1], 1.0))
+            if not (has_breaks and _BREAK.search(view.text, first, last)):
+                entities.append(Entity(first, last, types[kind - UNTYPED - 1], 1.0))
                 spans.append((start, free := stop))
         view.listed = tuple(spans)
         return entities

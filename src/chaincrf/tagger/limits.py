@@ -62,11 +62,12 @@ def of_views(views: Sequence[View], spaces_in_words: bool, dictionary: Dictionar
             parts.append(of_characters("".join(units), spaces_in_words))
         else:
             parts += [_of_view(view, spaces_in_words, dictionary) for view in run]
-    limits, first = np.concatenate(parts), 0
+    limits, first, listed = np.concatenate(parts), 0, list[int]()
     for view in views:
         for start, stop in view.listed:
-            limits[first + start : first + stop] &= ~np.uint16(ENTITY)
+            listed += range(first + start, first + stop)
         first += len(view.units)
+    limits[listed] &= ~np.uint16(ENTITY)
     return limits
 
 
