@@ -92,8 +92,7 @@ def oldest_for(part: str) -> Environment:
     return Environment(python, ".".join(map(str, max(floors))), True)
 
 
-def newest(torch: str = "*") -> list[Environment]:
-    """With the newest torch, and with the newest Python. They are one if the builds keep up."""
+def cpu_builds(torch: str) -> list[Environment]:
     found = run("micromamba", "search", *CONDA_FORGE, "--json", f"pytorch={torch}=cpu*", cwd=ROOT)
     builds = [
         Environment(".".join(python.groups()), package["version"], False)
@@ -101,6 +100,17 @@ def newest(torch: str = "*") -> list[Environment]:
         if (python := re.search(r"_py(3)(\d+)", package["build"]))
     ]
     expect(builds, f"conda-forge has no CPU build of torch {torch}")
+    return builds
+
+
+def environments_for(torch: str | None) -> list[Environment]:
+    if torch not in (None, "newest"):
+        # torch 2.5 is also built for a Python that its compiler refuses.
+        floor = numbers(oldest_for("layer").python)
+        allowed = [build for build in cpu_builds(torch) if numbers(build.python) >= floor]
+        return [min(allowed, key=lambda build: numbers(build.python))]
+    # The newest torch and the newest Python are one environment if the builds keep up.
+    builds = cpu_builds("*")
     return [
         max(builds, key=lambda build: (numbers(build.torch), numbers(build.python))),
         max(builds, key=lambda build: (numbers(build.python), numbers(build.torch))),
@@ -171,7 +181,7 @@ def main() -> None:
         for name in parts:
             plan.setdefault(oldest_for(name), []).append(name)
     if given.torch != "oldest":
-        for environment in newest("*" if given.torch in (None, "newest") else given.torch):
+        for environment in environments_for(given.torch):
             torch = numbers(environment.torch)
             plan[environment] = [x for x in parts if numbers(oldest_for(x).torch) <= torch]
 
