@@ -107,6 +107,7 @@ class Benchmark:
     def calibration(self) -> None:
         for job in self.jobs("zh-ner", "en-ner", "zh-medical"):
             sentences = read(self.file(JOBS[job].corpus, "train"))[:300]
+            self.show("default", job)
             self.show("300", job, sentences)
             self.show("300-held-out", job, sentences, dev=())
 
