@@ -193,10 +193,11 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         return ModelFile(self._derived["path"])
 
     def __sklearn_is_fitted__(self) -> bool:
-        if self._stored is not None or not (path := self.model_filename):
-            return self._stored is not None
+        if self._stored is not None:
+            return True
         # An empty file, as `tempfile` makes it, is only the place for a model.
-        return os.path.isfile(path) and os.path.getsize(path) > 0
+        path = self.model_filename
+        return path is not None and os.path.isfile(path) and os.path.getsize(path) > 0
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model itself, also one that came from `model_filename`."""

@@ -16,7 +16,8 @@ MOST_FEATURES = 200_000
 """Of one template. The rarest are left out: a step's cost grows with the tables."""
 MOST_FEATURES_OF_STUDENT = {"char": 110_000, "word": 50_000}
 """This bounds a distilled model's size, however much text it has read. Words take more weights."""
-DROPOUT_OF_STUDENT = {"char": 0.1, "word": 0.25}
+DROPOUT_OF_STUDENT = {"char": 0.1}
+"""A student of words keeps the recipe's."""
 LEAST_EPOCHS_OF_STUDENT = 12
 """A teacher's probabilities take longer to fit than labels do, and are harder to overfit."""
 

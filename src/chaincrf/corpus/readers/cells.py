@@ -65,11 +65,13 @@ def holds_tag_lists(cells: Sequence[str]) -> bool:
 
 def holds_only_tags(lines: Sequence[str], shape: Shape) -> bool:
     """Whether each line is a list of tags, with no sentence beside it."""
+    if not holds_tag_lists([" ".join(line.split()) for line in lines]):
+        return False
+    if shape.width == 1 or not shape.labelled:
+        return True
     # A sentence with no spaces is a single item among its many tags, so look at the cells too.
     rows = [row for row in _rows(lines, shape.delimiter) if len(row) == shape.width]
-    if shape.width > 1 and shape.labelled and any(map(holds_tag_lists, zip(*rows, strict=True))):
-        return False
-    return holds_tag_lists([" ".join(line.split()) for line in lines])
+    return not any(map(holds_tag_lists, zip(*rows, strict=True)))
 
 
 def holds_unknown_lists(cells: Sequence[str]) -> bool:

@@ -67,7 +67,7 @@ def build_model(
             vectors = group.on_leader(make)
         is_student, dropout = plan.unlabelled and kind in BUILT_IN, options.dropout
         if is_student and dropout is None:
-            dropout = DROPOUT_OF_STUDENT[plan.unit]
+            dropout = DROPOUT_OF_STUDENT.get(plan.unit)
         encoder = build_encoder(
             kind,
             sentences,
