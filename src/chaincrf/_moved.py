@@ -19,6 +19,7 @@ MOVED = {
     "chaincrf.splitters": "chaincrf.hf.splitters",
     "chaincrf.tagger.encoders.features": "chaincrf.tagger.features",
     "chaincrf.tagger.encoders.recipe": "chaincrf.tagger.recipe",
+    "chaincrf.tagger.spacy": "chaincrf.spacy.component",
 }
 
 

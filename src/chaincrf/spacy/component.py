@@ -1,8 +1,7 @@
-"""The spaCy component `chaincrf`. Only spaCy imports this, through an entry point."""
+"""The spaCy component `chaincrf`."""
 
 from bisect import bisect_right
 
-from spacy.language import Language
 from spacy.parts_of_speech import IDS
 from spacy.tokens import Doc
 from spacy.util import filter_spans
@@ -11,13 +10,6 @@ from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.documents import predict
 from chaincrf.tagger.predictor import Query
 from chaincrf.tagger.units import view_words
-
-
-@Language.factory(
-    "chaincrf", default_config={"device": None}, assigns=["doc.ents", "token.tag", "token.pos"]
-)
-def make_component(nlp: Language, name: str, model: str, device: str | None) -> "Component":
-    return Component(Tagger.load(model, device=device))
 
 
 class Component:
