@@ -17,6 +17,7 @@ aten = torch.ops.aten
 _module = backend_registration._DummyBackendModule()
 _module.get_amp_supported_dtype = lambda: [torch.bfloat16]
 _module.get_rng_state = lambda device: None
+_module.manual_seed = lambda seed: None
 _module.set_rng_state = lambda state, device: None
 backend_registration._setup_privateuseone_for_python_backend("standin", _module)
 DEVICE = torch.device("standin", 0)

@@ -4,14 +4,18 @@ import os
 import socket
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import torch
 
+from chaincrf import Tagger
+from chaincrf.corpus import Sentence
 from chaincrf.errors import InputError
-from chaincrf.tagger.devices import without_tf32
+from chaincrf.tagger.devices import choose_device, without_tf32
 from chaincrf.tagger.encoders.networks import BiLstm
+from chaincrf.tagger.train import parallel
 from chaincrf.tagger.train.parallel import join_group
 
 HERE = Path(__file__).parent
@@ -63,6 +67,35 @@ def test_a_process_with_no_device_of_its_own_is_told_so(monkeypatch):
     for device, message in ((CUDA, "cuda:99"), (torch.device("mps"), "cannot train on MPS")):
         with pytest.raises(InputError, match=message), join_group(device):
             pass
+
+
+def test_cuda_is_the_current_card_unless_torchrun_gives_one(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    monkeypatch.setattr(torch.cuda, "device", nullcontext)
+    monkeypatch.setattr(parallel, "choose_device", torch.device)
+    monkeypatch.setenv("LOCAL_RANK", "1")
+    with join_group(CUDA) as group:
+        assert group.device == torch.device("cuda:3")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for name in ("init_process_group", "destroy_process_group"):
+        monkeypatch.setattr(torch.distributed, name, lambda *_: None)
+    with join_group(CUDA) as group:
+        assert group.device == torch.device("cuda:1")
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that does not work")
+def test_the_default_device_is_the_cpu_if_torch_cannot_run_on_the_gpu(monkeypatch, caplog):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    assert choose_device(None) == torch.device("cpu")
+    assert "using the CPU, since torch cannot run on the GPU" in caplog.text
+
+
+def test_training_leaves_the_callers_random_generators_alone(monkeypatch, tmp_path):
+    seeds, state = [], torch.get_rng_state()
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeds.append)
+    made = [Sentence.from_tokens(["去", "上海"], [(1, 2, "LOC")])]
+    Tagger.train(made, tmp_path, dev=made, encoder="linear", epochs=1, device="cpu")
+    assert seeds == [] and torch.equal(torch.get_rng_state(), state)
 
 
 WAITING = """

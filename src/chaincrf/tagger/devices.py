@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 import torch
 
+from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
 from chaincrf.torch.compat import cpu_has_bfloat16
 
@@ -21,18 +22,27 @@ class OutOfMemoryError(InputError, torch.cuda.OutOfMemoryError, MemoryError):
 
 
 def choose_device(name: Device) -> torch.device:
-    """The named device or, by default, the GPU where there is one."""
+    """The named device. By default it is the GPU, if there is one that torch can run on."""
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).splitlines()[0].rstrip(".")
+        if not torch.cuda.is_available():
+            return torch.device("cpu")
+        if cause := _why_unusable("cuda"):
+            note(f"using the CPU, since torch cannot run on the GPU: {cause}")
+        return torch.device("cpu" if cause else "cuda")
+    if cause := _why_unusable(name):
         raise InputError(
             f"Cannot use the device '{name}': {cause}. Try {argument('device', 'cpu')}."
-        ) from None
-    return device
+        )
+    return torch.device(name)
+
+
+def _why_unusable(name: str | torch.device) -> str | None:
+    try:
+        # The addition needs a kernel, which a build of torch may lack for this card.
+        (torch.zeros(1, device=name) + 1).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        return str(error).splitlines()[0].rstrip(".")
+    return None
 
 
 @contextmanager
@@ -63,6 +73,16 @@ def without_tf32(device: torch.device) -> Iterator[None]:
             torch.backends.cudnn.allow_tf32 = True
 
 
+def seed_generators(seed: int, device: torch.device) -> None:
+    """Seed the CPU and `device`, which must be the current one of its kind.
+
+    `torch.manual_seed` would also seed every other device of the machine.
+    """
+    torch.default_generator.manual_seed(seed)
+    if device.type != "cpu":
+        getattr(torch, device.type).manual_seed(seed)
+
+
 @contextmanager
 def repeatable(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch and, on a GPU, ask for deterministic kernels; then put both back as they were.
@@ -73,7 +93,7 @@ def repeatable(seed: int, device: torch.device) -> Iterator[None]:
     others = [] if device.type == "cpu" else [device]
     forked = torch.random.fork_rng(others, device_type=device.type if others else "cuda")
     with forked, torch.enable_grad(), without_tf32(device):
-        torch.manual_seed(seed)
+        seed_generators(seed, device)
         if insist:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
             torch.use_deterministic_algorithms(True, warn_only=True)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.batching import TrainingBatches
-from chaincrf.tagger.devices import memory_errors, trains_in_bfloat16
+from chaincrf.tagger.devices import memory_errors, seed_generators, trains_in_bfloat16
 from chaincrf.tagger.encoders import Batch, TrainingDefaults
 from chaincrf.tagger.heads import Target
 from chaincrf.tagger.model import Model
@@ -101,11 +101,7 @@ class Learner:
 
     def _reseed(self, number: int) -> None:
         digest = hashlib.sha256(f"{self._seed} {number} {self.group.rank}".encode()).digest()
-        seed = int.from_bytes(digest[:8], "little")
-        if self.group.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)  # `torch.manual_seed` costs a millisecond
-        else:
-            torch.manual_seed(seed)
+        seed_generators(int.from_bytes(digest[:8], "little"), self.group.device)
 
     def _too_large(self, indices: Sequence[int]) -> str:
         if len(indices) > 1:

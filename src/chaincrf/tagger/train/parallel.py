@@ -93,11 +93,12 @@ def join_group(device: torch.device) -> Iterator[Group]:
         raise InputError(
             f"Several processes cannot train on MPS. Start one, or use {argument('device', 'cpu')}."
         )
-    if device.type == "cuda":
-        if device.index is None:
-            device = choose_device(f"cuda:{os.environ.get('LOCAL_RANK', '0')}")
-        torch.cuda.set_device(device)
     with ExitStack() as stack:
+        if device.type == "cuda":
+            if device.index is None:
+                card = os.environ.get("LOCAL_RANK", "0") if ours else torch.cuda.current_device()
+                device = choose_device(f"cuda:{card}")
+            stack.enter_context(torch.cuda.device(device))
         if ours:
             has_nccl = device.type == "cuda" and distributed.is_nccl_available()  # not on Windows
             distributed.init_process_group("nccl" if has_nccl else "gloo")
