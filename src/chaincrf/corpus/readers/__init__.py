@@ -1,6 +1,6 @@
-"""From a file's text, a `Source`, to its sentences. `chaincrf.corpus.reading` picks the reader.
+"""The readers, which turn a file's text into sentences. `chaincrf.corpus.reading` picks one.
 
-Readers that find tokens with tags end in `layers`: `table`, `conllu`, `inline` and `paired`. Those
-that find text with spans end in `standoff`: `brat`, `markup`, `offset_lines` and `webanno`.
-`records` finds either. The other modules serve these.
+`table`, `conllu`, `inline` and `paired` find tokens with tags, and pass them to `layers`. `brat`,
+`markup`, `offset_lines` and `webanno` find text with spans, and pass it to `standoff`. `records`
+does either. The other modules are their helpers.
 """

@@ -28,7 +28,7 @@ def looks_like_brat(source: Source) -> bool:
 
 
 def read_pair(source: Source) -> list[Sentence]:
-    """`source` is either file of the pair."""
+    """Read a .txt with its .ann. `source` may be either of them."""
     is_annotations = re.search(r"\.ann(?:\.gz)?$", source.name.lower())
     given_text = not is_annotations and _partner(source.name, ".ann")
     path = given_text or _partner(source.name, ".txt")
@@ -119,9 +119,9 @@ def _read_spans(text: str, annotations: Source) -> list[Entity]:
         found: list[Entity] = []
         at = 0
         for start, stop in pieces:
-            witness = quoted and quoted[at : at + stop - start]
+            piece = quoted and quoted[at : at + stop - start]
             at += stop - start + 1
-            start, stop = locator.find(start, stop, witness, number)
+            start, stop = locator.find(start, stop, piece, number)
             # brat stores a span that crosses a line end as two fragments.
             if found and found[-1].stop <= start and not text[found[-1].stop : start].strip():
                 start = found.pop().start
@@ -135,7 +135,7 @@ def _read_spans(text: str, annotations: Source) -> list[Entity]:
 
 
 def _trimmed(entity: Entity, text: str) -> Entity:
-    """Without the line ends at its edges, which belong to no sentence."""
+    """The entity without the line ends at its edges, which belong to no sentence."""
     held = text[entity.start : entity.stop]
     start = entity.stop - len(held.lstrip("\r\n"))
     return Entity(start, start + len(held.strip("\r\n")), entity.type)

@@ -1,4 +1,4 @@
-"""Lines cut into cells, and which delimiter a file uses."""
+"""Splitting lines into cells, and detecting a file's delimiter."""
 
 import csv
 import re
@@ -26,7 +26,7 @@ class Shape(NamedTuple):
     delimiter: str
     width: int
     regularity: float  # the share of rows that have this width
-    labelled: bool  # it brings out a header, or a column of tags
+    labelled: bool  # splitting at it reveals a header, or a column of tags
     rows: int
 
 
@@ -75,7 +75,7 @@ def holds_only_tags(lines: Sequence[str], shape: Shape) -> bool:
 
 
 def holds_unknown_lists(cells: Sequence[str]) -> bool:
-    """Whether the cells are lists of nothing but `?`, as where labelling starts further down."""
+    """Whether the cells are lists of only `?`, as in a file whose first rows are unlabelled."""
     tags = Counter(tag for cell in cells for tag in tag_list(cell))
     return tags.total() >= 1.5 * len(cells) and kind_of(tags) == "unknown"
 
@@ -91,7 +91,7 @@ def _rows(lines: Sequence[str], delimiter: str) -> list[list[str]]:
 
 def _shape(lines: Sequence[str], delimiter: str) -> Shape:
     rows = _rows(lines, delimiter)
-    # Titles above a header have no say.
+    # Title rows above a header do not count towards the width.
     header = next((i for i, row in enumerate(rows[:20]) if is_header(row)), None)
     if header is not None and (delimiter != SPACES or len(rows[header]) <= 12):
         below = Counter(map(len, rows[header:]))

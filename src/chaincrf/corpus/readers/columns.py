@@ -19,13 +19,13 @@ _NAMES = {
     "sentence": "sent(?:ence)?(?:idx?|index|no|nr|num|number)?|sid|句子?(?:.?[号號]|id)?",
     "document": "(?:doc|document|file)(?:id|name|no)?",
 }
-# No header gives a column this role: a model that reads one needs it for every text that it tags.
+# Only the `columns` option makes a column a feature, since the model then needs it for tagging too.
 _FEATURE = re.compile("feat(?:ure)?s?|特[征徵]")
 _UNUSED = {"_", "-", "", "id", "index", "lemma", "chunk", "skip"}
 
 
 def plain_name(name: str) -> str:
-    """`Sentence #` and `sentence` are the same name."""
+    """The name in lower case, without punctuation or spaces: `Sentence #` gives `sentence`."""
     return re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name[:100]).lower())
 
 

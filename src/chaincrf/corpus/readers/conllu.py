@@ -28,7 +28,7 @@ NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps
 
 _ID = re.compile(r"([0-9]{1,9})(?:([-.])([0-9]{1,9}))?")
 _TEXT = re.compile(r"#\s*text\s*=\s?(.*)")
-_NO_SPACE = re.compile(r"SpaceAfter=No(?<!CorrectSpaceAfter=No)")  # that one marks a typo
+_NO_SPACE = re.compile(r"SpaceAfter=No(?<!CorrectSpaceAfter=No)")  # the longer key marks a typo
 _ENTITY = re.compile(r"(?:^|\|)(?:ner?|name)=([^|]+)", re.IGNORECASE)
 
 
@@ -75,10 +75,8 @@ class _Block:
             return self.text
         if not says_spacing and not self.groups:
             return join(self.words)[0]
-        last = len(self.words) - 1
-        return "".join(
-            x + " " * (i != last and i not in self.glued) for i, x in enumerate(self.words)
-        )
+        spaced = (x if i in self.glued else x + " " for i, x in enumerate(self.words[:-1]))
+        return "".join(spaced) + self.words[-1]
 
 
 def read_conllu(source: Source) -> list[Sentence]:

@@ -1,4 +1,4 @@
-"""From a span's offsets to code points, whichever way the annotation tool counted."""
+"""Converting a span's offsets to code points, however the annotation tool counted them."""
 
 import re
 from collections import Counter
@@ -23,7 +23,7 @@ _WIDTHS: dict[str, Callable[[str], Iterable[int]]] = {
     "graphemes": lambda text: (not i for x in regex.findall(r"\X", text) for i in range(len(x))),
     "a byte-order mark": lambda text: [1] * len(text),
 }
-# The ways that are tried on spans with no quoted text, and what each counts otherwise.
+# The ways to try on spans with no quoted text, each with the characters that it counts differently.
 _UNQUOTED_WAYS = {
     "UTF-16 units": regex.compile("[\U00010000-\U0010ffff]"),
     "CR LF as one": regex.compile("\r"),
@@ -44,14 +44,14 @@ class GivenSpan(NamedTuple):
 
 
 class Locator:
-    """Finds spans in one text. `way` is how those count that do not quote their text."""
+    """Finds spans in one text. `way` names how offsets are counted in spans with no quoted text."""
 
     def __init__(self, text: str, source: Source, way: str | None = None) -> None:
         self._text, self._source, self._way = text, source, way
         self._counts: dict[str, dict[int, int]] = {}
 
     def find(self, start: int, stop: int, quoted: str | None, line: int) -> tuple[int, int]:
-        """Code points for `start` and `stop`. The span's own text, if given, is the witness."""
+        """Code points for `start` and `stop`, counted in a way that gives the `quoted` text."""
         log = self._source.log
         if quoted is None:
             tried = [self._way]
@@ -76,7 +76,7 @@ class Locator:
         )
 
     def mend(self, start: int, stop: int, quoted: str) -> tuple[int, int] | None:
-        """Where a span lies whose offsets miss its quoted text, if that is plain."""
+        """The nearby place of `quoted`, for a span whose offsets miss it. None if it is unclear."""
         held = self._text[max(0, start) : stop]
         if held and re.findall(r"\w+", held.lower()) == re.findall(r"\w+", quoted.lower()):
             return max(0, start), max(0, start) + len(held)
@@ -89,7 +89,7 @@ class Locator:
         if way is None:
             return start, stop
         if way not in self._counts:
-            # Where characters of no width share a count, the last one has it.
+            # Zero-width characters repeat a count, which then maps to the last of them.
             counts = accumulate(_WIDTHS[way](self._text), initial=int("mark" in way))
             self._counts[way] = {count: index for index, count in enumerate(counts)}
         return self._counts[way].get(start, -1), self._counts[way].get(stop, -1)
@@ -99,11 +99,11 @@ class Locator:
         if not inside or quoted is None:
             return inside
         # Tools trim the quoted text, and write line ends in it as spaces or as \n.
-        found, *witnesses = (
+        found, *spellings = (
             normalize("NFC", text).split()
             for text in (self._text[start:stop], quoted, quoted.replace("\\n", " "))
         )
-        return found in witnesses
+        return found in spellings
 
 
 def way_of_counting(
@@ -135,14 +135,16 @@ def way_of_counting(
             leads[way] = votes[True] - votes[False]
         elif votes[False] <= 2 * votes[True]:
             undecided = {line: way for *_, line in doubtful} | undecided
-    for line, way in () if leads else undecided.items():
+    if leads:
+        return max(leads, key=leads.__getitem__)
+    for line, way in undecided.items():
         message = f"records read in code points, whose spans are shifted if the tool counted {way}"
         source.log.add("offsets", message, line)
-    return max(leads, key=leads.__getitem__, default=None)
+    return None
 
 
 def _likeness(text: str, start: int, stop: int, known: set[str]) -> int:
-    """How much a stretch looks like an entity: one met elsewhere, with edges where words have."""
+    """Score a span as an entity: higher if its text is known and its edges are those of words."""
     if not 0 <= start < stop <= len(text):
         return -5
     faults = sum(bool(_NO_EDGE.match(text, at)) for at in (start, stop - 1))

@@ -57,7 +57,7 @@ def csv_records(source: Source, delimiter: str, header: int) -> Iterator[tuple[i
             line = reader.line_num + 1
     except csv.Error as error:
         raise source.error(line, f"the row cannot be read ({error}). Check its quotes") from None
-    # A text may look like a list, so it is the column that decides.
+    # One text may look like a list, so a column holds lists only if most of its cells do.
     lists = {
         i
         for i in range(len(names))

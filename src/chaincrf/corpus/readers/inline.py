@@ -61,7 +61,7 @@ def _is_tagged(item: str, mark: str) -> bool:
 
 
 def refuse_unsegmented(lines: Sequence[str], source: Source) -> None:
-    """Any text can be cut at its spaces, so stop where that would give nonsense."""
+    """Raise if the file is plainly not segmented text, though any text splits at its spaces."""
     items = Counter(item for line in lines for item in line.split())
     bare = Counter({item: n for item, n in items.items() if is_bare(item) and item.isupper()})
     if share(items, is_typed_or_outside) > 0.15 or (
@@ -164,7 +164,7 @@ def read_tagged(source: Source, mark: str) -> list[Sentence]:
 
 
 def _split_off_pos(rows: Rows, mark: str, source: Source) -> None:
-    """spaCy writes `word|POS|tag`."""
+    """Move POS tags from the tokens to a layer, if items are `word|POS|tag` as spaCy writes."""
     words = Counter(rows.tokens)
     if share(words, lambda x: mark in x[1:] and may_be_pos(x.rpartition(mark)[2])) > 0.8:
         pairs = zip(rows.tokens, rows.lines, strict=True)
@@ -173,7 +173,7 @@ def _split_off_pos(rows: Rows, mark: str, source: Source) -> None:
 
 
 def _has_a_word_a_line(text: str) -> bool:
-    """With hardly ever two items on a line, it is blank lines that end the sentences."""
+    """Whether nearly every line has one item, and blank lines end the sentences."""
     crowded = len(re.findall(r"\S[ \t\u3000]+\S.*", text))
     return 20 * crowded < text.count("\n") and bool(re.search(r"\n[ \t]*\n\S", text))
 
@@ -188,7 +188,8 @@ def _split_item(item: str, mark: str, number: int, source: Source) -> tuple[str,
             f"{quote(item)} has no tag, where the others are word{mark}TAG. Add one, or pass "
             f"{argument('format', 'segmented')} if the file has no tags",
         )
-    return item[:cut], item[cut + 1 :].removesuffix(")" * (mark == "("))
+    word, tag = item[:cut], item[cut + 1 :]
+    return word, tag.removesuffix(")") if mark == "(" else tag
 
 
 def _open_compounds(items: list[str], number: int, source: Source) -> list[Span]:

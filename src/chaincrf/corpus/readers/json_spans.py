@@ -1,4 +1,4 @@
-"""The shapes that spans take in JSON, and the marks of records that are not gold."""
+"""Reading spans from JSON in each tool's shape, and recognising rejected records."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,7 +8,7 @@ from chaincrf.corpus.readers.counting import GivenSpan
 from chaincrf.corpus.readers.source import Source
 from chaincrf.errors import argument
 
-# The keys of a span, in lower case and without underscores. The first that is there counts.
+# The keys of a span, in lower case and without underscores. The first one present is used.
 _KEYS = {
     "start": "start startoffset startidx startindex startpos startposition startchar begin from",
     "end": "end endoffset endidx endindex endpos endposition endchar stop to",

@@ -22,7 +22,7 @@ def looks_like_json(text: str) -> bool:
 
 
 def looks_like_strings(text: str) -> bool:
-    """A JSON list of them, which is no corpus."""
+    """Whether the text starts as a JSON list of strings does."""
     return bool(re.match(r'\s*\[\s*"', text))
 
 

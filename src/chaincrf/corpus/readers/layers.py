@@ -1,4 +1,4 @@
-"""From tokens and their tags to sentences. Every format that tags tokens ends up here."""
+"""Building sentences from tokens and their tags, for every format that tags tokens."""
 
 import re
 from collections import Counter
@@ -52,7 +52,7 @@ def build_sentences(rows: Rows, source: Source) -> list[Sentence]:
     )
     if "seg" not in layers and (rows.are_words or ("pos" in layers and vocabulary.total() > 99)):
         characters = are_characters(vocabulary, said_to_be_words=True)
-    # A foreign sentence among those that are spelt out shows no words either.
+    # In a file of Chinese characters, even a foreign sentence is not known to be in words.
     spelt_out = characters and share(vocabulary, count_unspaced) > 0.5
     has_words = not spelt_out and not are_clauses(vocabulary, source)
 
@@ -146,7 +146,7 @@ def _is_spelt_out(tokens: Sequence[str]) -> bool:
 
 
 def _strip_affixes(rows: Rows, source: Source) -> None:
-    """WikiANN puts a language before each token, and Weibo its place in a word after it."""
+    """Remove WikiANN's language before each token, and Weibo's position digit after it."""
     for affix, what in (
         (_LANGUAGE, "the language before each token"),
         (_POSITIONED, "the digit after each character, its place in a word,"),
@@ -168,7 +168,7 @@ def _strip_affixes(rows: Rows, source: Source) -> None:
 
 
 def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, list[str]]:
-    """The layers ner, seg and pos, with integers named and the `tag` layer told apart."""
+    """The tags by layer: ner, seg or pos. Names integer tags, and decides what `tag` holds."""
     layers: dict[str, list[str]] = {}
     for role, tags in rows.layers.items():
         tags = _name_integers(tags, rows, source)
@@ -219,7 +219,7 @@ def _settle_layers(rows: Rows, characters: bool, source: Source) -> dict[str, li
 
 
 def _is_name(tag: str) -> bool:
-    """Whether a tag has an entity's type. Where only those were labelled, no O shows the layer."""
+    """Whether a tag has a usual entity type. Partly labelled entities may have no O to go by."""
     _, type_ = span_parts(tag) or ("", tag)
     return bool(_NAME_TYPES.fullmatch(type_)) or (type_ != tag and type_.lower() in _PKU_NAMES)
 
@@ -236,7 +236,7 @@ def _has_gaps(counts: Counter[str], kind: str) -> bool:
 
 
 def _role_of_plain_labels(tags: list[str], counts: Counter[str], source: Source) -> str:
-    """Labels with no O are POS tags, or else fields such as those of an address."""
+    """The layer of labels with no O: pos, or ner for fields such as those of an address."""
     if share(counts, is_known_pos) >= 0.7:
         return "pos"
     if "ner" in source.options.tasks and "pos" not in source.options.tasks:

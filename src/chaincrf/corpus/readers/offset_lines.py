@@ -21,7 +21,7 @@ def looks_like_bars(text: str) -> bool:
 
 
 def read_bars(source: Source) -> list[Sentence]:
-    """`text|||0 1 PER|||`, with inclusive ends."""
+    """Read lines like `text|||0 1 PER|||`, whose ends are inclusive."""
     texts: list[Annotated] = []
     for number, line in source.lines():
         if not line.strip():
@@ -49,7 +49,7 @@ def looks_like_pubtator(lines: Sequence[str]) -> bool:
 
 
 def read_pubtator(source: Source) -> list[Sentence]:
-    """A title and its abstract are one text, with a space between them."""
+    """Read PubTator, joining each title and its abstract with a space."""
     texts: list[Annotated] = []
     spans: list[GivenSpan] = []
     document = None

@@ -12,7 +12,7 @@ from chaincrf.corpus.readers.table import rows_of_sentences
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.text_files import load, unify_line_ends
 
-# What differs between the two names.
+# The words in which the two files' names differ.
 _NAMES = (
     *(("in", "out"), ("source", "target"), ("src", "tgt")),
     *((a, b) for a in ("words", "sentences", "text") for b in ("tags", "labels")),
@@ -28,7 +28,7 @@ def partners(path: str) -> list[Path]:
 
 
 def read_paired(source: Source, sample: Sequence[str]) -> list[Sentence] | None:
-    """None if `source` is not half of a pair."""
+    """Read `source` with its partner file, or return None if it has none."""
     for path in partners(source.name):
         loaded = unify_line_ends(load(str(path), source.options.encoding).text)
         other = Source(str(path), loaded, source.options)

@@ -42,7 +42,7 @@ _NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats",
 
 
 def read_records(source: Source, values: Iterable[tuple[int, Any]]) -> list[Sentence]:
-    """`values` are records, or what holds them, each with its line."""
+    """Read sentences from (line, value) pairs. A value is a record, or a container of them."""
     reader = _Reader(source)
     try:
         for reader.line, value in values:
@@ -70,7 +70,7 @@ class _Reader:
         self._body_keys = {*self._keys["token"], *self._keys["text"]}
         self._never_found = {x: asked[x] for x in asked if x not in source.options.features}
         self._unread: tuple[int, str] | None = None
-        # Tags and offsets are judged over the whole file, so each record waits with its like.
+        # Schemes and offsets are detected over the whole file, so `finish` builds the sentences.
         self._rows = Rows()
         self._texts: list[Annotated] = []
         self._has_tags: list[bool] = []
@@ -226,7 +226,7 @@ class _Reader:
         return found[filled[0]]
 
     def _note_other_spans(self, record: Record, spans: Any) -> None:
-        """Two ways in which a text has more entities than the spans that are read."""
+        """Give a note if the record shows that its text may have more entities than `spans`."""
         if record.get("_view_id") == "ner":
             message = "yes or no answers from Prodigy, read as if the text had no other entity"
             self.source.log.add("partial", message, self.line)
@@ -377,7 +377,7 @@ class _Reader:
 
 
 def _is_annotated(record: Record) -> bool:
-    """Whether somebody has looked at it: these tools leave out the key of an empty list."""
+    """Whether Label Studio or Prodigy marks the record as done. Both omit an empty span list."""
     return bool(record.get("annotation_id")) or record.get("answer") == "accept"
 
 
@@ -390,7 +390,7 @@ def _feature_values(record: Record, tokens: list[Any] | None, key: str) -> Any:
 
 
 def _cut(text: str, count: int) -> list[str] | None:
-    """The words or the characters of the text, if there are so many."""
+    """The words or the characters of the text, whichever number `count`; else None."""
     ways = (text.split(), list(text), list("".join(text.split())))
     return next((tokens for tokens in ways if len(tokens) == count), None)
 

@@ -48,7 +48,7 @@ def find_column(column: str, names: Sequence[str], width: int, source: Source) -
 def assign_roles(
     columns: Sequence[list[str]], names: Sequence[str], has_breaks: bool, source: Source
 ) -> dict[str, int]:
-    """{role: column}, with `token` always there. Naming a label column stops all other guessing."""
+    """{role: column}, always with `token`. If the user names a label column, none is guessed."""
     asked = source.options.columns
     roles = {role: find_column(x, names, len(columns), source) for role, x in asked.items()}
     refuse_labels_as_features(roles)
@@ -89,7 +89,7 @@ def _add_named(roles: dict[str, int], names: Sequence[str], with_labels: bool) -
         if index not in roles.values():
             found.setdefault(role_of_name(name), []).append(index)
     for role, indices in found.items():
-        # Two columns of entities are for their values, or the user, to decide between.
+        # The header cannot choose between two entity columns: their values or the user must.
         if role is None or role == "tag" or (role == "ner" and len(indices) > 1):
             continue
         if with_labels or role not in LAYERS:
@@ -97,7 +97,7 @@ def _add_named(roles: dict[str, int], names: Sequence[str], with_labels: bool) -
 
 
 def _names_sentences(column: list[str]) -> bool:
-    """Ids such as `7` or `Sentence: 7`, repeated down a sentence or on its first row only."""
+    """Whether a column holds sentence ids such as `Sentence: 7`, on all rows or the first."""
     runs = [value for value, _ in groupby(filter(None, column))]
     numbered = share(Counter(runs), lambda value: re.search("[0-9]", value)) >= NEARLY_ALL
     unique = len(set(runs)) >= NEARLY_ALL * len(runs)
@@ -105,7 +105,7 @@ def _names_sentences(column: list[str]) -> bool:
 
 
 def _counts_tokens(column: list[str]) -> bool:
-    """Numbers that go up by one, and start again with each sentence."""
+    """Whether a column's numbers go up by one, and start again with each sentence."""
     if column[0] not in ("0", "1") or len(column) < 2:
         return False
     steps = (
@@ -132,8 +132,8 @@ def _token_column(
     if not words:
         first = next((i for i in kinds if kinds[i] != "number" or is_mostly_marks(counts[i])), -1)
         if 0 <= first < max(kinds) and is_mostly_marks(counts[first]):
-            return first  # question marks look the same as tokens and as tags, but tokens lead
-        # Single letters, or a row or two of words such as `NA`, look like tags: take the least so.
+            return first  # of two columns of question marks, the first is the tokens
+        # Single letters, or words such as `NA`, can look like tags. Take the least tag-like column.
         rank = {"span": 1, "number": 1, "blank": 3, "unknown": 4}
         return min(kinds, key=lambda i: rank.get(kinds[i], 0) + 2 * is_plainly_tags(counts[i]))
     most = max(len(counts[i]) for i in words)
@@ -169,7 +169,7 @@ def _label_columns(
         headed = [i for i in rest if names and role_of_name(names[i]) == "tag"]
         # Text that is still to be tagged has features, often more than were named, and no labels.
         rest = headed or ([] if source.options.features and not source.options.labels else rest)
-        if len(rest) == 1 and _is_small_stock(every[rest[0]], kinds[rest[0]]):
+        if len(rest) == 1 and _has_few_values(every[rest[0]], kinds[rest[0]]):
             found["tag"] = rest[0]
             if kinds[rest[0]] not in ("number", "unknown") and not names:
                 source.log.add("columns", f"column {rest[0] + 1} was taken for the tags")
@@ -193,7 +193,7 @@ def _are_cut_pos(counts: Counter[str]) -> bool:
     return share(counts, lambda tag: (part := span_parts(tag)) and is_known_pos(part[1])) > 0.7
 
 
-def _is_small_stock(counts: Counter[str], kind: str) -> bool:
+def _has_few_values(counts: Counter[str], kind: str) -> bool:
     few_rows = counts.total() < 50 and all(
         x.isascii() and " " not in x for x in count_known(counts)
     )

@@ -48,8 +48,8 @@ class Source:
 class Rows:
     """All the tokens of a file, end to end, and one list of tags for each layer.
 
-    The layers are ner, pos, seg, and tag for one whose values must tell which it is. `starts` holds
-    the first row of each sentence, and `texts` the text, where the file gives it, by that row.
+    A layer is ner, pos, seg, or tag if its role is still to be guessed. `starts` holds the first
+    row of each sentence. `texts` maps that row to the sentence's text, if the file gives it.
     """
 
     tokens: list[str] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""From text with spans to sentences, and the policies for spans that tags could not hold."""
+"""Building sentences from text with spans, and handling spans that overlap or cut tokens."""
 
 import re
 from bisect import bisect_right
@@ -31,8 +31,8 @@ class Annotated(NamedTuple):
 
 def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentence]:
     way = way_of_counting([(x.text, x.spans, x.line) for x in texts if x.spans], source)
-    # Up to one misquoted span in twenty is a slip. More than that is a fault of the whole file.
-    slips = sum(len(x.spans or ()) for x in texts) // 20
+    # Up to one span in twenty may miss its quoted text. More than that refuses the file.
+    allowance = sum(len(x.spans or ()) for x in texts) // 20
     known = Counter(x.text[a:b] for x in texts for a, b in x.words or ())
     no_words = are_characters(known, said_to_be_words=True) or are_clauses(known, source)
     sentences = []
@@ -43,7 +43,7 @@ def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentenc
             try:
                 place: tuple[int, int] | None = locator.find(start, stop, quoted, line)
             except InputError:
-                if quoted is None or (slips := slips - 1) < 0:
+                if quoted is None or (allowance := allowance - 1) < 0:
                     raise
                 place = locator.mend(start, stop, quoted)
                 fate = "mended" if place else "left out"
@@ -61,7 +61,7 @@ def sentences_from_spans(texts: list[Annotated], source: Source) -> list[Sentenc
 
 
 def _note_unopened_texts(sentences: list[Sentence], source: Source) -> None:
-    """doccano exports a text that nobody has opened just as one that has no entities."""
+    """Note a long run of texts with no spans, which is how doccano exports unlabelled ones."""
     groups = groupby(sentences, lambda x: x.entities == () and not x.unknown)
     runs = [list(run) for bare, run in groups if bare]
     *others, longest = sorted([[], [], *runs], key=len)
@@ -86,7 +86,7 @@ def _note_tags_as_types(sentences: list[Sentence], source: Source) -> None:
 def settle_spans(
     spans: Iterable[Entity], text: str, source: Source, line: int
 ) -> tuple[tuple[Entity, ...], Stretches]:
-    """The entities, and whatever the spans of the type `?` cover besides them."""
+    """The entities without overlaps, and the rest of what spans of the type `?` cover."""
     spans = list(spans)
     entities = _without_overlaps((x for x in spans if x.type not in QUESTION_MARKS), source, line)
     blanks = [span for span in spans if span.type in QUESTION_MARKS]

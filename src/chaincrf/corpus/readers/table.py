@@ -56,7 +56,7 @@ class _Pattern:
         full = [cells for _, _, cells in rows if len(cells) == width and any(cells)]
         self.width = max((_filled(cells) for cells in full), default=width)
         plain = [cells for cells in full if not cells[0].startswith("#")] or full
-        # The first row may be a header of unknown words, so it does not vouch for itself.
+        # The first row may be a header of unknown words, so it is left out of the pattern.
         plain = plain[1:] if len(plain) > 2 else plain
         self._values = [Counter(column) for column in zip(*plain, strict=True)][: self.width]
         self._kinds = [kind_of(values) for values in self._values]
@@ -99,7 +99,7 @@ class _Pattern:
             for cell, kind, values in zip(cells, self._kinds, self._values, strict=False)
         )
 
-    def is_slip(self, cells: list[str]) -> bool:
+    def is_bad_row(self, cells: list[str]) -> bool:
         """Whether a first row that does not fit is a token with a bad tag, and not a title."""
         if _filled(cells) == 1:
             return " " not in cells[0] and count_unspaced(cells[0]) < 5
@@ -122,7 +122,7 @@ def _is_alien(cell: str, tags: Counter[str]) -> bool:
 
 
 def read_table(source: Source, shape: cutting.Shape, quoted: bool) -> tuple[list[Sentence], bool]:
-    """The sentences, and whether a column and not blank lines sets them apart."""
+    """The sentences, and whether a column of ids separates them."""
     table = _read_cells(source, shape, quoted)
     return _read_columns(table, source) if table.lines else ([], False)
 
@@ -215,10 +215,10 @@ def _read_cells(source: Source, shape: cutting.Shape, quoted: bool) -> _Table:
 
 
 def _is_comment(line: str, cells: list[str], inside: bool, pattern: _Pattern) -> bool:
-    """For a line that starts with `#` and is no regular row: a comment, or a token with a fault?"""
+    """Whether an irregular line that starts with `#` is a comment, and not a faulty token row."""
     if _METADATA.match(line) or not pattern.has_width(cells):
         return not inside or " " in line.strip()
-    return not inside and not pattern.is_slip(cells)
+    return not inside and not pattern.is_bad_row(cells)
 
 
 def _read_comment(line: str, number: int, table: _Table, source: Source) -> None:
@@ -246,7 +246,7 @@ def _read_heading(head: list[Row], pattern: _Pattern, source: Source) -> tuple[l
             titles.append((index, number, line, cells))
     # With no known header below them, only rows that cannot be data are titles.
     titles = list(takewhile(lambda row: not pattern.fits(row[3]), titles))
-    while titles and pattern.is_slip(titles[-1][3]) and not _is_set_apart(head, titles[-1][0]):
+    while titles and pattern.is_bad_row(titles[-1][3]) and not _is_set_apart(head, titles[-1][0]):
         titles.pop()
     if not titles or len(titles) > min(len(rows) // 2, _MAX_TITLE_ROWS - 1):
         return [], 0
@@ -256,7 +256,7 @@ def _read_heading(head: list[Row], pattern: _Pattern, source: Source) -> tuple[l
 
 
 def _heads_features(cells: list[str], pattern: _Pattern, source: Source) -> bool:
-    """Features go by any name, so a header over them may have only one that is known, or none."""
+    """Whether a row is the header of a table with features, whose names can be anything."""
     if not source.options.features:
         return False
     asked = {plain_name(x) for x in source.options.columns.values() if not NUMBER.fullmatch(x)}
@@ -337,20 +337,20 @@ def _remove_formula_guards(table: _Table, source: Source) -> None:
 
 
 def _follow_marks(table: _Table, marks: list[str], tokens: list[str]) -> None:
-    """Sentence ends and spacing, from a column like HIPE's MISC."""
+    """Set sentence ends and spacing from a column like HIPE's MISC."""
     ends = (row for row, mark in enumerate(marks[:-1], 1) if _END_MARK.search(mark))
     table.starts = sorted({*table.starts, *ends})
     if any("NoSpaceAfter" in mark for mark in marks):
-        spaced = [x + " " * ("NoSpaceAfter" not in y) for x, y in zip(tokens, marks, strict=True)]
+        spaced = [x if "NoSpaceAfter" in y else x + " " for x, y in zip(tokens, marks, strict=True)]
         for start, stop in pairwise([*table.starts, len(tokens)]):
             table.texts[start] = "".join(spaced[start : stop - 1]) + tokens[stop - 1]
 
 
 def _unfold_sentence_rows(table: _Table, source: Source) -> Rows | None:
-    """Rows that each hold a sentence and all its tags, as PaddleNLP's corpora do."""
+    """Token rows from a table with a sentence and its tags in each row, as in PaddleNLP."""
     tagged = [column for column in table.columns if cutting.holds_tag_lists(column[:200])]
     tagged = tagged or [x for x in table.columns if cutting.holds_unknown_lists(x[:200])]
-    # Tags of any other kind show only by U+0002, and follow the tokens.
+    # Other tags can be told only by their separator, U+0002. Their column follows the tokens'.
     tagged = tagged or [x for x in table.columns if "\x02" in "".join(x[:200])][1:]
     if len(tagged) != 1 or len(table.columns) < 2:
         return None
@@ -361,7 +361,7 @@ def _unfold_sentence_rows(table: _Table, source: Source) -> Rows | None:
 
 
 def rows_of_sentences(sentences: Iterable[tuple[int, str, str]], source: Source) -> Rows:
-    """From each sentence's line, text and tags."""
+    """Token rows from (line number, text, tags) for each sentence."""
     rows = Rows(layers={"tag": []})
     for line, text, cell in sentences:
         if not text or not cell:

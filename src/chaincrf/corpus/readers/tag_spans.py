@@ -1,4 +1,4 @@
-"""From a file's span tags to spans: spelling, scheme and illegal moves."""
+"""Turning a file's tags into spans: unify their spelling, find the scheme, note illegal moves."""
 
 from collections import Counter
 from functools import partial
@@ -68,7 +68,7 @@ def _is_open(tags: list[str], edge: int) -> bool:
 
 
 def _illegal_moves(tags: list[str], tagset: TagSet) -> list[int]:
-    """Any tag may stand next to an unknown one."""
+    """The positions of illegal moves. A move to or from an unknown tag is never illegal."""
     return [edge for edge in tagset.illegal_moves(_as_outside(tags)) if not _is_open(tags, edge)]
 
 
@@ -79,7 +79,7 @@ def _spans(tags: list[str], tagset: TagSet, strict: bool) -> list[Span]:
         return spans
     faults = set(_illegal_moves(tags, tagset))
     for span in set(tagset.spans(closed)).difference(spans):
-        # An illegal move at its edge may be its neighbour's fault, which reading it alone shows.
+        # Check the span alone, since an illegal move at its edge may be its neighbour's fault.
         own = {span.start + edge for edge in tagset.illegal_moves(tags[span.start : span.stop])}
         if (_is_open(tags, span.start) or _is_open(tags, span.stop)) and not own & faults:
             spans.append(span)
@@ -134,7 +134,7 @@ def _spellings(counts: Counter[str], role: str, blanks: bool, source: Source) ->
 
 
 def _mend_exceptions(tags: list[str], role: str, rows: Rows, source: Source) -> None:
-    """A stray tag of another scheme must not change the scheme of all the others."""
+    """Rewrite rare tags of another scheme, so that they do not change the file's scheme."""
     letters = Counter(tag[0] for tag in tags if tag[1:2] in ("", "-"))
     strays = {"O": "S" if letters["S"] else "B"} if role == "seg" else {}
     if role == "ner" and source.options.scheme is None:
@@ -177,14 +177,14 @@ def _tagset(tags: list[str], role: str, rows: Rows, source: Source) -> TagSet:
 
 
 def _fits(tag: str, scheme: str) -> bool:
-    # But for IOB1's digit, a scheme's name is the list of its letters.
+    # Apart from IOB1's digit, a scheme's name is the list of its letters.
     return tag[0] in scheme + "O"
 
 
 def _read_plain_types(
     tags: list[str], counts: Counter[str], rows: Rows, source: Source
 ) -> list[list[Span] | None]:
-    """Tags with no prefix, as in `PERSON PERSON O`."""
+    """The spans of each sentence, from tags with no prefix such as `PERSON PERSON O`."""
     if not counts.keys() & {"O", "o"} and share(counts, is_known_pos) >= 0.7:
         raise source.error(
             rows.lines[0],
@@ -194,7 +194,7 @@ def _read_plain_types(
     if numbers := [tag for tag in counts if tag.isdecimal()]:
         line = rows.lines[tags.index(numbers[0])]
         raise source.error(line, f"the tag {numbers[0]} is a number, unlike the others. Mend it")
-    # The MSRA corpus gives each name as one word, so like neighbours there are two names.
+    # The MSRA corpus gives each name as one word, so equal tags in a row are two names.
     apart = rows.are_words and share(counts, {"o", "nr", "ns", "nt"}.__contains__) > NEARLY_ALL
     unit = "word" if apart else "run of like tags"
     source.log.add("tags", f"the tags have no B- or I- prefix: each {unit} is one entity")

@@ -1,4 +1,4 @@
-"""What a column of strings is, judged by its values."""
+"""Guessing what a column of strings holds from its values."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from chaincrf.tags.schemes import split_label
 
 NO_LABEL = "_"
 NEARLY_ALL = 0.95
-"""The share that makes a convention of a whole file. The rest are exceptions."""
+"""The share of values that must follow a convention for the whole file to be read by it."""
 PLACEHOLDERS = frozenset({"", "_", "-", "--", "-X-", "*"})
 
 UPOS = frozenset(
@@ -64,7 +64,7 @@ def is_plainly_tags(counts: Counter[str]) -> bool:
 
 
 def is_mostly_marks(counts: Counter[str]) -> bool:
-    """Whether only its place can tell if a column holds question marks or unknown tags."""
+    """Whether a column is mostly `?`, which may be tokens or unknown tags."""
     return share(counts, QUESTION_MARKS.__contains__) >= 0.5 and not is_plainly_tags(counts)
 
 
@@ -131,7 +131,7 @@ def kind_of(counts: Counter[str]) -> str:
         return "span"
     if outside >= 0.3 and len(filled) <= 200:
         return "io"
-    # Words too can be short or in capitals, but not from so small a stock.
+    # Words too can be short or in capitals, but they have more distinct values.
     if len(filled) <= 500 and 2 * filled.total() >= given.total():
         known = share(filled, is_known_pos)
         if known >= 0.7 or (share(filled, may_be_pos) >= 0.9 and any(map(str.isalpha, filled))):

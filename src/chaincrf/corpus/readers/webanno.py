@@ -13,7 +13,7 @@ from chaincrf.errors import argument
 from chaincrf.text.tokens import Offsets, align, join
 
 _ROW = re.compile(r"[0-9]+-[0-9]+(\.[0-9]+)?\t([0-9]{1,12})-([0-9]{1,12})\t([^\t]*)\t?(.*)")
-# One of the values that bars set apart, and the number that its span has on every row.
+# One of a cell's values, which `|` separates, and the id that links a span's rows.
 _VALUE = re.compile(r"((?:\\.|[^\\|[])+)(\[[0-9]+\])?")
 _ESCAPES = {"t": "\t", "n": "\n", "r": "\r", "f": "\f", "b": "\b"}
 _NO_TYPES = {"_", "*", "true", "false"}
@@ -82,7 +82,7 @@ def _blocks(source: Source, width: int) -> Iterator[tuple[str, list[_Row]]]:
                 fault = f"{quote(line)} is not a token with the {width} columns of the header"
                 raise source.error(number, f"{fault}. Export the document again")
             start, text = int(match[2]), match[4]
-            # INCEpTION writes a token as it is, and older writers escape it. Its length tells.
+            # INCEpTION writes a token as it is, and older writers escape it: check its length.
             if len(text.encode("utf-16-le")) != 2 * (int(match[3]) - start):
                 text = _unescaped(text)
             if text:
@@ -141,7 +141,7 @@ def _spans(
 
 
 def _first_value(cell: str) -> str:
-    """Of those that are stacked in a cell, the first that is set."""
+    """The first value in a cell that is not a placeholder."""
     return next((value for value, _ in _VALUE.findall(cell) if value not in ("_", "*")), "_")
 
 

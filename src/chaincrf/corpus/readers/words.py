@@ -26,7 +26,7 @@ def are_characters(vocabulary: Counter[str], *, said_to_be_words: bool) -> bool:
 
 
 def are_clauses(vocabulary: Counter[str], source: Source) -> bool:
-    """As where only the entities were cut out of the text."""
+    """Whether over 5% of the tokens are whole clauses and not words. If so, give a note."""
     if found := source.options.format != "segmented" and share(vocabulary, _is_clause) > 0.05:
         source.log.add("words", "many tokens are whole clauses, so they cannot train a segmenter")
     return found
