@@ -136,4 +136,4 @@ def test_the_report_stays_small_with_hundreds_of_types():
     page = render_report(
         gold, guess, score(gold, guess, ["ner"]), transitions=transitions, title=""
     )
-    assert len(page) < 2_000_000 and "B-type319" in page and "100 commonest of 1281 tags" in page
+    assert len(page) < 2_000_000 and "B-type319" in page and "1181 rarest tags" in page

@@ -118,6 +118,12 @@ def test_users_text_stays_text_in_the_page():
     assert page.text.count(f"{HOSTILE} b {HOSTILE}") == 2
 
 
+def test_control_codes_are_shown_in_the_page():
+    sentence = Sentence.from_tokens(["a\x1b", "b\0"], [(0, 1, "X\x07")])
+    html = written([sentence], "html")[0]
+    assert "a␛ b␀" in Page(html).text and 'data-label="X␇"' in html
+
+
 def test_users_text_stays_text_in_the_report():
     gold, predicted = [hostile(HOSTILE)], [hostile(HOSTILE + "2")]
     html = render_report(

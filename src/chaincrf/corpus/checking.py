@@ -58,17 +58,17 @@ def describe(corpus: Corpus) -> dict[str, Any]:
 
 
 def remarks(description: dict[str, Any]) -> Iterator[str]:
-    """A description's unknown tags and features, in words."""
+    """Lines for the user on the unknown tags and the features that `describe` found."""
     for task, count in description["unknown"].items():
         yield f"tokens whose {task} tag is unknown (?): {count:,}"
     for number, found in enumerate(description["features"], 1):
         shown = quote_first(list(found["commonest"]), _VALUES_SHOWN)
-        more = ", ..." * (found["values"] > _VALUES_SHOWN)
+        more = ", ..." if found["values"] > _VALUES_SHOWN else ""
         yield f"the values of feature {number}, {found['values']:,} in all: {shown}{more}"
 
 
 def compare(corpora: Sequence[Corpus]) -> list[dict[str, Any]]:
-    """Each file against each one before it: shared sentences, and what the earlier one lacks."""
+    """Compare each file with each earlier one: shared sentences, and unseen labels and tokens."""
     texts = [set(map(squeezed, corpus)) for corpus in corpora]
     labels = [_label_counts(corpus) for corpus in corpora]
     tokens = [Counter(token for x in corpus for token in x.tokens) for corpus in corpora]

@@ -1,4 +1,4 @@
-"""The values beside each token that a model is to read."""
+"""Feature columns: values that come with each token, as further input for a model."""
 
 from collections.abc import Iterable, Mapping, Sequence, Set
 from numbers import Number
@@ -11,7 +11,7 @@ Features = tuple[tuple[str, ...], ...]
 
 
 def checked_features(rows: Any, tokens: Sequence[str]) -> Features:
-    """From a list of values, or one bare value, for each token."""
+    """Check `rows`, which has one value or a list for each token, and turn them into strings."""
     if isinstance(rows, str | Mapping | Set) or not isinstance(rows, Iterable):
         raise InputError(f"features must have a list of values for each word, not {quote(rows)}")
     found = tuple(map(_values, rows))
@@ -41,5 +41,5 @@ def _values(row: Any) -> tuple[str, ...]:
 
 
 def _plain(value: Any) -> Any:
-    """An array, or one of its scalars, as Python's own."""
+    """An array as a list, and an array's scalar as a Python value."""
     return value.tolist() if hasattr(value, "tolist") else value

@@ -44,7 +44,7 @@ def catalogue() -> dict[str, OpenCorpus]:
 
 
 def fetch(corpus: OpenCorpus, folder: Path, source: str = SOURCE) -> Iterator[tuple[Path, bool]]:
-    """Bring each file into `folder`, giving its path and whether it had to be downloaded.
+    """Download each missing file into `folder`. Yield every path, and whether it is new.
 
     A file gets its name only after its SHA-256 has matched, so a broken run can simply be repeated.
     """

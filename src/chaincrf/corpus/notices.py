@@ -1,4 +1,4 @@
-"""What the user is told: of faults, and of whatever was guessed, repaired or left out."""
+"""Messages for the user: errors in a file, and notes on what reading guessed or changed."""
 
 import logging
 from dataclasses import dataclass
@@ -26,7 +26,8 @@ def quote(value: object) -> str:
 
 
 def quote_first(values: list[str], most: int) -> str:
-    return ", ".join(map(quote, values[:most])) + ", ..." * (len(values) > most)
+    shown = ", ".join(map(quote, values[:most]))
+    return f"{shown}, ..." if len(values) > most else shown
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Notice:
 
 
 class NoticeLog:
-    """Gathers like events into one notice each."""
+    """Collects events, and merges those with the same message into one notice."""
 
     def __init__(self) -> None:
         self._events: dict[tuple[str, str], list[int]] = {}
@@ -64,7 +65,7 @@ class NoticeLog:
             lines.append(line)
 
     def absorb(self, other: "NoticeLog", name: str) -> None:
-        """Take in the events of one file of a folder."""
+        """Add the events of `other`, with the name of its file before each message."""
         for (kind, message), lines in other._events.items():
             self._events[kind, f"{name}: {message}"] = lines
 

@@ -1,4 +1,4 @@
-"""Writing a file that the user named, so that a failure leaves what was there."""
+"""Writing a file that the user named, so that a failure leaves the old file as it was."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -31,7 +31,9 @@ def _files_of(corpora: Iterable[Corpus]) -> Iterator[Path]:
     for corpus in corpora:
         path = Path(corpus.path)
         if corpus.format != "brat":
-            yield from (path, *(partners(corpus.path) if corpus.format == "paired" else ()))
+            yield path
+            if corpus.format == "paired":
+                yield from partners(corpus.path)
             continue
         for document in path.rglob("*.ann") if path.is_dir() else [path]:
             yield from (document.with_suffix(suffix) for suffix in (".txt", ".ann"))

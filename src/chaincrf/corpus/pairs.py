@@ -29,7 +29,7 @@ def score_files(
     relaxed: bool = False,
     report: Path | None = None,
 ) -> Scores:
-    """With no `predicted` file, the last two columns of `gold` are gold and predicted."""
+    """Score `predicted` against `gold`, or without it the last two columns of `gold`."""
     tasks = parse_tasks(tasks)
     options = replace(options, tasks=tasks)
     if predicted is not None:
@@ -65,7 +65,7 @@ def _read_apart(
     truth = read_with(gold, options)
     if predicted_columns:
         options = replace(options, columns=parse_columns(predicted_columns))
-    return truth, _following(truth, options, lambda chosen: read_with(predicted, chosen))
+    return truth, _read_like(truth, options, lambda chosen: read_with(predicted, chosen))
 
 
 def _read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tuple[Corpus, Corpus]:
@@ -90,7 +90,7 @@ def _read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tup
             f"{error}. (With one file, each row needs a token, then the gold and the predicted tag "
             "last; otherwise give two files.)"
         ) from None
-    return truth, _following(truth, options, lambda chosen: side("predicted", -1, chosen))
+    return truth, _read_like(truth, options, lambda chosen: side("predicted", -1, chosen))
 
 
 def _read_known_words(path: str, encoding: str | None) -> Corpus:
@@ -116,8 +116,8 @@ def _shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
     return tasks
 
 
-def _following(gold: Corpus, options: Options, read: Callable[[Options], Corpus]) -> Corpus:
-    """A system that opens its spans with I- has made illegal moves; it has not switched to IOB1."""
+def _read_like(gold: Corpus, options: Options, read: Callable[[Options], Corpus]) -> Corpus:
+    """Read the predictions. If gold is BIO, a span that opens with I- is illegal, and not IOB1."""
     predicted = read(options)
     if options.scheme is None and (gold.scheme, predicted.scheme) == ("BIO", "IOB1"):
         return read(replace(options, scheme="BIO"))

@@ -1,4 +1,4 @@
-"""From a path to a corpus: tell the format by the content, and hand over to its reader."""
+"""Reading a file into a corpus: detect its format from the content, and call that reader."""
 
 import os
 import re
@@ -130,7 +130,7 @@ def _with_unknown_pos(sentences: list[Sentence]) -> Iterator[Sentence]:
         for sentence in sentences
         for token, tag in zip(sentence.tokens, sentence.pos or (), strict=False)
     }
-    # Only a partly labelled file that has another tag for question marks shows that `?` is not it.
+    # `?` is the tag of question marks, unless words have it too and a question mark has another.
     self_tagged = not cases >= {(False, True), (True, False)}
     for sentence in sentences:
         uncut = any(task == "cws" for task, _, _ in sentence.unknown)
@@ -157,7 +157,7 @@ def _read_text(source: Source, format: str | None) -> tuple[str, list[Sentence]]
     # In this format the offsets count a byte-order mark.
     if is_("bars", lambda: offset_lines.looks_like_bars(source.text[:100_000])):
         return "bars", offset_lines.read_bars(source)
-    # A mark with a tag beside it is a token, as in files with a character a line.
+    # A byte-order mark with a tag beside it is a token, as in files with a character a line.
     source.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", source.text)
     if marks:
         source.log.add("mark", "byte-order marks left by joining files were dropped")
@@ -249,7 +249,7 @@ def _is_table(shape: cells.Shape, lines: Sequence[str], source: Source) -> bool:
     if shape.width > 1 and shape.regularity >= 0.9:
         numbered = shape.rows > 1 and _nearly_all(r"[ \t,][0-9]{1,3}$", lines)
         by_spaces = shape.delimiter == cells.WIDE_SPACE or any(" " in line for line in lines)
-        # Chinese lines may have as many words by chance; others would have no labels at all.
+        # A few lines of segmented Chinese may have the same number of words by chance.
         enough = 8 if is_unspaced(" ".join(lines[:9])) else 3
         return numbered or shape.rows >= enough or shape.delimiter == cells.TAB or not by_spaces
     # One token a line, with blank lines between the sentences and no labels.

@@ -1,7 +1,7 @@
 """Exact-match scores for entities, words and parts of speech.
 
-All three are sets of labelled stretches of text. Stretches are measured in characters that are not
-white space, so two files agree on them however each has cut or spaced its tokens.
+Each task is scored as a set of items, which are labelled spans of text. Their offsets skip white
+space, so two files agree on them however each has split or spaced its tokens.
 """
 
 from collections import Counter
@@ -80,10 +80,9 @@ def items(sentence: Sentence, task: str) -> list[Item]:
 
 
 def judged_by(gold: Sentence, task: str) -> Callable[[Item], bool]:
-    """A test of whether an item, of either side, lies where `gold` is known.
+    """A test of whether a gold or predicted item is scored: only where the gold tags are known.
 
-    An entity or a word next to an unknown stretch may go on in it, so it is not judged either.
-    Nor is the POS tag of such a word.
+    An entity or word that touches a `?` may extend into it, so it is not scored, nor is its POS.
     """
     if not gold.unknown:
         return lambda _: True
@@ -100,12 +99,12 @@ def judged_by(gold: Sentence, task: str) -> Callable[[Item], bool]:
     return lambda x: 1 not in hidden[x[0] : x[1]] if x[0] < x[1] else x[0] not in edges
 
 
-def judged_items(gold: Sentence, predicted: Sentence, task: str) -> list[list[Item]]:
-    """The gold and the predicted items that count."""
-    is_judged = judged_by(gold, task)
+def scored_items(gold: Sentence, predicted: Sentence, task: str) -> list[list[Item]]:
+    """The gold items and the predicted items that are scored."""
+    is_scored = judged_by(gold, task)
     # White space between words is no word, though some files give it a line of its own.
     return [
-        [x for x in items(sentence, task) if is_judged(x) and (task != "cws" or x[0] < x[1])]
+        [x for x in items(sentence, task) if is_scored(x) and (task != "cws" or x[0] < x[1])]
         for sentence in (gold, predicted)
     ]
 
@@ -149,8 +148,8 @@ def _name(sentences: Sequence[Sentence], role: str) -> str:
 def _same_words(gold: Sentence, predicted: Sentence) -> bool:
     if gold.tokens == predicted.tokens:
         return True
-    is_judged = judged_by(gold, "cws")
-    truth, guess = (list(filter(is_judged, items(x, "cws"))) for x in (gold, predicted))
+    is_scored = judged_by(gold, "cws")
+    truth, guess = (list(filter(is_scored, items(x, "cws"))) for x in (gold, predicted))
     return truth == guess
 
 
@@ -168,7 +167,7 @@ def rates(gold: int, predicted: int, correct: int) -> Scores:
 def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Scores:
     counts: tuple[Counter[str], ...] = (Counter(), Counter(), Counter())
     for gold, predicted in pairs:
-        truth, guess = map(Counter, judged_items(gold, predicted, task))
+        truth, guess = map(Counter, scored_items(gold, predicted, task))
         for count, found in zip(counts, (truth, guess, truth & guess), strict=True):
             count.update(item[2] for item in found.elements())
     scores = rates(*(count.total() for count in counts))
@@ -186,7 +185,7 @@ def _relaxed_scores(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores:
     """The "type" and "exact" matches of SemEval 2013 task 9 (Segura-Bedmar et al. 2013)."""
     gold = predicted = overlapping = bounded = 0
     for pair in pairs:
-        truth, guess = judged_items(*pair, "ner")
+        truth, guess = scored_items(*pair, "ner")
         gold, predicted = gold + len(truth), predicted + len(guess)
         bounded += len({x[:2] for x in truth} & {x[:2] for x in guess})
         for type_ in {x[2] for x in truth}:
@@ -214,7 +213,7 @@ def _recall_by_vocabulary(
 ) -> Scores:
     total, found = [0, 0], [0, 0]
     for gold, predicted in pairs:
-        truth, guess = map(set, judged_items(gold, predicted, "cws"))
+        truth, guess = map(set, scored_items(gold, predicted, "cws"))
         for word, item in zip(gold.tokens, items(gold, "cws"), strict=True):
             if item in truth:
                 known = word in known_words

@@ -1,4 +1,4 @@
-"""What every reader gives and every writer takes."""
+"""`Sentence` and `Corpus`, which every reader returns and every writer takes."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -126,7 +126,7 @@ Sentence.__setstate__ = _restore  # type: ignore[attr-defined]
 
 
 def stretches(task: str, places: Iterable[int], offsets: Offsets) -> Stretches:
-    """The tokens at these rising indices as items of `Sentence.unknown`."""
+    """Items for `Sentence.unknown`: one for each run of consecutive token indices in `places`."""
     runs = (list(run) for _, run in groupby(enumerate(places), lambda pair: pair[1] - pair[0]))
     return tuple((task, offsets[run[0][1]][0], offsets[run[-1][1]][1]) for run in runs)
 
@@ -144,9 +144,9 @@ def unknown_tokens(sentence: Sentence, task: str) -> set[int]:
 def unknown_pos(
     tokens: Sequence[str], tags: Sequence[str], *, self_tagged: bool = True
 ) -> tuple[tuple[str, ...], list[int]]:
-    """The tags with each unknown one as `?`, and where those are.
+    """The tags with each unknown one spelt `?`, and the indices of those.
 
-    In a corpus whose punctuation is `self_tagged`, `?` on a question mark is an ordinary tag.
+    `self_tagged` means that punctuation is its own tag, so `?` on a question mark is a known tag.
     """
     spelt = list(tags)
     places = [
@@ -171,7 +171,7 @@ def _in_order(spans: Iterable[Any], length: int) -> list[Span]:
                     "makes them"
                 )
     ordered.sort()
-    # Spelling them as tags finds any that is empty, out of range or overlaps another.
+    # Turning them into tags raises for any that is empty, out of range or overlaps another.
     TagSet.for_types({span.type for span in ordered}, "BIO").tags(ordered, length)
     return ordered
 
@@ -242,6 +242,6 @@ class Corpus(Sequence[Sentence]):
 
     @cached_property
     def tasks(self) -> tuple[str, ...]:
-        """Which of cws, pos and ner the file has labels for. Spaced words teach no segmenter."""
+        """Which of cws, pos and ner the file has labels for. Only unspaced scripts have cws."""
         found = (task for task in TASKS if any(has_layer(sentence, task) for sentence in self))
         return tuple(task for task in found if task != "cws" or is_mostly_unspaced(self))

@@ -7,7 +7,7 @@ from chaincrf.errors import InputError
 LAYER_NAMES = {"cws": "word boundaries", "pos": "POS tags", "ner": "entities"}
 
 TASKS = tuple(LAYER_NAMES)
-"""In the order of decoding: on characters, POS tags the words that the segmenter found."""
+"""In decoding order: a character model needs its words before it can give them POS tags."""
 
 
 def parse_tasks(names: str | Iterable[str]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""From bytes to text, within limits. chardet tells the encoding, and a packed file from text."""
+"""Decoding a file into text, within size limits. chardet detects encodings and archives."""
 
 import codecs
 import gzip
@@ -54,7 +54,7 @@ def load(path: str, encoding: str | None = None) -> Decoded:
 
 
 def load_list(path: str, encoding: str | None = None) -> Decoded:
-    """A file of lines with no offsets into it, so that what joining files leaves can go too."""
+    """Like `load`, but with plain line ends and without the marks left by joining files."""
     decoded = load(path, encoding)
     return decoded._replace(text=_LEFT_BY_JOINING.sub("", unify_line_ends(decoded.text)))
 
@@ -62,7 +62,7 @@ def load_list(path: str, encoding: str | None = None) -> Decoded:
 def stream_blocks(
     source: IO[bytes], name: str, encoding: str | None = None
 ) -> Generator[list[str], None, None]:
-    """Lines without their ends, in constant memory: each list holds those that one read brought.
+    """Yield lines without their ends, in constant memory, as one list for each read.
 
     So a file comes in large batches, and a terminal line by line. The encoding is settled by the
     first read, and a guess gives a note.
@@ -122,7 +122,7 @@ def _unpacked(source: IO[bytes], name: str) -> Iterator[io.BufferedIOBase]:
 
 
 def _only_file(archive: zipfile.ZipFile, name: str) -> Any:
-    """Several files are not joined: they may be a training set and its test set."""
+    """Open the archive's one file. Several are refused: they may be training and test sets."""
     # Folders end in a slash, and macOS adds hidden files of its own.
     files = [x for x in archive.namelist() if x.rpartition("/")[2][:1] not in ("", ".")]
     if len(files) != 1:
@@ -172,7 +172,7 @@ def _encoding_of(data: bytes, named: str | None, name: str) -> tuple[str, str | 
         return encoding if encoding.startswith(f"{named}-") else named, None
     if encoding.startswith("utf"):
         return encoding, None
-    # Any bytes are valid Latin-1, but accents stand alone: runs of them are a damaged file.
+    # Any bytes are valid Latin-1, but its accents mostly come singly. Runs mean damaged UTF-8.
     runs = re.findall(rb"[\x80-\xff]+", data)
     if encoding in _WESTERN and 2 * sum(len(run) > 1 for run in runs) > len(runs):
         return "utf-8", None

@@ -58,7 +58,7 @@ def _has_unknown_words(sentence: Sentence) -> bool:
 
 
 def _with_unknown_spans(sentence: Sentence) -> Sentence:
-    """Each stretch of unknown entity tags as an entity of the type `?`, which is how it is read."""
+    """The sentence with an entity of the type `?` wherever its entity tags are unknown."""
     blanks = [
         Entity(start, stop, UNKNOWN) for task, start, stop in sentence.unknown if task == "ner"
     ]
@@ -68,7 +68,7 @@ def _with_unknown_spans(sentence: Sentence) -> Sentence:
 
 
 class _Writer:
-    """One method a format, each writing one sentence."""
+    """Has a method for each format, which writes one sentence."""
 
     def __init__(self, stream: TextIO, scheme: str, layout: Layout) -> None:
         self.stream, self.scheme, self.layout = stream, scheme, layout
@@ -160,13 +160,15 @@ class _Writer:
         self.stream.write(line + "\n")
 
     def html(self, sentence: Sentence) -> None:
-        self.stream.write(page.sentence_html(sentence) + "\n")
+        self.stream.write(page.sentence_html(sentence))
 
     def jsonl(self, sentence: Sentence) -> None:
         self.stream.write(self._tag_record(sentence) + "\n")
 
     def json(self, sentence: Sentence) -> None:
-        self.stream.write(",\n" * (self.count > 1) + self._tag_record(sentence))
+        if self.count > 1:
+            self.stream.write(",\n")
+        self.stream.write(self._tag_record(sentence))
 
     def spans(self, sentence: Sentence) -> None:
         record: dict[str, Any] = {"text": sentence.text}
@@ -298,10 +300,11 @@ def write(
         raise InputError("entities need a scheme: choose BIO, IOB1, BIOES, BILOU or BMES")
     writer = _Writer(stream, scheme_name(scheme), layout or Layout(ner=False, pos=False))
     write_one: Callable[[Sentence], None] = getattr(writer, format)
-    opening, closing = {
-        "html": (page.opening("Tagged text"), page.CLOSING),
-        "json": ("[\n", "\n]\n"),
-    }.get(format, ("", ""))
+    opening = closing = ""
+    if format == "html":
+        opening, closing = page.frame("Tagged text")
+    elif format == "json":
+        opening, closing = "[\n", "\n]\n"
     stream.write(opening)
     for sentence in sentences:
         if layout is None and sentence.tokens:
@@ -352,16 +355,15 @@ def _recut(sentence: Sentence, offsets: Offsets, origins: list[int]) -> Sentence
 
 
 def _by_character(sentence: Sentence) -> tuple[Sentence, list[str]]:
-    """The sentence with a token a character, and the BMES tags that give back its words."""
+    """The sentence split into characters, and the BMES tags that mark its words."""
     offsets: list[tuple[int, int]] = []
     words, origins = [], []
     blanks = unknown_tokens(sentence, "cws")
     for index, (start, stop) in enumerate(sentence.offsets):
         inside = [(start + a, start + b) for a, b in split_characters(sentence.text[start:stop])]
         if inside:
-            words.append(
-                Span(len(offsets), len(offsets) + len(inside), UNKNOWN * (index in blanks))
-            )
+            type_ = UNKNOWN if index in blanks else ""
+            words.append(Span(len(offsets), len(offsets) + len(inside), type_))
             offsets += inside
             origins += [index] * len(inside)
     spelt = _recut(sentence, tuple(offsets), origins)
