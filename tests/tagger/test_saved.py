@@ -12,7 +12,9 @@ import pytest
 from chaincrf import Tagger
 from tests.tagger import toy
 
-FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("saved/*/model.json"))
+SAVED = Path(__file__).parent / "saved"
+FOLDERS = sorted(path.parent for path in SAVED.glob("*/model.json"))
+PICKLES = sorted(SAVED.rglob("*.pickle.gz"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
@@ -39,23 +41,26 @@ def test_none_has_gone():
     released = {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word", "v1-linear-char"}
     released |= {"v2-columns-word", "v2-student-char"}
     assert released <= {folder.name for folder in FOLDERS}
+    assert len(PICKLES) >= 9
 
 
-def test_it_tags_as_it_did(folder):
+def assert_tags_as(tagger, folder):
     lines = (folder / "expected.jsonl").read_text(encoding="utf-8").splitlines()
     expected = [json.loads(line) for line in lines]
     texts = [result.pop("input", result["text"]) for result in expected]
-    assert Tagger.load(folder, device="cpu").tag(texts, top_k=1) == near(expected)
+    assert tagger.tag(texts, top_k=1) == near(expected)
 
 
-@pytest.mark.parametrize("name", ["v1-bert-char", "v1-linear-char"])
-def test_a_pickled_tagger_tags_as_it_did(name):
-    pytest.importorskip("transformers")
-    saved = Path(__file__).parent / "saved"
-    lines = (saved / name / "expected.jsonl").read_text(encoding="utf-8").splitlines()
-    expected = [json.loads(line) for line in lines]
-    tagger = pickle.loads(gzip.decompress((saved / f"{name}.pickle.gz").read_bytes()))
-    assert tagger.tag([result["text"] for result in expected], top_k=1) == near(expected)
+def test_it_tags_as_it_did(folder):
+    assert_tags_as(Tagger.load(folder, device="cpu"), folder)
+
+
+@pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.name)
+def test_a_pickled_tagger_tags_as_it_did(path):
+    name = path.name.partition(".")[0]
+    if "bert" in name:
+        pytest.importorskip("transformers")
+    assert_tags_as(pickle.loads(gzip.decompress(path.read_bytes())), SAVED / name)
 
 
 def test_it_can_be_trained_further(folder, tmp_path):
