@@ -27,8 +27,8 @@ RUN_ELSEWHERE = {
     "docs/huggingface.md": "tests/hf/test_docs.py",
     "docs/keras.md": "tests/keras/test_documents.py",
     "docs/keras-from-addons.md": "tests/keras/test_documents.py",
-    "docs/little-data.md": "tests/tagger/test_columns.py",
-    "docs/tagger.md": "tests/tagger/test_training.py",
+    "docs/little-data.md": "tests/tagger/features/test_columns.py",
+    "docs/tagger.md": "tests/tagger/train/test_training.py",
     "docs/corpora.md": "tests/cli/test_corpus_commands.py",
     "docs/switching.md": "tests/torch/test_switching.py",
 }
@@ -134,7 +134,7 @@ def check(command):
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
     """A folder with a tiny version of each file that the shell examples name."""
-    from tests.tagger.encoders.tiny import save_tiny
+    from tests.tagger.network.encoders.tiny import save_tiny
 
     folder = tmp_path_factory.mktemp("files")
     made = toy.sentences("zh", 12)

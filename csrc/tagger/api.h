@@ -1,4 +1,4 @@
-// The C interface of the tagger's built-in models. src/chaincrf/tagger/layout.py fills these
+// The C interface of the tagger's built-in models. src/chaincrf/tagger/predict/native_weights.py fills these
 // structs. The library keeps nothing between calls: all that they point to belongs to the caller.
 #pragma once
 

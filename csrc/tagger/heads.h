@@ -1,5 +1,5 @@
 // From a sentence's emissions to its best words, POS tags and entities.
-// src/chaincrf/tagger/decoding.py does the same for any encoder, and answers more.
+// src/chaincrf/tagger/predict/decoding.py does the same for any encoder, and answers more.
 #pragma once
 
 #include <cmath>

@@ -53,7 +53,7 @@ CHAINCRF_INLINE void look_up(const Gram gram, int64_t count, Keys key_at, int32_
 
 constexpr int64_t kMarks = 4;
 
-// The marks (kMarks, length) of src/chaincrf/tagger/lexicon.py, added to zeros. The walks from all
+// The marks (kMarks, length) of src/chaincrf/tagger/terms/lexicon.py, added to zeros. The walks from all
 // units go down the trie together, a level at a time.
 CHAINCRF_HOT void mark_terms(const Tagger& model, const int32_t* table, const uint32_t* units,
                              int64_t length, int32_t* marks) {
@@ -87,7 +87,7 @@ CHAINCRF_HOT void mark_terms(const Tagger& model, const int32_t* table, const ui
 }
 
 // The number of each gram's feature at each place of one sentence and its margins.
-// src/chaincrf/tagger/features.py does the same for training.
+// src/chaincrf/tagger/features/templates.py does the same for training.
 class Features {
  public:
   Features(const Tagger& model, const int32_t* table, const uint32_t* units, int64_t length)

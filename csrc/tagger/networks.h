@@ -1,4 +1,4 @@
-// The BiLSTM and the dilated CNN, as src/chaincrf/tagger/encoders/networks.py trains them.
+// The BiLSTM and the dilated CNN, as src/chaincrf/tagger/network/encoders/bilstm_cnn.py trains them.
 #pragma once
 
 #include <cmath>

@@ -9,8 +9,9 @@ from functools import partial
 import pytest
 
 from chaincrf.corpus import read
-from chaincrf.tagger import Tagger, streaming
-from chaincrf.tagger.streaming import tag_stream
+from chaincrf.tagger import Tagger
+from chaincrf.tagger import stream as streaming
+from chaincrf.tagger.stream import tag_stream
 from tests.cli import running
 from tests.tagger import toy
 

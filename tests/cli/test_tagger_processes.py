@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from chaincrf.tagger import Tagger
-from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.network.storage import load_model
 from tests.tagger import toy
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals and terminals")

@@ -6,7 +6,7 @@ from transformers import AutoTokenizer
 
 from chaincrf.hf import CRFForTokenClassification
 from tests.hf.toy import BIOES
-from tests.tagger.encoders.tiny import save_tiny
+from tests.tagger.network.encoders.tiny import save_tiny
 
 
 @pytest.fixture(scope="session")

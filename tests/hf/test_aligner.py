@@ -7,7 +7,7 @@ import torch
 
 from chaincrf import TagSet
 from chaincrf.hf import CRFCollator, WordAligner
-from tests.tagger.encoders.tiny import KINDS, WINDOW
+from tests.tagger.network.encoders.tiny import KINDS, WINDOW
 
 
 def names(model, inputs):

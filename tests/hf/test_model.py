@@ -14,7 +14,7 @@ from transformers import AutoModel, AutoModelForTokenClassification, AutoTokeniz
 from chaincrf import TagSet
 from chaincrf.hf import CRFConfig, CRFForTokenClassification, CRFPipeline
 from tests.hf.toy import BIOES, batch
-from tests.tagger.encoders.tiny import KINDS
+from tests.tagger.network.encoders.tiny import KINDS
 
 
 def without(inputs, *names):

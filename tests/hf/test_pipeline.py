@@ -9,7 +9,7 @@ from transformers import pipeline
 from chaincrf import TagSet
 from chaincrf.hf import CRFCollator, CRFPipeline, WordAligner
 from tests.hf.toy import BIOES
-from tests.tagger.encoders.tiny import KINDS
+from tests.tagger.network.encoders.tiny import KINDS
 
 LONG = " ".join(f"{word}{number % 7}" for number, word in enumerate(["ab", "c", "the"] * 20))
 

@@ -71,7 +71,7 @@ def command(
     """Tag raw text: one line in, one result out."""
     from chaincrf.corpus.text_files import stream_blocks
     from chaincrf.tagger import Tagger
-    from chaincrf.tagger.streaming import tag_stream
+    from chaincrf.tagger.stream import tag_stream
 
     path = None if file == Path("-") else file
     name = str(path or "standard input")

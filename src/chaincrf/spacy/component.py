@@ -7,9 +7,9 @@ from spacy.tokens import Doc
 from spacy.util import filter_spans
 
 from chaincrf.tagger.api import Tagger
-from chaincrf.tagger.documents import predict
-from chaincrf.tagger.predictor import Query
-from chaincrf.tagger.units import view_words
+from chaincrf.tagger.predict.pipeline import predict
+from chaincrf.tagger.predict.predictor import Query
+from chaincrf.tagger.text.units import view_words
 
 
 class Component:

@@ -13,25 +13,25 @@ from typing import TYPE_CHECKING, Any
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger import native
-from chaincrf.tagger.dictionary import Dictionary
-from chaincrf.tagger.documents import MAX_TOP_K, predict
-from chaincrf.tagger.entity_lists import EntityList
-from chaincrf.tagger.folder import Stored, open_model
-from chaincrf.tagger.lexicon import UNTYPED, Lexicon
-from chaincrf.tagger.predictor import Prediction, Predictor, Query
-from chaincrf.tagger.recipe import BUILT_IN
-from chaincrf.tagger.results import as_json
-from chaincrf.tagger.units import Text, view_text
-from chaincrf.tagger.word_lists import Compiled, WordList, read_dictionary
+from chaincrf.tagger.features.recipe import BUILT_IN
+from chaincrf.tagger.model_folder import Stored, open_model
+from chaincrf.tagger.predict import native
+from chaincrf.tagger.predict.pipeline import MAX_TOP_K, predict
+from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
+from chaincrf.tagger.predict.results import as_json
+from chaincrf.tagger.terms.dictionary import Dictionary
+from chaincrf.tagger.terms.entity_list import EntityList
+from chaincrf.tagger.terms.lexicon import UNTYPED, Lexicon
+from chaincrf.tagger.terms.sources import Compiled, WordList, read_dictionary
+from chaincrf.tagger.text.units import Text, view_text
 from chaincrf.text.tokens import is_unspaced
 
 # Training, scoring and torch are imported where they are needed, so that tagging starts at once.
 if TYPE_CHECKING:
     from chaincrf.corpus.readers.options import Labels
     from chaincrf.tagger.datasets import Files
-    from chaincrf.tagger.devices import Device
-    from chaincrf.tagger.model import Model
+    from chaincrf.tagger.network.devices import Device
+    from chaincrf.tagger.network.model import Model
 
 Texts = Iterable[Text]
 
@@ -41,7 +41,7 @@ class Tagger:
 
     def __init__(self, model: Model | Predictor) -> None:
         if not isinstance(model, Predictor):
-            from chaincrf.tagger.on_torch import predictor_of
+            from chaincrf.tagger.predict.on_torch import predictor_of
 
             model = predictor_of(model)
         self._predictor = model
@@ -68,13 +68,13 @@ class Tagger:
         def build(stored: Stored) -> Model | Predictor:
             if stored.kind in BUILT_IN and device in (None, "cpu") and native.runs():
                 return native.NativePredictor.of(stored)
-            from chaincrf.tagger.storage import build_model
+            from chaincrf.tagger.network.storage import build_model
 
             return build_model(stored)
 
         model = open_model(Path(folder), build)
         if not isinstance(model, Predictor):
-            from chaincrf.tagger.devices import choose_device
+            from chaincrf.tagger.network.devices import choose_device
 
             model = model.to(choose_device(device))
         return cls(model)
@@ -112,7 +112,7 @@ class Tagger:
                 The repeatable ones are `tasks=["ner", "cws"]` and `loss_weights={"ner": 2}`.
         """
         from chaincrf.corpus.readers.options import Options
-        from chaincrf.tagger.devices import choose_device
+        from chaincrf.tagger.network.devices import choose_device
         from chaincrf.tagger.train.options import TrainingOptions
         from chaincrf.tagger.train.run import train
         from chaincrf.tagger.train.unlabelled import as_files
@@ -219,7 +219,7 @@ class Tagger:
         from chaincrf.corpus.output import text_output
         from chaincrf.corpus.readers.options import Options
         from chaincrf.tagger.datasets import assign, read_datasets
-        from chaincrf.tagger.evaluation import Evaluation
+        from chaincrf.tagger.evaluate import Evaluation
 
         tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
         if not tasks:

@@ -11,7 +11,9 @@ from typing import Any, cast
 
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.corpus.notices import quote, quote_first
+from chaincrf.corpus.readers.json_values import looks_like_json
 from chaincrf.corpus.readers.options import Options
+from chaincrf.corpus.readers.tags import is_typed_or_outside
 from chaincrf.corpus.reading import read_with, tell_notices
 from chaincrf.corpus.sentence import has_layer, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
@@ -117,6 +119,15 @@ def how_to_reread() -> str:
         f"`chaincrf check` shows how a file is read; {argument('format')}, {argument('columns')} "
         f"and {argument('encoding')} can correct that."
     )
+
+
+def looks_like_corpus(lines: Sequence[str]) -> bool:
+    sample = [line for line in lines[:100] if line.strip()]
+    return looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample)
+
+
+def _is_labelled(line: str) -> bool:
+    return line.count("\t") == 9 or any(map(is_typed_or_outside, line.split()[1:][-1:]))
 
 
 def _read_feed(item: object, number: int, reading: Options) -> Dataset:

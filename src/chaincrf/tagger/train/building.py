@@ -10,25 +10,25 @@ from pathlib import Path
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.datasets import Dataset
-from chaincrf.tagger.devices import reads_in_bfloat16
-from chaincrf.tagger.encoders import BUILT_IN, Encoder, Evidence, build_encoder
-from chaincrf.tagger.encoders.builtin import BuiltInEncoder
-from chaincrf.tagger.encoders.fixed_vectors import FixedVectors, is_encoder
-from chaincrf.tagger.lexicon import Lexicon
-from chaincrf.tagger.model import Model
-from chaincrf.tagger.passages import Passages
-from chaincrf.tagger.recipe import (
+from chaincrf.tagger.features.recipe import (
     DROPOUT_OF_STUDENT,
     LEAST_EPOCHS_OF_STUDENT,
     MOST_FEATURES,
     MOST_FEATURES_OF_STUDENT,
 )
+from chaincrf.tagger.network.devices import reads_in_bfloat16
+from chaincrf.tagger.network.encoders import BUILT_IN, Encoder, Evidence, build_encoder
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors, is_encoder
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.terms.lexicon import Lexicon
+from chaincrf.tagger.terms.sources import WordList, name_of
+from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.units import Columns, Units, columns_of, view_sentence
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.units import Columns, Units, columns_of, view_sentence
-from chaincrf.tagger.word_lists import WordList, name_of
 
 
 def build_model(

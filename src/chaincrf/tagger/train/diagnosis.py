@@ -13,11 +13,11 @@ from typing import Any
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.datasets import Dataset, how_to_reread, labels_of
-from chaincrf.tagger.evaluation import Evaluation
-from chaincrf.tagger.model import Model
-from chaincrf.tagger.on_torch import predictor_of
+from chaincrf.tagger.evaluate import Evaluation
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict.on_torch import predictor_of
+from chaincrf.tagger.text.units import fold, view_text
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.units import fold, view_text
 
 _NEARLY_ALL = 0.9
 _ENOUGH = 50

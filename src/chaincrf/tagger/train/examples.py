@@ -9,12 +9,12 @@ from itertools import pairwise
 from chaincrf.corpus import Entity, Notice, Sentence
 from chaincrf.corpus.notices import note
 from chaincrf.tagger.datasets import Dataset, has_labels
-from chaincrf.tagger.decoding import decode
-from chaincrf.tagger.heads import entity_spans
-from chaincrf.tagger.predictor import Query
+from chaincrf.tagger.network.heads import entity_spans
+from chaincrf.tagger.predict.decoding import decode
+from chaincrf.tagger.predict.predictor import Query
+from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.plan import Plan
 from chaincrf.tagger.train.teacher import Reading, Teacher
-from chaincrf.tagger.units import View, view_sentence
 
 _MOST_COPIES = 20
 """That a sentence is compared with: a file may repeat one thousands of times."""

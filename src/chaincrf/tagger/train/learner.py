@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.batching import TrainingBatches
-from chaincrf.tagger.devices import memory_errors, seed_generators, trains_in_bfloat16
-from chaincrf.tagger.encoders import Batch, TrainingDefaults
-from chaincrf.tagger.heads import Target
-from chaincrf.tagger.model import Model
+from chaincrf.tagger.network.devices import memory_errors, seed_generators, trains_in_bfloat16
+from chaincrf.tagger.network.encoders import Batch, TrainingDefaults
+from chaincrf.tagger.network.heads import Target
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.train.batches import TrainingBatches
 from chaincrf.tagger.train.optimizer import Optimizer
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group

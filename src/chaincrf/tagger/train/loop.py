@@ -7,10 +7,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from chaincrf.tagger.calibration import Calibration, Outcomes
-from chaincrf.tagger.evaluation import Evaluation
-from chaincrf.tagger.on_torch import predictor_of
-from chaincrf.tagger.recipe import BUILT_IN
-from chaincrf.tagger.storage import save_model
+from chaincrf.tagger.evaluate import Evaluation
+from chaincrf.tagger.features.recipe import BUILT_IN
+from chaincrf.tagger.network.storage import save_model
+from chaincrf.tagger.predict.on_torch import predictor_of
 from chaincrf.tagger.train.diagnosis import at_zero, check_dev_scores, note_dev_scores
 from chaincrf.tagger.train.learner import Learner
 from chaincrf.tagger.train.options import TrainingOptions

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from chaincrf.tagger.encoders import TrainingDefaults
-from chaincrf.tagger.model import Model
+from chaincrf.tagger.network.encoders import TrainingDefaults
+from chaincrf.tagger.network.model import Model
 
 # The checkpoint's name for each part of AdamW's state.
 _STORED_AS = {"exp_avg": "mean", "exp_avg_sq": "square", "step": "steps"}

@@ -11,8 +11,8 @@ from typing import Any, cast
 
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.encoders import TrainingDefaults
-from chaincrf.tagger.units import UNITS
+from chaincrf.tagger.network.encoders import TrainingDefaults
+from chaincrf.tagger.text.units import UNITS
 
 # A small corpus gets smaller batches, or its run would end after a handful of steps.
 _STEPS_AN_EPOCH = 50

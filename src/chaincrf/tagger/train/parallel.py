@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.devices import choose_device
+from chaincrf.tagger.network.devices import choose_device
 
 T = TypeVar("T")
 

@@ -12,14 +12,14 @@ from chaincrf.corpus.sentence import is_mostly_unspaced, squeezed, unknown_token
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.datasets import Dataset, assign, has_labels, labels_of, lacks
-from chaincrf.tagger.documents import predict
-from chaincrf.tagger.model import Model
-from chaincrf.tagger.predictor import Query
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict.pipeline import predict
+from chaincrf.tagger.predict.predictor import Query
+from chaincrf.tagger.text.units import view_sentence
 from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.partial import settle_types
 from chaincrf.tagger.train.teacher import Teacher
 from chaincrf.tagger.train.unlabelled import in_passages
-from chaincrf.tagger.units import view_sentence
 
 _MOST_HELD_OUT = 1000
 """Of the unlabelled texts."""

@@ -15,13 +15,14 @@ from chaincrf.corpus.readers.options import Options
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.datasets import Files, read_datasets
-from chaincrf.tagger.devices import memory_errors, reads_in_bfloat16, repeatable
-from chaincrf.tagger.encoders import BUILT_IN
-from chaincrf.tagger.encoders.builtin import BuiltInEncoder
-from chaincrf.tagger.encoders.fixed_vectors import is_encoder
-from chaincrf.tagger.folder import MANIFEST, checksum
-from chaincrf.tagger.model import Model
-from chaincrf.tagger.storage import load_model
+from chaincrf.tagger.model_folder import MANIFEST, checksum
+from chaincrf.tagger.network.devices import memory_errors, reads_in_bfloat16, repeatable
+from chaincrf.tagger.network.encoders import BUILT_IN
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.network.encoders.fixed_vectors import is_encoder
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.network.storage import load_model
+from chaincrf.tagger.terms.sources import WordList
 from chaincrf.tagger.train.building import build_model
 from chaincrf.tagger.train.diagnosis import check_dev_data, note_other_tokens
 from chaincrf.tagger.train.examples import Example, gather_examples, needs, with_readings
@@ -35,7 +36,6 @@ from chaincrf.tagger.train.run_folder import RunFolder
 from chaincrf.tagger.train.targets import TrainingSet
 from chaincrf.tagger.train.teacher import Teacher, as_tensors, from_tensors
 from chaincrf.tagger.train.unlabelled import read_unlabelled
-from chaincrf.tagger.word_lists import WordList
 
 
 def train(

@@ -16,8 +16,8 @@ from torch import Tensor
 from chaincrf import atomic
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.folder import MANIFEST
-from chaincrf.tagger.storage import write_tensors
+from chaincrf.tagger.model_folder import MANIFEST
+from chaincrf.tagger.network.storage import write_tensors
 
 FORMAT_VERSION = 2
 RUN = "training.json"

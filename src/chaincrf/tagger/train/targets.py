@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chaincrf.tagger.batching import padded
-from chaincrf.tagger.encoders import Batch
-from chaincrf.tagger.heads import OFF, Head, Target
-from chaincrf.tagger.model import Model
-from chaincrf.tagger.predictor import Array
+from chaincrf.tagger.network.encoders import Batch
+from chaincrf.tagger.network.heads import OFF, Head, Target
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict.predictor import Array
+from chaincrf.tagger.text.units import columns_of
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.teacher import Teacher, Translation
-from chaincrf.tagger.units import columns_of
+from chaincrf.text.batching import padded
 from chaincrf.torch.distribution import LinearChain
 
 

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.batching import sorted_batches
-from chaincrf.tagger.heads import Head
-from chaincrf.tagger.on_torch import TorchPredictor, predictor_of
-from chaincrf.tagger.predictor import Array, Predictor, Query, not_finite, tag_set
-from chaincrf.tagger.storage import load_model
-from chaincrf.tagger.units import View
+from chaincrf.tagger.network.heads import Head
+from chaincrf.tagger.network.storage import load_model
+from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
+from chaincrf.tagger.predict.predictor import Array, Predictor, Query, not_finite
+from chaincrf.tagger.text.tag_sets import tag_set
+from chaincrf.tagger.text.units import View
+from chaincrf.text.batching import sorted_batches
 
 Reading = dict[str, Array]
 """For one text, each head's emissions (L, outputs), in float16."""

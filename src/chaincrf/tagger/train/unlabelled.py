@@ -20,10 +20,16 @@ from chaincrf.corpus.readers.words import is_too_long
 from chaincrf.corpus.reading import read_with, tell_notices
 from chaincrf.corpus.text_files import load_list
 from chaincrf.errors import InputError
-from chaincrf.tagger.datasets import Dataset, File, Files, each_file, read_datasets
-from chaincrf.tagger.passages import Passages
-from chaincrf.tagger.streaming import looks_like_corpus
-from chaincrf.tagger.units import view_sentence
+from chaincrf.tagger.datasets import (
+    Dataset,
+    File,
+    Files,
+    each_file,
+    looks_like_corpus,
+    read_datasets,
+)
+from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.units import view_sentence
 from chaincrf.text.tokens import is_unspaced
 
 Texts = Iterable[tuple[int, str]]

@@ -1,0 +1,275 @@
+"""Window features: from sentences to a row of feature numbers for each unit.
+
+Python touches each distinct unit once. All that is done for each position is NumPy.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from functools import cached_property
+from itertools import chain, count, pairwise, repeat
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save
+
+from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
+from chaincrf.tagger.features.recipe import MOST_FEATURES
+from chaincrf.tagger.terms.lexicon import MARKS, Lexicon
+from chaincrf.tagger.text.numbering import Integers, KeyTable, distinct, lengths_of
+from chaincrf.tagger.text.units import Columns, Units
+
+_UNSEEN, _OUTSIDE, _FIRST_VALUE = range(3)
+_MOST_VALUES = 2**20
+"""Of one attribute, so that three of them make a 64-bit key."""
+_MOST_REACH = 64
+_COLUMN = re.compile("feature[1-9][0-9]*")
+
+
+class Template(NamedTuple):
+    """An attribute of the units at these distances: ("lower", (-1, 0)) is the left bigram."""
+
+    attribute: str
+    offsets: tuple[int, ...] = (0,)
+
+    @property
+    def gram(self) -> Template:
+        """The same pattern, starting at 0. Templates with one gram share its table and look-up."""
+        return Template(self.attribute, tuple(at - self.offsets[0] for at in self.offsets))
+
+    def __str__(self) -> str:
+        return " ".join([self.attribute, *map(str, self.offsets)])
+
+    @classmethod
+    def parse(cls, text: str) -> Template:
+        """The template written as "lower -1 0"."""
+        attribute, *offsets = text.split()
+        distances = tuple(map(int, offsets))
+        is_rising = list(distances) == sorted({at for at in distances if abs(at) <= _MOST_REACH})
+        is_known = attribute in (*ATTRIBUTES, *MARKS) or _COLUMN.fullmatch(attribute)
+        if not is_known or not 1 <= len(offsets) <= 3 or not is_rising:
+            raise ValueError(f"{text!r} is no feature template")
+        return cls(attribute, distances)
+
+
+UNIT = Template("lower")
+
+
+class _Table(KeyTable):
+    """The keys of one gram, by falling frequency."""
+
+    def __init__(self, keys: Integers, counts: Integers) -> None:
+        super().__init__(keys)
+        self.counts = counts
+
+    @classmethod
+    def count(cls, keys: Integers, most: int, earlier: _Table | None) -> _Table:
+        weights = np.ones(len(keys))
+        if earlier is not None:
+            keys, weights = np.append(keys, earlier.keys), np.append(weights, earlier.counts)
+            most = max(most, len(earlier.keys))
+        different, which = np.unique(keys, return_inverse=True)
+        counts = np.bincount(which, weights).astype(np.int64)
+        commonest = np.argsort(-counts, kind="stable")[:most]
+        return cls(different[commonest], counts[commonest])
+
+
+class _Text:
+    """Sentences end to end, with `margin` empty places around each, so that no window spans two."""
+
+    def __init__(self, sentences: Sequence[Units], columns: Columns, margin: int) -> None:
+        self.units, self.which = distinct(sentences)
+        self._spelling, self._columns = describe(self.units), by_column(columns)
+        self.lengths = lengths_of(sentences)
+        self.places = np.arange(len(self.which)) + margin * np.repeat(
+            np.arange(1, len(sentences) + 1), self.lengths
+        )
+        self.size = len(self.which) + margin * (len(sentences) + 1)
+
+    def read(self, attribute: str) -> tuple[Sequence[str], Integers]:
+        """Values, and for each unit which of them it has."""
+        if attribute in self._columns:
+            return distinct([self._columns[attribute]])
+        return self._spelling(attribute), self.which
+
+    def spread(self, numbers: Integers) -> Integers:
+        """From a number for each unit to one for each place."""
+        spread = np.full(self.size, _OUTSIDE, np.int64)
+        spread[self.places] = numbers
+        return spread
+
+    def commonest(self, attribute: str) -> list[str]:
+        counts: Counter[str] = Counter()
+        values, which = self.read(attribute)
+        for value, times in zip(values, np.bincount(which), strict=True):
+            counts[value] += int(times)
+        return [value for value, _ in counts.most_common()]
+
+
+class Features:
+    """The features seen in a training text, and their look-up in any other."""
+
+    lexicon: Lexicon | None = None
+
+    def __init__(
+        self,
+        templates: Sequence[Template],
+        values: Mapping[str, Sequence[str]],
+        tables: Mapping[Template, _Table],
+        lexicon: Lexicon | None,
+    ) -> None:
+        self.templates = tuple(templates)
+        self._grams = [template.gram for template in templates]
+        self._values = {
+            attribute: dict(zip(listed, count(_FIRST_VALUE)))
+            for attribute, listed in values.items()
+        }
+        self._tables, self.lexicon = dict(tables), lexicon
+
+    @classmethod
+    def collect(
+        cls,
+        templates: Sequence[Template],
+        sentences: Sequence[Units],
+        columns: Columns = None,
+        lexicon: Lexicon | None = None,
+        *,
+        most: int = MOST_FEATURES,
+        earlier: Features | None = None,
+    ) -> Features:
+        """At most so many for each attribute and gram. They are added to the `earlier` ones."""
+        text = _Text(sentences, columns, _margin(templates))
+        known, tables = (earlier._values, earlier._tables) if earlier else ({}, {})
+        values = {}
+        for name in dict.fromkeys(x.attribute for x in templates if x.attribute not in MARKS):
+            # The earlier values keep their numbers, which the earlier keys are made of.
+            listed = dict.fromkeys([*known.get(name, ()), *text.commonest(name)[:most]])
+            values[name] = list(listed)[: _MOST_VALUES - _FIRST_VALUE]
+        features = cls(templates, values, {}, lexicon)
+        for gram, keys in features._keys(text, to_train=True).items():
+            features._tables[gram] = _Table.count(keys, most, tables.get(gram))
+        return features
+
+    def with_lexicon(self, lexicon: Lexicon) -> Features:
+        other = copy(self)
+        other.lexicon = lexicon
+        return other
+
+    @cached_property
+    def column_count(self) -> int:
+        return sum(attribute not in ATTRIBUTES for attribute in self._values)
+
+    def counts(self, template: Template) -> Integers:
+        """How often the template's features 1, 2 and so on were seen; never rising."""
+        return self._tables[template.gram].counts
+
+    def rows(self, template: Template) -> int:
+        """How many vectors a table has for the template, of which the first is for the unknown.
+
+        A feature seen only once counts as unknown, unless it is the unit itself: that leaves out
+        most of the rows, and with them most of the optimiser's work.
+        """
+        return 1 + int((self.counts(template) > (template != UNIT)).sum())
+
+    def table(self, gram: Template) -> _Table:
+        return self._tables[gram]
+
+    @property
+    def attributes(self) -> list[str]:
+        return list(self._values)
+
+    def values(self, attribute: str) -> list[str]:
+        """Those that were seen, the commonest first."""
+        return list(self._values[attribute])
+
+    def numbers(self, attribute: str, values: Iterable[str]) -> Integers:
+        return np.fromiter(map(self._values[attribute].get, values, repeat(_UNSEEN)), np.int64)
+
+    def earlier_rows(self, template: Template, earlier: Features) -> NDArray[np.int32]:
+        """For each of a template's rows, the same feature's row among the earlier ones, or 0."""
+        found = earlier.table(template.gram).find(self.table(template.gram).keys)
+        return np.append(0, found * (found < earlier.rows(template)))[: self.rows(template)]
+
+    def extract(
+        self, sentences: Sequence[Units], columns: Columns = None, *, to_train: bool = False
+    ) -> NDArray[np.int32]:
+        """(all the sentences' units, templates): each feature's number, 0 for one never seen."""
+        text = _Text(sentences, columns, _margin(self.templates))
+        keys = self._keys(text, to_train=to_train)
+        found = {gram: self._tables[gram].find(keys[gram]) for gram in keys}
+        rows = np.empty((len(self.templates), len(text.places)), np.int32)
+        for row, template, gram in zip(rows, self.templates, self._grams, strict=True):
+            row[:] = found[gram].take(text.places + template.offsets[0])
+        return np.ascontiguousarray(rows.T)
+
+    def _keys(self, text: _Text, *, to_train: bool) -> dict[Template, Integers]:
+        """For each gram, one integer for what it sees from each place where it fits."""
+        numbers = {}
+        for attribute in self._values:
+            values, which = text.read(attribute)
+            numbers[attribute] = text.spread(self.numbers(attribute, values)[which])
+        if (lexicon := self.lexicon) is not None:
+            units = lexicon.numbers(map(str.lower, text.units))[text.which]
+            marks = lexicon.marks(units, text.lengths, to_train=to_train) + _FIRST_VALUE
+            numbers |= zip(MARKS, map(text.spread, marks), strict=True)
+        keys = {}
+        for gram in dict.fromkeys(self._grams):
+            fits = text.size - gram.offsets[-1]
+            key = np.zeros(fits, np.int64)
+            for offset in gram.offsets:
+                key = key * _MOST_VALUES + numbers[gram.attribute][offset : offset + fits]
+            keys[gram] = key
+        return keys
+
+    def save(self, folder: Path) -> None:
+        listed = {
+            "templates": [str(template) for template in self.templates],
+            "values": {attribute: list(known) for attribute, known in self._values.items()},
+        }
+        (folder / "features.json").write_text(json.dumps(listed), encoding="ascii")
+        arrays: dict[str, Integers] = {}
+        for gram, table in self._tables.items():
+            kept = _with_vectors(gram, table.counts)
+            arrays |= {f"{gram}/keys": table.keys[kept], f"{gram}/counts": table.counts[kept]}
+        (folder / "features.safetensors").write_bytes(save(arrays))
+        if self.lexicon is not None:
+            self.lexicon.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> Features:
+        listed = json.loads((folder / "features.json").read_text(encoding="utf-8"))
+        templates = [Template.parse(text) for text in listed["templates"]]
+        arrays = load_file(folder / "features.safetensors")
+        tables = {}
+        for gram in dict.fromkeys(template.gram for template in templates):
+            keys, counts = arrays[f"{gram}/keys"], arrays[f"{gram}/counts"]
+            kept = _with_vectors(gram, counts)  # version 1 stored the others too
+            tables[gram] = _Table(keys[kept].astype(np.int64), counts[kept].copy())
+        has_marks = any(template.attribute in MARKS for template in templates)
+        return cls(templates, listed["values"], tables, Lexicon.load(folder) if has_marks else None)
+
+
+def by_column(columns: Columns) -> dict[str, Sequence[str]]:
+    """Each column's attribute, and its values for all the sentences' units."""
+    values = zip(*chain.from_iterable(columns or ()), strict=True)
+    return {f"feature{number}": column for number, column in enumerate(values, 1)}
+
+
+def by_sentence(rows: NDArray[np.int32], sentences: Sequence[Units]) -> list[NDArray[np.int32]]:
+    """Cut the rows of all units into one view for each sentence."""
+    ends = np.cumsum([0, *map(len, sentences)]).tolist()
+    return [rows[start:stop] for start, stop in pairwise(ends)]
+
+
+def _with_vectors(gram: Template, counts: Integers) -> slice:
+    return slice(None if gram == UNIT else int((counts > 1).sum()))
+
+
+def _margin(templates: Sequence[Template]) -> int:
+    return max(abs(offset) for template in templates for offset in template.offsets)

@@ -1,0 +1,87 @@
+"""The encoders: build a new one by name, or find a saved one again."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.tagger.network.encoders.base import (
+    Batch,
+    Encoder,
+    Projection,
+    TrainingDefaults,
+    Units,
+)
+from chaincrf.tagger.network.encoders.builtin import (
+    BiLstmEncoder,
+    BuiltInEncoder,
+    CnnEncoder,
+    Evidence,
+    LinearEncoder,
+)
+from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors
+
+__all__ = [
+    "BUILT_IN",
+    "Batch",
+    "Encoder",
+    "Evidence",
+    "Projection",
+    "TrainingDefaults",
+    "Units",
+    "build_encoder",
+    "load_encoder",
+]
+
+BUILT_IN: dict[str, type[BuiltInEncoder]] = {
+    encoder.kind: encoder for encoder in (BiLstmEncoder, CnnEncoder, LinearEncoder)
+}
+
+
+def build_encoder(
+    name: str,
+    sentences: Sequence[Units],
+    *,
+    unit: str,
+    vectors: FixedVectors | Path | None = None,
+    dropout: float | None = None,
+    evidence: Evidence | None = None,
+) -> Encoder:
+    """A new encoder for these training sentences, whose `unit` is "char" or "word".
+
+    A name that is not built in is a Hugging Face encoder's name or folder. `vectors` is a word2vec
+    or GloVe text file, or vectors that are ready. A `dropout` of 0 leaves nothing random.
+    """
+    if name in BUILT_IN:
+        fixed = (
+            FixedVectors.read(vectors, sentences, unit) if isinstance(vectors, Path) else vectors
+        )
+        return BUILT_IN[name].build(
+            sentences, unit=unit, vectors=fixed, dropout=dropout, evidence=evidence or Evidence()
+        )
+    if vectors is not None:
+        raise InputError(
+            f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "
+            "its own. Leave out the vectors, or choose one of those encoders."
+        )
+    if not find_spec("transformers"):
+        purpose = f"The encoder '{name}' is not bilstm, cnn or linear, and a Hugging Face encoder"
+        raise MissingExtraError(purpose, "hf")
+    from chaincrf.tagger.network.encoders.pretrained import PretrainedEncoder
+
+    return PretrainedEncoder.build(name, unit=unit, dropout=dropout)
+
+
+def load_encoder(kind: str, folder: Path) -> Encoder:
+    """The encoder of this `Encoder.kind` that was saved in the folder, without its weights."""
+    if kind in BUILT_IN:
+        return BUILT_IN[kind].load(folder)
+    if kind != "pretrained":
+        raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
+    if not find_spec("transformers"):
+        raise MissingExtraError(f"The model in {folder} has a Hugging Face encoder, which", "hf")
+    from chaincrf.tagger.network.encoders.pretrained import PretrainedEncoder
+
+    return PretrainedEncoder.load(folder)

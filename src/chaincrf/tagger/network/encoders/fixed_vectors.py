@@ -1,0 +1,118 @@
+"""Pretrained vectors as one more input of a built-in encoder.
+
+They are never trained, so that words which the training text lacks stay comparable with those that
+it has. The encoder's own embeddings, beside them, learn what the task adds.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from importlib.util import find_spec
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from chaincrf.corpus.notices import note
+from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.tagger.features.vector_files import read_vectors
+from chaincrf.tagger.features.vector_rows import VectorRows
+from chaincrf.tagger.network.encoders.base import Units
+from chaincrf.tagger.text.numbering import distinct
+from chaincrf.tagger.text.units import fold
+
+_FREQUENT_WORDS = 100_000
+"""Rows taken from the top of the file, besides those of the training text's own words."""
+_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_FILE_SUFFIXES = (".txt", ".vec", ".gz", ".bin", ".zip", ".bz2", ".emb")
+_SPREAD = 0.3
+"""Files differ widely in scale. This one suits the learned embeddings beside them."""
+
+
+def is_encoder(source: str | Path | None) -> bool:
+    """Whether vectors are to be made from a Hugging Face encoder, and not read from a file."""
+    if source is None or Path(source).exists():
+        return source is not None and Path(source).is_dir()
+    return bool(_HUB_NAME.fullmatch(str(source))) and Path(source).suffix not in _FILE_SUFFIXES
+
+
+class FixedVectors(nn.Module):
+    def __init__(self, rows: VectorRows, width: int) -> None:
+        super().__init__()
+        self.rows, self.width = rows, width
+        # A buffer would be sent to every process at every step of distributed training.
+        self.weight = nn.Parameter(torch.zeros(len(rows.tokens) + 1, width), requires_grad=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_rows" in state:  # as the first release pickled it
+            state["rows"] = VectorRows(list(state.pop("_rows")), pieces=False)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+
+    @classmethod
+    def read(cls, path: Path, sentences: Sequence[Units], unit: str) -> FixedVectors:
+        seen = set(chain.from_iterable(sentences))
+        wanted = seen | {token.lower() for token in seen}
+        if unit == "char":
+            found = read_vectors(path, 0, lambda token: len(token) == 1)
+        else:
+            found = read_vectors(path, _FREQUENT_WORDS, lambda token: fold(token) in wanted)
+        first: dict[str, int] = {}
+        for row, token in enumerate(found.tokens):
+            first.setdefault(fold(token), row)
+        values = torch.from_numpy(found.values[list(first.values())])
+        return cls._of(str(path), VectorRows(list(first), pieces=False), values, seen, unit)
+
+    @classmethod
+    def make(
+        cls, name: str, sentences: Sequence[Units], unit: str, device: torch.device, fast: bool
+    ) -> FixedVectors:
+        """From a Hugging Face encoder, which reads the sentences: in bfloat16, if `fast`."""
+        if not find_spec("transformers"):
+            raise MissingExtraError(f"'{name}' is no file, and a Hugging Face encoder", "hf")
+        from chaincrf.tagger.network.encoders.static_vectors import make_vectors
+
+        tokens, values = make_vectors(name, sentences, unit, device, fast)
+        rows = VectorRows(tokens, pieces=unit == "word")
+        return cls._of(name, rows, values, set(chain.from_iterable(sentences)), unit)
+
+    @classmethod
+    def _of(
+        cls, name: str, rows: VectorRows, values: Tensor, seen: set[str], unit: str
+    ) -> FixedVectors:
+        covered = int(rows.find(seen).any(1).sum())
+        units = "characters" if unit == "char" else "words"
+        if not covered:
+            raise InputError(
+                f"{name} has a vector for none of the training text's {units}. Give vectors of "
+                f"{units} in the same language, or choose the other unit."
+            )
+        vectors, spread = cls(rows, values.size(1)), float(values.square().mean().sqrt()) or 1.0
+        vectors.weight[1:] = values * (_SPREAD / spread / rows.rows_a_unit)
+        note(f"has vectors for {covered} of the {len(seen)} distinct training {units}", name)
+        return vectors
+
+    def find(self, sentences: Sequence[Units]) -> NDArray[np.int32]:
+        """The rows of each unit of all the sentences."""
+        units, which = distinct(sentences)
+        return self.rows.find(units)[which]
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        """Feature numbers (B, L, F), of which the last are what `find` gave, to (B, L, width)."""
+        rows = numbers[..., -self.rows.rows_a_unit :].flatten(0, 1)
+        vectors = nn.functional.embedding_bag(rows, self.weight, mode="sum")
+        return vectors.view(*numbers.shape[:2], -1)
+
+    def save(self, folder: Path) -> None:
+        listed = {"width": self.width, "tokens": self.rows.tokens, "pieces": self.rows.pieces}
+        (folder / "vectors.json").write_text(json.dumps(listed), encoding="ascii")
+
+    @classmethod
+    def load(cls, folder: Path) -> FixedVectors:
+        listed = json.loads((folder / "vectors.json").read_bytes())
+        return cls(VectorRows(listed["tokens"], listed.get("pieces", False)), listed["width"])

@@ -1,0 +1,266 @@
+"""Any Hugging Face encoder: one vector for each character or word, in a text of any length."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from chaincrf.errors import InputError
+from chaincrf.hf.encoder import architecture
+from chaincrf.hf.splitters import (
+    Pieces,
+    Splitter,
+    load_splitter,
+    special_frame,
+    splitter_for,
+    window_size,
+)
+from chaincrf.tagger.network.encoders import hf_model
+from chaincrf.tagger.network.encoders.base import Batch, Columns, Encoder, TrainingDefaults, Units
+from chaincrf.text.subwords import windows
+
+_FILE = "encoder.json"
+_PIECES_A_PASS = 8192
+
+# How a unit stands to its pieces. The middle three share a piece with a neighbour.
+_OWN, _OPENS, _CLOSES, _INSIDE, _UNKNOWN, _DROPPED = _PLACES = range(6)
+_SPELLINGS = 4096
+_DETAIL_WIDTH = 64
+
+
+@dataclass(frozen=True)
+class _Settings:
+    """All that a saved encoder needs beside its tokenizer and its weights."""
+
+    name: str
+    unit: str
+    width: int
+    window: int
+    """Pieces of text in a window, not counting `prefix` and `suffix`."""
+    prefix: list[int]
+    suffix: list[int]
+    padding: int
+    unknown: int | None
+    ignores_padding: bool
+    unused: list[str]
+    dropout: float
+    config: dict[str, Any]
+
+
+class _Prepared(NamedTuple):
+    windows: list[Tensor]
+    """The ids of each window, with its special tokens."""
+    ends: Tensor
+    """(L, 2): each unit's first and last piece, as indices into the windows laid end to end."""
+    details: Tensor
+    """(L, 3): each unit's place, rank and spelling."""
+
+
+class _Details(nn.Module):
+    """Tells apart the units that the tokenizer merged, dropped or did not know.
+
+    Such a unit takes the vector of the piece that it lies in or next to, scaled and shifted by
+    what the pieces do not show: its place, its rank in the run, and its spelling. The scaling
+    lets a linear head read one piece differently for each of its characters.
+    """
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.places = nn.Embedding(len(_PLACES), _DETAIL_WIDTH)
+        self.spellings = nn.Embedding(_SPELLINGS, _DETAIL_WIDTH)
+        self.output = nn.Linear(_DETAIL_WIDTH, 2 * width, bias=False)
+        nn.init.normal_(self.spellings.weight, std=0.5)
+        # These move at the encoder's slow rate, so the shift starts as large as a piece's vector,
+        # where the heads can read it at once. A large scale would blur the piece itself.
+        scale, shift = self.output.weight.detach().chunk(2)
+        nn.init.normal_(scale, std=0.02)
+        nn.init.normal_(shift, std=0.1)
+
+    def forward(self, vectors: Tensor, details: Tensor) -> Tensor:
+        place, rank, spelling = details.unbind(-1)
+        angles = rank[..., None] * torch.logspace(0, -4, _DETAIL_WIDTH // 2, device=rank.device)
+        features = self.places(place) + self.spellings(spelling)
+        features = features + torch.cat([angles.sin(), angles.cos()], -1)
+        scale, shift = self.output(features * (place != _OWN)[..., None]).chunk(2, -1)
+        adjusted: Tensor = vectors + vectors * scale + shift
+        return adjusted
+
+
+class PretrainedEncoder(Encoder):
+    """A unit's vector is the mean of its first and last piece, each from its best window."""
+
+    kind = "pretrained"
+    defaults = TrainingDefaults(
+        epochs=5, batch_size=16, encoder_lr=5e-5, head_lr=1e-3, crf_lr_multiplier=10.0, patience=3
+    )
+
+    def __init__(self, model: Any, splitter: Splitter, settings: _Settings) -> None:
+        super().__init__()
+        self.width = settings.width
+        self.model = model
+        self.details = _Details(settings.width)
+        self.dropout = nn.Dropout(settings.dropout)
+        self._splitter = splitter
+        self._settings = settings
+        # DistributedDataParallel waits for a gradient from every parameter that asks for one.
+        for key in settings.unused:
+            model.get_parameter(key).requires_grad_(False)
+        self.train()
+
+    @classmethod
+    def build(cls, name: str, *, unit: str, dropout: float | None = None) -> PretrainedEncoder:
+        """Load pretrained weights from a folder or the hub. `unit` is "char" or "word"."""
+        (model, config, missing), tokenizer = hf_model.fetch(name, dropout)
+        padding = tokenizer.pad_token_id or 0
+        try:
+            prefix, suffix = special_frame(tokenizer)
+            window = window_size(model, tokenizer) - len(prefix) - len(suffix)
+            text = tokenizer.encode("a 1 b 2 c 3 d 4", add_special_tokens=False)[: window - 4]
+            trial = hf_model.try_out(model, prefix + text + suffix, padding)
+        except Exception as error:  # A model for images or speech fails in its own way.
+            raise InputError(f"{name} cannot serve as a text encoder: {error}") from error
+        lacking = [k for k, w in model.named_parameters() if w in missing and k not in trial.unused]
+        if lacking:
+            raise InputError(
+                f"{name} lacks {len(lacking)} of the weights that its config describes, such as "
+                f"{lacking[0]}. They would be random. Save the model again, with save_pretrained."
+            )
+        settings = _Settings(
+            name=Path(name).resolve().name if Path(name).is_dir() else name,
+            unit=unit,
+            window=window,
+            prefix=prefix,
+            suffix=suffix,
+            padding=padding,
+            unknown=tokenizer.unk_token_id,
+            dropout=0.1 if dropout is None else dropout,
+            config=architecture(json.loads(config.to_json_string(use_diff=False))),
+            **trial._asdict(),
+        )
+        return cls(model, splitter_for(tokenizer), settings)
+
+    def save(self, folder: Path) -> None:
+        (folder / _FILE).write_text(json.dumps(asdict(self._settings)), encoding="utf-8")
+        self._splitter.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> PretrainedEncoder:
+        try:
+            settings = _Settings(**json.loads((folder / _FILE).read_text(encoding="utf-8")))
+            model = hf_model.rebuild(settings.config, settings.unused, folder)
+            return cls(model, load_splitter(folder, settings.unknown), settings)
+        except InputError:
+            raise
+        except Exception as error:  # The tokenizers library raises bare Exceptions.
+            raise InputError(
+                f"{folder}: the encoder's files are damaged or incomplete ({error}). "
+                "Copy the whole model folder again."
+            ) from error
+
+    def embedding_parameters(self) -> list[nn.Parameter]:
+        try:
+            return [self.model.get_input_embeddings().weight]
+        except NotImplementedError:  # CANINE hashes characters into several tables.
+            tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
+            return [weight for table in tables for weight in table.parameters()]
+
+    def prepare(self, sentences: Sequence[Units], columns: Columns = None) -> list[_Prepared]:
+        split = self._splitter.split(sentences, " " if self._settings.unit == "word" else "")
+        return [self._prepare(*pair) for pair in zip(sentences, split, strict=True)]
+
+    def _prepare(self, units: Units, pieces: Pieces) -> _Prepared:
+        settings = self._settings
+        # Where every unit was dropped, one stand-in piece gives them something to lie next to.
+        ids = pieces.ids or [settings.unknown or 0]
+        rows = []
+        homes: list[int] = []
+        laid = 0
+        for seen, kept in windows(len(ids), settings.window, settings.window // 4):
+            row = settings.prefix + ids[seen.start : seen.stop] + settings.suffix
+            shift = laid + len(settings.prefix) - seen.start
+            homes.extend(piece + shift for piece in kept)
+            rows.append(torch.tensor(row))
+            laid += len(row)
+        anchors = (own or [max(own.start - 1, 0)] for own in pieces.of_units)
+        ends = [(homes[own[0]], homes[own[-1]]) for own in anchors]
+        details = list(_details(units, pieces, settings.unknown))
+        return _Prepared(rows, torch.tensor(ends), torch.tensor(details))
+
+    def collate(self, prepared: Sequence[_Prepared]) -> Batch:
+        rows = [window for sentence in prepared for window in sentence.windows]
+        ids = pad_sequence(rows, batch_first=True, padding_value=self._settings.padding)
+        shortfall = max(0, hf_model.SHORTEST_PASS - ids.shape[1])
+        ids = nn.functional.pad(ids, (0, shortfall), value=self._settings.padding)
+        # The windows of a sentence are of one length, so its indices split into row and column.
+        first_rows = accumulate((len(sentence.windows) for sentence in prepared), initial=0)
+        ends = []
+        for sentence, first_row in zip(prepared, first_rows, strict=False):
+            length = len(sentence.windows[0])
+            ends.append(
+                (first_row + sentence.ends // length) * ids.shape[1] + sentence.ends % length
+            )
+        tensors = {
+            "ids": ids,
+            "lengths": torch.tensor([len(window) for window in rows]),
+            "ends": pad_sequence(ends, batch_first=True),
+            "details": pad_sequence([sentence.details for sentence in prepared], batch_first=True),
+        }
+        lengths = torch.tensor([len(sentence.ends) for sentence in prepared])
+        return Batch(torch.arange(int(lengths.max())) < lengths[:, None], tensors)
+
+    def forward(self, batch: Batch) -> Tensor:
+        ids, lengths = batch.tensors["ids"], batch.tensors["lengths"]
+        mask = (torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]).long()
+        pieces = self.details.output.weight.new_zeros(*ids.shape, self.width)
+        for rows, length in self._passes(lengths.clamp(min=hf_model.SHORTEST_PASS).tolist()):
+            hidden = hf_model.run(self.model, ids[rows, :length], mask[rows, :length])
+            pieces[rows, :length] = hidden.to(pieces.dtype)
+        # Unlike indexing, `embedding` sums its gradient in a fixed order on any number of threads.
+        vectors = nn.functional.embedding(batch.tensors["ends"], pieces.flatten(0, 1)).mean(2)
+        output: Tensor = self.dropout(self.details(vectors, batch.tensors["details"]))
+        return output
+
+    def _passes(self, lengths: list[int]) -> Iterator[tuple[list[int], int]]:
+        """Groups of windows to run together, with their length: of bounded size, little padded."""
+        shortest_share = 0.5 if self._settings.ignores_padding else 1.0
+        waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
+        while waiting:
+            rows = [waiting.pop()]
+            longest = lengths[rows[0]]
+            while (
+                waiting
+                and lengths[waiting[-1]] >= shortest_share * longest
+                and (len(rows) + 1) * longest <= _PIECES_A_PASS
+            ):
+                rows.append(waiting.pop())
+            yield rows, longest
+
+
+def _details(units: Units, pieces: Pieces, unknown: int | None) -> Iterator[tuple[int, int, int]]:
+    """Each unit's place, its rank in a run of merged or dropped units, and its spelling's hash."""
+    ranges = pieces.of_units
+    rank = 0
+    for index, (unit, own) in enumerate(zip(units, ranges, strict=True)):
+        shares_left = index > 0 and ranges[index - 1].stop > own.start
+        shares_right = any(
+            after and after.start < own.stop for after in ranges[index + 1 : index + 2]
+        )
+        if not own:
+            place = _DROPPED
+        elif shares_left:
+            place = _INSIDE if shares_right else _CLOSES
+        elif shares_right:
+            place = _OPENS
+        else:
+            place = _UNKNOWN if pieces.ids[own[-1]] == unknown else _OWN
+        rank = rank + 1 if place in (_INSIDE, _CLOSES, _DROPPED) else 0
+        yield place, rank, zlib.crc32(unit.encode(errors="surrogatepass")) % _SPELLINGS

@@ -1,0 +1,225 @@
+"""The heads: for each task, how its labels become tags, and a CRF over those tags.
+
+Tags are numbered label by label, so that more labels add tags at the end and move none.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from chaincrf.corpus import Sentence
+from chaincrf.tagger.network.encoders import Batch, Encoder
+from chaincrf.tagger.text.allowed_tags import BEGIN, END, MIDDLE, SINGLE
+from chaincrf.tagger.text.tag_sets import tag_set
+from chaincrf.tagger.text.units import View
+from chaincrf.text.tokens import split_characters
+from chaincrf.torch.layer import CRF
+
+OFF = -100
+"""The gold tag of padding, and of whatever has no label for a head."""
+
+Tags = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class Target(NamedTuple):
+    """What a batch tells one head. A row that is in neither list has its whole path in `tags`."""
+
+    tags: Tensor
+    partial: Sequence[int] = ()
+    allowed: Tensor | None = None
+    """For the partial rows: the tags that each position may have."""
+    taught: Sequence[int] = ()
+    counts: Sequence[Tensor] = ()
+    """For the taught rows: the teacher's expected count of each emission, transition, start and
+    end. Cross-entropy needs no more of its distribution than that."""
+    judged: Tensor | None = None
+    """For the taught rows: the tags to compete with one another, if not all."""
+
+
+class Head(nn.Module):
+    """The common part: a projection of the encoder's vectors, and a CRF."""
+
+    task: ClassVar[str]
+    scores_a_tag = 1
+
+    def __init__(self, encoder: Encoder, labels: Sequence[str]) -> None:
+        super().__init__()
+        self.labels = list(labels)
+        self.tags = tag_set(self.task, labels)
+        self.projection = encoder.projection(len(self.tags) * self.scores_a_tag)
+        constraints = None if self.tags.scheme == "none" else self.tags
+        self.crf = CRF(len(self.tags), batch_first=True, constraints=constraints)
+
+    def gold(self, sentence: Sentence, view: View) -> Tags:
+        """One number for each unit of the view. Where the tag is unknown, any that fits."""
+        raise NotImplementedError
+
+    def allowed(
+        self, sentence: Sentence, view: View, gold: Tags, types: Collection[str] | None
+    ) -> Flags | None:
+        """(L, T): the tags that fit the labels, unless only the gold ones do."""
+        stretches = [span for task, *span in sentence.unknown if task == self.task]
+        unlabelled = self._unlabelled(types)
+        if not stretches and not unlabelled:
+            return None
+        allowed: Flags = np.arange(len(self.tags)) == gold[:, None] // self.scores_a_tag
+        allowed[np.ix_(gold == 0, unlabelled)] = True
+        for start, stop in stretches:
+            # White space beside the stretch may lie inside a span that goes on in it.
+            start = len(sentence.text[:start].rstrip()) if view.offsets is None else start
+            stop = len(sentence.text) - len(sentence.text[stop:].lstrip())
+            first, last = view.unit_at(start), view.unit_at(stop)
+            allowed[first:last] = True
+            if self.tags.scheme != "none":
+                places = allowed[:, len(self.tags) % 4 :]
+                before, after = places[max(first - 1, 0) : first], places[last : last + 1]
+                before[:, BEGIN::4] |= before[:, SINGLE::4]
+                before[:, MIDDLE::4] |= before[:, END::4]
+                after[:, END::4] |= after[:, SINGLE::4]
+                after[:, MIDDLE::4] |= after[:, BEGIN::4]
+        return allowed
+
+    def _unlabelled(self, types: Collection[str] | None) -> list[int]:
+        """The tags that a unit may have where a file of only these types says O."""
+        return []
+
+    def emissions(self, hidden: Tensor, batch: Batch) -> Tensor:
+        emissions: Tensor = self.projection(hidden, batch)
+        return emissions
+
+    def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The emissions, tags and mask of the chain."""
+        return emissions.float(), gold, gold != OFF
+
+    def loss(self, hidden: Tensor, batch: Batch, target: Target, miss_cost: float) -> Tensor:
+        """The sum over the batch's sentences, averaged over the projection's experts."""
+        experts = self.projection.experts(hidden, batch)
+        return torch.stack([self._loss(scores, target, miss_cost) for scores in experts]).mean()
+
+    def _loss(self, emissions: Tensor, target: Target, miss_cost: float) -> Tensor:
+        crf, partial, taught = self.crf, list(target.partial), list(target.taught)
+        emissions, tags, mask = self.positions(emissions, target.tags)
+        whole = mask.clone()
+        whole[partial + taught] = False
+        loss = crf.loss(emissions, tags, whole, reduction="sum")
+        if target.allowed is not None:
+            own = emissions[partial], target.allowed, mask[partial]
+            loss = loss + crf.partial_loss(*own, reduction="sum")
+        if taught:
+            scores = emissions[taught], crf.transitions, crf.start_transitions, crf.end_transitions
+            chain = crf.distribution(scores[0], mask[taught], allowed=target.judged)
+            expected = sum((a * b).sum() for a, b in zip(scores, target.counts, strict=True))
+            loss = loss + chain.log_partition().sum() - expected
+        return loss
+
+
+class EntityHead(Head):
+    """NER in BIOES, whatever the corpus's scheme: tag 0 is O, and 1 + 4 * type + place the rest."""
+
+    task = "ner"
+
+    def gold(self, sentence: Sentence, view: View) -> Tags:
+        tags = np.zeros(len(view.units), np.int64)
+        for start, stop, label in entity_spans(sentence, view):
+            _mark(tags, start, stop, 1 + 4 * self.labels.index(label))
+        return tags
+
+    def _unlabelled(self, types: Collection[str] | None) -> list[int]:
+        others = (n for n, label in enumerate(self.labels) if types and label not in types)
+        return [1 + 4 * n + place for n in others for place in range(4)]
+
+    def _loss(self, emissions: Tensor, target: Target, miss_cost: float) -> Tensor:
+        # Softmax-margin. No path that fits the labels has O there, so only the others gain.
+        margins = nn.functional.pad((target.tags > 0)[:, :, None], (0, len(self.tags) - 1))
+        return super()._loss(emissions.float() + miss_cost * margins, target, miss_cost)
+
+
+class SegmentHead(Head):
+    """Word segmentation: a character's tag is its place. White space is a word of its own."""
+
+    task = "cws"
+
+    def gold(self, sentence: Sentence, view: View) -> Tags:
+        tags = np.full(len(view.units), SINGLE, np.int64)
+        for start, stop in sentence.offsets:
+            _mark(tags, start, stop, 0)
+        return tags
+
+
+class WordPosHead(Head):
+    """POS where the units are words."""
+
+    task = "pos"
+
+    def __init__(self, encoder: Encoder, labels: Sequence[str]) -> None:
+        super().__init__(encoder, labels)
+        self._index = {label: index for index, label in enumerate(labels)}
+
+    def gold(self, sentence: Sentence, view: View) -> Tags:
+        return np.array([self._index.get(label, 0) for label in sentence.pos or ()], np.int64)
+
+
+class CharacterPosHead(WordPosHead):
+    """POS where the units are characters.
+
+    Each character scores every (tag, place in the word). A word's score for a tag is the sum over
+    its characters, and the CRF runs over words. So the tags cannot but fit the words, and the chain
+    has P tags where one over characters would have 4 P.
+    """
+
+    scores_a_tag = 4
+
+    def gold(self, sentence: Sentence, view: View) -> Tags:
+        tags = np.full(len(view.units), OFF, np.int64)
+        for (start, stop), label in zip(sentence.offsets, sentence.pos or (), strict=True):
+            _mark(tags, start, stop, 4 * self._index.get(label, 0))
+        return tags
+
+    def by_word(self, emissions: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
+        """Scores (B, L, P) at each word's first character, and the mask of those characters.
+
+        `place` (B, L) is negative outside all words.
+        """
+        scores = emissions.float().reshape(*place.shape, len(self.tags), 4)
+        pick = place.clamp(min=0)[:, :, None, None].expand(*scores.shape[:3], 1)
+        own = scores.gather(3, pick).squeeze(3).masked_fill(place[:, :, None] < 0, 0)
+        opens = (place == BEGIN) | (place == SINGLE)
+        first = (opens * torch.arange(place.size(1), device=place.device)).cummax(1).values
+        return torch.zeros_like(own).scatter_add(1, first[:, :, None].expand_as(own), own), opens
+
+    def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        emissions, opens = self.by_word(emissions, torch.where(gold < 0, OFF, gold % 4))
+        return emissions, gold // 4, opens
+
+
+def build_head(task: str, encoder: Encoder, unit: str, labels: Sequence[str]) -> Head:
+    if task == "ner":
+        return EntityHead(encoder, labels)
+    if task == "pos":
+        return (WordPosHead if unit == "word" else CharacterPosHead)(encoder, labels)
+    return SegmentHead(encoder, [])
+
+
+def entity_spans(sentence: Sentence, view: View) -> list[tuple[int, int, str]]:
+    """The sentence's entities as spans of whole units that have no white space at either end."""
+    if not sentence.entities:
+        return []
+    if view.offsets is not None:
+        return list(sentence.spans(view.offsets))
+    solid = split_characters(sentence.text)
+    return [(solid[a][0], solid[b - 1][1], label) for a, b, label in sentence.spans(solid)]
+
+
+def _mark(tags: Tags, start: int, stop: int, base: int) -> None:
+    if stop - start == 1:
+        tags[start] = base + SINGLE
+    else:
+        tags[start:stop] = base + MIDDLE
+        tags[start], tags[stop - 1] = base + BEGIN, base + END

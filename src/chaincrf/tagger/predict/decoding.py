@@ -1,0 +1,211 @@
+"""From any model's emissions to words, POS tags and entities, with their alternatives."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+
+from chaincrf.corpus.sentence import Entity
+from chaincrf.tagger.predict.predictor import (
+    Array,
+    Prediction,
+    Predictor,
+    Query,
+    not_finite,
+    rounded,
+)
+from chaincrf.tagger.text import allowed_tags as limits
+from chaincrf.tagger.text.allowed_tags import BEGIN, END, SINGLE
+from chaincrf.tagger.text.units import View
+from chaincrf.text.batching import padded, sorted_batches
+
+_OUTSIDE = -1  # the place of a unit that is in no word, or no entity
+
+
+def decode(
+    model: Predictor,
+    views: Sequence[View],
+    query: Query,
+    known: Sequence[Mapping[str, Array]] | None = None,
+) -> list[Prediction]:
+    """The prediction for each view, in order. None may be empty. Their emissions may be `known`."""
+    predictions = [Prediction(view.text) for view in views]
+    # The k best paths take k times the memory of one.
+    budget = model.budget // (1 + (query.top_k or 0) // 16)
+    for indices in sorted_batches([len(view.units) for view in views], budget):
+        with model.memory_errors(views[indices[0]], query):
+            some = [views[i] for i in indices]
+            if known is None:
+                emissions = model.emissions(some, query.tasks)
+            else:
+                emissions = {
+                    task: padded([known[i][task] for i in indices]).astype(np.float32)
+                    for task in query.tasks
+                }
+            _Batch(model, some, query, emissions).fill([predictions[i] for i in indices])
+    return predictions
+
+
+class _Batch:
+    def __init__(
+        self, model: Predictor, views: Sequence[View], query: Query, emissions: Mapping[str, Array]
+    ) -> None:
+        self.model, self.views, self.query, self.emissions = model, views, query, emissions
+        lengths = np.array([len(view.units) for view in views])
+        self.mask = np.arange(lengths.max()) < lengths[:, None]
+        self.limits = np.zeros(self.mask.shape, np.uint16)
+        self.limits[self.mask] = limits.of_views(views, model.spaces_in_words, query.dictionary)
+
+    def fill(self, predictions: Sequence[Prediction]) -> None:
+        places = self._segment(predictions) if "cws" in self.query.tasks else None
+        if "pos" in self.query.tasks:
+            self._tag_words(predictions, places)
+        if "ner" in self.query.tasks:
+            self._find_entities(predictions)
+
+    def _segment(self, predictions: Sequence[Prediction]) -> Array:
+        """Put in the words, and give each character's place in them."""
+        while True:
+            allowed = self.limits[:, :, None] >> np.arange(4) & 1 != 0
+            chain = self.model.chain("cws", self.emissions["cws"], self.mask, allowed)
+            if not self._cut_banned_words(chain):
+                break
+        tags = self._best("cws", chain, predictions, self._put_words)
+        places = self._places(tags)
+        if self.query.confidence:
+            spans = _spans(places)
+            probabilities = np.exp(chain.span_log_probs(tags, spans))
+            for prediction, row in zip(
+                predictions, self._by_row(spans, probabilities), strict=True
+            ):
+                prediction.confidence["cws"] = row
+        return places
+
+    def _cut_banned_words(self, chain: Any) -> bool:
+        """Whether the best paths had a word of frequency 0. Each gets its likeliest inner cut."""
+        never = self.query.dictionary.never if self.query.dictionary else ()
+        found = self._words(self._places(chain.viterbi()[0])) if never else ()
+        banned = [span for span, word in found if word in never]
+        opens, was_cut = chain.marginals()[:, :, [BEGIN, SINGLE]].sum(2) if banned else None, False
+        for row, start, stop in banned:
+            own = self.limits[row, : len(self.views[row].units)]
+            if inner := [at for at in range(start + 1, stop) if limits.can_cut(own, at)]:
+                limits.cut(own, max(inner, key=cast(Array, opens)[row].__getitem__))
+                was_cut = True
+        return was_cut
+
+    def _places(self, tags: Array) -> Array:
+        return np.where((self.limits & limits.SPACE != 0) & (tags == SINGLE), _OUTSIDE, tags)
+
+    def _words(self, places: Array) -> Iterator[tuple[list[int], str]]:
+        for span in _spans(places).tolist():
+            yield span, cast(str, self.views[span[0]].units[span[1] : span[2]])
+
+    def _put_words(self, predictions: Sequence[Prediction], tags: Array) -> None:
+        spans = _spans(self._places(tags))
+        rows = zip(self._by_row(spans, spans[:, 1]), self._by_row(spans, spans[:, 2]), strict=True)
+        for prediction, view, (starts, stops) in zip(predictions, self.views, rows, strict=True):
+            prediction.words = view.locate_all(starts, stops)
+
+    def _tag_words(self, predictions: Sequence[Prediction], places: Array | None) -> None:
+        emissions, mask, allowed = self.emissions["pos"], self.mask, None
+        if places is not None:
+            emissions, mask = _by_word(emissions, places)
+            allowed = self._dictionary_tags(places, emissions.shape)
+        chain = self.model.chain("pos", emissions, mask, allowed)
+        tags = self._best("pos", chain, predictions, self._put_pos)
+        if self.query.confidence:
+            chosen = np.take_along_axis(chain.marginals(), tags[:, :, None], 2)[:, :, 0]
+            for prediction, row, on in zip(predictions, chosen, mask, strict=True):
+                # A tag is only as sure as the word that it was chosen for.
+                prediction.confidence["pos"] = (
+                    row[on] * prediction.confidence.get("cws", 1)
+                ).tolist()
+
+    def _dictionary_tags(self, places: Array, shape: tuple[int, ...]) -> Array | None:
+        if not (self.query.dictionary and (tags := self.query.dictionary.tags)):
+            return None
+        allowed, labels = np.ones(shape, bool), np.array(self.model.labels["pos"])
+        for (row, start, _), word in self._words(places):
+            if word in tags:
+                allowed[row, start] = labels == tags[word]
+        return allowed
+
+    def _put_pos(self, predictions: Sequence[Prediction], tags: Array) -> None:
+        labels = self.model.labels["pos"]
+        for prediction, row in zip(predictions, tags.tolist(), strict=True):
+            prediction.pos = [labels[tag] for tag in row if tag >= 0]
+
+    def _find_entities(self, predictions: Sequence[Prediction]) -> None:
+        tags = np.arange(self.emissions["ner"].shape[2])
+        allowed = (tags == 0) | (
+            self.limits[:, :, None] & (16 << (tags - 1) % 4).astype(np.uint16) != 0
+        )
+        chain = self.model.chain("ner", self.emissions["ner"], self.mask, allowed)
+        self._best("ner", chain, predictions, partial(self._put_entities, chain))
+
+    def _put_entities(self, chain: Any, predictions: Sequence[Prediction], tags: Array) -> None:
+        spans, labels = (
+            _spans(np.where(tags > 0, (tags - 1) % 4, _OUTSIDE)),
+            self.model.labels["ner"],
+        )
+        # BIOES marks both ends, so a span's own tags settle that it is whole.
+        log_probs = chain.span_log_probs(tags, spans).tolist() if len(spans) else []
+        for prediction in predictions:
+            prediction.entities = []
+        for (row, start, stop), log_prob in zip(spans.tolist(), log_probs, strict=True):
+            label = labels[(tags[row, start] - 1) // 4]
+            start, stop = self.views[row].locate(start, stop)
+            entity = Entity(start, stop, label, rounded(log_prob))
+            cast(list[Entity], predictions[row].entities).append(entity)
+
+    def _best(
+        self,
+        task: str,
+        chain: Any,
+        predictions: Sequence[Prediction],
+        put: Callable[[Sequence[Prediction], Array], None],
+    ) -> Array:
+        """Let `put` write the best path into the predictions, and the k best into alternatives."""
+        paths, scores = chain.top_k(self.query.top_k or 1)
+        if not np.isfinite(scores[:, 0]).all():
+            raise not_finite()
+        put(predictions, paths[:, 0])
+        if self.query.entropy:
+            for prediction, value in zip(predictions, chain.entropy().tolist(), strict=True):
+                prediction.entropy = {**(prediction.entropy or {}), task: value}
+        if self.query.top_k:
+            log_probs = np.minimum(scores - chain.log_partition()[:, None], 0).T.tolist()
+            for rank, column in enumerate(log_probs):
+                others = [
+                    Prediction(x.text, x.words if task == "pos" else None) for x in predictions
+                ]
+                put(others, paths[:, rank])
+                for prediction, other, value in zip(predictions, others, column, strict=True):
+                    if value > -np.inf:
+                        prediction.alternatives.setdefault(task, []).append((value, other))
+        return cast(Array, paths[:, 0])
+
+    def _by_row(self, spans: Array, values: Array) -> list[Any]:
+        """One value a span, dealt out to the rows."""
+        ends = np.bincount(spans[:, 0], minlength=len(self.views)).cumsum()
+        return [part.tolist() for part in np.split(values, ends[:-1])]
+
+
+def _by_word(emissions: Array, places: Array) -> tuple[Array, Array]:
+    """Each word's sum of its characters' scores at their places, and where each word starts."""
+    opens, inside = (places == BEGIN) | (places == SINGLE), places != _OUTSIDE
+    scores = emissions.reshape(*places.shape, -1, 4)
+    own = scores[(*inside.nonzero(), slice(None), places[inside])]
+    summed = np.zeros(scores.shape[:3], np.float32)
+    summed[opens] = np.add.reduceat(own, np.flatnonzero(opens[inside]))
+    return summed, opens
+
+
+def _spans(places: Array) -> Array:
+    """(N, 3): row, start and stop of each span. The constraints pair up starts and stops."""
+    opens, closes = (np.argwhere((places == SINGLE) | (places == end)) for end in (BEGIN, END))
+    return np.column_stack([opens, closes[:, 1] + 1])

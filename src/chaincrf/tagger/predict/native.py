@@ -1,0 +1,239 @@
+"""Tagging with a built-in encoder on a CPU, in the native library. It needs no torch."""
+
+from __future__ import annotations
+
+import ctypes
+from array import array
+from codecs import utf_32_le_decode, utf_32_le_encode
+from collections.abc import Collection, Mapping, Sequence
+from importlib.util import find_spec
+from itertools import accumulate
+from typing import Any, cast
+
+import numpy as np
+
+from chaincrf.corpus.sentence import Entity
+from chaincrf.engine import library, structs
+from chaincrf.engine.interface import NOT_FINITE
+from chaincrf.tagger.calibration import Calibration
+from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
+from chaincrf.tagger.features.templates import by_column
+from chaincrf.tagger.model_folder import Stored, map_weights
+from chaincrf.tagger.predict.native_weights import Encoding, Layout
+from chaincrf.tagger.predict.predictor import (
+    Array,
+    Prediction,
+    Predictor,
+    Query,
+    not_finite,
+    rounded,
+)
+from chaincrf.tagger.terms.lexicon import Lexicon
+from chaincrf.tagger.text import allowed_tags as limits
+from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.units import View, columns_of, fold
+
+_UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
+_FOR_THREADS = 1000  # units, below which one thread is as fast
+_MOST_WORDS_KEPT = 100_000
+_SHORT = 256
+_Segments: Any = ctypes.c_char * (8 * _SHORT)
+
+
+def runs() -> bool:
+    """Whether the library is there, and no other back end is asked for."""
+    forced = library.forced_backend("the tagger", "native", "portable", "triton")
+    if forced is None:
+        try:
+            library.load()
+        except library.NotBuiltError:
+            if find_spec("torch") is None:  # then nothing else can run the model
+                raise
+            return False
+    return forced in (None, "native")
+
+
+class NativePredictor(Predictor):
+    """Threads may share one: what it remembers of units only grows, or is replaced whole."""
+
+    def __init__(
+        self,
+        encoding: Encoding,
+        labels: Mapping[str, Sequence[str]],
+        words: Collection[str],
+        passages: Passages,
+        weights: Mapping[str, Array],
+        calibration: Calibration | None = None,
+    ) -> None:
+        super().__init__(encoding.kind, encoding.recipe.unit, labels, words, passages, weights)
+        self._arguments = encoding, labels, words, passages, weights, calibration
+        self._library, self._features = library.load()[1], encoding.features
+        self.features, self.calibration = encoding.features, calibration
+        self._layout = Layout(encoding, self.moves, weights)
+        self._word_lines: dict[str, bytes] = {}
+        if self.unit == "char":
+            # A line for each code point. Only the pages that are written take memory.
+            self._table = np.zeros((0x110000, self._layout.columns), np.int32)
+            self._address = ctypes.c_void_p(self._table.ctypes.data)
+            known = "".join(self._features.values("lower")) + bytes(range(128)).decode()
+            self._learn_characters(known + "，：；（）！？")
+        segments_text = "cws" in self.tasks and not self.column_count
+        self._segmenter = self._layout.tagger(("cws",)) if segments_text else None
+
+    @classmethod
+    def of(cls, stored: Stored) -> NativePredictor:
+        encoding = Encoding.load(stored.kind, stored.encoder)
+        if encoding.recipe.unit != stored.unit:
+            raise ValueError(f"the encoder's unit is not {stored.unit!r}")
+        weights = map_weights(stored.weights)
+        return cls(
+            encoding, stored.labels, stored.words, stored.passages, weights, stored.calibration
+        )
+
+    def with_lexicon(self, lexicon: Lexicon) -> NativePredictor:
+        encoding = self._arguments[0]._replace(features=self._features.with_lexicon(lexicon))
+        return type(self)(encoding, *self._arguments[1:])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self._arguments
+
+    def segment(self, text: str) -> list[str] | None:
+        if self._segmenter is None or len(text) > _SHORT:
+            return None
+        points, out = utf_32_le_encode(text, "surrogatepass")[0], _Segments()
+        count = self._library.chaincrf_segment(
+            self._segmenter, self._address, points, len(text), out
+        )
+        if not count:
+            return None
+        return utf_32_le_decode(out[: 4 * count], "surrogatepass")[0].split("\n")
+
+    def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
+        dictionary, tasks = query.dictionary, query.tasks
+        if (
+            query.top_k
+            or query.confidence
+            or query.entropy
+            or (dictionary and (dictionary.never or dictionary.tags))
+        ):
+            return None
+        bounds = array("q", accumulate([len(view.units) for view in views], initial=0))
+        found, all_limits = array("i", bytes(4 * _FOUND_EACH * bounds[-1])), None
+        if dictionary or query.entities or not all(map(limits.are_plain, views)):
+            all_limits = limits.of_views(views, self.spaces_in_words, dictionary)
+        self._run(views, tasks, bounds, all_limits, found=found.buffer_info()[0])
+        pairs = zip(views, bounds, strict=False)
+        return [self._prediction(view, tasks, found, _FOUND_EACH * first) for view, first in pairs]
+
+    def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
+        lengths = np.array([len(view.units) for view in views])
+        ends = np.cumsum([self._layout.outputs[task] for task in tasks])
+        flat, bounds = (
+            np.empty((lengths.sum(), ends[-1]), np.float32),
+            array("q", [0, *lengths.cumsum()]),
+        )
+        self._run(views, tasks, bounds, None, emissions=flat.ctypes.data)
+        padded = np.zeros((len(views), lengths.max(), ends[-1]), np.float32)
+        padded[np.arange(lengths.max()) < lengths[:, None]] = flat
+        return dict(zip(tasks, np.split(padded, ends[:-1], 2), strict=True))
+
+    def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
+        from chaincrf.numpy import LinearChain
+
+        return LinearChain(emissions, *self.moves[task], mask=mask, allowed=allowed)
+
+    def _run(
+        self,
+        views: Sequence[View],
+        tasks: Sequence[str],
+        bounds: array[int],
+        all_limits: Array | None,
+        found: int = 0,
+        emissions: int = 0,
+    ) -> None:
+        if self.unit == "char":
+            text = "".join([cast(str, view.units) for view in views])
+            units = array("I", utf_32_le_encode(text, "surrogatepass")[0])
+            table = self._address.value
+        else:
+            lines = self._lines_of([word for view in views for word in view.units])
+            units, table = array("I", range(bounds[-1])), lines.buffer_info()[0]
+        if columns := columns_of(views):
+            # A column's value goes with the position, so each position gets a line of its own.
+            if self.unit == "char":
+                self._learn_characters(text)
+                own, units = self._table[np.asarray(units)], array("I", range(bounds[-1]))
+            else:
+                own = np.asarray(lines).reshape(len(units), -1)
+            for name, values in by_column(columns).items():
+                column = 1 + self._features.attributes.index(name)
+                own[:, column] = self._features.numbers(name, values) + 1
+            table = own.ctypes.data
+        arguments = structs.TagArgs.pack(
+            table=table,
+            units=units.buffer_info()[0],
+            limits=0 if all_limits is None else all_limits.ctypes.data,
+            bounds=bounds.buffer_info()[0],
+            rows=len(views),
+            found=found,
+            emissions=emissions,
+            threads=(0, library.own_threads() if len(units) > _FOR_THREADS else 1),
+        )
+        tagger = self._layout.tagger(tasks)
+        while (status := self._library.chaincrf_tag(tagger, arguments)) == _UNKNOWN_UNIT:
+            self._learn_characters(text)
+        if status < 0:
+            raise MemoryError(f"no memory to tag {len(units):,} units")
+        if status & NOT_FINITE:
+            raise not_finite()
+
+    def _prediction(
+        self, view: View, tasks: Sequence[str], found: array[int], at: int
+    ) -> Prediction:
+        prediction, stop = Prediction(view.text), at + 2 + 3 * found[at]
+        if "cws" in tasks:
+            prediction.words = view.locate_all(found[at + 2 : stop : 3], found[at + 3 : stop : 3])
+        if "pos" in tasks:
+            labels = self.labels["pos"]
+            prediction.pos = [labels[tag] for tag in found[at + 4 : stop : 3]]
+        if "ner" in tasks:
+            numbers, labels = found[stop : stop + 4 * found[at + 1]], self.labels["ner"]
+            log_probs = array("f", numbers.tobytes())
+            prediction.entities = [
+                Entity(
+                    *view.locate(*numbers[n : n + 2]),
+                    labels[numbers[n + 2]],
+                    rounded(log_probs[n + 3]),
+                )
+                for n in range(0, len(numbers), 4)
+            ]
+        return prediction
+
+    def _learn_characters(self, text: str) -> None:
+        points = np.fromiter(map(ord, set(text)), np.int64)
+        points = points[~self._table[points].all(1)]
+        if new := fold("".join(map(chr, points.tolist()))):
+            own = limits.of_characters(new, self.spaces_in_words)
+            self._table[points] = self._describe(new, own)
+
+    def _lines_of(self, words: list[str]) -> array[int]:
+        known = self._word_lines
+        if len(known) > _MOST_WORDS_KEPT:
+            known = self._word_lines = {}
+        if new := list({word for word in words if word not in known}):
+            lines = self._describe(new, np.full(len(new), limits.WORD | limits.ENTITY))
+            known.update(zip(new, map(np.ndarray.tobytes, lines), strict=True))
+        return array("i", b"".join(map(known.__getitem__, words)))
+
+    def _describe(self, units: Sequence[str], own_limits: Array) -> Array:
+        """The units' lines, as `TagArgs` has them."""
+        features, spelling = self._features, describe(units)
+        values: list[Array] = [
+            features.numbers(name, spelling(name)) if name in ATTRIBUTES else np.zeros(len(units))
+            for name in features.attributes
+        ]
+        if features.lexicon is not None:
+            values.append(features.lexicon.numbers(map(str.lower, units)))
+        if self._layout.vectors is not None:
+            values.append(self._layout.vectors.find(units))
+        return np.column_stack([own_limits, *(column + 1 for column in values)]).astype(np.int32)

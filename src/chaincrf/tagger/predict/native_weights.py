@@ -1,0 +1,297 @@
+"""A built-in model's weights, as the structs of csrc/tagger/api.h.
+
+The library trusts these structs, so each weight's shape is checked here.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from chaincrf.engine import structs
+from chaincrf.tagger.features.recipe import DILATIONS, Recipe, Table
+from chaincrf.tagger.features.templates import Features, Template
+from chaincrf.tagger.features.vector_rows import VectorRows
+from chaincrf.tagger.predict.predictor import Array
+from chaincrf.tagger.terms.lexicon import MARKS
+from chaincrf.tagger.text.numbering import KeyTable
+
+_LANES, _PANEL = 16, 128  # floats in the widest vector, and in a panel of a matrix
+# An input table of up to this many rows is multiplied by the first layer's weights in advance.
+_MOST_FOLDED = 8192
+
+Fields = tuple[int, ...]
+"""A struct's values, for use inside another."""
+
+
+class Encoding(NamedTuple):
+    """All of a built-in encoder but its weights."""
+
+    kind: str
+    recipe: Recipe
+    features: Features
+    vector_tokens: Sequence[str] | None
+    are_pieces: bool = False
+
+    @classmethod
+    def load(cls, kind: str, folder: Path) -> Encoding:
+        settings = json.loads((folder / "encoder.json").read_bytes())
+        vectors = json.loads((folder / "vectors.json").read_bytes()) if settings["vectors"] else {}
+        recipe = Recipe.from_json(settings["recipe"])
+        tokens, are_pieces = vectors.get("tokens"), vectors.get("pieces", False)
+        return cls(kind, recipe, Features.load(folder), tokens, are_pieces)
+
+
+class _Rows(NamedTuple):
+    """A vector for each feature of a template; with no template, for each pretrained token."""
+
+    template: Template | None
+    values: Array
+    column: int = 0
+    piece: int = 0
+    """Which of a unit's pretrained tokens."""
+
+
+class Layout:
+    """The structs, and all that they point to."""
+
+    def __init__(
+        self, encoding: Encoding, moves: Mapping[str, list[Array]], weights: Mapping[str, Array]
+    ) -> None:
+        self._encoding, self._weights, self._held = encoding, weights, list[Array]()
+        recipe, features = encoding.recipe, encoding.features
+        # Sorted, so that the library reads each attribute once.
+        self._grams = sorted({template.gram for template in features.templates})
+        lexicon, tokens = features.lexicon, encoding.vector_tokens
+        self.vectors = None if tokens is None else VectorRows(tokens, encoding.are_pieces)
+        first = 1 + len(features.attributes) + (lexicon is not None)
+        self.columns = first + (self.vectors.rows_a_unit if self.vectors else 0)
+        grams = [*map(self._gram, self._grams), *map(_gram, range(first, self.columns))]
+        # Each direction of an LSTM is padded to whole panels of gates.
+        self._half = _up(recipe.width // 2, _PANEL // 4)
+        self._first = structs.flat(bytes(structs.Embedding.size))
+        network = {"width": 0, "recurrent": 0, "layers": 0, "layer_count": 0}
+        if encoding.kind != "linear":
+            network |= self._bilstm() if encoding.kind == "bilstm" else self._cnn()
+        self.outputs = {
+            task: len(parts[1]) * (4 if (task, recipe.unit) == ("pos", "char") else 1)
+            for task, parts in moves.items()
+        }
+        self._heads = {task: self._array([self._head(task, moves[task])]) for task in moves}
+        self._common = {
+            "by_character": recipe.unit == "char",
+            "columns": self.columns,
+            "grams": self._array(grams),
+            "gram_count": len(grams),
+            "margin": max(abs(at) for template in features.templates for at in template.offsets),
+            "terms": lexicon and self._array([_gram(1 + len(features.attributes), lexicon.trie)]),
+            "kinds": lexicon and self._hold(lexicon.kinds),
+            **network,
+        }
+        self._taggers: dict[Sequence[str], bytes] = {}
+
+    def tagger(self, tasks: Sequence[str]) -> bytes:
+        if tasks not in self._taggers:
+            heads = {
+                task: self._heads[task] if task in tasks else 0 for task in ("cws", "pos", "ner")
+            }
+            common = {name: value or 0 for name, value in self._common.items()}
+            self._taggers[tasks] = structs.Tagger.pack(entry=self._first, **common, **heads)
+        return self._taggers[tasks]
+
+    def _gram(self, gram: Template) -> bytes:
+        features = self._encoding.features
+        if gram.attribute in MARKS:
+            column = self.columns + MARKS.index(gram.attribute)
+        else:
+            column = 1 + features.attributes.index(gram.attribute)
+        return _gram(column, features.table(gram), *gram.offsets[1:])
+
+    def _bilstm(self) -> dict[str, int]:
+        size, inputs = self._encoding.recipe.width // 2, self._inputs()
+        depth = inputs[-1].column + inputs[-1].values.shape[1]
+
+        def matrices(kind: str, depth: int) -> list[Array]:
+            names = (f"encoder.network.lstm.weight_{kind}_l0{end}" for end in ("", "_reverse"))
+            by_gate = (
+                self._weight(name, 4 * size, depth).reshape(4, size, depth) for name in names
+            )
+            padding = (0, 0), (0, self._half - size), (0, 0)
+            return [np.pad(gates, padding).reshape(-1, depth).T for gates in by_gate]
+
+        self._first = self._entry(inputs, np.hstack(matrices("ih", depth)), [])
+        recurrent = (np.pad(x, ((0, self._half - size), (0, 0))) for x in matrices("hh", size))
+        return {"width": 2 * self._half, "recurrent": self._array([*map(self._dense, recurrent)])}
+
+    def _cnn(self) -> dict[str, int]:
+        width, inputs = self._encoding.recipe.width, self._inputs()
+        depth = inputs[-1].column + inputs[-1].values.shape[1]
+
+        def vector(name: str) -> Array:
+            return self._weight(f"encoder.network.{name}", width)
+
+        matrix = self._weight("encoder.network.entry.weight", width, depth).T
+        self._first = self._entry(inputs, matrix, [self._bias(vector("entry.bias"))])
+        layers = []
+        for n, gap in enumerate(DILATIONS):
+            taps = self._weight(f"encoder.network.layers.{n}.weight", width, width, 1, 3)
+            layer = structs.Convolution.pack(
+                gap=gap,
+                gain=self._hold(vector(f"norms.{n}.weight")),
+                shift=self._hold(vector(f"norms.{n}.bias")),
+                bias=self._hold(vector(f"layers.{n}.bias")),
+                dense=structs.flat(self._dense(taps.T.reshape(3 * width, width))),
+            )
+            layers.append(layer)
+        return {"width": width, "layers": self._array(layers), "layer_count": len(layers)}
+
+    def _inputs(self) -> list[_Rows]:
+        inputs, column = [], 0
+        for n, table in enumerate(self._encoding.recipe.inputs):
+            inputs += self._table(f"encoder.inputs.{n}.weight", table, table.width, column)
+            column += table.width
+        return inputs + self._vectors(column)
+
+    def _vectors(self, column: int, times: str = "", width: int = 0) -> list[_Rows]:
+        """The pretrained vectors, or their product with the matrix that is named `times`."""
+        if self.vectors is None:
+            return []
+        size = self._weights["encoder.vectors.weight"].shape[-1]
+        values = self._weight("encoder.vectors.weight", len(self.vectors.tokens) + 1, size)
+        values = values @ self._weight(times, size, width) if times else values
+        return [_Rows(None, values, column, piece) for piece in range(self.vectors.rows_a_unit)]
+
+    def _entry(self, inputs: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
+        inner, kept = [], np.ones(len(matrix), bool)
+        for rows in inputs:
+            own = slice(rows.column, rows.column + rows.values.shape[1])
+            is_alone = sum(other.column == rows.column for other in inputs) == 1
+            # Of a pretrained table of characters, a text touches only the few thousand in use.
+            is_of_characters = rows.template is None and self._encoding.recipe.unit == "char"
+            if is_alone and len(rows.values) <= _MOST_FOLDED * (1 + is_of_characters):
+                outer.append(_Rows(rows.template, _aligned(rows.values @ matrix[own])))
+                kept[own] = False
+            else:
+                inner.append(rows._replace(column=int(kept[: rows.column].sum())))
+        return self._embedding(inner, matrix[kept], outer)
+
+    def _head(self, task: str, moves: list[Array]) -> bytes:
+        recipe, prefix, outputs = (
+            self._encoding.recipe,
+            f"heads.{task}.projection",
+            self.outputs[task],
+        )
+        rank = min(outputs, recipe.linear.width)
+        window = self._table(f"{prefix}.window.weight", recipe.linear, rank)
+        vectors = (
+            self._vectors(0, f"{prefix}.of_vectors", rank) if recipe.linear_reads_vectors else []
+        )
+        network, bias = np.zeros((0, outputs), np.float32), []
+        if self._encoding.kind != "linear":
+            network = self._weight(f"{prefix}.linear.weight", outputs, recipe.width).T
+            bias = [self._bias(self._weight(f"{prefix}.linear.bias", outputs))]
+        if self._encoding.kind == "bilstm":
+            halves, spare = network.reshape(2, -1, outputs), self._half - recipe.width // 2
+            network = np.pad(halves, ((0, 0), (0, spare), (0, 0))).reshape(-1, outputs)
+        if outputs > rank:
+            embedding = self._embedding(
+                window + vectors, self._weight(f"{prefix}.mixing", rank, outputs), bias
+            )
+        else:
+            embedding = self._embedding([], network[:0], [*_side_by_side(window), *vectors, *bias])
+        return structs.Head.pack(
+            window=embedding,
+            network=structs.flat(self._dense(network)),
+            outputs=outputs,
+            tags=len(moves[1]),
+            scores=(0, 0, 0, self._hold(moves[0]), 0, 0, *map(self._hold, moves[1:])),
+        )
+
+    def _table(self, name: str, table: Table, width: int, column: int = 0) -> list[_Rows]:
+        templates = [Template.parse(text) for text in table.templates]
+        if not templates or not {*templates} <= {*self._encoding.features.templates}:
+            raise ValueError(f"{name} is for features that the model lacks")
+        ends = np.cumsum([self._encoding.features.rows(one) for one in templates])
+        parts = np.split(self._weight(name, ends[-1], width), ends[:-1])
+        return [
+            _Rows(template, part, column) for template, part in zip(templates, parts, strict=True)
+        ]
+
+    def _bias(self, values: Array) -> _Rows:
+        """Any template will do: with one row, every feature takes that."""
+        return _Rows(self._encoding.features.templates[0], values[None])
+
+    def _embedding(self, inner: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
+        lookups = [
+            structs.Lookup.pack(
+                gram=self._grams.index(template.gram) if template else len(self._grams) + piece,
+                offset=template.offsets[0] if template else 0,
+                size=len(values),
+                rows=self._hold(values),
+                stride=values.strides[0] // values.itemsize,
+                width=values.shape[1],
+                column=column,
+            )
+            for template, values, column, piece in (*inner, *outer)
+        ]
+        dense = structs.flat(self._dense(matrix))
+        return self._array(lookups), len(inner), len(lookups), *dense
+
+    def _dense(self, matrix: Array) -> bytes:
+        depth, width = len(matrix), min(_PANEL, _up(matrix.shape[1], _LANES))
+        panels = _up(matrix.shape[1], width) // width
+        padded = np.pad(matrix, ((0, 0), (0, panels * width - matrix.shape[1])))
+        weights = self._hold(_aligned(padded.reshape(depth, panels, width).swapaxes(0, 1)))
+        return structs.Dense.pack(weights=weights, depth=depth, panels=panels, width=width)
+
+    def _weight(self, name: str, *shape: int) -> Array:
+        if (weight := self._weights[name]).shape != shape or not weight.size:
+            raise ValueError(f"{name} has the shape {weight.shape}, not {tuple(map(int, shape))}")
+        return np.require(weight, np.float32, ["C", "A"])
+
+    def _array(self, packed: list[bytes]) -> int:
+        return self._hold(np.frombuffer(b"".join(packed), np.int64).copy())
+
+    def _hold(self, values: Array) -> int:
+        self._held.append(values)
+        return int(values.ctypes.data)
+
+
+def _side_by_side(tables: list[_Rows]) -> list[_Rows]:
+    """A segmenter's rows are short, so all that one n-gram selects go in one cache line."""
+    if tables[0].values.shape[1] > 4:
+        return tables
+    groups: dict[object, list[_Rows]] = {}
+    for rows in tables:
+        groups.setdefault((rows.template and rows.template.gram, len(rows.values)), []).append(rows)
+    joined = (_aligned(np.stack([rows.values for rows in group], 1)) for group in groups.values())
+    pairs = zip(groups.values(), joined, strict=True)
+    return [
+        rows._replace(values=all_[:, n]) for group, all_ in pairs for n, rows in enumerate(group)
+    ]
+
+
+def _gram(column: int, table: KeyTable | None = None, second: int = 0, third: int = 0) -> bytes:
+    bits = slots = keys = 0
+    if table is not None:
+        bits, numbers, key_of = table.hashed()
+        slots, keys = numbers.ctypes.data, key_of.ctypes.data
+    return structs.Gram.pack(
+        column=column, second=second, third=third, bits=bits, slots=slots, keys=keys
+    )
+
+
+def _up(size: int, step: int) -> int:
+    return -(-size // step) * step
+
+
+def _aligned(values: Array) -> Array:
+    """A dense copy that starts at a line of the cache, as NumPy's own need not."""
+    room = np.empty(values.size + _LANES, np.float32)
+    copy = room[-room.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
+    copy[...] = values
+    return copy

@@ -1,0 +1,108 @@
+"""Tagging with torch: for a pretrained encoder, a GPU, or an install with no native library."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from copy import deepcopy
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from chaincrf.errors import argument
+from chaincrf.tagger.network.devices import memory_errors, without_tf32
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict import native
+from chaincrf.tagger.predict.native_weights import Encoding
+from chaincrf.tagger.predict.predictor import Array, Predictor, Query
+from chaincrf.tagger.terms.lexicon import Lexicon
+from chaincrf.tagger.text.units import View, columns_of
+from chaincrf.torch.distribution import LinearChain
+
+
+def predictor_of(model: Model) -> Predictor:
+    """The fastest for this model, with its weights as they are now. It must be in `eval` mode."""
+    encoder = model.encoder
+    if not (isinstance(encoder, BuiltInEncoder) and model.device.type == "cpu" and native.runs()):
+        return TorchPredictor(model)
+    rows = None if encoder.vectors is None else encoder.vectors.rows
+    vectors = (rows.tokens, rows.pieces) if rows else (None, False)
+    encoding = Encoding(encoder.kind, encoder.recipe, encoder.features, *vectors)
+    weights = {name: x.float().numpy() for name, x in model.state_dict().items()}
+    return native.NativePredictor(
+        encoding, _labels(model), model.words, model.passages, weights, model.calibration
+    )
+
+
+def _labels(model: Model) -> dict[str, list[str]]:
+    return {task: model.head(task).labels for task in model.tasks}
+
+
+class TorchPredictor(Predictor):
+    def __init__(self, model: Model) -> None:
+        heads = model.heads.state_dict(prefix="heads.").items()
+        weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
+        kind = model.encoder.kind
+        super().__init__(kind, model.unit, _labels(model), model.words, model.passages, weights)
+        self._model, self.calibration = model, model.calibration
+        self.in_bfloat16 = False
+        if isinstance(model.encoder, BuiltInEncoder):
+            self.features = model.encoder.features
+        if model.device.type == "cuda":
+            self.budget *= 2
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return predictor_of, (self._model,)
+
+    def with_lexicon(self, lexicon: Lexicon) -> Predictor:
+        # `to` lays an LSTM's copied weights out in the one block that cuDNN wants.
+        model = deepcopy(self._model).to(self._model.device)
+        encoder = cast(BuiltInEncoder, model.encoder)
+        encoder.features = encoder.features.with_lexicon(lexicon)
+        return TorchPredictor(model)
+
+    def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
+        model, encoder = self._model, self._model.encoder
+        # Even when off, autocast refuses a device that it does not know: MPS, in older torch.
+        kind = model.device.type if self.in_bfloat16 or model.device.type == "cuda" else "cpu"
+        autocast = torch.autocast(kind, torch.bfloat16, self.in_bfloat16)
+        with torch.inference_mode(), autocast, without_tf32(model.device):
+            prepared = encoder.prepare([view.units for view in views], columns_of(views))
+            batch = encoder.collate(prepared).to(model.device)
+            hidden = encoder(batch)
+            found = {task: model.head(task).emissions(hidden, batch) for task in tasks}
+            return {task: scores.float().cpu().numpy() for task, scores in found.items()}
+
+    def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
+        on_cpu = os.environ.get("CHAINCRF_BACKEND") != "triton"
+        device = torch.device("cpu") if on_cpu else self._model.device
+        return _OnArrays(device, emissions, *self.moves[task], mask=mask, allowed=allowed)
+
+    def memory_errors(self, longest: View, query: Query) -> AbstractContextManager[None]:
+        remedy = f"Lower {argument('top_k')}" if query.top_k else "Split long texts into sentences"
+        where = f"while tagging texts of up to {len(longest.units):,} units"
+        return memory_errors(lambda: f"{where}. {remedy}")
+
+
+class _OnArrays:
+    """torch's `LinearChain` on NumPy's arrays. Unlike NumPy's own, it needs no native library."""
+
+    def __init__(self, device: torch.device, *scores: Array, **masks: Array | None) -> None:
+        self._device = device
+        given = {name: self._tensor(mask) for name, mask in masks.items()}
+        self._chain = LinearChain(*map(self._tensor, scores), **given)
+
+    def __getattr__(self, name: str) -> Any:
+        def query(*arguments: Any) -> Any:
+            result = getattr(self._chain, name)(*map(self._tensor, arguments))
+            if isinstance(result, tuple):
+                return [part.cpu().numpy() for part in result]
+            return result.cpu().numpy()
+
+        return query
+
+    def _tensor(self, value: Any) -> Any:
+        return torch.from_numpy(value).to(self._device) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,153 @@
+"""What tagging asks of a trained model, whatever computes its scores."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from chaincrf.corpus.sentence import Entity, Sentence
+from chaincrf.errors import InputError
+from chaincrf.tagger.calibration import Calibration
+from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.tag_sets import tag_set, tasks_of
+from chaincrf.tagger.text.units import View
+from chaincrf.text.tokens import split_characters
+
+if TYPE_CHECKING:
+    from chaincrf.tagger.features.templates import Features
+    from chaincrf.tagger.terms.dictionary import Dictionary
+    from chaincrf.tagger.terms.entity_list import EntityList
+    from chaincrf.tagger.terms.lexicon import Lexicon
+
+Array = np.ndarray[Any, Any]
+
+
+class Query(NamedTuple):
+    """What is wanted. On characters, `tasks` has cws if it has pos."""
+
+    tasks: tuple[str, ...]
+    dictionary: Dictionary | None = None
+    top_k: int | None = None
+    confidence: bool = False
+    entities: EntityList | None = None
+    min_score: float = 0.0
+    entropy: bool = False
+
+
+@dataclass(slots=True)
+class Prediction:
+    """What the model makes of a text or a passage. Offsets are code points of the whole text."""
+
+    text: str
+    words: list[tuple[int, int]] | None = None
+    pos: list[str] | None = None
+    entities: list[Entity] | None = None
+    confidence: dict[str, list[float]] = field(default_factory=dict)
+    """Where asked for: by task, the probability of each word, or of it and its tag."""
+    alternatives: dict[str, list[tuple[float, Prediction]]] = field(default_factory=dict)
+    """Where asked for: by task, its best results in order, each with its log-probability."""
+    entropy: dict[str, float] | None = None
+    """Where asked for: by task, in nats."""
+
+    def extend(self, other: Prediction) -> None:
+        """Add the next passage, but for its alternatives."""
+        for layer in ("words", "pos", "entities"):
+            if (items := getattr(self, layer)) is not None:
+                items += getattr(other, layer) or ()
+        for task, values in other.confidence.items():
+            self.confidence.setdefault(task, []).extend(values)
+        if self.entropy and other.entropy:
+            self.entropy = {task: x + other.entropy[task] for task, x in self.entropy.items()}
+
+    def sentence(self, line: int = 0) -> Sentence:
+        offsets = split_characters(self.text) if self.words is None else tuple(self.words)
+        tokens = tuple([self.text[start:stop] for start, stop in offsets])
+        entities = None if self.entities is None else tuple(self.entities)
+        pos = None if self.pos is None else tuple(self.pos)
+        return Sentence(self.text, tokens, offsets, entities, pos, self.words is not None, line)
+
+
+class Predictor(ABC):
+    """`labels` gives each task its labels; `words` are those that the segmenter was trained on."""
+
+    budget = 8192
+    """Positions a batch. Larger batches fall out of a CPU's cache and run slower."""
+    calibration: Calibration | None = None
+    features: Features | None = None
+    """Those of a built-in encoder."""
+
+    def __init__(
+        self,
+        kind: str,
+        unit: str,
+        labels: Mapping[str, Sequence[str]],
+        words: Collection[str],
+        passages: Passages,
+        weights: Mapping[str, Array],
+    ) -> None:
+        self.kind, self.unit, self.labels, self.passages = kind, unit, labels, passages
+        self.tasks = tasks_of(unit, labels)
+        self._words = words
+        # Vietnamese words hold spaces. A stray one in a Chinese corpus is no such convention.
+        self.spaces_in_words = 100 * sum(" " in word[1:-1] for word in words) > len(words)
+        self.moves = {task: _moves(task, labels[task], weights) for task in self.tasks}
+        """Each head's transition, start and end scores, with -inf for what is forbidden."""
+
+    @property
+    def column_count(self) -> int:
+        return self.features.column_count if self.features else 0
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(self._words)
+
+    @abstractmethod
+    def with_lexicon(self, lexicon: Lexicon) -> Predictor:
+        """The same model, with this in place of its own."""
+
+    @abstractmethod
+    def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
+        """Each head's scores (B, L, outputs), padded on the right."""
+
+    @abstractmethod
+    def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
+        """The head's distribution, with the methods of `chaincrf.numpy.LinearChain`."""
+
+    def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
+        """The predictions by a shorter way than `decode`, if there is one for this query."""
+        return None
+
+    def segment(self, text: str) -> list[str] | None:
+        """The same for the words of one text."""
+        return None
+
+    def memory_errors(self, longest: View, query: Query) -> AbstractContextManager[None]:
+        return nullcontext()
+
+
+def rounded(log_prob: float) -> float:
+    """The probability. Float32 is good for six digits; more would be noise."""
+    return float(f"{math.exp(log_prob):.6g}")
+
+
+def not_finite() -> InputError:
+    return InputError(
+        "The model's scores are not finite: its weights are damaged or have diverged. "
+        "Train it again."
+    )
+
+
+def _moves(task: str, labels: Sequence[str], weights: Mapping[str, Array]) -> list[Array]:
+    names = (f"heads.{task}.crf.{part}transitions" for part in ("", "start_", "end_"))
+    masks = map(np.array, tag_set(task, labels).allowed_moves())
+    return [
+        np.where(allowed, weights[name].reshape(allowed.shape), -np.inf).astype(np.float32, "C")
+        for name, allowed in zip(names, masks, strict=True)
+    ]

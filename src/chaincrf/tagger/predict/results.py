@@ -1,0 +1,40 @@
+"""A prediction as the JSON object that `Tagger.tag` and `chaincrf tag` give."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from chaincrf.tagger.predict.predictor import Prediction, rounded
+
+
+def as_json(prediction: Prediction, *, alternatives: bool = False) -> dict[str, Any]:
+    result = {"text": prediction.text, **_layers(prediction)}
+    if prediction.entropy is not None:
+        result["entropy"] = {task: float(f"{x:.6g}") for task, x in prediction.entropy.items()}
+    if alternatives:
+        result["alternatives"] = [
+            {"task": task, "score": rounded(log_prob), **_layers(other)}
+            for task, ranked in prediction.alternatives.items()
+            for log_prob, other in ranked
+        ]
+    return result
+
+
+def _layers(prediction: Prediction) -> dict[str, Any]:
+    text = prediction.text
+    layers: dict[str, Any] = {}
+    if prediction.entities is not None:
+        layers["entities"] = [
+            {"start": start, "end": end, "label": label, "text": text[start:end], "score": score}
+            for start, end, label, score in prediction.entities
+        ]
+    if prediction.words is not None and prediction.pos is not None:
+        layers["tokens"] = [
+            {"start": start, "end": end, "text": text[start:end], "pos": pos}
+            for (start, end), pos in zip(prediction.words, prediction.pos, strict=True)
+        ]
+    elif prediction.words is not None:
+        layers["tokens"] = [
+            {"start": start, "end": end, "text": text[start:end]} for start, end in prediction.words
+        ]
+    return layers

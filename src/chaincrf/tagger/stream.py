@@ -1,0 +1,175 @@
+"""Tagging a stream of lines in constant memory, answering as soon as each block is done."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TextIO
+
+from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
+from chaincrf.corpus.readers.columns import role_of_name
+from chaincrf.corpus.readers.json_values import unique_keys
+from chaincrf.corpus.readers.offset_lines import looks_like_bars
+from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.writing import doccano_record, write
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.api import Tagger
+from chaincrf.tagger.datasets import looks_like_corpus
+from chaincrf.tagger.predict.pipeline import MAX_TOP_K
+from chaincrf.tagger.predict.predictor import Prediction
+from chaincrf.tagger.predict.results import as_json
+
+FORMATS = ("jsonl", "conll", "conllu", "doccano", "text", "html")
+
+_RESULTS_AT_ONCE = 4 * MAX_TOP_K
+_WORDS_AT_ONCE = 10_000
+_FLOAT_DIGITS = 17
+
+Record = dict[str, Any]
+
+_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
+
+
+def tag_stream(
+    tagger: Tagger,
+    blocks: Iterable[Sequence[Any]],
+    out: TextIO,
+    *,
+    format: str = "jsonl",
+    records_of: str | None = None,
+    **options: Any,
+) -> None:
+    """Write one result for each line, in order. `out` is flushed before a block is asked for.
+
+    With `records_of`, which names the input, each line is a JSON object that has a `text`. A
+    `Sentence` may stand for a line. `options` are those of `Tagger.tag`.
+    """
+    if format not in FORMATS:
+        raise InputError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
+    for name in ("top_k", "entropy") if format != "jsonl" else ():
+        if options.get(name):
+            raise InputError(
+                f"The {format} format has no place for {argument(name)}. "
+                f"Use {argument('format', 'jsonl')}."
+            )
+    tag: Callable[[list[Any]], list[Prediction]] = partial(tagger._predict, **options)
+    top_k = options.get("top_k")
+    tag([])  # bad options fail now, not after the first line
+
+    def results() -> Iterator[tuple[int, Record, Prediction]]:
+        size, done = _RESULTS_AT_ONCE // (top_k or 1), 0
+        for block in blocks:
+            if not done and records_of is None and isinstance(block[0], str):
+                _note_if_not_raw(block)
+            lines, done = list(enumerate(block, done + 1)), done + len(block)
+            if records_of is None:
+                records = [(number, {"text": line}) for number, line in lines]
+            else:
+                records = [(n, _record(x, records_of, n, log)) for n, x in lines if x.strip()]
+            for start in range(0, len(records), size):
+                some = records[start : start + size]
+                predictions = tag([record["text"] for _, record in some])
+                yield from ((*x, found) for x, found in zip(some, predictions, strict=True))
+            out.flush()
+
+    log = NoticeLog()
+    if format in ("jsonl", "doccano"):
+        for line, record, prediction in results():
+            if format == "doccano":
+                own = doccano_record(prediction.sentence(line), log)
+                if prediction.words and tagger.unit == "char":
+                    log.add("lost", "the format has no place for the words, which were left out")
+            else:
+                own = as_json(_some_words(prediction), alternatives=top_k is not None)
+            for key in sorted(own.keys() & record.keys() - {"text"}):
+                log.add("key", f"records whose own {quote(key)} gave way to the model's", line)
+            rest = prediction if format == "jsonl" else None
+            out.writelines(_json_pieces(record | own, rest))
+    else:
+
+        def sentences() -> Iterator[Sentence]:
+            for line, record, prediction in results():
+                if len(record) > 1:
+                    log.add(
+                        "lost",
+                        "the format has no place for the records' other keys, which were left out",
+                    )
+                yield prediction.sentence(line)
+
+        for notice in write(sentences(), out, format):
+            note(notice)
+    for notice in log.notices():
+        note(notice)
+    out.flush()
+
+
+def _record(line: str, name: str, number: int, log: NoticeLog) -> Record:
+    def to_float(text: str) -> float:
+        if math.isinf(value := float(text)):
+            raise ValueError(f"the number {quote(text)} is too large")
+        if len(text.lower().partition("e")[0].replace(".", "").strip("-0")) > _FLOAT_DIGITS:
+            log.add("number", f"numbers that were rounded to {_FLOAT_DIGITS} digits", number)
+        return value
+
+    try:
+        record = json.loads(line, object_pairs_hook=unique_keys, parse_float=to_float, strict=False)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise error_at(name, number, f"not a JSON record on one line: {cause}. Mend it") from None
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        raise error_at(name, number, f'a record needs a string under "text"; got {quote(line)}')
+    return record
+
+
+def _note_if_not_raw(lines: Sequence[str]) -> None:
+    """`train` reads a corpus or a table in any format, so people expect the same here."""
+    jsonl = f"{argument('jsonl', True)} reads records that have a text"
+    # In running text, a space follows the comma.
+    names = re.split("[,;\t](?! )", lines[0], maxsplit=100)
+    roles = set(map(role_of_name, names)) if names[1:] else set()
+    if looks_like_corpus(lines) or looks_like_bars("\n".join(lines[:100])) or "token" in roles:
+        note(
+            f"the input looks like a corpus, but each line is tagged as raw text. {jsonl}, "
+            f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
+            "`chaincrf evaluate` scores its labels"
+        )
+    elif roles & {"text", "sentence"}:
+        note(
+            "the input looks like a table, but each whole line is tagged as raw text. "
+            f"Give the column of texts alone; or, to keep the others, {jsonl}"
+        )
+
+
+def _some_words(prediction: Prediction, start: int = 0) -> Prediction:
+    if len(prediction.words or ()) <= _WORDS_AT_ONCE:
+        return prediction
+    some = slice(start, start + _WORDS_AT_ONCE)
+    words, pos = prediction.words, prediction.pos
+    return replace(prediction, words=words and words[some], pos=pos and pos[some])
+
+
+def _json_pieces(record: Record, prediction: Prediction | None) -> Iterator[str]:
+    """One line. The record has the prediction's first words, and the rest follow a few at a time:
+    as objects, those of a long document would take many times the memory of its text."""
+    count = len(prediction.words or ()) if prediction else 0
+    if prediction is None or count <= _WORDS_AT_ONCE:
+        yield _json(record) + "\n"
+        return
+    first = record.pop("tokens")
+    yield f'{_json(record)[:-1]}, "tokens": {_json(first)[:-1]}'
+    for start in range(_WORDS_AT_ONCE, count, _WORDS_AT_ONCE):
+        tokens = as_json(_some_words(replace(prediction, entities=None), start))["tokens"]
+        yield f", {_json(tokens)[1:-1]}"
+    yield "]}\n"
+
+
+def _json(value: object) -> str:
+    line = _encode(value)
+    # JSON allows these raw, but many readers of JSON Lines break a line at them.
+    for character in "\x85\u2028\u2029":
+        line = line.replace(character, f"\\u{ord(character):04x}")
+    return line

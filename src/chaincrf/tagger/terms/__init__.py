@@ -1,0 +1,1 @@
+"""A user's lists of terms: dictionaries, entity lists and lexicons."""

@@ -1,0 +1,72 @@
+"""Giving numbers to units and to keys, with no Python step for each position."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain, count
+
+import numpy as np
+from numpy.typing import NDArray
+
+from chaincrf.tagger.text.units import Units
+
+Integers = NDArray[np.int64]
+
+_GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+
+
+class KeyTable:
+    """Keys, numbered from 1 in their order. 0 stands for all others.
+
+    It is a hash table with linear probing, in which all the queries take each probe together. That
+    is several times faster than `np.searchsorted`. csrc/tagger/layers.h probes it in the same way.
+    """
+
+    def __init__(self, keys: Integers) -> None:
+        self.keys = keys
+        self._bits = max(1, (8 * len(keys)).bit_length())
+        self._key_of = np.append(-1, keys)
+        self._slots = np.zeros(2**self._bits, np.int32)
+        numbers, at = np.arange(1, len(keys) + 1), self._first_slot(keys)
+        while len(numbers):
+            free = self._slots[at] == 0
+            self._slots[at[free]] = numbers[free]
+            waiting = self._slots[at] != numbers
+            numbers, at = numbers[waiting], (at[waiting] + 1) % len(self._slots)
+
+    def hashed(self) -> tuple[int, NDArray[np.int32], Integers]:
+        """The bits of a slot's index, each slot's number, and each number's key."""
+        return self._bits, self._slots, self._key_of
+
+    def find(self, keys: Integers) -> NDArray[np.int32]:
+        at = self._first_slot(keys)
+        found = self._slots.take(at)
+        clashes = np.flatnonzero((found != 0) & (self._key_of.take(found) != keys))
+        while len(clashes):
+            at[clashes] = (at[clashes] + 1) % len(self._slots)
+            found[clashes] = met = self._slots[at[clashes]]
+            clashes = clashes[(met != 0) & (self._key_of[met] != keys[clashes])]
+        return found
+
+    def _first_slot(self, keys: Integers) -> Integers:
+        mixed = keys.view(np.uint64) * _GOLDEN_RATIO
+        return (mixed >> np.uint64(64 - self._bits)).view(np.int64)
+
+
+def distinct(sentences: Sequence[Units]) -> tuple[Sequence[str], Integers]:
+    """The distinct units, and for each unit of the sentences which of them it is."""
+    strings = [sentence for sentence in sentences if isinstance(sentence, str)]
+    if strings and len(strings) == len(sentences):  # characters need no Python object each
+        points = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), "<u4")
+        present = np.unique(points)
+        index = np.empty(points.max(initial=0) + 1, np.int64)
+        index[present] = np.arange(len(present))
+        return list(map(chr, present.tolist())), index.take(points)
+    numbers: defaultdict[str, int] = defaultdict(count().__next__)
+    which = np.fromiter(map(numbers.__getitem__, chain.from_iterable(sentences)), np.int64)
+    return list(numbers), which
+
+
+def lengths_of(sentences: Sequence[Units]) -> Integers:
+    return np.fromiter(map(len, sentences), np.int64, len(sentences))

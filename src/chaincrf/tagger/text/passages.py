@@ -1,0 +1,112 @@
+"""Cutting a document into passages like the texts that the model was trained on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from chaincrf.tagger.text.units import View
+from chaincrf.text.sentences import LINE_BREAKS, last_pause, sentence_ends
+
+if TYPE_CHECKING:
+    from chaincrf.corpus import Sentence
+    from chaincrf.tagger.terms.dictionary import Dictionary
+
+_KINDS = {"\n": LINE_BREAKS, "\t": "\t"}
+_BREAK = re.compile(f"[\t{LINE_BREAKS}]")
+_RUN_ON = 2000
+"""Characters after which a sentence is cut, if the training texts were no longer."""
+
+
+@dataclass(frozen=True)
+class Passages:
+    """What the training texts were like. The defaults, for a model that does not say, are those
+    of sentences. Lengths count characters, and "\\n" stands for every kind of line break."""
+
+    longest: int = 256
+    """A text or line of up to this length is tagged whole."""
+    size: int = 0
+    """A longer one is tagged a sentence at a time, or as many as fit in this length."""
+    kept: str = ""
+    """The breaks at which a text is not cut, since the training texts hold them."""
+    crossed: str = ""
+    """Of those, the ones that a word or an entity may hold."""
+
+    def __post_init__(self) -> None:
+        if min(self.longest, self.size) < 0 or not {*self.crossed} <= {*self.kept} <= {*_KINDS}:
+            raise ValueError(f"no model has {self}")
+
+    @classmethod
+    def of(cls, texts: Sequence[Sentence]) -> Passages:
+        lengths = sorted(len(s.text) for s in texts)
+        sample = [s.text.strip() for s in texts[:: 1 + len(texts) // 500]]
+        several = sum(next(sentence_ends(t, 0, len(t)), len(t)) < len(t) for t in sample)
+        broken = [s for s in texts if _BREAK.search(s.text.strip())]
+        spans = [s.text[a:b] for s in broken for a, b in _labelled_spans(s)]
+        crossed = [kind for kind in _KINDS if any(_holds(span, kind) for span in spans)]
+        common = [k for k in _KINDS if 20 * sum(_holds(s.text, k) for s in broken) > len(texts)]
+        return cls(
+            max(cls.longest, 2 * lengths[9 * len(lengths) // 10]),
+            lengths[len(lengths) // 2] if 2 * several > len(sample) else 0,
+            "".join(sorted({*crossed, *common})),
+            "".join(sorted(crossed)),
+        )
+
+    def cut(self, view: View, dictionary: Dictionary | None = None) -> Iterator[View]:
+        """The passages in order, none empty. Only white space lies in none."""
+        text = view.text
+        if len(text) <= self.longest and not _BREAK.search(text):
+            if view.units:
+                yield view
+            return
+        start = 0
+        for stop in self._cuts(text, dictionary):
+            if view.can_cut_at(stop):
+                passage = view.between(start, stop)
+                if passage.units:
+                    yield self._with_walls(passage) if self.kept else passage
+                start = stop
+
+    def _cuts(self, text: str, dictionary: Dictionary | None) -> Iterator[int]:
+        breaks = (found.start() for found in _breaks(text, 0, len(text), but=self.kept))
+        for start, stop in pairwise([0, *breaks, len(text)]):
+            if stop - start > self.longest + 1:
+                yield from self._between_sentences(text, start, stop, dictionary)
+            yield stop
+
+    def _between_sentences(
+        self, text: str, start: int, stop: int, dictionary: Dictionary | None
+    ) -> Iterator[int]:
+        ends = sentence_ends(text, start, stop)
+        if dictionary is not None:
+            ends = (end for end in ends if not dictionary.straddles(text, end))
+        walls = (found.start() for found in _breaks(text, start, stop, but=self.crossed))
+        most, previous = max(_RUN_ON, self.longest), start
+        for end in sorted({*ends, *walls, stop}):
+            if previous > start and end - start > self.size:
+                yield (start := previous)
+            while end - start > most:
+                yield (start := last_pause(text, start, start + most))
+            previous = end
+
+    def _with_walls(self, view: View) -> View:
+        found = _breaks(view.text, *view.locate(0, len(view.units)), but=self.crossed)
+        edges = {at for x in found for at in x.span() if view.can_cut_at(at)}
+        return replace(view, walls=tuple(map(view.unit_at, edges)))
+
+
+def _breaks(text: str, start: int, stop: int, but: str) -> Iterator[re.Match[str]]:
+    passed = "".join(_KINDS[kind] for kind in but)
+    return (found for found in _BREAK.finditer(text, start, stop) if found[0] not in passed)
+
+
+def _holds(text: str, kind: str) -> bool:
+    return not set(_KINDS[kind]).isdisjoint(text.strip())
+
+
+def _labelled_spans(sentence: Sentence) -> list[tuple[int, int]]:
+    entities = [(entity.start, entity.stop) for entity in sentence.entities or ()]
+    return [*entities, *(sentence.offsets if sentence.has_words else ())]

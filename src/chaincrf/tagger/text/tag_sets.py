@@ -1,0 +1,21 @@
+"""The heads that a model may have, and the tags of each."""
+
+from collections.abc import Mapping, Sequence
+
+from chaincrf.corpus.tasks import TASKS
+from chaincrf.tagger.text.units import UNITS
+from chaincrf.tags.schemes import TagSet
+
+
+def tasks_of(unit: str, labels: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    fits = "cws" not in labels if unit == "word" else "cws" in labels or "pos" not in labels
+    if unit not in UNITS or not labels or not set(labels) <= set(TASKS) or not fits:
+        raise ValueError(f"no model has the unit {unit!r} and the heads {list(labels)}")
+    return tuple(task for task in TASKS if task in labels)
+
+
+def tag_set(task: str, labels: Sequence[str]) -> TagSet:
+    """The tags of a head's CRF. For entities, 0 is O, and 1 + 4 * label + place the rest."""
+    if task == "cws":
+        return TagSet.for_types([""], "BMES", outside=False)
+    return TagSet.for_types(labels, "BIOES") if task == "ner" else TagSet(labels, "none")

@@ -1,0 +1,50 @@
+"""The Hugging Face encoder through the whole tagger."""
+
+import itertools
+import random
+import shutil
+
+import pytest
+
+from chaincrf import Tagger
+from chaincrf.corpus import Sentence
+
+pytest.importorskip("transformers")
+
+from tests.tagger.network.encoders.tiny import WINDOW, save_tiny
+
+CLAUSES = [
+    [who, when, verb, city, "。"]
+    for who, when, verb, city in itertools.product(
+        ["我", "他"], ["2008", "😀😀"], ["去了", "住在"], ["北京", "上海"]
+    )
+]
+
+
+def sentence(clauses):
+    cities = [(5 * index + 3, 5 * index + 4, "LOC") for index in range(len(clauses))]
+    return Sentence.from_tokens([word for clause in clauses for word in clause], cities)
+
+
+@pytest.mark.parametrize(
+    ("kind", "precision"), [("bert", "float32"), ("sentencepiece", "bfloat16")]
+)
+def test_a_model_trains_loads_alone_and_tags_text_far_past_its_window(tmp_path, kind, precision):
+    source = save_tiny(kind, tmp_path / "source")
+    choose = random.Random(0).choices
+    data = [sentence(choose(CLAUSES, k=1 + index % 8)) for index in range(64)]
+    # The first perfect epoch is kept, so it must be perfect on text of many windows.
+    dev = [sentence(choose(CLAUSES, k=32)) for _ in range(16)]
+    options = {"epochs": 10, "batch_size": 8, "lr": 5e-3, "head_lr": 2e-2, "precision": precision}
+    tasks = ["cws", "ner"]
+    Tagger.train([data], tmp_path / "model", dev=[dev], tasks=tasks, encoder=str(source), **options)
+    shutil.rmtree(source)
+    tagger = Tagger.load((tmp_path / "model").rename(tmp_path / "moved"))
+
+    gold = sentence(CLAUSES * 2)
+    assert len(gold.text) > 10 * WINDOW
+    result, blank = tagger.tag([gold.text, "   "])
+    assert tuple(token["text"] for token in result["tokens"]) == gold.tokens
+    found = [(entity["start"], entity["end"], entity["label"]) for entity in result["entities"]]
+    assert found == [entity[:3] for entity in gold.entities]
+    assert (blank["tokens"], blank["entities"]) == ([], [])

@@ -1,0 +1,177 @@
+"""Long texts, line breaks, and what no model may cut."""
+
+import itertools
+import math
+from dataclasses import replace
+
+import pytest
+import regex
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from chaincrf import Tagger
+from chaincrf.corpus import Entity, Sentence
+from chaincrf.tagger.predict import pipeline as documents
+from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.units import view_text
+from tests.tagger import toy
+from tests.tagger.predict.test_native import random_model
+from tests.tagger.test_api import entities, words
+
+
+def passages(text, unit="char", **how):
+    views = Passages(**how).cut(view_text(text, unit))
+    return [text[slice(*view.locate(0, len(view.units)))] for view in views]
+
+
+def eager(unit, joins, **how):
+    """A model that makes every word and entity as long as it can, or else as short."""
+    model = random_model("linear", unit)
+    model.passages = Passages(**how)
+    with torch.no_grad():
+        for task, first in (("cws", 0), ("ner", 1))[unit == "word" :]:
+            into = [first + 1, first + 2] if joins else [first + 3]
+            model.head(task).crf.transitions[:, into] += 100
+            model.head(task).crf.start_transitions[first if joins else first + 3] += 100
+    return Tagger(model)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["他说：“好。”", "真的吗？！", "涨了3.5%!", "对"],
+        ["Dr. Li met J. Smith in the U.S. Army. ", "It cost $3.50, e.g. in May! ", '"Why?" ', "No"],
+        ["See www.a.org/x?y=1. ", "यह ठीक है। ", "ठीक"],
+    ],
+)
+def test_a_long_text_is_cut_into_its_sentences(sentences):
+    text = "".join(sentences)
+    for unit in ("char", "word"):
+        assert passages(text, unit, longest=5) == [sentence.strip() for sentence in sentences]
+        assert passages(text, unit) == [text]
+
+
+def test_a_model_of_documents_gets_as_many_sentences_as_fit():
+    assert passages("一二。三。四五六七八九。十。", longest=9, size=6) == [
+        "一二。三。",
+        "四五六七八九。",
+        "十。",
+    ]
+
+
+def test_a_sentence_that_runs_on_is_cut_at_a_pause_or_between_graphemes():
+    assert passages("一" * 1500 + "，" + "二" * 900) == ["一" * 1500 + "，", "二" * 900]
+    assert list(map(len, passages("一" + "🇫🇷" * 1100))) == [1999, 202]
+
+
+@pytest.mark.parametrize("language", ["zh", "en"])
+@pytest.mark.parametrize("gap", [" ", "\r\n", "\t"])
+def test_a_document_gets_the_tags_of_its_sentences(tmp_path_factory, monkeypatch, language, gap):
+    monkeypatch.setattr(documents, "_UNITS_AT_ONCE", 100)
+    tagger = Tagger.load(toy.model_folder(tmp_path_factory, language))
+    texts = [s.text for s in toy.sentences(language, 90, seed=3) if not s.text[0].islower()]
+    expected, at = {"text": gap.join(texts), "entities": [], "tokens": []}, 0
+    for result in tagger.tag(texts):
+        for key in ("entities", "tokens"):
+            expected[key] += [
+                x | {"start": x["start"] + at, "end": x["end"] + at} for x in result[key]
+            ]
+        at += len(result["text"] + gap)
+    assert tagger.tag([expected["text"]]) == [expected]
+    cut = " ".join(words(expected))
+    assert words(tagger.tag([cut], pretokenized=True)[0]) == words(expected)
+    assert words(tagger.tag([words(expected)])[0]) == words(expected)
+
+
+def test_a_documents_alternatives_are_the_best_over_all_its_sentences():
+    tagger = Tagger(random_model("linear", "char"))
+    whole, *parts = tagger.tag(["北京\n上海\n书去", "北京", "上海", "书去"], top_k=6)
+    for task in tagger.tasks:
+        found, *each = (
+            [x for x in r["alternatives"] if x["task"] == task] for r in (whole, *parts)
+        )
+        chance = lambda choice: math.prod(x["score"] for x in choice)  # noqa: E731
+        best = sorted(itertools.product(*each), key=chance, reverse=True)[:6]
+        assert [x["score"] for x in found] == pytest.approx(list(map(chance, best)), rel=1e-4)
+        key = "entities" if task == "ner" else "tokens"
+        assert [[item["text"] for item in x[key]] for x in found] == [
+            [item["text"] for x in choice for item in x[key]] for choice in best
+        ]
+
+
+@pytest.mark.parametrize("unit", ["char", "word"])
+@pytest.mark.parametrize("kept", ["", "\t\n"])
+@pytest.mark.parametrize("top_k", [None, 1])
+def test_nothing_crosses_a_break_unless_the_training_data_did(unit, kept, top_k):
+    text = "a b\tc d\u2028e f\r\ng h"
+    for options in ({}, {"pretokenized": True}):
+        (result,) = eager(unit, True, kept=kept).tag([text], top_k=top_k, **options)
+        assert [x["text"] for x in result["entities"]] == ["a b", "c d", "e f", "g h"]
+    (result,) = eager(unit, True, kept="\t\n", crossed="\n").tag([text], top_k=top_k)
+    assert [x["text"] for x in result["entities"]] == ["a b", "c d\u2028e f\r\ng h"]
+
+
+def test_training_records_what_its_texts_were_like(tmp_path):
+    sentences = toy.sentences("zh", 40)
+    assert Passages.of(sentences) == Passages()
+    abstract = Sentence("李华去上海。\t书。" * 50, (), (), (), has_words=False)
+    assert Passages.of([abstract] * 3) == Passages(900, 450, "\t", "")
+    broken = replace(abstract, text="南京\n大桥", entities=(Entity(0, 5, "LOC"),))
+    Tagger.train([*sentences, broken], tmp_path, dev=sentences, tasks="ner", **toy.QUICK)
+    assert Tagger.load(tmp_path)._predictor.passages == Passages(kept="\n", crossed="\n")
+
+
+@pytest.fixture(scope="module")
+def choppers():
+    return eager("char", False), eager("word", False)
+
+
+@given(st.text("a北 \u200d\u0301\ufe0f👩👧🏽🇫🇷นำ\u1100\u1161ｶﾞ", max_size=12))
+def test_no_model_cuts_a_grapheme(choppers, text):
+    pieces = regex.finditer(r"\X", text)
+    inside = {at for x in pieces if " " not in x[0] for at in range(x.start() + 1, x.end())}
+    for tagger in choppers:
+        (result,) = tagger.tag([text], dictionary=["🇫", "a"] if tagger.unit == "char" else None)
+        ends = {
+            item[key] for item in result["tokens"] + result["entities"] for key in ("start", "end")
+        }
+        assert not ends & inside and "".join(words(result)) == text.replace(" ", "")
+
+
+def test_addresses_stay_whole_and_in_spaced_text_names_and_tags(choppers):
+    chopper, joiner = choppers[0], eager("char", True)
+    text = "见https://a.org/b?c=1，3或li.hua@b.cn问@张#话"
+    assert chopper.segment(text) == [
+        "见",
+        "https://a.org/b?c=1",
+        *"，3或",
+        "li.hua@b.cn",
+        *"问@张#话",
+    ]
+    assert joiner.segment("请见www.a.org或者") == ["请见", "www.a.org", "或者"]
+    assert chopper.segment("见www.a.org", dictionary=["见www", "org"]) == ["见", "www.a.org"]
+    assert chopper.segment("hi @bob #ok") == ["h", "i", "@bob", "#ok"]
+    assert entities(chopper.tag(["🇫🇷"])[0]) == entities(joiner.tag(["🇫🇷"])[0]) != []
+
+
+def test_training_says_where_the_tokeniser_would_cut_otherwise(tmp_path, caplog):
+    sentences = toy.sentences("en", 20)
+    Tagger.train(sentences, tmp_path / "same", **toy.QUICK)
+    assert "tokeniser" not in caplog.text
+    other = Sentence.from_tokens(["Grace", "e-mails", "Oslo"], [(0, 1, "PER")], ["PROPN"] * 3)
+    Tagger.train([*sentences, other], tmp_path / "other", dev=sentences, **toy.QUICK)
+    assert "the tokeniser would cut 0." in caplog.text and "such as 'e-mails'" in caplog.text
+
+
+def test_a_dictionary_word_may_hold_an_end_mark_in_a_long_text(choppers):
+    text = "Yahoo！奇摩和St. X. Li。" * 30 + "好。"
+    found = choppers[0].segment(text, dictionary=["Yahoo!奇摩", "X. Li", "好。了"])
+    assert found == ["Yahoo！奇摩", *"和St.", "X. Li", "。"] * 30 + ["好", "。"]
+
+
+@pytest.mark.parametrize("url", ["https://a.org/1,2/x", "Http://a.org/" + "x" * 20, "WWW.A.ORG"])
+def test_a_url_stays_whole_in_any_case_and_where_a_sentence_runs_on(choppers, url):
+    for tagger, count in itertools.product(choppers, (1, 1982, 1995)):
+        assert url in words(tagger.tag(["一" * count + url + "二" * 99])[0])
+    assert url in choppers[0].segment(f"见{url}")

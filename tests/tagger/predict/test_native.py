@@ -1,0 +1,170 @@
+"""Tagging in the native library gives what torch does, in a process that has no torch."""
+
+import json
+import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import torch
+
+from chaincrf import Tagger
+from chaincrf.cli import info
+from chaincrf.engine import library
+from chaincrf.errors import InputError
+from chaincrf.tagger.features.recipe import recipe_for
+from chaincrf.tagger.network.encoders import build_encoder, builtin
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict import native
+from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
+from chaincrf.tagger.text.units import view_text
+from tests.tagger import toy
+from tests.tagger.test_api import AWKWARD
+from tests.tagger.test_saved import near
+
+TEXTS = {
+    unit: [*(s.text for s in toy.sentences(language, 30)), *AWKWARD, "Ｑ龘 lyon Lyon www.a.org"]
+    for unit, language in (("char", "zh"), ("word", "en"))
+}
+
+
+def random_model(kind, unit, types=2, vectors=None):
+    torch.manual_seed(0)
+    seen = [view_text(text, unit).units for text in TEXTS[unit][:20]]
+    encoder = build_encoder(kind, seen, unit=unit, vectors=vectors)
+    labels = {"pos": ["N", "V", "X"], "ner": [f"T{n}" for n in range(types)]}
+    model = Model(encoder, unit, labels | {"cws": []} if unit == "char" else labels)
+    for name, parameter in model.named_parameters():
+        torch.nn.init.normal_(parameter, std=0.1 if ".layers." in name else 0.3)
+    return model.eval()
+
+
+def has_a_tie(result):
+    pairs = pairwise(result["alternatives"])
+    return any(a["task"] == b["task"] and b["score"] >= 0.999 * a["score"] for a, b in pairs)
+
+
+@pytest.mark.parametrize("unit", ["char", "word"])
+@pytest.mark.parametrize("kind", ["bilstm", "cnn", "linear"])
+@pytest.mark.parametrize(("width", "types"), [(128, 2), (6, 11), (200, 40)])
+def test_it_agrees_with_torch(native_backend, monkeypatch, tmp_path, kind, unit, width, types):
+    vectors = None
+    if kind != "linear" and width != 128:
+        monkeypatch.setattr(builtin, "recipe_for", lambda *x: replace(recipe_for(*x), width=width))
+        monkeypatch.setattr(
+            "chaincrf.tagger.predict.native_weights._MOST_FOLDED", 8192 if width == 6 else 0
+        )
+        vectors = tmp_path / "vectors"
+        vectors.write_text("paris 1 2\nlyon 1 -2\n北 0 1\nQ 2 2\n", encoding="utf-8")
+    model = random_model(kind, unit, types, vectors)
+    ours, theirs = predictor_of(model), TorchPredictor(model)
+    assert isinstance(ours, native.NativePredictor)
+    views = [view for text in TEXTS[unit] if (view := view_text(text, unit)).units]
+    on = np.arange(max(len(v.units) for v in views)) < np.array([[len(v.units)] for v in views])
+    found, expected = (x.emissions(views, model.tasks) for x in (ours, theirs))
+    for task in model.tasks:
+        np.testing.assert_allclose(found[task][on], expected[task][on], rtol=1e-4, atol=1e-4)
+    texts = [x["text"] for x in Tagger(theirs).tag(TEXTS[unit], top_k=2) if not has_a_tie(x)]
+    assert len(texts) > 25
+    assert Tagger(ours).tag(texts) == near(Tagger(theirs).tag(texts))
+
+
+def test_saturated_gates_stay_finite(native_backend):
+    model, views = random_model("bilstm", "char"), [view_text(TEXTS["char"][0], "char")]
+    for parameter in model.encoder.inputs.parameters():
+        parameter.data *= 1e4
+    found, expected = (x(model).emissions(views, ("ner",)) for x in (predictor_of, TorchPredictor))
+    np.testing.assert_allclose(found["ner"], expected["ner"], atol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["bilstm", "cnn", "linear"])
+@pytest.mark.parametrize("task", ["cws", "pos", "ner"])
+def test_a_weight_that_is_nan_is_an_error(kind, task):
+    model = random_model(kind, "char")
+    spoilt = model.head(task).projection.window if kind == "linear" else model.encoder.inputs[0]
+    spoilt.weight.data[:] = torch.nan
+    with pytest.raises(InputError, match="not finite"):
+        Tagger(model).segment("北京") if task == "cws" else Tagger(model).tag(["北京"], tasks=task)
+
+
+@pytest.mark.parametrize("language", ["zh", "en"])
+def test_one_tagger_serves_many_threads(tmp_path_factory, monkeypatch, language):
+    folder = toy.model_folder(tmp_path_factory, language)
+    # Each batch brings units that the tagger has yet to meet.
+    batches = [
+        [
+            f"{s.text} {chr(0x5000 + 90 * n + i)}x{n}"
+            for i, s in enumerate(toy.sentences(language, 90))
+        ]
+        for n in range(16)
+    ]
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    expected = list(map(Tagger.load(folder).tag, batches))
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(native, "_MOST_WORDS_KEPT", 100)
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(Tagger.load(folder).tag, batches)) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_and_a_pickle_tag_alike(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    tagger, texts = Tagger.load(toy.model_folder(tmp_path_factory, "zh")), TEXTS["char"] * 4
+    expected, context = tagger.tag(texts), multiprocessing.get_context("fork")
+    results = context.Queue()
+    worker = context.Process(target=lambda: results.put(tagger.tag(texts)))
+    worker.start()
+    assert results.get(timeout=60) == expected == pickle.loads(pickle.dumps(tagger)).tag(texts)
+    worker.join()
+
+
+def test_tagging_and_scoring_import_no_torch(tmp_path_factory, tmp_path):
+    folder = toy.model_folder(tmp_path_factory, "zh")
+    gold = toy.write_entities(tmp_path / "gold", toy.sentences("zh", 5))
+    (tmp_path / "tagger").write_bytes(pickle.dumps(Tagger.load(folder)))
+    script = f"""
+import pickle, sys
+sys.modules["torch"] = sys.modules["spacy"] = None
+from chaincrf import Tagger
+tagger = Tagger.load({str(folder)!r})
+assert tagger.segment("去北京") == ["去", "北京"]
+assert tagger.tag(["去北京"], top_k=2, dictionary=["北京"])[0]["alternatives"]
+assert tagger.evaluate({str(gold)!r}, report="page.html")["ner"]["f1"] == 1
+assert pickle.load(open("tagger", "rb")).segment("去北京") == ["去", "北京"]
+from chaincrf.cli import main
+main(["tag", {str(folder)!r}])
+"""
+    options = {"input": "去北京".encode(), "capture_output": True, "cwd": tmp_path}
+    done = subprocess.run([sys.executable, "-c", script], **options)
+    assert done.returncode == 0, done.stderr.decode()
+    assert [json.loads(done.stdout)] == Tagger.load(folder).tag(["去北京"])
+
+
+@pytest.mark.parametrize(("language", "count"), [("zh", 3), ("en", 2)])
+def test_the_linear_encoder_learns_every_task(tmp_path, language, count):
+    options = toy.QUICK | {"encoder": "linear"}
+    Tagger.train(toy.sentences(language, 120), tmp_path, **options)
+    tagger = Tagger.load(tmp_path)
+    scores = tagger.evaluate(toy.sentences(language, 20, seed=9))
+    assert [scores[task]["f1"] for task in tagger.tasks] == [1] * count
+    assert "encoder='linear'" in repr(tagger)
+
+
+def test_info_and_a_missing_library_without_torch(tmp_path_factory, monkeypatch, capsys):
+    folder = toy.model_folder(tmp_path_factory, "zh")
+    monkeypatch.delenv("CHAINCRF_BACKEND", raising=False)
+    monkeypatch.setitem(sys.modules, "torch", None)
+    info.command()
+    shown = capsys.readouterr().out
+    assert "not installed" in shown and "on the CPU:      native" in shown
+    monkeypatch.setattr(library, "_open", library._open.__wrapped__)
+    monkeypatch.setattr(library, "folders", list)
+    with pytest.raises(library.NotBuiltError, match="install a C"):
+        Tagger.load(folder)

@@ -1,0 +1,175 @@
+"""Lists of terms: as evidence that a model weighs, and as entities that it must find."""
+
+import pickle
+import random
+from itertools import cycle, pairwise
+
+import numpy as np
+import pytest
+import torch
+
+from chaincrf import Tagger
+from chaincrf.corpus import Sentence
+from chaincrf.errors import InputError
+from chaincrf.tagger.network.encoders import Evidence, build_encoder
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
+from chaincrf.tagger.terms.lexicon import Lexicon
+from chaincrf.tagger.text.units import view_text
+from tests.cli.running import run
+from tests.tagger import toy
+
+
+def strings(count, longest, seed, letters="abC"):
+    rng = random.Random(seed)
+    return ["".join(rng.choices(letters, k=rng.randint(1, longest))) for _ in range(count)]
+
+
+def test_every_match_is_found_and_none_crosses_sentences():
+    terms, texts = strings(40, 7, 0), strings(30, 12, 1, "abCd")
+    lexicon = Lexicon.of([(term, None) for term in terms], "char", [])
+    lengths = np.array([*map(len, texts)])
+    matches = lexicon.matches(lexicon.numbers("".join(texts)), lengths)
+    assert {(start, x.length) for x in matches for start in x.starts} == {
+        (first + at, len(term))
+        for text, first in zip(texts, lengths.cumsum() - lengths, strict=True)
+        for at in range(len(text))
+        for term in terms
+        if text.startswith(term, at)
+    }
+
+
+@pytest.mark.parametrize("unit", ["char", "word"])
+@pytest.mark.parametrize("kind", ["bilstm", "cnn", "linear"])
+def test_the_native_tagger_marks_terms_and_reads_columns_as_torch_does(native_backend, kind, unit):
+    gap, rng = " " * (unit == "word"), random.Random(0)
+    terms = {gap.join(term): rng.choice(["A", "B", None]) for term in strings(60, 7, 0)}
+    texts = [[(x, rng.choice("pq"), rng.random() < 0.5) for x in s] for s in strings(60, 30, 1)]
+    views = [view_text(text, unit) for text in texts]
+    evidence = Evidence([x.values for x in views[:40]], Lexicon.as_evidence(terms, unit, []))
+    encoder = build_encoder(kind, [x.units for x in views[:40]], unit=unit, evidence=evidence)
+    model = Model(encoder, unit, {"ner": ["A", "B"]}).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.1)
+    other = Lexicon.as_evidence(dict(list(terms.items())[::2]), unit, [], evidence.lexicon)
+    on = np.arange(max(map(len, texts))) < np.array([[len(text)] for text in texts])
+    ours, theirs = predictor_of(model), TorchPredictor(model)
+    found = [
+        x.emissions(views, ("ner",))["ner"][on]
+        for x in (ours, theirs, ours.with_lexicon(other), theirs.with_lexicon(other), theirs)
+    ]
+    for first, second in ((0, 1), (2, 3), (1, 4)):
+        np.testing.assert_allclose(found[first], found[second], rtol=1e-4, atol=1e-4)
+    assert not np.allclose(found[0], found[2], atol=0.01)
+
+
+def test_a_list_drawn_from_the_training_text_has_its_rare_terms_hidden():
+    def marked(terms, to_train):
+        lexicon = Lexicon.of([(term, None) for term in terms], "char", [])
+        marks = lexicon.marks(lexicon.numbers("abb"), np.array([3]), to_train=to_train)
+        return (marks[0] > 0).tolist()
+
+    assert marked("ab", True) == [False, True, True]
+    assert marked("ab", False) == marked(["a", "b", *strings(300, 9, 0, "xyz")], True) == [True] * 3
+
+
+# Only the list can tell which of these strings are names.
+NAMES = list(dict.fromkeys(f"{a}{b}" for a, b in pairwise(strings(2000, 3, 2, "kamoti"))))
+
+
+def about(words, types):
+    return [
+        Sentence.from_tokens(["see", word, "now"], [(1, 2, types[word])] if word in types else [])
+        for word in words
+    ]
+
+
+@pytest.fixture(scope="module")
+def listed(tmp_path_factory):
+    folder, types = tmp_path_factory.mktemp("listed"), dict(zip(NAMES[::2], cycle(["PER", "LOC"])))
+    options = {**toy.QUICK, "lexicon": types, "dev": about(NAMES[150:200], types)}
+    Tagger.train(about(NAMES[:150], types), folder, **options)
+    return folder, types
+
+
+def test_the_list_is_weighed_stored_and_replaced(listed, capsys, tmp_path):
+    folder, types = listed
+    tagger = pickle.loads(pickle.dumps(Tagger.load(folder)))
+    assert tagger.evaluate(about(NAMES[200:400], types))["ner"]["f1"] > 0.95
+    texts = [f"see {NAMES[200]} now", "see Motika now"]
+
+    def labels(**options):
+        return [[e["label"] for e in x["entities"]] for x in tagger.tag(texts, **options)]
+
+    assert labels() == [["PER"], []]
+    assert labels(lexicon={"motika": "loc"}) == [[], ["LOC"]]
+    assert labels() == [["PER"], []]
+    (tmp_path / "terms").write_text("Motika\tLOC\nx\tGPE\n")
+    shown = run(capsys, "tag", folder, "--lexicon", tmp_path / "terms", stdin=b"see Motika now")
+    assert '"LOC"' in shown.out and "has not learnt count as no type: 'GPE'" in shown.err
+
+
+def test_a_model_can_gain_a_list_and_one_without_refuses_it(tmp_path_factory, tmp_path):
+    base = toy.model_folder(tmp_path_factory, "zh")
+    with pytest.raises(InputError, match="trained without `lexicon`"):
+        Tagger.load(base).tag([], lexicon=["北京"])
+    sentences = toy.sentences("zh", 16)
+    Tagger.train(sentences, tmp_path, init_from=base, lexicon=["北京"], epochs=1)
+    tagger = Tagger.load(tmp_path)
+    assert tagger.segment("李华去北京") == ["李华", "去", "北京"]
+    assert tagger.tag(["北京"], top_k=2) != tagger.tag(["北京"], top_k=2, lexicon=["上海"])
+
+
+@pytest.mark.parametrize(
+    ("terms", "told"),
+    [
+        (["Yahoo! Inc", "yahoo! inc", "new york", "Bern"],
+         "3 terms, with no types; 2 of them occur"),
+        ([("U.S. Steel", "X"), ("Bern", "X")],
+         "2 terms, with the types 'X'; the list teaches nothing"),
+        ([("Bern", "X"), ("Bern", "Y"), ("Ulm", "X")], "2 terms, with the types 'X', 'Y';"),
+    ],
+)  # fmt: skip
+def test_training_tells_how_many_terms_it_meets(tmp_path, caplog, terms, told):
+    texts = [["Yahoo!", "Inc", "in", "New", "York"], ["Yahoo", "!", "Inc"], ["New", "York"]]
+    sentences = [Sentence.from_tokens(words, [(0, 2, "X")]) for words in texts]
+    Tagger.train(sentences, tmp_path, dev=sentences, lexicon=terms, encoder="linear", epochs=1)
+    assert f"read as {told}" in caplog.text
+
+
+def spans(result):
+    return [(x["text"], x["label"]) for x in result["entities"]]
+
+
+@pytest.mark.parametrize("top_k", [None, 3])
+@pytest.mark.parametrize(
+    ("language", "text", "terms", "expected"),
+    [
+        ("zh", "李华访问北京图书馆", {"北京图书馆": "ORG", "北京": "PER", "图书馆": "LOC"},
+         [("李华", "PER"), ("北京图书馆", "ORG")]),
+        ("zh", "RAID，ＡＩ，e\u0301，e", {"AI": "X", "e": "Y"}, [("ＡＩ", "X"), ("e", "Y")]),
+        ("en", "Grace visits Yahoo! Paris, not yahoo! Oslo", {"Yahoo! Paris": "ORG", "Yahoo": "X"},
+         [("Grace", "PER"), ("Yahoo! Paris", "ORG"), ("Oslo", "LOC")]),
+        ("en", "book\nbook book", {"book book": "X"}, [("book book", "X")]),
+    ],
+    ids=range(4),
+)  # fmt: skip
+def test_listed_terms_are_entities(tmp_path_factory, language, text, terms, expected, top_k):
+    tagger = Tagger.load(toy.model_folder(tmp_path_factory, language))
+    (result,) = tagger.tag([text], entities=terms, top_k=top_k, tasks="ner")
+    forced = [x for x in expected if x[1] not in ("PER", "LOC")]
+    assert {*expected} <= {*spans(result)}
+    for found in (result, *result.get("alternatives", ())):
+        assert [x for x in spans(found) if x[1] not in ("PER", "LOC")] == forced
+        edges = [at for x in found["entities"] for at in (x["start"], x["end"])]
+        assert edges == sorted(edges)
+
+
+def test_a_document_is_not_cut_inside_a_listed_term(tmp_path_factory):
+    tagger = Tagger.load(toy.model_folder(tmp_path_factory, "zh"))
+    (result,) = tagger.tag(
+        ["李华去上海。北京老师。" * 60], entities={"上海。北京": "X"}, min_score=1
+    )
+    assert [x for x in spans(result) if x[0] != "李华"] == [("上海。北京", "X")] * 60
+    (result,) = tagger.tag(["李华去上海。北京老师。" * 60], entities={"上海。北京": "X"})
+    assert not {"上海", "北京"} & {text for text, _ in spans(result)}

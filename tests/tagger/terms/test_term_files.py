@@ -1,0 +1,170 @@
+"""Lists of terms, as people write and save them."""
+
+import re
+
+import pytest
+
+from chaincrf.errors import InputError
+from chaincrf.tagger.terms.entity_list import EntityList
+from chaincrf.tagger.terms.sources import Compiled, read_dictionary, read_terms
+from chaincrf.tagger.text.units import view_text
+
+TYPES = ["LOC", "MISC", "group"]
+TYPED = {"New York": "LOC", "北京": "LOC", "Apollo 11": "MISC"}
+
+
+def table(row, head=""):
+    return head + "".join(row.format(*x, n) + "\n" for n, x in enumerate(TYPED.items(), 1))
+
+
+def read(tmp_path, text, name="a.txt"):
+    (tmp_path / name).write_text(text, "utf-8-sig", newline="")
+    return {x.word: x.tag for x in read_terms(tmp_path / name, TYPES)}
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("mark", ["\t", " \t ", ",", ", ", ";", "|", " | ", "，", "；"])
+def test_any_delimiter_sets_the_type_apart(tmp_path, caplog, name, mark):
+    assert read(tmp_path, table(f"{{}}{mark}{{}}\r"), name) == TYPED and not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("row", "head", "told"),
+    [
+        ("{} {}", "", ""),
+        ("{}: {}", "", ""),
+        ("{}：{}", "", ""),
+        ("{} - {}", "", ""),
+        ('"{}","{}"\n,', "sep=,\n", ""),
+        ('"{}", "{}"', "", ""),
+        ('"{}" {}', "", "quotation marks were taken off: 3"),
+        ("'{}'\t'{}'", "", "quotation marks were taken off: 3"),
+        ("{}\t{}", "# places, and more\n", "comment lines, which were skipped: 1 (line 1)"),
+        ("{} {}", "term type\n", "line 1, 'term type', was skipped"),
+        ("{};{}", "Places\n\nName;Label\n", "line 1, 'Places', was skipped"),
+        ("Q{2},{1},{0},a city", "id,entity_type,实体名称,Remark\n", "not used: 'id', 'Remark'"),
+        ("{}\t{}\t{}", "", "numbers taken for frequencies, and not used: 3"),
+    ],
+)
+def test_a_list_reads_as_people_write_it(tmp_path, caplog, row, head, told):
+    assert read(tmp_path, table(row, head)) == TYPED
+    assert told in caplog.text and bool(told) == bool(caplog.text)
+
+
+@pytest.mark.parametrize(
+    ("lines", "is_doubtful"),
+    [
+        (["NEW YORK", "LOS ANGELES"], False),
+        (["new york", "hong kong", "#MeToo"], False),
+        (["Volkswagen Group", "Tata Group"], False),
+        (["北京", "上海", "云计算", "小米 14", "Apollo 11"], False),
+        (["Chelsea FC", "Arsenal FC"], True),
+        (["Apollo 11", "Apollo 13"], True),
+        (["Paris, Texas", "Rome, Italy"], True),
+        (["Bern: CITY", "Oslo: CITY"], True),
+        (["Oslo", "Cape Town", "Bern LOC"], True),
+        (["Bern (LOC)"], True),
+    ],
+)
+def test_a_last_word_that_shows_no_type_is_the_terms_own(tmp_path, caplog, lines, is_doubtful):
+    assert read(tmp_path, "\n".join(lines)) == dict.fromkeys(lines)
+    assert ("a type may end them" in caplog.text) == is_doubtful
+
+
+@pytest.mark.parametrize(
+    ("text", "expected", "told"),
+    [
+        ("北京 34488 ns\nAT&T 3 nz\n台中 0\n云 5\n哗 9 o\n",
+         {"北京": "ns", "AT&T": "nz", "云": None, "哗": "o"}, "frequency 0, left out: 1 (line 3)"),
+        ("希望\tv\t386\tn\t1,960\n云\t5 n\n", {"希望": "n", "云": "n"}, "frequencies"),
+        ("北京 地名\n云计算\n", {"北京": "地名", "云计算": None}, ""),
+        ("Bern\tcapital city\nIbuprofen\tClass 1\nOslo\tloc\n",
+         {"Bern": "capital city", "Ibuprofen": "Class 1", "Oslo": "LOC"}, ""),
+        ("Paris, Texas, LOC\nBern, LOC\n", {"Paris, Texas": "LOC", "Bern": "LOC"}, ""),
+        ("Places\nBern\tLOC\nOslo\tLOC\n",
+         {"Places": None, "Bern": "LOC", "Oslo": "LOC"}, "'Places' has no type or frequency"),
+        ("Bern\tLOC\nOslo LOC\nRome\tLOC\n",
+         {"Bern": "LOC", "Oslo LOC": None, "Rome": "LOC"}, "may end them.*line 2"),
+    ],
+    ids=range(7),
+)  # fmt: skip
+def test_each_field_is_used_or_told_of(tmp_path, caplog, text, expected, told):
+    assert read(tmp_path, text) == expected
+    assert re.search(told.replace("(", r"\(").replace(")", r"\)"), caplog.text)
+
+
+def test_a_csv_may_have_one_column(tmp_path):
+    text = 'name\n"Paris, Texas"\nChelsea FC\n'
+    assert read(tmp_path, text, "a.csv") == {"Paris, Texas": None, "Chelsea FC": None}
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("\n\n", ": it has no terms"),
+        ('{"LOC": ["Paris"]}', ": this is JSON"),
+        ('["Paris", "Oslo"]', ": this is JSON"),
+        ("LOC\tParis\nMISC\tAda\n", "line 1: the types come first"),
+        ("Paris\tLOC\n\nOslo\n", "line 3: 'Oslo' has no type"),
+        ("Paris\tLOC\n\tLOC\n", "line 2: the term ''"),
+        ("Paris\tLOC\nParis\tPER\n", "line 2: 'Paris' is listed as 'LOC' and as 'PER'"),
+        ("Bern LOC\nChelsea FC\nOslo LOC\n", "line 2: other lines end with a type, but 'FC'"),
+        ("1\tBern\tLOC\n", "line 1: '1' is followed by 'Bern', 'LOC'"),
+        ("Bern,LOC\nParis, Texas,LOC\n", "line 2: 'Paris' is followed by 'Texas', 'LOC'"),
+        ("term,type\nParis, Texas,LOC\n", "line 2: more cells than the header"),
+        ('Bern,LOC\n"Oslo,LOC\nRome,LOC\n', "line 2: a quote opens a cell"),
+        ("1,Bern\n2,Oslo\n", "line 1: the second column seldom repeats"),
+        ("".join(f"a{n}\tQ{n}\n" for n in range(101)), "line 1: the second column seldom repeats"),
+        ("Bern\tLOC\nis\tO\n", "line 2: 'O' is a token's tag"),
+        ("Bern B-LOC\nis O\n", "line 1: 'B-LOC' is a token's tag"),
+        ("Bern,S-LOC\n", "line 1: 'S-LOC' is a token's tag"),
+        ("x" * 201 + "\tLOC", "line 1: .* over 200 characters"),
+        ("".join(f"a{n}\tT{n // 2}\n" for n in range(2002)), "1,001 different types"),
+    ],
+    ids=range(19),
+)
+def test_a_bad_list_of_entities_is_refused(tmp_path, text, message):
+    (tmp_path / "terms").write_text(text)
+    with pytest.raises(InputError, match=f"terms.*{message}"):
+        EntityList(tmp_path / "terms", "word", TYPES)
+
+
+@pytest.mark.parametrize("unit", ["char", "word"])
+def test_a_term_is_found_however_its_spaces_accents_and_apostrophes_were_typed(unit):
+    terms = {"New\xa0York": "ＬＯＣ", "Zu\u0308rich": "LOC", "O’Brien": "MISC", "d'Arc": "MISC"}
+    text = "New York, Zürich, O'Brien, d’Arc"
+    (found,) = EntityList(terms, unit, TYPES).mark([view_text(text, unit)])
+    assert [text[x.start : x.stop] for x in found] == text.split(", ")
+    assert [x.type for x in found] == ["LOC", "LOC", "MISC", "MISC"]
+
+
+def test_in_python_terms_may_be_pairs():
+    kept = Compiled(lambda terms: {x.word: x.tag for x in read_terms(terms, TYPES)})
+    rows = [[*pair] for pair in TYPED.items()]
+    for terms in (TYPED, TYPED.items(), set(TYPED.items()), iter(TYPED.items()), rows):
+        assert kept.get(terms) == TYPED
+    rows[0][1] = "misc"
+    assert kept.get(rows)["New York"] == "MISC"
+    assert kept.get(["Bern", ("Oslo", "LOC")]) == {"Bern": None, "Oslo": "LOC"}
+    for terms, message in ([("a", "B-LOC")], "token's tag"), ([("a", "b", "c")], "must be text"):
+        with pytest.raises(InputError, match=message):
+            kept.get(terms)
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize("mark", ["\t", ",", ", ", "，", "|"])
+def test_a_dictionary_may_be_a_table(tmp_path, name, mark):
+    text = "# words\n词语,词频,词性\n北京,3,ns\nNew York,0,\n".replace(",", mark)
+    (tmp_path / name).write_text(text.replace(f"0{mark}", "0"), "utf-8")
+    entries = read_dictionary(tmp_path / name, [])
+    assert entries == [("北京", 3, "ns", 3), ("New York", 0, None, 4)]
+
+
+def test_the_first_releases_dictionaries_give_the_same_words(tmp_path):
+    for text, words in (
+        ("三个臭皮匠，顶个诸葛亮\n3,000\n", ["三个臭皮匠，顶个诸葛亮", "3,000"]),
+        ('word\n"a"\n# 3\n\t缩进\nApollo 11\n', ["word", '"a"', "#", "缩进", "Apollo"]),
+        ("云 5 n\n台中\t地名\n北京\t\t3\n", ["云", "台中", "北京"]),
+    ):
+        (tmp_path / "words").write_text(text, "utf-8")
+        assert [entry.word for entry in read_dictionary(tmp_path / "words", [])] == words

@@ -1,0 +1,180 @@
+import json
+import os
+import shutil
+from contextlib import closing
+
+import pytest
+
+from chaincrf import atomic
+from chaincrf.errors import InputError
+from chaincrf.tagger import Tagger
+from chaincrf.tagger.network import storage
+from chaincrf.tagger.train import learner, loop
+from chaincrf.tagger.train.run_folder import RunFolder
+from tests.tagger import toy
+from tests.tagger.network.encoders.tiny import save_tiny
+
+TRAIN, DEV = toy.sentences("zh", 16), toy.sentences("zh", 6, seed=1)
+
+
+def train(out, sentences=TRAIN, **options):
+    return Tagger.train(sentences, out, **{**toy.QUICK, "epochs": 2, "dev": DEV, **options})
+
+
+def outcome(folder):
+    """All that a run leaves, but for its timings. The manifest holds the weights' checksum."""
+    records = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    names = sorted(path.name for path in folder.iterdir())
+    return names, (folder / "model.json").read_bytes(), [r | {"seconds": 0} for r in records]
+
+
+def interrupt_at(monkeypatch, stop):
+    step = learner.Learner.step
+
+    def interrupted(self, number, indices):
+        if number == stop:
+            raise KeyboardInterrupt
+        return step(self, number, indices)
+
+    monkeypatch.setattr(learner.Learner, "step", interrupted)
+    return pytest.raises(KeyboardInterrupt)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    train(folder)
+    return folder
+
+
+def test_a_kill_around_any_write_leaves_a_model_and_resumes_to_the_same_end(
+    unbroken, tmp_path, monkeypatch
+):
+    """A copy of the folder, taken just before or after a rename, is what a kill there leaves."""
+    out, states, rename = tmp_path / "out", [], os.replace
+
+    def snapshot():
+        states.append(shutil.copytree(out, tmp_path / f"state-{len(states)}"))
+
+    def watched(source, target):
+        if target.name != "metrics.jsonl":
+            snapshot()
+        rename(source, target)
+        if target.name in ("model.json", "checkpoint.safetensors", "training.json"):
+            snapshot()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(out), "replace", watched)
+        train(out)
+
+    has_model = [(state / "model.json").exists() for state in states]
+    assert has_model == sorted(has_model) and sum(has_model) > 8
+    for state, loads in zip(states, has_model, strict=True):
+        assert not loads or Tagger.load(state).tag(["北京"])[0]["tokens"]
+        train(state, resume=True)
+        assert outcome(state) == outcome(unbroken), state.name
+
+
+def test_a_long_epoch_resumes_from_its_middle(unbroken, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", -1)
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path)
+    monkeypatch.undo()
+    train(tmp_path, resume=True, progress=True)
+    assert "at step 4" in capsys.readouterr().err
+    assert outcome(tmp_path) == outcome(unbroken)
+
+
+def test_a_run_whose_epochs_had_another_number_of_steps_goes_on(unbroken, tmp_path, monkeypatch):
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path)
+    monkeypatch.undo()
+    folder = RunFolder(tmp_path)
+    position, state = folder.load_checkpoint()
+    position.step = position.epochs[0]["step"] = 1
+    folder.save_checkpoint(position, state)
+    train(tmp_path, resume=True)
+    assert outcome(tmp_path)[1] == outcome(unbroken)[1]
+
+
+def test_a_hugging_face_encoder_resumes_exactly_too(tmp_path, monkeypatch):
+    save_tiny("bert", tmp_path / "bert")
+    options = {"encoder": str(tmp_path / "bert"), "adversarial": 1.0}
+    train(tmp_path / "unbroken", **options)
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path / "broken", **options)
+    monkeypatch.undo()
+    train(tmp_path / "broken", resume=True, **options)
+    assert outcome(tmp_path / "broken") == outcome(tmp_path / "unbroken")
+
+
+def test_overwriting_keeps_the_old_model_until_there_is_a_new_one(unbroken, tmp_path, monkeypatch):
+    old = train(tmp_path, tasks=["ner"]).tag(["李华去上海"])
+    with interrupt_at(monkeypatch, 1):
+        train(tmp_path, overwrite=True)
+    monkeypatch.undo()
+    assert Tagger.load(tmp_path, device="cpu").tag(["李华去上海"]) == old
+    train(tmp_path, resume=True)
+    assert outcome(tmp_path) == outcome(unbroken)
+
+
+def test_a_run_of_format_version_1_stays_one(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, interrupt_at(patch, 3):
+        train(tmp_path)
+    run = tmp_path / "training.json"
+    run.write_text(json.dumps(json.loads(run.read_bytes()) | {"format_version": 1}))
+    train(tmp_path, resume=True)
+    saved = json.loads(run.read_bytes())
+    assert (saved["format_version"], saved["finished"]) == (1, True)
+
+
+def test_another_run_cannot_be_resumed(unbroken):
+    before = outcome(unbroken)
+    with pytest.raises(InputError, match="`epochs` was 2 and is now 5"):
+        train(unbroken, resume=True, epochs=5)
+    with pytest.raises(InputError, match="sentences have changed"):
+        train(unbroken, TRAIN[1:], resume=True)
+    assert outcome(unbroken) == before
+
+
+def test_a_damaged_checkpoint_is_named_with_its_remedy(unbroken, tmp_path, monkeypatch):
+    with interrupt_at(monkeypatch, 3):
+        train(tmp_path)
+    monkeypatch.undo()
+    checkpoint = tmp_path / "checkpoint.safetensors"
+    checkpoint.write_bytes(checkpoint.read_bytes()[:-100])
+    with pytest.raises(InputError, match=r"checkpoint.safetensors is damaged.*Delete it"):
+        train(tmp_path, resume=True)
+    checkpoint.unlink()
+    train(tmp_path, resume=True)
+    assert outcome(tmp_path) == outcome(unbroken)
+
+
+def test_two_runs_cannot_share_a_folder(tmp_path):
+    with closing(RunFolder(tmp_path)) as first:
+        first.open({}, resume=False, overwrite=False)
+        with pytest.raises(InputError, match="Another run is training"):
+            train(tmp_path, overwrite=True)
+
+
+def test_what_a_killed_write_left_beside_its_draft_is_cleared(tmp_path):
+    killed = atomic.draft_in(tmp_path)
+    killed.__enter__().with_name(".tmp-of-safetensors").touch()
+    with closing(RunFolder(tmp_path)) as folder:
+        folder.open({}, resume=False, overwrite=False)
+    assert {path.name for path in tmp_path.rglob("*")} <= {"training.json", ".lock"}
+
+
+@pytest.mark.skipif(os.name == "nt", reason="limits the size of files with setrlimit")
+def test_a_write_that_fails_keeps_the_old_model(unbroken, tmp_path):
+    import resource
+
+    folder = shutil.copytree(unbroken, tmp_path / "model")
+    model, limits = storage.load_model(folder), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="cannot write"):
+            storage.save_model(model, folder, {})
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert outcome(folder) == outcome(unbroken)
