@@ -13,16 +13,17 @@ from chaincrf.tags.schemes import TagSet
 
 Transitions = tuple[Sequence[str], Sequence[Sequence[float]]]
 _Pairs = Sequence[tuple[Sentence, Sentence]]
+_Cell = tuple[float | None, float]  # a value, or None if forbidden, and a shade from -1 to 1
 
 _BMES = TagSet(["B", "M", "E", "S"], "BMES")
 _LARGEST_GRID = 100  # labels; a page grows with the square of their number
 
 
 class _Grid(NamedTuple):
-    """A square table. A cell is a value, or None if forbidden, and a shade from -1 to 1."""
+    """A square table of shaded cells."""
 
     labels: list[str]
-    rows: list[list[tuple[float | None, float]]]
+    rows: list[list[_Cell]]
     left_out: int  # labels that did not fit
 
 
@@ -93,7 +94,7 @@ def _confusion(pairs: _Pairs, task: str) -> _Grid:
     labels: list[str | None] = [*("BMES" if task == "cws" else sorted(ranked[:_LARGEST_GRID]))]
     if None in seen:
         labels.append(None)
-    rows: list[list[tuple[float | None, float]]] = []
+    rows: list[list[_Cell]] = []
     for label in labels:
         row = {guess: counts[label, guess] for guess in labels}
         total = sum(row.values()) or 1
@@ -114,7 +115,7 @@ def _transitions(
     allowed = [x for row in matrix for x in row if math.isfinite(x)] or [0.0]
     mean = sum(allowed) / len(allowed)
     spread = max(abs(x - mean) for x in allowed)
-    rows = [
+    rows: list[list[_Cell]] = [
         [(x, (x - mean) / (spread or 1)) if math.isfinite(x) else (None, 0.0) for x in row]
         for row in matrix
     ]
