@@ -54,10 +54,14 @@ def test_nan_or_inf_spoils_its_own_row_alone(bad, tags, place):
     emissions, transitions, *_ = torch.autograd.grad(loss, case.scores)
     assert loss.isnan() and transitions.isnan().all() and emissions[1].isnan().all()
     assert emissions[others].isfinite().all()
+    if (best := case.chain().viterbi().scores).requires_grad:  # NumPy has no gradients
+        emissions, transitions, *_ = torch.autograd.grad(best.sum(), case.scores)
+        assert transitions.isnan().any() and emissions[1].isnan().any()
+        assert emissions[others].isfinite().all()
 
 
 @pytest.mark.parametrize(
-    "name", ["loss", "log_partition", "entropy", "marginals", "log_marginals", "spans"]
+    "name", ["loss", "log_partition", "entropy", "marginals", "log_marginals", "spans", "scores"]
 )
 @pytest.mark.interpreted(1)
 def test_a_spoilt_row_that_is_left_out_spoils_no_gradient(name):
@@ -119,6 +123,7 @@ def test_an_empty_batch_or_length(batch, length):
     assert chain.marginals().shape == chain.log_marginals().shape == emissions.shape
     assert chain.entropy().tolist() == chain.kl(chain).tolist() == [0] * batch
     assert chain.top_k(2).scores.tolist() == [[0, -INF]] * batch
+    assert (torch.autograd.grad(chain.viterbi().scores.sum(), crf.transitions)[0] == 0).all()
     assert chain.sample(3).shape == (batch, 3, length)
     assert chain.span_log_probs(tags, []).shape == (0,)
 

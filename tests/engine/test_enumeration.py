@@ -157,8 +157,8 @@ def test_top_k_in_the_order_of_ties(case, k):
 
 
 @given(small_cases())
-def test_viterbi_is_the_first_of_top_k(case):
-    _, rows = enumerate_rows(case)
+def test_viterbi_is_the_first_of_top_k_and_their_scores_have_gradients(case):
+    exact, rows = enumerate_rows(case)
     best, several = case.chain().viterbi(), case.chain().top_k(4)
     assert best.tags.dtype == torch.int64
     assert torch.equal(best.tags, several.tags[:, 0])
@@ -168,9 +168,12 @@ def test_viterbi_is_the_first_of_top_k(case):
         expected = torch.full((4,), -INF, dtype=torch.float64)
         expected[: len(row.scores)] = row.scores.detach().sort(descending=True).values[:4]
         assert_matches(several.scores[row.row], expected, case, slack=30)
-        found = min(4, len(row.scores))
-        actual = row.score(several.tags[row.row, :found]).detach()
-        assert_matches(several.scores[row.row, :found], actual, case, slack=30)
+    own = [row.score(several.tags[row.row]) for row in rows]
+    own = [
+        x.where(torch.arange(4) < len(row.scores), -INF) for x, row in zip(own, rows, strict=True)
+    ]
+    assert_matches(several.scores, torch.stack(own), case, slack=30)
+    assert_same_gradients(case, several.scores, exact, torch.stack(own))
 
 
 @PORTABLE_ON_A_GPU

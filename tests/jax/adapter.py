@@ -25,8 +25,12 @@ def _compiled(backend, name, static):
         args = [x.build() if isinstance(x, OnTensors) else x for x in args]
         return getattr(chain.build(), name)(*static, *args, **keywords)
 
+    def floats(*arguments):
+        result = query(*arguments)
+        return result.scores if isinstance(result, Paths) else result
+
     def backward(cotangent, *arguments):
-        return jax.vjp(query, *arguments)[1](cotangent)
+        return jax.vjp(floats, *arguments)[1](cotangent)
 
     return [jax.jit(function, compiler_options=QUICK_XLA) for function in (query, backward)]
 
@@ -41,9 +45,9 @@ class _Query(torch.autograd.Function):
             return jax.tree.map(_tensor, functions[0](*context.arguments))
 
     @staticmethod
-    def backward(context, cotangent):
+    def backward(context, *cotangents):
         with jax.enable_x64(context.is_double):
-            found = context.backward_function(cotangent.numpy(), *context.arguments)
+            found = context.backward_function(cotangents[-1].numpy(), *context.arguments)
         pairs = zip(jax.tree.leaves(found), context.needs_input_grad[2:], strict=True)
         return None, None, *(_tensor(x) if is_needed else None for x, is_needed in pairs)
 
@@ -75,7 +79,7 @@ class OnTensors:
                 args = args[0], torch.tensor([0, 1], dtype=torch.uint32)
             static = tuple(x for x in args if isinstance(x, int))
             leaves, tree = jax.tree.flatten((self, args[len(static) :], keywords))
-            if name in ("viterbi", "top_k", "sample"):
+            if name == "sample":
                 leaves = [x.detach() for x in leaves]
             functions = _compiled(os.environ["CHAINCRF_BACKEND"], name, static)
             result = _Query.apply(functions, tree, *leaves)

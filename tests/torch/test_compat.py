@@ -28,7 +28,9 @@ def test_the_others():
         assert not (x * 2).requires_grad
     compat.multiply_each([y], torch.tensor(3.0))
     assert y.tolist() == [3, 3]
-    assert not compat.is_jit_tracing()
+    assert not compat.is_jit_tracing() and not compat.is_in_forward_mode()
+    with torch.autograd.forward_ad.dual_level():
+        assert compat.is_in_forward_mode()
     assert bool(compat.parallel_for()) == (torch.__version__ >= "2.10")
 
 

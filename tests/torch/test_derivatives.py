@@ -38,7 +38,11 @@ ONCE = {
     "entropy": lambda c: c.chain().entropy(),
     "kl": lambda c: c.chain().kl(Case(*(part.sin() for part in c.scores), c.mask).chain()),
 }
-ALL = TWICE | ONCE
+LINEAR = {
+    "viterbi": lambda c: c.chain().viterbi().scores,
+    "top_k": lambda c: c.chain().top_k(3).scores[:2],
+}
+ALL = TWICE | ONCE | LINEAR
 
 
 def of_scores(query):
@@ -54,10 +58,10 @@ def test_first_derivatives(name):
     assert gradcheck(of_scores(ALL[name]), leaves(), fast_mode=True)
 
 
-@pytest.mark.parametrize("name", TWICE)
+@pytest.mark.parametrize("name", TWICE | LINEAR)
 @pytest.mark.interpreted(0)
 def test_second_derivatives(name):
-    assert gradgradcheck(of_scores(TWICE[name]), leaves(), fast_mode=True)
+    assert gradgradcheck(of_scores(ALL[name]), leaves(), fast_mode=True)
 
 
 @pytest.mark.parametrize("by", VARYING)
@@ -70,7 +74,7 @@ def test_second_derivatives_for_transitions_that_vary(by):
     assert gradgradcheck(of_scores(both), scores, fast_mode=True)
 
 
-@pytest.mark.parametrize("name", ALL)
+@pytest.mark.parametrize("name", TWICE | ONCE)
 @pytest.mark.interpreted(0)
 def test_a_derivative_too_many_raises_even_beside_another_term(name):
     scores = leaves()
@@ -94,6 +98,12 @@ def test_sample_weight_takes_a_gradient():
     case = Case(*leaves(), MASK)
     weights = torch.tensor([0.0, 2, 1], dtype=torch.float64, requires_grad=True)
     assert gradcheck(lambda w: loss("mean", sample_weight=w)(case), [weights])
+
+
+@pytest.mark.interpreted(0)
+def test_cost_takes_a_gradient():
+    case, cost = Case(*leaves(), MASK), torch.ones(3, 3, dtype=torch.float64, requires_grad=True)
+    assert gradcheck(lambda c: loss("mean", cost=c * (1 - torch.eye(3)))(case), [cost])
 
 
 def test_backward_twice_accumulates_and_a_third_time_raises():

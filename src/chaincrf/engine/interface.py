@@ -75,13 +75,19 @@ class Spans(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """Tags, with -1 where the mask is off or there is no path, and their unnormalised scores.
-
-    In torch the scores carry no gradient; `log_prob` of the tags does.
-    """
+    """Tags, with -1 where the mask is off or there is no path, and their unnormalised scores."""
 
     tags: Array
     scores: Array
+
+
+def path_weights(xp: Any, gradient: Array, scores: Array) -> Array:
+    """The weight of each path in a backward pass, given the gradient that reaches its score.
+
+    A path that does not exist has none. A score of NaN passes NaN on, unless it is unused.
+    """
+    weights = xp.where(xp.isfinite(scores), gradient, 0)
+    return xp.where(xp.isnan(scores) & (gradient != 0), xp.nan, weights)
 
 
 # What a back end reports as possibly wrong, so that clean input pays for no check. One that

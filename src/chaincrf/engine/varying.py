@@ -26,9 +26,13 @@ def alike(xp: Any, p: Chain, q: Chain) -> tuple[Chain, Chain]:
     return p, q
 
 
-def transitions_at(transitions: Array, row: Array, position: Array, *tags: Array) -> Array:
-    """Index transitions of either kind, as if each row and position had its own."""
+def index_of(transitions: Array, row: Array, position: Array, *tags: Array) -> tuple[Array, ...]:
+    """An index into transitions of either kind, as if each row and position had its own."""
     if transitions.ndim == 2:
-        return transitions[tags]
+        return tags
     rows, positions = transitions.shape[:2]
-    return transitions[(row if rows != 1 else 0, position if positions != 1 else 0, *tags)]
+    return row if rows != 1 else row * 0, position if positions != 1 else position * 0, *tags
+
+
+def transitions_at(transitions: Array, row: Array, position: Array, *tags: Array) -> Array:
+    return transitions[index_of(transitions, row, position, *tags)]

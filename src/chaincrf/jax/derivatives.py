@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from chaincrf.engine.checks import NO_HIGHER_DERIVATIVE
-from chaincrf.engine.interface import Chain, Scores, Spans
+from chaincrf.engine.interface import Chain, Scores, Spans, path_weights
 from chaincrf.jax import kernels
 from chaincrf.jax.scores import (
     mask_of,
@@ -113,17 +113,14 @@ def span_log_probs(weights: Array, _: Array, chain: Chain, spans: Spans) -> Any:
     return _for_chain(_span_gradient(chain, spans, weights)), None
 
 
-@jax.custom_jvp
-def path_scores(values: Array, scores: Scores, tags: Array, mask: Array) -> Array:
-    """`values` (B, n), which a search found to be the scores of `tags`, with their gradient."""
-    return values
-
-
-@path_scores.defjvp
-def _(given: Any, tangents: Any) -> tuple[Array, Array]:
-    values, scores, tags, mask = given
-    _, along = jax.jvp(lambda x: step_scores(x, tags, mask).fine.sum(2), [scores], [tangents[1]])
-    return path_scores(*given), jnp.where(jnp.isfinite(values), along, 0)
+@_with_backward(lambda values, *_: values)
+def path_scores(
+    cotangent: Array, values: Array, _: Array, scores: Scores, tags: Array, mask: Array
+) -> Any:
+    """Gives `values` (B, n), which a search found to be the scores of `tags`, their gradient."""
+    paths, finite = jnp.maximum(tags, 0), Scores._make(map(or_zero, scores))
+    _, counts = jax.vjp(lambda x: step_scores(x, paths, mask).fine.sum(2), finite)
+    return None, *counts(path_weights(jnp, cotangent, values)), None, None
 
 
 @_with_backward(kernels.entropy)

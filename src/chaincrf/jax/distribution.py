@@ -17,8 +17,8 @@ from chaincrf.jax.scores import Split, mask_of, scores_of, step_scores, varying_
 class LinearChain:
     """The arguments, methods and results of `chaincrf.LinearChain`, on JAX arrays.
 
-    It is a pytree. Under `jit`, the `k` of `top_k` and the `n` of `sample` are static. The scores
-    of `viterbi` and `top_k` have a gradient too. See docs/jax.md.
+    It is a pytree. Under `jit`, the `k` of `top_k` and the `n` of `sample` are static. See
+    docs/jax.md.
     """
 
     def __init__(

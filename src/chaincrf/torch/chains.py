@@ -1,5 +1,7 @@
 """Small steps on a `Chain` of tensors, in plain differentiable torch."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -96,6 +98,24 @@ def without_shifts(chain: Chain) -> Chain:
     return Chain(lower_huge(emissions, 2), *parts, chain.mask, chain.constraints)
 
 
+class _Steps(NamedTuple):
+    """Where the steps of paths (B, n, L) stand. Each field broadcasts to that shape."""
+
+    transitions: tuple[Tensor, ...]  # the index of the transition into each position
+    is_first: Tensor  # whether no earlier position is on
+    is_last: Tensor
+
+
+def _steps(transitions: Tensor, path: Tensor, on: Tensor) -> _Steps:
+    positions = torch.arange(path.shape[2], device=path.device)
+    rows = torch.arange(path.shape[0], device=path.device)[:, None, None]
+    latest = positions.where(on, -1).cummax(2).values
+    previous = latest.roll(1, 2).masked_fill(positions == 0, -1)
+    before = path.gather(2, previous.clamp(min=0).expand_as(path))
+    index = varying.index_of(transitions, rows, positions, before, path)
+    return _Steps(index, previous < 0, positions == latest[:, :, -1:])
+
+
 def path_scores(scores: Scores, tags: Tensor, on: Tensor) -> Tensor:
     """(B, n), float64: the total score of each of `tags` (B, n, L), NaN if one is out of range."""
     batch, count, length = tags.shape
@@ -103,21 +123,37 @@ def path_scores(scores: Scores, tags: Tensor, on: Tensor) -> Tensor:
     emissions, transitions, start, end = scores
     if length == 0:
         return emissions.sum((1, 2), dtype=precise)[:, None].expand(batch, count)
-    on = on[:, None]
-    path = tags.clamp(0, len(start) - 1)
-    steps = torch.arange(length, device=tags.device)
-    latest = steps.where(on, -1).cummax(2).values
-    previous = latest.roll(1, 2).masked_fill(steps == 0, -1)
-    before = path.gather(2, previous.clamp(min=0).expand_as(path))
-    last = steps == latest[:, :, -1:]
-    rows = torch.arange(batch, device=tags.device)[:, None, None]
-    moved = varying.transitions_at(transitions, rows, steps, before, path)
+    on, path = on[:, None], tags.clamp(0, len(start) - 1)
+    steps = _steps(transitions, path, on)
     total = (
         emissions.gather(2, path.mT).mT.to(precise)
-        + torch.where(previous < 0, start[path], moved)
-        + end[path].where(last, 0)
+        + torch.where(steps.is_first, start[path], transitions[steps.transitions])
+        + end[path].where(steps.is_last, 0)
     )
     return total.masked_fill(path != tags, torch.nan).where(on, 0).sum(2)
+
+
+def path_counts(chain: Chain, paths: Tensor, weights: Tensor) -> Scores:
+    """How often `paths` (B, n, L) use each score, where each path counts with its weight (B, n).
+
+    That is the gradient of the weighted sum of their scores.
+    """
+    if paths.shape[2] == 0:
+        return Scores._make(map(torch.zeros_like, scores_of(chain)))
+    on = positions_on(chain)[:, None]
+    steps = _steps(chain.transitions, paths, on)
+    # In float32, a CPU's threads would add to one place in no fixed order.
+    each = weights[:, :, None].to(precise_dtype(paths.device)).where(on, 0)
+
+    def count(like: Tensor, index: tuple[Tensor, ...], values: Tensor) -> Tensor:
+        return values.new_zeros(like.shape).index_put(index, values, accumulate=True).to(like.dtype)
+
+    return Scores(
+        each.new_zeros(chain.emissions.shape).scatter_add(2, paths.mT, each.mT).to(weights.dtype),
+        count(chain.transitions, steps.transitions, each.masked_fill(steps.is_first, 0)),
+        count(chain.start, (paths,), each.where(steps.is_first, 0)),
+        count(chain.end, (paths,), each.where(steps.is_last, 0)),
+    )
 
 
 def find_faults(chain: Chain, objective: Objective) -> Tensor:

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 
 _PLAIN = (Tensor, nn.Parameter)
 _ONNX_HAS_SCAN = torch.__version__ >= "2.8"
@@ -28,6 +29,10 @@ def is_traced(tensor: Tensor) -> bool:
 def _batched_gradients() -> Any:
     """The dispatch key behind `is_grads_batched` and `jacobian(..., vectorize=True)`."""
     return torch._C._dispatch_key_parse("VmapMode")
+
+
+def is_in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
 
 
 def is_jit_tracing() -> bool:

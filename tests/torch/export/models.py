@@ -56,6 +56,7 @@ LOSSES = {
     "span_log_probs": lambda crf, e, tags, mask: crf.distribution(e, mask).span_log_probs(
         tags, torch.tensor([[0, 0, 2], [1, 1, 2]])
     ),
+    "best scores": lambda crf, e, tags, mask: crf.distribution(e, mask).top_k(2).scores,
     "varying": varying,
     "rare arguments": rare_arguments,
 }

@@ -34,8 +34,10 @@ class Operator:
     name: ClassVar[str]
     arguments: ClassVar[str]  # in schema form, those after the chain
     results: ClassVar[int] = 1
-    # Names for the results after the first, if they are there only for `backward` to get.
-    by_products: ClassVar[tuple[str, ...]] = ()
+    # Names for the last results, which `backward` gets beside the arguments.
+    saved_results: ClassVar[tuple[str, ...]] = ()
+    # The place of the one result that has a gradient, if the others have none.
+    differentiable: ClassVar[int | None] = None
     saves_arguments: ClassVar[bool] = True
     is_told_needs: ClassVar[bool] = False  # `backward` gets `needs`, the names that need a gradient
 
@@ -114,9 +116,17 @@ def define(kernel: type[Operator]) -> Callable[..., Tensors]:
 
     def call(chain: Chain, **given: Any) -> Tensors:
         args = *chain, *[given[keyword] for keyword in keywords]
-        return dispatched(*args) if compat.is_traced(chain.emissions) else eager(*args)
+        if compat.is_traced(chain.emissions):
+            return dispatched(*args)
+        return eager(*args) if _needs_autograd(args) else compute(*args)
 
     return call
+
+
+def _needs_autograd(args: Sequence[Any]) -> bool:
+    if compat.is_in_forward_mode():
+        return True
+    return torch.is_grad_enabled() and any(getattr(arg, "requires_grad", False) for arg in args)
 
 
 def _keywords(kernel: type[Operator]) -> list[str]:
@@ -139,10 +149,10 @@ def _remember(kernel: type[Operator], ctx: Any, args: tuple[Any, ...], results: 
     if kernel.backward is None:
         ctx.mark_non_differentiable(*results)
     elif kernel.saves_arguments:
-        if kernel.by_products:
-            ctx.mark_non_differentiable(*results[1:])
+        if (place := kernel.differentiable) is not None:
+            ctx.mark_non_differentiable(*results[:place], *results[place + 1 :])
             ctx.set_materialize_grads(False)
-            args = *args, *results[1:]
+        args = *args, *results[len(results) - len(kernel.saved_results) :]
         ctx.save_for_backward(*(value if isinstance(value, Tensor) else None for value in args))
         ctx.others = [None if isinstance(value, Tensor) else value for value in args]
 
@@ -151,13 +161,15 @@ def _function(kernel: type[Operator], **methods: Callable[..., Any]) -> Callable
     keywords = _keywords(kernel)
     names = *Chain._fields, *keywords
 
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
         found, saved = {}, {}
-        if kernel.backward is not None:
+        if kernel.differentiable is not None:
+            grads = (grads[kernel.differentiable],)
+        if kernel.backward is not None and grads[0] is not None:
             if kernel.saves_arguments:
                 pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
                 values = [other if tensor is None else tensor for tensor, other in pairs]
-                saved = _by_name([*keywords, *kernel.by_products], values)
+                saved = _by_name([*keywords, *kernel.saved_results], values)
             if kernel.is_told_needs:
                 saved["needs"] = set(compress(names, ctx.needs_input_grad))
             found = kernel.backward(*grads, **saved)

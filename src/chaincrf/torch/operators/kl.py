@@ -30,7 +30,8 @@ class _Kl(Operator):
         [*(f"Tensor other_{part}" for part in Scores._fields), "Tensor? other_constraints"]
     )
     results = 6
-    by_products = ("has_gradient", *(f"along_{part}" for part in Scores._fields))
+    saved_results = ("has_gradient", *(f"along_{part}" for part in Scores._fields))
+    differentiable = 0
     is_told_needs = True
 
     @staticmethod
@@ -44,12 +45,8 @@ class _Kl(Operator):
         return values, torch.empty_like(values, dtype=torch.bool), *like_scores(chain)
 
     @staticmethod
-    def backward(
-        grad: Tensor | None, *_: None, chain: Chain, needs: set[str], **kept: Any
-    ) -> Gradients:
+    def backward(grad: Tensor, *, chain: Chain, needs: set[str], **kept: Any) -> Gradients:
         found: Gradients = {}
-        if grad is None:
-            return found
         grad = grad.where(kept["has_gradient"], 0).to(chain.emissions.dtype)
         if not needs.isdisjoint(Scores._fields):
             direction = Scores._make(kept[f"along_{part}"] for part in Scores._fields)

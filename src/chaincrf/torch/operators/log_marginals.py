@@ -18,7 +18,8 @@ class _LogMarginals(Operator):
     name = "log_marginals"
     arguments = ""
     results = 2
-    by_products = ("impossible",)
+    saved_results = ("impossible",)
+    differentiable = 0
 
     @staticmethod
     def compute(chain: Chain) -> Tensors:
@@ -31,9 +32,7 @@ class _LogMarginals(Operator):
         return logs, logs.isneginf()
 
     @staticmethod
-    def backward(grad: Tensor | None, _: None, *, chain: Chain, impossible: Tensor) -> Gradients:
-        if grad is None:
-            return {}
+    def backward(grad: Tensor, *, chain: Chain, impossible: Tensor) -> Gradients:
         return named(Scores(*_call_gradient(chain, weights=grad.masked_fill(impossible, 0))))
 
 

@@ -3,18 +3,22 @@
 from collections.abc import Callable
 
 import torch
+from torch import Tensor
 
 from chaincrf.engine import checks
-from chaincrf.engine.interface import LATE_START, NOT_FINITE, Chain, Paths
+from chaincrf.engine.interface import LATE_START, NOT_FINITE, Chain, Paths, path_weights
 from chaincrf.torch import compat, onnx
+from chaincrf.torch.chains import path_counts
 from chaincrf.torch.dispatch import backend_for
-from chaincrf.torch.operators.define import Operator, Tensors, define
+from chaincrf.torch.operators.define import Gradients, Operator, Tensors, define, named
 
 
 class _TopK(Operator):
     name = "top_k"
     arguments = "int k"
     results = 2
+    saved_results = ("tags", "scores")
+    differentiable = 1
 
     @staticmethod
     def compute(chain: Chain, k: int) -> Tensors:
@@ -25,6 +29,10 @@ class _TopK(Operator):
         batch, length, _ = chain.emissions.shape
         tags = chain.emissions.new_empty((batch, k, length), dtype=torch.int64)
         return tags, chain.emissions.new_empty((batch, k))
+
+    @staticmethod
+    def backward(grad: Tensor, *, chain: Chain, k: int, tags: Tensor, scores: Tensor) -> Gradients:
+        return named(path_counts(chain, tags.clamp(min=0), path_weights(torch, grad, scores)))
 
 
 _call = define(_TopK)

@@ -36,7 +36,8 @@ class _Total(Operator):
         f"bool with_gradient, {CHECKS}"
     )
     results = 5
-    by_products = Scores._fields
+    saved_results = Scores._fields
+    differentiable = 0
 
     @staticmethod
     def compute(chain: Chain, per_row: bool, with_gradient: bool, **fields: Any) -> Tensors:
@@ -52,10 +53,8 @@ class _Total(Operator):
 
     @staticmethod
     def backward(
-        grad: Tensor | None, *_: None, chain: Chain, per_row: bool, with_gradient: bool, **kept: Any
+        grad: Tensor, *, chain: Chain, per_row: bool, with_gradient: bool, **kept: Any
     ) -> Gradients:
-        if grad is None:
-            return {}
         if with_gradient and not torch.is_grad_enabled():
             return {part: kept[part] * grad for part in Scores._fields}
         rows = torch.sym_max(chain.emissions.shape[0], 1) if per_row else 1  # type: ignore[no-untyped-call]
