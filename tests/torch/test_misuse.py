@@ -100,24 +100,6 @@ def test_an_override_that_is_never_called_is_named(name):
         assert caught[0].filename == __file__
 
 
-def test_an_override_counts_as_called_only_if_another_method_calls_it():
-    with pytest.warns(UserWarning, match="pytorch-crf's _compute_score, which"):
-
-        class Own(CRF):
-            def forward(self, *args):
-                return -super().forward(*args)
-
-            def _compute_score(self, *args):
-                return 2 * super()._compute_score(*args)
-
-            @torch.no_grad()
-            def decode(self, emissions):
-                return self._viterbi_decode(emissions)
-
-            def _viterbi_decode(self, emissions):
-                return emissions.argmax(2).tolist()
-
-
 def test_weights_that_are_assigned_to_a_layer_on_the_meta_device_are_kept():
     trained, crf = CRF(5), CRF(5, device="meta")
     state = copy.deepcopy(trained.state_dict())

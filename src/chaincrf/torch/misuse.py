@@ -64,19 +64,12 @@ def _are_swapped(tags: Tensor, low: float, high: float, num_tags: int) -> bool:
 
 
 def check_overrides(subclass: type) -> None:
-    """Warn of pytorch-crf's private methods in a subclass that does not call them itself."""
-    methods = inspect.getmembers(subclass, inspect.isfunction)
-    called = {
-        name
-        for caller, method in methods
-        for name in getattr(inspect.unwrap(method), "__code__", method.__code__).co_names
-        if name != caller
-    }
-    if unused := [x for x in _PYTORCH_CRF_METHODS if hasattr(subclass, x) and x not in called]:
+    """Warn if a subclass has pytorch-crf's private methods, which the layer never calls."""
+    if names := [name for name in _PYTORCH_CRF_METHODS if hasattr(subclass, name)]:
         warn(
-            f"{subclass.__name__} overrides pytorch-crf's {' and '.join(unused)}, which chaincrf "
-            "never calls, so the override has no effect. Override forward or decode instead, "
-            "and build on self.distribution(emissions, mask)"
+            f"{subclass.__name__} overrides pytorch-crf's {' and '.join(names)}, which chaincrf "
+            "never calls. Override forward or decode instead, and build on "
+            "self.distribution(emissions, mask). If your own code calls the method, rename it"
         )
 
 
