@@ -7,7 +7,7 @@ KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
 .PHONY: demo test lint docs sanitize check-install check-versions check-aarch64 benchmark clean $(KERAS_TESTS)
 
-# What a plain install gives, in an environment of its own.
+# In an environment of its own, with only what training needs.
 demo: .venv-demo/installed
 	.venv-demo/bin/chaincrf demo
 
@@ -57,8 +57,8 @@ benchmark: .venv/installed
 clean:
 	rm -rf .venv .venv-demo build
 
-.venv/installed: TARGET = ".[dev]"
-.venv-demo/installed: TARGET = .
+.venv/installed: TARGET = ".[crfsuite,hf,jax,keras,onnx,torch,dev]"
+.venv-demo/installed: TARGET = ".[torch]"
 .venv/installed .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(INSTALL) torch==2.13.0

@@ -12,13 +12,14 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
 import venv
 import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 WAYS = ("wheel", "sdist", "git", "no-compiler", "light")
-LIGHT = ("numpy", "safetensors", "regex", "chardet", "typer")  # as in docs/install.md
+MOST_MEGABYTES = 100  # of a plain install, with its dependencies
 # With these set, the environment would not be a new user's.
 UNSET = re.compile(r"CHAINCRF_.*|PYTHONPATH|VIRTUAL_ENV")
 
@@ -73,10 +74,18 @@ def check_contents(wheel: Path, clone: Path) -> None:
     expect("-py3-none-" in wheel.name, f"{wheel.name} is tied to one Python")
 
 
+def megabytes(folder: Path) -> float:
+    files = (path for path in folder.rglob("*") if path.is_file() and not path.is_symlink())
+    return sum(path.stat().st_size for path in files) / 1e6
+
+
 def check_light(clone: Path, work: Path) -> str:
     programs = new_environment(work / "environment")
-    run(programs / "pip", "install", "--constraint", clone / "constraints.txt", *LIGHT, cwd=work)
-    run(programs / "pip", "install", "--no-deps", clone, cwd=work)
+    empty, started = megabytes(programs.parent), time.monotonic()
+    run(programs / "pip", "install", "--constraint", clone / "constraints.txt", clone, cwd=work)
+    size, seconds = megabytes(programs.parent) - empty, time.monotonic() - started
+    expect(size < MOST_MEGABYTES, f"a plain install takes {size:.0f} MB")
+    run(programs / "pip", "check", cwd=work)
     expect("torch" not in run(programs / "pip", "list", cwd=work), "torch was installed")
     for name in ("v1-bilstm-char", "v1-cnn-word"):
         model = clone / "tests" / "tagger" / "saved" / name
@@ -88,7 +97,9 @@ def check_light(clone: Path, work: Path) -> str:
     gold = clone / "src" / "chaincrf" / "tagger" / "demo" / "en-test.conll"
     scores = run(programs / "chaincrf", "evaluate", model, gold, cwd=work)
     expect("PER" in scores, "it did not score", scores)
-    return "light: with no torch, saved models give their tags, and are scored"
+    return (
+        f"light: {size:.0f} MB in {seconds:.0f} s. With no torch, saved models tag and are scored"
+    )
 
 
 def check(way: str, clone: Path, work: Path) -> str:

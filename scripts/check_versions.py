@@ -86,7 +86,7 @@ def numbers(version: str) -> tuple[int, ...]:
 
 
 def oldest_for(part: str) -> Environment:
-    requirements = [*PROJECT["dependencies"], *EXTRAS.get(part, [])]
+    requirements = [*EXTRAS["torch"], *EXTRAS.get(part, [])]
     floors = [numbers(x.removeprefix("torch>=")) for x in requirements if x.startswith("torch>=")]
     python = PROJECT["requires-python"].removeprefix(">=")
     return Environment(python, ".".join(map(str, max(floors))), True)
@@ -155,13 +155,12 @@ def failures(environment: Environment, parts: list[str], wheel: Path, work: Path
         frozen = run(python, "-m", "pip", "list", "--format", "freeze", cwd=work).split()
         return " ".join(line for line in frozen if line.partition("==")[0] in names)
 
-    dependencies = [x for x in PROJECT["dependencies"] if not x.startswith("torch>=")]
     title = f"Python {environment.python}, torch {environment.torch}"
-    print(f"\n{title}: {add(dependencies, wheel, *TEST_TOOLS)}", flush=True)
+    print(f"\n{title}: {add(PROJECT['dependencies'], wheel, *TEST_TOOLS)}", flush=True)
     failed, extras = [], []
     for name in parts:
         # The earlier extras are named again, or pip might install a NumPy that they cannot use.
-        extras += EXTRAS.get(name, [])
+        extras += [x for x in EXTRAS.get(name, []) if not x.startswith("torch>=")]
         print(name, add(extras, *PARTS[name].tools) if name in EXTRAS else "", flush=True)
         if not passes(PARTS[name], python, environment.is_oldest):
             failed.append(f"{name} on {title}")

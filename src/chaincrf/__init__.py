@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from chaincrf.torch.layer import CRF
 
 __all__ = ["CRF", "LinearChain", "TagSet", "Tagger"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use: the corpus tools and `--help` should not wait for torch.
 _HOMES = {
