@@ -3,6 +3,7 @@
 import runpy
 import subprocess
 import sys
+import threading
 import warnings
 from functools import partial
 from pathlib import Path
@@ -77,6 +78,19 @@ def test_each_variant_checks_itself_once_and_leaves_the_random_state(unforced, l
     check = [6, 1]
     assert shapes == [*check, 1, *check, 1, 1, 1]
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_slow_first_use_says_that_it_is_compiling(unforced, monkeypatch, caplog):
+    def compiling(*_):
+        for thread in threading.enumerate():
+            if isinstance(thread, threading.Timer):
+                thread.join()
+
+    monkeypatch.setattr(backend, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(backend, "_CHECKS", dict.fromkeys(SELF_CHECKS, compiling))
+    crf, emissions, _ = problem()
+    assert crf.decode(emissions) == crf.decode(emissions) == [[1, 2]]
+    assert caplog.text.count("compiling a GPU kernel for up to 16 tags") == 1
 
 
 SPOILERS = {

@@ -1,1 +1,1 @@
-"""The native library, on plain buffers. No framework."""
+"""The interface to the native library, and the checks that all frameworks share."""

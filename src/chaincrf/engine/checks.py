@@ -1,4 +1,4 @@
-"""Each check on shapes and values, with its message, for the arrays of any framework.
+"""Checks on shapes and values, for the arrays of any framework.
 
 The checks on values are slow, and run only after a kernel has reported something suspect.
 """
@@ -68,7 +68,10 @@ def spans_are_triples(spans: Array) -> None:
 
 
 def scores_fit(xp: Any, emissions: Any, transitions: Any, start: Any, end: Any) -> Scores:
-    """The scores as arrays of `xp`, which is `numpy` or `jax.numpy`, with 0 for a missing end."""
+    """Check the scores and convert them with `xp`, which is `numpy` or `jax.numpy`.
+
+    A missing `start` or `end` becomes zeros.
+    """
     emissions, transitions = xp.asarray(emissions), xp.asarray(transitions)
     transitions_are_square(transitions.shape)
     emissions_fit(emissions.shape, transitions.shape[-1])
@@ -89,7 +92,7 @@ def flags(xp: Any, name: str, values: Any, shape: Sequence[int]) -> Array:
 
 
 def spans_fit(xp: Any, indices: Callable[..., Array], emissions: Array, given: Spans) -> Spans:
-    """The arguments of `span_log_probs` as arrays. `indices(name, values)` makes the integers."""
+    """Check and convert the arguments of `span_log_probs`. `indices` converts the integers."""
     tags = indices("tags", given.tags)
     is_per_position("tags", tags, emissions)
     is_empty = xp.asarray(given.bounds).shape == (0,)
@@ -108,13 +111,13 @@ def holds_integers(name: str, dtype: object) -> None:
 
 
 def is_boolean(name: str, dtype: object) -> None:
-    """Only bool will do: in a mask of 0 and -inf, non-zero would mean just the opposite."""
+    """Refuse other dtypes: in a mask of 0 and -inf, non-zero would mean "forbidden"."""
     if "bool" not in str(dtype):
         raise ValueError(f"{name} must be boolean, true where allowed, got {dtype}")
 
 
 def needs_float64(*dtypes: object) -> bool:
-    """Scores are computed in float32, unless one of them is in float64."""
+    """Whether any of the scores is float64. If none is, they are computed in float32."""
     names = [str(dtype) for dtype in dtypes]
     if any("complex" in name for name in names):
         raise ValueError("scores must be real numbers, got a complex tensor")
@@ -141,7 +144,10 @@ def masks_agree(differs: Array) -> None:
 def constraint_masks(
     source: TagSet | Sequence[Any], as_array: Any, num_tags: int | None = None
 ) -> list[Array]:
-    """The masks (T, T), (T,) and (T,), as `as_array` makes them. By default the first sets T."""
+    """Check the constraints, and return their masks (T, T), (T,) and (T,) as `as_array` makes them.
+
+    Without `num_tags`, the first mask sets T.
+    """
     if isinstance(source, TagSet):
         warn_if_unconstrained(source)
     given = source.allowed_moves() if isinstance(source, TagSet) else source
@@ -177,7 +183,7 @@ def out_of_range(tags: Array, num_tags: int) -> Array:
 
 
 def missing_paths(tags: Array, on: Array) -> Array:
-    """(B,) or (B, n): the paths that are all -1, as `top_k` gives those that do not exist."""
+    """(B,) or (B, n): whether each path is all -1, which is how `top_k` marks a missing one."""
     return ((tags == -1) | ~on).all(-1) & on.any(-1)
 
 
@@ -189,7 +195,7 @@ def tag_out_of_range(tag: object, row: object, position: object, num_tags: int) 
 
 
 def tags_in_range(tags: Array, on: Array, num_tags: int) -> None:
-    """`tags` is (B, L) or (B, n, L), and `on` broadcasts to it."""
+    """Raise for the first tag out of range. `tags` is (B, L) or (B, n, L), and `on` broadcasts."""
     if place := _first(on & out_of_range(tags, num_tags)):
         tag = int(tags[place])
         remedy = "; CRF.loss cuts such positions out by default" if tag == -100 else ""
@@ -205,11 +211,11 @@ def forbidden_transition(row: object, position: object, before: str, after: str)
 
 
 def path_is_allowed(tags: Array, on: Array, constraints: Array, labels: list[str] | None) -> None:
-    """Name the first transition of `tags` that is forbidden. The tags must be in range."""
+    """Raise for the first forbidden transition in `tags`. The tags must be in range."""
     *allowed, may_end = constraints.tolist()
     names = [*(labels or (f"tag {tag}" for tag in range(len(may_end)))), "start"]
     for row, (path, mask) in enumerate(zip(tags.tolist(), on.tolist(), strict=True)):
-        previous = len(may_end)  # the start is the line after the transitions
+        previous = len(may_end)  # row T of the constraints is the start
         steps = [position for position, is_on in enumerate(mask) if is_on]
         for position in steps:
             tag = path[position]

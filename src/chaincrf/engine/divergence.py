@@ -6,7 +6,7 @@ from chaincrf.engine.interface import Array, Backend, Chain, Objective, Scores
 
 
 def without_shifts(xp: Any, chain: Chain) -> Scores:
-    """In float64, less what all tags of a step share: a huge score would swallow the rest."""
+    """The scores in float64, each less its maximum, so that a huge one cannot round others away."""
 
     def lowered(scores: Array, axis: int | tuple[int, int]) -> Array:
         peak = xp.nan_to_num(scores.max(axis, keepdims=True), posinf=0, neginf=0)
@@ -18,9 +18,9 @@ def without_shifts(xp: Any, chain: Chain) -> Scores:
 
 
 def kl(backend: Backend, xp: Any, p: Chain, q: Chain) -> tuple[Array, Array]:
-    """log Z(q) - log Z(p) + E[p's score - q's score] for each row, and if it has a gradient.
+    """Each row's KL(p || q), and whether that has a gradient.
 
-    The transitions of the two have one shape.
+    KL = log Z(q) - log Z(p) + E[p's score - q's score]. The two transitions must have one shape.
     """
     ours, theirs = without_shifts(xp, p), without_shifts(xp, q)
     pairs = list(zip(ours, theirs, strict=True))
@@ -30,5 +30,6 @@ def kl(backend: Backend, xp: Any, p: Chain, q: Chain) -> tuple[Array, Array]:
     # The most steps that q forbids on a path that p allows, or -inf if p allows none.
     counts = (xp.where(a == -xp.inf, a, b == -xp.inf) for a, b in pairs)
     clashes = backend.top_k(Chain._make((*counts, p.mask, None)), 1)[1][:, 0]
-    is_open = xp.isnan(values) | (clashes == 0)
-    return xp.where(is_open, xp.maximum(values, 0), xp.where(clashes > 0, xp.inf, 0)), is_open
+    has_gradient = xp.isnan(values) | (clashes == 0)
+    constant = xp.where(clashes > 0, xp.inf, 0)
+    return xp.where(has_gradient, xp.maximum(values, 0), constant), has_gradient

@@ -66,7 +66,7 @@ class Objective(NamedTuple):
 
 
 class Spans(NamedTuple):
-    """Stretches of a tagging, and the tags that may stand on either side of each."""
+    """Spans of a tag sequence, and the tags that are allowed just before and after each."""
 
     tags: Array  # (B, L) int64
     bounds: Array  # (N, 3) int64: row, start, stop
@@ -90,8 +90,8 @@ def path_weights(xp: Any, gradient: Array, scores: Array) -> Array:
     return xp.where(xp.isnan(scores) & (gradient != 0), xp.nan, weights)
 
 
-# What a back end reports as possibly wrong, so that clean input pays for no check. One that
-# cannot tell without reading from the device reports ANYTHING.
+# A back end's flags for input that may be wrong. Callers run their slow checks only if one is set.
+# A back end that cannot tell without waiting for the device reports ANYTHING.
 NOT_FINITE = 1  # some result is NaN or infinite
 LATE_START = 2  # some row's first position is off
 ANYTHING = NOT_FINITE | LATE_START
@@ -101,9 +101,9 @@ class Likelihood(NamedTuple):
     rows: Array  # (B,), float64
     total: Array  # (), the objective
     gradient: Scores | None  # of the objective
-    # Or, from a back end that finds the faults on the device and leaves them there, (3,) bool:
-    # whether some row starts late, some tag is out of range, and some transition is forbidden. Its
-    # gradient is then already 0 for the forbidden transitions.
+    # The flags above. Triton instead leaves three booleans on the device: whether a first position
+    # is off, a tag is out of range, and a transition is forbidden. Its gradient is already 0 for
+    # forbidden transitions.
     suspect: Any
 
 
@@ -114,16 +114,16 @@ class Backend(Protocol):
     """
 
     def likelihood(self, chain: Chain, objective: Objective, with_gradient: bool) -> Likelihood:
-        """The objective, and in the same pass its gradient."""
+        """The objective and, if asked for, its gradient, in one pass."""
 
     def marginals(self, chain: Chain) -> Array:
         """(B, L, T): the probability of each tag at each position."""
 
     def log_marginals(self, chain: Chain) -> Array:
-        """(B, L, T): their logarithms, however small they are; -inf where the mask is off."""
+        """(B, L, T): the log-marginals, accurate even for tiny ones; -inf where the mask is off."""
 
     def log_marginals_gradient(self, chain: Chain, weights: Array) -> Scores:
-        """That of their weighted sum. `weights` is 0 wherever they are -inf."""
+        """The gradient of sum(weights * log-marginals). `weights` is 0 wherever those are -inf."""
 
     def expectation(self, chain: Chain, direction: Scores) -> Array:
         """(B,), float64: the log-partition less a path's expected total of `direction`.
@@ -133,20 +133,23 @@ class Backend(Protocol):
         """
 
     def covariance(self, chain: Chain, direction: Scores, weights: Array) -> tuple[Array, Scores]:
-        """The derivatives along a finite `direction` of each row's log-partition, (B,), and of
-        the gradient of their weighted sum: a Hessian-vector product."""
+        """Two derivatives along `direction`, which must be finite.
+
+        The first is that of each row's log-partition, (B,). The second is that of the gradient of
+        sum(weights * log-partitions), which is a Hessian-vector product.
+        """
 
     def top_k(self, chain: Chain, k: int) -> tuple[Array, Array]:
         """The k best paths, (B, k, L), and their scores, (B, k)."""
 
     def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
-        """Each row's best path over its positions that are on, and what is suspect."""
+        """Each row's best path over its positions that are on, and the flags of suspect input."""
 
     def sample(self, chain: Chain, uniforms: Array) -> Array:
         """(B, n, L) paths, from as many float64 draws from [0, 1)."""
 
     def span_log_probs(self, chain: Chain, spans: Spans) -> tuple[Array, int]:
-        """(N,) log-probabilities, NaN for a span or tag out of range, and what is suspect."""
+        """(N,) log-probabilities, NaN for a span or tag out of range; and the flags."""
 
     def span_gradient(self, chain: Chain, spans: Spans, weights: Array) -> Scores:
-        """That of their weighted sum. A span that is impossible or out of range has none."""
+        """The gradient of sum(weights * log-probabilities). An impossible or bad span adds none."""

@@ -1,4 +1,7 @@
-"""Arrays in, the structs of csrc/api.h out. Each call here is on the clock: keep it thin."""
+"""Packs arrays into the structs of csrc/api.h, and calls the native kernels.
+
+For a small batch this file is much of the cost, so keep it thin.
+"""
 
 import sys
 from abc import ABC, abstractmethod
@@ -20,11 +23,11 @@ class Kernels(ABC):
 
     @abstractmethod
     def address(self, values: Array | None) -> int:
-        """0 for None."""
+        """The address of the first element, or 0 for None."""
 
     @abstractmethod
     def grid(self, values: Array | None) -> tuple[int, ...]:
-        """The address, and the strides of the first two dimensions in elements; or zeros."""
+        """The address and the first two strides, counted in elements. Zeros for None."""
 
     @abstractmethod
     def dense(self, values: Array, /) -> Array:
@@ -43,10 +46,10 @@ class Kernels(ABC):
 
     @abstractmethod
     def empty_like(self, values: Array, /) -> Array:
-        """With the dimensions in the same order in memory, which saves autograd a copy."""
+        """An empty array with the same memory layout, which saves autograd a copy."""
 
     def threads(self) -> tuple[int, int]:
-        """The address of a parallel loop to borrow, or 0 for the library's own; and the count."""
+        """The address of the framework's parallel loop, or 0 for none; and the thread count."""
         return 0, library.own_threads()
 
     def rows_in_double(self) -> int:
@@ -136,7 +139,7 @@ class Kernels(ABC):
             return [
                 tags[b * length : b * length + n].tolist() for b, n in enumerate(lengths)
             ], status
-        low = tags.tobytes()[::4]  # and bytes faster again
+        low = tags.tobytes()[::4]  # the low byte of each tag, which converts faster still
         return [list(low[b * length : b * length + n]) for b, n in enumerate(lengths)], status
 
     def sample(self, chain: Chain, uniforms: Array) -> Array:
@@ -170,7 +173,7 @@ class Kernels(ABC):
         return self._run("spans", chain, arguments)
 
     def _readable(self, scores: Scores | Chain) -> tuple[Array, ...]:
-        """The scores as the kernels read them. Hold on to the result while they run."""
+        """The scores in the kernels' layout. They may be copies: keep them until the call ends."""
         dense, transitions = self.dense, scores.transitions
         transitions = (
             dense(transitions) if transitions.ndim == 2 else self.dense_matrices(transitions)
@@ -179,10 +182,12 @@ class Kernels(ABC):
         return emissions, transitions, dense(scores.start), dense(scores.end)
 
     def _like(self, scores: Sequence[Array]) -> Scores:
-        """Room for a gradient of `_readable` scores."""
+        """Empty arrays for the gradient of scores from `_readable`."""
         (emissions, transitions, start, end), like = scores, self.empty_like
-        room = like(transitions) if transitions.ndim == 2 else self.empty(start, transitions.shape)
-        return Scores(like(emissions), room, like(start), like(end))
+        counts = (
+            like(transitions) if transitions.ndim == 2 else self.empty(start, transitions.shape)
+        )
+        return Scores(like(emissions), counts, like(start), like(end))
 
     def _addresses(self, scores: Sequence[Array]) -> tuple[int, ...]:
         emissions, transitions, start, end = scores
@@ -193,8 +198,9 @@ class Kernels(ABC):
         return *self.grid(emissions), *matrices, address(start), address(end)
 
     def _steps(self, transitions: Array) -> tuple[int, ...]:
-        """A stride of 0 says that a matrix is shared. An empty array's strides say nothing."""
+        """The address and strides of transitions that vary. A stride of 0 marks a shared matrix."""
         (data, *strides), sizes = self.grid(transitions), transitions.shape[:2]
+        # An empty array's strides are arbitrary, and may be 0.
         pairs = zip(sizes, strides if all(sizes) else (1, 1), strict=True)
         return data, *(0 if size == 1 else stride for size, stride in pairs)
 

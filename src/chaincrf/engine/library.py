@@ -11,7 +11,7 @@ from chaincrf.engine.structs import STRUCTS
 from chaincrf.errors import BackendError
 
 _INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
-# csrc/xla.cpp knows them by their places here.
+# csrc/xla.cpp identifies a kernel by its index here.
 KERNELS = (
     "likelihood", "marginals", "expectation", "covariance", "top_k", "decode", "sample", "spans",
     "log_marginals",
@@ -50,7 +50,7 @@ def forced_backend(framework: str, *offered: str) -> str | None:
 
 
 def own_threads() -> int:
-    """How many the library is to use where it borrows none."""
+    """The number of threads to use when no framework lends its own."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return min(int(asked), 1024)
@@ -59,7 +59,7 @@ def own_threads() -> int:
 
 
 def folders() -> list[Path]:
-    """Where the libraries may lie: an editable install keeps them apart from the source."""
+    """The folders to search for the libraries. An editable install has two."""
     return [Path(folder) for folder in sys.modules[__name__.rpartition(".")[0]].__path__]
 
 
@@ -89,7 +89,7 @@ def _layout() -> Iterator[str]:
 
 
 def instruction_sets() -> tuple[str, ...]:
-    """Those that this processor runs, the best last."""
+    """The instruction sets that this processor supports, the best last."""
     level: int = _open("baseline").chaincrf_cpu_level()
     return _INSTRUCTION_SETS[: level + 1]
 

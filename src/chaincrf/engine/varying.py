@@ -1,4 +1,4 @@
-"""Small steps on transitions that may vary. `xp` is `torch`, `numpy` or `jax.numpy`."""
+"""Helpers for transitions that may vary. `xp` is `torch`, `numpy` or `jax.numpy`."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ def is_per_step(scores: Array) -> bool:
 
 
 def with_every_step(xp: Any, chain: Chain) -> Chain:
-    """With a matrix for each step, whose gradient in the log-partition is the pair marginals."""
+    """Give each step its own matrix, so that the transitions' gradient is the pair marginals."""
     shape = *chain.emissions.shape, chain.emissions.shape[2]
     return chain.with_scores(transitions=xp.broadcast_to(chain.transitions, shape))
 

@@ -1,4 +1,4 @@
-"""Arguments as the kernels take them: the checks of the engine, and those on types and devices."""
+"""Checks the tensors that users pass, and converts them to what the kernels take."""
 
 import torch
 from torch import Tensor
@@ -106,7 +106,7 @@ def check_varying(name: str, transitions: Tensor, emissions: Tensor) -> None:
 
 
 def with_varying(chain: Chain, transitions: Tensor) -> Chain:
-    """The chain with these transitions, and in float64 if they are."""
+    """The chain with these transitions. It becomes float64 if they are float64."""
     is_double = checks.needs_float64(chain.emissions.dtype, transitions.dtype)
     scores = chain.emissions, transitions, chain.start, chain.end
     dtype = torch.float64 if is_double else torch.float32
@@ -119,6 +119,6 @@ def add_transitions(chain: Chain, extra: Tensor) -> Chain:
 
 
 def restrict(chain: Chain, allowed: Tensor) -> Chain:
-    """Rule out the tags that are not `allowed`. Adding -inf leaves a NaN among them in sight."""
+    """Rule out the tags that are not `allowed`. It adds -inf, so that a NaN stays a NaN."""
     penalty = chain.emissions.new_zeros(()).where(allowed, -torch.inf)
     return chain.with_scores(emissions=chain.emissions + penalty)

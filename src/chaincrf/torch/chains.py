@@ -1,4 +1,4 @@
-"""Small steps on a `Chain` of tensors, in plain differentiable torch."""
+"""Helpers for a `Chain` of tensors, in plain differentiable torch."""
 
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ _HUGE = 1024.0
 
 
 def may_read_values(tensor: Tensor) -> bool:
-    """False where there are none yet: on the meta device, and while a CUDA graph is captured."""
+    """Whether the tensor has values yet: not on the meta device, nor in a CUDA graph's capture."""
     if tensor.is_cuda:
         with torch.cuda.device(tensor.device):
             return not torch.cuda.is_current_stream_capturing()
@@ -26,7 +26,7 @@ def precise_dtype(device: torch.device) -> torch.dtype:
 
 
 def dense(tensor: Tensor) -> Tensor:
-    """The values in order, as memory holds them: a view can also be lazily negated."""
+    """A contiguous tensor whose memory holds its true values, and not their lazy negation."""
     if tensor.is_contiguous() and not tensor.is_neg():
         return tensor
     return tensor.contiguous().resolve_neg()
@@ -69,18 +69,18 @@ def rows_of(chain: Chain, rows: Tensor) -> Chain:
 
 
 def not_below_zero(values: Tensor) -> Tensor:
-    """Lift what rounding took below 0, and leave the gradient as it is."""
+    """Clamp rounding errors at 0, without changing the gradient."""
     return values - values.detach().clamp(max=0)
 
 
 def lower_huge(scores: Tensor, *dims: int) -> Tensor:
-    """Take out a huge maximum over `dims`. Ordinary scores are left as they are, unrounded."""
+    """Subtract the maximum over `dims` if it is huge. Ordinary scores keep every bit."""
     peak = scores.detach().amax(dims, keepdim=True).nan_to_num(0.0, 0.0, 0.0)
     return scores - peak.where(peak.abs() > _HUGE, 0)
 
 
 def is_ordinary(chain: Chain) -> bool:
-    """Whether it is cheap to see that no score is huge, infinite or NaN, and none is."""
+    """Whether no score is huge, infinite or NaN. False wherever looking would be costly."""
     if not chain.emissions.is_cpu or is_traced(chain.emissions) or not chain.emissions.numel():
         return False
     ranges = (part.detach().aminmax() for part in scores_of(chain))
@@ -88,10 +88,10 @@ def is_ordinary(chain: Chain) -> bool:
 
 
 def without_shifts(chain: Chain) -> Chain:
-    """The same distribution, less any huge score that all the tags of a step share.
+    """The same distribution, with huge offsets subtracted from the scores.
 
-    The kernels do this for themselves. It is for sums and differences taken outside them, where
-    such a score would swallow the rest.
+    The kernels do this for themselves. In a sum outside them, such an offset would round the other
+    scores away.
     """
     emissions, transitions, start, end = constrained_scores(chain)
     parts = lower_huge(transitions, -2, -1), lower_huge(start, 0), lower_huge(end, 0)
@@ -157,15 +157,15 @@ def path_counts(chain: Chain, paths: Tensor, weights: Tensor) -> Scores:
 
 
 def find_faults(chain: Chain, objective: Objective) -> Tensor:
-    """`Likelihood.suspect` in its tensor form, found without a read from the device."""
+    """The three booleans of `Likelihood.suspect`, computed without waiting for the device."""
     on = positions_on(chain, objective)
     late, tags = ~positions_on(chain)[:, :1].all(), objective.tags
-    stray = forbidden = torch.zeros_like(late)
+    bad_tag = forbidden = torch.zeros_like(late)
     if tags is not None:
-        stray = (on & checks.out_of_range(tags, len(chain.start))).any()
+        bad_tag = (on & checks.out_of_range(tags, len(chain.start))).any()
     if tags is not None and chain.constraints is not None:
         shapes = chain.emissions.shape, chain.transitions.shape[-2:], *[chain.start.shape] * 2
         zeros = map(chain.start.new_zeros(()).expand, shapes)
         penalties = constrained_scores(Chain._make((*zeros, on, chain.constraints)))
         forbidden = path_scores(penalties, tags[:, None], on).isneginf().any()
-    return torch.stack([late, stray, forbidden])
+    return torch.stack([late, bad_tag, forbidden])

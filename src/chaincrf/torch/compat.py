@@ -61,7 +61,7 @@ def multiply_each(tensors: Sequence[Tensor], factor: Tensor) -> None:
 
 
 def scan() -> Any:
-    """The loop that an exported graph keeps as a loop. Only ONNX needs it."""
+    """torch's `scan`, a loop that stays a loop in an exported graph. Only ONNX needs it."""
     if not _ONNX_HAS_SCAN:
         raise RuntimeError("ONNX export needs a newer torch, which the 'onnx' extra installs")
     from torch._higher_order_ops.scan import scan
@@ -73,7 +73,7 @@ def scan() -> Any:
 def parallel_for() -> int:
     """The address of torch's own parallel loop, or 0 before torch 2.10.
 
-    torch's threads are awake between its operators, where ours would have to be woken.
+    Its threads stay awake between operators, so they start sooner than ours would.
     """
     # Windows looks for a symbol in one library only, and not in those that it depends on.
     for path in (torch._C.__file__, Path(torch.__file__).parent / "lib" / "torch_cpu.dll"):
@@ -86,5 +86,5 @@ def parallel_for() -> int:
 
 
 def cpu_has_bfloat16() -> bool:
-    """In its instructions, and not by emulation."""
+    """Whether the CPU has instructions for bfloat16."""
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

@@ -14,8 +14,8 @@ from chaincrf.torch.compat import is_traced
 def table(source: TagSet | Sequence[Any], num_tags: int) -> Tensor:
     """The three masks as one (T + 2, T) table, on the CPU.
 
-    It is no buffer of the layer: it stays out of the state dict, and it keeps its values when a
-    model is built on the meta device and filled in later.
+    The layer does not register it as a buffer. So it stays out of the state dict, and keeps its
+    values when a model is built on the meta device.
     """
     if isinstance(source, TagSet) and len(source) != num_tags:
         raise ValueError(f"constraints has {len(source)} labels, but num_tags is {num_tags}")
@@ -26,7 +26,7 @@ def table(source: TagSet | Sequence[Any], num_tags: int) -> Tensor:
 
 
 class DeviceCopies:
-    """A layer's table on each device that it has met. Its `nn.DataParallel` replicas share this."""
+    """Caches a layer's constraints on each device. Its `nn.DataParallel` replicas share this."""
 
     def __init__(self) -> None:
         self._copies: dict[torch.device, Tensor] = {}

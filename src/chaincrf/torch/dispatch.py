@@ -39,7 +39,7 @@ def backend_for(emissions: Tensor) -> Backend:
 
 @functools.cache
 def _runs_triton(device: int) -> bool:
-    """ROCm's devices also go by the name of CUDA, and Triton compiles for no card before Volta."""
+    """Whether the card is NVIDIA's, and Volta or later. torch calls AMD's cards CUDA too."""
     return torch.version.hip is None and torch.cuda.get_device_capability(device) >= (7, 0)
 
 

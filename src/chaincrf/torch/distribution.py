@@ -81,7 +81,7 @@ class LinearChain:
 
     @classmethod
     def _of(cls, chain: Chain, allowed: Tensor | None, validate: bool) -> "LinearChain":
-        """The layer's way in, with arguments that it has checked and with its constraints."""
+        """Wrap a chain that the layer has already checked. It may have constraints."""
         if torch.compiler.is_compiling():  # `__new__` cannot be traced before torch 2.7
             self = LinearChain(chain.emissions, chain.transitions)
         else:
@@ -91,8 +91,8 @@ class LinearChain:
         return self
 
     def _adopt(self, chain: Chain, allowed: Tensor | None) -> None:
-        # A chain keeps the weights that it was made with when an optimiser moves them on, and one
-        # made under no_grad, such as a teacher, stays out of the graph.
+        # The weights are copied, so that an optimiser step does not change this chain. One that is
+        # made under no_grad, such as a teacher's, must stay out of the graph.
         emissions, transitions, start, end, mask, constraints = chain
         if not torch.is_grad_enabled():
             emissions, transitions = emissions.detach(), transitions.detach()
@@ -128,7 +128,7 @@ class LinearChain:
             on, ask = positions_on(self._chain)[:, None], self._log_probs
         else:
             arguments.check_per_position("tags", tags, emissions)
-            # Most calls need no more, and what follows is a tenth of a short row's cost.
+            # Try without looking for missing paths, which is a tenth of a short row's cost.
             if self._validate and tags.is_cpu and not is_traced(tags):
                 with suppress(ValueError):  # a tag that is wrong raises again below
                     return self._log_prob(tags)

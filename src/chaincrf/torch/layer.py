@@ -1,4 +1,4 @@
-"""The CRF layer: it owns the parameters and delegates the rest."""
+"""The CRF layer, which holds the parameters and calls the operators."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ class CRF(nn.Module):
         end_transitions: (T,), the score of each last tag.
     """
 
-    # A scripted layer reads no masks. TorchScript would try to compile an annotation here.
+    # None in a scripted layer. A cast, since TorchScript would try to compile an annotation.
     _masks_passed = cast(misuse.MaskCounts | None, None)
 
     def __init_subclass__(cls, **options: Any) -> None:
@@ -140,7 +140,7 @@ class CRF(nn.Module):
         tags = self._tags(tags, emissions)
         if cost is not None:
             arguments.check_shape("cost", cost, (self.num_tags, self.num_tags), emissions)
-            # A bad cost makes the rows NaN, and only then is it read and named.
+            # A bad cost is made NaN, so that the kernel flags it and valid calls need no check.
             usable = cost.to(chain.emissions.dtype).where(~bad_costs(cost).any(), torch.nan)
             # The diagonal is zero, so the gold path's own score stays as it is.
             margins = nn.functional.embedding(tags.clamp(0, self.num_tags - 1), usable)
@@ -242,7 +242,7 @@ class CRF(nn.Module):
         self._place_constraints()
 
     def _place_constraints(self) -> None:
-        """Copy the constraints to the weights' device now: a captured CUDA graph could not."""
+        """Copy the constraints to the weights' device. Inside a CUDA graph it would be too late."""
         if self._moves is not None:
             self._copies.beside(self._moves, self.transitions)
 
@@ -290,7 +290,7 @@ def _per_token(reduction: str) -> bool:
 
 
 def _reduce(chain: Chain, objective: Objective, reduction: str, wanted: Checks) -> Tensor:
-    """The reduced log-likelihood: inside the kernel, unless autograd has to see the rows."""
+    """The reduced log-likelihood. The kernel sums the rows, unless autograd has to see each."""
     if reduction != "none" and _is_constant(objective.weights):
         return total(chain, objective, reduction == "mean", wanted)
     return _weigh(rows(chain, objective, wanted), chain, objective, reduction)

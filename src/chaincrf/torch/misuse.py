@@ -1,4 +1,4 @@
-"""Mistakes around the layer that would otherwise give a plausible, wrong number."""
+"""Guards against mistakes in using the layer that would give a plausible, wrong number."""
 
 import inspect
 import traceback
@@ -21,12 +21,12 @@ MaskCounts = dict[tuple[torch.dtype, bool], int]
 
 
 def may_check_mask(given: Tensor | None, mask: Tensor | None) -> bool:
-    """Not under a compiler, which would compile again whenever the counts had changed."""
+    """Whether the mask was not boolean. False under a compiler, which would recompile per count."""
     return given is not mask and not torch.compiler.is_compiling()
 
 
 def check_mask(mask: Any, tags: Tensor | None, num_tags: int, passed: MaskCounts) -> None:
-    """Read the first masks of each kind that are not boolean, for values that no mask has."""
+    """Refuse an additive mask, and warn if tags and mask look swapped. Only early calls check."""
     kind = mask.dtype, torch.is_grad_enabled()
     if passed.get(kind, 0) >= _MASKS_READ:
         return

@@ -26,7 +26,7 @@ def viterbi(chain: Chain) -> tuple[Tensor, Tensor]:
     unusable = _count_unusable(emissions.flatten(1)) + _count_unusable(torch.cat([start, end]))
     broken = filled & (unusable + bad_steps > 0)
 
-    # A huge score that a whole step shares must not swallow the others.
+    # Subtract each step's maximum, or a huge one would round the other scores away.
     if varies:
         transitions = torch.where(has_step[:, :, None, None], transitions, 0)
     emissions, shifts = _lowered(emissions)

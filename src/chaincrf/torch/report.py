@@ -1,4 +1,4 @@
-"""What runs on this machine, in words."""
+"""Describes the back ends that run on this machine, for `chaincrf info`."""
 
 import os
 import warnings

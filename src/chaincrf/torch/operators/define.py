@@ -44,7 +44,7 @@ class Operator:
     compute: Callable[..., Tensors]
     # Empty tensors like the results, for tracing.
     shapes: Callable[..., Tensors]
-    # From the results' gradients and the arguments, those of the arguments that have one.
+    # Takes the results' gradients and the arguments, and returns the arguments' gradients by name.
     backward: Callable[..., Gradients] | None = None
 
 
@@ -62,7 +62,7 @@ def per_row(chain: Chain, **_: Any) -> Tensors:
 
 
 class LastDerivative(Operator):
-    """A gradient for the scores that has no derivative of its own."""
+    """An operator that returns a gradient of the scores, and raises if it is differentiated."""
 
     results = 4
     saves_arguments = False
@@ -139,7 +139,7 @@ def _by_name(keywords: Sequence[str], args: Sequence[Any]) -> dict[str, Any]:
 
 
 def _standalone(result: Tensor) -> Tensor:
-    """A compiler takes a result to be laid out as `shapes` says, in memory that is all its own."""
+    """Copy a result unless it is contiguous and owns its memory, as compilers assume."""
     if result.is_contiguous() and result.untyped_storage().nbytes() == result.nbytes:
         return result
     return result.clone(memory_format=torch.contiguous_format)
@@ -181,7 +181,7 @@ def _function(kernel: type[Operator], **methods: Callable[..., Any]) -> Callable
 
 
 def _differentiable(kernel: type[Operator], run: Callable[..., Tensors]) -> Callable[..., Tensors]:
-    """The form of Function that costs least a call."""
+    """An `autograd.Function` of the plain kind, which has the least overhead."""
 
     def forward(ctx: Any, *args: Any) -> Tensors:
         results = run(*args)
@@ -192,14 +192,13 @@ def _differentiable(kernel: type[Operator], run: Callable[..., Tensors]) -> Call
 
 
 def _transformable(kernel: type[Operator], run: Callable[..., Tensors]) -> Callable[..., Tensors]:
-    """The form of Function that `torch.func` needs."""
+    """An `autograd.Function` with the further methods that `torch.func` needs."""
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensors) -> None:
         _remember(kernel, ctx, inputs, output)
 
     def vmap(info: Any, dims: tuple[Any, ...], *args: Any) -> tuple[Tensors, int]:
-        # One call an item: each has a gradient of its own for the transitions, which a call on
-        # all of them would sum.
+        # One call for each item, since a joint call would sum their transitions' gradients.
         if info.batch_size == 0:
             raise ValueError("vmap over a CRF needs at least one item")
         pairs = list(zip(args, dims, strict=True))

@@ -14,9 +14,9 @@ from chaincrf.torch.operators.gradient import gradient
 
 
 class _Entropy(Operator):
-    """log Z - E[s - other], for scores s. The marginals cancel in its gradient for s.
+    """log Z - E[scores - other], which without `other` is the entropy.
 
-    `other` is finite. Only programs exported by the first release give it, for their `kl`.
+    Only programs that the first release exported pass `other`, for their `kl`. It is finite.
     """
 
     name = "entropy"

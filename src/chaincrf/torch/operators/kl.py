@@ -20,7 +20,7 @@ from chaincrf.torch.operators.define import (
 )
 from chaincrf.torch.operators.gradient import gradient
 
-# In nats a position. Below it, float32 would leave fewer than four digits of the difference.
+# In nats a position. A smaller divergence is redone in float64: float32 has under four digits.
 _LEAST_IN_FLOAT32 = 1e-3
 
 
@@ -68,7 +68,7 @@ def _divergence(p: Chain, q: Chain, difference: Scores) -> Tensor:
 
 
 def _of_ordinary_scores(p: Chain, q: Chain) -> Tensors:
-    """The results with few passes over the scores, or nothing if these need more care."""
+    """The fast path, for finite scores under equal constraints. Returns () for any others."""
     if not (is_ordinary(p) and is_ordinary(q)):
         return ()
     # Under the same constraints and finite scores, the two allow the same paths.
@@ -111,5 +111,5 @@ _call = define(_Kl)
 
 
 def kl(p: Chain, q: Chain) -> Tensor:
-    """(B,), float64, under p's mask. The chains have one dtype."""
+    """KL(p || q) for each row, in float64, under p's mask. The chains must have one dtype."""
     return _call(p, other_constraints=q.constraints, **named(scores_of(q), "other_"))[0]

@@ -72,8 +72,7 @@ def _worth_checking(
 ) -> tuple[bool, bool]:
     """Whether to check the first positions, and the path.
 
-    Off the CPU this is the call's one read from the device, so it must be exact: a check follows
-    only if it is going to raise.
+    On a GPU the answer is exact, so that a valid call waits for the device only this once.
     """
     suspect = result.suspect
     if isinstance(suspect, int) and chain.emissions.is_cpu:
@@ -84,5 +83,5 @@ def _worth_checking(
     faults = suspect if isinstance(suspect, Tensor) else find_faults(chain, objective)
     if wanted.cost is not None:
         faults = torch.cat([faults, bad_costs(wanted.cost).any()[None]])
-    late_start, stray, forbidden, *bad_cost = faults.tolist()
-    return late_start, stray or (forbidden and wanted.check_moves) or any(bad_cost)
+    late_start, bad_tag, forbidden, *bad_cost = faults.tolist()
+    return late_start, bad_tag or (forbidden and wanted.check_moves) or any(bad_cost)

@@ -1,4 +1,4 @@
-"""The logarithms of the marginals, with a gradient that needs no division by those."""
+"""The logarithms of the marginals, with a gradient that stays accurate for tiny marginals."""
 
 from torch import Tensor
 
@@ -49,5 +49,4 @@ _call, _call_gradient = define(_LogMarginals), define(_LogMarginalsGradient)
 
 
 def log_marginals(chain: Chain) -> Tensor:
-    """(B, L, T)."""
     return _call(chain)[0]

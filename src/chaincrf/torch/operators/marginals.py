@@ -31,7 +31,7 @@ class _Marginals(Operator):
 
 
 class _PairMarginals(Operator):
-    """The chain has a matrix for each step."""
+    """Takes a chain that has its own matrix of transitions for each step."""
 
     name = "pair_marginals"
     arguments = ""
@@ -53,8 +53,8 @@ class _PairMarginals(Operator):
 
 
 def _along(part: str, grad: Tensor, possible: Tensor, chain: Chain) -> Gradients:
-    # What cannot occur has a constant marginal, whatever comes back for it: the usual losses send
-    # NaN or inf there, from log(0).
+    # The marginal of an impossible tag is constant. Drop its gradient, which the log(0) in the
+    # usual losses makes NaN or inf.
     grad = grad.where(possible, 0)
     is_used = (grad != 0).flatten(1).any(1)
     zeros = Scores._make(x.new_zeros(x.shape[-2:]).expand(x.shape) for x in scores_of(chain))
@@ -70,5 +70,5 @@ def marginals(chain: Chain) -> Tensor:
 
 
 def pair_marginals(chain: Chain) -> Tensor:
-    """(B, L, T, T): the same with respect to each step's transitions."""
+    """(B, L, T, T): the gradient of the log-partition with respect to each step's transitions."""
     return _call_pairs(with_every_step(torch, chain))[0]

@@ -32,7 +32,7 @@ _call = define(_Rows)
 
 
 def rows(chain: Chain, objective: Objective, wanted: Checks) -> Tensor:
-    """(B,), in float64."""
+    """(B,), float64: the log-likelihoods of the objective's tags, or else the log-partitions."""
     checks = as_arguments(wanted, chain)
     return _call(chain, tags=objective.tags, ignore_index=objective.ignore_index, **checks)[0]
 

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from chaincrf.torch.constraints import DeviceCopies
 from chaincrf.torch.operators.define import LIBRARY
 
-# What a scripted layer passes for itself, by attribute name. Saved graphs hold these names.
+# The attributes that a scripted layer passes in place of `self`. Saved graphs hold these names.
 _STATE = {
     "transitions": "Tensor",
     "start_transitions": "Tensor",

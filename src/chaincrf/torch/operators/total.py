@@ -1,4 +1,4 @@
-"""A reduced loss. The rows' weights are known in advance, so one pass also makes its gradient."""
+"""A loss summed over rows. Their weights are known, so one pass gives its gradient too."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,7 @@ def total(chain: Chain, objective: Objective, per_row: bool, wanted: Checks) -> 
 
 
 class _Total(Operator):
-    """It divides by B itself: a compiler would fix a float argument, and so the batch size."""
+    """The traced form. It divides by B itself, or a compiler would fix B with the float `scale`."""
 
     name = "total"
     arguments = (
@@ -62,7 +62,7 @@ class _Total(Operator):
 
 
 class _EagerTotal(Function):
-    """`_Total` for the usual training step, where each microsecond and each copy shows."""
+    """The eager form of `_Total`, with less overhead and no copy of the gradient."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Chain, Objective, Checks, bool], *_: Tensor) -> Any:
@@ -114,6 +114,6 @@ def _recompute(chain: Chain, objective: Objective, grad: Tensor) -> Scores:
     return gradient(chain, factors, objective.tags, objective.ignore_index)
 
 
-# `Function.apply` would ask again what `is_traced` has settled.
+# This skips the checks of `Function.apply`, which `is_traced` has already made.
 _eager: Callable[..., Tensor] = super(Function, _EagerTotal).apply
 _call = define(_Total)

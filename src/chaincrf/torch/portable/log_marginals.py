@@ -9,7 +9,7 @@ from chaincrf.torch.portable.rows import Rows
 
 
 def _joint(posterior: Posterior, beta: Tensor) -> Tensor:
-    """(L, B, T): alpha + beta - emissions, since both hold those. Normalised over the tags."""
+    """(L, B, T): the log-marginals. alpha and beta both hold the emissions, so one is removed."""
     rows, alpha = posterior.rows, posterior.alpha
     joint = (alpha + (beta - rows.scores.emissions)).masked_fill_(alpha.isneginf(), -torch.inf)
     return joint.log_softmax(2).where((rows.on & posterior.alive)[..., None], -torch.inf)
@@ -21,11 +21,14 @@ def log_marginals(rows: Rows) -> Tensor:
 
 
 def gradient(rows: Rows, weights: Tensor) -> Scores:
-    """A weight on alpha[t, j] passes to the tags before it, each by its share of that sum; and one
-    on beta to the tags after it."""
+    """The gradient of sum(weights * log-marginals).
+
+    A weight on alpha[t, j] is shared among the tags at t - 1, in proportion to what each added to
+    that sum. A weight on beta is shared among the tags at t + 1 in the same way.
+    """
     posterior, beta = Posterior(rows), backward(rows)[0]
     own = rows.gather(weights).to(rows.precise)
-    spoilt = rows.broken & (own != 0).any(2).any(0)
+    gives_nan = rows.broken & (own != 0).any(2).any(0)
     own = own.masked_fill_(rows.broken[:, None], 0)
     own -= _joint(posterior, beta).exp_() * own.sum(2, keepdim=True)
     back, onward, counts = own.clone(), own.clone(), rows.no_counts()
@@ -39,4 +42,4 @@ def gradient(rows: Rows, weights: Tensor) -> Scores:
         onward[t] += pairs.sum(1)
         rows.count(counts, t, pairs)
     ends = back[0].sum(0), rows.at_last(onward).sum(0)
-    return rows.scatter_gradient(Scores(back + onward - own, counts, *ends), spoilt)
+    return rows.scatter_gradient(Scores(back + onward - own, counts, *ends), gives_nan)

@@ -36,7 +36,7 @@ def likelihood(rows: Rows, objective: Objective, with_gradient: bool) -> Likelih
 
 
 def _gradient(posterior: Posterior, path: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The expected counts of tags and transitions; with a path, its own counts less those."""
+    """The expected counts of tags and transitions or, given a path, its counts minus those."""
     sign = 1 if path is None else -1
     emissions = posterior.marginals * (sign * weights[:, None])
     transitions = posterior.transition_counts(sign * weights)
@@ -47,11 +47,11 @@ def _gradient(posterior: Posterior, path: Tensor | None, weights: Tensor) -> tup
     return emissions, transitions
 
 
-def _finish(rows: Rows, counts: tuple[Tensor, Tensor], spoilt: Tensor) -> Scores:
-    """Add the start and end, which count with the first and last emissions."""
+def _finish(rows: Rows, counts: tuple[Tensor, Tensor], gives_nan: Tensor) -> Scores:
+    """The full gradient. The start's and end's are those of the first and last emissions."""
     emissions, transitions = counts
     start, end = emissions[0].sum(0), rows.at_last(emissions).sum(0)
-    return rows.scatter_gradient(Scores(emissions, transitions, start, end), spoilt)
+    return rows.scatter_gradient(Scores(emissions, transitions, start, end), gives_nan)
 
 
 def expectation(rows: Rows, direction: Scores) -> Tensor:
@@ -71,7 +71,7 @@ def expectation(rows: Rows, direction: Scores) -> Tensor:
 
 
 def covariance(rows: Rows, direction: Scores, weights: Tensor) -> tuple[Tensor, Scores]:
-    """Let f be a path's total of `direction`. Each count's covariance with f comes from
+    """The covariance of each count with f, a path's total of `direction`. It comes from
 
     prefix[t, j] = E[f up to t | j at t] and suffix[t, j] = P(j at t) E[f after t | j at t],
     where each step's mean is taken out of f, so that neither grows with the length.

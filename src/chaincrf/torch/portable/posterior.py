@@ -21,7 +21,7 @@ def forward(
 
     Returns alpha (L, B, T), shifted at each step to a maximum of 0; those shifts (L, B); and
     whether the sum could be taken as a matrix product of exponentials. That is exact when no term
-    underflows, which shows in alpha afterwards. Looking would stall any device but the CPU.
+    underflows, which shows in alpha afterwards. Only a CPU tries it: looking would stall a GPU.
     """
     if (
         isinstance(transitions, Tensor)

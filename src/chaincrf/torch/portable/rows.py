@@ -1,4 +1,4 @@
-"""A batch in the form that the portable recursions take, and the way back from it."""
+"""Converts a batch to the form that the portable recursions take, and their results back."""
 
 import torch
 from torch import Tensor
@@ -85,15 +85,15 @@ class Rows:
         result[self.index, self.order] = values.where(self._spread(self.on, values), fill)
         return result if self.width else result[:, :0].clone()
 
-    def scatter_gradient(self, gradient: Scores, spoilt: Tensor) -> Scores:
-        """With NaN for each score that a `spoilt` row reads."""
+    def scatter_gradient(self, gradient: Scores, gives_nan: Tensor) -> Scores:
+        """The gradient in the caller's layout. Each score that a `gives_nan` row reads gets NaN."""
         emissions, transitions, start, end = gradient
-        emissions = emissions.masked_fill(spoilt[:, None], torch.nan)
-        start, end = (part.masked_fill(spoilt.any(), torch.nan) for part in (start, end))
+        emissions = emissions.masked_fill(gives_nan[:, None], torch.nan)
+        start, end = (part.masked_fill(gives_nan.any(), torch.nan) for part in (start, end))
         if not self.varies:
-            transitions = transitions.masked_fill(spoilt.any(), torch.nan)
+            transitions = transitions.masked_fill(gives_nan.any(), torch.nan)
         else:
-            is_shared, reads = self.given_shape[1] == 1, self.has_step & spoilt
+            is_shared, reads = self.given_shape[1] == 1, self.has_step & gives_nan
             reads = reads.any(0, keepdim=True) if is_shared else reads
             transitions = transitions.masked_fill(reads[..., None, None], torch.nan)
             transitions = transitions.transpose(0, 1) if is_shared else self.scatter(transitions, 0)
@@ -106,7 +106,7 @@ class Rows:
         return self.scores.transitions.new_zeros(self.scores.transitions.shape)
 
     def count(self, counts: Tensor, t: int, pairs: Tensor) -> None:
-        """Add step t's (B, T, T) to such a gradient."""
+        """Add step t's (B, T, T) to a gradient of the transitions."""
         if self.varies:
             counts[t % len(counts)] += pairs
         else:

@@ -28,7 +28,7 @@ def _viterbi(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
     (emissions, _, start, end), steps = rows.scores, rows.steps.unbind()
     delta, shifts = sweep(emissions, start, lambda t, d: (d[:, :, None] + steps[t]).amax(1))
     scores, final = (rows.at_last(delta) + end).max(1)
-    # Where there is one matrix, its columns are copied to lines, which are quicker to take.
+    # Where there is one matrix, it is transposed, since rows are quicker to gather than columns.
     columns, path = None if rows.varies else rows.scores.transitions.T.contiguous(), [final]
     befores, ons = delta.unbind(), rows.on.unbind()
     for t in range(len(delta) - 1, 0, -1):
@@ -39,7 +39,7 @@ def _viterbi(rows: Rows) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _k_best(rows: Rows, k: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The same with the k best for each tag. A state is tag * k + rank."""
+    """Viterbi that keeps the k best paths into each tag. A state is tag * k + rank."""
     (emissions, _, start, end), pointers = rows.scores, []
 
     def best(candidates: Tensor) -> tuple[Tensor, Tensor]:

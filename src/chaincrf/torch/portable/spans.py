@@ -13,13 +13,13 @@ _MOST_CELLS = 2**21  # the scores of the spans that are differentiated at once
 
 
 def span_log_probs(rows: Rows, on: Tensor, spans: Spans) -> Tensor:
-    """The paths up to the span, times the span, times the paths after it, over all paths."""
+    """Each span's log-probability: the mass before it, in it and after it, over the partition."""
     if rows.batch == 0:
         return rows.offset.new_full((len(spans.bounds),), torch.nan, dtype=rows.dtype)
     asked_row, asked_start, asked_stop = spans.bounds.unbind(1)
     row = asked_row.clamp(0, rows.batch - 1)
     start, stop = asked_start.clamp(0, rows.width), asked_stop.clamp(0, rows.width)
-    stray = (row != asked_row) | (start != asked_start) | (stop != asked_stop) | (start > stop)
+    is_invalid = (row != asked_row) | (start != asked_start) | (stop != asked_stop) | (start > stop)
     compacted = pad(on.cumsum(1), (1, 0))
     start, stop = compacted[row, start], compacted[row, stop]
 
@@ -34,21 +34,22 @@ def span_log_probs(rows: Rows, on: Tensor, spans: Spans) -> Tensor:
 
     log_probs = log_probs.where(stop > start, sides.gap(start)).clamp(max=0)
     log_probs = log_probs.where(posterior.alive[row], posterior.log_partition[row])
-    stray |= _range_sums(path != tags, row, start, stop)
-    return log_probs.masked_fill(stray, torch.nan).to(rows.dtype)
+    is_invalid |= _range_sums(path != tags, row, start, stop)
+    return log_probs.masked_fill(is_invalid, torch.nan).to(rows.dtype)
 
 
 def span_gradient(backend: Backend, chain: Chain, spans: Spans, weights: Tensor) -> Scores:
-    """A span's probability is the partition of its row, held to the span, over that of the row.
+    """The gradient of the spans' weighted log-probabilities.
 
-    So each span is a row of its own for the likelihood kernel, which a GPU runs side by side.
+    A span's probability is the partition of its row with the span's tags fixed, over that of the
+    free row. So each span becomes a row of its own for the likelihood kernel.
     """
     batch, length, num_tags = chain.emissions.shape
     log_probs = backend.span_log_probs(chain, spans)[0]
     row, start, stop = spans.bounds[:, :, None].unbind(1)
     row = row[:, 0].clamp(0, batch - 1)
     kept = weights.where(log_probs > -torch.inf, 0)
-    # With a weight, a row that holds NaN spoils the gradient.
+    # A row that holds NaN must keep a weight, so that it makes the gradient NaN.
     by_row = weights.new_zeros(batch)
     if batch:
         is_broken = backend.likelihood(chain, Objective(), False).rows.isnan()
@@ -87,7 +88,7 @@ def _counts(backend: Backend, chain: Chain, weights: Tensor) -> Scores:
 def _range_sums(values: Tensor, row: Tensor, start: Tensor, stop: Tensor) -> Tensor:
     """(N,): the sums of values[start:stop, row], from blocks of 1, 2, 4, ... positions.
 
-    In a difference of running sums, a huge or infinite value outside a range would spoil it.
+    In a difference of running sums, a huge or infinite value outside a range would corrupt the sum.
     """
     total, count = values.new_zeros(len(row)), (stop - start).clamp(min=0)
     size, length = 1, len(values)

@@ -1,5 +1,6 @@
-"""The Triton kernels where they serve, and the portable back end for all else."""
+"""The back end that runs the Triton kernels, and leaves other queries to the portable one."""
 
+import logging
 import threading
 import warnings
 from collections.abc import Iterator
@@ -25,6 +26,9 @@ _CHECKS = {
     "span_log_probs": selfcheck.spans,
 }
 
+# Loading a cached kernel takes less than this, so a longer first use means compiling.
+_SILENT_SECONDS = 3.0
+
 
 def _in_memory(*tensors: Tensor | None) -> bool:
     """False for a tensor that is empty or has no data of its own, such as a fake one."""
@@ -39,7 +43,7 @@ def _in_memory(*tensors: Tensor | None) -> bool:
 
 @contextmanager
 def _free_to_wait(tensor: Tensor) -> Iterator[None]:
-    """A caller who forbids waiting for the GPU means the steps, and not a check made once."""
+    """Lift torch's ban on waiting for the GPU, which is meant for steps and not for first use."""
     mode = torch.cuda.get_sync_debug_mode() if tensor.is_cuda else 0
     if mode:
         torch.cuda.set_sync_debug_mode(0)
@@ -48,6 +52,20 @@ def _free_to_wait(tensor: Tensor) -> Iterator[None]:
     finally:
         if mode:
             torch.cuda.set_sync_debug_mode(mode)
+
+
+@contextmanager
+def _announced_if_slow(num_tags: int) -> Iterator[None]:
+    message = (
+        f"note: chaincrf is compiling a GPU kernel for up to {num_tags} tags. "
+        "That can take a minute, and Triton keeps the result for later runs."
+    )
+    timer = threading.Timer(_SILENT_SECONDS, logging.getLogger("chaincrf").warning, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 class Triton(Portable):
@@ -87,7 +105,7 @@ class Triton(Portable):
         return super().span_log_probs(chain, spans) if result is None else (result, NOT_FINITE)
 
     def _run(self, name: str, chain: Chain, *arguments: object) -> Any:
-        """None if the call is left to the portable back end."""
+        """Run a kernel, or return None to leave the call to the portable back end."""
         if self.failure is None and chain.transitions.dim() == 2 and _in_memory(*chain):
             try:
                 index = chain.emissions.get_device()
@@ -125,7 +143,7 @@ class Triton(Portable):
                 return None
             with self._lock:
                 if variant not in self._checked:
-                    with _free_to_wait(emissions):
+                    with _free_to_wait(emissions), _announced_if_slow(tiles.N):
                         _CHECKS[name](launch, tiles, emissions)
                     self._checked.add(variant)
         return getattr(launch, name)(chain, tiles, *arguments)

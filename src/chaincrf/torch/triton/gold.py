@@ -3,12 +3,12 @@
 import triton.language as tl
 
 from chaincrf.torch.triton.inputs import Grid, Line, Parameters, Row, Tables, read_allowed
-from chaincrf.torch.triton.language import STRETCH, jit
+from chaincrf.torch.triton.language import POSITIONS, jit
 
 
 @jit
 def tags_at(gold: Line, row: Row, steps: tl.tensor) -> tl.tensor:
-    """0 outside the row, and -1 for a tag that is out of range."""
+    """The path's tags at these steps: 0 outside the row, and -1 for a tag that is out of range."""
     inside = gold.present & (steps >= 0) & (steps < row.steps)
     tags = tl.load(gold.first + tl.load(row.order + steps, inside, 0) * gold.stride, inside, 0)
     return tl.where((tags >= 0) & (tags < row.num_tags), tags, -1).to(tl.int32)
@@ -18,15 +18,15 @@ def tags_at(gold: Line, row: Row, steps: tl.tensor) -> tl.tensor:
 def score_path(
     gold: Line, emissions: Grid, shared: Parameters, row: Row, tables: Tables
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """Its shifted score, and non-zero if a tag is out of range and if a transition is forbidden."""
-    score = tl.zeros((STRETCH,), tl.float64)
-    strays = tl.zeros((STRETCH,), tl.int32)
-    breaches = tl.zeros((STRETCH,), tl.int32)
-    for first in range(0, tl.where(gold.present, row.steps, 0), STRETCH):
-        steps = first + tl.arange(0, STRETCH).to(tl.int64)
+    """The path's shifted score, and two flags: a tag out of range, and a forbidden transition."""
+    score = tl.zeros((POSITIONS,), tl.float64)
+    bad_tags = tl.zeros((POSITIONS,), tl.int32)
+    forbidden = tl.zeros((POSITIONS,), tl.int32)
+    for first in range(0, tl.where(gold.present, row.steps, 0), POSITIONS):
+        steps = first + tl.arange(0, POSITIONS).to(tl.int64)
         tags = tags_at(gold, row, steps)
         previous = tags_at(gold, row, steps - 1)
-        strays |= (tags < 0).to(tl.int32)
+        bad_tags |= (tags < 0).to(tl.int32)
         usable = (steps < row.steps) & (tags >= 0) & (previous >= 0)
         last = usable & (steps == row.steps - 1)
 
@@ -35,7 +35,7 @@ def score_path(
         emission = tl.load(emissions.first + at, usable, 0.0).to(tl.float64)
         score += emission - tl.load(row.peaks + steps, usable, 0.0) * tables.unit
 
-        # The transition into each step. In the constraints, the start and end are two more lines.
+        # The transition into each step. In the constraints, the start and end are two more rows.
         square = row.num_tags * row.num_tags
         inner, opening = usable & (steps > 0), usable & (steps == 0)
         cells = previous * row.num_tags + tags
@@ -45,15 +45,15 @@ def score_path(
         score += tl.where(inner, between - tables.each_shift, 0.0)
         score += tl.where(opening, start - tables.start_shift, 0.0)
         score += tl.where(last, end - tables.end_shift, 0.0)
-        breaches |= (~(free & may_start & may_end)).to(tl.int32)
-    return tl.sum(score, 0), tl.sum(strays, 0), tl.sum(breaches, 0)
+        forbidden |= (~(free & may_start & may_end)).to(tl.int32)
+    return tl.sum(score, 0), tl.sum(bad_tags, 0), tl.sum(forbidden, 0)
 
 
 @jit
 def count_path(gold: Line, row: Row, counts: tl.tensor, weight: tl.tensor) -> None:
-    """Every addend is the same number, so the order in which they land changes no bit."""
-    for first in range(1, tl.where(gold.present, row.steps, 0), STRETCH):
-        steps = first + tl.arange(0, STRETCH).to(tl.int64)
+    """Count the path's transitions. All addends are equal, so their order changes no bit."""
+    for first in range(1, tl.where(gold.present, row.steps, 0), POSITIONS):
+        steps = first + tl.arange(0, POSITIONS).to(tl.int64)
         cells = tags_at(gold, row, steps - 1) * row.num_tags + tags_at(gold, row, steps)
         tl.atomic_add(counts + cells, weight, steps < row.steps, sem="relaxed")
     tl.debug_barrier()

@@ -12,8 +12,8 @@ from chaincrf.torch.triton.language import (
     IN_FLOAT32,
     INF,
     LN2,
+    POSITIONS,
     SCALED,
-    STRETCH,
     as_shift,
     exp_over_power,
     float64,
@@ -21,7 +21,7 @@ from chaincrf.torch.triton.language import (
     jit,
 )
 
-SHEETS = tl.constexpr(6)  # of (N + 1) x N at the front of the workspace: two for each tier
+MATRICES = tl.constexpr(6)  # of (N + 1) x N at the front of the workspace: two for each tier
 _LARGEST_IN_FLOAT32 = tl.constexpr(2048.0)  # within what `exp_over_power` reduces exactly
 
 
@@ -36,10 +36,10 @@ class Parameters(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """Two sheets in the recursion's semiring: the transitions with the start below them, and then
+    """Two matrices in the recursion's semiring: the transitions with the start below them, and then
     the mirrored chain, which is the transposed transitions with the end below them."""
 
-    sheets: tl.tensor
+    matrices: tl.tensor
     each_shift: tl.tensor  # what was taken from each transition
     start_shift: tl.tensor
     end_shift: tl.tensor
@@ -71,7 +71,7 @@ class Row(NamedTuple):
     order: tl.tensor  # (L,) int64: the position of each step, and then the positions that are off
     ranks: tl.tensor  # (L,) int64: the steps before each position
     peaks: tl.tensor  # (L,): what was taken from each step's emissions
-    relay: tl.tensor  # (2, T): the next vectors, while they are put together from tiles
+    scratch: tl.tensor  # (2, T): the next vectors, while they are put together from tiles
     scores: tl.tensor  # (L, T): the shifted emissions, or their exponentials
     sweeps: tl.tensor  # (L, T) for each sweep
 
@@ -86,14 +86,14 @@ def _read(scores: tl.tensor, inside: tl.tensor, like: tl.tensor) -> tl.tensor:
 def read_allowed(
     scores: tl.tensor, allowed: tl.tensor, first: tl.tensor, at: tl.tensor, inside: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Scores, with -inf where they are forbidden; and where they are not."""
+    """The scores, with -inf where they are forbidden; and the mask of those that are allowed."""
     free = tl.load(allowed + first + at, inside & given(allowed), 1) != 0
     return tl.where(free, _read(scores + at, inside, scores), -INF), free
 
 
 @jit
 def _shift_for(peak: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
-    """For exponentials in float32 it is a power of two: a subtraction would round the scores."""
+    """The shift for scores with this peak. Scaled float32 takes a power of 2, which is exact."""
     shift = as_shift(peak)
     if SEMIRING == SCALED and peak.dtype == tl.float32:
         powers = tl.floor(shift * (1 / LN2) + 0.5)
@@ -120,13 +120,13 @@ def _as_float32(pointer: tl.tensor) -> tl.tensor:
 @jit
 def _read_tables(
     shared: Parameters,
-    sheets: tl.tensor,
+    matrices: tl.tensor,
     num_tags: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
     C: tl.constexpr,
 ) -> Tables:
-    """Lines from T to N - 1 of a sheet hold no transition, and may be left unwritten.
+    """Copy the transitions into the workspace. Rows T to N - 1 of a matrix may stay unwritten.
 
     All programs share the one copy, so that it stays in the cache. Each writes the whole of it,
     with the same bits, before it reads any, so none has to wait for another.
@@ -141,7 +141,7 @@ def _read_tables(
         at = lines * num_tags + columns
         values, _ = read_allowed(shared.transitions, shared.allowed, 0, at, inside)
         highest = tl.maximum(highest, values)
-    each_shift = _shift_for(tl.max(tl.max(highest, 1), 0).to(sheets.dtype.element_ty), SEMIRING)
+    each_shift = _shift_for(tl.max(tl.max(highest, 1), 0).to(matrices.dtype.element_ty), SEMIRING)
 
     start_shift, end_shift = float64(0), float64(0)
     for side in range(2):
@@ -150,22 +150,22 @@ def _read_tables(
             inside = (lines < num_tags) & real[None, :]
             at = lines * num_tags + columns if side == 0 else columns * num_tags + lines
             values, _ = read_allowed(shared.transitions, shared.allowed, 0, at, inside)
-            cells = sheets + (side * (N + 1) + lines) * N + columns
+            cells = matrices + (side * (N + 1) + lines) * N + columns
             tl.store(cells, _shifted(values.to(each_shift.dtype), each_shift, SEMIRING))
         source = shared.start if side == 0 else shared.end
         edge, _free = read_allowed(source, shared.allowed, (num_tags + side) * num_tags, tags, real)
         opening = edge.to(each_shift.dtype)
         shift = _shift_for(tl.max(opening, 0), SEMIRING)
-        tl.store(sheets + (side * (N + 1) + N) * N + tags, _shifted(opening, shift, SEMIRING))
+        tl.store(matrices + (side * (N + 1) + N) * N + tags, _shifted(opening, shift, SEMIRING))
         start_shift, end_shift = end_shift, shift.to(tl.float64)
     tl.debug_barrier()
     unit = float64(LN2 if SEMIRING == SCALED and each_shift.dtype == tl.float32 else 1)
-    return Tables(sheets, each_shift * unit, start_shift * unit, end_shift * unit, unit)
+    return Tables(matrices, each_shift * unit, start_shift * unit, end_shift * unit, unit)
 
 
 @jit
 def open_row(
-    room: tl.tensor,
+    slot: tl.tensor,
     mask: Line,
     ignored: Line,
     ignore_index: tl.tensor,
@@ -173,10 +173,10 @@ def open_row(
     num_tags: tl.tensor,
 ) -> Row:
     """Cut out the positions that are off. The row takes (3 + T) L + 2 T values and its sweeps."""
-    order = room.to(tl.pointer_type(tl.int64), bitcast=True)
+    order = slot.to(tl.pointer_type(tl.int64), bitcast=True)
     steps = tl.zeros((), tl.int64)
-    for first in range(0, length, STRETCH):
-        positions = first + tl.arange(0, STRETCH).to(tl.int64)
+    for first in range(0, length, POSITIONS):
+        positions = first + tl.arange(0, POSITIONS).to(tl.int64)
         inside = positions < length
         on = inside & (tl.load(mask.first + positions * mask.stride, inside & mask.present, 1) != 0)
         tags = tl.load(ignored.first + positions * ignored.stride, inside & ignored.present, 0)
@@ -187,10 +187,10 @@ def open_row(
         tl.store(order + length + positions, before, inside)
         steps += tl.sum(ones, 0)
     tl.debug_barrier()
-    peaks, relay = room + 2 * length, room + 3 * length
-    scores = relay + 2 * num_tags
+    peaks, scratch = slot + 2 * length, slot + 3 * length
+    scores = scratch + 2 * num_tags
     sweeps = scores + length.to(tl.int64) * num_tags
-    return Row(length, steps, num_tags, order, order + length, peaks, relay, scores, sweeps)
+    return Row(length, steps, num_tags, order, order + length, peaks, scratch, scores, sweeps)
 
 
 @jit
@@ -227,24 +227,24 @@ def read_scores(
     C: tl.constexpr,
 ) -> tuple[Row, Tables, tl.tensor]:
     """The row and the tables in this tier, and what all the shifts take from each path's score."""
-    sheets = shared.workspace + TIER * 2 * (N + 1) * N
+    matrices = shared.workspace + TIER * 2 * (N + 1) * N
     if TIER == IN_FLOAT32:
-        sheets = _as_float32(sheets)
+        matrices = _as_float32(matrices)
         row = Row(
             row.length, row.steps, row.num_tags, row.order, row.ranks, _as_float32(row.peaks),
-            _as_float32(row.relay), _as_float32(row.scores), _as_float32(row.sweeps),
+            _as_float32(row.scratch), _as_float32(row.scores), _as_float32(row.sweeps),
         )  # fmt: skip
-    tables = _read_tables(shared, sheets, row.num_tags, SEMIRING, N, C)
+    tables = _read_tables(shared, matrices, row.num_tags, SEMIRING, N, C)
     for first in range(0, row.steps, C):
         steps, at, inside = tile(row, first, row.steps, N, C)
-        values = _read(places(emissions, row, steps, N), inside, sheets)
+        values = _read(places(emissions, row, steps, N), inside, matrices)
         shifts = _shift_for(tl.max(values, 1, keep_dims=True), SEMIRING)
         tl.store(row.scores + at, _shifted(values, shifts, SEMIRING), inside)
         tl.store(row.peaks + steps, shifts, steps < row.steps)
     tl.debug_barrier()
-    peaks = tl.zeros((STRETCH,), tl.float64)
-    for first in range(0, row.steps, STRETCH):
-        stretch = first + tl.arange(0, STRETCH).to(tl.int64)
+    peaks = tl.zeros((POSITIONS,), tl.float64)
+    for first in range(0, row.steps, POSITIONS):
+        stretch = first + tl.arange(0, POSITIONS).to(tl.int64)
         peaks += tl.load(row.peaks + stretch, stretch < row.steps, 0.0)
     total = tl.sum(peaks, 0) * tables.unit + tables.each_shift * (row.steps - 1)
     total += tables.start_shift + tables.end_shift

@@ -5,7 +5,7 @@ memory. Any two accesses may fall to different threads, so a barrier stands betw
 every other access to the same place.
 
 The compile-time sizes are N, the tag count rounded up to a power of two; W, the columns of the
-transitions that the recursion takes at once; and C, the lines of N values in any other tile.
+transitions that the recursion takes at once; and C, the rows of N values in any other tile.
 """
 
 import inspect
@@ -25,15 +25,15 @@ if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 3):
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 INF = tl.constexpr(float("inf"))
-STRETCH = tl.constexpr(128)  # the positions in one tile, where each is a single number
+POSITIONS = tl.constexpr(128)  # the positions in one tile, where each is a single number
 LN2 = tl.constexpr(math.log(2))
 
 SCALED = tl.constexpr(0)  # sums of probabilities, rescaled at each step
 LOGS = tl.constexpr(1)  # the same sums on logarithms: T x T exponentials a step, and always right
 BEST = tl.constexpr(2)  # maxima of scores
 
-# A row is answered in the first tier that can be trusted with it: float32, float64, and for sums
-# float64 on logarithms. Most cards run float64 at 1/32 or 1/64 of their float32 rate.
+# The tiers of precision: float32, float64, and for sums float64 on logarithms. A row takes the
+# first that is accurate enough for it. Most cards run float64 at 1/32 or 1/64 of their float32 rate.
 IN_FLOAT32, IN_FLOAT64, IN_LOGS = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 
 
@@ -55,13 +55,13 @@ def kernel(function: Callable[..., None]) -> Any:
 
 @jit
 def flag(condition: tl.tensor) -> tl.tensor:
-    """A scalar comparison, fit to join a mask. The interpreter would spread it as a number."""
+    """A scalar comparison as a boolean. The interpreter would broadcast a bare one as a number."""
     return tl.full((), 1, tl.int1) & condition
 
 
 @jit
 def given(pointer: tl.tensor) -> tl.tensor:
-    """An optional argument is a null pointer when absent, which makes no variant of its own."""
+    """Whether an optional argument is there. A null pointer, unlike None, needs no recompiling."""
     return flag(pointer.to(tl.int64) != 0)
 
 
@@ -100,7 +100,7 @@ def exp_over_power(x: tl.tensor, k: tl.tensor) -> tl.tensor:
 
 @jit
 def inner(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """sum(a * b) along each line, with the same bits in every thread that holds one of the terms.
+    """sum(a * b) along axis 1, with the same bits in every thread that holds one of the terms.
 
     A plain product would be fused into the addition of the next thread's, which that thread has
     rounded. The copies of the sum would then differ, and which one is kept would be left to chance.

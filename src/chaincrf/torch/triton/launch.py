@@ -1,4 +1,4 @@
-"""Tensors in, launches out. Each call here is on the clock, and only `decode` waits for the GPU."""
+"""Allocates the results and launches the kernels. Only `decode` waits for the GPU."""
 
 import functools
 import struct
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from chaincrf.engine.interface import Chain, Likelihood, Objective, Scores, Spans
 from chaincrf.torch.chains import dense, positions_on
-from chaincrf.torch.triton.inputs import SHEETS
+from chaincrf.torch.triton.inputs import MATRICES
 from chaincrf.torch.triton.language import IN_FLOAT32, IN_FLOAT64
 from chaincrf.torch.triton.likelihood import (
     SUMMARY,
@@ -22,7 +22,7 @@ from chaincrf.torch.triton.viterbi import best_paths
 
 # The programs' T x T sums may always take this many values, however short the rows are.
 _SPARE_VALUES = 1 << 24
-# One stage: the loops fetch ahead by hand, and never from across a barrier.
+# One stage, because the loops prefetch by hand: the compiler might do so across a barrier.
 # Unless it is offered every register, ptxas may spill a few to fit one more block on a core.
 _OPTIONS = {"num_stages": 1, "maxnreg": 255, "enable_fp_fusion": True}
 
@@ -52,13 +52,13 @@ _TILES = {
 
 
 def tiles_for(num_tags: int) -> Tiles | None:
-    """None if there are too many tags."""
+    """The sizes for this many tags, or None if the kernels cannot take that many."""
     return _TILES.get(max(16, 1 << (num_tags - 1).bit_length()))
 
 
 @functools.cache
 def _null(dtype: torch.dtype, device: torch.device) -> Tensor:
-    """An empty tensor has a null pointer, and keeps its argument's type."""
+    """A null pointer of this dtype, for an absent argument."""
     return torch.empty(0, dtype=dtype, device=device)
 
 
@@ -67,7 +67,7 @@ def _flags(tensor: Tensor | None, device: torch.device) -> Tensor:
 
 
 def _bits(value: float) -> int:
-    """Triton 3.3 rounds a float argument to float32, whatever its annotation."""
+    """A float64's bits as an integer. Triton 3.3 would round a float argument to float32."""
     return int.from_bytes(struct.pack("<d", value), "little", signed=True)
 
 
@@ -83,7 +83,7 @@ def _strided(
 class _Launch:
     """The arguments that the row kernels share, and their workspace.
 
-    That holds the sheets of transitions, and then a room for each program: its sums and its row.
+    The workspace holds the matrices of transitions, and then a slot for each program.
     """
 
     def __init__(self, chain: Chain, tiles: Tiles, sums: int, sweeps: int) -> None:
@@ -92,11 +92,11 @@ class _Launch:
         device = emissions.device
         tier = IN_FLOAT32 if emissions.dtype is torch.float32 else IN_FLOAT64
         self._sizes = tier.value, *tiles
-        self.first_room = SHEETS.value * (tiles.N + 1) * tiles.N
-        self.room = sums + (3 + (1 + sweeps) * num_tags) * length + 2 * num_tags
+        self.first_slot = MATRICES.value * (tiles.N + 1) * tiles.N
+        self.slot_size = sums + (3 + (1 + sweeps) * num_tags) * length + 2 * num_tags
         # With very many short rows the sums would outgrow O(B L T), so the rows take turns.
         self.programs = min(batch, max(4 * emissions.numel(), _SPARE_VALUES) // max(sums, 1))
-        size = self.first_room + self.programs * self.room
+        size = self.first_slot + self.programs * self.slot_size
         self.workspace = torch.empty(size, dtype=torch.float64, device=device)
         self.allowed = _flags(chain.constraints, device)
         self._shared = (
@@ -110,7 +110,7 @@ class _Launch:
             length,
             num_tags,
             self.workspace,
-            self.room,
+            self.slot_size,
         )
 
     def run(self, kernel: Any, rows: int, *more: object) -> None:
@@ -158,8 +158,8 @@ def likelihood(chain: Chain, tiles: Tiles, objective: Objective, with_gradient: 
         sums += (num_tags + 2) * num_tags
     likelihood_sums[(-(-sums // SUMS_AT_ONCE.value),)](
         launch.workspace,
-        launch.first_room,
-        launch.room,
+        launch.first_slot,
+        launch.slot_size,
         launch.programs,
         num_tags,
         launch.allowed,

@@ -8,7 +8,7 @@ import triton.language as tl
 
 from chaincrf.torch.triton.gold import count_path, score_path
 from chaincrf.torch.triton.inputs import (
-    SHEETS,
+    MATRICES,
     Grid,
     Line,
     Parameters,
@@ -32,7 +32,7 @@ from chaincrf.torch.triton.language import (
     not_a_number,
 )
 from chaincrf.torch.triton.posterior import count_transitions, write_marginals
-from chaincrf.torch.triton.precision import sweep_and_judge
+from chaincrf.torch.triton.precision import checked_sweep
 
 # A program's sums are the objective, the three counts of faults, and the transitions' gradient.
 SUMMARY = tl.constexpr(4)
@@ -50,10 +50,10 @@ def _fill(cells: tl.tensor, count: tl.tensor, value: tl.tensor, SIZE: tl.constex
 
 @jit
 def _fill_rest(
-    out: Grid, row: Row, done: tl.tensor, spoilt: tl.tensor, N: tl.constexpr, C: tl.constexpr
+    out: Grid, row: Row, done: tl.tensor, gives_nan: tl.tensor, N: tl.constexpr, C: tl.constexpr
 ) -> None:
-    """From step `done` on: NaN where a spoilt row is on, and 0 everywhere else."""
-    value = tl.where(spoilt, not_a_number(), 0.0).to(out.first.dtype.element_ty)
+    """Fill `out` from step `done` on: with NaN where a `gives_nan` row is on, and else with 0."""
+    value = tl.where(gives_nan, not_a_number(), 0.0).to(out.first.dtype.element_ty)
     for first in range(done, row.length, C):
         steps, _, inside = tile(row, first, row.length, N, C)
         tl.store(places(out, row, steps, N), tl.where(steps < row.steps, value, 0.0), inside)
@@ -75,13 +75,16 @@ def _answer(
     W: tl.constexpr,
     C: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """Whether the tier is trusted with the row and whether it wrote the gradient, then the row's
-    value and its two faults."""
+    """Compute one row in one tier.
+
+    Returns whether the tier was accurate enough, whether it wrote the gradient, the row's value,
+    and its counts of bad tags and of forbidden transitions.
+    """
     SEMIRING: tl.constexpr = LOGS if TIER == IN_LOGS else SCALED
     row, tables, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
-    score, strays, breaches = score_path(gold, source, shared, row, tables)
-    usable = (offset < INF) & (strays == 0)
-    trusted, log_partition, risk = sweep_and_judge(row, tables, usable, SEMIRING, N, W, C)
+    score, bad_tags, forbidden = score_path(gold, source, shared, row, tables)
+    usable = (offset < INF) & (bad_tags == 0)
+    trusted, log_partition, risk = checked_sweep(row, tables, usable, SEMIRING, N, W, C)
     # People take the marginals' logarithm, so small ones matter there as they do not in a gradient.
     noise = 4 * risk
     trusted &= ~writing | counting | (noise < float64(1e-20))
@@ -96,7 +99,7 @@ def _answer(
         if counting:
             count_transitions(row, tables, counts, sign, noise, SEMIRING, N, W)
     tl.debug_barrier()
-    return trusted, live, value, strays, breaches
+    return trusted, live, value, bad_tags, forbidden
 
 
 @kernel
@@ -115,7 +118,7 @@ def likelihood_rows(
     length: tl.int64,
     num_tags: tl.int32,
     workspace: tl.tensor,
-    room: tl.int64,
+    slot_size: tl.int64,
     first_row: tl.int64,
     tags: tl.tensor,
     tags_row_stride: tl.int64,
@@ -135,8 +138,9 @@ def likelihood_rows(
     W: tl.constexpr,
     C: tl.constexpr,
 ) -> None:
-    """Each row's value and its emissions' gradient, and each program's sums, which a launch
-    that goes on from `first_row` adds to.
+    """Compute each row's value and its emissions' gradient, and add to its program's sums.
+
+    The launch with a `first_row` of 0 starts those sums, and later launches add to them.
 
     Without `gradient` it gives only the values. Without `values` it leaves out the transitions'
     gradient, and then with no tags and a scale of 1, `gradient` is the marginals.
@@ -144,7 +148,7 @@ def likelihood_rows(
     shared = Parameters(transitions, start, end, allowed, workspace)
     program = tl.program_id(0).to(tl.int64)
     index = first_row + program
-    sums = workspace + SHEETS * (N + 1) * N + program * room
+    sums = workspace + MATRICES * (N + 1) * N + program * slot_size
     counts = sums + SUMMARY
     cells = (num_tags + 2) * num_tags
     counting = given(gradient) & given(values)
@@ -170,33 +174,33 @@ def likelihood_rows(
     writing = given(gradient) & matters
 
     done, live = tl.full((), 0, tl.int1), tl.full((), 0, tl.int1)
-    value, strays, breaches = float64(0), tl.zeros((), tl.int32), tl.zeros((), tl.int32)
+    value, bad_tags, forbidden = float64(0), tl.zeros((), tl.int32), tl.zeros((), tl.int32)
     for TIER in tl.static_range(FIRST_TIER, IN_LOGS + 1):
         if ~done:
-            done, live, value, strays, breaches = _answer(
+            done, live, value, bad_tags, forbidden = _answer(
                 source, gold, shared, row, out, counts, weight, writing, counting,
                 TIER, N, W >> TIER, C,
             )  # fmt: skip
     tl.store(values + index, value, given(values))
 
     lanes = tl.arange(0, SUMMARY)
-    faults = tl.where(lanes == 1, starts_late(row), tl.where(lanes == 2, strays, breaches))
+    faults = tl.where(lanes == 1, starts_late(row), tl.where(lanes == 2, bad_tags, forbidden))
     summary = tl.where(lanes == 0, tl.where(matters, weight * value, 0.0), faults)
     tl.atomic_add(sums + lanes, summary, sem="relaxed")
 
     if given(gradient):
         if live:
             count_path(gold, row, counts, weight)
-        spoilt = flag(matters & ~(value == value))
-        _fill_rest(out, row, tl.where(live, row.steps, 0), spoilt, N, C)
-        _fill(counts, tl.where(counting & spoilt, cells, 0), not_a_number(), C * N)
+        gives_nan = flag(matters & ~(value == value))
+        _fill_rest(out, row, tl.where(live, row.steps, 0), gives_nan, N, C)
+        _fill(counts, tl.where(counting & gives_nan, cells, 0), not_a_number(), C * N)
 
 
 @kernel
 def likelihood_sums(
     workspace: tl.tensor,
-    first_room: tl.int64,
-    room: tl.int64,
+    first_slot: tl.int64,
+    slot_size: tl.int64,
     programs: tl.int32,
     num_tags: tl.int32,
     allowed: tl.tensor,
@@ -215,7 +219,7 @@ def likelihood_sums(
     for first in range(0, programs, _PROGRAMS_AT_ONCE):
         owners = first + tl.arange(0, _PROGRAMS_AT_ONCE).to(tl.int64)[:, None]
         inside = (owners < programs) & (is_transition | (cell < 0))[None, :]
-        parts += tl.load(workspace + first_room + owners * room + at[None, :], inside, 0.0)
+        parts += tl.load(workspace + first_slot + owners * slot_size + at[None, :], inside, 0.0)
     free = tl.load(allowed + cell, is_transition & given(allowed), 1) != 0
     sums = tl.where(free, tl.sum(parts, 0), 0.0).to(total.dtype.element_ty)
 

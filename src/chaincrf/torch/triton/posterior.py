@@ -4,7 +4,7 @@ import triton.language as tl
 
 from chaincrf.torch.triton.gold import tags_at
 from chaincrf.torch.triton.inputs import Grid, Line, Row, Tables, places, tile
-from chaincrf.torch.triton.language import SCALED, STRETCH, as_shift, flag, inner, jit
+from chaincrf.torch.triton.language import POSITIONS, SCALED, as_shift, flag, inner, jit
 from chaincrf.torch.triton.precision import reciprocal
 from chaincrf.torch.triton.sweep import backward_table, load, normalise, times
 
@@ -65,7 +65,7 @@ def write_marginals(
 
 @jit
 def _denoised(probabilities: tl.tensor, noise: tl.tensor) -> tl.tensor:
-    """What the floor could account for becomes 0, as an impossible tag or transition must."""
+    """Set to 0 what the underflow floor could account for, so impossible tags get exactly 0."""
     return tl.where(probabilities > noise.to(probabilities.dtype), probabilities, 0.0)
 
 
@@ -83,22 +83,22 @@ def count_transitions(
     """counts[i, j] += weight * sum_t P(i at t - 1 | j at t) marginals[t, j].
 
     When scaled, each term is alpha[t - 1, i] transitions[i, j] gain[t, j]. The steps are added a
-    stretch at a time, since one long float32 sum would drift.
+    block at a time, since one long float32 sum would drift.
     """
     tags = tl.arange(0, N)[:, None]
     real = tags < row.num_tags
     for first in range(0, row.num_tags, W):
         columns = first + tl.arange(0, W)[None, :]
         real_columns = columns < row.num_tags
-        for begin in range(1, row.steps, STRETCH):
+        for begin in range(1, row.steps, POSITIONS):
             alphas = row.sweeps + (begin - 1) * row.num_tags.to(tl.int64)
             gains = backward_table(row) + begin * row.num_tags.to(tl.int64)
             alpha = load(alphas + tags, real, SEMIRING)
             gain = tl.load(gains + columns, real_columns, 0.0)
             sums = tl.zeros((N, W), gain.dtype)
             if SEMIRING != SCALED:
-                logs = load(tables.sheets + tags * N + columns, real, SEMIRING)
-            for step in range(begin, tl.minimum(begin + STRETCH, row.steps)):
+                logs = load(tables.matrices + tags * N + columns, real, SEMIRING)
+            for step in range(begin, tl.minimum(begin + POSITIONS, row.steps)):
                 alphas += row.num_tags
                 gains += row.num_tags
                 next_alpha = load(alphas + tags, real, SEMIRING)
@@ -107,7 +107,7 @@ def count_transitions(
                 alpha = next_alpha
                 gain = next_gain
             if SEMIRING == SCALED:
-                factors = load(tables.sheets + tags * N + columns, real, SEMIRING)
+                factors = load(tables.matrices + tags * N + columns, real, SEMIRING)
                 sums = _denoised(sums * factors, noise)
             cells = counts + (tags * row.num_tags + columns)
             tl.atomic_add(cells, weight * sums, real & real_columns, sem="relaxed")

@@ -1,4 +1,4 @@
-"""Both sweeps of a row in one tier, and whether that tier can be trusted with it.
+"""Runs both sweeps of a row in one tier, and checks that the tier was accurate enough.
 
 The rules are the native kernels': csrc/crf/precision.h gives the reasons for the numbers.
 """
@@ -22,7 +22,7 @@ SHORT_ROW = tl.constexpr(256)
 _PROBE_EVERY, _PROBE_WITHIN = tl.constexpr(128), tl.constexpr(64)
 
 
-class Verdict(NamedTuple):
+class SweepResult(NamedTuple):
     trusted: tl.tensor
     log_partition: tl.tensor  # of the shifted scores
     risk: tl.tensor  # the most probability that underflow can have added or lost
@@ -30,13 +30,15 @@ class Verdict(NamedTuple):
 
 @jit
 def reciprocal(overlap: tl.tensor, N: tl.constexpr) -> tl.tensor:
-    """Finite even for 0. An overlap that small is never trusted."""
+    """1 / overlap, kept finite. A row with an overlap near 0 goes to the next tier anyway."""
     return 1 / tl.maximum(overlap, floor_of(overlap, N) * 65536)
 
 
 @jit
 def _risk(row: Row, N: tl.constexpr, C: tl.constexpr) -> tl.tensor:
-    """Both scaled sweeps are upper bounds, and what the floor added at a step is worth at most
+    """An upper bound on the probability that underflow added or lost.
+
+    Both scaled sweeps are upper bounds, and what the floor added at a step is worth at most
     2 floor (sum(forward) + sum(backward) + 1) / overlap of the whole, where
     overlap = sum(forward * scores * backward) there.
     """
@@ -55,8 +57,11 @@ def _risk(row: Row, N: tl.constexpr, C: tl.constexpr) -> tl.tensor:
 
 @jit
 def _keeps_forgetting(row: Row, tables: Tables, N: tl.constexpr, W: tl.constexpr) -> tl.tensor:
-    """Each probe gives the tags of one step random weights, and follows them forward until they
-    move the marginals by less than 1 / length."""
+    """Whether the row forgets disturbances quickly, so that rounding errors cannot add up.
+
+    Each probe gives the tags of one step random weights, and follows them forward until they
+    move the marginals by less than 1 / length.
+    """
     forgets = flag(row.steps > 0)
     for first in range(_PROBE_WITHIN, row.steps - _PROBE_WITHIN, _PROBE_EVERY):
         step = first + tl.zeros((), tl.int64)
@@ -78,7 +83,7 @@ def _keeps_forgetting(row: Row, tables: Tables, N: tl.constexpr, W: tl.constexpr
 
 
 @jit
-def sweep_and_judge(
+def checked_sweep(
     row: Row,
     tables: Tables,
     usable: tl.tensor,
@@ -86,9 +91,11 @@ def sweep_and_judge(
     N: tl.constexpr,
     W: tl.constexpr,
     C: tl.constexpr,
-) -> Verdict:
-    """A row that is not `usable` is not swept. It may only be so in float32, whose range for the
-    emissions is narrower."""
+) -> SweepResult:
+    """Sweep a row if it is `usable`, and say whether the result can be trusted.
+
+    A row that float32 cannot use may still fit float64, so it is passed on as not trusted.
+    """
     IS_FLOAT32: tl.constexpr = row.scores.dtype.element_ty == tl.float32
     log_partition, risk = float64(0), float64(0)
     trusted = flag(usable) | (not IS_FLOAT32)
@@ -100,4 +107,4 @@ def sweep_and_judge(
         if IS_FLOAT32:  # noqa: SIM102 (decided at compile time, and the next at run time)
             if trusted & (row.steps > SHORT_ROW):
                 trusted = _keeps_forgetting(row, tables, N, W)
-    return Verdict(trusted, log_partition, risk)
+    return SweepResult(trusted, log_partition, risk)

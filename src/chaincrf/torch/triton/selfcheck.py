@@ -1,6 +1,6 @@
-"""Before its first use, each compiled variant answers one made-up batch, as the portable one must.
+"""Compares each compiled kernel with the portable back end, on one batch, before its first use.
 
-All else about a call is a run-time value, so the code that passes here is the code that then runs.
+A kernel is compiled for its tile size and dtype alone, so the code that passes is what then runs.
 """
 
 from types import ModuleType
@@ -18,7 +18,7 @@ _IGNORED = -100
 
 
 def _batch(tiles: Any, like: Tensor) -> tuple[Chain, Objective]:
-    """On the CPU, with a generator of its own: the caller's random numbers stay as they were.
+    """The test batch, on the CPU. It has its own generator, to leave the caller's alone.
 
     The rows are a full one that spans two tiles, one with holes, an empty one, one that needs the
     log domain, one with no path, and one that needs float64.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import triton.language as tl
 
 from chaincrf.torch.triton.inputs import (
-    SHEETS,
+    MATRICES,
     Grid,
     Line,
     Parameters,
@@ -20,8 +20,8 @@ from chaincrf.torch.triton.language import (
     IN_LOGS,
     INF,
     LOGS,
+    POSITIONS,
     SCALED,
-    STRETCH,
     flag,
     float64,
     given,
@@ -29,7 +29,7 @@ from chaincrf.torch.triton.language import (
     kernel,
     not_a_number,
 )
-from chaincrf.torch.triton.precision import sweep_and_judge
+from chaincrf.torch.triton.precision import checked_sweep
 from chaincrf.torch.triton.sweep import advance, in_nats, log_inner, normalise, step_of, times
 
 
@@ -54,25 +54,25 @@ def _log_prob(
     n: tl.tensor,
     row: Row,
     tables: Tables,
-    verdict: tl.tensor,
+    fallback: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
     W: tl.constexpr,
 ) -> tl.tensor:
-    """Of span n. `verdict` is 0 for a row with a path, and otherwise what all its spans get."""
+    """Span n's log-probability. `fallback` is 0 if the row has a path, and else the result."""
     start = _steps_before(row, tl.load(spans.bounds + 3 * n + 1))
     stop = _steps_before(row, tl.load(spans.bounds + 3 * n + 2))
     first, last = tl.maximum(start - 1, 0), tl.minimum(stop, row.steps - 1)
     tags = tl.arange(0, N)[None, :]
-    real, swept = tags < row.num_tags, flag(verdict == 0)
-    strays = tl.full((), 0, tl.int1)
+    real, swept = tags < row.num_tags, flag(fallback == 0)
+    bad_tags = tl.full((), 0, tl.int1)
     total = tl.zeros((1, 1), tl.float64)
     held = tl.zeros((1, N), row.scores.dtype.element_ty)
     for step in range(first, last + 1):
         within = flag(start <= step) & flag(stop > step)
         position = tl.load(row.order + step)
         tag = tl.load(spans.tags.first + position * spans.tags.stride, within, 0)
-        strays |= (tag < 0) | (tag >= row.num_tags)
+        bad_tags |= (tag < 0) | (tag >= row.num_tags)
         if swept:
             side = spans.before if start > step else spans.after
             kept = tl.load(side + n * row.num_tags + tags, real & given(side) & ~within, 1) != 0
@@ -88,7 +88,7 @@ def _log_prob(
             if last == step:
                 total += log_inner(held, onward, SEMIRING) - log_inner(alpha, onward, SEMIRING)
     log_prob = tl.minimum(tl.sum(tl.sum(total, 1), 0), 0)
-    return tl.where(strays, not_a_number(), tl.where(swept, log_prob, verdict))
+    return tl.where(bad_tags, not_a_number(), tl.where(swept, log_prob, fallback))
 
 
 @jit
@@ -103,16 +103,16 @@ def _answer(
     W: tl.constexpr,
     C: tl.constexpr,
 ) -> tl.tensor:
-    """Whether the tier is trusted with the row, and with the least likely of its spans."""
+    """Compute the row's spans in one tier, and return whether it was accurate enough for all."""
     SEMIRING: tl.constexpr = LOGS if TIER == IN_LOGS else SCALED
     row, tables, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
     usable = offset < INF
-    trusted, log_partition, risk = sweep_and_judge(row, tables, usable, SEMIRING, N, W, C)
-    verdict = tl.where(usable, tl.where(log_partition > -INF, float64(0), -INF), not_a_number())
+    trusted, log_partition, risk = checked_sweep(row, tables, usable, SEMIRING, N, W, C)
+    fallback = tl.where(usable, tl.where(log_partition > -INF, float64(0), -INF), not_a_number())
     least_exact = tl.log(risk * float64(2.0**26 if TIER == IN_FLOAT32 else 2.0**55))
 
-    for first in range(0, tl.where(trusted, spans.count, 0), STRETCH):
-        numbers = first + tl.arange(0, STRETCH).to(tl.int64)
+    for first in range(0, tl.where(trusted, spans.count, 0), POSITIONS):
+        numbers = first + tl.arange(0, POSITIONS).to(tl.int64)
         at, inside = spans.bounds + 3 * numbers, numbers < spans.count
         start, stop = tl.load(at + 1, inside, 0), tl.load(at + 2, inside, 0)
         ours = tl.load(at, inside, -1) == index
@@ -120,7 +120,7 @@ def _answer(
         for _span in range(tl.sum(ours, 0)):
             n = first + tl.argmax(ours, 0, tie_break_left=True).to(tl.int64)
             ours = tl.where(numbers == n, 0, ours)
-            log_prob = _log_prob(spans, n, row, tables, verdict, SEMIRING, N, W)
+            log_prob = _log_prob(spans, n, row, tables, fallback, SEMIRING, N, W)
             tl.store(spans.log_probs + n, log_prob.to(spans.log_probs.dtype.element_ty))
             trusted &= ~(log_prob < least_exact)
     tl.debug_barrier()
@@ -143,7 +143,7 @@ def span_rows(
     length: tl.int64,
     num_tags: tl.int32,
     workspace: tl.tensor,
-    room: tl.int64,
+    slot_size: tl.int64,
     tags: tl.tensor,
     tags_row_stride: tl.int64,
     tags_stride: tl.int64,
@@ -160,7 +160,7 @@ def span_rows(
     """Each program answers the spans that lie inside its row, and leaves the others alone."""
     shared = Parameters(transitions, start, end, allowed, workspace)
     index = tl.program_id(0).to(tl.int64)
-    own = workspace + SHEETS * (N + 1) * N + index * room
+    own = workspace + MATRICES * (N + 1) * N + index * slot_size
     on = Line(mask + index * mask_row_stride, mask_stride, given(mask))
     done = tl.full((), 0, tl.int1)
     row = open_row(own, on, Line(tags, 0, done), 0, length, num_tags)

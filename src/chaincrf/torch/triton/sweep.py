@@ -1,6 +1,6 @@
 """The recursion, stated once for its three semirings and both precisions.
 
-Vectors are (S, N): one line for each of the S sweeps that run side by side.
+An (S, N) tensor holds one vector for each of the S sweeps that run side by side.
 """
 
 import triton.language as tl
@@ -49,7 +49,7 @@ def _add_up(terms: tl.tensor, SEMIRING: tl.constexpr, AXIS: tl.constexpr) -> tl.
 
 @jit
 def log_inner(a: tl.tensor, b: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
-    """(S, 1), float64: the logarithm of each line's inner product."""
+    """(S, 1), float64: the logarithm of each pair's inner product."""
     if SEMIRING == SCALED:
         total = tl.log(inner(a, b).to(tl.float64))
     else:
@@ -59,10 +59,10 @@ def log_inner(a: tl.tensor, b: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
 
 @jit
 def normalise(mass: tl.tensor, SEMIRING: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
-    """Bring each line's largest entry near 1. Also returns the logarithm of each divisor, which
+    """Bring each vector's largest entry near 1. Also returns the logarithm of each divisor, which
     for SCALED is an integer to base 2.
 
-    A scaled line is first lifted by the floor, so it bounds from above whatever underflow lost. Its
+    A scaled vector is first lifted by the floor, to bound from above whatever underflow lost. Its
     divisor is a power of two, which rounds nothing and is found by an integer maximum.
     """
     if SEMIRING != SCALED:
@@ -94,10 +94,10 @@ def _columns(
     S: tl.constexpr,
     N: tl.constexpr,
 ) -> tl.tensor:
-    """(N, S, W). In this order threads differ by column and side, and add up lines on their own."""
+    """(N, S, W): W columns of each side's matrix. In this order a thread sums a whole column."""
     lines, sides = tl.arange(0, N)[:, None, None], tl.arange(0, S)[None, :, None]
     at = (sides * (N + 1) + lines) * N + columns[None, None, :]
-    return load(tables.sheets + at, lines < row.num_tags, SEMIRING)
+    return load(tables.matrices + at, lines < row.num_tags, SEMIRING)
 
 
 @jit
@@ -122,14 +122,14 @@ def advance(
     """One step over the transitions, which are read from the tables W columns at a time."""
     S: tl.constexpr = alpha.shape[0]
     N: tl.constexpr = alpha.shape[1]
-    relay = row.relay + tl.arange(0, S)[:, None] * row.num_tags
+    scratch = row.scratch + tl.arange(0, S)[:, None] * row.num_tags
     for first in range(0, row.num_tags, W):
         columns = first + tl.arange(0, W)
         part = _product(alpha, _columns(tables, columns, row, SEMIRING, S, N), SEMIRING)
-        tl.store(relay + columns[None, :], part, columns[None, :] < row.num_tags)
+        tl.store(scratch + columns[None, :], part, columns[None, :] < row.num_tags)
     tl.debug_barrier()
     tags = tl.arange(0, N)[None, :]
-    arriving = load(relay + tags, tags < row.num_tags, SEMIRING)
+    arriving = load(scratch + tags, tags < row.num_tags, SEMIRING)
     tl.debug_barrier()
     return arriving
 
@@ -157,7 +157,7 @@ def sweep(
     if W == N:
         transitions = _columns(tables, tl.arange(0, N), row, SEMIRING, S, N)
 
-    arriving = tl.load(tables.sheets + (side * (N + 1) + N) * N + tags)
+    arriving = tl.load(tables.matrices + (side * (N + 1) + N) * N + tags)
     scores = load(row.scores + at, real, SEMIRING)
     alpha = arriving
     total = tl.zeros((S, 1), tl.int64 if SEMIRING == SCALED else arriving.dtype)
@@ -176,7 +176,7 @@ def sweep(
         at += stride
     tl.debug_barrier()
 
-    ending = tl.load(tables.sheets + ((1 - side) * (N + 1) + N) * N + tags)
+    ending = tl.load(tables.matrices + ((1 - side) * (N + 1) + N) * N + tags)
     closing, taken = log_inner(alpha, ending, SEMIRING), in_nats(total, SEMIRING)
     result = tl.minimum(taken, closing) if SEMIRING == BEST else taken + closing
     return tl.max(tl.max(tl.where(side == 0, result, -INF), 1), 0)

@@ -5,7 +5,7 @@ import triton.language as tl
 from chaincrf.engine import interface
 from chaincrf.torch.triton.gold import score_path
 from chaincrf.torch.triton.inputs import (
-    SHEETS,
+    MATRICES,
     Grid,
     Line,
     Parameters,
@@ -20,7 +20,7 @@ from chaincrf.torch.triton.language import (
     IN_FLOAT32,
     IN_FLOAT64,
     INF,
-    STRETCH,
+    POSITIONS,
     flag,
     float64,
     given,
@@ -47,7 +47,7 @@ def _alpha(row: Row, step: tl.tensor, N: tl.constexpr) -> tl.tensor:
 @jit
 def _into(tables: Tables, tag: tl.tensor, N: tl.constexpr) -> tl.tensor:
     """The transitions into a tag, or with N for a tag into the end."""
-    return tl.load(tables.sheets + (N + 1 + tag) * N + tl.arange(0, N))
+    return tl.load(tables.matrices + (N + 1 + tag) * N + tl.arange(0, N))
 
 
 @jit
@@ -60,8 +60,9 @@ def _follow_rivals(
     tables: Tables,
     N: tl.constexpr,
 ) -> tl.tensor:
-    """Two paths gather roundings for as long as they run apart. So each choice that roundings
-    could have tipped is followed back, and must soon meet the best path.
+    """Follow back each path that rounding could have favoured, until it joins the best one.
+
+    Rounding errors add up for as long as two paths run apart, so they must join soon.
 
     Returns what is left of the `budget` of steps, which is negative if one did not.
     """
@@ -81,8 +82,10 @@ def _follow_rivals(
 def _trace_back(
     path: tl.tensor, aligned: tl.tensor, row: Row, tables: Tables, N: tl.constexpr
 ) -> tl.tensor:
-    """Whether float32 is fine enough for the path. Ties go to the lowest last tag, and then to
-    the lowest predecessor."""
+    """Write the best path, and return whether float32 was accurate enough to choose it.
+
+    Ties go to the lowest last tag, and then to the lowest predecessor.
+    """
     step, budget = row.steps - 1, 4 * row.steps
     alpha, onward = _alpha(row, step, N), _into(tables, N, N)
     while step >= 0:
@@ -147,7 +150,7 @@ def best_paths(
     length: tl.int64,
     num_tags: tl.int32,
     workspace: tl.tensor,
-    room: tl.int64,
+    slot_size: tl.int64,
     paths: tl.tensor,
     scores: tl.tensor,
     FIRST_TIER: tl.constexpr,
@@ -155,14 +158,16 @@ def best_paths(
     W: tl.constexpr,
     C: tl.constexpr,
 ) -> None:
-    """With `scores`, `paths` is (B, L), aligned with the input, with -1 where there is no tag.
+    """Find each row's best path.
+
+    With `scores`, `paths` is (B, L), aligned with the input, with -1 where there is no tag.
 
     Without, it is (B, L + 2), all that `decode` reads back: each row's tags, moved to the front,
-    and in the last two places their count and what is suspect.
+    and in the last two places their count and the flags of suspect input.
     """
     shared = Parameters(transitions, start, end, allowed, workspace)
     index = tl.program_id(0).to(tl.int64)
-    own = workspace + SHEETS * (N + 1) * N + index * room
+    own = workspace + MATRICES * (N + 1) * N + index * slot_size
     aligned = given(scores)
     on = Line(mask + index * mask_row_stride, mask_stride, given(mask))
     row = open_row(own, on, Line(paths, 0, tl.full((), 0, tl.int1)), 0, length, num_tags)
@@ -173,8 +178,8 @@ def best_paths(
     for TIER in tl.static_range(FIRST_TIER, IN_FLOAT64 + 1):
         if ~done:
             done, found, score = _answer(source, shared, row, path, aligned, TIER, N, W, C)
-    for first in range(tl.where(found, row.steps, 0), length, STRETCH):
-        steps = first + tl.arange(0, STRETCH).to(tl.int64)
+    for first in range(tl.where(found, row.steps, 0), length, POSITIONS):
+        steps = first + tl.arange(0, POSITIONS).to(tl.int64)
         positions = tl.load(row.order + steps, steps < length, 0)
         tl.store(path + tl.where(aligned, positions, steps), -1, steps < length)
 
