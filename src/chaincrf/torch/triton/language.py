@@ -33,7 +33,7 @@ LOGS = tl.constexpr(1)  # the same sums on logarithms: T x T exponentials a step
 BEST = tl.constexpr(2)  # maxima of scores
 
 # The tiers of precision: float32, float64, and for sums float64 on logarithms. A row takes the
-# first that is accurate enough for it. Most cards run float64 at 1/32 or 1/64 of their float32 rate.
+# first that is accurate enough. Most cards run float64 at 1/32 or 1/64 of their float32 rate.
 IN_FLOAT32, IN_FLOAT64, IN_LOGS = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)
 
 
