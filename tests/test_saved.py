@@ -101,3 +101,8 @@ def test_a_new_process_needs_no_more_imports_than_it_did(code):
     command = [sys.executable, "-c", f"{code}print(layers[0].decode({batch}))"]
     done = subprocess.run(command, capture_output=True, text=True, cwd=SAVED)
     assert done.stdout == f"{EXPECTED['decode']}\n", done.stderr
+
+
+def test_importing_the_package_puts_no_finder_before_pythons_own():
+    code = "import sys; own = [*sys.meta_path]; import chaincrf; assert sys.meta_path[:-1] == own"
+    subprocess.run([sys.executable, "-c", code], check=True)

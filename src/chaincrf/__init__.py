@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from chaincrf._moved import OldNames
+from chaincrf._moved import OldModules
 
 if TYPE_CHECKING:
     from chaincrf.tagger import Tagger
@@ -23,8 +23,7 @@ _HOMES = {
     "Tagger": "tagger",
 }
 
-# First, or a module of a package that has moved would be found and run a second time.
-sys.meta_path.insert(0, OldNames())
+sys.meta_path.append(OldModules())
 
 
 def __getattr__(name: str) -> Any:

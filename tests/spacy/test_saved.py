@@ -10,6 +10,6 @@ import pytest
 def test_a_pickled_pipeline_tags_as_it_did():
     pytest.importorskip("spacy")
     nlp = pickle.loads(gzip.decompress(Path(__file__).with_name("saved.pickle.gz").read_bytes()))
-    doc = nlp("Julia Turner flew from Dublin to Nairobi on Friday.")
+    doc = pickle.loads(pickle.dumps(nlp))("Julia Turner flew from Dublin to Nairobi on Friday.")
     assert [entity.text for entity in doc.ents] == ["Julia Turner", "Dublin", "Nairobi"]
     assert [token.tag_ for token in doc[:3]] == ["NAME", "NAME", "OTHER"]

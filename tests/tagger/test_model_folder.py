@@ -55,7 +55,7 @@ def test_one_flipped_bit_in_the_weights_is_found(folder):
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):
-    edit_manifest(folder, format_version=storage.FORMAT_VERSION + 1, heads="unknown to us")
+    edit_manifest(folder, format_version=reading.FORMAT_VERSION + 1, heads="unknown to us")
     with pytest.raises(InputError, match=r"newer chaincrf.*Upgrade"):
         Tagger.load(folder)
 

@@ -3,6 +3,7 @@
 import gzip
 import json
 import pickle
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from chaincrf import Tagger
+from chaincrf.errors import InputError
 from tests.tagger import toy
 
 SAVED = Path(__file__).parent / "saved"
@@ -61,6 +63,26 @@ def test_a_pickled_tagger_tags_as_it_did(path):
     if "bert" in name:
         pytest.importorskip("transformers")
     assert_tags_as(pickle.loads(gzip.decompress(path.read_bytes())), SAVED / name)
+
+
+@pytest.mark.parametrize("backend", ["native", "portable"])
+def test_a_pickle_outlives_the_folder_and_names_only_the_class(folder, backend, monkeypatch):
+    monkeypatch.setenv("CHAINCRF_BACKEND", backend)
+    pickled = pickle.dumps(Tagger.load(folder, device="cpu"), protocol=3)
+    assert re.findall(rb"chaincrf\.\S+\n\w+", pickled) == [b"chaincrf.tagger.api\nTagger"]
+    moved = folder.rename(folder.with_name("moved"))
+    assert_tags_as(pickle.loads(pickled), moved)
+
+
+def test_an_encoders_file_that_cannot_be_parsed_is_damage(folder):
+    manifest = json.loads((folder / "model.json").read_bytes())
+    (folder / "model.json").write_text(json.dumps(manifest | {"sha256": {}}))
+    for path in folder.glob("encoder-*/*"):
+        whole = path.read_bytes()
+        path.write_text("{}")
+        with pytest.raises(InputError, match="is damaged"):
+            Tagger.load(folder)
+        path.write_bytes(whole)
 
 
 def test_it_can_be_trained_further(folder, tmp_path):

@@ -17,10 +17,10 @@ class Component:
     takes the tag of the word in which it starts, and an entity grows to whole tokens."""
 
     def __init__(self, tagger: Tagger) -> None:
-        self._model = tagger._predictor
+        self._tagger = tagger
 
     def __call__(self, doc: Doc) -> Doc:
-        model, tokens = self._model, [token for token in doc if not token.is_space]
+        model, tokens = self._tagger._predictor, [token for token in doc if not token.is_space]
         words = tuple((token.idx, token.idx + len(token)) for token in tokens)
         view = view_words(doc.text, words if model.unit == "word" else None, model.unit)
         (found,) = predict(model, [view], Query(model.tasks))

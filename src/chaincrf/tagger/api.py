@@ -52,10 +52,15 @@ class Tagger:
         self._warned_of_script = False
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_model": self._predictor}
+        from chaincrf.tagger.pickling import pack
+
+        return pack(self._predictor)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        Tagger.__init__(self, state["_model"])
+        from chaincrf.tagger.pickling import unpacked
+
+        with unpacked(state) as (folder, device):
+            Tagger.__init__(self, _load(folder, device, mapped=False))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
@@ -64,20 +69,7 @@ class Tagger:
         By default a built-in encoder runs on the CPU, without torch, and a pretrained one on a GPU
         if there is one. Tagging is always in float32.
         """
-
-        def build(stored: Stored) -> Model | Predictor:
-            if stored.kind in BUILT_IN and device in (None, "cpu") and native.runs():
-                return native.NativePredictor.of(stored)
-            from chaincrf.tagger.network.storage import build_model
-
-            return build_model(stored)
-
-        model = open_model(Path(folder), build)
-        if not isinstance(model, Predictor):
-            from chaincrf.tagger.network.devices import choose_device
-
-            model = model.to(choose_device(device))
-        return cls(model)
+        return cls(_load(Path(folder), device, mapped=True))
 
     @classmethod
     def train(
@@ -316,6 +308,22 @@ class Tagger:
                 "each character is taken for one. Segment it first and use "
                 f"{argument('pretokenized', True)}."
             )
+
+
+def _load(folder: Path, device: Device, *, mapped: bool) -> Model | Predictor:
+    def build(stored: Stored) -> Model | Predictor:
+        if stored.info.kind in BUILT_IN and device in (None, "cpu") and native.runs():
+            return native.NativePredictor.load(stored, mapped=mapped)
+        from chaincrf.tagger.network.storage import build_model
+
+        return build_model(stored)
+
+    model = open_model(folder, build)
+    if isinstance(model, Predictor):
+        return model
+    from chaincrf.tagger.network.devices import choose_device
+
+    return model.to(choose_device(device))
 
 
 def _with_lexicon(model: Predictor, source: WordList) -> Predictor:

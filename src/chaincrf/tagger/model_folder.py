@@ -1,4 +1,4 @@
-"""Reading a model folder: JSON and safetensors, never a pickle. `storage` writes one."""
+"""Reads a model folder and checks its files. They are JSON and safetensors, never pickles."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import hashlib
 import json
 import mmap
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
@@ -25,21 +25,30 @@ _REMEDY = "Copy the folder again from its source, or train the model again."
 _Built = TypeVar("_Built")
 
 
-class Stored(NamedTuple):
-    """A model whose files have passed their checksums."""
+class ModelInfo(NamedTuple):
+    """All of a model but its encoder and its weights."""
 
     kind: str
+    """The encoder's: "bilstm", "cnn", "linear" or "pretrained"."""
     unit: str
-    labels: dict[str, list[str]]
-    words: list[str]
+    labels: Mapping[str, Sequence[str]]
+    """By task."""
+    words: Collection[str]
+    """The words that the segmenter was trained on."""
     passages: Passages
-    encoder: Path
-    weights: Path
     calibration: Calibration | None
 
 
+class Stored(NamedTuple):
+    """A model on disk whose files have passed their checksums."""
+
+    info: ModelInfo
+    encoder: Path
+    weights: Path
+
+
 def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
-    """What `build` makes of the folder's model. Any error of its own is reported as damage."""
+    """Check the folder and call `build` on it. If `build` fails, report the model as damaged."""
     manifest = _read_manifest(folder)
     while True:
         try:
@@ -52,9 +61,9 @@ def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
 
 
 def map_weights(path: Path) -> dict[str, Any]:
-    """A safetensors file's float32 arrays, in the file's own pages, which processes share.
+    """Map a safetensors file's arrays into memory, so that processes share them.
 
-    The library would copy them. Those that are stored in half precision have to be copied.
+    The safetensors library would copy them. Arrays in float16 are still copied, to float32.
     """
     with path.open("rb") as file:
         data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
@@ -103,18 +112,17 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Built]) -> _Built:
     try:
         _verify(folder, manifest)
-        parts, line = manifest["parts"], manifest["heads"].get("ner", {}).get("calibration")
-        stored = Stored(
+        parts = manifest["parts"]
+        calibration = manifest["heads"].get("ner", {}).get("calibration")
+        info = ModelInfo(
             manifest["encoder"],
             manifest["unit"],
             {task: head["labels"] for task, head in manifest["heads"].items()},
             json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else [],
             Passages(**manifest.get("passages", {})),
-            folder / parts["encoder"],
-            folder / parts["weights"],
-            Calibration(*map(float, line)) if line else None,
+            Calibration(*map(float, calibration)) if calibration else None,
         )
-        return build(stored)
+        return build(Stored(info, folder / parts["encoder"], folder / parts["weights"]))
     except (InputError, BackendError, ImportError, MemoryError, PermissionError):
         raise
     except KeyError as error:

@@ -97,11 +97,13 @@ class Recipe:
         tables = (*self.inputs, self.linear)
         return list(dict.fromkeys(name for table in tables for name in table.templates))
 
-    def reading(self, marks: Sequence[str], columns: int) -> Recipe:
-        """With a lexicon's marks and a file's columns too. The network reads them with the
-        shape, which has room to spare, so that its weights keep their sizes."""
+    def with_inputs(self, attributes: Sequence[str], columns: int) -> Recipe:
+        """Add templates for a lexicon's attributes and for a file's feature columns.
+
+        They join the last input table, so the network's weights keep their sizes.
+        """
         names = [f"feature{number}" for number in range(1, columns + 1)]
-        own = [f"{name} 0" for name in (*marks, *names)]
+        own = [f"{name} 0" for name in (*attributes, *names)]
         around = [f"{name} {at}" for name in names for at in _AROUND]
         inputs = self.inputs[:-1] + [table.with_more(own) for table in self.inputs[-1:]]
         return replace(self, inputs=inputs, linear=self.linear.with_more(own + around))

@@ -9,15 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from chaincrf.tagger.calibration import Calibration
+from chaincrf.tagger.model_folder import ModelInfo
 from chaincrf.tagger.network.encoders import Batch, Encoder
-from chaincrf.tagger.network.encoders.embeddings import take_over
+from chaincrf.tagger.network.encoders.embeddings import copy_weights
 from chaincrf.tagger.network.heads import Head, Target, build_head
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.tag_sets import tasks_of
 
 
 class Model(nn.Module):
-    """`labels` gives each task its labels; `words` are those that the segmenter was trained on."""
+    """The network, with the other things that a model folder stores: see `ModelInfo`."""
 
     passages = Passages()
     calibration: Calibration | None = None
@@ -43,6 +44,12 @@ class Model(nn.Module):
     def device(self) -> torch.device:
         return self.head(self.tasks[0]).crf.transitions.device
 
+    @property
+    def info(self) -> ModelInfo:
+        labels = {task: self.head(task).labels for task in self.tasks}
+        kind = self.encoder.kind
+        return ModelInfo(kind, self.unit, labels, self.words, self.passages, self.calibration)
+
     def head(self, task: str) -> Head:
         return cast(Head, self.heads[task])
 
@@ -53,8 +60,8 @@ class Model(nn.Module):
         return torch.stack([*losses, self.encoder.auxiliary_loss(hidden, batch).float()])
 
     def inherit(self, old: Model, tasks: Sequence[str]) -> None:
-        """Start the encoder and these heads from `old`, whose labels are the first of their own."""
+        """Copy the encoder's weights and these heads' from `old`. New labels must come last."""
         for task in tasks:
-            take_over(self.head(task), old.head(task))
+            copy_weights(self.head(task), old.head(task))
         if self.encoder is not old.encoder:
-            take_over(self.encoder, old.encoder)
+            copy_weights(self.encoder, old.encoder)

@@ -1,19 +1,8 @@
-"""A torch model to its folder, and back.
+"""Saves a torch model in a model folder, and loads it again."""
 
-`model.json` is the one file that is ever replaced. It names the other parts, which are written
-first, under names taken from their contents. So at any moment the folder holds one whole model,
-the old or the new.
-"""
-
-from __future__ import annotations
-
-import hashlib
-import json
-from collections.abc import Callable, Mapping
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,58 +10,22 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from chaincrf import __version__
-from chaincrf.atomic import draft_in, publish, remove, write_json
-from chaincrf.tagger.model_folder import (
-    FORMAT_VERSION,
-    MANIFEST,
-    PART,
-    Stored,
-    checksum,
-    open_model,
-)
+from chaincrf.tagger.model_folder import Stored, open_model
+from chaincrf.tagger.model_writer import replace_model, write_model
 from chaincrf.tagger.network.encoders import load_encoder
 from chaincrf.tagger.network.model import Model
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any], *, half: bool = False) -> None:
-    """Make `model` the folder's model. `training` says where it came from, for people to read.
-
-    With `half`, its tables and matrices are stored in float16.
-    """
+    """Replace the folder's model. With `half`, tables and matrices are stored in float16."""
     weights = {
         name: x.half() if half and x.dim() > 1 and ".crf." not in name else x
         for name, x in model.state_dict().items()
     }
-    heads: dict[str, dict[str, Any]] = {t: {"labels": model.head(t).labels} for t in model.tasks}
-    if model.calibration:
-        heads["ner"]["calibration"] = model.calibration
-    words = json.dumps(sorted(model.words), ensure_ascii=False).encode()
-    checksums: dict[str, str] = {}
-    save = partial(_save_part, folder, checksums)
-    parts = {
-        "weights": save("weights-{}.safetensors", lambda p: write_tensors(p, weights)),
-        "encoder": save("encoder-{}", partial(_save_encoder, model)),
-        "words": save("words-{}.json", lambda p: p.write_bytes(words)) if model.words else None,
-    }
-    manifest = {
-        "format": "chaincrf-tagger",
-        "format_version": FORMAT_VERSION,
-        "written_by": f"chaincrf {__version__}",
-        "unit": model.unit,
-        "encoder": model.encoder.kind,
-        "heads": heads,
-        "passages": asdict(model.passages),
-        "parts": parts,
-        "sha256": checksums,
-        "training": training,
-    }
-    write_json(folder / MANIFEST, manifest)
-    for path in folder.iterdir():
-        if PART.fullmatch(path.name) and path.name not in parts.values():
-            # Windows keeps a file that a tagger has mapped. A later save tries again.
-            with suppress(OSError):
-                remove(path, wait=False)
+    save = partial(write_tensors, tensors=weights)
+    replace_model(
+        folder, lambda to: write_model(to, model.info, model.encoder.save, save, training)
+    )
 
 
 def load_model(folder: Path) -> Model:
@@ -81,11 +34,11 @@ def load_model(folder: Path) -> Model:
 
 
 def build_model(stored: Stored) -> Model:
+    info = stored.info
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        encoder = load_encoder(stored.kind, stored.encoder)
-        model = Model(encoder, stored.unit, stored.labels, stored.words)
-    model.passages, model.calibration = stored.passages, stored.calibration
+        model = Model(load_encoder(info.kind, stored.encoder), info.unit, info.labels, info.words)
+    model.passages, model.calibration = info.passages, info.calibration
     model.load_state_dict(load_file(stored.weights))
     return model.eval()
 
@@ -93,7 +46,7 @@ def build_model(stored: Stored) -> Model:
 def write_tensors(
     path: Path, tensors: Mapping[str, Tensor], metadata: dict[str, str] | None = None
 ) -> None:
-    """Write a safetensors file in place; the caller publishes it."""
+    """Write a safetensors file. The write is not atomic."""
     plain: dict[str, Tensor] = {}
     storages: set[int] = set()
     for name, tensor in tensors.items():
@@ -109,28 +62,3 @@ def write_tensors(
     except SafetensorError as error:  # such as a full disk
         raise OSError(f"cannot write {path}: {error}") from None
     path.chmod(mode)
-
-
-def _save_part(
-    folder: Path, checksums: dict[str, str], pattern: str, write: Callable[[Path], object]
-) -> str:
-    """Write a file or a folder, add its checksums, and give the name that its contents earn it."""
-    with draft_in(folder) as draft:
-        write(draft)
-        contents = _checksums(draft)
-        name = pattern.format(hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12])
-        if _checksums(folder / name) != contents:
-            remove(folder / name)
-            publish(draft, folder / name)
-    checksums |= {str(PurePosixPath(name, file)): value for file, value in contents.items()}
-    return name
-
-
-def _save_encoder(model: Model, path: Path) -> None:
-    path.mkdir()
-    model.encoder.save(path)
-
-
-def _checksums(part: Path) -> dict[str, str]:
-    files = sorted(path for path in (part, *part.rglob("*")) if path.is_file())
-    return {path.relative_to(part).as_posix(): checksum(path) for path in files}

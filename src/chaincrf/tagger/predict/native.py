@@ -5,21 +5,24 @@ from __future__ import annotations
 import ctypes
 from array import array
 from codecs import utf_32_le_decode, utf_32_le_encode
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
 from itertools import accumulate
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+from safetensors.numpy import load_file, save_file
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.engine import library, structs
 from chaincrf.engine.interface import NOT_FINITE
-from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
-from chaincrf.tagger.features.templates import by_column
-from chaincrf.tagger.model_folder import Stored, map_weights
-from chaincrf.tagger.predict.native_weights import Encoding, Layout
+from chaincrf.tagger.features.spec import EncoderSpec
+from chaincrf.tagger.features.templates import Features, by_column
+from chaincrf.tagger.model_folder import ModelInfo, Stored, map_weights
+from chaincrf.tagger.predict.native_weights import PackedWeights
 from chaincrf.tagger.predict.predictor import (
     Array,
     Prediction,
@@ -30,7 +33,6 @@ from chaincrf.tagger.predict.predictor import (
 )
 from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.text import allowed_tags as limits
-from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.units import View, columns_of, fold
 
 _UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
@@ -54,48 +56,44 @@ def runs() -> bool:
 
 
 class NativePredictor(Predictor):
-    """Threads may share one: what it remembers of units only grows, or is replaced whole."""
+    """The library reads a table with a row of feature values for each unit, which Python fills.
 
-    def __init__(
-        self,
-        encoding: Encoding,
-        labels: Mapping[str, Sequence[str]],
-        words: Collection[str],
-        passages: Passages,
-        weights: Mapping[str, Array],
-        calibration: Calibration | None = None,
-    ) -> None:
-        super().__init__(encoding.kind, encoding.recipe.unit, labels, words, passages, weights)
-        self._arguments = encoding, labels, words, passages, weights, calibration
-        self._library, self._features = library.load()[1], encoding.features
-        self.features, self.calibration = encoding.features, calibration
-        self._layout = Layout(encoding, self.moves, weights)
+    Threads may share a predictor, since rows are only ever added to a table.
+    """
+
+    features: Features
+
+    def __init__(self, info: ModelInfo, spec: EncoderSpec, weights: Mapping[str, Array]) -> None:
+        super().__init__(info, weights)
+        self._spec, self._weights, self.features = spec, weights, spec.features
+        self._library = library.load()[1]
+        self._packed = PackedWeights(spec, self.moves, weights)
         self._word_lines: dict[str, bytes] = {}
         if self.unit == "char":
             # A line for each code point. Only the pages that are written take memory.
-            self._table = np.zeros((0x110000, self._layout.columns), np.int32)
+            self._table = np.zeros((0x110000, self._packed.columns), np.int32)
             self._address = ctypes.c_void_p(self._table.ctypes.data)
-            known = "".join(self._features.values("lower")) + bytes(range(128)).decode()
+            known = "".join(self.features.values("lower")) + bytes(range(128)).decode()
             self._learn_characters(known + "，：；（）！？")
         segments_text = "cws" in self.tasks and not self.column_count
-        self._segmenter = self._layout.tagger(("cws",)) if segments_text else None
+        self._segmenter = self._packed.tagger(("cws",)) if segments_text else None
 
     @classmethod
-    def of(cls, stored: Stored) -> NativePredictor:
-        encoding = Encoding.load(stored.kind, stored.encoder)
-        if encoding.recipe.unit != stored.unit:
-            raise ValueError(f"the encoder's unit is not {stored.unit!r}")
-        weights = map_weights(stored.weights)
-        return cls(
-            encoding, stored.labels, stored.words, stored.passages, weights, stored.calibration
-        )
+    def load(cls, stored: Stored, *, mapped: bool) -> NativePredictor:
+        """With `mapped`, the weights stay in their file, which must then not change."""
+        spec = EncoderSpec.load(stored.info.kind, stored.encoder)
+        if spec.recipe.unit != stored.info.unit:
+            raise ValueError(f"the encoder's unit is not {stored.info.unit!r}")
+        return cls(stored.info, spec, (map_weights if mapped else load_file)(stored.weights))
+
+    def write(self, folder: Path) -> None:
+        from chaincrf.tagger.model_writer import write_model
+
+        write_model(folder, self.info, self._spec.save, partial(save_file, dict(self._weights)))
 
     def with_lexicon(self, lexicon: Lexicon) -> NativePredictor:
-        encoding = self._arguments[0]._replace(features=self._features.with_lexicon(lexicon))
-        return type(self)(encoding, *self._arguments[1:])
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        spec = self._spec._replace(features=self.features.with_lexicon(lexicon))
+        return NativePredictor(self.info, spec, self._weights)
 
     def segment(self, text: str) -> list[str] | None:
         if self._segmenter is None or len(text) > _SHORT:
@@ -127,7 +125,7 @@ class NativePredictor(Predictor):
 
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         lengths = np.array([len(view.units) for view in views])
-        ends = np.cumsum([self._layout.outputs[task] for task in tasks])
+        ends = np.cumsum([self._packed.outputs[task] for task in tasks])
         flat, bounds = (
             np.empty((lengths.sum(), ends[-1]), np.float32),
             array("q", [0, *lengths.cumsum()]),
@@ -166,8 +164,8 @@ class NativePredictor(Predictor):
             else:
                 own = np.asarray(lines).reshape(len(units), -1)
             for name, values in by_column(columns).items():
-                column = 1 + self._features.attributes.index(name)
-                own[:, column] = self._features.numbers(name, values) + 1
+                column = 1 + self.features.attributes.index(name)
+                own[:, column] = self.features.numbers(name, values) + 1
             table = own.ctypes.data
         arguments = structs.TagArgs.pack(
             table=table,
@@ -179,7 +177,7 @@ class NativePredictor(Predictor):
             emissions=emissions,
             threads=(0, library.own_threads() if len(units) > _FOR_THREADS else 1),
         )
-        tagger = self._layout.tagger(tasks)
+        tagger = self._packed.tagger(tasks)
         while (status := self._library.chaincrf_tag(tagger, arguments)) == _UNKNOWN_UNIT:
             self._learn_characters(text)
         if status < 0:
@@ -227,13 +225,13 @@ class NativePredictor(Predictor):
 
     def _describe(self, units: Sequence[str], own_limits: Array) -> Array:
         """The units' lines, as `TagArgs` has them."""
-        features, spelling = self._features, describe(units)
+        features, spelling = self.features, describe(units)
         values: list[Array] = [
             features.numbers(name, spelling(name)) if name in ATTRIBUTES else np.zeros(len(units))
             for name in features.attributes
         ]
         if features.lexicon is not None:
             values.append(features.lexicon.numbers(map(str.lower, units)))
-        if self._layout.vectors is not None:
-            values.append(self._layout.vectors.find(units))
+        if self._spec.vector_rows is not None:
+            values.append(self._spec.vector_rows.find(units))
         return np.column_stack([own_limits, *(column + 1 for column in values)]).astype(np.int32)

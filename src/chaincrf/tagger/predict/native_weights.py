@@ -5,17 +5,15 @@ The library trusts these structs, so each weight's shape is checked here.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from chaincrf.engine import structs
-from chaincrf.tagger.features.recipe import DILATIONS, Recipe, Table
-from chaincrf.tagger.features.templates import Features, Template
-from chaincrf.tagger.features.vector_rows import VectorRows
+from chaincrf.tagger.features.recipe import DILATIONS, Table
+from chaincrf.tagger.features.spec import EncoderSpec
+from chaincrf.tagger.features.templates import Template
 from chaincrf.tagger.predict.predictor import Array
 from chaincrf.tagger.terms.lexicon import MARKS
 from chaincrf.tagger.text.numbering import KeyTable
@@ -28,24 +26,6 @@ Fields = tuple[int, ...]
 """A struct's values, for use inside another."""
 
 
-class Encoding(NamedTuple):
-    """All of a built-in encoder but its weights."""
-
-    kind: str
-    recipe: Recipe
-    features: Features
-    vector_tokens: Sequence[str] | None
-    are_pieces: bool = False
-
-    @classmethod
-    def load(cls, kind: str, folder: Path) -> Encoding:
-        settings = json.loads((folder / "encoder.json").read_bytes())
-        vectors = json.loads((folder / "vectors.json").read_bytes()) if settings["vectors"] else {}
-        recipe = Recipe.from_json(settings["recipe"])
-        tokens, are_pieces = vectors.get("tokens"), vectors.get("pieces", False)
-        return cls(kind, recipe, Features.load(folder), tokens, are_pieces)
-
-
 class _Rows(NamedTuple):
     """A vector for each feature of a template; with no template, for each pretrained token."""
 
@@ -56,27 +36,26 @@ class _Rows(NamedTuple):
     """Which of a unit's pretrained tokens."""
 
 
-class Layout:
+class PackedWeights:
     """The structs, and all that they point to."""
 
     def __init__(
-        self, encoding: Encoding, moves: Mapping[str, list[Array]], weights: Mapping[str, Array]
+        self, spec: EncoderSpec, moves: Mapping[str, list[Array]], weights: Mapping[str, Array]
     ) -> None:
-        self._encoding, self._weights, self._held = encoding, weights, list[Array]()
-        recipe, features = encoding.recipe, encoding.features
+        self._spec, self._weights, self._held = spec, weights, list[Array]()
+        recipe, features = spec.recipe, spec.features
         # Sorted, so that the library reads each attribute once.
         self._grams = sorted({template.gram for template in features.templates})
-        lexicon, tokens = features.lexicon, encoding.vector_tokens
-        self.vectors = None if tokens is None else VectorRows(tokens, encoding.are_pieces)
+        lexicon, vectors = features.lexicon, spec.vector_rows
         first = 1 + len(features.attributes) + (lexicon is not None)
-        self.columns = first + (self.vectors.rows_a_unit if self.vectors else 0)
+        self.columns = first + (vectors.rows_a_unit if vectors else 0)
         grams = [*map(self._gram, self._grams), *map(_gram, range(first, self.columns))]
         # Each direction of an LSTM is padded to whole panels of gates.
         self._half = _up(recipe.width // 2, _PANEL // 4)
         self._first = structs.flat(bytes(structs.Embedding.size))
         network = {"width": 0, "recurrent": 0, "layers": 0, "layer_count": 0}
-        if encoding.kind != "linear":
-            network |= self._bilstm() if encoding.kind == "bilstm" else self._cnn()
+        if spec.kind != "linear":
+            network |= self._bilstm() if spec.kind == "bilstm" else self._cnn()
         self.outputs = {
             task: len(parts[1]) * (4 if (task, recipe.unit) == ("pos", "char") else 1)
             for task, parts in moves.items()
@@ -104,7 +83,7 @@ class Layout:
         return self._taggers[tasks]
 
     def _gram(self, gram: Template) -> bytes:
-        features = self._encoding.features
+        features = self._spec.features
         if gram.attribute in MARKS:
             column = self.columns + MARKS.index(gram.attribute)
         else:
@@ -112,7 +91,7 @@ class Layout:
         return _gram(column, features.table(gram), *gram.offsets[1:])
 
     def _bilstm(self) -> dict[str, int]:
-        size, inputs = self._encoding.recipe.width // 2, self._inputs()
+        size, inputs = self._spec.recipe.width // 2, self._inputs()
         depth = inputs[-1].column + inputs[-1].values.shape[1]
 
         def matrices(kind: str, depth: int) -> list[Array]:
@@ -128,7 +107,7 @@ class Layout:
         return {"width": 2 * self._half, "recurrent": self._array([*map(self._dense, recurrent)])}
 
     def _cnn(self) -> dict[str, int]:
-        width, inputs = self._encoding.recipe.width, self._inputs()
+        width, inputs = self._spec.recipe.width, self._inputs()
         depth = inputs[-1].column + inputs[-1].values.shape[1]
 
         def vector(name: str) -> Array:
@@ -151,19 +130,19 @@ class Layout:
 
     def _inputs(self) -> list[_Rows]:
         inputs, column = [], 0
-        for n, table in enumerate(self._encoding.recipe.inputs):
+        for n, table in enumerate(self._spec.recipe.inputs):
             inputs += self._table(f"encoder.inputs.{n}.weight", table, table.width, column)
             column += table.width
         return inputs + self._vectors(column)
 
     def _vectors(self, column: int, times: str = "", width: int = 0) -> list[_Rows]:
         """The pretrained vectors, or their product with the matrix that is named `times`."""
-        if self.vectors is None:
+        if (rows := self._spec.vector_rows) is None:
             return []
-        size = self._weights["encoder.vectors.weight"].shape[-1]
-        values = self._weight("encoder.vectors.weight", len(self.vectors.tokens) + 1, size)
+        size = self._spec.vector_width
+        values = self._weight("encoder.vectors.weight", len(rows.tokens) + 1, size)
         values = values @ self._weight(times, size, width) if times else values
-        return [_Rows(None, values, column, piece) for piece in range(self.vectors.rows_a_unit)]
+        return [_Rows(None, values, column, piece) for piece in range(rows.rows_a_unit)]
 
     def _entry(self, inputs: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
         inner, kept = [], np.ones(len(matrix), bool)
@@ -171,7 +150,7 @@ class Layout:
             own = slice(rows.column, rows.column + rows.values.shape[1])
             is_alone = sum(other.column == rows.column for other in inputs) == 1
             # Of a pretrained table of characters, a text touches only the few thousand in use.
-            is_of_characters = rows.template is None and self._encoding.recipe.unit == "char"
+            is_of_characters = rows.template is None and self._spec.recipe.unit == "char"
             if is_alone and len(rows.values) <= _MOST_FOLDED * (1 + is_of_characters):
                 outer.append(_Rows(rows.template, _aligned(rows.values @ matrix[own])))
                 kept[own] = False
@@ -181,7 +160,7 @@ class Layout:
 
     def _head(self, task: str, moves: list[Array]) -> bytes:
         recipe, prefix, outputs = (
-            self._encoding.recipe,
+            self._spec.recipe,
             f"heads.{task}.projection",
             self.outputs[task],
         )
@@ -191,10 +170,10 @@ class Layout:
             self._vectors(0, f"{prefix}.of_vectors", rank) if recipe.linear_reads_vectors else []
         )
         network, bias = np.zeros((0, outputs), np.float32), []
-        if self._encoding.kind != "linear":
+        if self._spec.kind != "linear":
             network = self._weight(f"{prefix}.linear.weight", outputs, recipe.width).T
             bias = [self._bias(self._weight(f"{prefix}.linear.bias", outputs))]
-        if self._encoding.kind == "bilstm":
+        if self._spec.kind == "bilstm":
             halves, spare = network.reshape(2, -1, outputs), self._half - recipe.width // 2
             network = np.pad(halves, ((0, 0), (0, spare), (0, 0))).reshape(-1, outputs)
         if outputs > rank:
@@ -213,9 +192,9 @@ class Layout:
 
     def _table(self, name: str, table: Table, width: int, column: int = 0) -> list[_Rows]:
         templates = [Template.parse(text) for text in table.templates]
-        if not templates or not {*templates} <= {*self._encoding.features.templates}:
+        if not templates or not {*templates} <= {*self._spec.features.templates}:
             raise ValueError(f"{name} is for features that the model lacks")
-        ends = np.cumsum([self._encoding.features.rows(one) for one in templates])
+        ends = np.cumsum([self._spec.features.rows(one) for one in templates])
         parts = np.split(self._weight(name, ends[-1], width), ends[:-1])
         return [
             _Rows(template, part, column) for template, part in zip(templates, parts, strict=True)
@@ -223,7 +202,7 @@ class Layout:
 
     def _bias(self, values: Array) -> _Rows:
         """Any template will do: with one row, every feature takes that."""
-        return _Rows(self._encoding.features.templates[0], values[None])
+        return _Rows(self._spec.features.templates[0], values[None])
 
     def _embedding(self, inner: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
         lookups = [

@@ -6,17 +6,20 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
+from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 import torch
 
 from chaincrf.errors import argument
+from chaincrf.tagger.model_writer import write_model
 from chaincrf.tagger.network.devices import memory_errors, without_tf32
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.network.storage import write_tensors
 from chaincrf.tagger.predict import native
-from chaincrf.tagger.predict.native_weights import Encoding
 from chaincrf.tagger.predict.predictor import Array, Predictor, Query
 from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.text.units import View, columns_of
@@ -24,38 +27,28 @@ from chaincrf.torch.distribution import LinearChain
 
 
 def predictor_of(model: Model) -> Predictor:
-    """The fastest for this model, with its weights as they are now. It must be in `eval` mode."""
+    """The fastest predictor for a model's present weights. The model must be in `eval` mode."""
     encoder = model.encoder
     if not (isinstance(encoder, BuiltInEncoder) and model.device.type == "cpu" and native.runs()):
         return TorchPredictor(model)
-    rows = None if encoder.vectors is None else encoder.vectors.rows
-    vectors = (rows.tokens, rows.pieces) if rows else (None, False)
-    encoding = Encoding(encoder.kind, encoder.recipe, encoder.features, *vectors)
     weights = {name: x.float().numpy() for name, x in model.state_dict().items()}
-    return native.NativePredictor(
-        encoding, _labels(model), model.words, model.passages, weights, model.calibration
-    )
-
-
-def _labels(model: Model) -> dict[str, list[str]]:
-    return {task: model.head(task).labels for task in model.tasks}
+    return native.NativePredictor(model.info, encoder.spec, weights)
 
 
 class TorchPredictor(Predictor):
     def __init__(self, model: Model) -> None:
         heads = model.heads.state_dict(prefix="heads.").items()
         weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
-        kind = model.encoder.kind
-        super().__init__(kind, model.unit, _labels(model), model.words, model.passages, weights)
-        self._model, self.calibration = model, model.calibration
-        self.in_bfloat16 = False
+        super().__init__(model.info, weights)
+        self._model, self.device, self.in_bfloat16 = model, str(model.device), False
         if isinstance(model.encoder, BuiltInEncoder):
             self.features = model.encoder.features
         if model.device.type == "cuda":
             self.budget *= 2
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return predictor_of, (self._model,)
+    def write(self, folder: Path) -> None:
+        save_weights = partial(write_tensors, tensors=self._model.state_dict())
+        write_model(folder, self.info, self._model.encoder.save, save_weights)
 
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
         # `to` lays an LSTM's copied weights out in the one block that cuDNN wants.

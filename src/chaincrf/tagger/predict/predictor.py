@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.errors import InputError
-from chaincrf.tagger.calibration import Calibration
-from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.model_folder import ModelInfo
 from chaincrf.tagger.text.tag_sets import tag_set, tasks_of
 from chaincrf.tagger.text.units import View
 from chaincrf.text.tokens import split_characters
@@ -75,29 +75,21 @@ class Prediction:
 
 
 class Predictor(ABC):
-    """`labels` gives each task its labels; `words` are those that the segmenter was trained on."""
+    """A trained model, ready to tag. A subclass computes the emissions."""
 
     budget = 8192
-    """Positions a batch. Larger batches fall out of a CPU's cache and run slower."""
-    calibration: Calibration | None = None
+    """The most positions in a batch. Larger batches fall out of a CPU's cache and run slower."""
+    device = "cpu"
     features: Features | None = None
-    """Those of a built-in encoder."""
+    """The features of a built-in encoder."""
 
-    def __init__(
-        self,
-        kind: str,
-        unit: str,
-        labels: Mapping[str, Sequence[str]],
-        words: Collection[str],
-        passages: Passages,
-        weights: Mapping[str, Array],
-    ) -> None:
-        self.kind, self.unit, self.labels, self.passages = kind, unit, labels, passages
-        self.tasks = tasks_of(unit, labels)
-        self._words = words
-        # Vietnamese words hold spaces. A stray one in a Chinese corpus is no such convention.
+    def __init__(self, info: ModelInfo, weights: Mapping[str, Array]) -> None:
+        self.info = info
+        self.kind, self.unit, self.labels, words, self.passages, self.calibration = info
+        self.tasks = tasks_of(self.unit, self.labels)
+        # Vietnamese words hold spaces. Under 1% are taken for mistakes in the corpus.
         self.spaces_in_words = 100 * sum(" " in word[1:-1] for word in words) > len(words)
-        self.moves = {task: _moves(task, labels[task], weights) for task in self.tasks}
+        self.moves = {task: _moves(task, self.labels[task], weights) for task in self.tasks}
         """Each head's transition, start and end scores, with -inf for what is forbidden."""
 
     @property
@@ -106,7 +98,11 @@ class Predictor(ABC):
 
     @cached_property
     def words(self) -> frozenset[str]:
-        return frozenset(self._words)
+        return frozenset(self.info.words)
+
+    @abstractmethod
+    def write(self, folder: Path) -> None:
+        """Write the model into an empty folder."""
 
     @abstractmethod
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:

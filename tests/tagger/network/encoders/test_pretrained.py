@@ -232,17 +232,6 @@ def test_a_tokenizer_with_more_pieces_than_the_model_is_refused(bert):
         build(bert)
 
 
-@pytest.mark.parametrize("file", ["encoder.json", "tokenizer.json"])
-@pytest.mark.parametrize("content", [None, "", "{}"])
-def test_a_damaged_saved_encoder_is_refused(bert, file, content):
-    build(bert).save(bert)
-    (bert / file).unlink()
-    if content is not None:
-        (bert / file).write_text(content)
-    with pytest.raises(InputError, match="damaged or incomplete"):
-        PretrainedEncoder.load(bert)
-
-
 @pytest.mark.parametrize("name", ["bilstn", "no/such/folder"])
 def test_an_unknown_name_is_told_what_an_encoder_can_be(name, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)

@@ -1,4 +1,4 @@
-"""The encoders: build a new one by name, or find a saved one again."""
+"""The encoders. Build a new one by name, or load a saved one."""
 
 from __future__ import annotations
 
@@ -7,37 +7,22 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from chaincrf.errors import InputError, MissingExtraError
-from chaincrf.tagger.network.encoders.base import (
-    Batch,
-    Encoder,
-    Projection,
-    TrainingDefaults,
-    Units,
-)
-from chaincrf.tagger.network.encoders.builtin import (
-    BiLstmEncoder,
-    BuiltInEncoder,
-    CnnEncoder,
-    Evidence,
-    LinearEncoder,
-)
+from chaincrf.tagger.features.recipe import BUILT_IN, TrainingDefaults
+from chaincrf.tagger.features.spec import EncoderSpec
+from chaincrf.tagger.network.encoders.base import Batch, Encoder
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder, Evidence
 from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors
+from chaincrf.tagger.text.units import Units
 
 __all__ = [
     "BUILT_IN",
     "Batch",
     "Encoder",
     "Evidence",
-    "Projection",
     "TrainingDefaults",
-    "Units",
     "build_encoder",
     "load_encoder",
 ]
-
-BUILT_IN: dict[str, type[BuiltInEncoder]] = {
-    encoder.kind: encoder for encoder in (BiLstmEncoder, CnnEncoder, LinearEncoder)
-}
 
 
 def build_encoder(
@@ -52,14 +37,19 @@ def build_encoder(
     """A new encoder for these training sentences, whose `unit` is "char" or "word".
 
     A name that is not built in is a Hugging Face encoder's name or folder. `vectors` is a word2vec
-    or GloVe text file, or vectors that are ready. A `dropout` of 0 leaves nothing random.
+    or GloVe text file, or loaded vectors. With a `dropout` of 0 the encoder is deterministic.
     """
     if name in BUILT_IN:
         fixed = (
             FixedVectors.read(vectors, sentences, unit) if isinstance(vectors, Path) else vectors
         )
-        return BUILT_IN[name].build(
-            sentences, unit=unit, vectors=fixed, dropout=dropout, evidence=evidence or Evidence()
+        return BuiltInEncoder.build(
+            name,
+            sentences,
+            unit=unit,
+            vectors=fixed,
+            dropout=dropout,
+            evidence=evidence or Evidence(),
         )
     if vectors is not None:
         raise InputError(
@@ -75,9 +65,9 @@ def build_encoder(
 
 
 def load_encoder(kind: str, folder: Path) -> Encoder:
-    """The encoder of this `Encoder.kind` that was saved in the folder, without its weights."""
+    """Rebuild a saved encoder, ready for `load_state_dict`. It runs no code from the folder."""
     if kind in BUILT_IN:
-        return BUILT_IN[kind].load(folder)
+        return BuiltInEncoder.from_spec(EncoderSpec.load(kind, folder))
     if kind != "pretrained":
         raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
     if not find_spec("transformers"):

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,12 +14,10 @@ from torch import Tensor, nn
 from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.text.units import Columns, Units
 
-__all__ = ["Batch", "Columns", "Encoder", "Projection", "TrainingDefaults", "Units"]
-
 
 @dataclass(frozen=True)
 class Batch:
-    """Sentences padded on the right. `tensors` is the encoder's own business."""
+    """Sentences padded on the right. Each encoder decides what `tensors` holds."""
 
     mask: Tensor
     """(B, L), boolean, true at each unit."""
@@ -43,28 +41,25 @@ class Projection(nn.Module):
         return emissions
 
     def experts(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
-        """The emissions to train on: the head's loss is the mean of its loss on each of these.
-
-        Their mean is what `forward` gives.
-        """
+        """Emissions that are each trained on their own loss. `forward` gives their mean."""
         return [self(hidden, batch)]
 
 
 class Encoder(nn.Module, ABC):
     """Turns each unit of a sentence into a vector that does not depend on the rest of the batch.
 
-    Every parameter has a dense gradient. The weights are the state dict, which the tagger stores;
-    `save` and `load` deal with all the rest.
+    Every parameter has a dense gradient. The weights are the state dict, which the tagger stores,
+    and `save` writes the rest.
     """
 
-    kind: ClassVar[str]
-    """The name under which a saved model finds the class again."""
+    kind: str
+    """Its name in a model folder."""
     width: int
     defaults: TrainingDefaults
 
     @abstractmethod
     def prepare(self, sentences: Sequence[Units], columns: Columns = None) -> Sequence[Any]:
-        """Each sentence's features, to be computed once. Fastest on many sentences at a time."""
+        """Compute each sentence's features. It is fastest on many sentences at a time."""
 
     @abstractmethod
     def collate(self, prepared: Sequence[Any]) -> Batch:
@@ -72,7 +67,7 @@ class Encoder(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
-        """(B, L, width), with dropout in training mode. What padding holds is finite and unused."""
+        """The units' vectors (B, L, width). Those of padding are finite, and never used."""
 
     def auxiliary_loss(self, hidden: Tensor, batch: Batch) -> Tensor:
         """A loss of the encoder's own, summed over the batch, that training adds to the heads'."""
@@ -92,8 +87,3 @@ class Encoder(nn.Module, ABC):
 
         JSON goes on one line: a copy that converts line ends, as git may, would fail its checksum.
         """
-
-    @classmethod
-    @abstractmethod
-    def load(cls, folder: Path) -> Encoder:
-        """Rebuild what `save` wrote, ready for `load_state_dict`, offline and running no code."""

@@ -1,4 +1,4 @@
-"""From feature numbers to learned vectors."""
+"""Embedding tables, which turn feature numbers into learned vectors."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class FeatureSum(nn.Module):
     starts: Tensor
     kept: Tensor
 
-    def __init__(self, features: Features, table: Table, spread: float) -> None:
+    def __init__(self, features: Features, table: Table, std: float) -> None:
         super().__init__()
         templates = [Template.parse(name) for name in table.templates]
         counts = [
@@ -41,11 +41,11 @@ class FeatureSum(nn.Module):
         self.width, self._features, self._templates = table.width, features, templates
         self.drops = bool(table.hiding or table.rarity)
         self.weight = nn.Parameter(torch.zeros(len(seen), table.width))
-        if spread:
-            nn.init.normal_(self.weight, std=spread / len(templates) ** 0.5)
+        if std:
+            nn.init.normal_(self.weight, std=std / len(templates) ** 0.5)
 
     def forward(self, numbers: Tensor) -> Tensor:
-        """(B, L, all the templates of `features`) to (B, L, width)."""
+        """Map feature numbers (B, L, all templates) to vectors (B, L, width)."""
         own = numbers.flatten(0, 1).index_select(1, self.columns)
         rows = own * (own < self.sizes) + self.starts
         if self.training and self.drops:
@@ -55,7 +55,7 @@ class FeatureSum(nn.Module):
         return summed.view(*numbers.shape[:2], -1)
 
     def rows_from(self, old: FeatureSum) -> Tensor:
-        """Its vectors in the order of these features. A template that it lacks gets zeros."""
+        """The weights of `old`, in this table's order. A template that is new gets zeros."""
         parts = []
         for template, size in zip(self._templates, self.sizes.tolist(), strict=True):
             if template in old._templates:
@@ -66,10 +66,10 @@ class FeatureSum(nn.Module):
         return torch.cat(parts)
 
 
-def take_over(new: nn.Module, old: nn.Module) -> None:
-    """Give `new`, which may have more features and more tags, the weights of `old`.
+def copy_weights(new: nn.Module, old: nn.Module) -> None:
+    """Copy the weights of `old` into `new`, which may have more features and more tags.
 
-    A new feature starts as the unknown one that it was, so no score changes.
+    A new feature starts with the vector of unknown features, so no score changes.
     """
     modules = dict(old.named_modules())
     for name, module in new.named_modules():
@@ -82,7 +82,7 @@ def take_over(new: nn.Module, old: nn.Module) -> None:
 
 
 class _SumRows(torch.autograd.Function):
-    """`embedding_bag`, whose own backward pass sorts the rows first, at several times the cost."""
+    """`embedding_bag` with a backward pass that does not sort, and is several times faster."""
 
     @staticmethod
     def forward(ctx: Any, weight: Tensor, rows: Tensor) -> Tensor:

@@ -6,13 +6,11 @@ it has. The encoder's own embeddings, beside them, learn what the task adds.
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,9 +21,8 @@ from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, MissingExtraError
 from chaincrf.tagger.features.vector_files import read_vectors
 from chaincrf.tagger.features.vector_rows import VectorRows
-from chaincrf.tagger.network.encoders.base import Units
 from chaincrf.tagger.text.numbering import distinct
-from chaincrf.tagger.text.units import fold
+from chaincrf.tagger.text.units import Units, fold
 
 _FREQUENT_WORDS = 100_000
 """Rows taken from the top of the file, besides those of the training text's own words."""
@@ -48,11 +45,6 @@ class FixedVectors(nn.Module):
         self.rows, self.width = rows, width
         # A buffer would be sent to every process at every step of distributed training.
         self.weight = nn.Parameter(torch.zeros(len(rows.tokens) + 1, width), requires_grad=False)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "_rows" in state:  # as the first release pickled it
-            state["rows"] = VectorRows(list(state.pop("_rows")), pieces=False)
-        super().__setstate__(state)  # type: ignore[no-untyped-call]
 
     @classmethod
     def read(cls, path: Path, sentences: Sequence[Units], unit: str) -> FixedVectors:
@@ -107,12 +99,3 @@ class FixedVectors(nn.Module):
         rows = numbers[..., -self.rows.rows_a_unit :].flatten(0, 1)
         vectors = nn.functional.embedding_bag(rows, self.weight, mode="sum")
         return vectors.view(*numbers.shape[:2], -1)
-
-    def save(self, folder: Path) -> None:
-        listed = {"width": self.width, "tokens": self.rows.tokens, "pieces": self.rows.pieces}
-        (folder / "vectors.json").write_text(json.dumps(listed), encoding="ascii")
-
-    @classmethod
-    def load(cls, folder: Path) -> FixedVectors:
-        listed = json.loads((folder / "vectors.json").read_bytes())
-        return cls(VectorRows(listed["tokens"], listed.get("pieces", False)), listed["width"])

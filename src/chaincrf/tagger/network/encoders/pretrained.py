@@ -24,8 +24,10 @@ from chaincrf.hf.splitters import (
     splitter_for,
     window_size,
 )
+from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.network.encoders import hf_model
-from chaincrf.tagger.network.encoders.base import Batch, Columns, Encoder, TrainingDefaults, Units
+from chaincrf.tagger.network.encoders.base import Batch, Encoder
+from chaincrf.tagger.text.units import Columns, Units
 from chaincrf.text.subwords import windows
 
 _FILE = "encoder.json"
@@ -154,17 +156,9 @@ class PretrainedEncoder(Encoder):
 
     @classmethod
     def load(cls, folder: Path) -> PretrainedEncoder:
-        try:
-            settings = _Settings(**json.loads((folder / _FILE).read_text(encoding="utf-8")))
-            model = hf_model.rebuild(settings.config, settings.unused, folder)
-            return cls(model, load_splitter(folder, settings.unknown), settings)
-        except InputError:
-            raise
-        except Exception as error:  # The tokenizers library raises bare Exceptions.
-            raise InputError(
-                f"{folder}: the encoder's files are damaged or incomplete ({error}). "
-                "Copy the whole model folder again."
-            ) from error
+        settings = _Settings(**json.loads((folder / _FILE).read_bytes()))
+        model = hf_model.rebuild(settings.config, settings.unused, folder)
+        return cls(model, load_splitter(folder, settings.unknown), settings)
 
     def embedding_parameters(self) -> list[nn.Parameter]:
         try:

@@ -1,0 +1,90 @@
+"""Writes a model folder, as docs/model-format.md describes it."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from chaincrf import __version__
+from chaincrf.atomic import draft_in, publish, remove
+from chaincrf.tagger.model_folder import FORMAT_VERSION, MANIFEST, PART, ModelInfo, checksum
+
+Parts = dict[str, dict[str, str]]
+"""For each part's name, the checksums of its files."""
+
+
+def write_model(
+    folder: Path,
+    info: ModelInfo,
+    save_encoder: Callable[[Path], object],
+    save_weights: Callable[[Path], object],
+    training: dict[str, Any] | None = None,
+) -> Parts:
+    """Write a model into an empty folder. `training` tells people where the model came from."""
+    paths = {"weights": folder / "weights.safetensors", "encoder": folder / "encoder"}
+    save_weights(paths["weights"])
+    paths["encoder"].mkdir()
+    save_encoder(paths["encoder"])
+    if info.words:
+        paths["words"] = folder / "words.json"
+        paths["words"].write_bytes(json.dumps(sorted(info.words), ensure_ascii=False).encode())
+
+    # Each part is named after its contents, so a new model's parts never overwrite an old one's.
+    names, parts = {}, {}
+    for role, path in paths.items():
+        contents = _checksums(path)
+        digest = hashlib.sha256(json.dumps(contents).encode()).hexdigest()[:12]
+        names[role] = name = f"{role}-{digest}{path.suffix}"
+        parts[name] = contents
+        path.rename(folder / name)
+
+    heads: dict[str, dict[str, Any]] = {task: {"labels": x} for task, x in info.labels.items()}
+    if info.calibration:
+        heads["ner"]["calibration"] = info.calibration
+    manifest = {
+        "format": "chaincrf-tagger",
+        "format_version": FORMAT_VERSION,
+        "written_by": f"chaincrf {__version__}",
+        "unit": info.unit,
+        "encoder": info.kind,
+        "heads": heads,
+        "passages": asdict(info.passages),
+        "parts": {**names, "words": names.get("words")},
+        "sha256": {
+            str(PurePosixPath(name, file)): value
+            for name, contents in parts.items()
+            for file, value in contents.items()
+        },
+        "training": training or {},
+    }
+    text = json.dumps(manifest, ensure_ascii=False, indent=2)
+    (folder / MANIFEST).write_bytes(f"{text}\n".encode())
+    return parts
+
+
+def replace_model(folder: Path, write: Callable[[Path], Parts]) -> None:
+    """Put the model that `write` writes in place of the folder's.
+
+    The manifest is replaced last, so the folder always holds one whole model, the old or the new.
+    """
+    with draft_in(folder) as draft:
+        draft.mkdir()
+        parts = write(draft)
+        for name, contents in parts.items():
+            if _checksums(folder / name) != contents:
+                remove(folder / name)
+                publish(draft / name, folder / name)
+        publish(draft / MANIFEST, folder / MANIFEST)
+    for path in folder.iterdir():
+        if PART.fullmatch(path.name) and path.name not in parts:
+            # Windows cannot delete a file that a tagger has mapped. The next save tries again.
+            with suppress(OSError):
+                remove(path, wait=False)
+
+
+def _checksums(part: Path) -> dict[str, str]:
+    files = sorted(path for path in (part, *part.rglob("*")) if path.is_file())
+    return {path.relative_to(part).as_posix(): checksum(path) for path in files}
