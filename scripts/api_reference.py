@@ -1,6 +1,6 @@
 """Write docs/api.md: the names of tests/public_names.txt, each with its docstring.
 
-It parses the source and imports none of it, so it needs no framework.
+It parses the source and imports only the options, so it needs no framework.
 """
 
 import ast
@@ -8,6 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+
+from chaincrf import options
+from chaincrf.keywords import declared
 
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs/api.md"
@@ -60,6 +63,16 @@ def defined_in(scope: Definition, name: str) -> Definition | None:
     return next((node for node in scope.body if getattr(node, "name", None) == name), None)
 
 
+def docstring_of(node: Definition) -> str | None:
+    """The docstring, and then the help of each option that `with_keywords` gives the function."""
+    text = ast.get_docstring(node)
+    for decorator in getattr(node, "decorator_list", ()):
+        if match := re.fullmatch(r"with_keywords\((\w+)\)", ast.unparse(decorator)):
+            listed = declared(getattr(options, match[1])).items()
+            text += "\n\nOptions:" + "".join(f"\n    {name}: {x.help}" for name, x in listed)
+    return text
+
+
 def as_markdown(docstring: str) -> str:
     """Indented `name: meaning` entries become a list, and paths of pages become links."""
     text = docstring.replace("\nArgs:\n", "\nArguments:\n")
@@ -79,7 +92,7 @@ def section(
 ) -> Iterator[str]:
     """The paragraphs on a class, module or function. `members` maps names to signatures."""
     scope = find(name)
-    docstring = ast.get_docstring(scope)
+    docstring = docstring_of(scope)
     if not docstring:
         raise ValueError(f"{name} needs a docstring")
     members = {member: rest for member, rest in members.items() if shared.get(member) != rest}
@@ -94,7 +107,7 @@ def section(
     nodes = {member: defined_in(scope, member) for member in members}
     undocumented = []
     for member in sorted(members, key=lambda member: getattr(nodes[member], "lineno", 0)):
-        if text := nodes[member] and ast.get_docstring(nodes[member]):
+        if text := nodes[member] and docstring_of(nodes[member]):
             yield f"**`{member}{members[member]}`**"
             yield as_markdown(text)
         elif f"`{member}`" not in as_markdown(docstring):

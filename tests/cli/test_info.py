@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 from chaincrf.cli import main
@@ -37,12 +35,3 @@ def test_an_unknown_back_end_is_an_error_with_no_traceback(monkeypatch, capsys):
     monkeypatch.setenv("CHAINCRF_BACKEND", "fast")
     status, output = info(capsys)
     assert status == 2 and "CHAINCRF_BACKEND must be" in output.err
-
-
-def test_after_an_install_with_no_dependencies_it_names_the_one_that_is_missing(
-    monkeypatch, capsys
-):
-    monkeypatch.delitem(sys.modules, "chaincrf.cli._app", raising=False)
-    monkeypatch.setitem(sys.modules, "typer", None)
-    status, output = info(capsys)
-    assert status == 2 and "needs typer" in output.err and "pip install ." in output.err

@@ -36,7 +36,7 @@ def test_a_closed_pipe_ends_the_command_quietly(platform, status, tmp_path, monk
         monkeypatch.setattr(sys, "platform", platform)
         raise OSError(errno.EINVAL, "Invalid argument")
 
-    monkeypatch.setattr("chaincrf.cli._app.build_app", write)
+    monkeypatch.setattr("chaincrf.cli.build_app", write)
     with (tmp_path / "out").open("w") as out, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", out)
         assert bool(run(capsys, "info", status=status).err) == (status == 2)

@@ -72,7 +72,7 @@ def test_each_threshold_gives_what_evaluate_says(half_right, capsys, tmp_path):
     assert "--min-score" in shown and "expected calibration error" in shown
     assert '"entities": []' in run(capsys, "tag", folder, "--min-score", 0.9, stdin=b"Grace").out
     for bad in (90, -1, math.nan, "0.5"):
-        with pytest.raises(InputError, match="from 0 to 1"):
+        with pytest.raises(InputError, match="`min_score` must be"):
             tagger.tag([], min_score=bad)
 
 

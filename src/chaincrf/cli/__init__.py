@@ -14,24 +14,20 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from chaincrf.cli._app import build_app
+from chaincrf.cli._options import flag_of
 from chaincrf.errors import BackendError, InputError, MissingExtraError, arguments_spelled
-
-# What a plain install brings, and one with --no-deps may lack.
-_DEPENDENCIES = (
-    *("chardet", "filelock", "numpy", "pooch", "regex"),
-    *("rich", "safetensors", "torch", "typer"),
-)
 
 
 def _set_up_process() -> None:
     # Output is data, so it is UTF-8 with bare line feeds whatever the locale.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
-    # So is a log. Windows would write it in a code page that may have no Chinese.
+    # A redirected log is UTF-8 too: Windows would use a code page that may have no Chinese.
     if isinstance(sys.stderr, io.TextIOWrapper) and not sys.stderr.isatty():
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
-    # torch and a corpus are a great many objects that last. At its usual pace the collector would
-    # walk them again and again, and several times more at exit.
+    # torch and a corpus make many long-lived objects. With its default threshold, the garbage
+    # collector would scan them again and again, and several times more at exit.
     gc.set_threshold(100_000)
     atexit.register(_skip_last_collections)
 
@@ -43,8 +39,7 @@ def _skip_last_collections() -> None:
 
 
 def _as_flag(name: str, value: object) -> str:
-    singular = {"tasks": "task", "loss_weights": "loss_weight"}.get(name, name)
-    flag = "--" + singular.replace("_", "-")
+    flag = flag_of(name)
     return flag if value is None or value is True else f"{flag} {shlex.quote(str(value))}"
 
 
@@ -62,16 +57,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command and exit: status 0 on success, 2 on bad input."""
     _set_up_process()
     try:
-        from chaincrf.cli._app import build_app
-
         with arguments_spelled(_as_flag):
             build_app()(arguments, prog_name="chaincrf")
     except (BackendError, InputError, MissingExtraError) as error:
         _fail(error)
-    except ModuleNotFoundError as error:
-        if (name := (error.name or "").partition(".")[0]) not in _DEPENDENCIES:
-            raise
-        _fail(f"the command needs {name}. In the chaincrf folder, run: pip install .")
     except OSError as error:
         if _is_closed_pipe(error):
             # The reader has gone (`| head`); keep the flush at exit from failing again.

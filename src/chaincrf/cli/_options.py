@@ -1,50 +1,44 @@
-"""The arguments and options that several commands share."""
+"""Flags: those made from `chaincrf.options`, and the others that several commands share."""
 
+import re
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-Format = Annotated[
-    str | None,
-    typer.Option(
-        "--format",
-        help="The files' format, where their content does not tell: conll, conllu, segmented, "
-        "tagged (word/TAG), json, jsonl, csv, tsv, brat, webanno, pubtator, bars, markup or "
-        "paired.",
-    ),
-]
-Encoding = Annotated[
-    str | None,
-    typer.Option("--encoding", help="The files' encoding, such as gb18030 or big5hkscs."),
-]
-Columns = Annotated[
-    str | None,
-    typer.Option(
-        "--columns",
-        help="What each column holds, in order (token,pos,_,ner) or by number or name "
-        "(token=2,ner=Tag). Each column with the role feature is one for the model to read.",
-    ),
-]
-Labels = Annotated[
-    str | None,
-    typer.Option(
-        "--labels", help="The names of integer tags: O,B-PER,I-PER or a file with one a line."
-    ),
-]
+from chaincrf.keywords import Function, Option, PathName, spell_out
+
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Model = Annotated[Path, typer.Argument(help="The model's folder.", metavar="DIR")]
-Device = Annotated[
-    str | None,
-    typer.Option(
-        "--device",
-        help="Such as cpu or cuda:1. Default: a GPU, if any; but built-in encoders tag on the CPU.",
-    ),
-]
-Report = Annotated[
-    Path | None,
-    typer.Option("--report", help="Write a page on the scores and mistakes.", metavar="FILE.html"),
-]
-Relaxed = Annotated[
-    bool, typer.Option("--relaxed", help="Also score entities by overlap and by boundary alone.")
-]
+
+
+def flag_of(name: str) -> str:
+    singular = {"tasks": "task", "loss_weights": "loss_weight"}.get(name, name)
+    return "--" + singular.replace("_", "-")
+
+
+def with_flags(*groups: type) -> Callable[[Function], Function]:
+    """Give a command a flag for each option of these groups. It gets them as `**options`."""
+
+    def decorate(command: Function) -> Function:
+        for options in groups:
+            spell_out(command, options, _typer_annotation)
+        return command
+
+    return decorate
+
+
+def _typer_annotation(name: str, option: Option) -> Any:
+    kind: Any = str if option.kind is PathName else option.kind
+    if option.metavar in ("FILE", "DIR"):
+        kind = Path
+    help = re.sub(r"`(\w+)`", lambda match: flag_of(match[1]), option.help)
+    if option.repeats:
+        kind, help = list[kind], f"{help} May be repeated."
+    if option.allowed:
+        help += f"  [{option.allowed}]"
+    flag = typer.Option(
+        flag_of(name), help=help, metavar=option.metavar, show_default=kind in (int, float)
+    )
+    return Annotated[kind, flag]

@@ -28,7 +28,7 @@ def print_json(value: object) -> None:
 
 
 def print_scores(scores: Scores) -> None:
-    """A table for each task, in per cent."""
+    """Print a table for each task, in per cent."""
     tasks = [task for task in TASKS if task in scores]
     for task in tasks:
         result = scores[task]
@@ -60,7 +60,7 @@ def print_scores(scores: Scores) -> None:
 
 
 def print_description(found: Mapping[str, Any]) -> None:
-    """One result of `checking.describe`."""
+    """Print one result of `checking.describe`."""
     lengths = found["lengths"]
     words = found["words"]
     counted = f"{found['tokens']:,}"
@@ -86,7 +86,7 @@ def print_description(found: Mapping[str, Any]) -> None:
 
 
 def print_comparison(found: Mapping[str, Any]) -> None:
-    """One result of `checking.compare`."""
+    """Print one result of `checking.compare`."""
     shared = f"{found['shared_sentences']:,}"
     if found["shared_lines"]:
         shared += f" (first at line {', '.join(map(str, found['shared_lines']))})"
@@ -118,5 +118,5 @@ def _cells(rates: Scores) -> list[str]:
 
 
 def _printable(text: str) -> str:
-    """A label from a file must not steer the terminal."""
+    """The text with control characters escaped, so that a file cannot control the terminal."""
     return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

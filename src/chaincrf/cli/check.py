@@ -1,33 +1,29 @@
 """`chaincrf check`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import Columns, Encoding, Format, Json, Labels
+from chaincrf.cli._options import Json, with_flags
+from chaincrf.options import ReadingOptions
 
 
+@with_flags(ReadingOptions)
 def command(
     files: Annotated[
         list[Path],
         typer.Argument(metavar="FILE", help="Corpora. Each is compared with those before it."),
     ],
     as_json: Json = False,
-    format: Format = None,
-    encoding: Encoding = None,
-    columns: Columns = None,
-    labels: Labels = None,
+    **options: Any,
 ) -> None:
     """Show how files are read, and what may be wrong with them."""
     from chaincrf.cli._printing import print_comparison, print_description, print_json
     from chaincrf.corpus import read
     from chaincrf.corpus.checking import compare, describe, remarks
 
-    corpora = [
-        read(path, format=format, encoding=encoding, columns=columns, labels=labels)
-        for path in files
-    ]
+    corpora = [read(path, **options) for path in files]
     descriptions = [describe(corpus) for corpus in corpora]
     comparisons = compare(corpora) if len(corpora) > 1 else []
     if as_json:

@@ -3,13 +3,15 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import Columns, Encoding, Format, Labels
+from chaincrf.cli._options import with_flags
+from chaincrf.options import ReadingOptions
 
 
+@with_flags(ReadingOptions)
 def command(
     file: Annotated[Path, typer.Argument(help="The corpus to read.")],
     output: Annotated[
@@ -34,10 +36,7 @@ def command(
         bool,
         typer.Option("--characters", help="A character a row, with BMES tags for the words."),
     ] = False,
-    format: Format = None,
-    encoding: Encoding = None,
-    columns: Columns = None,
-    labels: Labels = None,
+    **options: Any,
 ) -> None:
     """Write a corpus in another format or scheme, in UTF-8."""
     from chaincrf.corpus.converting import convert
@@ -45,7 +44,7 @@ def command(
     from chaincrf.corpus.reading import read_with, tell_notices
     from chaincrf.corpus.tasks import parse_tasks
 
-    options = Options.parse(format, encoding, columns, labels)
-    corpus = tell_notices(read_with(str(file), replace(options, tasks=parse_tasks(task or ()))))
+    reading = replace(Options.parse(options), tasks=parse_tasks(task or ()))
+    corpus = tell_notices(read_with(str(file), reading))
     target = sys.stdout if output is None or output == Path("-") else output
     convert(corpus, target, to, scheme=scheme, tasks=task or (), by_character=characters)

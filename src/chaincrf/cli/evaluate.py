@@ -1,22 +1,14 @@
 """`chaincrf evaluate`"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import (
-    Columns,
-    Device,
-    Encoding,
-    Format,
-    Json,
-    Labels,
-    Model,
-    Relaxed,
-    Report,
-)
+from chaincrf.cli._options import Json, Model, with_flags
+from chaincrf.options import DeviceOptions, EvaluationOptions
 
 
+@with_flags(EvaluationOptions, DeviceOptions)
 def command(
     model: Model,
     files: Annotated[
@@ -28,33 +20,11 @@ def command(
         ),
     ],
     as_json: Json = False,
-    report: Report = None,
-    relaxed: Relaxed = False,
-    pretokenized: Annotated[
-        bool, typer.Option("--pretokenized", help="Give a character model the files' words.")
-    ] = False,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Leave out gold spans that hold an illegal move.")
-    ] = False,
-    device: Device = None,
-    format: Format = None,
-    encoding: Encoding = None,
-    columns: Columns = None,
-    labels: Labels = None,
+    **options: Any,
 ) -> None:
     """Score a model on labelled files."""
     from chaincrf.cli._printing import print_json, print_scores
     from chaincrf.tagger import Tagger
 
-    scores = Tagger.load(model, device=device).evaluate(
-        files,
-        pretokenized=pretokenized,
-        strict=strict,
-        report=report,
-        relaxed=relaxed,
-        format=format,
-        encoding=encoding,
-        columns=columns,
-        labels=labels,
-    )
+    scores = Tagger.load(model, device=options.pop("device")).evaluate(files, **options)
     (print_json if as_json else print_scores)(scores)

@@ -33,7 +33,8 @@ def command(
     folder = out or Path("data", name)
     print(f"{name}: {corpus.job}")
     print(f"Credit:  {corpus.credit}")
-    print(f"Licence: {corpus.licence}" + " (no commercial use)" * ("-NC" in corpus.licence))
+    limit = " (no commercial use)" if "-NC" in corpus.licence else ""
+    print(f"Licence: {corpus.licence}{limit}")
     print(f"Source:  https://github.com/{corpus.repository}/tree/{corpus.commit}", flush=True)
     for path, downloaded in fetch(corpus, folder, mirror or SOURCE):
         print(

@@ -1,13 +1,15 @@
 """`chaincrf score`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import Columns, Encoding, Format, Json, Labels, Relaxed, Report
+from chaincrf.cli._options import Json, with_flags
+from chaincrf.options import ReadingOptions, ScoringOptions
 
 
+@with_flags(ScoringOptions, ReadingOptions)
 def command(
     gold: Annotated[
         Path,
@@ -21,12 +23,6 @@ def command(
             metavar="NAME",
         ),
     ] = None,
-    strict: Annotated[
-        bool,
-        typer.Option(
-            "--strict", help="Leave out entities with illegal moves; conlleval repairs them."
-        ),
-    ] = False,
     scheme: Annotated[
         str | None,
         typer.Option(help="The scheme that says what is illegal; by default, the files' own."),
@@ -39,15 +35,10 @@ def command(
         ),
     ] = None,
     as_json: Json = False,
-    report: Report = None,
-    relaxed: Relaxed = False,
-    format: Format = None,
-    encoding: Encoding = None,
-    columns: Columns = None,
     predicted_columns: Annotated[
         str | None, typer.Option(help="--columns for the predicted file, where it differs.")
     ] = None,
-    labels: Labels = None,
+    **options: Any,
 ) -> None:
     """Score any system's predictions against gold labels."""
     from chaincrf.cli._printing import print_json, print_scores
@@ -57,11 +48,11 @@ def command(
     scores = score_files(
         str(gold),
         None if predicted is None else str(predicted),
-        Options.parse(format, encoding, columns, labels, scheme, strict),
+        Options.parse(options, scheme=scheme, strict=options["strict"]),
         tasks=task or (),
         predicted_columns=predicted_columns,
         training=[str(path) for path in train or ()],
-        relaxed=relaxed,
-        report=report,
+        relaxed=options["relaxed"],
+        report=options["report"],
     )
     (print_json if as_json else print_scores)(scores)

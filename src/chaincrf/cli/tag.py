@@ -4,14 +4,16 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 import typer
 
-from chaincrf.cli._options import Device, Model
+from chaincrf.cli._options import Model, with_flags
 from chaincrf.errors import InputError
+from chaincrf.options import DeviceOptions, TaggingOptions
 
 
+@with_flags(TaggingOptions, DeviceOptions)
 def command(
     model: Model,
     file: Annotated[
@@ -27,46 +29,14 @@ def command(
             "--jsonl", help='Each line is a JSON record with a "text". Its keys are kept.'
         ),
     ] = False,
-    task: Annotated[
-        list[str] | None,
-        typer.Option(help="Run only this head: ner, cws or pos. May be repeated.", metavar="NAME"),
-    ] = None,
-    pretokenized: Annotated[
-        bool, typer.Option("--pretokenized", help="White space separates the words.")
-    ] = False,
-    dictionary: Annotated[
-        Path | None,
-        typer.Option(
-            help="Words that the segmenter keeps whole, as for jieba or HanLP.", metavar="FILE"
-        ),
-    ] = None,
-    lexicon: Annotated[
-        Path | None,
-        typer.Option(
-            help="Terms in place of those that the model was trained with.", metavar="FILE"
-        ),
-    ] = None,
-    entities: Annotated[
-        Path | None,
-        typer.Option(help="Terms and their types. Each is always an entity.", metavar="FILE"),
-    ] = None,
-    min_score: Annotated[
-        float | None, typer.Option(help="Leave out entities that score less than this.")
-    ] = None,
-    entropy: Annotated[
-        bool, typer.Option("--entropy", help="Add how unsure each head is of the text.")
-    ] = False,
     columns: Annotated[
         str | None,
         typer.Option(help="Read FILE as a table, for a model with features: token=1,feature=2."),
     ] = None,
-    top_k: Annotated[
-        int | None, typer.Option(help="Add each head's K most probable results.", metavar="K")
-    ] = None,
     encoding: Annotated[
         str | None, typer.Option(help="The input's encoding. The output is always UTF-8.")
     ] = None,
-    device: Device = None,
+    **options: Any,
 ) -> None:
     """Tag raw text: one line in, one result out."""
     from chaincrf.corpus.text_files import stream_blocks
@@ -76,7 +46,7 @@ def command(
     path = None if file == Path("-") else file
     name = str(path or "standard input")
     with _open(path) if path else nullcontext(sys.stdin.buffer) as source:
-        tagger = Tagger.load(model, device=device)
+        tagger = Tagger.load(model, device=options.pop("device"))
         if source.isatty():
             keys = "Ctrl-Z and Enter" if sys.platform == "win32" else "Ctrl-D"
             print(f"Type a line to tag it; {keys} ends.", file=sys.stderr)
@@ -87,14 +57,7 @@ def command(
                 sys.stdout,
                 format=format,
                 records_of=name if jsonl else None,
-                pretokenized=pretokenized,
-                dictionary=dictionary,
-                top_k=top_k,
-                tasks=task or None,
-                lexicon=lexicon,
-                entities=entities,
-                min_score=min_score,
-                entropy=entropy,
+                **options,
             )
 
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from chaincrf.corpus.notices import note, quote
 from chaincrf.corpus.readers import (
@@ -20,7 +21,7 @@ from chaincrf.corpus.readers import (
 )
 from chaincrf.corpus.readers.conllu import looks_like_conllu, read_conllu
 from chaincrf.corpus.readers.json_values import json_values, looks_like_json
-from chaincrf.corpus.readers.options import Labels, Options
+from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.readers.records import read_records
 from chaincrf.corpus.readers.source import Source
 from chaincrf.corpus.readers.table import read_table
@@ -28,7 +29,12 @@ from chaincrf.corpus.readers.tags import NEARLY_ALL, share
 from chaincrf.corpus.sentence import QUESTION_MARKS, Corpus, Sentence, stretches, unknown_pos
 from chaincrf.corpus.text_files import Decoded, load, unify_line_ends
 from chaincrf.errors import argument
+from chaincrf.keywords import with_keywords
+from chaincrf.options import ReadingOptions
 from chaincrf.text.tokens import is_unspaced
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _DELIMITERS = {
     "conll": cells.PLAIN_DELIMITERS,
@@ -38,29 +44,24 @@ _DELIMITERS = {
 }
 
 
+@with_keywords(ReadingOptions)
 def read(
     path: str | os.PathLike[str],
     *,
-    format: str | None = None,
-    encoding: str | None = None,
-    columns: str | None = None,
-    labels: Labels | None = None,
     scheme: str | None = None,
     strict: bool = False,
+    **options: "Unpack[ReadingOptions]",
 ) -> Corpus:
     """Read a labelled file, or a folder of brat files, into a `Corpus`.
 
-    The options are needed only where detection fails: see docs/corpora.md. An ambiguous or damaged
-    file raises `InputError`.
+    The options are needed only where detection fails: see docs/corpora.md. `labels` may be a list.
+    An ambiguous or damaged file raises `InputError`.
 
     Args:
-        columns: each column's role, as in "token,feature,_,ner" or "token=2,ner=Tag".
-        labels: the names of integer tags, as a list, a string with commas, or a file.
         scheme: the scheme of the entity tags.
         strict: leaves out a span that holds an illegal move, and does not repair it.
     """
-    options = Options.parse(format, encoding, columns, labels, scheme, strict)
-    return read_with(os.fspath(path), options)
+    return read_with(os.fspath(path), Options.parse(options, scheme=scheme, strict=strict))
 
 
 def tell_notices(corpus: Corpus) -> Corpus:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from chaincrf.corpus.page import template
-from chaincrf.corpus.scoring import Item, Scores, items, judged_by, scored_items
+from chaincrf.corpus.scoring import Item, Scores, items, scored_in, scored_items
 from chaincrf.corpus.sentence import Sentence, has_layer
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.tags.schemes import TagSet
@@ -59,7 +59,7 @@ def render_report(
         mistakes: list[_Mistake] = []
         for i in kept:
             own = confidences[i] if confidences else None
-            mistakes += _mistakes(gold[i], predicted[i], task, judged_by(gold[i], task), own)
+            mistakes += _mistakes(gold[i], predicted[i], task, scored_in(gold[i], task), own)
         mistakes.sort(key=lambda x: -(x.confidence or 0))
         moves = _transitions(*transitions[task], scores[task]) if task in transitions else None
         missed = _missed_entities(pairs) if task == "ner" else []
@@ -162,7 +162,7 @@ def _missed_entities(pairs: _Pairs) -> list[list[_Mistake]]:
     """The missed entities, grouped by text and type, with the largest group first."""
     groups: dict[tuple[str, str], list[_Mistake]] = {}
     for gold, predicted in pairs:
-        for x in _mistakes(predicted, gold, "ner", judged_by(gold, "ner"), None):
+        for x in _mistakes(predicted, gold, "ner", scored_in(gold, "ner"), None):
             key = x.text[x.start : x.stop], x.label
             groups.setdefault(key, []).append(x._replace(line=gold.line))
     return sorted(groups.values(), key=len, reverse=True)

@@ -79,7 +79,7 @@ def items(sentence: Sentence, task: str) -> list[Item]:
     return [(before[a], before[b], x) for (a, b), x in zip(sentence.offsets, labels, strict=False)]
 
 
-def judged_by(gold: Sentence, task: str) -> Callable[[Item], bool]:
+def scored_in(gold: Sentence, task: str) -> Callable[[Item], bool]:
     """A test of whether a gold or predicted item is scored: only where the gold tags are known.
 
     An entity or word that touches a `?` may extend into it, so it is not scored, nor is its POS.
@@ -101,7 +101,7 @@ def judged_by(gold: Sentence, task: str) -> Callable[[Item], bool]:
 
 def scored_items(gold: Sentence, predicted: Sentence, task: str) -> list[list[Item]]:
     """The gold items and the predicted items that are scored."""
-    is_scored = judged_by(gold, task)
+    is_scored = scored_in(gold, task)
     # White space between words is no word, though some files give it a line of its own.
     return [
         [x for x in items(sentence, task) if is_scored(x) and (task != "cws" or x[0] < x[1])]
@@ -148,7 +148,7 @@ def _name(sentences: Sequence[Sentence], role: str) -> str:
 def _same_words(gold: Sentence, predicted: Sentence) -> bool:
     if gold.tokens == predicted.tokens:
         return True
-    is_scored = judged_by(gold, "cws")
+    is_scored = scored_in(gold, "cws")
     truth, guess = (list(filter(is_scored, items(x, "cws"))) for x in (gold, predicted))
     return truth == guess
 

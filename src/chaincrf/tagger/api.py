@@ -6,17 +6,18 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
+from chaincrf.keywords import with_keywords
+from chaincrf.options import EvaluationOptions, TaggingOptions, TrainingOptions
 from chaincrf.tagger.features.recipe import BUILT_IN
 from chaincrf.tagger.model_folder import Stored, open_model
 from chaincrf.tagger.predict import native
-from chaincrf.tagger.predict.pipeline import MAX_TOP_K, predict
+from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.predict.results import as_json
 from chaincrf.tagger.terms.dictionary import Dictionary
@@ -28,7 +29,8 @@ from chaincrf.text.tokens import is_unspaced
 
 # Training, scoring and torch are imported where they are needed, so that tagging starts at once.
 if TYPE_CHECKING:
-    from chaincrf.corpus.readers.options import Labels
+    from typing_extensions import Unpack
+
     from chaincrf.tagger.datasets import Files
     from chaincrf.tagger.network.devices import Device
     from chaincrf.tagger.network.model import Model
@@ -72,57 +74,31 @@ class Tagger:
         return cls(_load(Path(folder), device, mapped=True))
 
     @classmethod
+    @with_keywords(TrainingOptions)
     def train(
         cls,
         files: Files,
         out: str | os.PathLike[str],
         *,
-        dev: Files = (),
-        unlabelled: Files | Iterable[str] = (),
-        lexicon: WordList | None = None,
-        resume: bool = False,
-        overwrite: bool = False,
         progress: bool = False,
-        device: Device = None,
-        format: str | None = None,
-        encoding: str | None = None,
-        columns: str | None = None,
-        labels: Labels | None = None,
-        **options: Any,
+        **options: Unpack[TrainingOptions],
     ) -> Tagger:
         """Train a model, save its best epoch in the folder `out`, and return it.
+
+        The options are the flags of `chaincrf train`. One whose default is None gets its value from
+        the encoder and the data. Give several values as in `tasks=["ner", "cws"]` and
+        `loss_weights={"ner": 2}`.
 
         Args:
             files, dev: a path or several, with the same suffixes as in `chaincrf train`. A list of
                 `Sentence` objects may stand for a file.
-            unlabelled: files or a list of texts, for a `teacher` or for `vectors`.
-            lexicon: a file, a collection of terms or of (term, type) pairs, or a dict of types.
-            resume, overwrite: whether to continue or to replace a run in `out`.
+            unlabelled: may be a list of texts.
+            lexicon: may be a collection of terms or of (term, type) pairs, or a dict of types.
             progress: whether to print progress.
-            format, encoding, columns, labels: as in `chaincrf.corpus.read`.
-            options: the other flags of `chaincrf train`, with underscores, as in `batch_size=8`.
-                The repeatable ones are `tasks=["ner", "cws"]` and `loss_weights={"ner": 2}`.
         """
-        from chaincrf.corpus.readers.options import Options
-        from chaincrf.tagger.network.devices import choose_device
-        from chaincrf.tagger.train.options import TrainingOptions
         from chaincrf.tagger.train.run import train
-        from chaincrf.tagger.train.unlabelled import as_files
 
-        model = train(
-            files or (),
-            dev or (),
-            Path(out),
-            TrainingOptions.from_keywords(options),
-            unlabelled=[] if unlabelled is None else as_files(unlabelled),
-            lexicon=lexicon,
-            reading=Options.parse(format, encoding, columns, labels),
-            device=choose_device(device),
-            resume=resume,
-            overwrite=overwrite,
-            progress=progress,
-        )
-        return cls(model)
+        return cls(train(files or (), Path(out), options, progress=progress))
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -137,45 +113,18 @@ class Tagger:
     def __repr__(self) -> str:
         return f"Tagger(tasks={self.tasks}, unit={self.unit!r}, encoder={self._predictor.kind!r})"
 
-    def tag(
-        self,
-        texts: Texts,
-        *,
-        pretokenized: bool = False,
-        dictionary: WordList | None = None,
-        top_k: int | None = None,
-        tasks: str | Iterable[str] | None = None,
-        lexicon: WordList | None = None,
-        entities: WordList | None = None,
-        min_score: float | None = None,
-        entropy: bool = False,
-    ) -> list[dict[str, Any]]:
+    @with_keywords(TaggingOptions)
+    def tag(self, texts: Texts, **options: Unpack[TaggingOptions]) -> list[dict[str, Any]]:
         """A dict for each text, as `chaincrf tag` prints it: see docs/tagger.md#tagging.
 
         Args:
             texts: each is a string or a list of words. For a model with feature columns, each is a
                 list of (word, [values]).
-            pretokenized: whether white space already separates the words of a string.
-            dictionary: a file or collection of words that the segmenter must keep whole.
-            top_k: adds each head's k most probable results, as `alternatives`.
-            tasks: the heads to run, by default all.
-            lexicon: replaces the lexicon that the model was trained with.
-            entities: terms with types, given as a lexicon is. Each term is always an entity.
-            min_score: leaves out entities that score less.
-            entropy: adds how unsure each head is of the text, in nats.
+            dictionary, lexicon, entities: a file, a collection of terms or of (term, type) pairs,
+                or a dict of types.
         """
-        predictions = self._predict(
-            texts,
-            pretokenized=pretokenized,
-            dictionary=dictionary,
-            top_k=top_k,
-            tasks=tasks,
-            lexicon=lexicon,
-            entities=entities,
-            min_score=min_score,
-            entropy=entropy,
-        )
-        return [as_json(found, alternatives=top_k is not None) for found in predictions]
+        alternatives = options["top_k"] is not None
+        return [as_json(x, alternatives=alternatives) for x in self._predict(texts, options)]
 
     def segment(self, text: str, *, dictionary: WordList | None = None) -> list[str]:
         """The words of one text, as a list of strings. It needs a `cws` head."""
@@ -183,43 +132,25 @@ class Tagger:
             raise InputError(f"`segment` takes one string, and `tag` takes many; got {text!r:.80}.")
         if dictionary is None and (words := self._predictor.segment(text)):
             return words
-        (found,) = self._predict([text], dictionary=dictionary, tasks="cws")
+        (found,) = self._predict([text], {"dictionary": dictionary, "tasks": "cws"})
         return [text[start:stop] for start, stop in found.words or ()]
 
-    def evaluate(
-        self,
-        files: Files,
-        *,
-        pretokenized: bool = False,
-        strict: bool = False,
-        relaxed: bool = False,
-        report: str | os.PathLike[str] | None = None,
-        format: str | None = None,
-        encoding: str | None = None,
-        columns: str | None = None,
-        labels: Labels | None = None,
-    ) -> dict[str, Any]:
-        """Score the model on labelled files. For the resulting dict, see docs/scoring.md#json.
-
-        Args:
-            pretokenized: gives a character model the files' words, in place of raw text.
-            strict: leaves out gold spans that hold an illegal move.
-            relaxed: also scores entities by overlap and by boundary alone.
-            report: the path of an HTML report to write.
-            format, encoding, columns, labels: as in `chaincrf.corpus.read`.
-        """
+    @with_keywords(EvaluationOptions)
+    def evaluate(self, files: Files, **options: Unpack[EvaluationOptions]) -> dict[str, Any]:
+        """Score the model on labelled files. For the resulting dict, see docs/scoring.md#json."""
         from chaincrf.corpus.output import text_output
         from chaincrf.corpus.readers.options import Options
         from chaincrf.tagger.datasets import assign, read_datasets
         from chaincrf.tagger.evaluate import Evaluation
 
+        pretokenized, strict, report = options["pretokenized"], options["strict"], options["report"]
         tasks = [task for task in self.tasks if task != "cws" or not pretokenized]
         if not tasks:
             raise InputError(
                 f"With {argument('pretokenized', True)} a segmenter has nothing to do: "
                 "leave it out."
             )
-        reading = Options.parse(format, encoding, columns, labels, strict=strict)
+        reading = Options.parse(options, strict=strict)
         datasets = assign(
             read_datasets(files, replace(reading, tasks=self.tasks)), tasks, self.unit
         )
@@ -228,7 +159,11 @@ class Tagger:
         for dataset in datasets:
             dataset.check_types(self._predictor.labels.get("ner", ()))
         evaluation = Evaluation(
-            self._predictor, datasets, keep_words=pretokenized, strict=strict, relaxed=relaxed
+            self._predictor,
+            datasets,
+            keep_words=pretokenized,
+            strict=strict,
+            relaxed=options["relaxed"],
         )
         if unscored := [task for task in tasks if task not in evaluation.tasks]:
             note(f"not scored, for want of labels: {', '.join(unscored)}")
@@ -241,26 +176,14 @@ class Tagger:
             stream.write(page)
         return scores
 
-    def _predict(
-        self,
-        texts: Texts,
-        *,
-        pretokenized: bool = False,
-        dictionary: WordList | None = None,
-        top_k: int | None = None,
-        tasks: str | Iterable[str] | None = None,
-        lexicon: WordList | None = None,
-        entities: WordList | None = None,
-        min_score: float | None = None,
-        entropy: bool = False,
-    ) -> list[Prediction]:
+    def _predict(self, texts: Texts, options: TaggingOptions) -> list[Prediction]:
+        """The predictions, for options whose values have been checked."""
         if isinstance(texts, str | bytes):
             raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
-        if top_k is not None and not (isinstance(top_k, int) and 1 <= top_k <= MAX_TOP_K):
-            raise InputError(
-                f"{argument('top_k')} must be a whole number from 1 to {MAX_TOP_K}, not {top_k}."
-            )
-        tasks, words = self.tasks if tasks is None else self._some_of(parse_tasks(tasks)), None
+        dictionary, entities = options.get("dictionary"), options.get("entities")
+        lexicon, min_score = options.get("lexicon"), options.get("min_score")
+        pretokenized, asked = options.get("pretokenized", False), options.get("tasks")
+        tasks, words = self.tasks if asked is None else self._some_of(parse_tasks(asked)), None
         if dictionary is not None:
             if "cws" not in self.tasks:
                 raise InputError(
@@ -280,10 +203,9 @@ class Tagger:
         if "ner" not in tasks and (entities is not None or min_score is not None):
             name = argument("min_score" if entities is None else "entities")
             raise InputError(f"{name} is for the task ner, and the tasks are {', '.join(tasks)}.")
-        if min_score is not None and not (isinstance(min_score, Real) and 0 <= min_score <= 1):
-            raise InputError(f"{argument('min_score')} must be from 0 to 1, not {min_score!r}.")
         listed = None if entities is None else self._entity_lists.get(entities)
         model = self._predictor if lexicon is None else self._with_lexicons.get(lexicon)
+        top_k, entropy = options.get("top_k"), options.get("entropy", False)
         query = Query(tasks, words, top_k, False, listed, min_score or 0.0, entropy)
         texts = list(texts)
         if self.unit == "word" and not pretokenized:

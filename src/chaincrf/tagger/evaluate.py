@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from chaincrf.corpus import Sentence
 from chaincrf.corpus.report import render_report
-from chaincrf.corpus.scoring import Scores, items, judged_by, rates, score
+from chaincrf.corpus.scoring import Scores, items, rates, score, scored_in
 from chaincrf.corpus.sentence import keeping
 from chaincrf.tagger.calibration import Outcomes, calibration_error
 from chaincrf.tagger.datasets import Dataset
@@ -93,9 +93,9 @@ class Evaluation:
 def _outcomes(gold: Sentence, predicted: Sentence) -> Outcomes:
     if gold.entities is None or not predicted.entities:
         return ()
-    truth, is_judged = set(items(gold, "ner")), judged_by(gold, "ner")
+    truth, is_scored = set(items(gold, "ner")), scored_in(gold, "ner")
     found = zip(predicted.entities, items(predicted, "ner"), strict=True)
-    return [(entity.score or 0.0, item in truth) for entity, item in found if is_judged(item)]
+    return [(entity.score or 0.0, item in truth) for entity, item in found if is_scored(item)]
 
 
 def _of_types(sentence: Sentence, types: Sequence[str] | None) -> Sentence:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
 from chaincrf.corpus.readers.columns import role_of_name
@@ -17,11 +17,14 @@ from chaincrf.corpus.readers.offset_lines import looks_like_bars
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.writing import doccano_record, write
 from chaincrf.errors import InputError, argument
+from chaincrf.options import MAX_TOP_K, TaggingOptions
 from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.datasets import looks_like_corpus
-from chaincrf.tagger.predict.pipeline import MAX_TOP_K
 from chaincrf.tagger.predict.predictor import Prediction
 from chaincrf.tagger.predict.results import as_json
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 FORMATS = ("jsonl", "conll", "conllu", "doccano", "text", "html")
 
@@ -41,7 +44,7 @@ def tag_stream(
     *,
     format: str = "jsonl",
     records_of: str | None = None,
-    **options: Any,
+    **options: Unpack[TaggingOptions],
 ) -> None:
     """Write one result for each line, in order. `out` is flushed before a block is asked for.
 
@@ -56,9 +59,9 @@ def tag_stream(
                 f"The {format} format has no place for {argument(name)}. "
                 f"Use {argument('format', 'jsonl')}."
             )
-    tag: Callable[[list[Any]], list[Prediction]] = partial(tagger._predict, **options)
+    tag: Callable[[list[Any]], list[Prediction]] = partial(tagger._predict, options=options)
     top_k = options.get("top_k")
-    tag([])  # bad options fail now, not after the first line
+    tagger.tag([], **options)  # bad options fail now, not after the first line
 
     def results() -> Iterator[tuple[int, Record, Prediction]]:
         size, done = _RESULTS_AT_ONCE // (top_k or 1), 0

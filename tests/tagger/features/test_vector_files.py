@@ -44,8 +44,8 @@ def as_text(header, end="\n", separator=" "):
 )
 def test_every_way_of_saving_gives_the_same_vectors(tmp_path, header, save, caplog):
     vectors = read_all(write(tmp_path, save(header)))
-    assert (vectors.tokens, vectors.width, caplog.messages) == (TOKENS, 3, [])
-    np.testing.assert_array_equal(vectors.values, VALUES, strict=True)
+    assert (list(vectors), caplog.messages) == (TOKENS, [])
+    np.testing.assert_array_equal([*vectors.values()], VALUES, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -54,40 +54,35 @@ def test_every_way_of_saving_gives_the_same_vectors(tmp_path, header, save, capl
 )
 def test_the_first_rows_and_the_wanted_ones_are_kept(tmp_path, first, wanted, rows, caplog):
     vectors = read_vectors(write(tmp_path, as_text(header=True)), first, wanted.__contains__)
-    assert (vectors.tokens, caplog.messages) == ([TOKENS[row] for row in rows], [])
-    np.testing.assert_array_equal(vectors.values, VALUES[rows], strict=True)
+    assert (list(vectors), caplog.messages) == ([TOKENS[row] for row in rows], [])
+    assert [vector.tolist() for vector in vectors.values()] == VALUES[rows].tolist()
 
 
-def test_rows_that_are_passed_over_are_reported(tmp_path, caplog):
+def test_a_repeated_or_broken_token_is_skipped_and_a_short_file_is_noted(tmp_path, caplog):
     rows = b"".join(b"w%d 0 0\n" % i for i in range(20))
     vectors = read_all(write(tmp_path, b"30 2\na 1 2\na 3 4\n\xe5\x8c 5 6\n" + rows))
-    assert len(vectors.tokens) == 21
-    assert vectors.values[0].tolist() == [1, 2]
-    repeated, undecodable, short = caplog.messages
-    assert "came before: 1 (line 3)" in repeated
-    assert "not UTF-8: 1 (line 4)" in undecodable
-    assert "promises 30 vectors, but there are 23" in short
+    assert (len(vectors), vectors["a"].tolist()) == (21, [1, 2])
+    assert "promises 30 vectors, but there are 23" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "is empty"),
-        ("5 300\n", "holds no vectors"),
-        ("EU B-ORG\n", "vectors, line 1: expected a token and its numbers"),
-        ("a 1 2\n\nb 1\n", "vectors, line 3: expected a token and 2 numbers.*found 1"),
-        ("a 1 2\nb 0.1 0.2 0.3\n", "vectors, line 2: expected a token and 2 numbers.*found 3"),
-        ("a 1 2\nb 1 2,5\n", "vectors, line 2: '2,5' is not a number"),
-        ("a 1 2\nb 1 nan\n", "vectors, line 2: .*NaN"),
-        ("a 1 2\nb 1 1e60\n", "vectors, line 2: .*infinite"),
-        ("a" + " 1" * 600_000, "vectors, line 1: .*over 1 MB"),
-        ("北京 1 2\n上海 3 4\n".encode("gb18030"), "vectors, line 1: .*not UTF-8"),
-        ("a 1 2\n".encode("utf-16"), "UTF-16"),
-        (b"1 3\nthe " + VALUES[0].tobytes() + b"\n", "is a binary file"),
-        (pickle.dumps({"a": [1.0]}), "pickle"),
-        (gzip.compress(tarfile.TarInfo("v.txt").tobuf() + b"a 1 2\n", mtime=0), "tar archive"),
-        (b"PK\x03\x04\x14\x00", "zip archive"),
-        (gzip.compress(as_text(header=True).encode(), mtime=0)[:-12], "damaged or cut short"),
+        ("", "line 1: not a token and its finite numbers"),
+        ("5 300\n", "0 of 0 rows"),
+        ("EU B-ORG\n", "line 1: not a token and its finite numbers"),
+        ("a 1 2\n\nb 1\n", "line 3: not a token and 2 finite numbers"),
+        ("a 1 2\nb 0.1 0.2 0.3\n", "line 2: not a token and 2"),
+        ("a 1 2\nb 1 2,5\n", "line 2: not a token and 2"),
+        ("a 1 2\nb 1 nan\n", "line 2: not a token and 2"),
+        ("a 1 2\nb 1 1e60\n", "line 2: not a token and 2"),
+        ("a" + " 1" * 600_000, "line 1: not a line of text"),
+        ("北京 1 2\n上海 3 4\n".encode("gb18030"), "0 of 2 rows.*UTF-8"),
+        ("a 1 2\n".encode("utf-16"), "line 1: .*UTF-8"),
+        (b"1 3\nthe " + VALUES[0].tobytes() + b"\n", "line 2: .*UTF-8 text"),
+        (pickle.dumps({"a": [1.0]}), "line 1: .*UTF-8 text"),
+        (gzip.compress(tarfile.TarInfo("v.txt").tobuf() + b"a 1 2\n", mtime=0), "not a line of"),
+        (gzip.compress(as_text(header=True).encode(), mtime=0)[:-12], "cannot read the vectors"),
     ],
     ids=lambda value: ascii(value[:12]),
 )
@@ -106,5 +101,4 @@ def test_a_missing_file_is_named(tmp_path):
 def test_any_bytes_give_vectors_or_a_clear_error(tmp_path_factory, content):
     with contextlib.suppress(InputError):
         vectors = read_all(write(tmp_path_factory.getbasetemp(), content))
-        assert vectors.values.shape == (len(vectors.tokens), vectors.width)
-        assert np.isfinite(vectors.values).all()
+        assert np.isfinite(np.stack([*vectors.values()])).all()

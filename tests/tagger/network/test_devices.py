@@ -119,11 +119,11 @@ def fail(error):
 with join_group(torch.device("cpu")) as group:
     distributed.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=0.1))
     assert group.on_leader(lambda: slow("scores")) == "scores"
-    assert group.shared(slow, [1, 2, 3]) == [1, 2, 3]
+    assert group.map(slow, [1, 2, 3]) == [1, 2, 3]
     with pytest.raises(RuntimeError, match="(?s)rank 0 failed.*KeyError"):
         group.on_leader(lambda: fail(KeyError()))
     with pytest.raises(InputError, match="too long"):
-        group.shared(lambda some: fail(InputError("too long")) if rank else some, [1, 2])
+        group.map(lambda some: fail(InputError("too long")) if rank else some, [1, 2])
 assert distributed.is_initialized()
 distributed.destroy_process_group()
 """

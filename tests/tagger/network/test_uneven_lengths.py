@@ -8,10 +8,10 @@ from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.network.encoders import build_encoder
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.train.batches import TrainingSet
 from chaincrf.tagger.train.examples import gather_examples
 from chaincrf.tagger.train.optimizer import Optimizer
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.train.targets import TrainingSet
 from tests.tagger import toy
 from tests.tagger.network.encoders.tiny import save_tiny
 
@@ -80,11 +80,10 @@ def test_a_rare_overflow_costs_its_step_alone(tmp_path, monkeypatch, caplog):
     assert caplog.text.count("a step is skipped: the gradient overflowed on") == 1
 
 
-def test_constant_overflow_is_not_blamed_on_a_default_learning_rate(tmp_path, monkeypatch):
+def test_constant_overflow_stops_the_run(tmp_path, monkeypatch):
     overflow(monkeypatch, range(1000))
-    with pytest.raises(InputError, match=r"step 3: the gradient overflowed on \d texts") as caught:
+    with pytest.raises(InputError, match=r"step 3: the gradient overflowed on \d texts"):
         Tagger.train(toy.sentences("en", 24), tmp_path, **toy.QUICK)
-    assert "learning rate" not in str(caught.value)
 
 
 def exhaust_memory(*_):

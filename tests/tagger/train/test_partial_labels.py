@@ -14,9 +14,9 @@ from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.network.encoders import build_encoder
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.network.storage import load_model
+from chaincrf.tagger.train.batches import TrainingSet
 from chaincrf.tagger.train.examples import gather_examples
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.train.targets import TrainingSet
 from tests.tagger import toy
 from tests.tagger.test_saved import near
 

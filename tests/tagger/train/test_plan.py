@@ -1,15 +1,17 @@
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from chaincrf.corpus.readers.options import Options
 from chaincrf.errors import InputError
+from chaincrf.keywords import checked
+from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import read_datasets
 from chaincrf.tagger.network.encoders import TrainingDefaults
-from chaincrf.tagger.train.options import TrainingOptions
+from chaincrf.tagger.train.checks import check_options
+from chaincrf.tagger.train.learner import choose_settings
 from chaincrf.tagger.train.plan import make_plan
 from tests.tagger import toy
 
@@ -17,12 +19,8 @@ CHINESE, ENGLISH = toy.sentences("zh", 60), toy.sentences("en", 60)
 
 
 def plan(train, dev=(), **options):
-    return make_plan(
-        read_datasets(train, Options()),
-        read_datasets(dev, Options()),
-        TrainingOptions(**options),
-        None,
-    )
+    options = check_options(checked(TrainingOptions, options), Path("out"), has_unlabelled=False)
+    return make_plan(read_datasets(train, Options()), read_datasets(dev, Options()), options, None)
 
 
 @pytest.fixture
@@ -127,24 +125,17 @@ def test_too_little_data_is_refused():
 
 def test_a_small_corpus_gets_small_batches_unless_the_user_says_otherwise():
     defaults = TrainingDefaults(epochs=1, batch_size=32, encoder_lr=1, head_lr=1)
-    sizes = [TrainingOptions().over(defaults, count).batch_size for count in (10, 200, 5000)]
-    assert sizes == [2, 4, 32]
-    assert TrainingOptions(batch_size=64).over(defaults, 200).batch_size == 64
+
+    def size(sentences, **options):
+        return choose_settings(checked(TrainingOptions, options), defaults, sentences).batch_size
+
+    assert [size(10), size(200), size(5000), size(200, batch_size=64)] == [2, 4, 32, 64]
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_each_head_gets_held_out_sentences_that_have_its_labels(seed):
     made = plan([*CHINESE[:4], *toy.without(CHINESE[4:], "entities")], seed=seed)
     assert any(sentence.entities is not None for sentence in made.dev[0].corpus)
-
-
-def test_options_from_python_become_plain_values():
-    given = {"epochs": np.int64(3), "lr": np.float32(0.5), "vectors": Path("v"), "seed": None}
-    options = TrainingOptions.from_keywords(given | {"loss_weights": {"NER": np.float32(2)}})
-    plain = json.loads(json.dumps(asdict(options)))
-    assert [plain[name] for name in (*given, "loss_weights")] == [3, 0.5, "v", 0, {"ner": 2}]
-    with pytest.raises(TypeError, match=r"no option 'task'\. Its options: tasks,"):
-        TrainingOptions.from_keywords({"task": "ner"})
 
 
 def test_what_is_neither_a_path_nor_sentences_is_refused():

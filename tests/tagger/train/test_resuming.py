@@ -1,24 +1,34 @@
 import json
 import os
 import shutil
+import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
+import torch
 
 from chaincrf import atomic
 from chaincrf.errors import InputError
 from chaincrf.tagger import Tagger
 from chaincrf.tagger.network import storage
 from chaincrf.tagger.train import learner, loop
+from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.run_folder import RunFolder
 from tests.tagger import toy
 from tests.tagger.network.encoders.tiny import save_tiny
+from tests.tagger.test_saved import near
+from tests.tagger.train.test_partial_labels import only
 
 TRAIN, DEV = toy.sentences("zh", 16), toy.sentences("zh", 6, seed=1)
 
 
 def train(out, sentences=TRAIN, **options):
     return Tagger.train(sentences, out, **{**toy.QUICK, "epochs": 2, "dev": DEV, **options})
+
+
+def run_folder(path):
+    return RunFolder(path, Group(torch.device("cpu")), resume=False, overwrite=False)
 
 
 def outcome(folder):
@@ -89,7 +99,7 @@ def test_a_run_whose_epochs_had_another_number_of_steps_goes_on(unbroken, tmp_pa
     with interrupt_at(monkeypatch, 3):
         train(tmp_path)
     monkeypatch.undo()
-    folder = RunFolder(tmp_path)
+    folder = run_folder(tmp_path)
     position, state = folder.load_checkpoint()
     position.step = position.epochs[0]["step"] = 1
     folder.save_checkpoint(position, state)
@@ -118,14 +128,39 @@ def test_overwriting_keeps_the_old_model_until_there_is_a_new_one(unbroken, tmp_
     assert outcome(tmp_path) == outcome(unbroken)
 
 
-def test_a_run_of_format_version_1_stays_one(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch, interrupt_at(patch, 3):
-        train(tmp_path)
-    run = tmp_path / "training.json"
-    run.write_text(json.dumps(json.loads(run.read_bytes()) | {"format_version": 1}))
-    train(tmp_path, resume=True)
-    saved = json.loads(run.read_bytes())
-    assert (saved["format_version"], saved["finished"]) == (1, True)
+def stopped_by(release, tmp_path, monkeypatch):
+    """Unpack the runs that a release left after their first epoch: see saved/README.md."""
+    with zipfile.ZipFile(Path(__file__).parent / f"saved/stopped-{release}.zip") as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    return {"epochs": 3, "tasks": "ner", "resume": True}
+
+
+def test_a_run_that_the_last_release_stopped_ends_as_an_unbroken_one(tmp_path, monkeypatch):
+    options = {**stopped_by("v2", tmp_path, monkeypatch), "encoder": "linear"}
+    first = outcome(tmp_path / "base")[2][0]
+    resumed, unbroken = train("base", **options), train("unbroken", **options)
+    assert outcome(tmp_path / "base")[2][0] == first
+    assert resumed.tag(["李华去上海"]) == near(unbroken.tag(["李华去上海"]))
+
+
+def test_a_run_whose_model_has_grown_since_goes_on_from_its_weights(tmp_path, monkeypatch):
+    options = {**stopped_by("v1", tmp_path, monkeypatch), "encoder": None, "init_from": "base"}
+    people = only("PER", toy.sentences("zh", 24, seed=2))
+    texts = [sentence.text for sentence in people]
+    stopped = Tagger.load("further").tag(texts, entropy=True)
+    assert stopped != near(Tagger.load("base").tag(texts, entropy=True))
+
+    def compare_and_stop(self, *_):
+        found = Tagger(self.model.eval()).tag(texts, entropy=True)
+        assert [x["entropy"] for x in found] == near([x["entropy"] for x in stopped])
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(learner.Learner, "step", compare_and_stop)
+        train("further", people, **options)
+    train("further", people, **options)
+    assert [record["epoch"] for record in outcome(tmp_path / "further")[2]] == [1, 2, 3]
 
 
 def test_another_run_cannot_be_resumed(unbroken):
@@ -151,8 +186,8 @@ def test_a_damaged_checkpoint_is_named_with_its_remedy(unbroken, tmp_path, monke
 
 
 def test_two_runs_cannot_share_a_folder(tmp_path):
-    with closing(RunFolder(tmp_path)) as first:
-        first.open({}, resume=False, overwrite=False)
+    with closing(run_folder(tmp_path)) as first:
+        first.open({}, str)
         with pytest.raises(InputError, match="Another run is training"):
             train(tmp_path, overwrite=True)
 
@@ -160,8 +195,8 @@ def test_two_runs_cannot_share_a_folder(tmp_path):
 def test_what_a_killed_write_left_beside_its_draft_is_cleared(tmp_path):
     killed = atomic.draft_in(tmp_path)
     killed.__enter__().with_name(".tmp-of-safetensors").touch()
-    with closing(RunFolder(tmp_path)) as folder:
-        folder.open({}, resume=False, overwrite=False)
+    with closing(run_folder(tmp_path)) as folder:
+        folder.open({}, str)
     assert {path.name for path in tmp_path.rglob("*")} <= {"training.json", ".lock"}
 
 

@@ -15,9 +15,9 @@ from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.network.storage import load_model
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
 from chaincrf.tagger.train import building
-from chaincrf.tagger.train.examples import gather_examples, with_readings
+from chaincrf.tagger.train.batches import TrainingSet
+from chaincrf.tagger.train.examples import gather_examples
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.train.targets import TrainingSet
 from chaincrf.tagger.train.teacher import Teacher
 from tests.cli.running import run
 from tests.tagger import toy
@@ -40,7 +40,7 @@ def test_the_loss_is_the_cross_entropy_over_all_paths_whatever_the_order_of_labe
     plan = Plan("char", ("ner",), [], [], [Dataset(Corpus((whole[0],)), ("ner",))])
     examples = gather_examples(plan)
     readings = teacher.read([examples[0].view], ("ner",), lambda _: None)
-    data = TrainingSet(with_readings(teacher, examples, readings), student, teacher)
+    data = TrainingSet(teacher.attach(examples, readings), student, teacher)
     found = student(*data.collate([0], torch.device("cpu")), 2.0)[0].item()
     assert found == pytest.approx(expected, abs=2e-3)
 
@@ -133,7 +133,7 @@ def test_where_the_teacher_sees_an_entity_a_type_that_it_lacks_is_denied():
     raw = Dataset(Corpus((Sentence.from_tokens("甲乙丙"),)), ("ner",))
     examples = gather_examples(Plan("char", ("ner",), [], [], [raw]))
     emissions = 30 * torch.eye(5)[[0, 4, 0]].half().numpy()  # O, S-A, O
-    data = TrainingSet(with_readings(teacher, examples, [{"ner": emissions}]), student, teacher)
+    data = TrainingSet(teacher.attach(examples, [{"ner": emissions}]), student, teacher)
     judged = data.collate([0], torch.device("cpu"))[1]["ner"].judged
     assert judged[0].sum(1).tolist() == [5, 9, 5]
 

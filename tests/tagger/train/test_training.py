@@ -119,7 +119,7 @@ def test_the_log_has_a_line_an_epoch(tmp_path_factory):
 
 
 def test_a_diverging_run_stops_with_the_cause(tmp_path):
-    with pytest.raises(InputError, match=r"epoch 1, at step \d.*(NaN|inf|overflowed).*lower `lr`"):
+    with pytest.raises(InputError, match=r"epoch 1, at step \d.*(NaN|inf|overflowed).*Lower `lr`"):
         train(tmp_path, lr=1e30, head_lr=1e30)
     assert not (tmp_path / "model.json").exists()
 

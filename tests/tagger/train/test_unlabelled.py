@@ -12,8 +12,8 @@ from tests.tagger import toy
 ZH, EN = toy.sentences("zh", 12), toy.sentences("en", 12)
 FOR_TRAINING = [
     Options(),
-    Options.parse("conll", None, "token=2,ner=3", None),
-    Options.parse("segmented", None, None, None),
+    Options.parse({"format": "conll", "columns": "token=2,ner=3"}),
+    Options.parse({"format": "segmented"}),
 ]
 
 
@@ -66,7 +66,7 @@ def test_the_options_serve_a_corpus_that_needs_them(tmp_path):
     text = "Ada\tB-PER\tB-X\nsings\tO\tO\n"
     with pytest.raises(InputError, match="columns 2 and 3 all hold span tags"):
         read(tmp_path, text)
-    corpus = read(tmp_path, text, reading=Options.parse(None, None, "token,ner,_", None))
+    corpus = read(tmp_path, text, reading=Options.parse({"columns": "token,ner,_"}))
     assert [sentence.text for sentence in corpus] == ["Ada sings"]
 
 

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from chaincrf.corpus.readers.columns import feature_roles, parse_columns
 from chaincrf.corpus.text_files import load
@@ -35,20 +36,14 @@ class Options:
 
     @classmethod
     def parse(
-        cls,
-        format: str | None,
-        encoding: str | None,
-        columns: str | None,
-        labels: Labels | None,
-        scheme: str | None = None,
-        strict: bool = False,
+        cls, given: Mapping[str, Any], *, scheme: str | None = None, strict: bool = False
     ) -> "Options":
-        """From the arguments of `read`."""
+        """From a mapping that holds the `ReadingOptions`, among any others."""
         return cls(
-            _format_name(format),
-            encoding,
-            parse_columns(columns) if columns else {},
-            _label_names(labels),
+            _format_name(given.get("format")),
+            given.get("encoding"),
+            parse_columns(given["columns"]) if given.get("columns") else {},
+            _label_names(given.get("labels")),
             _span_scheme(scheme),
             strict,
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 import time
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +58,7 @@ The sample, as an example of one format that they read, is in {_HERE}"""
 
 
 def run_demo() -> None:
+    import_module("chaincrf.tagger.train")  # without torch, fail before anything is printed
     print(_OPENING)
     with tempfile.TemporaryDirectory(prefix="chaincrf-demo-") as folder:
         for sample in SAMPLES:

@@ -13,9 +13,6 @@ from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.text.units import View
 
-MAX_TOP_K = 1000
-"""Decoding holds k paths for each position and tag of a batch."""
-
 # This bounds the memory, and the wait after Ctrl-C.
 _UNITS_AT_ONCE = 32768
 

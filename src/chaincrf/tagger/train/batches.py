@@ -1,19 +1,140 @@
-"""The batches of each training epoch."""
+"""A training set's features and targets, computed once, and the batches that are made of them."""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from chaincrf.text.batching import sorted_batches
+from chaincrf.tagger.network.encoders import Batch
+from chaincrf.tagger.network.heads import OFF, Head, Target
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict.predictor import Array
+from chaincrf.tagger.text.units import columns_of
+from chaincrf.tagger.train.examples import Example
+from chaincrf.tagger.train.teacher import Teacher, TeacherHead
+from chaincrf.text.batching import padded, sorted_batches
+from chaincrf.torch.distribution import LinearChain
 
 # Lengths are blurred by this share before sorting, so that a sentence meets new neighbours
 # in every epoch.
 _BLUR = 0.1
 
 
+class _Labels(NamedTuple):
+    """One sentence's target for one head."""
+
+    tags: Array
+    allowed: Array | None = None
+    """(L, T): the tags that fit the labels, if those leave a choice."""
+    taught: Array | None = None
+    """The teacher's emissions, which weigh the allowed paths."""
+    judged: Array | None = None
+    """(L, T): the tags that the labels or the teacher decide on. The loss ignores the rest."""
+
+
+class TrainingSet:
+    def __init__(
+        self, examples: Sequence[Example], model: Model, teacher: Teacher | None = None
+    ) -> None:
+        self.examples, self._model = examples, model.train()
+        views = [example.view for example in examples]
+        self.lengths = [len(view.units) for view in views]
+        self._prepared = model.encoder.prepare([view.units for view in views], columns_of(views))
+        self._teacher = {
+            task: teacher.head_for(model.head(task))
+            for task in model.tasks
+            if teacher and any(task in example.emissions for example in examples)
+        }
+        self._labels = {
+            task: [self._labels_of(example, task) for example in examples] for task in model.tasks
+        }
+
+    def collate(
+        self, indices: Sequence[int], device: torch.device
+    ) -> tuple[Batch, dict[str, Target]]:
+        """A batch and each head's target. A row with no labels for a head is masked for it."""
+        batch = self._model.encoder.collate([self._prepared[index] for index in indices])
+        targets = {
+            task: _target(
+                self._model.head(task),
+                [labels[index] for index in indices],
+                self._teacher.get(task),
+                batch.mask.size(1),
+                device,
+            )
+            for task, labels in self._labels.items()
+        }
+        return batch.to(device), targets
+
+    def describe(self, indices: Sequence[int]) -> str:
+        """For a message: how long these sentences are, and the lines of the first few."""
+        chosen = [self.examples[index] for index in indices]
+        lines = sorted(e.sentence.line for e in chosen if e.file == chosen[0].file)[:5]
+        more = f" and {len(chosen) - len(lines)} more" if len(chosen) > len(lines) else ""
+        what = f"{len(chosen)} texts of up to" if len(chosen) > 1 else "a text of"
+        where = f"{'lines' if lines[1:] else 'line'} {', '.join(map(str, lines))}{more}"
+        longest = max(self.lengths[index] for index in indices)
+        return f"{what} {longest:,} units ({chosen[0].file}, {where})"
+
+    def _labels_of(self, example: Example, task: str) -> _Labels:
+        if task not in example.tasks:
+            return _Labels(np.zeros(0, np.int64))
+        head, sentence, view = self._model.head(task), example.sentence, example.view
+        tags, taught = head.gold(sentence, view), example.emissions.get(task)
+        if not example.is_labelled:
+            has = np.broadcast_to(self._teacher[task].has, (len(tags), len(head.tags)))
+            if task != "ner":
+                return _Labels(tags, has, taught, has)
+            # Where the teacher finds an entity, the types that it lacks are ruled out. The tags
+            # are all O, so that `miss_cost` does not pull the student away from its teacher.
+            return _Labels(np.zeros_like(tags), has, taught, has | (tags > 0)[:, None])
+        allowed = head.allowed(sentence, view, tags, example.types)
+        if allowed is None or taught is None:
+            return _Labels(tags, allowed)
+        # The labels decide on the gold tag and on those that they rule out.
+        is_gold = np.arange(len(head.tags)) == tags[:, None]
+        judged = self._teacher[task].has | ~allowed | is_gold
+        return _Labels(tags, allowed & judged, taught, judged)
+
+
+def _target(
+    head: Head,
+    labels: Sequence[_Labels],
+    teacher: TeacherHead | None,
+    length: int,
+    device: torch.device,
+) -> Target:
+    def stacked(field: str, rows: Sequence[int], fill: int) -> Tensor:
+        parts = [getattr(labels[row], field) for row in rows]
+        return torch.from_numpy(padded(parts, fill, length)).to(device)
+
+    target = Target(stacked("tags", range(len(labels)), OFF))
+    taught = [row for row, x in enumerate(labels) if x.taught is not None]
+    if partial := [n for n, x in enumerate(labels) if x.allowed is not None and n not in taught]:
+        target = target._replace(partial=partial, allowed=stacked("allowed", partial, True))
+    if teacher is None or not taught:
+        return target
+    emissions, _, mask = head.positions(
+        stacked("taught", taught, 0)[:, :, teacher.outputs].float(), target.tags[taught]
+    )
+    scores = [emissions, *(torch.from_numpy(part).to(device) for part in teacher.moves)]
+    chain = LinearChain(
+        *(part.requires_grad_() for part in scores),
+        mask=mask,
+        allowed=stacked("allowed", taught, 1),
+    )
+    counts = torch.autograd.grad(chain.log_partition().sum(), scores)
+    judged = stacked("judged", taught, True)
+    return target._replace(taught=taught, counts=counts, judged=None if judged.all() else judged)
+
+
 class TrainingBatches:
-    """Each holds at most `size` sentences and `budget` positions, or else one sentence.
+    """Each epoch's batches, of at most `size` sentences and `budget` positions, or one sentence.
 
     Every epoch has batches of the same sizes, so the number of steps is known from the start.
     """

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.datasets import Dataset
+from chaincrf.options import TrainingOptions
 from chaincrf.tagger.features.recipe import (
     DROPOUT_OF_STUDENT,
     LEAST_EPOCHS_OF_STUDENT,
@@ -26,7 +26,6 @@ from chaincrf.tagger.terms.sources import WordList, name_of
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.units import Columns, Units, columns_of, view_sentence
 from chaincrf.tagger.train.examples import Example
-from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
 
@@ -36,54 +35,57 @@ def build_model(
     examples: Sequence[Example],
     options: TrainingOptions,
     base: Model | None,
-    terms: WordList | None,
-    unlabelled: Sequence[Dataset],
     group: Group,
-    *,
-    is_old: bool,
 ) -> Model:
+    """A new model, or `base` grown to the features and labels of these examples."""
     labels = {task: plan.labels(task) for task in plan.tasks}
     words = {word for sentence in plan.sentences("cws") for word in sentence.tokens}
+    words |= plan.inherited_words
     sentences = [example.view.units for example in examples]
     built_in = base.encoder if base and isinstance(base.encoder, BuiltInEncoder) else None
-    kind = base.encoder.kind if base else options.encoder or "bilstm"
-    columns = _columns(plan, examples, built_in)
+    kind = base.encoder.kind if base else str(options["encoder"] or "bilstm")
+    columns, terms = _columns(plan, examples, built_in), options["lexicon"]
     if kind not in BUILT_IN and (columns or terms is not None):
         what = "Feature columns are" if columns else f"{argument('lexicon')} is"
         raise InputError(f"{what} for the encoders {', '.join(BUILT_IN)}, not a pretrained one.")
     lexicon = None if terms is None else _lexicon(terms, sentences, plan, built_in)
     most = MOST_FEATURES_OF_STUDENT[plan.unit] if plan.unlabelled else MOST_FEATURES
     evidence = Evidence(columns, lexicon, most)
-    if base is not None:
-        encoder = built_in.grown(sentences, evidence) if built_in and not is_old else base.encoder
-        model = _build_on(base, encoder, labels, words, options)
-    else:
-        vectors: FixedVectors | Path | None = Path(options.vectors) if options.vectors else None
-        if options.vectors and kind in BUILT_IN and is_encoder(options.vectors):
-            more = () if plan.unlabelled else (s for x in unlabelled for s in x.corpus)
-            text = sentences + [view_sentence(sentence, plan.unit).units for sentence in more]
-            fast = reads_in_bfloat16(options.precision, group.device)
-            make = partial(FixedVectors.make, options.vectors, text, plan.unit, group.device, fast)
-            vectors = group.on_leader(make)
-        is_student, dropout = plan.unlabelled and kind in BUILT_IN, options.dropout
-        if is_student and dropout is None:
-            dropout = DROPOUT_OF_STUDENT.get(plan.unit)
-        encoder = build_encoder(
-            kind,
-            sentences,
-            unit=plan.unit,
-            vectors=vectors,
-            dropout=dropout,
-            evidence=evidence,
-        )
-        if is_old and isinstance(encoder, BuiltInEncoder):
-            encoder.recipe = replace(encoder.recipe, linear_reads_vectors=False)
-        if is_student:
-            epochs = max(encoder.defaults.epochs, LEAST_EPOCHS_OF_STUDENT)
-            encoder.defaults = replace(encoder.defaults, epochs=epochs)
+    if base is None:
+        encoder = _new_encoder(kind, sentences, evidence, plan, options, group)
         model = Model(encoder, plan.unit, labels, words)
+    else:
+        encoder = built_in.grown(sentences, evidence) if built_in else base.encoder
+        model = _build_on(base, encoder, labels, words, options)
     model.passages = Passages.of([example.sentence for example in examples])
     return model
+
+
+def _new_encoder(
+    kind: str,
+    sentences: list[Units],
+    evidence: Evidence,
+    plan: Plan,
+    options: TrainingOptions,
+    group: Group,
+) -> Encoder:
+    source, unit = options["vectors"], plan.unit
+    vectors: FixedVectors | Path | None = Path(source) if source else None
+    if kind in BUILT_IN and is_encoder(source):
+        more = [view_sentence(s, unit).units for x in plan.text_for_vectors for s in x.corpus]
+        fast = reads_in_bfloat16(options["precision"], group.device)
+        make = partial(FixedVectors.make, str(source), sentences + more, unit, group.device, fast)
+        vectors = group.on_leader(make)
+    is_student, dropout = plan.unlabelled and kind in BUILT_IN, options["dropout"]
+    if is_student and dropout is None:
+        dropout = DROPOUT_OF_STUDENT.get(unit)
+    encoder = build_encoder(
+        kind, sentences, unit=unit, vectors=vectors, dropout=dropout, evidence=evidence
+    )
+    if is_student:
+        epochs = max(encoder.defaults.epochs, LEAST_EPOCHS_OF_STUDENT)
+        encoder.defaults = replace(encoder.defaults, epochs=epochs)
+    return encoder
 
 
 def _columns(plan: Plan, examples: Sequence[Example], earlier: BuiltInEncoder | None) -> Columns:
@@ -118,23 +120,22 @@ def _build_on(
     words: set[str],
     options: TrainingOptions,
 ) -> Model:
-    """Keep each head of `base` that is trained again on related labels."""
-    kept = []
+    """A model with the weights of `base`, in the encoder and each head that shares a label."""
+    source, teacher, kept = options["init_from"], options["teacher"], []
     for task in base.tasks:
         old = base.head(task).labels
         if task not in labels:
-            note(f"the {task} head of {options.init_from} is left out, as nothing trains it now")
+            note(f"the {task} head of {source} is left out, as nothing trains it now")
         elif task == "cws" or set(old) & set(labels[task]):
-            if task == "ner" and options.teacher and (lost := sorted({*old} - {*labels[task]})):
+            if task == "ner" and teacher and (lost := sorted({*old} - {*labels[task]})):
                 raise InputError(
-                    f"{options.init_from} would unlearn {quote_first(lost, 8)}, which neither the "
-                    f"files nor {options.teacher} have. Leave out {argument('teacher')}, and it is "
-                    "its own teacher."
+                    f"{source} would unlearn {quote_first(lost, 8)}, which neither the files nor "
+                    f"{teacher} have. Leave out {argument('teacher')}, and it is its own teacher."
                 )
             labels[task] = [*old, *(label for label in labels[task] if label not in old)]
             kept.append(task)
         else:
-            note(f"the {task} head starts afresh: it shares no label with {options.init_from}")
+            note(f"the {task} head starts afresh: it shares no label with {source}")
     model = Model(encoder, base.unit, labels, words | base.words if "cws" in kept else words)
     model.inherit(base, kept)
     return model

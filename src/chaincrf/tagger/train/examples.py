@@ -1,4 +1,4 @@
-"""The sentences that a run trains on, each with what its file and its teacher say of it."""
+"""The sentences that a run trains on, each with the heads and types that it has labels for."""
 
 from __future__ import annotations
 
@@ -10,14 +10,15 @@ from chaincrf.corpus import Entity, Notice, Sentence
 from chaincrf.corpus.notices import note
 from chaincrf.tagger.datasets import Dataset, has_labels
 from chaincrf.tagger.network.heads import entity_spans
-from chaincrf.tagger.predict.decoding import decode
-from chaincrf.tagger.predict.predictor import Query
+from chaincrf.tagger.predict.predictor import Array
 from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.tagger.train.teacher import Reading, Teacher
 
 _MOST_COPIES = 20
-"""That a sentence is compared with: a file may repeat one thousands of times."""
+"""Earlier copies that a sentence is compared with. A file may repeat one thousands of times."""
+
+Emissions = dict[str, Array]
+"""For one text, each head's emissions (L, outputs), in float16."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +30,12 @@ class Example:
     types: tuple[str, ...] | None = None
     """The entity types that it was labelled for, if not all."""
     is_labelled: bool = True
-    reading: Reading = field(default_factory=dict)
+    emissions: Emissions = field(default_factory=dict)
+    """The teacher's, where the labels fall short."""
 
 
 def gather_examples(plan: Plan) -> list[Example]:
-    """Every sentence that has something to teach, with a note on whatever had to be changed."""
+    """The labelled sentences, then the raw ones. A note tells of any that cannot be used whole."""
     return _united([example for x in plan.train for example in _gather(x, plan.unit)]) + [
         Example(dataset.name, s, view_sentence(s, plan.unit), dataset.tasks, is_labelled=False)
         for dataset in plan.unlabelled
@@ -41,31 +43,8 @@ def gather_examples(plan: Plan) -> list[Example]:
     ]
 
 
-def needs(teacher: Teacher, example: Example) -> bool:
-    """Whether the teacher knows of something that the example was not labelled for."""
-    if not example.is_labelled or "ner" not in example.tasks or example.types is None:
-        return not example.is_labelled
-    return not {*teacher.model.labels.get("ner", ())} <= {*example.types}
-
-
-def with_readings(
-    teacher: Teacher, examples: Sequence[Example], readings: Sequence[Reading]
-) -> list[Example]:
-    """Unlabelled sentences also get the teacher's best paths: its POS tags go on its words."""
-    pairs = list(zip(examples, readings, strict=True))
-    taught = [replace(e, reading={"ner": reading["ner"]}) for e, reading in pairs if e.is_labelled]
-    if raw := [pair for pair in pairs if not pair[0].is_labelled]:
-        views, known = [e.view for e, _ in raw], [reading for _, reading in raw]
-        best = decode(teacher.model, views, Query(raw[0][0].tasks), known)
-        for (example, reading), found in zip(raw, best, strict=True):
-            found.words = list(example.view.offsets or ()) or found.words
-            sentence = found.sentence(example.sentence.line)
-            taught.append(replace(example, sentence=sentence, reading=reading))
-    return taught
-
-
 def _united(examples: Sequence[Example]) -> list[Example]:
-    """Copies of a sentence that were labelled for different types become one, if they agree.
+    """Merge copies of a sentence that were labelled for different types, unless they conflict.
 
     Apart, they would make each of its rare features seem common enough to rely on.
     """

@@ -6,47 +6,67 @@ import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 
 import torch
 from torch import Tensor, nn
 
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
+from chaincrf.options import TrainingOptions
 from chaincrf.tagger.network.devices import memory_errors, seed_generators, trains_in_bfloat16
 from chaincrf.tagger.network.encoders import Batch, TrainingDefaults
 from chaincrf.tagger.network.heads import Target
 from chaincrf.tagger.network.model import Model
-from chaincrf.tagger.train.batches import TrainingBatches
+from chaincrf.tagger.train.batches import TrainingBatches, TrainingSet
 from chaincrf.tagger.train.optimizer import Optimizer
-from chaincrf.tagger.train.options import TrainingOptions
 from chaincrf.tagger.train.parallel import Group
-from chaincrf.tagger.train.targets import TrainingSet
 
-_LARGE_WEIGHT = 100.0
-"""Weights that trained soundly stay well below this."""
+_STEPS_AN_EPOCH = 50
+"""A small corpus gets smaller batches, or its run would end after a handful of steps."""
+
+
+def choose_settings(
+    options: TrainingOptions, defaults: TrainingDefaults, sentences: int
+) -> TrainingDefaults:
+    """The encoder's training defaults, overridden by the options that the user gave."""
+    # A user who asks for larger batches has the memory for them.
+    growth = max(1.0, (options["batch_size"] or 0) / defaults.batch_size)
+    settings = asdict(defaults) | {
+        "batch_size": min(defaults.batch_size, max(2, sentences // _STEPS_AN_EPOCH)),
+        "batch_positions": round(defaults.batch_positions * growth),
+    }
+    given = {**options, "encoder_lr": options["lr"]}
+    settings |= {name: given[name] for name in settings if given.get(name) is not None}
+    return TrainingDefaults(**settings)
 
 
 class Learner:
-    """A step depends on the state (`state`), the step's number and its batch, and nothing else.
+    """A model with its optimiser and its batches.
 
-    That is why a resumed run ends where an unbroken one does.
+    A step depends only on `state()`, its number and its batch, so a resumed run is exact.
     """
 
     def __init__(
         self,
         model: Model,
         data: TrainingSet,
-        settings: TrainingDefaults,
         options: TrainingOptions,
         group: Group,
     ) -> None:
-        self.model, self.data, self.settings, self.group = model, data, settings, group
-        self.batches = TrainingBatches(
-            data.lengths, settings.batch_size, settings.batch_positions, options.seed
+        self.model, self.data, self.options, self.group = model, data, options, group
+        self.settings = settings = choose_settings(
+            options, model.encoder.defaults, len(data.lengths)
         )
-        self._seed, self._skipped = options.seed, 0
-        self._bfloat16 = trains_in_bfloat16(options.precision, group.device)
-        weights = [options.loss_weights.get(name, 1.0) for name in model.loss_names]
+        self.batches = TrainingBatches(
+            data.lengths, settings.batch_size, settings.batch_positions, options["seed"]
+        )
+        self._skipped = 0
+        self._bfloat16 = trains_in_bfloat16(options["precision"], group.device)
+        self.loss_weights = dict.fromkeys(model.loss_names, 1.0) | {
+            **(options["loss_weights"] or {})
+        }
+        weights = list(self.loss_weights.values())
         self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=group.device)
         if not settings.encoder_lr and not settings.adversarial:
             model.encoder.requires_grad_(False)  # which saves most of the backward pass
@@ -54,7 +74,7 @@ class Learner:
         self._optimizer = Optimizer(model, settings)
 
     def step(self, number: int, indices: Sequence[int]) -> list[float]:
-        """Train on one global batch, of which this process takes its share. Gives its losses."""
+        """Train on this process's share of a batch, and return the whole batch's losses."""
         self._reseed(number)
         share = indices[self.group.rank :: self.group.size]
         # A sentence weighs the same in a short batch as in a full one. Gradients are averaged over
@@ -71,12 +91,12 @@ class Learner:
         if math.isfinite(sum(totals) + norm):
             self._optimizer.step(self.rate(number))
         elif math.isfinite(sum(totals)) and self._skipped < 2 + number // 20:
-            # Through thousands of units, an LSTM's gradient can overflow with nothing amiss.
+            # Over thousands of units, an LSTM's gradient can overflow in a sound run.
             self._skipped += 1
             self._optimizer.skip()
             note(f"a step is skipped: the gradient overflowed on {self.data.describe(indices)}")
         else:
-            raise self._diverged(number, indices, totals)
+            raise self._diverged(number, indices, sum(totals))
         return totals
 
     def rate(self, number: int) -> float:
@@ -93,6 +113,16 @@ class Learner:
         self.model.load_state_dict(_section(state, "model/"))
         self._optimizer.restore(_section(state, "optimizer/"))
 
+    def fits(self, state: Mapping[str, Tensor]) -> bool:
+        """Whether the weights in `state` have the names and shapes of the model's."""
+        saved, own = _section(state, "model/"), self.model.state_dict()
+        return saved.keys() == own.keys() and all(saved[x].shape == own[x].shape for x in own)
+
+    def inherit(self, earlier: Model, state: Mapping[str, Tensor]) -> None:
+        """Start from the weights in `state`, which fit `earlier`, as `init_from` would."""
+        earlier.load_state_dict(_section(state, "model/"))
+        self.model.inherit(earlier, self.model.tasks)
+
     def _backward(self, batch: Batch, gold: Mapping[str, Target], scale: float) -> Tensor:
         with torch.autocast(self.group.device.type, torch.bfloat16, enabled=self._bfloat16):
             losses: Tensor = self._network(batch, gold, self.settings.miss_cost)
@@ -100,7 +130,8 @@ class Learner:
         return losses.detach()
 
     def _reseed(self, number: int) -> None:
-        digest = hashlib.sha256(f"{self._seed} {number} {self.group.rank}".encode()).digest()
+        key = f"{self.options['seed']} {number} {self.group.rank}"
+        digest = hashlib.sha256(key.encode()).digest()
         seed_generators(int.from_bytes(digest[:8], "little"), self.group.device)
 
     def _too_large(self, indices: Sequence[int]) -> str:
@@ -112,36 +143,15 @@ class Learner:
             remedy += f", or try {argument('precision', 'bfloat16')}"
         return f"while training on {self.data.describe(indices)}. {remedy}"
 
-    def _diverged(self, number: int, indices: Sequence[int], losses: list[float]) -> InputError:
-        bad = [
-            (t, x)
-            for t, x in zip(self.model.loss_names, losses, strict=True)
-            if not math.isfinite(x)
-        ]
-        what = f"the {bad[0][0]} loss became {bad[0][1]}" if bad else "the gradient overflowed"
-        sizes = {name: p.detach().abs().max().item() for name, p in self.model.named_parameters()}
-        name = max(sizes, key=lambda n: math.inf if math.isnan(sizes[n]) else sizes[n])
-        now, usual = self.settings, self.model.encoder.defaults
-        rates = {
-            "lr": (now.encoder_lr, usual.encoder_lr),
-            "head_lr": (now.head_lr, usual.head_lr),
-            "crf_lr_multiplier": (now.crf_lr_multiplier, usual.crf_lr_multiplier),
-        }
-        raised = [
-            f"{argument(option)} (now {rate:g}, by default {default:g})"
-            for option, (rate, default) in rates.items()
-            if rate > default
-        ]
-        if raised and not sizes[name] < _LARGE_WEIGHT:
-            cause = f"The learning rate is too high: lower {' and '.join(raised)}."
-        else:
-            cause = "Look at those sentences, and split or remove any that is not ordinary text."
-            if self._bfloat16:
-                cause += f" Or try {argument('precision', 'float32')}."
+    def _diverged(self, number: int, indices: Sequence[int], loss: float) -> InputError:
+        what = "the gradient overflowed" if math.isfinite(loss) else "the loss became NaN or inf"
+        remedy = f"Lower {argument('lr')} and {argument('head_lr')} if you raised them"
+        if self._bfloat16:
+            remedy += f", try {argument('precision', 'float32')}"
         return InputError(
             f"Training stopped in epoch {number // len(self.batches) + 1}, at step {number + 1}: "
-            f"{what.replace('nan', 'NaN')} on {self.data.describe(indices)}. The largest weight is "
-            f"{sizes[name]:.3g}, in {name}. {cause} The best model of any finished epoch is kept."
+            f"{what} on {self.data.describe(indices)}. {remedy}, or remove any of those sentences "
+            "that is not ordinary text. The best model of any finished epoch is kept."
         )
 
 

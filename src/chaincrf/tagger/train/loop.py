@@ -6,14 +6,17 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from safetensors import SafetensorError
+from torch import Tensor
+
 from chaincrf.tagger.calibration import Calibration, Outcomes
 from chaincrf.tagger.evaluate import Evaluation
 from chaincrf.tagger.features.recipe import BUILT_IN
-from chaincrf.tagger.network.storage import save_model
+from chaincrf.tagger.network.storage import load_model, save_model
 from chaincrf.tagger.predict.on_torch import predictor_of
-from chaincrf.tagger.train.diagnosis import at_zero, check_dev_scores, note_dev_scores
+from chaincrf.tagger.train.checks import check_dev_scores, heads_at_zero
 from chaincrf.tagger.train.learner import Learner
-from chaincrf.tagger.train.options import TrainingOptions
+from chaincrf.tagger.train.parallel import Group, leader_only
 from chaincrf.tagger.train.plan import Plan
 from chaincrf.tagger.train.progress import Display
 from chaincrf.tagger.train.run_folder import Position, RunFolder
@@ -29,41 +32,58 @@ class Loop:
     learner: Learner
     plan: Plan
     folder: RunFolder
-    options: TrainingOptions
     display: Display
     position: Position = field(default_factory=Position)
 
-    def run(self) -> list[str]:
-        """Train to the end, and give any doubts about the outcome."""
-        group, settings = self.learner.group, self.learner.settings
-        self._restore()
+    @property
+    def group(self) -> Group:
+        return self.learner.group
+
+    def run(self) -> None:
+        """Train from the last checkpoint, if there is one, to the end."""
+        settings = self.learner.settings
+        self.display.show_model(self.learner.model, self.group)
+        self._resume()
         while len(self.position.epochs) < settings.epochs:
             if settings.patience and _stale_epochs(self.position.epochs) >= settings.patience:
                 self.display.say(f"stopping early: no better in {settings.patience} epochs")
                 break
             started = time.monotonic()
             self._train_epoch()
-            self.position = group.on_leader(lambda: self._close_epoch(started))  # noqa: B023
-        group.on_leader(self.folder.finish)
-        return [f"its {task} dev score is zero" for task in at_zero(self.position.epochs)]
+            self.position = self._close_epoch(started)
+        self.folder.finish()
+        if stuck := " and ".join(heads_at_zero(self.position.epochs)):
+            fault = f"its {stuck} dev score is zero"
+            self.display.say(f"a model is in {self.folder.path}, but do not rely on it: {fault}")
+        else:
+            self.display.say(f"the best model is in {self.folder.path}")
 
-    def _restore(self) -> None:
-        checkpoint = self.learner.group.on_leader(self.folder.load_checkpoint)
-        if checkpoint is None:
-            return
-        self.position, state = checkpoint
+    def _resume(self) -> None:
         try:
+            if (checkpoint := self._load_checkpoint()) is None:
+                return
+            self.position, state = checkpoint
             self.learner.restore(state)
-        except (RuntimeError, ValueError, KeyError) as error:
+        except (SafetensorError, RuntimeError, ValueError, TypeError, KeyError) as error:
             raise self.folder.damaged_checkpoint(error) from None
-        epochs, steps = self.position.epochs, len(self.learner.batches)
-        done = len(epochs)
-        # The schedule counts steps, and another release may have cut the epochs into more or fewer.
-        recut = epochs and epochs[-1]["step"] != done * steps
-        if recut or not 0 <= self.position.step - done * steps <= steps:
-            self.position = Position(done * steps, {}, epochs)
-        self.learner.group.on_leader(lambda: self.folder.write_log(self.position))
+        done = len(self.position.epochs)
         self.display.say(f"resuming after {done} epochs, at step {self.position.step + 1}")
+
+    @leader_only
+    def _load_checkpoint(self) -> tuple[Position, dict[str, Tensor]] | None:
+        """The last checkpoint, fitted to this run's model and steps if a release changed those."""
+        if (checkpoint := self.folder.load_checkpoint()) is None:
+            return None
+        position, state = checkpoint
+        epochs, steps = position.epochs, len(self.learner.batches)
+        start = len(epochs) * steps
+        if (epochs and epochs[-1]["step"] != start) or not start <= position.step <= start + steps:
+            position = Position(start, {}, epochs)
+        if not self.learner.fits(state):
+            self.learner.inherit(load_model(self.folder.path), state)
+            self.folder.save_checkpoint(position, state := self.learner.state())
+        self.folder.write_log(position)
+        return position, state
 
     def _train_epoch(self) -> None:
         learner, position = self.learner, self.position
@@ -83,15 +103,19 @@ class Loop:
                     self.folder.save_checkpoint(position, learner.state())
                     saved = time.monotonic()
 
+    @leader_only
     def _close_epoch(self, started: float) -> Position:
         """Score the epoch and write its results. A kill between two writes only repeats work."""
         model, earlier = self.learner.model, self.position.epochs
         record, outcomes = self._record()
-        # Of equal epochs the later has learned more, which a small dev set may be unable to show.
+        # A tie goes to the later epoch, whose gain a small dev set may be unable to show.
         record["best"] = all(record["joint"] >= other["joint"] for other in earlier)
         if record["best"]:
             summary = {name: record[name] for name in ("epoch", "dev", "joint")}
-            summary["settings"] = {"seed": self.options.seed, **asdict(self.learner.settings)}
+            summary["settings"] = {
+                "seed": self.learner.options["seed"],
+                **asdict(self.learner.settings),
+            }
             is_by_teacher = any(x.is_model_labelled and "ner" in x.tasks for x in self.plan.dev)
             if outcomes and not is_by_teacher:
                 model.calibration = Calibration.fit(outcomes)
@@ -102,9 +126,7 @@ class Loop:
         self.folder.save_checkpoint(position, self.learner.state())
         self.folder.write_log(position)
         self.display.show_epoch(record, self.learner.settings.epochs)
-        note_dev_scores(position.epochs)
-        if self.learner.settings.patience:
-            check_dev_scores(position.epochs, model, self.plan)
+        check_dev_scores(position.epochs, may_stop=self.learner.settings.patience > 0)
         return position
 
     def _record(self) -> tuple[dict[str, Any], Outcomes]:
@@ -117,9 +139,7 @@ class Loop:
             "epoch": len(position.epochs) + 1,
             "step": position.step,
             "lr": learner.settings.encoder_lr * learner.rate(position.step - 1),
-            "loss": sum(
-                self.options.loss_weights.get(t, 1) * losses[t] for t in learner.model.tasks
-            ),
+            "loss": sum(learner.loss_weights[t] * losses[t] for t in learner.model.tasks),
             "losses": losses,
             "dev": {
                 task: {name: scores[task][name] for name in _LOGGED if name in scores[task]}
@@ -130,6 +150,6 @@ class Loop:
 
 
 def _stale_epochs(records: list[dict[str, Any]]) -> int:
-    """Epochs since the joint score last rose. A model that finds nothing yet is still starting."""
+    """Epochs since the joint score last rose, or 0 while it has always been zero."""
     scores = [record["joint"] for record in records]
     return len(scores) - 1 - scores.index(max(scores)) if any(scores) else 0

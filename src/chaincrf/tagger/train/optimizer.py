@@ -28,7 +28,7 @@ class Optimizer:
         )
 
     def clip(self) -> float:
-        """Hold the gradient's norm to the limit, and give the norm that it had."""
+        """Clip the gradient, and return its norm from before."""
         return float(nn.utils.clip_grad_norm_(self._weights.values(), self._clip))
 
     def step(self, share: float) -> None:

@@ -8,12 +8,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor, distributed, nn
 
+from chaincrf.corpus.notices import LOGGER
 from chaincrf.errors import InputError, argument
+from chaincrf.keywords import Function
 from chaincrf.tagger.network.devices import choose_device
 
 T = TypeVar("T")
@@ -30,7 +33,7 @@ class Group:
     device: torch.device
     rank: int = 0
     size: int = 1
-    patient: Any = None
+    long_waiting: Any = None
     """The same processes, as a process group that allows a long wait."""
 
     @property
@@ -38,7 +41,7 @@ class Group:
         return self.rank == 0
 
     def wrap(self, model: nn.Module) -> nn.Module:
-        """The model, made to average its gradients over the group."""
+        """The model, wrapped so that its gradients are averaged over the group."""
         if self.size == 1:
             return model
         devices = [self.device] if self.device.type == "cuda" else None
@@ -50,13 +53,13 @@ class Group:
             distributed.all_reduce(values)
         return values
 
-    def shared(self, work: Callable[[Sequence[Any]], list[T]], items: Sequence[Any]) -> list[T]:
-        """What `work` makes of each item, with each process taking its share of them."""
+    def map(self, work: Callable[[Sequence[Any]], list[T]], items: Sequence[Any]) -> list[T]:
+        """The results of `work` for all the items. Each process computes a share of them."""
         if self.size == 1:
             return work(items)
         outcomes: list[Any] = [None] * self.size
         own = _attempt(lambda: work(items[self.rank :: self.size]))
-        distributed.all_gather_object(outcomes, own, self.patient)
+        distributed.all_gather_object(outcomes, own, self.long_waiting)
         shares = [_result(outcome) for outcome in outcomes]
         return [shares[n % self.size][n // self.size] for n in range(len(items))]
 
@@ -65,12 +68,22 @@ class Group:
         if self.size == 1:
             return work()
         outcome = [_attempt(work) if self.leads else None]
-        distributed.broadcast_object_list(outcome, 0, self.patient)
+        distributed.broadcast_object_list(outcome, 0, self.long_waiting)
         return cast(T, _result(outcome[0]))
 
 
+def leader_only(method: Function) -> Function:
+    """Run a method through `self.group.on_leader`. It must not call another such method."""
+
+    @wraps(method)
+    def call(self: Any, *arguments: Any, **keywords: Any) -> Any:
+        return self.group.on_leader(lambda: method(self, *arguments, **keywords))
+
+    return cast(Function, call)
+
+
 def _attempt(work: Callable[[], object]) -> object:
-    """The result, or the error in a form that pickles. Without either the others would wait on."""
+    """The result of `work`, or its error in a form that can be sent to the other processes."""
     try:
         return work()
     except (InputError, OSError) as error:
@@ -87,7 +100,7 @@ def _result(outcome: Any) -> Any:
 
 @contextmanager
 def join_group(device: torch.device) -> Iterator[Group]:
-    """Join the other processes that `torchrun` started, if any."""
+    """Join the other processes that `torchrun` started, if any. Only the leader gives notes."""
     ours = int(os.environ.get("WORLD_SIZE", "1")) > 1 and not _joined()
     if ours and device.type == "mps":
         raise InputError(
@@ -104,9 +117,11 @@ def join_group(device: torch.device) -> Iterator[Group]:
             distributed.init_process_group("nccl" if has_nccl else "gloo")
             stack.callback(distributed.destroy_process_group)
         if _joined():
-            patient = distributed.new_group(timeout=_LONG_WAIT)
-            stack.callback(distributed.destroy_process_group, patient)
-            yield Group(device, distributed.get_rank(), distributed.get_world_size(), patient)
+            long_waiting = distributed.new_group(timeout=_LONG_WAIT)
+            stack.callback(distributed.destroy_process_group, long_waiting)
+            stack.callback(setattr, LOGGER, "disabled", LOGGER.disabled)
+            LOGGER.disabled |= distributed.get_rank() > 0
+            yield Group(device, distributed.get_rank(), distributed.get_world_size(), long_waiting)
         else:
             yield Group(device)
 

@@ -1,28 +1,21 @@
-"""What a run trains, on what: its tasks, unit, labels and dev data, settled from the files."""
+"""The plan of a run: its tasks, unit and labels, and which sentences train and which score it."""
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from chaincrf.corpus import Corpus, Sentence
+from chaincrf.corpus import Sentence
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.sentence import is_mostly_unspaced, squeezed, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
+from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import Dataset, assign, has_labels, labels_of, lacks
 from chaincrf.tagger.network.model import Model
-from chaincrf.tagger.predict.pipeline import predict
-from chaincrf.tagger.predict.predictor import Query
-from chaincrf.tagger.text.units import view_sentence
-from chaincrf.tagger.train.options import TrainingOptions
-from chaincrf.tagger.train.partial import settle_types
-from chaincrf.tagger.train.teacher import Teacher
-from chaincrf.tagger.train.unlabelled import in_passages
-
-_MOST_HELD_OUT = 1000
-"""Of the unlabelled texts."""
+from chaincrf.tagger.predict.predictor import Predictor
+from chaincrf.tagger.train.entity_types import settle_types
 
 
 @dataclass(frozen=True)
@@ -32,9 +25,13 @@ class Plan:
     train: list[Dataset]
     dev: list[Dataset]
     unlabelled: Sequence[Dataset] = ()
-    """Each with the heads that the teacher trains on it."""
+    """Raw text for the teacher, each with the heads that it trains."""
     inherited: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By task, the labels that come from the teacher."""
+    inherited_words: frozenset[str] = frozenset()
+    """The words that the teacher's segmenter was trained on."""
+    text_for_vectors: Sequence[Dataset] = ()
+    """Raw text that is not trained on, but helps to make vectors from an encoder."""
 
     @property
     def roles(self) -> list[tuple[str, Sequence[Dataset]]]:
@@ -46,17 +43,17 @@ class Plan:
 
     def labels(self, task: str) -> list[str]:
         held_out = [dataset for dataset in self.dev if dataset.held_out]
-        own = _labels([*self.train, *held_out], task, self.unit)
+        own = labels_in([*self.train, *held_out], task, self.unit)
         return sorted(own.union(self.inherited.get(task, ())))
 
-    def fingerprint(self) -> str:
-        """Differs where the sentences or their use do, but not where a file has only moved."""
+    def fingerprint(self, version: int) -> str:
+        """A hash of the sentences and their roles, as this version of a run's record holds it."""
         digest = hashlib.sha256(repr((self.unit, len(self.train))).encode())
         for dataset in (*self.train, *self.dev, *self.unlabelled):
             layers = [(s.text, s.offsets, s.entities, s.pos, s.has_words) for s in dataset.corpus]
             digest.update(repr((dataset.tasks, layers)).encode("utf-8", "surrogatepass"))
             more = [(s.unknown, s.features) for s in dataset.corpus]
-            if dataset.types or any(map(any, more)):  # else as it was before these existed
+            if version > 1 and (dataset.types or any(map(any, more))):
                 digest.update(repr((dataset.types, more)).encode("utf-8", "surrogatepass"))
         return digest.hexdigest()
 
@@ -66,70 +63,32 @@ def make_plan(
     dev: list[Dataset],
     options: TrainingOptions,
     base: Model | None,
-    teacher: Teacher | None = None,
-    unlabelled: Sequence[Dataset] = (),
+    teacher: Predictor | None = None,
+    *,
+    has_raw_text: bool = False,
 ) -> Plan:
-    """`base` is the model that training starts from. `unlabelled` is for the teacher."""
-    if not train and not unlabelled:
+    """The plan for the labelled files. `base` is the model that training starts from."""
+    if not train and not has_raw_text:
         raise InputError("Give at least one training file.")
-    offered = teacher.model.tasks if teacher and unlabelled else ()
-    tasks = tuple(options.tasks) or parse_tasks([*_default_tasks(train, base), *offered])
-    units = {"teacher": teacher and teacher.model.unit, "init_from": base and base.unit}
-    unit = _choose_unit(train, tasks, options.unit, units)
+    offered = teacher.tasks if teacher and has_raw_text else ()
+    tasks = tuple(options["tasks"]) or parse_tasks([*_default_tasks(train, base), *offered])
+    unit = _choose_unit(train, tasks, options["unit"], {"init_from": base, "teacher": teacher})
     if unit == "char" and "pos" in tasks:
         tasks = parse_tasks([*tasks, "cws"])
     if unit == "word" and "cws" in tasks:
         raise InputError("Segmentation (cws) tags characters, but the model's unit is word.")
-    if unused := sorted(set(options.loss_weights) - set(tasks)):
+    if unused := sorted(set(options["loss_weights"] or ()) - set(tasks)):
         raise InputError(f"There is a loss weight for {unused[0]}, which is not being trained.")
     train, dev = assign(train, tasks, unit), assign(dev, tasks, unit)
     taught = tuple(task for task in tasks if task in offered)
     for task in tasks:
         if task not in taught:
-            _check_trainable(train, task, unit, teacher)
-    known = teacher.model.labels if teacher else {}
+            _check_trainable(train, task, unit, has_teacher=teacher is not None)
+    known = teacher.labels if teacher else {}
     inherited = {task: known[task] for task in known if task in taught or task == "ner" in tasks}
-    train, source = _without_blank_copies(train), teacher.name if teacher else ""
-    train, dev = settle_types(train, dev, inherited.get("ner", ()), source)
-    plan = Plan(unit, tasks, *_hold_out(train, dev, unit, options), inherited=inherited)
-    return _with_unlabelled(plan, teacher, unlabelled, taught, options) if teacher else plan
-
-
-def _with_unlabelled(
-    plan: Plan,
-    teacher: Teacher,
-    datasets: Sequence[Dataset],
-    taught: tuple[str, ...],
-    options: TrainingOptions,
-) -> Plan:
-    if not datasets:
-        return plan
-    teacher.check_reads_raw_text()
-    if not taught:
-        raise InputError(
-            f"{teacher.name} has the tasks {', '.join(teacher.model.tasks)}, and so nothing to "
-            f"teach for {', '.join(plan.tasks)}."
-        )
-    own = _labels(plan.train, "pos", plan.unit)
-    if "pos" in taught and own and own.isdisjoint(teacher.model.labels["pos"]):
-        raise InputError(f"{teacher.name} and the training files have no POS tag in common.")
-    # A dev text that the teacher had labelled would flatter the student.
-    taken = {squeezed(sentence) for dataset in plan.dev for sentence in dataset.corpus}
-    datasets = [in_passages(x, plan.unit, teacher.model.passages) for x in datasets]
-    datasets, dev = [replace(_select(x, taken, False), tasks=taught) for x in datasets], plan.dev
-    if unscored := tuple(task for task in taught if not any(task in x.tasks for x in dev)):
-        texts = {squeezed(sentence): sentence for x in datasets for sentence in x.corpus}
-        ranked = sorted(texts, key=lambda key: _rank(key, options.seed))
-        held = ranked[: min(_MOST_HELD_OUT, max(1, round(options.dev_share * len(texts))))]
-        views, taken = [view_sentence(texts[key], plan.unit) for key in held], set(held)
-        tagged = tuple(x.sentence() for x in predict(teacher.model, views, Query(taught)))
-        corpus = Corpus(tagged, "the unlabelled text, as the teacher tags it")
-        dev = [*dev, Dataset(corpus, unscored, held_out=True, is_model_labelled=True)]
-        datasets = [_select(dataset, taken, False) for dataset in datasets]
-    if not all(dataset.corpus for dataset in datasets):
-        name = next(dataset.name for dataset in datasets if not dataset.corpus)
-        raise InputError(f"{name} has no text left to train on, once the dev texts are taken out.")
-    return replace(plan, dev=dev, unlabelled=datasets)
+    source = str(options["teacher"] or options["init_from"])
+    train, dev = settle_types(_without_blank_copies(train), dev, inherited.get("ner", ()), source)
+    return Plan(unit, tasks, *_hold_out(train, dev, unit, options), inherited=inherited)
 
 
 def _default_tasks(train: Sequence[Dataset], base: Model | None) -> tuple[str, ...]:
@@ -146,21 +105,25 @@ def _default_tasks(train: Sequence[Dataset], base: Model | None) -> tuple[str, .
 
 
 def _choose_unit(
-    train: Sequence[Dataset], tasks: Sequence[str], wanted: str | None, units: Mapping[str, object]
+    train: Sequence[Dataset],
+    tasks: Sequence[str],
+    wanted: str | None,
+    models: Mapping[str, Model | Predictor | None],
 ) -> str:
-    """`units` are those of the models that options name."""
-    for option, unit in reversed(list(units.items())):
-        if unit and wanted not in (None, unit):
-            raise InputError(f"The model of {argument(option)} has the unit {unit}, not {wanted}.")
-        wanted = str(unit) if unit else wanted
-    # Characters serve spaced text too, while words are of no use on text that shows none.
+    """The unit of the `models`, which are keyed by their options, or else `wanted`, or a guess."""
+    for option, model in models.items():
+        if model is not None:
+            if wanted not in (None, model.unit):
+                raise InputError(
+                    f"The model of {argument(option)} has the unit {model.unit}, not {wanted}."
+                )
+            wanted = model.unit
+    # Characters work for spaced text too, but words do not for unspaced text.
     by_character = "cws" in tasks or any(is_mostly_unspaced(dataset.corpus) for dataset in train)
     return wanted or ("char" if by_character else "word")
 
 
-def _check_trainable(
-    train: Sequence[Dataset], task: str, unit: str, teacher: Teacher | None
-) -> None:
+def _check_trainable(train: Sequence[Dataset], task: str, unit: str, *, has_teacher: bool) -> None:
     if not any(task in dataset.tasks for dataset in train):
         if len(train) == 1 and not train[0].offers(task, unit):
             raise InputError(lacks(train[0], [task], unit))
@@ -173,8 +136,8 @@ def _check_trainable(
             "Every token outside the entities is tagged ?, so nothing shows what is no entity. "
             "Tag some tokens O, or add a file in which they are."
         )
-    is_named = task == "ner" and teacher and any(dataset.types for dataset in train)
-    if task != "cws" and not _labels(train, task, unit) and not is_named:
+    is_named = task == "ner" and has_teacher and any(dataset.types for dataset in train)
+    if task != "cws" and not labels_in(train, task, unit) and not is_named:
         raise InputError(
             f"The training data has no {LAYER_NAMES[task]}: {task} has nothing to learn."
         )
@@ -187,10 +150,10 @@ def _has_outside(sentence: Sentence) -> bool:
 
 
 def _without_blank_copies(train: Sequence[Dataset]) -> list[Dataset]:
-    """doccano gives each annotator a file of all the texts, with no spans on those of the others.
+    """Leave out a text with no spans if another training file has spans for it.
 
-    Such a copy would teach that the entities are none. A file of tags has an O for every token,
-    which somebody chose, so it stays as it is. So does a file that is named for some types.
+    doccano gives each annotator a file of all the texts, with no spans on those of the others.
+    Files of tags stay whole, since somebody chose each O, and so do files named for some types.
     """
     marked = [
         {s.text for s in dataset.corpus if s.entities and "ner" in dataset.tasks}
@@ -220,11 +183,13 @@ def _hold_out(
     held: list[Dataset] = []
     for dataset in train:
         if tasks := tuple(task for task in dataset.tasks if task not in scored):
-            chosen = {key for task in tasks for key in _share(dataset, task, unit, options)}
-            held.append(replace(_select(dataset, chosen, True), tasks=tasks, held_out=True))
+            chosen = {key for task in tasks for key in _dev_texts(dataset, task, unit, options)}
+            sentences = tuple(s for s in dataset.corpus if squeezed(s) in chosen)
+            corpus = replace(dataset.corpus, sentences=sentences)
+            held.append(replace(dataset, corpus=corpus, tasks=tasks, held_out=True))
     # What one file holds out, no other file may train on.
     keys = {squeezed(sentence) for dataset in held for sentence in dataset.corpus}
-    kept = [_select(dataset, keys, False) if keys else dataset for dataset in train]
+    kept = [without_texts(dataset, keys) if keys else dataset for dataset in train]
     for dataset in kept:
         if not dataset.corpus:
             raise InputError(
@@ -235,25 +200,30 @@ def _hold_out(
     return kept, [*dev, *held]
 
 
-def _share(dataset: Dataset, task: str, unit: str, options: TrainingOptions) -> list[str]:
-    # Ranking by a hash of the text makes files that share sentences hold out the same ones.
+def _dev_texts(dataset: Dataset, task: str, unit: str, options: TrainingOptions) -> list[str]:
     has_entities = {squeezed(s): bool(s.entities) for s in _labelled([dataset], task, unit)}
-    ranked = sorted(has_entities, key=lambda key: _rank(key, options.seed))
-    share = ranked[: max(1, round(options.dev_share * len(ranked)))]
-    # Without an entity, every epoch would score zero. Training must keep one too.
-    marked = [key for key in ranked if has_entities[key]]
-    if task == "ner" and len(marked) > 1 and marked[0] not in share:
-        share[-1] = marked[0]
-    return share
+    held = held_out_texts(has_entities, options)
+    # With no entity, every epoch would score zero. Training must keep one too.
+    marked = [text for text, has in has_entities.items() if has]
+    if task == "ner" and len(marked) > 1 and not any(map(has_entities.get, held)):
+        held[-1] = held_out_texts(marked, options)[0]
+    return held
 
 
-def _select(dataset: Dataset, keys: set[str], inside: bool) -> Dataset:
-    sentences = tuple(s for s in dataset.corpus if (squeezed(s) in keys) == inside)
+def held_out_texts(texts: Iterable[str], options: TrainingOptions) -> list[str]:
+    """The `dev_share` of the texts. They are chosen by hash, so files that share texts agree."""
+
+    def rank(text: str) -> bytes:
+        return hashlib.sha256(f"{options['seed']} {text}".encode("utf-8", "surrogatepass")).digest()
+
+    ranked = sorted(texts, key=rank)
+    return ranked[: max(1, round(options["dev_share"] * len(ranked)))]
+
+
+def without_texts(dataset: Dataset, texts: Container[str]) -> Dataset:
+    """The dataset less these texts, which are given without their white space."""
+    sentences = tuple(s for s in dataset.corpus if squeezed(s) not in texts)
     return replace(dataset, corpus=replace(dataset.corpus, sentences=sentences))
-
-
-def _rank(key: str, seed: int) -> bytes:
-    return hashlib.sha256(f"{seed} {key}".encode("utf-8", "surrogatepass")).digest()
 
 
 def _labelled(datasets: Sequence[Dataset], task: str, unit: str) -> Iterator[Sentence]:
@@ -261,5 +231,5 @@ def _labelled(datasets: Sequence[Dataset], task: str, unit: str) -> Iterator[Sen
     return (s for dataset in fed for s in dataset.corpus if has_labels(s, task, unit))
 
 
-def _labels(datasets: Sequence[Dataset], task: str, unit: str) -> set[str]:
+def labels_in(datasets: Sequence[Dataset], task: str, unit: str) -> set[str]:
     return {label for s in _labelled(datasets, task, unit) for label in labels_of(s, task)}

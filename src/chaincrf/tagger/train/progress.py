@@ -9,6 +9,8 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
 
 
@@ -25,9 +27,16 @@ class Display:
     def show_plan(self, plan: Plan) -> None:
         for role, datasets in plan.roles:
             for dataset in datasets:
-                count = f"{len(dataset.corpus):,} sentences" + " held out" * dataset.held_out
+                count = (
+                    f"{len(dataset.corpus):,} sentences{' held out' if dataset.held_out else ''}"
+                )
                 types = f"={'+'.join(dataset.types)}" if dataset.types else ""
                 self.say(f"{role:5} {dataset.name} ({count}) -> {', '.join(dataset.tasks)}{types}")
+
+    def show_model(self, model: Model, group: Group) -> None:
+        count = sum(parameter.numel() for parameter in model.parameters())
+        where = f"{group.device} in {group.size} processes" if group.size > 1 else group.device
+        self.say(f"model {model.encoder.kind} by {model.unit}, {count:,} parameters, on {where}")
 
     def show_epoch(self, record: dict[str, Any], epochs: int) -> None:
         figures = [
@@ -38,9 +47,10 @@ class Display:
         ]
         if len(figures) > 1:
             figures.append(f"joint {record['joint']:.4f}")
+        saved = "  saved" if record["best"] else ""
         self.say(
             f"epoch {record['epoch']:{len(str(epochs))}}/{epochs}  loss {record['loss']:7.3f}  "
-            f"dev {'  '.join(figures)}  {record['seconds']:.0f} s{'  saved' * record['best']}"
+            f"dev {'  '.join(figures)}  {record['seconds']:.0f} s{saved}"
         )
 
     @contextmanager

@@ -1,28 +1,36 @@
-"""What a training run keeps beside its model, so that it can go on after any interruption."""
+"""The files that a run keeps beside its model, so that it can be resumed after any stop."""
 
 from __future__ import annotations
 
 import json
+import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load
+from safetensors.numpy import load
 from torch import Tensor
 
 from chaincrf import atomic
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
+from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.model_folder import MANIFEST
-from chaincrf.tagger.network.storage import write_tensors
+from chaincrf.tagger.network.storage import load_model, write_tensors
+from chaincrf.tagger.train.examples import Emissions
+from chaincrf.tagger.train.parallel import Group, leader_only
 
 FORMAT_VERSION = 2
 RUN = "training.json"
 CHECKPOINT = "checkpoint.safetensors"
-READINGS = "teacher.safetensors"
+EMISSIONS = "teacher.safetensors"
 LOG = "metrics.jsonl"
 LOCK = ".lock"
 
@@ -39,49 +47,40 @@ class Position:
 
 
 class RunFolder:
-    """The output folder of one run."""
+    """The output folder of one run. Only the leader of the `group` touches it."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, group: Group, *, resume: bool, overwrite: bool) -> None:
+        self.path, self.group, self._resume, self._overwrite = path, group, resume, overwrite
         self._lock = FileLock(path / LOCK, timeout=0, thread_local=False)
         self._run: dict[str, Any] = {}
 
-    def refuse_if_taken(self, *, may_hold_a_run: bool) -> None:
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(
-                f"{self.path} is a file. A model is a folder: choose another {argument('out')}."
-            )
-        if not may_hold_a_run and any(
-            (self.path / x).exists() for x in (MANIFEST, CHECKPOINT, LOG)
-        ):
-            raise InputError(
-                f"{self.path} already holds a model or a training run. Choose another "
-                f"{argument('out')}, go on with {argument('resume', True)}, or replace it with "
-                f"{argument('overwrite', True)}."
-            )
+    @leader_only
+    def check_free(self) -> None:
+        """Refuse a folder that is taken, before the run spends time on reading its files."""
+        self._refuse_if_taken(may_hold_a_run=self._resume or self._overwrite)
 
-    def holds_version_1(self) -> bool:
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            return bool(json.loads((self.path / RUN).read_bytes())["format_version"] == 1)
-        return False
+    @leader_only
+    def open(self, run: dict[str, Any], fingerprint: Callable[[int], str]) -> bool:
+        """Lock the folder for this run, and return whether the run has finished already.
 
-    def open(self, run: dict[str, Any], *, resume: bool, overwrite: bool) -> bool:
-        """Take the folder for this run, and say whether the run has finished already."""
+        `fingerprint` hashes the run's data, given a format version.
+        """
         self._run = {"format_version": FORMAT_VERSION, **json.loads(json.dumps(run))}
+        self._run["data"] = fingerprint(FORMAT_VERSION)
         self.path.mkdir(parents=True, exist_ok=True)
         self._take_lock()
-        if resume and (self.path / RUN).exists():
-            if finished := self._check_same_run():
+        if self._resume and (self.path / RUN).exists():
+            if finished := self._check_same_run(fingerprint):
                 self._drop_working_files()
             return finished
-        if resume and (self.path / MANIFEST).exists():
+        if self._resume and (self.path / MANIFEST).exists():
             raise InputError(
                 f"Cannot resume: {self.path} holds a model but no {RUN}. To train that model "
                 f"further, use {argument('init_from')} with another {argument('out')}."
             )
-        self.refuse_if_taken(may_hold_a_run=overwrite)
+        self._refuse_if_taken(may_hold_a_run=self._overwrite)
         # An old model stays until the new run has one to put in its place.
-        for name in (RUN, CHECKPOINT, READINGS, LOG):
+        for name in (RUN, CHECKPOINT, EMISSIONS, LOG):
             atomic.remove(self.path / name)
         atomic.write_json(self.path / RUN, {**self._run, "finished": False})
         return False
@@ -100,22 +99,31 @@ class RunFolder:
         path = self.path / CHECKPOINT
         if not path.exists():
             return None
+        with safe_open(path, "pt") as file:
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return Position(**json.loads(file.metadata()["position"])), tensors
+
+    @leader_only
+    def save_emissions(self, texts: Sequence[Emissions]) -> None:
+        joined = {task: np.concatenate([text[task] for text in texts]) for task in texts[0]}
+        with atomic.replacing(self.path / EMISSIONS) as draft:
+            write_tensors(draft, {task: torch.from_numpy(x) for task, x in joined.items()})
+
+    @leader_only
+    def load_emissions(self, lengths: Sequence[int]) -> list[Emissions] | None:
+        """The teacher's emissions for texts of these lengths, or None if none are saved."""
         try:
-            with safe_open(path, "pt") as file:
-                tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-                return Position(**json.loads(file.metadata()["position"])), tensors
-        except (SafetensorError, ValueError, TypeError, KeyError) as error:
-            raise self.damaged_checkpoint(error) from None
+            joined = load((self.path / EMISSIONS).read_bytes())
+        except (FileNotFoundError, SafetensorError):
+            return None
+        bounds = pairwise(accumulate(lengths, initial=0))
+        return [{task: x[start:stop] for task, x in joined.items()} for start, stop in bounds]
 
-    def save_readings(self, tensors: dict[str, Tensor]) -> None:
-        with atomic.replacing(self.path / READINGS) as draft:
-            write_tensors(draft, tensors)
-
-    def load_readings(self) -> dict[str, Tensor] | None:
-        """What the teacher made of the texts, unless it has yet to read them."""
-        with suppress(FileNotFoundError, SafetensorError):
-            return load((self.path / READINGS).read_bytes())
-        return None
+    @leader_only
+    def load_best(self) -> tuple[dict[str, Tensor], Calibration | None]:
+        """The weights and the calibration of the best epoch."""
+        model = load_model(self.path)
+        return model.state_dict(), model.calibration
 
     def damaged_checkpoint(self, error: Exception) -> InputError:
         return InputError(
@@ -128,22 +136,36 @@ class RunFolder:
         try:
             atomic.write_text(self.path / LOG, "".join(lines))
         except PermissionError as error:
-            # On Windows it is enough to be watching the log. Each write has every epoch so far.
+            # On Windows a program that watches the log can block it. The next write catches up.
             note(f"not brought up to date: {error.strerror}", str(self.path / LOG))
 
+    @leader_only
     def finish(self) -> None:
         atomic.write_json(self.path / RUN, {**self._run, "finished": True})
         self._drop_working_files()
 
     def _drop_working_files(self) -> None:
-        for name in (CHECKPOINT, READINGS):
+        for name in (CHECKPOINT, EMISSIONS):
             atomic.remove(self.path / name)
+
+    def _refuse_if_taken(self, *, may_hold_a_run: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(
+                f"{self.path} is a file. A model is a folder: choose another {argument('out')}."
+            )
+        is_taken = any((self.path / name).exists() for name in (MANIFEST, CHECKPOINT, LOG))
+        if is_taken and not may_hold_a_run:
+            raise InputError(
+                f"{self.path} already holds a model or a training run. Choose another "
+                f"{argument('out')}, go on with {argument('resume', True)}, or replace it with "
+                f"{argument('overwrite', True)}."
+            )
 
     def _take_lock(self) -> None:
         try:
             self._lock.acquire()
         except Timeout:
-            # Where the file system has no locks, filelock goes by a file that a kill leaves behind.
+            # Without file-system locks, filelock relies on a file, which a kill leaves behind.
             raise InputError(
                 f"Another run is training into {self.path}. Stop it, or choose another "
                 f"{argument('out')}. If that run was killed, delete {self.path / LOCK}."
@@ -152,7 +174,7 @@ class RunFolder:
             pass  # Some network file systems have no locks, which is no reason not to train there.
         atomic.clear_drafts(self.path)
 
-    def _check_same_run(self) -> bool:
+    def _check_same_run(self, fingerprint: Callable[[int], str]) -> bool:
         try:
             saved = json.loads((self.path / RUN).read_text(encoding="utf-8"))
             version, options, data = saved["format_version"], dict(saved["options"]), saved["data"]
@@ -165,11 +187,11 @@ class RunFolder:
         differences = [
             f"{argument(name)} was {_shown(options.get(name))} and is now {_shown(value)}"
             for name, value in self._run["options"].items()
-            if options.get(name) != value
+            if _shown(options.get(name)) != _shown(value)
         ]
-        if version not in (1, FORMAT_VERSION):
+        if version not in range(1, FORMAT_VERSION + 1):
             differences = [f"it is in format version {version}, not {FORMAT_VERSION}"]
-        if not differences and data != self._run["data"]:
+        if not differences and data != fingerprint(version):
             differences = ["the training or dev sentences have changed"]
         if differences:
             raise InputError(
@@ -177,9 +199,12 @@ class RunFolder:
                 f"run's arguments with {argument('resume', True)} added, or train that model "
                 f"further with {argument('init_from')}."
             )
-        self._run["format_version"] = version  # which says how the model was built
         return finished
 
 
 def _shown(value: Any) -> str:
-    return "not set" if value in (None, [], {}) else json.dumps(value, ensure_ascii=False)
+    """An option's value as text, which is the same for all spellings of a path or of no value."""
+    if value in (None, [], {}):
+        return "not set"
+    value = os.path.normpath(value) if isinstance(value, str) else value
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)

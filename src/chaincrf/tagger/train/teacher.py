@@ -1,25 +1,52 @@
-"""Another model's distribution over paths, as what a new model is to learn (Hinton et al. 2015)."""
+"""Distilling: the student learns another model's distribution over paths (Hinton et al. 2015).
+
+The teacher labels raw text, and the entity types that a labelled file leaves open.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from chaincrf.corpus.sentence import Corpus, squeezed
 from chaincrf.errors import InputError, argument
+from chaincrf.options import TrainingOptions
+from chaincrf.tagger.datasets import Dataset
+from chaincrf.tagger.network.devices import reads_in_bfloat16
 from chaincrf.tagger.network.heads import Head
+from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.network.storage import load_model
+from chaincrf.tagger.predict.decoding import decode
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
+from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Array, Predictor, Query, not_finite
 from chaincrf.tagger.text.tag_sets import tag_set
-from chaincrf.tagger.text.units import View
+from chaincrf.tagger.text.units import View, view_sentence
+from chaincrf.tagger.train.examples import Emissions, Example
+from chaincrf.tagger.train.plan import Plan, held_out_texts, labels_in, make_plan, without_texts
+from chaincrf.tagger.train.progress import Display
+from chaincrf.tagger.train.run_folder import RunFolder
+from chaincrf.tagger.train.unlabelled import in_passages
 from chaincrf.text.batching import sorted_batches
 
-Reading = dict[str, Array]
-"""For one text, each head's emissions (L, outputs), in float16."""
+_MOST_HELD_OUT = 1000
+"""Unlabelled texts that are held out, at most, for heads with no other dev data."""
+
+
+class TeacherHead(NamedTuple):
+    """One of the teacher's heads, in the student's order of tags."""
+
+    outputs: Array
+    """For each of the student's outputs, the index of the teacher's."""
+    has: Array
+    """(T,): whether the teacher has the tag."""
+    moves: Sequence[Array]
+    """The transition, start and end scores."""
 
 
 @dataclass(frozen=True)
@@ -28,25 +55,91 @@ class Teacher:
     model: Predictor
 
     @classmethod
-    def load(cls, folder: str, device: torch.device, *, in_bfloat16: bool) -> Teacher:
+    def load(cls, options: TrainingOptions, device: torch.device) -> Teacher | None:
+        """The run's teacher, if it has one. By default, that is the model that it starts from."""
+        if not (folder := options["teacher"] or options["init_from"]):
+            return None
         model = predictor_of(load_model(Path(folder)).to(device))
         if isinstance(model, TorchPredictor):
-            model.in_bfloat16 = in_bfloat16
-        return cls(folder, model)
+            model.in_bfloat16 = reads_in_bfloat16(options["precision"], device)
+        return cls(str(folder), model)
 
-    def check_reads_raw_text(self) -> None:
+    def plan(
+        self,
+        train: list[Dataset],
+        dev: list[Dataset],
+        raw: Sequence[Dataset],
+        options: TrainingOptions,
+        base: Model | None,
+    ) -> Plan:
+        """The student's plan, which trains on the `raw` texts too."""
+        plan = make_plan(train, dev, options, base, self.model, has_raw_text=bool(raw))
+        if not raw:
+            return plan
+        taught = self._tasks_to_teach(plan)
+        # Training on the teacher's labels for a dev text would flatter the student.
+        dev, raw = plan.dev, [in_passages(x, plan.unit, self.model.passages) for x in raw]
+        in_dev = {squeezed(sentence) for dataset in dev for sentence in dataset.corpus}
+        raw = [replace(without_texts(x, in_dev), tasks=taught) for x in raw]
+        if unscored := tuple(task for task in taught if not any(task in x.tasks for x in dev)):
+            texts = {squeezed(sentence): sentence for x in raw for sentence in x.corpus}
+            held = held_out_texts(texts, options)[:_MOST_HELD_OUT]
+            views = [view_sentence(texts[key], plan.unit) for key in held]
+            tagged = tuple(x.sentence() for x in predict(self.model, views, Query(taught)))
+            corpus = Corpus(tagged, "the unlabelled text, as the teacher tags it")
+            dev = [*dev, Dataset(corpus, unscored, held_out=True, is_model_labelled=True)]
+            raw = [without_texts(x, set(held)) for x in raw]
+        if empty := [x.name for x in raw if not x.corpus]:
+            raise InputError(f"{empty[0]} has no text left, once the dev texts are taken out.")
+        words = self.model.words if "cws" in taught else frozenset()
+        return replace(plan, dev=dev, unlabelled=raw, inherited_words=words)
+
+    def _tasks_to_teach(self, plan: Plan) -> tuple[str, ...]:
         if self.model.column_count:
             raise InputError(
                 f"{self.name} reads feature columns, which the text of {argument('unlabelled')} "
                 "does not have."
             )
+        if not (taught := tuple(task for task in plan.tasks if task in self.model.tasks)):
+            raise InputError(
+                f"{self.name} has the tasks {', '.join(self.model.tasks)}, and so nothing to "
+                f"teach for {', '.join(plan.tasks)}."
+            )
+        own = labels_in(plan.train, "pos", plan.unit)
+        if "pos" in taught and own and own.isdisjoint(self.model.labels["pos"]):
+            raise InputError(f"{self.name} and the training files have no POS tag in common.")
+        return taught
+
+    def label(self, examples: list[Example], folder: RunFolder, display: Display) -> list[Example]:
+        """The examples, with the teacher's emissions wherever their own labels fall short.
+
+        The emissions are kept in the folder, so that a resumed run need not compute them again.
+        """
+        if not (chosen := [example for example in examples if self._adds_to(example)]):
+            return examples
+        views = [example.view for example in chosen]
+        wanted = {task for e in chosen for task in (("ner",) if e.is_labelled else e.tasks)}
+        tasks = tuple(task for task in self.model.tasks if task in wanted)
+        if (emissions := folder.load_emissions([len(view.units) for view in views])) is None:
+            display.say(f"the teacher in {self.name} reads {len(views):,} sentences")
+            with display.bar("teacher", 0, len(views[:: folder.group.size])) as advance:
+                emissions = folder.group.map(lambda some: self.read(some, tasks, advance), views)
+            folder.save_emissions(emissions)
+        others = [example for example in examples if not self._adds_to(example)]
+        return others + self.attach(chosen, emissions)
+
+    def _adds_to(self, example: Example) -> bool:
+        """Whether the example is raw text, or was not labelled for one of the teacher's types."""
+        if not example.is_labelled or "ner" not in example.tasks or example.types is None:
+            return not example.is_labelled
+        return not {*self.model.labels.get("ner", ())} <= {*example.types}
 
     def read(
         self, views: Sequence[View], tasks: tuple[str, ...], advance: Callable[[int], None]
-    ) -> list[Reading]:
-        if not self.model.column_count:  # a student may read more than its teacher
+    ) -> list[Emissions]:
+        if not self.model.column_count:  # a student may have feature columns that its teacher lacks
             views = [replace(view, values=None) for view in views]
-        readings: list[Reading] = [{} for _ in views]
+        emissions: list[Emissions] = [{} for _ in views]
         lengths = [len(view.units) for view in views]
         for indices in sorted_batches(lengths, self.model.budget):
             with self.model.memory_errors(views[indices[0]], Query(tasks)):
@@ -55,40 +148,33 @@ class Teacher:
                 if not np.abs(rows).max() < np.finfo(np.float16).max:
                     raise not_finite()
                 for index, row in zip(indices, rows, strict=True):
-                    readings[index][task] = row[: lengths[index]].astype(np.float16)
+                    emissions[index][task] = row[: lengths[index]].astype(np.float16)
             advance(len(indices))
-        return readings
+        return emissions
 
-    def in_tags_of(self, task: str, head: Head) -> Translation:
-        """A label that the teacher lacks takes the scores of its first tag, which in NER is O."""
+    def attach(self, examples: Sequence[Example], emissions: Sequence[Emissions]) -> list[Example]:
+        """Add the emissions to the examples. Raw text also gets the best paths as its labels."""
+        pairs = list(zip(examples, emissions, strict=True))
+        done = [replace(e, emissions={"ner": own["ner"]}) for e, own in pairs if e.is_labelled]
+        if raw := [pair for pair in pairs if not pair[0].is_labelled]:
+            views, known = [e.view for e, _ in raw], [own for _, own in raw]
+            best = decode(self.model, views, Query(raw[0][0].tasks), known)
+            for (example, own), found in zip(raw, best, strict=True):
+                found.words = list(example.view.offsets or ()) or found.words
+                sentence = found.sentence(example.sentence.line)
+                done.append(replace(example, sentence=sentence, emissions=own))
+        return done
+
+    def head_for(self, student: Head) -> TeacherHead:
+        """The matching head. A tag that it lacks takes the scores of tag 0, which in NER is O."""
+        task, labels = student.task, student.tags.labels
         own = {label: n for n, label in enumerate(tag_set(task, self.model.labels[task]).labels)}
-        order = np.array([own.get(label, 0) for label in head.tags.labels])
+        order = np.array([own.get(label, 0) for label in labels])
         transitions, start, end = self.model.moves[task]
         moves = transitions[order][:, order], start[order], end[order]
-        legal = map(np.array, head.tags.allowed_moves())
-        return Translation(
-            (order[:, None] * head.scores_a_tag + np.arange(head.scores_a_tag)).ravel(),
-            np.array([label in own for label in head.tags.labels]),
+        legal = map(np.array, student.tags.allowed_moves())
+        return TeacherHead(
+            (order[:, None] * student.scores_a_tag + np.arange(student.scores_a_tag)).ravel(),
+            np.array([label in own for label in labels]),
             [np.where(a, b, np.float32(-np.inf)) for a, b in zip(legal, moves, strict=True)],
         )
-
-
-@dataclass(frozen=True)
-class Translation:
-    """One of the teacher's heads, in the student's order of tags."""
-
-    outputs: Array
-    """For each of the student's outputs, the teacher's."""
-    has: Array
-    """(T,): whether the teacher has the tag."""
-    moves: Sequence[Array]
-
-
-def as_tensors(readings: Sequence[Reading], tasks: Sequence[str]) -> dict[str, torch.Tensor]:
-    return {task: torch.from_numpy(np.concatenate([x[task] for x in readings])) for task in tasks}
-
-
-def from_tensors(tensors: Mapping[str, torch.Tensor], views: Sequence[View]) -> list[Reading]:
-    lengths = [len(view.units) for view in views]
-    parts = zip(*(tensor.split(lengths) for tensor in tensors.values()), strict=True)  # type: ignore[no-untyped-call]
-    return [{task: x.numpy() for task, x in zip(tensors, own, strict=True)} for own in parts]

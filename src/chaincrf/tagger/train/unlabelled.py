@@ -33,7 +33,7 @@ from chaincrf.tagger.text.units import view_sentence
 from chaincrf.text.tokens import is_unspaced
 
 Texts = Iterable[tuple[int, str]]
-"""Each with its line."""
+"""Pairs of a line number and a text."""
 
 _TEXT_NAME = re.compile(
     "texts?|text_a|sentences?|content|review|文本|句子|[内內]容|正文", re.IGNORECASE
@@ -42,7 +42,7 @@ _PATH = re.compile(r"\S*[/\\][!-~]*|.*[^\s.]\.(?:txt|csv|tsv|jsonl?|conllu?|gz|z
 
 
 def as_files(given: Files | Iterable[Any]) -> list[File]:
-    """A list of texts stands for a file. Strings are texts unless most of them name files."""
+    """The files in `given`. A list of strings is one file of texts, unless most name files."""
 
     def is_texts(items: Any) -> bool:
         if not isinstance(items, list | tuple) or not any(isinstance(x, str) for x in items):
@@ -64,9 +64,9 @@ def as_files(given: Files | Iterable[Any]) -> list[File]:
 
 
 def read_unlabelled(files: Files, reading: Options) -> list[Dataset]:
-    """A text a line. Of a corpus, only the text and its words are used.
+    """Read files with a text on each line, or corpora, of which only the text and words are used.
 
-    `reading` is meant for the labelled files. It serves a corpus that cannot be read without it.
+    `reading` is meant for the labelled files, so it is tried only if a corpus fails without it.
     """
     return [
         Dataset(_read(os.fspath(file), reading))
@@ -77,7 +77,7 @@ def read_unlabelled(files: Files, reading: Options) -> list[Dataset]:
 
 
 def in_passages(dataset: Dataset, unit: str, passages: Passages) -> Dataset:
-    """Cut as tagging would cut it, since the model is to learn what the teacher does then."""
+    """The dataset split into the passages that the teacher would tag."""
     sentences = []
     for whole in dataset.corpus:
         for part in passages.cut(view_sentence(replace(whole, features=None), unit)):
@@ -126,7 +126,7 @@ def _read_corpus(path: str, reading: Options) -> Corpus:
 
 
 def _is_corpus(source: Source) -> bool:
-    """The readers make something of any text, so first the file must show that it is not raw."""
+    """Whether the file is plainly labelled. The readers would make a corpus of raw text too."""
     if not (lines := cells.sample_lines(source)):
         return False
     items = [item for line in lines for item in line.split()]
@@ -158,7 +158,7 @@ def _is_prose(texts: Sequence[Any]) -> bool:
 
 
 def _text_column(source: Source) -> Texts | None:
-    """Of a table with a text on each row: the column named for it, or else the longest."""
+    """The texts of a table: the column named for them, or else the longest. None if no table."""
     is_csv, lines = source.name.lower().endswith(".csv"), cells.sample_lines(source)
     for mark in "\t;|,":
         heads = ([x.strip(' "') for x in line.split(mark)] for line in lines[:5])
@@ -200,7 +200,7 @@ def _text_column(source: Source) -> Texts | None:
 
 
 def _texts_of_records(source: Source) -> Texts | None:
-    """Strings, or records whose labels are not a corpus's, such as a class for the whole text."""
+    """The texts of JSON strings or records. None if one of them has no text."""
     values = [
         (n, x) for n, one in json_values(source) for x in (one if type(one) is list else [one])
     ]

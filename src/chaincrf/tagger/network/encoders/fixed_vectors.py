@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.keywords import PathName
 from chaincrf.tagger.features.vector_files import read_vectors
 from chaincrf.tagger.features.vector_rows import VectorRows
 from chaincrf.tagger.text.numbering import distinct
@@ -32,7 +33,7 @@ _SPREAD = 0.3
 """Files differ widely in scale. This one suits the learned embeddings beside them."""
 
 
-def is_encoder(source: str | Path | None) -> bool:
+def is_encoder(source: PathName | None) -> bool:
     """Whether vectors are to be made from a Hugging Face encoder, and not read from a file."""
     if source is None or Path(source).exists():
         return source is not None and Path(source).is_dir()
@@ -54,10 +55,10 @@ class FixedVectors(nn.Module):
             found = read_vectors(path, 0, lambda token: len(token) == 1)
         else:
             found = read_vectors(path, _FREQUENT_WORDS, lambda token: fold(token) in wanted)
-        first: dict[str, int] = {}
-        for row, token in enumerate(found.tokens):
-            first.setdefault(fold(token), row)
-        values = torch.from_numpy(found.values[list(first.values())])
+        first: dict[str, NDArray[np.float32]] = {}
+        for token, vector in found.items():
+            first.setdefault(fold(token), vector)
+        values = torch.from_numpy(np.array(list(first.values())))
         return cls._of(str(path), VectorRows(list(first), pieces=False), values, seen, unit)
 
     @classmethod

@@ -10,15 +10,18 @@ from chaincrf.corpus.notices import note, quote_first
 from chaincrf.errors import argument
 from chaincrf.tagger.datasets import Dataset
 
-# A type is missed in a file that should have had this many, at its rate in another file.
+# A file with none of a type gets a note if, at another file's rate, it would have this many.
 _EXPECTED = 5
 
 
 def settle_types(
     train: Sequence[Dataset], dev: Sequence[Dataset], inherited: Collection[str], source: str
 ) -> tuple[list[Dataset], list[Dataset]]:
-    """`inherited` are the types of the model `source`. Where no training file has one, it was
-    not labelled, and is not denied."""
+    """The datasets with their `types` set, where they were not labelled for every type.
+
+    `inherited` are the types of the model `source`. One that no training file has counts as not
+    labelled, so that an O may hide it.
+    """
     counts = {id(x): x.count_types() for x in (*train, *dev) if "ner" in x.tasks}
     found = {type_ for x in train for type_ in counts.get(id(x), ())}
     for dataset in (*train, *dev):

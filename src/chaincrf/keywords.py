@@ -1,0 +1,121 @@
+"""Turning the declarations in `chaincrf.options` into a function's keyword arguments."""
+
+import inspect
+import math
+import operator
+import os
+from collections.abc import Callable, Mapping
+from functools import cache, wraps
+from numbers import Integral, Real
+from typing import Any, NamedTuple, TypeVar, cast, get_args
+
+from chaincrf.errors import InputError, argument
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+PathName = str | os.PathLike[str]
+
+_BOUNDS = {
+    "at least": operator.ge,
+    "above": operator.gt,
+    "at most": operator.le,
+    "below": operator.lt,
+}
+
+
+class Option(NamedTuple):
+    """All that is declared of an option beside its name and its type."""
+
+    help: str
+    default: Any = None
+    bounds: Mapping[str, float] = {}
+    """Such as {"at least": 0, "below": 1}."""
+    choices: tuple[str, ...] = ()
+    metavar: str | None = None
+    repeats: bool = False
+    """Whether its flag may be given several times."""
+    kind: Any = str
+    """bool, int, float, PathName or str. `declared` fills it in from the type."""
+
+    @property
+    def allowed(self) -> str:
+        """The values that it takes, in words. Empty if there is no limit."""
+        bounds = (f"{word} {limit}" for word, limit in self.bounds.items())
+        return " or ".join(self.choices) or " and ".join(bounds)
+
+
+@cache
+def declared(options: type) -> dict[str, Option]:
+    """The options of a `TypedDict`, by name."""
+    found = {}
+    for name, annotation in options.__annotations__.items():
+        type_, option = get_args(annotation)
+        kinds = (x for x in (bool, int, float, PathName) if type_ in (x, x | None))
+        found[name] = option._replace(kind=next(kinds, str))
+    return found
+
+
+def checked(options: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A value for every option: the given one, once it is checked, or else the default."""
+    known, values = declared(options), _defaults(options).copy()
+    for name, value in given.items():
+        if name not in known:
+            raise TypeError(f"There is no option {name!r}. The options: {', '.join(known)}")
+        if value is not None:
+            values[name] = _plain_value(name, known[name], value)
+    return values
+
+
+def with_keywords(options: type) -> Callable[[Function], Function]:
+    """Give a function's `**options` every value, checked, and list them in `help(function)`."""
+
+    def decorate(function: Function) -> Function:
+        own = inspect.signature(function).parameters.keys() - {"options"}
+
+        @wraps(function)
+        def call(*arguments: Any, **given: Any) -> Any:
+            others = {name: given.pop(name) for name in own.intersection(given)}
+            return function(*arguments, **others, **checked(options, given))
+
+        lines = (f"    {name}: {option.help}" for name, option in declared(options).items())
+        call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
+        return spell_out(cast(Function, call), options, lambda *_: inspect.Parameter.empty)
+
+    return decorate
+
+
+def spell_out(
+    function: Function, options: type, annotate: Callable[[str, Option], Any]
+) -> Function:
+    """In the function's signature, put a keyword for each option in place of `**options`."""
+    signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
+    parameters = [x for x in signature.parameters.values() if x.kind != x.VAR_KEYWORD]
+    parameters += [
+        inspect.Parameter(name, keyword, default=option.default, annotation=annotate(name, option))
+        for name, option in declared(options).items()
+    ]
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return function
+
+
+@cache
+def _defaults(options: type) -> dict[str, Any]:
+    return {name: option.default for name, option in declared(options).items()}
+
+
+def _plain_value(name: str, option: Option, value: Any) -> Any:
+    """The value in a form that JSON can hold, which NumPy's numbers and paths are not."""
+    if option.kind is PathName:
+        if not isinstance(value, str | os.PathLike):
+            raise InputError(f"{argument(name)} takes a path or a name, not {value!r:.80}.")
+        return os.fspath(value)
+    if option.kind is int or option.kind is float:
+        if not isinstance(value, Integral if option.kind is int else Real):
+            wanted = "a whole number" if option.kind is int else "a number"
+            raise InputError(f"{argument(name)} must be {wanted}, not {value!r}.")
+        number = option.kind(cast(float, value))
+        is_within = all(_BOUNDS[word](number, limit) for word, limit in option.bounds.items())
+        if is_within and number != math.inf:
+            return number
+    elif not option.choices or value in option.choices:
+        return value
+    raise InputError(f"{argument(name)} must be {option.allowed}, not {value!r}.")

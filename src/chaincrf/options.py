@@ -1,0 +1,167 @@
+"""The options of reading, scoring, tagging and training, each declared once.
+
+A declaration gives the keyword in Python, the command's flag, the check of its value and the help
+of both. In a help text, `name` stands for another option. None is the same as leaving one out.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Annotated, TypedDict
+
+from chaincrf.keywords import Option, PathName
+
+# `chaincrf --help` imports this file, and must not wait for these.
+if TYPE_CHECKING:
+    from chaincrf.corpus.readers.options import Labels
+    from chaincrf.tagger.datasets import Files
+    from chaincrf.tagger.network.devices import Device
+    from chaincrf.tagger.terms.sources import WordList
+
+MAX_TOP_K = 1000
+"""Decoding holds k paths for each position and tag of a batch."""
+
+_FROM_0, _FROM_1 = {"at least": 0}, {"at least": 1}
+
+
+class ReadingOptions(TypedDict, total=False):
+    """How to read labelled files, where detection fails."""
+
+    format: Annotated[
+        str | None,
+        Option(
+            "The files' format: conll, conllu, segmented, tagged (word/TAG), json, jsonl, "
+            "csv, tsv, brat, webanno, pubtator, bars, markup or paired."
+        ),
+    ]
+    encoding: Annotated[str | None, Option("The files' encoding, such as gb18030 or big5hkscs.")]
+    columns: Annotated[
+        str | None,
+        Option(
+            "What each column holds, in order (token,pos,_,ner) or by number or name "
+            "(token=2,ner=Tag). The model reads each column with the role feature."
+        ),
+    ]
+    labels: Annotated[
+        "Labels | None",
+        Option("The names of integer tags: O,B-PER,I-PER or a file with one a line."),
+    ]
+
+
+class ScoringOptions(TypedDict, total=False):
+    strict: Annotated[bool, Option("Leave out spans with an illegal move.", False)]
+    relaxed: Annotated[bool, Option("Also score entities by overlap and by boundary.", False)]
+    report: Annotated[PathName | None, Option("Write an HTML report.", metavar="FILE")]
+
+
+class EvaluationOptions(ScoringOptions, ReadingOptions, total=False):
+    pretokenized: Annotated[bool, Option("Give a character model the files' words.", False)]
+
+
+class DeviceOptions(TypedDict, total=False):
+    device: Annotated[
+        "Device",
+        Option("Such as cpu or cuda:1. Default: a GPU; but built-in encoders tag on the CPU."),
+    ]
+
+
+class TaggingOptions(TypedDict, total=False):
+    pretokenized: Annotated[bool, Option("White space separates the words.", False)]
+    dictionary: Annotated[
+        "WordList | None", Option("Words that the segmenter keeps whole.", metavar="FILE")
+    ]
+    top_k: Annotated[
+        int | None,
+        Option(
+            "Add each head's K most probable results.",
+            bounds={"at least": 1, "at most": MAX_TOP_K},
+            metavar="K",
+        ),
+    ]
+    tasks: Annotated[
+        str | Iterable[str] | None,
+        Option("Run only these heads: ner, cws or pos.", metavar="NAME", repeats=True),
+    ]
+    lexicon: Annotated[
+        "WordList | None", Option("Terms in place of those used in training.", metavar="FILE")
+    ]
+    entities: Annotated[
+        "WordList | None", Option("Terms with types, which are always entities.", metavar="FILE")
+    ]
+    min_score: Annotated[
+        float | None,
+        Option("Leave out entities that score less.", bounds={"at least": 0, "at most": 1}),
+    ]
+    entropy: Annotated[bool, Option("Add how unsure each head is of the text, in nats.", False)]
+
+
+class ModelOptions(TypedDict, total=False):
+    """The options that a run records, and that must be the same when it is resumed."""
+
+    tasks: Annotated[
+        str | Iterable[str],
+        Option("ner, cws or pos. Default: from the files.", (), metavar="NAME", repeats=True),
+    ]
+    encoder: Annotated[
+        PathName | None,
+        Option("bilstm (the default), cnn, linear, or a Hugging Face name or folder."),
+    ]
+    unit: Annotated[
+        str | None, Option("What gets a tag. Default: from the script.", choices=("char", "word"))
+    ]
+    vectors: Annotated[
+        PathName | None, Option("A word2vec or GloVe text file, or a Hugging Face name or folder.")
+    ]
+    lexicon: Annotated["WordList | None", Option("Terms for the model to weigh.", metavar="FILE")]
+    teacher: Annotated[PathName | None, Option("A model to distil into this one.", metavar="DIR")]
+    init_from: Annotated[PathName | None, Option("An earlier model to start from.", metavar="DIR")]
+    dropout: Annotated[
+        float | None, Option("The encoder's dropout.", bounds={"at least": 0, "below": 1})
+    ]
+    epochs: Annotated[int | None, Option("Passes over the data, at most.", bounds=_FROM_1)]
+    batch_size: Annotated[
+        int | None, Option("Sentences a step, over all processes.", bounds=_FROM_1)
+    ]
+    seed: Annotated[
+        int, Option("The same seed gives the same model.", 0, {"at least": 0, "below": 2**63})
+    ]
+    lr: Annotated[float | None, Option("The encoder's peak learning rate.", bounds=_FROM_0)]
+    head_lr: Annotated[float | None, Option("The heads' peak learning rate.", bounds={"above": 0})]
+    crf_lr_multiplier: Annotated[
+        float | None,
+        Option("The CRFs' learning rate, as a multiple of the heads'.", bounds=_FROM_0),
+    ]
+    loss_weights: Annotated[
+        Mapping[str, float] | None,
+        Option("The weight of a head's loss.", metavar="TASK=WEIGHT", repeats=True),
+    ]
+    adversarial: Annotated[
+        float | None, Option("FGM on the embeddings; 0 for none.", bounds=_FROM_0, metavar="EPS")
+    ]
+    miss_cost: Annotated[
+        float | None, Option("Above 0, NER gives up precision for recall.", bounds=_FROM_0)
+    ]
+    patience: Annotated[
+        int | None, Option("Stop after this many epochs with no gain; 0 for never.", bounds=_FROM_0)
+    ]
+    dev_share: Annotated[
+        float, Option("The share held out for heads with no `dev`.", 0.1, {"above": 0, "below": 1})
+    ]
+    precision: Annotated[
+        str | None,
+        Option("Default: bfloat16 on a GPU that has it.", choices=("float32", "bfloat16")),
+    ]
+
+
+class _RunOptions(TypedDict, total=False):
+    dev: Annotated[
+        "Files", Option("A file that picks the best epoch.", (), metavar="FILE", repeats=True)
+    ]
+    unlabelled: Annotated[
+        "Files | Iterable[str]",
+        Option("Raw text for `teacher` or `vectors`.", (), metavar="FILE", repeats=True),
+    ]
+    resume: Annotated[bool, Option("Go on with a stopped run.", False)]
+    overwrite: Annotated[bool, Option("Replace the model in the folder.", False)]
+
+
+class TrainingOptions(_RunOptions, ModelOptions, DeviceOptions, ReadingOptions, total=False):
+    """An option whose default is None gets its value from the encoder and the data."""
