@@ -46,6 +46,9 @@ def parse_options(arguments=None):
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--lr", type=float, default=5e-5)
     parser.add_argument("--crf-lr", type=float, default=1e-2)
+    parser.add_argument(
+        "--max-length", type=int, help="truncate texts: the softmax cannot read long ones whole"
+    )
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument(
         "--freeze",
@@ -90,7 +93,7 @@ def make_trainer(head, options, corpora):
         freeze(model, options.freeze)
     optimizer = create_optimizer(model, args, crf_lr=options.crf_lr) if head == "crf" else None
 
-    align = WordAligner(model, tokenizer)
+    align = WordAligner(model, tokenizer, max_length=options.max_length)
     data = {
         split: [align(s.tokens, tagset.tags(s.spans(), len(s.tokens))) for s in corpus]
         for split, corpus in corpora.items()

@@ -20,10 +20,12 @@ def make(encoder):
     """A function that gives a model and its tokenizer. Its random head is far from uniform."""
 
     def make(kind="bert", labels=BIOES, **options):
+        folder = encoder(kind)  # Making it draws random numbers, so it comes before the seed.
         torch.manual_seed(0)
-        model = CRFForTokenClassification.from_encoder(encoder(kind), labels, **options)
+        options.setdefault("pooling", "first")  # A causal encoder would warn.
+        model = CRFForTokenClassification.from_encoder(folder, labels, **options)
         for weight in (model.classifier.weight, *model.crf.parameters()):
             torch.nn.init.normal_(weight, std=0.5)
-        return model, AutoTokenizer.from_pretrained(encoder(kind))
+        return model, AutoTokenizer.from_pretrained(folder)
 
     return make

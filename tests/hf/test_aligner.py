@@ -59,8 +59,9 @@ def test_a_cut_span_that_the_labels_cannot_spell_leaves_the_chain(make):
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
 def test_the_length_is_the_model_s_own_limit(kind, make):
     model, tokenizer = make(kind)
-    with pytest.warns(UserWarning, match="truncated"):
-        assert len(WordAligner(model, tokenizer)(["a"] * 99)["input_ids"]) == WINDOW
+    align = WordAligner(model, tokenizer)
+    assert align(["the"] * (WINDOW - 2))["attention_mask"] == [1] * WINDOW
+    assert align(["the"] * (WINDOW - 1))["attention_mask"] == [1] * WINDOW + [2] * WINDOW
     with pytest.raises(ValueError, match=f"at most {WINDOW}"):
         WordAligner(model, tokenizer, max_length=WINDOW + 1)
     with pytest.raises(ValueError, match="no room"):

@@ -28,6 +28,20 @@ def test_the_collator_takes_labels_off_later_sub_words_and_refuses_word_labels(m
         collate([row | {"labels": [4]}])
 
 
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_further_label_columns_are_padded_and_masked_as_labels_are(side, make):
+    model, tokenizer = make()
+    tokenizer.padding_side = side
+    rows = examples(model, tokenizer)
+    for number, row in enumerate(rows):
+        row |= {"pos_labels": torch.full([len(row["labels"])], 7), "intent_label": number}
+    batch = CRFCollator(tokenizer)(rows)
+    assert torch.equal(batch["pos_labels"], torch.where(batch["word_mask"], 7, -100))
+    assert batch["intent_label"].tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="2 values in pos_labels"):
+        CRFCollator(tokenizer)([rows[1] | {"pos_labels": [7, 7]}])
+
+
 @pytest.mark.parametrize("name", ["labels", "word_mask"])
 @pytest.mark.parametrize("lacking", [0, 1])
 def test_what_only_some_examples_have_is_refused(name, lacking, make):

@@ -9,6 +9,8 @@ import torch
 from tests.hf.toy import BIOES, SENTENCES
 from tests.pages import ROOT, run
 
+pytestmark = pytest.mark.filterwarnings("ignore:'pin_memory' argument")
+
 
 @pytest.fixture(scope="module")
 def page(encoder, tmp_path_factory):

@@ -25,6 +25,7 @@ def assert_same_weights(model, other):
     torch.testing.assert_close(model.state_dict(), other.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore:where received a uint8")  # in pytorch-crf
 def test_loss_and_tags_are_those_of_pytorch_crf_on_the_first_sub_words(make):
     model, tokenizer = make()
     inputs = batch(model, tokenizer)

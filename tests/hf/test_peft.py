@@ -119,6 +119,7 @@ def test_an_adapter_is_not_loaded_under_other_settings(other, make, tmp_path):
         PeftModel.from_pretrained(make(**settings | other)[0], tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore:The PEFT config's `base_model_name_or_path` was renamed")
 def test_the_user_s_config_still_serves_a_softmax_baseline(make, encoder):
     config = lora()
     get_peft_model(make()[0], config)

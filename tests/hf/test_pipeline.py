@@ -80,7 +80,7 @@ def test_windows_give_each_word_its_own_emissions(pooling, stride, make):
 
 def test_batches_and_generators_give_what_single_texts_do(make):
     tag = CRFPipeline(*make())
-    texts = ["ada saw", "", LONG, " \n", "北京 the", "\u200b", "a\ud800b"]
+    texts = ["ada saw", "", LONG, " \n", "北 the", "\u200b", "a\ud800b"]
     alone = [places(tag(text)) for text in texts]
     assert alone[1] == alone[3] == tag([]) == [] and alone[2]
     assert list(map(places, tag(texts, batch_size=4))) == alone
@@ -95,6 +95,22 @@ def test_a_character_model_tags_each_character_and_keeps_offsets(make):
     )
     [split] = tag(["北京", "08"], is_split_into_words=True, delimiter="")
     assert split == tag("北京08")
+
+
+@pytest.mark.parametrize(
+    "text", ["他去了北京。", "北京", "他 去 了 北京", "東京に住む", "เขาไปกรุงเทพ"]
+)
+def test_a_word_model_refuses_raw_text_whose_words_it_cannot_find(text, make):
+    tag = CRFPipeline(*make(labels=["NOUN", "VERB"]))
+    with pytest.raises(ValueError, match=r"is_split_into_words=True.*unit='char'"):
+        tag(["ada", text])
+    [found] = tag([text, "。"], is_split_into_words=True)
+    assert [e["word"] for e in found] == [text, "。"]
+
+
+def test_a_word_model_takes_a_chinese_name_in_english_text(make):
+    found = CRFPipeline(*make(labels=["NOUN", "VERB"]))("ada saw the 北京 inn")
+    assert [e["word"] for e in found] == ["ada", "saw", "the", "北", "京", "inn"]
 
 
 def test_given_words_are_not_split_again(make):

@@ -36,7 +36,7 @@ def test_a_causal_encoder_tells_words_apart_only_by_their_last_piece(make):
         return model(**inputs).logits[inputs["word_mask"]]
 
     with pytest.warns(UserWarning, match="causal.*pooling='last'"):
-        torch.testing.assert_close(*emissions(*make("no-specials")))
+        torch.testing.assert_close(*emissions(*make("no-specials", pooling=None)))
     assert not torch.allclose(*emissions(*make("no-specials", pooling="last")), atol=0.01)
 
 

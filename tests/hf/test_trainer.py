@@ -5,9 +5,7 @@ import torch
 from transformers import Trainer
 
 from chaincrf.hf import CRFCollator, CRFForTokenClassification, CRFPipeline, create_optimizer
-from tests.hf.toy import SENTENCES, arguments, batch, examples
-
-NO_DROPOUT = {"classifier_dropout": 0, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+from tests.hf.toy import NO_DROPOUT, SENTENCES, arguments, batch, examples
 
 
 def make_trainer(model, tokenizer, args, crf_lr=None, **options):
@@ -92,9 +90,10 @@ def test_weights_that_a_sharder_has_flattened_are_still_decayed(make, tmp_path):
     assert {w for group in groups if group["weight_decay"] for w in group["params"]} == matrices
 
 
-def test_a_resumed_run_ends_where_a_whole_one_does(make, tmp_path):
-    args = arguments(tmp_path, max_steps=4, save_strategy="steps", save_steps=2, learning_rate=0.01)
-    whole, resumed = (make_trainer(*make(), args, crf_lr=0.1) for _ in range(2))
+@pytest.mark.parametrize("crf_lr", [None, 0.1])
+def test_a_resumed_run_ends_where_a_whole_one_does(crf_lr, make, tmp_path):
+    args = arguments(tmp_path, max_steps=4, save_strategy="steps", save_steps=2, learning_rate=1e-3)
+    whole, resumed = (make_trainer(*make(), args, crf_lr=crf_lr) for _ in range(2))
     whole.train()
     resumed.train(resume_from_checkpoint=str(tmp_path / "checkpoint-2"))
     torch.testing.assert_close(resumed.model.state_dict(), whole.model.state_dict())
@@ -102,7 +101,20 @@ def test_a_resumed_run_ends_where_a_whole_one_does(make, tmp_path):
     torch.testing.assert_close(saved.state_dict(), whole.model.state_dict())
 
 
-def test_label_smoothing_does_not_bypass_the_crf_in_silence(make, tmp_path):
+def test_label_smoothing_is_refused_before_any_weight_changes(make, tmp_path):
     trainer = make_trainer(*make(), arguments(tmp_path, max_steps=1, label_smoothing_factor=0.1))
-    with pytest.warns(UserWarning, match="CRF's loss is not used"):
+    with pytest.raises(ValueError, match="label_smoothing_factor"):
         trainer.train()
+    torch.testing.assert_close(trainer.model.state_dict(), make()[0].state_dict(), rtol=0, atol=0)
+
+
+def test_a_loss_function_that_uses_the_crf_trains_as_the_model_s_own_does(make, tmp_path):
+    model, tokenizer = make()
+
+    def loss(output, labels, num_items_in_batch):
+        return model.crf.loss(output.logits, labels, reduction="sum") / num_items_in_batch
+
+    args = arguments(tmp_path, max_steps=2)
+    make_trainer(model, tokenizer, args, compute_loss_func=loss).train()
+    (plain := make_trainer(*make(), args)).train()
+    torch.testing.assert_close(model.state_dict(), plain.model.state_dict())

@@ -6,6 +6,7 @@ from chaincrf import TagSet
 from chaincrf.hf import CRFCollator, WordAligner
 
 BIOES = TagSet.for_types(["LOC", "PER"], "BIOES")
+NO_DROPOUT = {"classifier_dropout": 0, "hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 SENTENCES = [
     ("ada saw new york .", [(0, 1, "PER"), (2, 4, "LOC")]),
     ("the river", []),

@@ -210,7 +210,6 @@ def test_among_tags_that_are_no_spans_x_is_a_tag():
         ("O PER:begin PER:inside", "auto", "look like span tags"),
         ("O PER-B PER-I LOC-B MISC", "auto", "look like span tags"),
         ("O I-PER I-LOC", "auto", "IOB1 allows"),
-        ("<pad> NN VB", "auto", "'<pad>' is a tag like any other"),
     ],
 )
 def test_constraints_that_forbid_nothing_say_so(labels, scheme, message):

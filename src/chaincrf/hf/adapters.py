@@ -1,4 +1,4 @@
-"""PEFT adapters that find the encoder's layers, hold the CRF, and load into no model without one.
+"""Makes PEFT adapters target the encoder's layers, store the CRF, and load only beside a CRF.
 
 PEFT is optional and slow to import, so it is touched only once the user has imported it.
 """
@@ -14,20 +14,22 @@ _HEAD = ("classifier", "crf")
 _NEEDS_A_CRF = "(?#This adapter needs a CRF."
 
 
-def lend_default_targets(model_type: str, encoder_type: str) -> None:
-    """Give our model type the encoder's entry in each of PEFT's tables of defaults."""
+def copy_default_targets(model_type: str, encoder_type: str) -> None:
+    """Copy the encoder's entry to our model type, in each of PEFT's tables of target layers."""
     constants = sys.modules.get("peft.utils.constants")
-    for name, table in vars(constants).items() if constants else ():
+    if constants is None:
+        return
+    for name, table in vars(constants).items():
         if re.fullmatch("TRANSFORMERS_MODELS_TO_.*_MODULES_MAPPING", name):
             table.pop(model_type, None)
             if encoder_type in table:
                 table[model_type] = table[encoder_type]
 
 
-def adopt(model: Any) -> None:
-    """Complete the adapters of a model whose head is new, and so in no checkpoint."""
+def add_head(model: Any) -> None:
+    """Make each adapter train and store the classifier and the CRF, which no checkpoint has yet."""
     for name, config in model.peft_config.items():
-        # The user's own config may go on to serve another model.
+        # A copy, since the user may pass the same config to another model.
         model.peft_config[name] = config = copy.copy(config)
         for part in _HEAD:
             _save_with_adapter(model, part, name, config)
@@ -59,10 +61,10 @@ def _save_with_adapter(model: Any, part: str, name: str, config: Any) -> None:
 
 
 def refuse_other_models(model: Any) -> None:
-    """Make each adapter exclude every layer whose path is not one of this model's.
+    """Make each adapter fail to load into a model with no CRF, or with other labels or settings.
 
-    It names the bare encoder as its base. The Auto classes would load that with a softmax head,
-    find layers of the right names, and go on without the CRF or any trained weight.
+    An adapter names the bare encoder as its base. The Auto classes would load that with a softmax
+    head, and run without the CRF or any trained weight. So it excludes every layer but ours.
     """
     note = _note(model)
     for name, config in model.peft_config.items():
@@ -76,14 +78,15 @@ def refuse_other_models(model: Any) -> None:
         given = [excluded] if isinstance(excluded, str) else _as_patterns(excluded)
         parts = "|".join(part for part, _ in model.encoder.named_children())
         config.exclude_modules = note + "|".join([rf"(?!encoder\.({parts})\b).*\..*", *given])
-        # When it finds no layer, PEFT quotes only these two options. An empty list selects all.
-        is_free = getattr(config, "layers_to_transform", 0) is None
-        if is_free and not isinstance(config.target_modules, str):
+        # PEFT's error for finding no layer quotes only these two options, so they carry the note.
+        # An empty list selects every layer.
+        is_unset = getattr(config, "layers_to_transform", 0) is None
+        if is_unset and not isinstance(config.target_modules, str):
             config.layers_to_transform, config.layers_pattern = [], note
 
 
 def _note(model: Any) -> str:
-    """A comment in a regular expression: the one way to keep text of ours in PEFT's config."""
+    """How to load the adapter, as a regex comment: PEFT's config can hold no other free text."""
     settings = _settings(model).replace(")", r"\)")
     return (
         f"{_NEEDS_A_CRF} Load it with PeftModel.from_pretrained, into a model from "

@@ -1,11 +1,11 @@
-"""What config.json holds: the encoder's config, the labels, and how they are chained."""
+"""The model's config: the encoder's config, the labels, and the CRF's settings."""
 
 from typing import Any, ClassVar
 
 from transformers import CONFIG_MAPPING, AutoConfig, PretrainedConfig, __version__
 
 from chaincrf.errors import InputError
-from chaincrf.hf.adapters import lend_default_targets
+from chaincrf.hf.adapters import copy_default_targets
 from chaincrf.tags.schemes import TagSet
 
 _UNITS = ("word", "char")
@@ -31,7 +31,7 @@ class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
     sub_configs: ClassVar[dict[str, Any]] = {"text_config": AutoConfig}
     # Trainer hands compute_metrics every other output. An argmax of the logits would skip Viterbi.
     keys_to_ignore_at_inference: ClassVar[list[str]] = ["logits", "hidden_states", "attentions"]
-    pooling = "first"  # for pickles that have none
+    pooling = "first"  # Older pickles lack this attribute.
 
     def __init__(
         self,
@@ -59,10 +59,10 @@ class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
         pooling_of(self)
 
     def to_dict(self) -> dict[str, Any]:
-        # PEFT calls this, and at once looks the model type up. One entry made at import could
-        # not serve models with different encoders.
+        # PEFT calls this just before it looks up the model type's target layers. They depend on
+        # the encoder, so they cannot be registered once, at import.
         if self.text_config is not None:
-            lend_default_targets(self.model_type, self.text_config.model_type)
+            copy_default_targets(self.model_type, self.text_config.model_type)
         return super().to_dict()
 
 
@@ -76,7 +76,7 @@ def require_known(model_type: str | None) -> None:
 
 
 def tagset_of(config: Any) -> TagSet:
-    """The labels of any token classifier's config."""
+    """The `TagSet` of any token classifier's config."""
     names = config.id2label
     if sorted(names) != list(range(len(names))):
         raise InputError(f"id2label must number the labels from 0 with no gap, got {sorted(names)}")

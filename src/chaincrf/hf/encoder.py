@@ -1,4 +1,4 @@
-"""Any `AutoModel` as a text encoder: without its head, its pooler or its decoder."""
+"""Loads any `AutoModel` as a text encoder, without its head, its pooler or its decoder."""
 
 import inspect
 import os
@@ -16,11 +16,11 @@ from chaincrf.hf.config import CRFConfig, require_known
 _WHERE = (
     "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
 )  # fmt: skip
-# Config entries that choose code to run (some fetch it from the hub) or a number format.
+# Some of these entries make transformers fetch code from the hub.
 _NOT_ARCHITECTURE = re.compile(r"_.*|auto_map|.*_implementation|quantization_config|(torch_)?dtype")
-# How `from_pretrained` has placed and quantised a model. `Trainer` and PEFT look for these on the
+# Attributes that say how a model is placed and quantised. `Trainer` and PEFT look for these on the
 # outermost model, and read only the devices of the map.
-_NOTES = (
+_PLACEMENT = (
     "hf_device_map", "hf_quantizer", "is_loaded_in_4bit", "is_loaded_in_8bit", "is_quantized",
     "quantization_method",
 )  # fmt: skip
@@ -29,13 +29,13 @@ _NOTES = (
 class Pretrained(NamedTuple):
     encoder: Any
     config: Any
-    """What builds the encoder again."""
+    """The config from which `build_encoder` makes the same architecture."""
     missing: set[nn.Parameter]
-    """The weights that its files lack."""
+    """The weights that the checkpoint lacks, and that are therefore random."""
 
 
 def architecture(entries: dict[str, Any]) -> dict[str, Any]:
-    """The entries of a config that say what a model computes, and not how."""
+    """A config's entries, without those that choose code to run or a number format."""
     return {
         key: architecture(value) if isinstance(value, dict) else value
         for key, value in entries.items()
@@ -58,13 +58,13 @@ def read_config(name: str) -> Any:
 
 
 def build_encoder(config: Any, *, with_pooler: bool = False) -> Any:
-    """An encoder whose weights are yet to be loaded or trained. Reads no file."""
+    """Make an encoder with random weights. Reads no file."""
     options = {} if with_pooler else _without_pooler(config)
     return _without_decoder(AutoModel.from_config(config, trust_remote_code=False, **options))  # type: ignore[no-untyped-call]
 
 
 def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> Pretrained:
-    """The encoder of any model, a CRF's included. `options` are for `from_pretrained`."""
+    """Load the encoder of any saved model, even one of ours. `options` go to `from_pretrained`."""
     where = {key: options[key] for key in _WHERE if key in options}
     config = options.get("config") or AutoConfig.from_pretrained(
         name, trust_remote_code=False, **where
@@ -79,17 +79,17 @@ def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> Pretr
     model, report = AutoModel.from_pretrained(name, **defaults | options, output_loading_info=True)
     missing = {weight for key, weight in model.named_parameters() if key in report["missing_keys"]}
     if isinstance(config, CRFConfig):
-        copy_notes(model, model.encoder)
+        copy_placement(model, model.encoder)
         return Pretrained(model.encoder, model.config.text_config, missing)
     if model.main_input_name != "input_ids":
         raise InputError(f"{name} is no text encoder: it reads {model.main_input_name}")
     encoder = _without_decoder(model)
-    copy_notes(model, encoder)
+    copy_placement(model, encoder)
     return Pretrained(encoder, model.config, missing)
 
 
-def copy_notes(source: nn.Module, target: nn.Module) -> None:
-    vars(target).update({key: getattr(source, key) for key in _NOTES if hasattr(source, key)})
+def copy_placement(source: nn.Module, target: nn.Module) -> None:
+    vars(target).update({key: getattr(source, key) for key in _PLACEMENT if hasattr(source, key)})
 
 
 def output_width(config: Any) -> int:
@@ -100,14 +100,14 @@ def output_width(config: Any) -> int:
 
 
 def _for_inner_encoder(options: dict[str, Any], config: Any) -> dict[str, Any]:
-    """In a saved CRF model, the encoder's settings, such as its dropout, lie one level down."""
+    """Move the encoder's options, such as its dropout, under a CRF model's `text_config`."""
     inner = options.keys() & config.to_dict().keys() - {"dtype"}
     outer = {key: value for key, value in options.items() if key not in inner}
     return outer | {"text_config": {key: options[key] for key in inner}} if inner else options
 
 
 def _without_pooler(config: Any) -> dict[str, Any]:
-    """DistributedDataParallel would wait for the gradient of a pooler that is never used."""
+    """The option that leaves out the pooler. DDP would wait for a gradient that it never gets."""
     model_class = MODEL_MAPPING.get(type(config), None)
     optional = isinstance(model_class, type) and (
         "add_pooling_layer" in inspect.signature(model_class).parameters

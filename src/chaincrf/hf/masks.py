@@ -1,9 +1,10 @@
-"""Which positions of a batch the CRF runs over, and whether the labels agree."""
+"""Finds the positions of a batch that the CRF runs over, and checks the labels against them."""
 
 from torch import Tensor
 
 from chaincrf.errors import InputError
-from chaincrf.torch.misuse import check_mask
+from chaincrf.torch.chains import may_read_values
+from chaincrf.torch.compat import is_traced
 
 IGNORED = -100
 
@@ -20,10 +21,13 @@ def chain_mask(attention: Tensor | None, labels: Tensor | None, words: Tensor | 
             "know which those are. WordAligner makes word_mask. For raw text, pass "
             "pipeline_class=chaincrf.hf.CRFPipeline to pipeline(): the stock one skips Viterbi"
         )
-    if attention is not None and attention.dim() != 2:
+    if attention is None or attention.dim() != 2:
         attention = None
-    if attention is not None and attention.is_floating_point():
-        check_mask(attention, None, 0, {})
+    elif attention.is_floating_point() and _largest(attention) <= 0:
+        raise InputError(
+            "attention_mask has no value above 0, like an additive attention mask. It must be 1 "
+            "at the text and 0 at the padding"
+        )
     for name, other in (("labels", labels), ("attention_mask", attention)):
         if other is not None and other.shape != mask.shape:
             raise InputError(
@@ -34,8 +38,18 @@ def chain_mask(attention: Tensor | None, labels: Tensor | None, words: Tensor | 
     return mask if attention is None else mask & (attention != 0)
 
 
-def check_labels(labels: Tensor, mask: Tensor, counted: bool) -> None:
-    """Each word needs a label. If `Trainer` has `counted` the labels, each must be a word's."""
+def numbers_windows(attention: Tensor | None) -> bool:
+    """Whether an attention mask numbers the windows of a long text, as `WordAligner` does."""
+    return attention is not None and attention.dim() == 2 and _largest(attention) > 1
+
+
+def _largest(mask: Tensor) -> float:
+    """The mask's largest value, or 1 where its values cannot be read, as under a compiler."""
+    return 1 if is_traced(mask) or not may_read_values(mask) else mask.max().item()
+
+
+def check_labels(labels: Tensor, mask: Tensor, *, counted: bool) -> None:
+    """Raise if a word has no label or, where `Trainer` has `counted` them, a label no word."""
     labelled = labels != IGNORED
     odd = labelled != mask if counted else mask & ~labelled
     if not odd.any():

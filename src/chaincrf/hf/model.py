@@ -1,7 +1,6 @@
 """An encoder, a linear layer and a CRF over the words."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +13,11 @@ from transformers.utils.generic import ModelOutput
 from chaincrf.errors import InputError, warn
 from chaincrf.hf import adapters
 from chaincrf.hf.config import CRFConfig, pooling_of, tagset_of
-from chaincrf.hf.encoder import build_encoder, copy_notes, load_encoder, output_width
-from chaincrf.hf.masks import IGNORED, chain_mask, check_labels
+from chaincrf.hf.default_rate import use_default_rate
+from chaincrf.hf.encoder import build_encoder, copy_placement, load_encoder, output_width
+from chaincrf.hf.masks import IGNORED, chain_mask, check_labels, numbers_windows
 from chaincrf.hf.pooling import pool
+from chaincrf.hf.windows import encode_windows
 from chaincrf.tags.schemes import TagSet, forbids_nothing, warn_if_unconstrained
 from chaincrf.torch.layer import CRF
 
@@ -28,8 +29,8 @@ class CRFOutput(ModelOutput):
     Attributes:
         loss: the negative log-likelihood per word, if there are labels.
         logits: (B, L, T), the emissions. Their argmax is not the model's answer.
-        tags: (B, L), the best path, with -100 off the chain, and -1 on it in a row that has no
-            path or holds NaN. None in training mode.
+        tags: (B, L), the best path, with -100 where the CRF does not run. A row that has no
+            path or holds NaN has -1 at its words. None in training mode.
     """
 
     loss: Tensor | None = None
@@ -42,7 +43,8 @@ class CRFOutput(ModelOutput):
 class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-call]
     """A token classifier whose head is a CRF, constrained by its labels' scheme.
 
-    `from_encoder` makes a new one, and `from_pretrained` loads a saved one.
+    `from_encoder` makes a new one, and `from_pretrained` loads a saved one. Under an optimizer
+    with one learning rate for all weights, as `Trainer`'s is, the CRF learns at 0.01.
 
     Attributes:
         encoder: the `AutoModel`, without a pooler or a decoder.
@@ -57,7 +59,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
     accepts_loss_kwargs = True
     # In bfloat16 a transition of 4 changes in steps of 0.03, which is more than a learning rate.
     _keep_in_fp32_modules_strict = ["crf"]  # noqa: RUF012
-    # The encoder has the attention, and refuses a kind that it lacks.
+    # Only the encoder has attention layers, and it checks the implementation itself.
     _supports_sdpa = _supports_flash_attn = _supports_flex_attn = True
     _has_new_head = False
 
@@ -72,7 +74,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         if encoder is None:
             encoder = build_encoder(text_config)
         self.tagset = tagset = tagset_of(config)
-        config.scheme = tagset.scheme  # Never saved as "auto", which a later release may read anew.
+        config.scheme = tagset.scheme  # A later release might resolve "auto" differently.
         self.encoder = encoder
         self.dropout = nn.Dropout(config.classifier_dropout)
         self.classifier = nn.Linear(output_width(text_config), len(tagset), dtype=encoder.dtype)
@@ -84,10 +86,15 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
             dtype=torch.promote_types(encoder.dtype, torch.float32),
         )
         if _has_quantised_encoder(config):
-            # When this model is loaded again, the quantisers spare what is listed here.
+            # Keeps the classifier from being quantised when this model is loaded again.
             self._keep_in_fp32_modules = ["classifier"]
             self.classifier.float()
         self.post_init()  # type: ignore[no-untyped-call]
+        use_default_rate(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        use_default_rate(self)
 
     @classmethod
     def from_encoder(
@@ -106,7 +113,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         Args:
             labels: the labels in the order of their indices, or a `TagSet` to name their scheme.
             unit, constrain_loss, classifier_dropout: see `CRFConfig`.
-            pooling: as there. By default "first", with a warning if the encoder is causal.
+            pooling: see `CRFConfig`. By default "first", with a warning if the encoder is causal.
             kwargs: for `AutoModel.from_pretrained`. `dtype` is float32 unless it is given.
         """
         tagset = labels if isinstance(labels, TagSet) else TagSet(labels)
@@ -130,7 +137,7 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         config.name_or_path = os.fspath(name_or_folder)
         model = cls(config, encoder)
         model._has_new_head = True
-        copy_notes(encoder, model)
+        copy_placement(encoder, model)
         # Weights that are offloaded lie on the meta device.
         device = next((w.device for w in encoder.parameters() if not w.is_meta), "cpu")
         model.classifier.to(device)
@@ -140,9 +147,9 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        # PEFT's last step in adapting a model, and the only one at which we see its config.
+        # PEFT sets this last when it adapts a model. No other step shows us its config.
         if name == "peft_config" and self._has_new_head:
-            adapters.adopt(self)
+            adapters.add_head(self)
 
     def _init_weights(self, module: nn.Module) -> None:
         # from_pretrained builds on the meta device: what the checkpoint lacks is set here or never.
@@ -164,12 +171,13 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         num_items_in_batch: Tensor | int | None = None,
         return_dict: bool | None = None,
         word_of_piece: Tensor | None = None,
+        window_of_piece: Tensor | None = None,
         **kwargs: Any,
     ) -> CRFOutput | tuple[Any, ...]:
         """The `loss`, the emissions as `logits`, and in evaluation mode the best `tags`.
 
-        The loss is the negative log-likelihood per word. `tags` is (B, L), with -100 outside the
-        chain. Use it as the answer, and not the argmax of `logits`.
+        The loss is the negative log-likelihood per word. `tags` is (B, L), with -100 where no word
+        starts. Use it as the answer, and not the argmax of `logits`.
 
         Args:
             labels: (B, L), a tag for each word's first sub-word and -100 elsewhere.
@@ -179,16 +187,11 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
                 accumulated batches on all devices.
             word_of_piece: (B, L), each sub-word's word, or -1 for none. It is needed only for a
                 `pooling` other than "first".
+            window_of_piece: (B, L), each sub-word's window from 1, or 0 for padding. The encoder
+                reads each window alone, and the CRF the whole row. `CRFCollator` makes it.
             kwargs: further inputs of the encoder.
         """
         mask = chain_mask(attention_mask, labels, word_mask)
-        if labels is None and num_items_in_batch is not None:
-            warnings.warn(
-                "Trainer has kept the labels from the model, so the CRF's loss is not used. With "
-                "label_smoothing_factor that trains a softmax, and leaves the transitions as "
-                "they are.",
-                stacklevel=2,
-            )
         given = {
             "input_ids": input_ids,
             "attention_mask": attention_mask,
@@ -200,7 +203,13 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         for name in ("output_hidden_states", "output_attentions"):
             if kwargs.get(name) is None and getattr(self.config, name):
                 kwargs[name] = True
-        encoded = self.encoder(**kwargs, return_dict=True)
+        kwargs["return_dict"] = True
+        if window_of_piece is None and numbers_windows(attention_mask):
+            window_of_piece = attention_mask
+        if window_of_piece is None:
+            encoded = self.encoder(**kwargs)
+        else:
+            encoded = encode_windows(self.encoder, kwargs, window_of_piece)
         hidden = self.dropout(encoded[0])
         if _has_quantised_encoder(self.config):
             hidden = hidden.to(self.classifier.weight.dtype)
@@ -211,6 +220,9 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         loss = tags = None
         if labels is not None:
             loss = self._loss(logits, labels.to(logits.device), mask, num_items_in_batch)
+        elif num_items_in_batch is not None and logits.requires_grad:
+            # Trainer has kept the labels, for label smoothing or for a compute_loss_func.
+            logits.register_hook(self._refuse_loss_without_crf)  # type: ignore[no-untyped-call]
         if not self.training:
             best = self.crf.distribution(logits.detach(), mask).viterbi().tags
             tags = best.masked_fill(~mask, IGNORED)
@@ -219,6 +231,14 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
         )
         as_dict = self.config.return_dict if return_dict is None else return_dict
         return output if as_dict else output.to_tuple()
+
+    def _refuse_loss_without_crf(self, _: Tensor) -> None:
+        """Raise if the backward pass has come to the emissions without passing the CRF."""
+        if self.crf.transitions.grad is None:
+            raise InputError(
+                "Trainer's loss does not train the CRF. label_smoothing_factor would train a "
+                "softmax in its place: set it to 0. A compute_loss_func must use model.crf"
+            )
 
     def _loss(
         self, logits: Tensor, labels: Tensor, mask: Tensor, count: Tensor | int | None
@@ -229,11 +249,11 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
                     "PEFT has frozen the CRF, which is neither trained nor saved with the adapter. "
                     'Add "crf" to modules_to_save.'
                 )
-            if self._has_new_head:  # PEFT adds further adapters without a word to the model.
+            if self._has_new_head:  # PEFT does not tell the model when it adds an adapter.
                 adapters.refuse_other_models(self)
         if self.crf.validate and not torch.compiler.is_compiling():
             check_labels(labels, mask, counted=count is not None)
-        # The mask alone says what is chained: a word labelled -100 must not drop out unseen.
+        # With no ignore_index, a word labelled -100 is an error, and not silently left out.
         if count is None:
             return self.crf.loss(logits, labels, mask, reduction="token_mean", ignore_index=None)
         total = self.crf.loss(logits, labels, mask, reduction="sum", ignore_index=None)
@@ -241,5 +261,5 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
 
 
 def _has_quantised_encoder(config: Any) -> bool:
-    """As `from_encoder` leaves it, with a head that is not quantised."""
+    """Whether the encoder is quantised and the head is not, as after `from_encoder`."""
     return getattr(config.text_config, "quantization_config", None) is not None

@@ -6,17 +6,18 @@ from torch import nn
 from torch.optim import Optimizer
 
 from chaincrf.errors import InputError
+from chaincrf.hf.default_rate import CRF_LR
 from chaincrf.torch.layer import CRF
 
-# Optimizers whose options hold one of these choose their own parameter groups.
+# An optimizer that takes one of these options makes its own parameter groups.
 _OWN_GROUPS = {"params", "model", "optimizer_dict"}
 
 
-def create_optimizer(model: nn.Module, args: Any, *, crf_lr: float = 1e-2) -> Optimizer:
+def create_optimizer(model: nn.Module, args: Any, *, crf_lr: float = CRF_LR) -> Optimizer:
     """The optimizer that `args` names, for `Trainer(..., optimizers=(optimizer, None))`.
 
-    Every `CRF` in the model learns at `crf_lr`, with no weight decay. At an encoder's rate, the
-    transitions would hardly move.
+    Every `CRF` in the model learns at `crf_lr`, with no weight decay. Use it for a model of your
+    own, or to choose the rate of a `CRFForTokenClassification`.
 
     Args:
         model: any module that holds a `CRF`.

@@ -1,6 +1,5 @@
-"""Entities in raw text of any length: the encoder reads windows, and the CRF the whole text."""
+"""Tags raw text of any length. The encoder reads windows, and the CRF the whole text."""
 
-from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from chaincrf.errors import InputError
 from chaincrf.hf.config import CRFConfig, unit_of
 from chaincrf.hf.reader import Reader, as_words
 from chaincrf.text import subwords
-from chaincrf.text.tokens import split_characters, tokenize
+from chaincrf.text.tokens import count_unspaced, is_unspaced, split_characters, tokenize
 
 _SPLITTING: Sequence[str] = ("stride", "is_split_into_words", "delimiter")
 
@@ -103,21 +102,11 @@ class CRFPipeline(ChunkPipeline):
         delimiter: str = " ",
     ) -> Iterator[dict[str, Any]]:
         source = self._split(text, is_split_into_words, delimiter)
-        ids, places = self._reader.pieces([source.text[a:b] for a, b in source.units])
-        # A word belongs to the window that keeps the piece that speaks for it.
-        marks = [own[-1 if self._reader.pooling == "last" else 0] for own in places]
-        room = self._reader.room
-        windows = subwords.windows(len(ids), room, room // 4 if stride is None else stride)
-        # The batching finds a text's end by its last window, so an empty text needs one too.
-        windows = windows or [subwords.Window(range(0), range(0))]
-        for seen, kept in windows:
-            words = places[bisect_left(marks, kept.start) : bisect_left(marks, kept.stop)]
-            row = self._reader.inputs(ids, seen, words)
-            yield {
-                **{name: torch.tensor([values]) for name, values in row.items()},
-                "source": source,
-                "is_last": kept.stop == len(ids),
-            }
+        ids, words = self._reader.pieces([source.text[a:b] for a, b in source.units])
+        rows = self._reader.windows(ids, words, stride)
+        for row in rows:
+            tensors = {name: torch.tensor([values]) for name, values in row.items()}
+            yield {**tensors, "source": source, "is_last": row is rows[-1]}
 
     def _split(self, text: Any, is_split_into_words: bool, delimiter: str) -> _Text:
         by_character = unit_of(self.model.config) == "char"
@@ -133,7 +122,15 @@ class CRFPipeline(ChunkPipeline):
                 f"a text must be a string, got {text!r:.80}. For a list of words, pass "
                 "is_split_into_words=True"
             )
-        return _Text(text, split_characters(text) if by_character else tokenize(text))
+        if by_character:
+            return _Text(text, split_characters(text))
+        if is_unspaced(text) and count_unspaced(text) > 1:
+            raise InputError(
+                f"this model tags words, and cannot find them in unspaced text like {text[:20]!r}. "
+                "Pass a list of words with is_split_into_words=True. For raw text, train with "
+                "unit='char', or pass that to from_pretrained if the words were single characters"
+            )
+        return _Text(text, tokenize(text))
 
     def _forward(self, inputs: dict[str, Any]) -> dict[str, Any]:  # type: ignore[override]
         names = ("input_ids", "attention_mask", "word_mask", "word_of_piece")

@@ -1,4 +1,4 @@
-"""From the scores of a word's pieces to those of the word."""
+"""Pools the scores of a word's pieces into the scores of the word."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ NO_WORD = -1
 def pool(logits: Tensor, word_of_piece: Tensor | None, pooling: str) -> Tensor:
     """(B, L, T): at each piece, the scores of its word's last piece, or their mean over the word.
 
-    The classifier is linear, so pooling its scores is pooling the vectors, on far fewer numbers.
+    The classifier is linear, so this equals pooling the encoder's vectors, and costs less.
     """
     if pooling == "first":
         return logits

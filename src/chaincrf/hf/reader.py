@@ -1,5 +1,6 @@
-"""Words in, the encoder's pieces out: the same way in training and in the pipeline."""
+"""Turns words into the model's inputs, in the same way for training and for the pipeline."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from chaincrf.errors import InputError
 from chaincrf.hf import splitters
 from chaincrf.hf.config import pooling_of
 from chaincrf.hf.pooling import NO_WORD
+from chaincrf.text import subwords
 
 
 class Reader:
@@ -14,10 +16,10 @@ class Reader:
 
     Attributes:
         room: how many pieces of text fit in one pass, beside the special tokens.
-        pooling: the model's.
+        pooling: the model's `pooling` setting.
     """
 
-    pooling = "first"  # for pickles that have none
+    pooling = "first"  # Older pickles lack this attribute.
 
     def __init__(self, model: Any, tokenizer: Any, max_length: int | None) -> None:
         self.pooling = pooling_of(model.config)
@@ -39,8 +41,8 @@ class Reader:
     def pieces(self, words: Sequence[str]) -> tuple[list[int], list[range]]:
         """The ids of the words' pieces, and each word's indices into those.
 
-        Every word gets a piece of its own: a stand-in if the tokenizer dropped it, and a copy if
-        it was merged with the word before.
+        Every word gets a piece of its own: the unknown token if the tokenizer dropped the word,
+        and a copy of the shared piece if it merged the word with the one before.
         """
         [(found, of_words)] = self._splitter.split([words], " ")
         ids: list[int] = []
@@ -55,7 +57,25 @@ class Reader:
             done = max(done, own.stop)
         return ids, places
 
-    def inputs(self, ids: list[int], seen: range, words: Sequence[range]) -> dict[str, list[int]]:
+    def windows(
+        self, ids: list[int], words: Sequence[range], overlap: int | None = None
+    ) -> list[dict[str, list[int]]]:
+        """The model's inputs for each of the overlapping windows that cover a text.
+
+        `word_mask` has each word in exactly one window. An empty text gets one window.
+        """
+        if len(ids) <= self.room:
+            return [self._row(ids, range(len(ids)), words)]
+        overlap = self.room // 4 if overlap is None else overlap
+        # A word belongs to the window that keeps the piece whose vector it gets.
+        anchors = [word[-1 if self.pooling == "last" else 0] for word in words]
+        rows = []
+        for seen, kept in subwords.windows(len(ids), self.room, overlap):
+            own = words[bisect_left(anchors, kept.start) : bisect_left(anchors, kept.stop)]
+            rows.append(self._row(ids, seen, own))
+        return rows
+
+    def _row(self, ids: list[int], seen: range, words: Sequence[range]) -> dict[str, list[int]]:
         """One row of the model's inputs: the pieces that are `seen`, with the special tokens."""
         row = (self._prefix + ids[seen.start : seen.stop] + self._suffix) or [self._stand_in]
         word_mask, word_of_piece = [0] * len(row), [NO_WORD] * len(row)

@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer, reduced to what tagging needs: the pieces of each unit."""
+"""Wraps a Hugging Face tokenizer, to give the sub-word pieces of each word or character."""
 
 import contextlib
 import re
@@ -25,7 +25,7 @@ def window_size(model: Any, tokenizer: Any, most: int = _MAX_WINDOW) -> int:
     positions = getattr(model.config.get_text_config(), "max_position_embeddings", None) or -1
     if positions <= 0:  # Relative positions have no limit.
         return min(most, int(tokenizer.model_max_length))
-    # RoBERTa and its kin number their positions from one past the padding index.
+    # Models like RoBERTa number their positions from one past the padding index.
     for key, module in model.named_modules():
         if key.endswith("position_embeddings") and getattr(module, "padding_idx", None) is not None:
             positions -= module.padding_idx + 1
@@ -34,7 +34,7 @@ def window_size(model: Any, tokenizer: Any, most: int = _MAX_WINDOW) -> int:
 
 class Pieces(NamedTuple):
     ids: list[int]
-    """Without special tokens."""
+    """The ids of the sentence's pieces, without special tokens."""
     of_units: list[range]
     """For each unit, its indices into `ids`, as `align` gives them."""
 
@@ -57,13 +57,13 @@ class Splitter(ABC):
         ]
 
     def _without_specials(self, pieces: Pieces) -> Pieces:
-        """A vocabulary can hold "</s>" as a piece like any other, as XLM-RoBERTa's does."""
+        """Replace special ids by the unknown one: XLM-RoBERTa gives them for a literal "</s>"."""
         if self.unknown is None or self._specials.isdisjoint(pieces.ids):
             return pieces
         return pieces._replace(ids=[self.unknown if i in self._specials else i for i in pieces.ids])
 
     def _with_fewer_unknowns(self, units: Sequence[str], pieces: Pieces, separator: str) -> Pieces:
-        """Try unknown text in lower case: bert-base-chinese has no capitals, yet keeps case."""
+        """Split unknown units again in lower case: bert-base-chinese has no pieces in capitals."""
         if self.unknown not in pieces.ids:
             return pieces
         lowered = [
@@ -83,7 +83,7 @@ class Splitter(ABC):
 
 
 class _ByOffsets(Splitter):
-    """A `tokenizers.Tokenizer` reads the whole sentence, as it did in pretraining."""
+    """Tokenises the whole sentence, as in pretraining, and aligns the pieces by their offsets."""
 
     def _split(self, sentences: Sequence[Sequence[str]], separator: str) -> list[Pieces]:
         # Set at each use, since neither a copy nor a saved tokenizer keeps it.
@@ -104,7 +104,7 @@ class _ByOffsets(Splitter):
 
 
 class _UnitByUnit(Splitter):
-    """A tokenizer written in Python (BERTweet, PhoBERT) gives no offsets: it gets single units."""
+    """Tokenises each unit alone, for Python tokenizers (BERTweet, PhoBERT) that give no offsets."""
 
     def _split(self, sentences: Sequence[Sequence[str]], separator: str) -> list[Pieces]:
         ids = {
@@ -127,7 +127,7 @@ class _UnitByUnit(Splitter):
 
 def splitter_for(tokenizer: Any) -> Splitter:
     """Wrap a tokenizer of the transformers library."""
-    # Fails, with a bare Exception, where a step is written in Python and cannot be saved.
+    # Copying a tokenizer that has a step written in Python raises a bare Exception.
     with contextlib.suppress(Exception):
         backend = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
         backend.no_truncation()
@@ -137,7 +137,7 @@ def splitter_for(tokenizer: Any) -> Splitter:
 
 
 def load_splitter(folder: Path, unknown: int | None) -> Splitter:
-    """What `Splitter.save` wrote."""
+    """Load the splitter that `Splitter.save` wrote to `folder`."""
     if (folder / _FOLDER).is_dir():
         options = {"local_files_only": True, "trust_remote_code": False}
         return _UnitByUnit(AutoTokenizer.from_pretrained(folder / _FOLDER, **options), unknown)

@@ -1,1 +1,1 @@
-"""Labels, their schemes, and the constraints that follow from those. No framework."""
+"""Labels, their schemes, and the constraints that follow from those. Imports no framework."""

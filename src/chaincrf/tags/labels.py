@@ -1,4 +1,4 @@
-"""How labels are spelt, and which scheme a list of them follows."""
+"""Parses labels, and recognises the tagging scheme that a list of them follows."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,7 +19,7 @@ LETTERS = {
 }
 ROLES = {"B": "B", "I": "I", "M": "I", "E": "E", "L": "E", "S": "S", "U": "S", "W": "S", "O": "O"}
 SCHEMES = ("BIO", "IOB1", "BIOES", "BILOU", "BMES", "none")
-"""Those that corpora are read and written in."""
+"""The schemes that corpora are read and written in."""
 ALL_SCHEMES = (*LETTERS, "none")
 
 _ALIASES = {
@@ -32,20 +32,21 @@ _ALIASES = {
     "BMEOW": "BMEWO",
     "IOE2": "IOE",
 }
-# What taggers put on padding, sub-words and special tokens, and on the two ends of a path.
+# Fillers are labels for padding, later sub-words, special tokens, and the two ends of a path.
 _FILLER = re.compile(
     r"X|\[.+\]|<.+>|@@.+@@|(?i:[-_]*(pad|padding|unk|start|stop|end|cls|sep|bos|eos)[-_]*)"
 )
 _LIKE_A_SPAN_TAG = re.compile(
     r"(?i)([BIMELSUW]|begin|inside|end)[\W_](.+)|(.+)[\W_]([BIMELSUW]|begin|inside|end)"
 )
+_PAIRED_SHARE = 1 / 3  # In a set of span tags, more labels than this share their type.
 
 Parts = tuple[str, str]
 """A label's letter, in upper case, and its type."""
 
 
 def split_label(label: str) -> Parts | None:
-    """`b_work-of-art` gives ("B", "work-of-art"). None if none of `SCHEMES` could hold it."""
+    """Split `b_per` into ("B", "per"). None if the label belongs to none of `SCHEMES`."""
     return None if label[:1] in "Ww" else _letter_first(label)
 
 
@@ -73,7 +74,7 @@ def scheme_name(name: str, among: Sequence[str] = SCHEMES) -> str:
 
 
 def parse(labels: Sequence[str], scheme: str) -> list[Parts | None]:
-    """The parts of each label, or None for a filler. All have the letter first, or all last."""
+    """Each label's parts, or None for a filler. The letter must be first in all, or last in all."""
 
     def misfits(split: Callable[[str], Parts | None]) -> list[str]:
         letters = {*LETTERS[scheme], "O"}
@@ -94,12 +95,12 @@ def recognise(labels: Sequence[str]) -> str:
     for split in (_letter_first, _letter_last):
         parts = [part for label in real if (part := split(label))]
         letters = {letter for letter, _ in parts}
-        # `O X` and `NN-S VB-S` fit the letters by chance.
+        # Sets such as `O X` and `NN-S VB-S` fit a scheme's letters only by chance.
         if any(type_ for _, type_ in parts):
-            is_plain = split is _letter_first or len(letters) > 1
+            is_convincing = split is _letter_first or len(letters) > 1
         else:
-            is_plain = len(real) == len(labels) or len(letters - {"O"}) > 1
-        if len(parts) == len(real) and is_plain and (scheme := _scheme_of(parts)):
+            is_convincing = len(real) == len(labels) or len(letters - {"O"}) > 1
+        if len(parts) == len(real) and is_convincing and (scheme := _scheme_of(parts)):
             return scheme
     if problem := _mixture(labels):
         raise InputError(
@@ -111,18 +112,13 @@ def recognise(labels: Sequence[str]) -> str:
 
 
 def look_like_spans(labels: Sequence[str]) -> bool:
-    """Whether many labels pair up as a span's tags do, in any spelling: `B.PER` and `I.PER`."""
-    found = filter(None, map(_LIKE_A_SPAN_TAG.fullmatch, labels))
-    types = [match[2] or match[3] for match in found]
+    """Whether the labels seem to be span tags in any spelling, such as `B.PER` and `I.PER`."""
     real = _without_fillers(labels)
-    bare = {*"".join(real).upper()} if all(len(label) == 1 for label in real) else set()
-    paired = sum(types.count(type_) > 1 for type_ in types)
-    return 3 * paired > len(real) or (len(bare - {"O"}) > 1 and "B" in bare <= {*ROLES})
-
-
-def certain_fillers(labels: Sequence[str]) -> list[str]:
-    """The fillers that no set of POS tags has."""
-    return [label for label in labels if _FILLER.fullmatch(label) and not label.isalpha()]
+    if all(len(label) == 1 for label in real):
+        letters = {label.upper() for label in real} - {"O"}
+        return "B" in letters and len(letters) > 1 and letters <= {*ROLES}
+    types = [match[2] or match[3] for match in map(_LIKE_A_SPAN_TAG.fullmatch, labels) if match]
+    return sum(types.count(type_) > 1 for type_ in types) > _PAIRED_SHARE * len(real)
 
 
 def _without_fillers(labels: Sequence[str]) -> list[str]:
@@ -143,7 +139,7 @@ def _scheme_of(parts: Sequence[Parts]) -> str | None:
     roles = {ROLES[letter] for letter in letters} - {"S"}
     # Without B or E no span could be longer than one position.
     if roles >= {"B", "E"} or (not roles and (typed or letters != {"W"})):
-        # Without I or M the same letters fit two schemes: segmenters have no O.
+        # B, E and S fit both BIOES and BMES. Word segmenters use BMES, and have no O.
         for scheme in (*(("BIOES", "BMES") if outside else ("BMES", "BIOES")), "BILOU", "BMEWO"):
             if letters <= {*LETTERS[scheme]}:
                 return scheme
@@ -151,11 +147,11 @@ def _scheme_of(parts: Sequence[Parts]) -> str | None:
 
 
 def _mixture(labels: Sequence[str]) -> str | None:
-    """What is wrong with labels that fit no scheme, if they were meant to."""
+    """Why the labels fit no scheme, or None if they do not seem to be span tags at all."""
     parts = [part for label in labels if (part := split_label(label))]
     typed = sum(bool(type_) for _, type_ in parts)
     if len(parts) < len(labels):
-        # Some POS sets have a tag or two such as `b` or `S-TL`: that makes no scheme of them.
+        # A set of POS tags may hold a few that look like span tags, such as `b` or `S-TL`.
         if not typed or not (("O", "") in parts or 2 * typed >= len(labels)):
             return None
         if odd := [label for label in _without_fillers(labels) if not _letter_first(label)]:

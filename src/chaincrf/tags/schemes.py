@@ -1,7 +1,7 @@
-"""Tagging schemes: between tags and spans, and which tag may follow which.
+"""Converts between tags and spans, and says which tag may follow which.
 
 Every scheme is a spelling of the same four roles: a tag begins a span, lies inside it, ends it or
-is a span by itself. Labels are parsed into roles once, and all else is stated on roles.
+is a span by itself. Labels are parsed into roles once, and all the rules are written on roles.
 """
 
 import operator
@@ -14,7 +14,6 @@ from chaincrf.tags.labels import (
     LETTERS,
     ROLES,
     SCHEMES,
-    certain_fillers,
     look_like_spans,
     parse,
     recognise,
@@ -24,7 +23,7 @@ from chaincrf.tags.labels import (
 
 __all__ = ["SCHEMES", "Span", "TagSet", "scheme_name", "split_label"]
 
-_OFF = (-1, -100)  # what decoding and `ignore_index` put at a position that is off
+_OFF = (-1, -100)  # the tags of masked positions, from decoding and from `ignore_index`
 _FILLER = "F"  # the role of a label that no path may take
 
 Row = tuple[bool, ...]
@@ -170,7 +169,7 @@ class TagSet:
         )
 
     def illegal_moves(self, tags: Iterable[str | int]) -> list[int]:
-        """The positions that an illegal move arrives at. An illegal end is one past the last."""
+        """Each position whose tag may not follow the one before. A bad end gives the length."""
         found = []
         previous, position = _OUTSIDE, -1
         for position, tag in self._look_up(tags):
@@ -183,7 +182,7 @@ class TagSet:
     def borders(self, first: str | int, last: str | int) -> tuple[Row, Row]:
         """`before` and `after` for `LinearChain.span_log_probs`, from a span's first and last tag.
 
-        They are true for each tag that leaves the span whole when it stands next to it.
+        They are true for each tag that can stand next to the span without extending it.
         """
         (_, opening), (_, closing) = self._look_up([first, last])
         return (
@@ -222,7 +221,7 @@ class TagSet:
         return "B" + inside[1:] + "E" if inside else "S"
 
     def _has_single(self, type_: str) -> bool:
-        """Lists in BIOS often have an S for some types only. The others' B may stand alone."""
+        """Whether the type has an S tag. In BIOS, a type without one uses a lone B instead."""
         return _Tag("S", type_) in self._by_tag
 
     def _may_open(self, previous: _Tag, tag: _Tag) -> bool:
@@ -253,7 +252,7 @@ def forbids_nothing(tagset: TagSet) -> bool:
 
 
 def warn_if_unconstrained(tagset: TagSet) -> None:
-    """Say so if constraints forbid nothing, although their labels suggest that they should."""
+    """Warn if the labels are span tags, or seem to be, and yet may come in any order."""
     labels, shown = tagset.labels, f"{list(tagset.labels)!r:.80}"
     if tagset.scheme != "none":
         if len(labels) > 1 and forbids_nothing(tagset):
@@ -266,9 +265,4 @@ def warn_if_unconstrained(tagset: TagSet) -> None:
             f"the constraints forbid nothing: the labels {shown} look like span tags, but their "
             "scheme is 'none'. Spell them all as B-PER or all as PER-B, and name the scheme, as "
             "in TagSet(labels, 'BIO')"
-        )
-    elif fillers := certain_fillers(labels):
-        warn(
-            f"the constraints forbid nothing: among tags that are no spans, {fillers[0]!r} is a "
-            "tag like any other. Drop it from the labels, or pass masks that forbid it"
         )

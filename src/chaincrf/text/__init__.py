@@ -1,1 +1,1 @@
-"""Raw text: its tokens, their sub-word pieces, and windows over those. No framework."""
+"""Splits raw text into sentences, tokens and windows of sub-word pieces. Imports no framework."""

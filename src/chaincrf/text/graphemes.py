@@ -1,19 +1,19 @@
-"""What a reader sees as one character, such as a flag or a joined emoji."""
+"""Finds graphemes: runs of code points that show as one character, such as a flag or an emoji."""
 
 import re
 
-# Nothing in these ranges joins a neighbour, so most Latin and Chinese text needs no closer look.
+# Each code point in these ranges is a grapheme by itself, as in most Latin and Chinese text.
 SIMPLE = "\0-\u02ff\u2010-\u2027\u3000-\u3029\u4e00-\u9fff\uff01-\uff5e"
 _MAY_JOIN = re.compile(f"[^{SIMPLE}]")
 
 
 def joints(text: str) -> list[int]:
-    """The offsets that lie inside a grapheme. White space joins nothing."""
+    """The offsets that lie inside a grapheme, except those next to white space."""
     if not _MAY_JOIN.search(text):
         return []
-    import regex  # only now: it takes as long as loading a model
+    import regex  # Imported late, since that takes as long as loading a model.
 
-    # At each flag, \X alone would count all the flags before it.
+    # \X alone takes quadratic time on a run of flags, which the first alternative avoids.
     graphemes = regex.findall(r"\p{RI}{2}(?=\p{RI})|\X", text)
     if len(graphemes) == len(text):
         return []

@@ -1,4 +1,4 @@
-"""Where a long text may be cut into sentences."""
+"""Finds where a long text may be cut into sentences."""
 
 import re
 from collections.abc import Iterator
@@ -23,13 +23,13 @@ _PAUSE = r"(?s).*[\s,;，；、：]"
 
 
 def sentence_ends(text: str, start: int, stop: int) -> Iterator[int]:
-    """The offset after each sentence of text[start:stop] that has an end mark."""
+    """The offset after each sentence of text[start:stop] that ends in punctuation."""
     abbreviation = re.compile(_ABBREVIATION)
     for end in re.compile(_END).finditer(text, start, stop):
-        mark = end.start()
+        at = end.start()
         goes_on = end["spaced"] and end["next"].islower()
-        is_short_form = end["spaced"] == "." and abbreviation.search(text, max(0, mark - 12), mark)
-        if not (goes_on or is_short_form or 1 in joints(text[end.end() - 1 : end.end() + 1])):
+        is_abbreviation = end["spaced"] == "." and abbreviation.search(text, max(0, at - 12), at)
+        if not (goes_on or is_abbreviation or joints(text[end.end() - 1 : end.end() + 1])):
             yield end.end()
 
 

@@ -1,4 +1,4 @@
-"""Alignment of units (characters or words) with sub-word pieces, and windows over long text.
+"""Aligns units (characters or words) with sub-word pieces, and cuts long text into windows.
 
 All offsets are half-open code points into one text.
 """
@@ -28,7 +28,7 @@ def join(units: Sequence[str], separator: str) -> tuple[str, list[Offsets]]:
 def align(units: Sequence[Offsets], pieces: Sequence[Offsets]) -> list[range]:
     """For each unit, the indices of the pieces that overlap it.
 
-    Units are in order and apart. A piece that merges several units is in the range of each.
+    Units must be in order and not overlap. A piece that spans several is in the range of each.
     A unit that the tokenizer dropped gets an empty range, placed after the pieces of the units
     before it. Pieces of no width, such as special tokens and padding, overlap nothing.
     """

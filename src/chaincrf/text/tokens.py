@@ -10,8 +10,8 @@ from chaincrf.text.graphemes import joints
 
 Offsets = tuple[tuple[int, int], ...]
 
-# Saved models depend on these classes. They are blocks, since the scripts leave out signs that
-# two of them share, such as the long vowel of kana.
+# Saved models depend on these character classes. They name Unicode blocks, because the script
+# properties leave out signs that two scripts share, such as the long vowel of kana.
 _UNSPACED = (
     r"\p{InThai}\p{InLao}\p{InTibetan}\p{InMyanmar}\p{InKhmer}"
     r"\p{InHiragana}\p{InKatakana}\p{InKatakanaPhoneticExtensions}\p{InBopomofo}\uff66-\uff9f"
@@ -25,7 +25,7 @@ _VISIBLE = r"[^\s\x1c-\x1f]"  # what `str.split` keeps
 _SYMBOL = rf"{_VISIBLE}[\p{{M}}\p{{Emoji_Modifier}}\U000e0020-\U000e007f]*"
 _ADDRESS = r"""(?i:https?://|ftp://|www\.)[!\#-;=?-~]*[A-Za-z0-9/=]
     | [A-Za-z0-9][A-Za-z0-9._+-]{0,63}@[A-Za-z0-9-]+(?:\.[A-Za-z0-9-]+)+"""
-_TOKEN = rf"""(?={_VISIBLE})(?: [A-Za-z]++(?!{_VISIBLE})  # most tokens, and quick to tell
+_TOKEN = rf"""(?={_VISIBLE})(?: [A-Za-z]++(?!{_VISIBLE})  # a fast path for most tokens
     | {_ADDRESS}
     | (?:[A-Za-z]\.){{2,}}(?!{_LETTER})
     | (?:Mrs?|Ms|Dr|Prof|St|Jr|Sr|vs)\.
@@ -46,7 +46,7 @@ _CLITIC = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORE
 
 @functools.cache
 def _compiled(pattern: str) -> Any:
-    """On first use, since this would be much of the time that a segmenter takes to start."""
+    """Compile a pattern on first use. At import, it would slow a segmenter's start."""
     import regex
 
     return regex.compile(pattern, regex.VERBOSE | regex.V1)
@@ -55,7 +55,7 @@ def _compiled(pattern: str) -> Any:
 def is_unspaced(text: str) -> bool:
     """Whether `text` is mainly in a script with no spaces between words, such as Chinese.
 
-    A character of such a script weighs as much as a whole word of any other.
+    It is if it has at least as many characters of such scripts as words of other scripts.
     """
     if text.isascii():
         return False
@@ -73,7 +73,7 @@ def tokenize(text: str) -> Offsets:
     """The half-open offsets of the tokens of `text`. Only white space lies in no token.
 
     Punctuation, hyphens and English clitics (`n't`, `'s`) are split off. Addresses, numbers,
-    @names, #tags and graphemes stay whole. Unspaced scripts give a token a grapheme.
+    @names, #tags and graphemes stay whole. In unspaced scripts each grapheme is a token.
     """
     matches = _compiled(_TOKEN).finditer(text)
     has_clitics = "'" in text or "’" in text
@@ -94,15 +94,15 @@ def _without_clitics(matches: Iterator[re.Match[str]]) -> Iterator[tuple[int, in
 
 def addresses(text: str) -> Offsets:
     """The offsets of URLs and e-mail addresses and, in spaced text, of @names and #tags."""
-    has_marks = "@" in text or "#" in text
-    if not (has_marks or "://" in text or "www." in text.lower()):
+    has_sign = "@" in text or "#" in text
+    if not (has_sign or "://" in text or "www." in text.lower()):
         return ()
-    pattern = f"{_ADDRESS} | {_NAME_OR_TAG}" if has_marks and not is_unspaced(text) else _ADDRESS
+    pattern = f"{_ADDRESS} | {_NAME_OR_TAG}" if has_sign and not is_unspaced(text) else _ADDRESS
     return tuple(match.span() for match in _compiled(pattern).finditer(text))
 
 
 def split_at_spaces(text: str) -> Offsets:
-    """The offsets of text that is already tokenised."""
+    """The offsets of the runs of `text` that hold no white space."""
     return tuple(match.span() for match in _NOT_SPACE.finditer(text))
 
 
@@ -112,10 +112,10 @@ def split_characters(text: str) -> Offsets:
 
 
 def join(tokens: Sequence[str], *, unspaced: bool | None = None) -> tuple[str, Offsets]:
-    """Text for tokens that came without any, and their offsets in it.
+    """Join tokens into a text, and give their offsets in it.
 
-    Spaced words get a space between them. In an unspaced sentence only two foreign words or
-    numbers do, as nothing else would show where the first one ends.
+    A space goes between tokens. In an unspaced script it goes only between two foreign words or
+    numbers, as nothing else would show where the first one ends.
     """
     spaced = " ".join(tokens)
     if not (is_unspaced(spaced) if unspaced is None else unspaced):
@@ -135,7 +135,7 @@ def join(tokens: Sequence[str], *, unspaced: bool | None = None) -> tuple[str, O
 
 
 def align(text: str, tokens: Sequence[str]) -> Offsets | None:
-    """Where `tokens` lie in `text`, or None unless they are all of it but white space."""
+    """The offsets of `tokens` in `text`, or None if the two differ by more than white space."""
     offsets = []
     at = 0
     for token in tokens:
@@ -149,7 +149,7 @@ def align(text: str, tokens: Sequence[str]) -> Offsets | None:
 
 
 def _both_foreign(left: str, right: str) -> bool:
-    # Two single letters are more likely one word, spelt a character a token.
+    # Two single letters are probably parts of one word, in a corpus of one character per token.
     if len(left) + len(right) <= 2 or not _compiled(_SPACED_CHARACTER).match(right):
         return False
     return bool(_compiled(_SPACED_CHARACTER).match(unicodedata.normalize("NFC", left)[-1:]))
