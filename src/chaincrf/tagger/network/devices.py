@@ -1,6 +1,5 @@
 """The device that a model runs on, and its memory."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -84,24 +83,24 @@ def seed_generators(seed: int, device: torch.device) -> None:
 
 
 @contextmanager
-def repeatable(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed torch and, on a GPU, ask for deterministic kernels; then put both back as they were.
+def _without_cudnn_attention() -> Iterator[None]:
+    """cuDNN plans its attention again for each new shape, and most batches have one."""
+    was_on = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_on)
 
-    That is no guarantee: under `warn_only`, attention keeps its faster backward pass.
-    """
-    insist = device.type == "cuda" and not torch.are_deterministic_algorithms_enabled()
+
+@contextmanager
+def repeatable(seed: int, device: torch.device) -> Iterator[None]:
+    """Seed torch and set it up for training. Afterwards, all is as the caller had it."""
     others = [] if device.type == "cpu" else [device]
     forked = torch.random.fork_rng(others, device_type=device.type if others else "cuda")
-    with forked, torch.enable_grad(), without_tf32(device):
+    with forked, torch.enable_grad(), without_tf32(device), _without_cudnn_attention():
         seed_generators(seed, device)
-        if insist:
-            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-            torch.use_deterministic_algorithms(True, warn_only=True)
-        try:
-            yield
-        finally:
-            if insist:
-                torch.use_deterministic_algorithms(False)
+        yield
 
 
 def trains_in_bfloat16(precision: str | None, device: torch.device) -> bool:
