@@ -19,17 +19,22 @@ sys.path.insert(0, str(ROOT / "src"))
 import torch  # noqa: E402
 import torchcrf  # noqa: E402
 from timing import duration, medians, print_header, print_row  # noqa: E402
+from torch.nn.functional import cross_entropy  # noqa: E402
 
 from chaincrf import CRF  # noqa: E402
 
-SHAPES = [(32, 128, 4), (32, 128, 17), (32, 512, 64), (32, 128, 73), (16, 128, 256), (1, 40, 17)]
-# On an H100: the least times faster than pytorch-crf, and the most seconds.
-TARGETS = {
-    ("step", (32, 128, 17)): (50, 0.5e-3),
-    ("step", (32, 512, 64)): (50, None),
-    ("decode", (32, 128, 17)): (100, None),
-    ("decode", (32, 512, 64)): (100, None),
+SHAPES = [(32, 128, 17), (32, 128, 73), (32, 512, 64), (16, 128, 256), (1024, 128, 17), (1, 40, 17)]
+COLUMNS = {
+    "softmax": "softmax",
+    "loss": "loss",
+    "unchecked": "with `validate=False`",
+    "graph": "in a CUDA graph",
+    "peer loss": "pytorch-crf",
+    "decode": "`decode`",
+    "peer decode": "pytorch-crf",
 }
+
+Job = Callable[[], object]
 
 
 def run_tests(dry_run: bool) -> int:
@@ -42,7 +47,7 @@ def run_tests(dry_run: bool) -> int:
     return subprocess.run(command, cwd=ROOT, env=environment).returncode
 
 
-def jobs(shape: tuple[int, int, int], device: str) -> dict[str, Callable[[], None]]:
+def jobs(shape: tuple[int, int, int], device: str) -> dict[str, Job]:
     """Each waits for the GPU, so its time is that of the launches and the kernels together."""
     torch.manual_seed(0)
     emissions = torch.randn(shape, device=device, requires_grad=True)
@@ -53,53 +58,53 @@ def jobs(shape: tuple[int, int, int], device: str) -> dict[str, Callable[[], Non
     for layer in (unchecked, peer):
         layer.load_state_dict(ours.state_dict())
 
-    def step(layer: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Callable[[], None]:
+    def step(layer: torch.nn.Module, loss: Callable[[], torch.Tensor]) -> Job:
         leaves = [emissions, *layer.parameters()]
 
         def job() -> None:
             for leaf in leaves:
                 leaf.grad = None
             loss().backward()
-            if device == "cuda":
-                torch.cuda.synchronize()
 
         return job
 
-    return {
-        "step": step(ours, lambda: ours.loss(emissions, tags, mask)),
-        "unchecked step": step(unchecked, lambda: unchecked.loss(emissions, tags, mask)),
-        "peer step": step(peer, lambda: -peer(emissions, tags, mask, "mean")),
+    unchecked_step = step(unchecked, lambda: unchecked.loss(emissions, tags, mask))
+    # Captured first: a backward pass on the default stream would tie the gradients to that one.
+    replay = captured(unchecked_step) if device == "cuda" else unchecked_step
+    made = {
+        "softmax": step(ours, lambda: cross_entropy(emissions.flatten(0, 1), tags.flatten())),
+        "loss": step(ours, lambda: ours.loss(emissions, tags, mask)),
+        "unchecked": unchecked_step,
+        "graph": replay,
+        "peer loss": step(peer, lambda: -peer(emissions, tags, mask, "mean")),
         "decode": torch.no_grad()(lambda: ours.decode(emissions, mask)),
         "peer decode": torch.no_grad()(lambda: peer.decode(emissions, mask)),
     }
+    wait = getattr(torch, device).synchronize
+    return {name: lambda job=job: (job(), wait()) for name, job in made.items()}
 
 
-def verdict(job: str, shape: tuple[int, int, int], seconds: float, ratio: float) -> str:
-    if (job, shape) not in TARGETS:
-        return ""
-    least, most = TARGETS[job, shape]
-    met = ratio >= least and (most is None or seconds <= most)
-    return f"{least} times{f', {duration(most)}' if most else ''}: {'met' if met else 'missed'}"
+def captured(job: Job) -> Job:
+    """The job as a CUDA graph, whose replay costs the kernels' time alone."""
+    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        job()
+    with torch.cuda.graph(graph, stream=stream):
+        job()
+    return graph.replay
 
 
 def run_benchmark(rounds: int, dry_run: bool) -> None:
     import triton
 
     name = "The interpreter, whose times mean nothing" if dry_run else torch.cuda.get_device_name()
-    print(f"\n{name}, torch {torch.__version__}, Triton {triton.__version__}, float32")
+    title = f"{name}, torch {torch.__version__}, Triton {triton.__version__}, float32"
     shapes, device = ([(1, 2, 4)], "cpu") if dry_run else (SHAPES, "cuda")
-    times = {shape: medians(jobs(shape, device), rounds) for shape in shapes}
-    for job, title in (("step", "Loss and backward"), ("decode", "Decoding")):
-        more = ["with `validate=False`"] if job == "step" else []
-        columns = "chaincrf", *more, "pytorch-crf", "times faster", "target on an H100"
-        print_header(title, "batch x length x tags", *columns)
-        for shape, t in times.items():
-            ratio = t[f"peer {job}"] / t[job]
-            seconds = [t[key] for key in (job, f"unchecked {job}", f"peer {job}") if key in t]
-            print_row([
-                " x ".join(map(str, shape)), *map(duration, seconds), f"{ratio:.0f}",
-                verdict(job, shape, t[job], ratio),
-            ])  # fmt: skip
+    print_header(title, "batch x length x tags", *COLUMNS.values())
+    for shape in shapes:
+        times = medians(jobs(shape, device), rounds)
+        print_row([" x ".join(map(str, shape)), *(duration(times[job]) for job in COLUMNS)])
 
 
 def main() -> int:

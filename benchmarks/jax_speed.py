@@ -49,8 +49,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=15)
     rounds, random = parser.parse_args().rounds, np.random.default_rng(0)
-    print_machine()
     contestants = {"native": (ours, "native"), "traced": (ours, "portable"), "lax.scan": (scan, "")}
+    if jax.default_backend() == "cpu":
+        print_machine()
+    else:
+        print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}")
+        del contestants["native"]
     title = "Loss and gradient, in softmaxes; in brackets the first call"
     print_header(title, "batch x length x tags", "softmax", *contestants)
     for shape in SHAPES:

@@ -34,13 +34,20 @@ def to_device(tensor):
 class Triton(triton.Triton):
     """Ships each kernel call to the GPU and back, so the shared suite needs no device handling."""
 
+    _shipping = False
+
     def __getattribute__(self, name):
         member = super().__getattribute__(name)
-        if name.startswith("_") or not callable(member):
+        # A kernel that calls another is on the GPU already.
+        if name.startswith("_") or not callable(member) or self._shipping:
             return member
 
         def shipped(*arguments):
-            results = member(*tree_map_only(torch.Tensor, to_device, arguments))
+            self._shipping = True
+            try:
+                results = member(*tree_map_only(torch.Tensor, to_device, arguments))
+            finally:
+                self._shipping = False
             return tree_map_only(torch.Tensor, torch.Tensor.cpu, results)
 
         return shipped

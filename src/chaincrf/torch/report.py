@@ -40,10 +40,10 @@ def _triton_version() -> str | None:
 
 
 def _by_device() -> dict[str, str]:
-    devices = {"on the CPU": "cpu"}
+    devices, facts, errors = {"on the CPU": "cpu"}, {}, []
     if torch.cuda.is_available():
-        devices[f"on the GPU ({torch.cuda.get_device_name()})"] = "cuda"
-    facts, errors = {}, []
+        devices["on the GPU"] = "cuda"
+        facts["GPU"] = torch.cuda.get_device_name()
     for place, device in devices.items():
         try:
             facts[place] = _what_runs(device)

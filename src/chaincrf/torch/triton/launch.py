@@ -22,6 +22,7 @@ from chaincrf.torch.triton.viterbi import best_paths
 
 # The programs' T x T sums may always take this many values, however short the rows are.
 _SPARE_VALUES = 1 << 24
+_SUMMING_WARPS = 4
 # One stage, because the loops prefetch by hand: the compiler might do so across a barrier.
 # Unless it is offered every register, ptxas may spill a few to fit one more block on a core.
 _OPTIONS = {"num_stages": 1, "maxnreg": 255, "enable_fp_fusion": True}
@@ -36,7 +37,7 @@ class Tiles(NamedTuple):
     num_warps: int
 
 
-# Up to 64 tags the transitions stay in registers, and up to 32 a step needs no other warp. Each
+# Up to 128 tags the transitions stay in registers, and up to 32 a step needs no other warp. Each
 # later tier of the sums takes half the columns at once, so that it needs no more registers.
 _TILES = {
     tiles.N: tiles
@@ -44,11 +45,19 @@ _TILES = {
         Tiles(16, 16, 8, 1),
         Tiles(32, 32, 4, 1),
         Tiles(64, 64, 8, 4),
-        Tiles(128, 32, 8, 8),
+        Tiles(128, 128, 8, 8),
         Tiles(256, 16, 4, 8),
         Tiles(512, 8, 2, 8),
     )
 }
+
+
+_COMPILED: dict[tuple[object, ...], Any] = {}
+
+# In Triton 3.6, a kernel's key in the cache on disk depends on which kernel was hashed first. With
+# no fixed order, a program that decodes before it trains would compile everything again.
+for _kernel in (likelihood_rows, likelihood_sums, best_paths, span_rows):
+    getattr(_kernel, "cache_key", None)
 
 
 def tiles_for(num_tags: int) -> Tiles | None:
@@ -80,6 +89,20 @@ def _strided(
     return tensor, *tensor.stride()
 
 
+def _start(
+    kernel: Any, programs: int, warps: int, variant: tuple[object, ...], *arguments: object
+) -> None:
+    """Launch a kernel. `variant` must hold all that decides how it is compiled.
+
+    Triton would work that out from the arguments at each call, which costs more than the launch.
+    """
+    key, grid = (kernel.fn, variant), (programs, 1, 1)
+    if (compiled := _COMPILED.get(key)) is None:
+        _COMPILED[key] = kernel[grid](*arguments, num_warps=warps, **_OPTIONS)
+    else:
+        compiled[grid](*arguments)
+
+
 class _Launch:
     """The arguments that the row kernels share, and their workspace.
 
@@ -91,7 +114,8 @@ class _Launch:
         batch, length, num_tags = emissions.shape
         device = emissions.device
         tier = IN_FLOAT32 if emissions.dtype is torch.float32 else IN_FLOAT64
-        self._sizes = tier.value, *tiles
+        self._sizes, self._warps = (tier.value, tiles.N, tiles.W, tiles.C), tiles.num_warps
+        self._variant = tiles, emissions.dtype, device
         self.first_slot = MATRICES.value * (tiles.N + 1) * tiles.N
         self.slot_size = sums + (3 + (1 + sweeps) * num_tags) * length + 2 * num_tags
         # With very many short rows the sums would outgrow O(B L T), so the rows take turns.
@@ -114,8 +138,7 @@ class _Launch:
         )
 
     def run(self, kernel: Any, rows: int, *more: object) -> None:
-        *sizes, warps = self._sizes
-        kernel[(rows,)](*self._shared, *more, *sizes, num_warps=warps, **_OPTIONS)
+        _start(kernel, rows, self._warps, self._variant, *self._shared, *more, *self._sizes)
 
 
 def _rows(
@@ -156,7 +179,11 @@ def likelihood(chain: Chain, tiles: Tiles, objective: Objective, with_gradient: 
             *(part.new_empty(part.shape) for part in (chain.transitions, chain.start, chain.end)),
         )
         sums += (num_tags + 2) * num_tags
-    likelihood_sums[(-(-sums // SUMS_AT_ONCE.value),)](
+    _start(
+        likelihood_sums,
+        -(-sums // SUMS_AT_ONCE.value),
+        _SUMMING_WARPS,
+        (emissions.dtype, emissions.device),
         launch.workspace,
         launch.first_slot,
         launch.slot_size,
@@ -166,7 +193,6 @@ def likelihood(chain: Chain, tiles: Tiles, objective: Objective, with_gradient: 
         total,
         faults,
         *(gradient[1:] if gradient else [_null(emissions.dtype, emissions.device)] * 3),
-        **_OPTIONS,
     )
     return Likelihood(values, total, gradient, faults)
 
