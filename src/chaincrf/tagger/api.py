@@ -23,7 +23,7 @@ from chaincrf.tagger.predict.results import as_json
 from chaincrf.tagger.terms.dictionary import Dictionary
 from chaincrf.tagger.terms.entity_list import EntityList
 from chaincrf.tagger.terms.lexicon import UNTYPED, Lexicon
-from chaincrf.tagger.terms.sources import Compiled, WordList, read_dictionary
+from chaincrf.tagger.terms.sources import Compiled, WordList
 from chaincrf.tagger.text.units import Text, view_text
 from chaincrf.text.tokens import is_unspaced
 
@@ -48,7 +48,7 @@ class Tagger:
             model = predictor_of(model)
         self._predictor = model
         tags, types = model.labels.get("pos", ()), model.labels.get("ner", ())
-        self._dictionaries = Compiled(lambda words: Dictionary(read_dictionary(words, tags), tags))
+        self._dictionaries = Compiled(partial(Dictionary, known_tags=tags))
         self._entity_lists = Compiled(partial(EntityList, unit=model.unit, labels=types))
         self._with_lexicons = Compiled(partial(_with_lexicon, model))
         self._warned_of_script = False

@@ -21,8 +21,9 @@ from chaincrf.errors import InputError
 from chaincrf.tagger.features.recipe import recipe_for
 from chaincrf.tagger.network.encoders import build_encoder, builtin
 from chaincrf.tagger.network.model import Model
-from chaincrf.tagger.predict import native
+from chaincrf.tagger.predict import decoding, native
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
+from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.units import view_text
 from tests.tagger import toy
 from tests.tagger.test_api import AWKWARD
@@ -75,6 +76,35 @@ def test_it_agrees_with_torch(native_backend, monkeypatch, tmp_path, kind, unit,
     assert Tagger(ours).tag(texts) == near(Tagger(theirs).tag(texts))
 
 
+@pytest.mark.parametrize("unit", ["char", "word"])
+@pytest.mark.parametrize("kept", ["", "\n"])
+@pytest.mark.parametrize("lists", ["none", "dictionary", "entities", "pretokenized"])
+def test_its_decoder_agrees_with_the_reference(native_backend, monkeypatch, unit, kept, lists):
+    """Both get the library's emissions, so only the decoders differ."""
+    model = random_model("bilstm", unit, types=3)
+    model.passages = Passages(kept=kept)
+    texts = [*TEXTS[unit], "\n".join(TEXTS[unit][:4]), " ".join(TEXTS[unit][:30])]
+    options = {
+        "none": {},
+        "dictionary": {"dictionary": ["北京大", "喜欢北", "去", "Lyon"]} if unit == "char" else {},
+        "entities": {"entities": {"北京": "T0", "朋友喜欢": "X", "New York": "T1", "sees": "X"}},
+        "pretokenized": {"pretokenized": True},
+    }[lists]
+    tagger = Tagger(model)
+
+    def results():
+        words = [tagger.segment(text) for text in texts if unit == "char"]
+        return words, tagger.tag(texts, **options)
+
+    with monkeypatch.context() as patch:
+        patch.delattr(decoding, "decode")
+        words, tagged = results()
+    for shortcut in ("best", "segment"):
+        monkeypatch.delattr(native.NativePredictor, shortcut)
+    assert (words, near(tagged)) == results()
+    assert sum(len(result["entities"]) for result in tagged) > 30
+
+
 def test_saturated_gates_stay_finite(native_backend):
     model, views = random_model("bilstm", "char"), [view_text(TEXTS["char"][0], "char")]
     for parameter in model.encoder.inputs.parameters():
@@ -87,8 +117,8 @@ def test_saturated_gates_stay_finite(native_backend):
 @pytest.mark.parametrize("task", ["cws", "pos", "ner"])
 def test_a_weight_that_is_nan_is_an_error(kind, task):
     model = random_model(kind, "char")
-    spoilt = model.head(task).projection.window if kind == "linear" else model.encoder.inputs[0]
-    spoilt.weight.data[:] = torch.nan
+    table = model.head(task).projection.window if kind == "linear" else model.encoder.inputs[0]
+    table.weight.data[:] = torch.nan
     with pytest.raises(InputError, match="not finite"):
         Tagger(model).segment("北京") if task == "cws" else Tagger(model).tag(["北京"], tasks=task)
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import pytest
 
 from chaincrf import Tagger
@@ -5,16 +7,18 @@ from chaincrf.errors import InputError
 from chaincrf.tagger.terms.dictionary import Dictionary
 from chaincrf.tagger.terms.sources import Compiled, read_dictionary
 from tests.tagger import toy
+from tests.tagger.predict.test_documents import eager
+
+CUTTER = eager("char", joins=False)
 
 
 def dictionaries(tags=()):
-    return Compiled(lambda words: Dictionary(read_dictionary(words, tags), tags))
+    return Compiled(partial(Dictionary, known_tags=tags))
 
 
 def found(words, text):
-    return [
-        text[start:stop] for start, stop in dictionaries().get(words).find(text, lambda *_: True)
-    ]
+    """The words that a model which would cut everywhere keeps whole."""
+    return [word for word in CUTTER.segment(text, dictionary=words) if len(word) > 1]
 
 
 def test_the_leftmost_word_wins_and_then_the_longest():
@@ -96,7 +100,7 @@ def test_it_is_compiled_again_only_when_it_has_changed(tmp_path):
     path.write_text("北京\n上海", encoding="utf-8")
     words.append("上海")
     for source in (path, words):
-        assert list(kept.get(source).find("上海", lambda *_: True)) == [(0, 2)]
+        assert kept.get(source) not in first and found(source, "上海") == ["上海"]
 
 
 def test_a_tag_becomes_the_pos_and_frequency_0_cuts_the_word(tmp_path, tmp_path_factory):
@@ -118,7 +122,7 @@ def test_a_csv_reads_as_a_spreadsheet_writes_it(tmp_path, mark):
     text = "hong kong,,\n台中,n,0.0\n,,\n北京,v,2E+1,n,3.0E+1\n"
     path.write_text(text.replace(",", mark), "utf-8")
     words = dictionaries(["n", "v"]).get(path)
-    assert (words.never, words.tags) == ({"台中"}, {"北京": "n"})
+    assert (words.banned, words.tags) == ({"台中"}, {"北京": "n"})
     assert found(path, "hong kong台中北京") == ["hong kong", "北京"]
 
 

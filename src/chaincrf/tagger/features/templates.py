@@ -1,6 +1,6 @@
-"""Window features: from sentences to a row of feature numbers for each unit.
+"""Feature templates, and the tables that give each unit a feature number for each template.
 
-Python touches each distinct unit once. All that is done for each position is NumPy.
+Python code runs once for each distinct unit. The work for each position is done in NumPy.
 """
 
 from __future__ import annotations
@@ -21,26 +21,26 @@ from safetensors.numpy import load_file, save
 
 from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
 from chaincrf.tagger.features.recipe import MOST_FEATURES
-from chaincrf.tagger.terms.lexicon import MARKS, Lexicon
+from chaincrf.tagger.terms.lexicon import TERM_ATTRIBUTES, Lexicon
 from chaincrf.tagger.text.numbering import Integers, KeyTable, distinct, lengths_of
 from chaincrf.tagger.text.units import Columns, Units
 
 _UNSEEN, _OUTSIDE, _FIRST_VALUE = range(3)
 _MOST_VALUES = 2**20
-"""Of one attribute, so that three of them make a 64-bit key."""
+"""The most values of one attribute. Three of them must fit in a 64-bit key."""
 _MOST_REACH = 64
 _COLUMN = re.compile("feature[1-9][0-9]*")
 
 
 class Template(NamedTuple):
-    """An attribute of the units at these distances: ("lower", (-1, 0)) is the left bigram."""
+    """An attribute of the units at these offsets: ("lower", (-1, 0)) is the left bigram."""
 
     attribute: str
     offsets: tuple[int, ...] = (0,)
 
     @property
     def gram(self) -> Template:
-        """The same pattern, starting at 0. Templates with one gram share its table and look-up."""
+        """The template shifted to start at 0. Templates with the same gram share one table."""
         return Template(self.attribute, tuple(at - self.offsets[0] for at in self.offsets))
 
     def __str__(self) -> str:
@@ -48,11 +48,11 @@ class Template(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Template:
-        """The template written as "lower -1 0"."""
+        """Read a template that is written like "lower -1 0"."""
         attribute, *offsets = text.split()
         distances = tuple(map(int, offsets))
         is_rising = list(distances) == sorted({at for at in distances if abs(at) <= _MOST_REACH})
-        is_known = attribute in (*ATTRIBUTES, *MARKS) or _COLUMN.fullmatch(attribute)
+        is_known = attribute in (*ATTRIBUTES, *TERM_ATTRIBUTES) or _COLUMN.fullmatch(attribute)
         if not is_known or not 1 <= len(offsets) <= 3 or not is_rising:
             raise ValueError(f"{text!r} is no feature template")
         return cls(attribute, distances)
@@ -62,7 +62,7 @@ UNIT = Template("lower")
 
 
 class _Table(KeyTable):
-    """The keys of one gram, by falling frequency."""
+    """The keys of one gram's features, the commonest first, and their counts."""
 
     def __init__(self, keys: Integers, counts: Integers) -> None:
         super().__init__(keys)
@@ -86,21 +86,20 @@ class _Text:
     def __init__(self, sentences: Sequence[Units], columns: Columns, margin: int) -> None:
         self.units, self.which = distinct(sentences)
         self._spelling, self._columns = describe(self.units), by_column(columns)
-        self.lengths = lengths_of(sentences)
         self.places = np.arange(len(self.which)) + margin * np.repeat(
-            np.arange(1, len(sentences) + 1), self.lengths
+            np.arange(1, len(sentences) + 1), lengths_of(sentences)
         )
         self.size = len(self.which) + margin * (len(sentences) + 1)
 
     def read(self, attribute: str) -> tuple[Sequence[str], Integers]:
-        """Values, and for each unit which of them it has."""
+        """A list of the attribute's values, and each unit's index into it."""
         if attribute in self._columns:
             return distinct([self._columns[attribute]])
         return self._spelling(attribute), self.which
 
-    def spread(self, numbers: Integers) -> Integers:
-        """From a number for each unit to one for each place."""
-        spread = np.full(self.size, _OUTSIDE, np.int64)
+    def spread(self, numbers: Integers, outside: int = _OUTSIDE) -> Integers:
+        """Put each unit's number at its place, and `outside` in the margins."""
+        spread = np.full(self.size, outside, np.int64)
         spread[self.places] = numbers
         return spread
 
@@ -143,11 +142,13 @@ class Features:
         most: int = MOST_FEATURES,
         earlier: Features | None = None,
     ) -> Features:
-        """At most so many for each attribute and gram. They are added to the `earlier` ones."""
+        """Count the sentences' features, and add the `most` commonest of each gram to `earlier`."""
         text = _Text(sentences, columns, _margin(templates))
         known, tables = (earlier._values, earlier._tables) if earlier else ({}, {})
         values = {}
-        for name in dict.fromkeys(x.attribute for x in templates if x.attribute not in MARKS):
+        for name in dict.fromkeys(
+            x.attribute for x in templates if x.attribute not in TERM_ATTRIBUTES
+        ):
             # The earlier values keep their numbers, which the earlier keys are made of.
             listed = dict.fromkeys([*known.get(name, ()), *text.commonest(name)[:most]])
             values[name] = list(listed)[: _MOST_VALUES - _FIRST_VALUE]
@@ -166,14 +167,14 @@ class Features:
         return sum(attribute not in ATTRIBUTES for attribute in self._values)
 
     def counts(self, template: Template) -> Integers:
-        """How often the template's features 1, 2 and so on were seen; never rising."""
+        """How often each of the template's features was seen, the commonest first."""
         return self._tables[template.gram].counts
 
     def rows(self, template: Template) -> int:
-        """How many vectors a table has for the template, of which the first is for the unknown.
+        """The number of the template's embeddings. The first is for unknown features.
 
-        A feature seen only once counts as unknown, unless it is the unit itself: that leaves out
-        most of the rows, and with them most of the optimiser's work.
+        A feature that was seen once counts as unknown, unless it is the unit itself. That saves
+        most of the rows, and most of the optimiser's work.
         """
         return 1 + int((self.counts(template) > (template != UNIT)).sum())
 
@@ -185,7 +186,7 @@ class Features:
         return list(self._values)
 
     def values(self, attribute: str) -> list[str]:
-        """Those that were seen, the commonest first."""
+        """The attribute's values in the training text, the commonest first."""
         return list(self._values[attribute])
 
     def numbers(self, attribute: str, values: Iterable[str]) -> Integers:
@@ -199,7 +200,7 @@ class Features:
     def extract(
         self, sentences: Sequence[Units], columns: Columns = None, *, to_train: bool = False
     ) -> NDArray[np.int32]:
-        """(all the sentences' units, templates): each feature's number, 0 for one never seen."""
+        """The feature numbers (units of all sentences, templates). An unseen feature is 0."""
         text = _Text(sentences, columns, _margin(self.templates))
         keys = self._keys(text, to_train=to_train)
         found = {gram: self._tables[gram].find(keys[gram]) for gram in keys}
@@ -209,15 +210,15 @@ class Features:
         return np.ascontiguousarray(rows.T)
 
     def _keys(self, text: _Text, *, to_train: bool) -> dict[Template, Integers]:
-        """For each gram, one integer for what it sees from each place where it fits."""
+        """For each gram, its key at each place: the numbers of its values, in one integer."""
         numbers = {}
         for attribute in self._values:
             values, which = text.read(attribute)
             numbers[attribute] = text.spread(self.numbers(attribute, values)[which])
-        if (lexicon := self.lexicon) is not None:
-            units = lexicon.numbers(map(str.lower, text.units))[text.which]
-            marks = lexicon.marks(units, text.lengths, to_train=to_train) + _FIRST_VALUE
-            numbers |= zip(MARKS, map(text.spread, marks), strict=True)
+        if self.lexicon is not None:
+            units = text.spread(self.lexicon.numbers(text.units)[text.which], outside=0)
+            terms = self.lexicon.attributes(units, to_train=to_train)[:, text.places] + _FIRST_VALUE
+            numbers |= zip(TERM_ATTRIBUTES, map(text.spread, terms), strict=True)
         keys = {}
         for gram in dict.fromkeys(self._grams):
             fits = text.size - gram.offsets[-1]
@@ -249,10 +250,12 @@ class Features:
         tables = {}
         for gram in dict.fromkeys(template.gram for template in templates):
             keys, counts = arrays[f"{gram}/keys"], arrays[f"{gram}/counts"]
-            kept = _with_vectors(gram, counts)  # version 1 stored the others too
+            kept = _with_vectors(gram, counts)  # Version 1 stored the others too.
             tables[gram] = _Table(keys[kept].astype(np.int64), counts[kept].copy())
-        has_marks = any(template.attribute in MARKS for template in templates)
-        return cls(templates, listed["values"], tables, Lexicon.load(folder) if has_marks else None)
+        has_lexicon = any(template.attribute in TERM_ATTRIBUTES for template in templates)
+        return cls(
+            templates, listed["values"], tables, Lexicon.load(folder) if has_lexicon else None
+        )
 
 
 def by_column(columns: Columns) -> dict[str, Sequence[str]]:
@@ -268,8 +271,11 @@ def by_sentence(rows: NDArray[np.int32], sentences: Sequence[Units]) -> list[NDA
 
 
 def _with_vectors(gram: Template, counts: Integers) -> slice:
+    """The features that have an embedding of their own, as in `Features.rows`."""
     return slice(None if gram == UNIT else int((counts > 1).sum()))
 
 
 def _margin(templates: Sequence[Template]) -> int:
-    return max(abs(offset) for template in templates for offset in template.offsets)
+    """How far the templates reach. A lexicon also needs a place between sentences."""
+    reach = max(abs(offset) for template in templates for offset in template.offsets)
+    return max(reach, 1) if any(x.attribute in TERM_ATTRIBUTES for x in templates) else reach

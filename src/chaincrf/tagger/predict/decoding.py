@@ -17,7 +17,7 @@ from chaincrf.tagger.predict.predictor import (
     not_finite,
     rounded,
 )
-from chaincrf.tagger.text import allowed_tags as limits
+from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.allowed_tags import BEGIN, END, SINGLE
 from chaincrf.tagger.text.units import View
 from chaincrf.text.batching import padded, sorted_batches
@@ -56,8 +56,8 @@ class _Batch:
         self.model, self.views, self.query, self.emissions = model, views, query, emissions
         lengths = np.array([len(view.units) for view in views])
         self.mask = np.arange(lengths.max()) < lengths[:, None]
-        self.limits = np.zeros(self.mask.shape, np.uint16)
-        self.limits[self.mask] = limits.of_views(views, model.spaces_in_words, query.dictionary)
+        self.allowed = np.zeros(self.mask.shape, np.uint16)
+        self.allowed[self.mask] = model.allowed_tags(views, query)
 
     def fill(self, predictions: Sequence[Prediction]) -> None:
         places = self._segment(predictions) if "cws" in self.query.tasks else None
@@ -69,7 +69,7 @@ class _Batch:
     def _segment(self, predictions: Sequence[Prediction]) -> Array:
         """Put in the words, and give each character's place in them."""
         while True:
-            allowed = self.limits[:, :, None] >> np.arange(4) & 1 != 0
+            allowed = self.allowed[:, :, None] >> np.arange(4) & 1 != 0
             chain = self.model.chain("cws", self.emissions["cws"], self.mask, allowed)
             if not self._cut_banned_words(chain):
                 break
@@ -85,20 +85,23 @@ class _Batch:
         return places
 
     def _cut_banned_words(self, chain: Any) -> bool:
-        """Whether the best paths had a word of frequency 0. Each gets its likeliest inner cut."""
-        never = self.query.dictionary.never if self.query.dictionary else ()
-        found = self._words(self._places(chain.viterbi()[0])) if never else ()
-        banned = [span for span, word in found if word in never]
-        opens, was_cut = chain.marginals()[:, :, [BEGIN, SINGLE]].sum(2) if banned else None, False
-        for row, start, stop in banned:
-            own = self.limits[row, : len(self.views[row].units)]
-            if inner := [at for at in range(start + 1, stop) if limits.can_cut(own, at)]:
-                limits.cut(own, max(inner, key=cast(Array, opens)[row].__getitem__))
-                was_cut = True
+        """Cut each banned word of the best paths at its likeliest place. Return whether any was."""
+        banned = self.query.dictionary.banned if self.query.dictionary else None
+        if not banned:
+            return False
+        spans = [x for x, word in self._words(self._places(chain.viterbi()[0])) if word in banned]
+        if not spans:
+            return False
+        starts_word, was_cut = chain.marginals()[:, :, [BEGIN, SINGLE]].sum(2), False
+        for row, start, stop in spans:
+            bits = self.allowed[row, start:stop].tolist()
+            if inner := [at for at in range(1, len(bits)) if allowed_tags.can_cut(bits, at)]:
+                allowed_tags.cut(bits, inner[starts_word[row, start:stop][inner].argmax()])
+                self.allowed[row, start:stop], was_cut = bits, True
         return was_cut
 
     def _places(self, tags: Array) -> Array:
-        return np.where((self.limits & limits.SPACE != 0) & (tags == SINGLE), _OUTSIDE, tags)
+        return np.where((self.allowed & allowed_tags.SPACE != 0) & (tags == SINGLE), _OUTSIDE, tags)
 
     def _words(self, places: Array) -> Iterator[tuple[list[int], str]]:
         for span in _spans(places).tolist():
@@ -142,7 +145,7 @@ class _Batch:
     def _find_entities(self, predictions: Sequence[Prediction]) -> None:
         tags = np.arange(self.emissions["ner"].shape[2])
         allowed = (tags == 0) | (
-            self.limits[:, :, None] & (16 << (tags - 1) % 4).astype(np.uint16) != 0
+            self.allowed[:, :, None] & (16 << (tags - 1) % 4).astype(np.uint16) != 0
         )
         chain = self.model.chain("ner", self.emissions["ner"], self.mask, allowed)
         self._best("ner", chain, predictions, partial(self._put_entities, chain))

@@ -32,7 +32,7 @@ from chaincrf.tagger.predict.predictor import (
     rounded,
 )
 from chaincrf.tagger.terms.lexicon import Lexicon
-from chaincrf.tagger.text import allowed_tags as limits
+from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.units import View, columns_of, fold
 
 _UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
@@ -112,14 +112,14 @@ class NativePredictor(Predictor):
             query.top_k
             or query.confidence
             or query.entropy
-            or (dictionary and (dictionary.never or dictionary.tags))
+            or (dictionary and (dictionary.banned or dictionary.tags))
         ):
             return None
         bounds = array("q", accumulate([len(view.units) for view in views], initial=0))
-        found, all_limits = array("i", bytes(4 * _FOUND_EACH * bounds[-1])), None
-        if dictionary or query.entities or not all(map(limits.are_plain, views)):
-            all_limits = limits.of_views(views, self.spaces_in_words, dictionary)
-        self._run(views, tasks, bounds, all_limits, found=found.buffer_info()[0])
+        found, allowed = array("i", bytes(4 * _FOUND_EACH * bounds[-1])), None
+        if dictionary or query.entities or not all(map(allowed_tags.is_plain, views)):
+            allowed = self.allowed_tags(views, query)
+        self._run(views, tasks, bounds, allowed, found=found.buffer_info()[0])
         pairs = zip(views, bounds, strict=False)
         return [self._prediction(view, tasks, found, _FOUND_EACH * first) for view, first in pairs]
 
@@ -145,7 +145,7 @@ class NativePredictor(Predictor):
         views: Sequence[View],
         tasks: Sequence[str],
         bounds: array[int],
-        all_limits: Array | None,
+        allowed: Array | None,
         found: int = 0,
         emissions: int = 0,
     ) -> None:
@@ -170,7 +170,7 @@ class NativePredictor(Predictor):
         arguments = structs.TagArgs.pack(
             table=table,
             units=units.buffer_info()[0],
-            limits=0 if all_limits is None else all_limits.ctypes.data,
+            limits=0 if allowed is None else allowed.ctypes.data,
             bounds=bounds.buffer_info()[0],
             rows=len(views),
             found=found,
@@ -211,7 +211,7 @@ class NativePredictor(Predictor):
         points = np.fromiter(map(ord, set(text)), np.int64)
         points = points[~self._table[points].all(1)]
         if new := fold("".join(map(chr, points.tolist()))):
-            own = limits.of_characters(new, self.spaces_in_words)
+            own = allowed_tags.of_characters(new, self.spaces_in_words)
             self._table[points] = self._describe(new, own)
 
     def _lines_of(self, words: list[str]) -> array[int]:
@@ -219,11 +219,11 @@ class NativePredictor(Predictor):
         if len(known) > _MOST_WORDS_KEPT:
             known = self._word_lines = {}
         if new := list({word for word in words if word not in known}):
-            lines = self._describe(new, np.full(len(new), limits.WORD | limits.ENTITY))
+            lines = self._describe(new, np.full(len(new), allowed_tags.WORD | allowed_tags.ENTITY))
             known.update(zip(new, map(np.ndarray.tobytes, lines), strict=True))
         return array("i", b"".join(map(known.__getitem__, words)))
 
-    def _describe(self, units: Sequence[str], own_limits: Array) -> Array:
+    def _describe(self, units: Sequence[str], allowed: Array) -> Array:
         """The units' lines, as `TagArgs` has them."""
         features, spelling = self.features, describe(units)
         values: list[Array] = [
@@ -231,7 +231,7 @@ class NativePredictor(Predictor):
             for name in features.attributes
         ]
         if features.lexicon is not None:
-            values.append(features.lexicon.numbers(map(str.lower, units)))
+            values.append(features.lexicon.numbers(units))
         if self._spec.vector_rows is not None:
             values.append(self._spec.vector_rows.find(units))
-        return np.column_stack([own_limits, *(column + 1 for column in values)]).astype(np.int32)
+        return np.column_stack([allowed, *(column + 1 for column in values)]).astype(np.int32)

@@ -15,7 +15,7 @@ from chaincrf.tagger.features.recipe import DILATIONS, Table
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import Template
 from chaincrf.tagger.predict.predictor import Array
-from chaincrf.tagger.terms.lexicon import MARKS
+from chaincrf.tagger.terms.lexicon import TERM_ATTRIBUTES
 from chaincrf.tagger.text.numbering import KeyTable
 
 _LANES, _PANEL = 16, 128  # floats in the widest vector, and in a panel of a matrix
@@ -67,7 +67,7 @@ class PackedWeights:
             "grams": self._array(grams),
             "gram_count": len(grams),
             "margin": max(abs(at) for template in features.templates for at in template.offsets),
-            "terms": lexicon and self._array([_gram(1 + len(features.attributes), lexicon.trie)]),
+            "terms": lexicon and self._array([_gram(1 + len(features.attributes), lexicon.table)]),
             "kinds": lexicon and self._hold(lexicon.kinds),
             **network,
         }
@@ -84,8 +84,8 @@ class PackedWeights:
 
     def _gram(self, gram: Template) -> bytes:
         features = self._spec.features
-        if gram.attribute in MARKS:
-            column = self.columns + MARKS.index(gram.attribute)
+        if gram.attribute in TERM_ATTRIBUTES:
+            column = self.columns + TERM_ATTRIBUTES.index(gram.attribute)
         else:
             column = 1 + features.attributes.index(gram.attribute)
         return _gram(column, features.table(gram), *gram.offsets[1:])

@@ -91,9 +91,10 @@ def _batches(
     model: Predictor, views: Iterable[View], query: Query
 ) -> Iterator[tuple[list[int], list[View]]]:
     """Passages, and the index of the view that each is from."""
+    straddles = query.dictionary.straddles if query.dictionary else None
     owners, passages, room = [], [], 0
     for index, view in enumerate(views):
-        for passage in model.passages.cut(view, query.dictionary):
+        for passage in model.passages.cut(view, straddles):
             owners.append(index)
             passages.append(passage)
             if (room := room + len(passage.units) * (query.top_k or 1)) >= _UNITS_AT_ONCE:

@@ -16,6 +16,7 @@ import numpy as np
 from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.errors import InputError
 from chaincrf.tagger.model_folder import ModelInfo
+from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.tag_sets import tag_set, tasks_of
 from chaincrf.tagger.text.units import View
 from chaincrf.text.tokens import split_characters
@@ -115,6 +116,13 @@ class Predictor(ABC):
     @abstractmethod
     def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
         """The head's distribution, with the methods of `chaincrf.numpy.LinearChain`."""
+
+    def allowed_tags(self, views: Sequence[View], query: Query) -> Array:
+        """The tags that the text and the user's lists allow, for all units end to end."""
+        allowed = allowed_tags.of_views(views, self.spaces_in_words)
+        if query.dictionary:
+            query.dictionary.force_words(views, allowed)
+        return allowed
 
     def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
         """The predictions by a shorter way than `decode`, if there is one for this query."""

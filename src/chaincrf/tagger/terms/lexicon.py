@@ -1,90 +1,51 @@
-"""A list of terms, and the marks that its matches leave on a text for the model to weigh."""
+"""A lexicon: a list of terms whose matches are features, which the model learns to weigh."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, repeat
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save
 
+from chaincrf.tagger.terms.matcher import Matcher, matcher_of
 from chaincrf.tagger.terms.sources import WordList, read_terms
 from chaincrf.tagger.text.numbering import Integers, KeyTable, distinct, lengths_of
-from chaincrf.tagger.text.units import Units, fold
-from chaincrf.text.tokens import tokenize
+from chaincrf.tagger.text.units import Units
 
-MARKS = ("term_start", "term_stop", "term_inside", "term_lengths")
-"""The first three are the length and kind of the longest term that starts at a unit, stops at it,
-or holds it. The last has a bit for each length and place. csrc/tagger/layers.h makes the same."""
+TERM_ATTRIBUTES = ("term_start", "term_stop", "term_inside", "term_lengths")
+"""The attributes that a lexicon gives each unit. csrc/tagger/layers.h computes the same.
+
+The first three are the length and kind of the longest term that starts at the unit, stops at it,
+or holds it. The last has a bit for each length of term that starts there, for each that stops
+there, and for lying inside any.
+"""
 
 UNTYPED = 1
-"""A term's kind, if it has no type. Type n is the kind n + 2."""
+"""The kind of a term that has no type. Type n is the kind n + 2."""
 
-_LONG = 4  # units, from which on all terms count as equally long
+_LONG = 4  # Terms of this many units or more all count as equally long.
 _KIND_BITS = 16
 
 
-class Matches(NamedTuple):
-    """All those of one length. They start at these units of the sentences laid end to end."""
-
-    length: int
-    starts: Integers
-    nodes: Integers
-
-
 class Lexicon:
-    """A trie over units, in one hash table: a node's key is its parent's number and its last unit.
-
-    Unlike an automaton from a library, it is stored as it is, and the native tagger can walk it.
-    """
-
-    def __init__(
-        self, units: Sequence[str], types: Sequence[str], keys: Integers, kinds: Integers
-    ) -> None:
-        self._units, self.types = dict(zip(units, count(1))), list(types)
-        self.trie = KeyTable(keys)
+    def __init__(self, matcher: Matcher, types: Sequence[str], kinds: Integers) -> None:
+        self.matcher, self.types = matcher, list(types)
         self.kinds = kinds.astype(np.int32)
-        """By node: 0 where no term ends."""
-        self._terms = np.arange(len(kinds))
-        """By node: which term it is. A term may have several spellings. This is not stored."""
-
-    @classmethod
-    def of(
-        cls, terms: Iterable[tuple[str, str | None]], unit: str, types: Sequence[str]
-    ) -> Lexicon:
-        """A term whose type is not among `types` has none. A later term overrules an earlier."""
-        kind_of: dict[str | None, int] = dict(zip(types, count(UNTYPED + 1)))
-        spelt: dict[Units, tuple[int, int]] = {}
-        for number, (term, type_) in enumerate(terms):
-            for units in _spellings(fold(term), unit):
-                spelt[units] = kind_of.get(type_, UNTYPED), number
-        (units, which), lengths = distinct(list(spelt)), lengths_of(list(spelt))
-        starts, nodes = lengths.cumsum() - lengths, np.zeros(len(spelt), np.int64)
-        keys, going = [np.zeros(0, np.int64)], np.arange(len(spelt))
-        for depth in range(lengths.max(initial=0)):
-            going = going[lengths[going] > depth]
-            steps = nodes[going] << 32 | which[starts[going] + depth] + 1
-            new, numbers = np.unique(steps, return_inverse=True)
-            nodes[going] = 1 + sum(map(len, keys)) + numbers
-            keys.append(new)
-        by_node = np.zeros((1 + sum(map(len, keys)), 2), np.int64)
-        by_node[nodes] = np.reshape(list(spelt.values()), (-1, 2))
-        lexicon = cls(units, types, np.concatenate(keys), by_node[:, 0])
-        lexicon._terms = by_node[:, 1]
-        return lexicon
+        """For each of the matcher's nodes, the kind of the term that ends there, or 0."""
 
     @classmethod
     def as_evidence(
         cls, source: WordList, unit: str, labels: Sequence[str], earlier: Lexicon | None = None
     ) -> Lexicon:
-        """In lower case. A term of several types has them all as one, such as LOC+PER.
+        """Read a lexicon, in lower case. A term of several types gets a joint one, as in LOC+PER.
 
-        A model knows a type by its number, so that of an `earlier` lexicon's types stays.
+        The types of an `earlier` lexicon keep their numbers, by which a model knows them.
         """
         types = earlier.types if earlier else []
         terms: dict[str, str | None] = {}
@@ -93,70 +54,79 @@ class Lexicon:
                 tag = "+".join(sorted({*other.split("+"), tag}))
             terms[term] = tag or other
         new = sorted({*filter(None, terms.values())}.difference(types))
-        return cls.of(terms.items(), unit, [*types, *new][: 2**_KIND_BITS - 2])
+        types = [*types, *new][: 2**_KIND_BITS - 2]
+        kind_of: dict[str | None, int] = dict(zip(types, count(UNTYPED + 1)))
+        kinds = np.array([0, *(kind_of.get(type_, UNTYPED) for type_ in terms.values())])
+        matcher = matcher_of(terms, unit)
+        return cls(matcher, types, kinds[matcher.terms])
+
+    @cached_property
+    def table(self) -> KeyTable:
+        """The matcher's trie as a hash table, for the native library."""
+        return KeyTable(self.matcher.keys)
 
     @property
     def has_untyped(self) -> bool:
         return bool((self.kinds == UNTYPED).any())
 
+    def numbers(self, units: Iterable[str]) -> Integers:
+        return self.matcher.numbers(map(str.lower, units))
+
     def count_terms(self, sentences: Sequence[Units]) -> tuple[int, int]:
         """How many terms there are, and how many of them occur in these sentences."""
-        units, which = distinct(sentences)
-        matches = self.matches(self.numbers(map(str.lower, units))[which], lengths_of(sentences))
-        met = self._terms[_nodes_of(matches)]
-        return len(np.unique(self._terms[self.kinds > 0])), len(np.unique(met))
+        (units, which), terms = distinct(sentences), self.matcher.terms
+        times = self._times_met(
+            np.insert(self.numbers(units)[which], lengths_of(sentences).cumsum(), 0)
+        )
+        return len(np.unique(terms[terms > 0])), len(np.unique(terms[times > 0]))
 
-    def numbers(self, units: Iterable[str]) -> Integers:
-        """0 for a unit that is in no term."""
-        return np.fromiter(map(self._units.get, units, repeat(0)), np.int64)
-
-    def matches(self, numbers: Integers, lengths: Integers) -> Iterator[Matches]:
-        """In sentences of these lengths, whose units have these numbers. The shortest first."""
-        ends, starts = np.repeat(lengths.cumsum(), lengths), np.flatnonzero(numbers)
-        nodes = np.zeros(len(starts), np.int64)
-        for length in count(1):
-            if not len(starts):
-                return
-            nodes = self.trie.find(nodes << 32 | numbers[starts + length - 1]).astype(np.int64)
-            if (is_term := self.kinds[nodes] > 0).any():
-                yield Matches(length, starts[is_term], nodes[is_term])
-            going = (nodes > 0) & (starts + length < ends[starts])
-            starts, nodes = starts[going], nodes[going]
-
-    def marks(self, numbers: Integers, lengths: Integers, *, to_train: bool) -> Integers:
-        """(4, units), as `MARKS` names them."""
-        matches = list(self.matches(numbers, lengths))
-        kinds = self._with_some_hidden(matches) if to_train else self.kinds
-        start, stop, inside, bits = marks = np.zeros((len(MARKS), len(numbers)), np.int64)
-        for length, starts, nodes in matches:
-            starts, size = starts[kinds[nodes] > 0], min(length, _LONG)
-            mark, last = size << _KIND_BITS | kinds[nodes][kinds[nodes] > 0], starts + length - 1
-            start[starts] = np.maximum(start[starts], mark)
-            stop[last] = np.maximum(stop[last], mark)
-            bits[starts] |= 1 << size - 1
+    def attributes(self, numbers: Integers, *, to_train: bool) -> Integers:
+        """The values (4, units) of `TERM_ATTRIBUTES`. `numbers` has a 0 after each sentence."""
+        kinds = self._with_some_hidden(self._times_met(numbers)) if to_train else self.kinds
+        values = np.zeros((len(TERM_ATTRIBUTES), len(numbers)), np.int64)
+        start, stop, inside, bits = values
+        for length, starts, nodes in self.matcher.walk(numbers):
+            is_term, size = kinds[nodes] > 0, min(length, _LONG)
+            first, value = starts[is_term], size << _KIND_BITS | kinds[nodes[is_term]]
+            last = first + length - 1
+            start[first] = np.maximum(start[first], value)
+            stop[last] = np.maximum(stop[last], value)
+            bits[first] |= 1 << size - 1
             bits[last] |= 16 << size - 1
             for step in range(1, length - 1):
-                inside[starts + step] = np.maximum(inside[starts + step], mark)
-                bits[starts + step] |= 256
-        return marks
+                inside[first + step] = np.maximum(inside[first + step], value)
+                bits[first + step] |= 256
+        return values
 
-    def _with_some_hidden(self, matches: Sequence[Matches]) -> Integers:
-        """A list that was drawn from the training text has all of its names, and few of another
-        text's. So that the model learns to do without, a term that it meets once is hidden, with
-        a probability that is the share of the list that it meets at all."""
-        times = np.bincount(_nodes_of(matches), minlength=len(self.kinds))
+    def _times_met(self, numbers: Integers) -> Integers:
+        """For each node, how often the term that ends there occurs."""
+        times = np.zeros(len(self.kinds), np.int64)
+        for _, _, nodes in self.matcher.walk(numbers):
+            np.add.at(times, nodes, 1)
+        return times * (self.kinds > 0)
+
+    def _with_some_hidden(self, times: Integers) -> Integers:
+        """The kinds, without some of the terms that the training text has only once.
+
+        A list that was drawn from the training text has all of its names, and few of another
+        text's, so the model must learn to do without. The more of the list the text holds, the
+        more is hidden.
+        """
         share = np.count_nonzero(times) / np.count_nonzero(self.kinds)
         draws = np.random.default_rng(0).random(len(times))
         return np.where((times == 1) & (draws < share), 0, self.kinds)
 
     def fingerprint(self) -> str:
-        parts = ascii((self._units, self.types)).encode(), self.trie.keys, self.kinds
+        parts = ascii((self.matcher.units, self.types)).encode(), self.matcher.keys, self.kinds
         return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:12]
 
     def save(self, folder: Path) -> None:
-        listed = {"units": list(self._units), "types": self.types}
+        listed = {"units": list(self.matcher.units), "types": self.types}
         (folder / "lexicon.json").write_text(json.dumps(listed), encoding="ascii")
-        arrays: dict[str, Any] = {"keys": self.trie.keys, "kinds": self.kinds.astype(np.uint16)}
+        arrays: dict[str, Any] = {
+            "keys": self.matcher.keys,
+            "kinds": self.kinds.astype(np.uint16),
+        }
         (folder / "lexicon.safetensors").write_bytes(save(arrays))
 
     @classmethod
@@ -164,22 +134,7 @@ class Lexicon:
         listed = json.loads((folder / "lexicon.json").read_bytes())
         arrays = load_file(folder / "lexicon.safetensors")
         keys, kinds = arrays["keys"].astype(np.int64), arrays["kinds"].astype(np.uint16)
-        if keys.ndim != 1 or kinds.shape != (len(keys) + 1,):  # the native tagger trusts it
+        if keys.ndim != 1 or kinds.shape != (len(keys) + 1,):  # The native tagger trusts them.
             raise ValueError("the lexicon's keys and kinds do not match")
-        return cls(listed["units"], listed["types"], keys, kinds.astype(np.int64))
-
-
-def _nodes_of(matches: Iterable[Matches]) -> Integers:
-    return np.concatenate([np.zeros(0, np.int64), *(found.nodes for found in matches)])
-
-
-def _spellings(term: str, unit: str) -> set[Units]:
-    """As given, and with plain spaces, composed accents and either apostrophe. Words are as the
-    tokeniser cuts them, and as a corpus may have them."""
-    plain = " ".join(unicodedata.normalize("NFC", term).split())
-    forms = {term, plain.replace("’", "'"), plain.replace("'", "’")}
-    if unit == "char":
-        return {*forms}
-    return {tuple(x.split()) for x in forms} | {
-        tuple(x[start:stop] for start, stop in tokenize(x)) for x in forms
-    }
+        terms = np.arange(len(kinds)) * (kinds > 0)
+        return cls(Matcher(listed["units"], keys, terms), listed["types"], kinds.astype(np.int64))

@@ -1,4 +1,4 @@
-"""Giving numbers to units and to keys, with no Python step for each position."""
+"""Numbers the distinct units of a text, and integer keys, at NumPy's speed."""
 
 from __future__ import annotations
 
@@ -17,10 +17,9 @@ _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 
 
 class KeyTable:
-    """Keys, numbered from 1 in their order. 0 stands for all others.
+    """A hash table that numbers its keys from 1, in their order. Any other key gets 0.
 
-    It is a hash table with linear probing, in which all the queries take each probe together. That
-    is several times faster than `np.searchsorted`. csrc/tagger/layers.h probes it in the same way.
+    It probes linearly, for all queries at once. csrc/tagger/layers.h probes it in the same way.
     """
 
     def __init__(self, keys: Integers) -> None:
@@ -36,7 +35,7 @@ class KeyTable:
             numbers, at = numbers[waiting], (at[waiting] + 1) % len(self._slots)
 
     def hashed(self) -> tuple[int, NDArray[np.int32], Integers]:
-        """The bits of a slot's index, each slot's number, and each number's key."""
+        """The table's layout: log2 of its size, each slot's number, and each number's key."""
         return self._bits, self._slots, self._key_of
 
     def find(self, keys: Integers) -> NDArray[np.int32]:
@@ -55,7 +54,7 @@ class KeyTable:
 
 
 def distinct(sentences: Sequence[Units]) -> tuple[Sequence[str], Integers]:
-    """The distinct units, and for each unit of the sentences which of them it is."""
+    """The distinct units, and the index among them of each unit of the sentences."""
     strings = [sentence for sentence in sentences if isinstance(sentence, str)]
     if strings and len(strings) == len(sentences):  # characters need no Python object each
         points = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), "<u4")

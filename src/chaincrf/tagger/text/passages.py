@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
+from chaincrf.corpus.sentence import Sentence
 from chaincrf.tagger.text.units import View
 from chaincrf.text.sentences import LINE_BREAKS, last_pause, sentence_ends
 
-if TYPE_CHECKING:
-    from chaincrf.corpus import Sentence
-    from chaincrf.tagger.terms.dictionary import Dictionary
+Straddles = Callable[[str, int], bool]
+"""Whether an offset of a text lies inside a word that must stay whole."""
 
 _KINDS = {"\n": LINE_BREAKS, "\t": "\t"}
-_BREAK = re.compile(f"[\t{LINE_BREAKS}]")
+BREAK = re.compile(f"[\t{LINE_BREAKS}]")
 _RUN_ON = 2000
 """Characters after which a sentence is cut, if the training texts were no longer."""
 
@@ -44,7 +43,7 @@ class Passages:
         lengths = sorted(len(s.text) for s in texts)
         sample = [s.text.strip() for s in texts[:: 1 + len(texts) // 500]]
         several = sum(next(sentence_ends(t, 0, len(t)), len(t)) < len(t) for t in sample)
-        broken = [s for s in texts if _BREAK.search(s.text.strip())]
+        broken = [s for s in texts if BREAK.search(s.text.strip())]
         spans = [s.text[a:b] for s in broken for a, b in _labelled_spans(s)]
         crossed = [kind for kind in _KINDS if any(_holds(span, kind) for span in spans)]
         common = [k for k in _KINDS if 20 * sum(_holds(s.text, k) for s in broken) > len(texts)]
@@ -55,52 +54,52 @@ class Passages:
             "".join(sorted(crossed)),
         )
 
-    def cut(self, view: View, dictionary: Dictionary | None = None) -> Iterator[View]:
+    def cut(self, view: View, straddles: Straddles | None = None) -> Iterator[View]:
         """The passages in order, none empty. Only white space lies in none."""
         text = view.text
-        if len(text) <= self.longest and not _BREAK.search(text):
+        if len(text) <= self.longest and not BREAK.search(text):
             if view.units:
                 yield view
             return
         start = 0
-        for stop in self._cuts(text, dictionary):
+        for stop in self._cuts(text, straddles):
             if view.can_cut_at(stop):
                 passage = view.between(start, stop)
                 if passage.units:
-                    yield self._with_walls(passage) if self.kept else passage
+                    yield self._with_breaks(passage) if self.kept else passage
                 start = stop
 
-    def _cuts(self, text: str, dictionary: Dictionary | None) -> Iterator[int]:
+    def _cuts(self, text: str, straddles: Straddles | None) -> Iterator[int]:
         breaks = (found.start() for found in _breaks(text, 0, len(text), but=self.kept))
         for start, stop in pairwise([0, *breaks, len(text)]):
             if stop - start > self.longest + 1:
-                yield from self._between_sentences(text, start, stop, dictionary)
+                yield from self._between_sentences(text, start, stop, straddles)
             yield stop
 
     def _between_sentences(
-        self, text: str, start: int, stop: int, dictionary: Dictionary | None
+        self, text: str, start: int, stop: int, straddles: Straddles | None
     ) -> Iterator[int]:
         ends = sentence_ends(text, start, stop)
-        if dictionary is not None:
-            ends = (end for end in ends if not dictionary.straddles(text, end))
-        walls = (found.start() for found in _breaks(text, start, stop, but=self.crossed))
+        if straddles is not None:
+            ends = (end for end in ends if not straddles(text, end))
+        breaks = (found.start() for found in _breaks(text, start, stop, but=self.crossed))
         most, previous = max(_RUN_ON, self.longest), start
-        for end in sorted({*ends, *walls, stop}):
+        for end in sorted({*ends, *breaks, stop}):
             if previous > start and end - start > self.size:
                 yield (start := previous)
             while end - start > most:
                 yield (start := last_pause(text, start, start + most))
             previous = end
 
-    def _with_walls(self, view: View) -> View:
+    def _with_breaks(self, view: View) -> View:
         found = _breaks(view.text, *view.locate(0, len(view.units)), but=self.crossed)
         edges = {at for x in found for at in x.span() if view.can_cut_at(at)}
-        return replace(view, walls=tuple(map(view.unit_at, edges)))
+        return replace(view, breaks=tuple(map(view.unit_at, edges)))
 
 
 def _breaks(text: str, start: int, stop: int, but: str) -> Iterator[re.Match[str]]:
     passed = "".join(_KINDS[kind] for kind in but)
-    return (found for found in _BREAK.finditer(text, start, stop) if found[0] not in passed)
+    return (found for found in BREAK.finditer(text, start, stop) if found[0] not in passed)
 
 
 def _holds(text: str, kind: str) -> bool:

@@ -55,7 +55,7 @@ class View:
     words: Offsets | None = None
     """For character units: the words, as spans of units, where they are given."""
     first: int = 0
-    walls: tuple[int, ...] = ()
+    breaks: tuple[int, ...] = ()
     """No word or entity holds both one of these units and the one before it."""
     values: Values | None = None
     listed: Offsets = ()

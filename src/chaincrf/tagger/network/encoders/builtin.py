@@ -25,7 +25,7 @@ from chaincrf.tagger.network.encoders.base import Batch, Encoder, Projection
 from chaincrf.tagger.network.encoders.bilstm_cnn import BiLstm, DilatedCnn, Dropout
 from chaincrf.tagger.network.encoders.embeddings import FeatureSum
 from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors
-from chaincrf.tagger.terms.lexicon import MARKS, Lexicon
+from chaincrf.tagger.terms.lexicon import TERM_ATTRIBUTES, Lexicon
 from chaincrf.tagger.text.units import Columns, Units
 from chaincrf.text.batching import padded
 
@@ -47,7 +47,9 @@ def _collect(
     recipe: Recipe, sentences: Sequence[Units], evidence: Evidence, earlier: Features | None
 ) -> tuple[Recipe, Features]:
     columns, lexicon, most = evidence
-    recipe = recipe.with_inputs(MARKS if lexicon else (), len(columns[0][0]) if columns else 0)
+    recipe = recipe.with_inputs(
+        TERM_ATTRIBUTES if lexicon else (), len(columns[0][0]) if columns else 0
+    )
     templates = [Template.parse(name) for name in recipe.templates]
     features = Features.collect(templates, sentences, columns, lexicon, most=most, earlier=earlier)
     return recipe, features
