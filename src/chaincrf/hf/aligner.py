@@ -41,8 +41,8 @@ class WordAligner:
 
         Tags are labels or their indices. A model whose `pooling` is not "first" also gets
         `word_of_piece`. A long text gives its windows end to end, and `attention_mask` numbers
-        them from 1. Truncation warns. It closes a span that it cuts, or drops the span
-        if the labels have no tag to close it.
+        them from 1. Truncation warns. It closes a span that it cuts, or drops the span if the
+        labels have no tag to close it.
         """
         words = as_words(words)
         labels = None if tags is None else self._labels(words, tags)

@@ -63,7 +63,7 @@ def _regroup(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
 
 
 def _crf_weight_ids() -> set[int]:
-    """Of every CRF in a model's head: PEFT makes copies of it, and a subclass may add others."""
+    """The ids of the CRF weights in each model's head, PEFT's copies and further CRFs included."""
     children = (child for model in list(_models) for child in model.named_children())
     modules = (module for name, part in children if name != "encoder" for module in part.modules())
     return {id(w) for module in modules if isinstance(module, CRF) for w in module.parameters()}

@@ -49,7 +49,7 @@ def _largest(mask: Tensor) -> float:
 
 
 def check_labels(labels: Tensor, mask: Tensor, *, counted: bool) -> None:
-    """Raise if a word has no label or, where `Trainer` has `counted` them, a label no word."""
+    """Check that each word has a label. If `Trainer` has `counted` them, nothing else may."""
     labelled = labels != IGNORED
     odd = labelled != mask if counted else mask & ~labelled
     if not odd.any():
