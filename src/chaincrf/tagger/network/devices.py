@@ -85,7 +85,7 @@ def seed_generators(seed: int, device: torch.device) -> None:
 @contextmanager
 def _without_cudnn_attention() -> Iterator[None]:
     """cuDNN plans its attention again for each new shape, and most batches have one."""
-    was_on = torch.backends.cuda.cudnn_sdp_enabled()
+    was_on = torch.backends.cuda.cudnn_sdp_enabled()  # type: ignore[no-untyped-call]
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:
         yield
