@@ -12,10 +12,14 @@ if TYPE_CHECKING:
 
 
 @Language.factory(
-    "chaincrf", default_config={"device": None}, assigns=["doc.ents", "token.tag", "token.pos"]
+    "chaincrf",
+    default_config={"device": None, "segment": False},
+    assigns=["doc.ents", "token.tag", "token.pos"],
+    default_score_weights={"ents_f": 1.0, "ents_p": 0.0, "ents_r": 0.0, "tag_acc": 1.0},
 )
-def make_component(nlp: Language, name: str, model: str, device: str | None) -> "Component":
+def make_component(
+    nlp: Language, name: str, model: str, device: str | None, segment: bool
+) -> "Component":
     from chaincrf.spacy.component import Component
-    from chaincrf.tagger import Tagger
 
-    return Component(Tagger.load(model, device=device))
+    return Component(model, name=name, device=device, segment=segment)

@@ -1,40 +1,133 @@
-"""The spaCy component `chaincrf`."""
+"""The spaCy component `chaincrf`: a tagger that is run, scored and saved with its pipeline."""
 
-from bisect import bisect_right
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+import srsly  # type: ignore[import-untyped]
 from spacy.parts_of_speech import IDS
+from spacy.scorer import Scorer, get_ner_prf
 from spacy.tokens import Doc
-from spacy.util import filter_spans
+from spacy.training import Example
+from spacy.util import minibatch, raise_error
 
+from chaincrf.errors import InputError
+from chaincrf.spacy.annotating import annotate, sentence_views
 from chaincrf.tagger.api import Tagger
+from chaincrf.tagger.model_folder import read_manifest
+from chaincrf.tagger.model_writer import replace_model
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Query
-from chaincrf.tagger.text.units import view_words
 
 
 class Component:
-    """A word model tags spaCy's own tokens. A character model tags the raw text: then each token
-    takes the tag of the word in which it starts, and an entity grows to whole tokens."""
+    """Sets a `Doc`'s entities and POS tags and, with `segment`, its words.
 
-    def __init__(self, tagger: Tagger) -> None:
-        self._tagger = tagger
+    A folder is loaded on first use. spaCy makes the component before it restores a saved model, and
+    by then the folder that the config names may be gone.
+    """
+
+    def __init__(
+        self,
+        model: Tagger | str,
+        *,
+        name: str = "chaincrf",
+        device: str | None = None,
+        segment: bool = False,
+    ) -> None:
+        self.name, self._device, self._segment = name, device, segment
+        self._on_error: Callable[..., Any] = raise_error
+        if isinstance(model, Tagger):
+            self.tagger = model
+        else:
+            self._folder = Path(model).absolute()
+
+    @cached_property
+    def tagger(self) -> Tagger:
+        return Tagger.load(self._folder, device=self._device)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The entity types, and then the POS tags."""
+        # spaCy also asks while it restores a pipeline, which must not load the original folder.
+        if "tagger" in vars(self):
+            labels = self.tagger._predictor.labels
+        else:
+            try:
+                labels = {
+                    task: x["labels"] for task, x in read_manifest(self._folder)["heads"].items()
+                }
+            except InputError:
+                return ()
+        return (*labels.get("ner", ()), *labels.get("pos", ()))
 
     def __call__(self, doc: Doc) -> Doc:
-        model, tokens = self._tagger._predictor, [token for token in doc if not token.is_space]
-        words = tuple((token.idx, token.idx + len(token)) for token in tokens)
-        view = view_words(doc.text, words if model.unit == "word" else None, model.unit)
-        (found,) = predict(model, [view], Query(model.tasks))
-        if found.pos:
-            starts = [start for start, _ in found.words or ()]
-            for token in tokens:
-                token.tag_ = found.pos[max(bisect_right(starts, token.idx) - 1, 0)]
-                if token.tag_ in IDS:  # `pos` can hold the universal tags only
-                    token.pos_ = token.tag_
-        if found.entities is not None:
-            spans = [doc.char_span(*x[:3], alignment_mode="expand") for x in found.entities]
-            # What an earlier component set or blocked stays, as under spaCy's own recogniser.
-            taken = {token.i for token in doc if token.ent_iob_ in ("B", "I")}
-            blocked = [doc[i : i + 1] for i in taken if not doc[i].ent_type]
-            free = [x for x in spans if x is not None and taken.isdisjoint(range(x.start, x.end))]
-            doc.set_ents([*doc.ents, *filter_spans(free)], blocked=blocked)
+        self._tag([doc])
         return doc
+
+    def pipe(self, docs: Iterable[Doc], *, batch_size: int = 128) -> Iterator[Doc]:
+        for batch in minibatch(docs, batch_size):  # type: ignore[no-untyped-call]
+            try:
+                self._tag(batch)
+            except Exception as error:
+                self._on_error(self.name, self, batch, error)
+            else:
+                yield from batch
+
+    def set_error_handler(self, handler: Callable[..., Any]) -> None:
+        self._on_error = handler
+
+    def _tag(self, docs: Sequence[Doc]) -> None:
+        model = self.tagger._predictor
+        if self._segment and "cws" not in model.tasks:
+            raise InputError(
+                f"`segment` needs a model with the task cws, not only {', '.join(model.tasks)}."
+            )
+        sentences = [sentence_views(doc, model.unit) for doc in docs]
+        views = [view for own in sentences for view in own.values()]
+        found = iter(predict(model, views, Query(model.tasks)))
+        for doc, own in zip(docs, sentences, strict=True):
+            annotate(doc, [(offset, next(found)) for offset in own], segment=self._segment)
+
+    def score(self, examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
+        """spaCy's own scores for the heads that the model has."""
+        examples, labels = list(examples), self.tagger._predictor.labels
+        scores = get_ner_prf(examples) if "ner" in labels else {}
+        if "pos" in labels:
+            scores |= Scorer.score_token_attr(examples, "tag")
+        if any(tag in IDS for tag in labels.get("pos", ())):
+            scores |= Scorer.score_token_attr(examples, "pos")
+        return scores
+
+    def to_disk(self, path: str | os.PathLike[str], *, exclude: Iterable[str] = ()) -> None:
+        """Write a model folder, from memory."""
+        model = self.tagger._predictor
+        Path(path).mkdir(parents=True, exist_ok=True)
+        replace_model(Path(path), model.write)
+
+    def from_disk(
+        self, path: str | os.PathLike[str], *, exclude: Iterable[str] = ()
+    ) -> "Component":
+        # A pipeline that was saved with no model holds only the path in its config.
+        self.tagger = Tagger.load(
+            path if os.path.exists(path) else self._folder, device=self._device
+        )
+        return self
+
+    def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
+        """The model folder's files, and not a pickle, so that loading them runs no code."""
+        return bytes(srsly.msgpack_dumps(self.tagger.__getstate__()["files"]))
+
+    def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "Component":
+        files = srsly.msgpack_loads(data)
+        if any(Path(name).anchor or ".." in Path(name).parts for name in files):
+            raise InputError("The saved component is damaged: it names a file outside its model.")
+        tagger = Tagger.__new__(Tagger)
+        tagger.__setstate__({"files": files, "device": self._device})
+        self.tagger = tagger
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "tagger": self.tagger}

@@ -49,13 +49,13 @@ class Stored(NamedTuple):
 
 def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
     """Check the folder and call `build` on it. If `build` fails, report the model as damaged."""
-    manifest = _read_manifest(folder)
+    manifest = read_manifest(folder)
     while True:
         try:
             return _build(folder, manifest, build)
         except InputError:
             # A run that is still training may have just put a better model in this one's place.
-            stale, manifest = manifest, _read_manifest(folder)
+            stale, manifest = manifest, read_manifest(folder)
             if manifest == stale:
                 raise
 
@@ -85,7 +85,7 @@ def checksum(path: Path) -> str:
     return digest.hexdigest()
 
 
-def _read_manifest(folder: Path) -> dict[str, Any]:
+def read_manifest(folder: Path) -> dict[str, Any]:
     path = folder / MANIFEST
     if not path.is_file():
         cause = f"it has no {MANIFEST}" if folder.is_dir() else "there is no such folder"

@@ -12,9 +12,6 @@ from chaincrf import __version__
 from chaincrf.atomic import draft_in, publish, remove
 from chaincrf.tagger.model_folder import FORMAT_VERSION, MANIFEST, PART, ModelInfo, checksum
 
-Parts = dict[str, dict[str, str]]
-"""For each part's name, the checksums of its files."""
-
 
 def write_model(
     folder: Path,
@@ -22,7 +19,7 @@ def write_model(
     save_encoder: Callable[[Path], object],
     save_weights: Callable[[Path], object],
     training: dict[str, Any] | None = None,
-) -> Parts:
+) -> None:
     """Write a model into an empty folder. `training` tells people where the model came from."""
     paths = {"weights": folder / "weights.safetensors", "encoder": folder / "encoder"}
     save_weights(paths["weights"])
@@ -62,19 +59,20 @@ def write_model(
     }
     text = json.dumps(manifest, ensure_ascii=False, indent=2)
     (folder / MANIFEST).write_bytes(f"{text}\n".encode())
-    return parts
 
 
-def replace_model(folder: Path, write: Callable[[Path], Parts]) -> None:
+def replace_model(folder: Path, write: Callable[[Path], object]) -> None:
     """Put the model that `write` writes in place of the folder's.
 
     The manifest is replaced last, so the folder always holds one whole model, the old or the new.
     """
     with draft_in(folder) as draft:
         draft.mkdir()
-        parts = write(draft)
-        for name, contents in parts.items():
-            if _checksums(folder / name) != contents:
+        write(draft)
+        parts = sorted(path.name for path in draft.iterdir() if path.name != MANIFEST)
+        for name in parts:
+            kept = _checksums(folder / name)
+            if not kept or kept != _checksums(draft / name):
                 remove(folder / name)
                 publish(draft / name, folder / name)
         publish(draft / MANIFEST, folder / MANIFEST)

@@ -6,14 +6,13 @@ import ctypes
 from array import array
 from codecs import utf_32_le_decode, utf_32_le_encode
 from collections.abc import Mapping, Sequence
-from functools import partial
 from importlib.util import find_spec
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file, save
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.engine import library, structs
@@ -89,7 +88,8 @@ class NativePredictor(Predictor):
     def write(self, folder: Path) -> None:
         from chaincrf.tagger.model_writer import write_model
 
-        write_model(folder, self.info, self._spec.save, partial(save_file, dict(self._weights)))
+        data = save(dict(self._weights))  # `save_file` would make a file that only we can read
+        write_model(folder, self.info, self._spec.save, lambda path: path.write_bytes(data))
 
     def with_lexicon(self, lexicon: Lexicon) -> NativePredictor:
         spec = self._spec._replace(features=self.features.with_lexicon(lexicon))
