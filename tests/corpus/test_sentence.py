@@ -1,9 +1,10 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from chaincrf.corpus import Entity, Sentence
+from chaincrf.corpus import Corpus, Entity, Sentence
 from chaincrf.errors import InputError
 from chaincrf.text.tokens import split_characters
 
@@ -25,6 +26,20 @@ def test_spans_may_come_in_any_order_and_as_any_integers():
     assert sentence.entities == (Entity(0, 3, "PER"), Entity(8, 12, "LOC"))
 
 
+def test_a_sentence_keeps_every_span_once_and_flat_keeps_the_outer_ones():
+    spans = [(2, 3, "LOC"), (0, 1, "X"), (0, 3, "ORG"), (0, 3, "FAC"), (2, 3, "LOC"), (2, 5, "Y")]
+    sentence = Sentence.from_tokens(["a", "b", "c", "d", "e"], [*spans, (4, 5, "Z")])
+    assert [entity.type for entity in sentence.entities] == ["ORG", "FAC", "X", "Y", "LOC", "Z"]
+    assert sentence.flat().entities == (Entity(0, 5, "ORG"), Entity(8, 9, "Z"))
+    assert sentence.spans() == [(0, 3, "ORG"), (4, 5, "Z")]
+
+
+def test_other_keys_are_kept_but_not_compared():
+    plain = Sentence.from_tokens(["a"])
+    sentence = pickle.loads(pickle.dumps(replace(plain, extra={"id": 7})))
+    assert (sentence, hash(sentence), sentence.extra) == (plain, hash(plain), {"id": 7})
+
+
 @pytest.mark.parametrize(
     ("tokens", "layers", "message"),
     [
@@ -35,7 +50,6 @@ def test_spans_may_come_in_any_order_and_as_any_integers():
         (["a", "b"], {"spans": ["B-X", "O"]}, "'B-X' is no span"),
         (["a", "b"], {"spans": [(1, 1, "X")]}, "is empty"),
         (["a", "b"], {"spans": [(-1, 1, "X")]}, "outside 0 to 2"),
-        (["a", "b"], {"spans": [(0, 2, "X"), (1, 2, "Y")]}, "overlaps"),
     ],
 )
 def test_labels_that_do_not_fit_the_tokens_are_refused(tokens, layers, message):
@@ -80,6 +94,11 @@ def test_a_sentence_pickled_by_the_first_release_loads_whole():
     saved += b"(Va\n(Va\nt((I0\nI1\nttN(VX\ntI01\nI7\n(I7\ntlb."
     sentence = pickle.loads(saved)
     assert sentence == Sentence.from_tokens(["a"], pos=["X"])
-    assert (sentence.line, sentence.unknown, sentence.features) == (7, (), None)
+    assert (sentence.line, sentence.unknown, sentence.features, sentence.extra) == (7, (), None, {})
     new = Sentence.from_tokens(["a"], [(0, 1, "?")], features=["X"])
     assert pickle.loads(pickle.dumps(new)) == new
+
+
+def test_a_corpus_pickled_by_an_earlier_release_has_no_flags():
+    saved = b"cchaincrf.corpus.sentence\nCorpus\n)\x81(Vsentences\n)Vpath\nVa.conll\ndb."
+    assert pickle.loads(saved) == Corpus((), "a.conll", flags=())

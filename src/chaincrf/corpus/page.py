@@ -49,9 +49,9 @@ def frame(title: str) -> tuple[str, str]:
 
 
 def runs(sentence: Sentence) -> Iterator[tuple[str, Entity | None]]:
-    """All of the text, in pieces that are an entity or lie between two."""
+    """All of the text, in pieces that are an outer entity or lie between two."""
     at = 0
-    for entity in sentence.entities or ():
+    for entity in sentence.flat().entities or ():
         yield sentence.text[at : entity.start], None
         yield sentence.text[entity.start : entity.stop], entity
         at = entity.stop

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 from chaincrf.corpus.page import template
@@ -67,27 +68,33 @@ def render_report(
     return str(template("report.html").render(title=title, sentences=len(gold), sections=sections))
 
 
-def _labels_by_place(
+def _label_pairs(
     gold: Sentence, predicted: Sentence, task: str
-) -> Iterator[dict[tuple[int, int], str]]:
-    """{(start, stop): label} for each side. Segmentation has a BMES tag for each character."""
-    sides = scored_items(gold, predicted, task)
-    for sentence, scored in zip((gold, predicted), sides, strict=True):
-        if task != "cws":
-            yield {(start, stop): label for start, stop, label in scored}
-            continue
-        words = [word for word in items(sentence, task) if word[0] < word[1]]
-        tags = _BMES.tags(words, words[-1][1] if words else 0)
-        known = (at for start, stop, _ in sides[0] for at in range(start, min(stop, len(tags))))
-        yield {(at, at + 1): tags[at] for at in known}
+) -> Iterator[tuple[str | None, str | None]]:
+    """The gold and the predicted label at each span, or for words each character's BMES tags."""
+    truth, guess = scored_items(gold, predicted, task)
+    if task == "cws":
+        tags = list(zip_longest(_word_tags(gold), _word_tags(predicted)))
+        yield from (pair for start, stop, _ in truth for pair in tags[start:stop])
+        return
+    right = set(truth) & set(guess)
+    yield from ((label, label) for _, _, label in right)
+    wrong: dict[tuple[int, int], tuple[list[str], list[str]]] = {}
+    for side, found in enumerate((truth, guess)):
+        for start, stop, label in sorted(set(found) - right):
+            wrong.setdefault((start, stop), ([], []))[side].append(label)
+    for labels in wrong.values():
+        yield from zip_longest(*labels)
+
+
+def _word_tags(sentence: Sentence) -> list[str]:
+    words = [word for word in items(sentence, "cws") if word[0] < word[1]]
+    return _BMES.tags(words, words[-1][1] if words else 0)
 
 
 def _confusion(pairs: _Pairs, task: str) -> _Grid:
     """The confusion matrix of the labels with the most mistakes."""
-    counts = Counter[tuple[str | None, str | None]]()
-    for pair in pairs:
-        truth, guess = _labels_by_place(*pair, task)
-        counts.update((truth.get(place), guess.get(place)) for place in truth | guess)
+    counts = Counter(labels for pair in pairs for labels in _label_pairs(*pair, task))
     seen = {label for pair in counts for label in pair}
     errors = Counter(x for pair in counts.elements() for x in pair if x and pair[0] != pair[1])
     ranked = sorted((x for x in seen if x is not None), key=lambda x: (-errors[x], x))
@@ -148,8 +155,9 @@ def _mistakes(
         for k in range(first, len(truth)):
             if truth[k][0] >= item[1]:
                 break
-            text = gold.text[slice(*gold_places[k])]
-            under.append(text if task == "cws" else f"{text}/{truth[k][2]}")
+            if truth[k][1] > item[0]:
+                text = gold.text[slice(*gold_places[k])]
+                under.append(text if task == "cws" else f"{text}/{truth[k][2]}")
         confidence = (
             entities[index].score if task == "ner" else confidences[index] if confidences else None
         )

@@ -4,6 +4,7 @@ Each task is scored as a set of items, which are labelled spans of text. Their o
 space, so two files agree on them however each has split or spaced its tokens.
 """
 
+from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import accumulate
@@ -187,7 +188,7 @@ def _relaxed_scores(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores:
     for pair in pairs:
         truth, guess = scored_items(*pair, "ner")
         gold, predicted = gold + len(truth), predicted + len(guess)
-        bounded += len({x[:2] for x in truth} & {x[:2] for x in guess})
+        bounded += (Counter(x[:2] for x in truth) & Counter(x[:2] for x in guess)).total()
         for type_ in {x[2] for x in truth}:
             overlapping += _count_overlaps(
                 *([x for x in side if x[2] == type_] for side in (truth, guess))
@@ -199,12 +200,18 @@ def _relaxed_scores(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores:
 
 
 def _count_overlaps(truth: list[Item], guess: list[Item]) -> int:
-    """The most pairs that overlap, with each span in one pair at most. Both lists are in order."""
-    count = i = j = 0
-    while i < len(truth) and j < len(guess):
-        ends_before, starts_after = truth[i][1] <= guess[j][0], guess[j][1] <= truth[i][0]
-        count += not ends_before and not starts_after
-        i, j = i + (ends_before or not starts_after), j + (not ends_before)
+    """The most pairs that overlap, with each span in one pair at most.
+
+    The gold span that stops first takes, of the predictions it overlaps, the one that stops first.
+    """
+    waiting, count = sorted(guess, reverse=True), 0
+    stops: list[int] = []  # of the free predictions that start early enough
+    for start, stop, _ in sorted(truth, key=lambda item: item[1]):
+        while waiting and waiting[-1][0] < stop:
+            insort(stops, waiting.pop()[1])
+        if (at := bisect_right(stops, start)) < len(stops):
+            del stops[at]
+            count += 1
     return count
 
 

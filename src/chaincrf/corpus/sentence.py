@@ -1,10 +1,10 @@
 """`Sentence` and `Corpus`, which every reader returns and every writer takes."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
+from itertools import groupby, pairwise
 from numbers import Integral
 from typing import Any, NamedTuple, overload
 
@@ -12,7 +12,7 @@ from chaincrf.corpus.features import Features, checked_features
 from chaincrf.corpus.notices import Notice, quote
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.errors import InputError
-from chaincrf.tags.schemes import Span, TagSet
+from chaincrf.tags.schemes import Span
 from chaincrf.text.tokens import Offsets, is_unspaced, join
 
 # The tag of a token that nobody has labelled, and its full-width form.
@@ -41,8 +41,8 @@ class Sentence:
     Attributes:
         text: the file's text, or else the tokens joined: with spaces, or in Chinese without.
         tokens, offsets: the tokens, and the half-open code points of each in `text`.
-        entities: `Entity` objects in order, which never overlap. None if the file does not label
-            entities.
+        entities: `Entity` objects by their start, the longer first. They may nest, overlap or share
+            a span. None if the file does not label entities.
         pos: a tag for each token, or None.
         has_words: false if the tokens are characters or the tokeniser's guess, and so cannot train
             a segmenter.
@@ -50,6 +50,7 @@ class Sentence:
         unknown: (task, start, stop) in code points, for each run of tokens tagged `?`, sorted. An
             entity or word that touches such a run may really extend into it.
         features: a tuple of strings for each token, or None.
+        extra: the other keys of the sentence's record, such as its `id`. They are not compared.
     """
 
     text: str
@@ -62,6 +63,7 @@ class Sentence:
     token_lines: Sequence[int] = field(default=(), compare=False, repr=False)
     unknown: Stretches = ()
     features: Features | None = None
+    extra: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def from_tokens(
@@ -74,8 +76,8 @@ class Sentence:
         """A sentence of these words.
 
         Args:
-            spans: the entities, as half-open `(start, stop, type)` spans of words. The type `?`
-                marks words whose tag is unknown.
+            spans: the entities, as half-open `(start, stop, type)` spans of words, which may
+                overlap. The type `?` marks words whose tag is unknown.
             pos: a tag for each word, or `?`.
             features: for each word, one value or a list of them.
         """
@@ -88,18 +90,29 @@ class Sentence:
         entities = None
         unknown: Stretches = ()
         if spans is not None:
-            ordered = _in_order(spans, len(tokens))
-            entities = entities_at((x for x in ordered if x.type not in QUESTION_MARKS), offsets)
-            places = (i for a, b, type_ in ordered if type_ in QUESTION_MARKS for i in range(a, b))
-            unknown = stretches("ner", places, offsets)
+            checked = [_checked_span(span, len(tokens)) for span in spans]
+            known = [span for span in checked if span.type not in QUESTION_MARKS]
+            entities = in_order(entities_at(known, offsets))
+            places = {i for a, b, type_ in checked if type_ in QUESTION_MARKS for i in range(a, b)}
+            places.difference_update(*(range(a, b) for a, b, _ in known))
+            unknown = stretches("ner", sorted(places), offsets)
         if tags is not None:
             tags, blanks = unknown_pos(tokens, tags)
             unknown += stretches("pos", blanks, offsets)
         values = None if features is None else checked_features(features, tokens)
         return cls(text, tokens, offsets, entities, tags, unknown=unknown, features=values)
 
+    def flat(self) -> "Sentence":
+        """The sentence with only its outer entities.
+
+        Of two that overlap the longer stays, or else the earlier, or else the one listed first.
+        """
+        if not self.entities or _are_apart(self.entities):
+            return self
+        return replace(self, entities=layers(self.entities)[0])
+
     def spans(self, offsets: Offsets | None = None) -> list[Span]:
-        """The entities as spans of tokens, or of the other units whose `offsets` are given.
+        """The outer entities as spans of tokens, or of the other units whose `offsets` are given.
 
         An entity that cuts a unit grows to cover it, unless the previous entity already does. An
         entity that is then left with no unit is dropped.
@@ -107,7 +120,7 @@ class Sentence:
         units = self.offsets if offsets is None else offsets
         starts, stops = [unit[0] for unit in units], [unit[1] for unit in units]
         spans: list[Span] = []
-        for entity in self.entities or ():
+        for entity in self.flat().entities or ():
             start = max(bisect_right(stops, entity.start), spans[-1].stop if spans else 0)
             stop = bisect_left(starts, entity.stop)
             if start < stop:
@@ -116,9 +129,7 @@ class Sentence:
 
 
 def _restore(sentence: Sentence, state: Sequence[Any]) -> None:
-    for index, slot in enumerate(fields(sentence)):
-        value = state[index] if index < len(state) else slot.default
-        object.__setattr__(sentence, slot.name, value)
+    Sentence.__init__(sentence, *state)
 
 
 # An older pickle lacks the last fields. Python 3.10 overwrites a `__setstate__` in the class body.
@@ -159,21 +170,44 @@ def unknown_pos(
     return tuple(spelt), places
 
 
-def _in_order(spans: Iterable[Any], length: int) -> list[Span]:
-    ordered = []
-    for span in spans:
-        match span:
-            case [Integral() as start, Integral() as stop, str(type_)]:
-                ordered.append(Span(int(start), int(stop), type_))
-            case _:
-                raise InputError(
-                    f"{quote(span)} is no span (start, stop, type). From tags, TagSet.spans "
-                    "makes them"
-                )
-    ordered.sort()
-    # Turning them into tags raises for any that is empty, out of range or overlaps another.
-    TagSet.for_types({span.type for span in ordered}, "BIO").tags(ordered, length)
-    return ordered
+def _checked_span(span: Any, length: int) -> Span:
+    match span:
+        case [Integral() as start, Integral() as stop, str(type_)]:
+            if not 0 <= int(start) < int(stop) <= length:
+                raise InputError(f"the span ({start}, {stop}) is empty or outside 0 to {length}")
+            return Span(int(start), int(stop), type_)
+    raise InputError(
+        f"{quote(span)} is no span (start, stop, type). From tags, TagSet.spans makes them"
+    )
+
+
+def in_order(entities: Iterable[Entity]) -> tuple[Entity, ...]:
+    """The entities as a `Sentence` holds them: by start, the longer first, and each only once."""
+    distinct: dict[tuple[Any, ...], Entity] = {}
+    for entity in entities:
+        distinct.setdefault(entity[:3], entity)
+    return tuple(sorted(distinct.values(), key=lambda entity: (entity.start, -entity.stop)))
+
+
+def layers(entities: Iterable[Entity]) -> list[tuple[Entity, ...]]:
+    """The entities in layers that each have no overlap. The first is what `Sentence.flat` keeps.
+
+    The longest entities are placed first, each in the first layer that has room for it.
+    """
+    found: list[list[Entity]] = [[]]
+    for entity in sorted(entities, key=lambda entity: (entity.start - entity.stop, entity.start)):
+        for layer in found:
+            at = bisect_left(layer, entity[:1])
+            if _are_apart([*layer[max(0, at - 1) : at], entity, *layer[at : at + 1]]):
+                layer.insert(at, entity)
+                break
+        else:
+            found.append([entity])
+    return [tuple(layer) for layer in found]
+
+
+def _are_apart(entities: Sequence[Entity]) -> bool:
+    return all(a.stop <= b.start for a, b in pairwise(entities))
 
 
 def entities_at(spans: Iterable[tuple[int, int, str]], offsets: Offsets) -> tuple[Entity, ...]:
@@ -216,6 +250,7 @@ class Corpus(Sequence[Sentence]):
         scheme: that of its span tags, or None.
         notices: a `Notice` for each thing that was guessed, repaired or left out.
         token_count: the tokens as the file has them, so characters if it has one on each line.
+        flags: the words of a command line that read the file the same way with no guess.
         tasks: which of "cws", "pos" and "ner" it can train.
     """
 
@@ -226,6 +261,7 @@ class Corpus(Sequence[Sentence]):
     scheme: str | None = None
     notices: tuple[Notice, ...] = ()
     token_count: int = 0
+    flags: tuple[str, ...] = ()
 
     @overload
     def __getitem__(self, index: int) -> Sentence: ...

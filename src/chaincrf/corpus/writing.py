@@ -14,7 +14,8 @@ from chaincrf.corpus.readers.columns import feature_roles
 from chaincrf.corpus.readers.standoff import cut_at_entities
 from chaincrf.corpus.readers.table import FORMULA
 from chaincrf.corpus.readers.tags import NO_LABEL
-from chaincrf.corpus.sentence import UNKNOWN, Entity, Sentence, unknown_tokens
+from chaincrf.corpus.sentence import UNKNOWN, Entity, Sentence, in_order, layers, unknown_tokens
+from chaincrf.corpus.spacing import spacing_cells
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span, TagSet, scheme_name
 from chaincrf.text.tokens import Offsets, split_characters
@@ -28,15 +29,16 @@ _SPACES = re.compile("[ \t\r\n\u3000]")
 class Layout:
     """The columns of a file. `seg` writes a character a row, with BMES tags for the words."""
 
-    ner: bool
+    ner: int
     pos: bool
     seg: bool = False
     features: int = 0
+    space: bool = False
 
     @classmethod
     def of(cls, sentences: Sequence[Sentence]) -> "Layout":
         return cls(
-            any(sentence.entities is not None for sentence in sentences),
+            max((len(layers(x.entities)) for x in sentences if x.entities is not None), default=0),
             any(sentence.pos is not None for sentence in sentences),
             any(map(_has_unknown_words, sentences)),
             next((len(sentence.features[0]) for sentence in sentences if sentence.features), 0),
@@ -64,7 +66,7 @@ def _with_unknown_spans(sentence: Sentence) -> Sentence:
     ]
     if not blanks:
         return sentence
-    return replace(sentence, entities=tuple(sorted([*(sentence.entities or ()), *blanks])))
+    return replace(sentence, entities=in_order([*(sentence.entities or ()), *blanks]))
 
 
 class _Writer:
@@ -205,9 +207,15 @@ class _Writer:
         sentence = self._fitted(sentence)
         if self.layout.pos:
             columns["pos"] = sentence.pos or [NO_LABEL] * len(sentence.tokens)
-        if self.layout.ner:
-            columns["ner"] = self._entity_tags(sentence)
-        return {"token": sentence.tokens, **self._features(sentence), **columns}
+        for index in range(self.layout.ner):
+            role = f"ner{index + 1}" if index else "ner"
+            if sentence.entities is None:
+                columns[role] = self._entity_tags(sentence)
+            else:
+                layer = sum(layers(sentence.entities)[index : index + 1], ())
+                columns[role] = self._entity_tags(replace(sentence, entities=layer))
+        spaces = {"space": spacing_cells(sentence)} if self.layout.space else {}
+        return {"token": sentence.tokens, **self._features(sentence), **spaces, **columns}
 
     def _features(self, sentence: Sentence) -> dict[str, Sequence[str]]:
         count, rows = self.layout.features, sentence.features or [()] * len(sentence.tokens)
@@ -260,8 +268,8 @@ def doccano_record(sentence: Sentence, log: NoticeLog) -> dict[str, Any]:
     return record
 
 
-def _note_lost(log: NoticeLog, sentence: Sentence, *layers: str) -> None:
-    for layer in layers:
+def _note_lost(log: NoticeLog, sentence: Sentence, *names: str) -> None:
+    for layer in names:
         if getattr(sentence, layer):
             name = "POS tags" if layer == "pos" else layer
             log.add("lost", f"the format has no place for the {name}, which were left out")
@@ -298,7 +306,7 @@ def write(
         raise InputError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
     if scheme_name(scheme) == "none":
         raise InputError("entities need a scheme: choose BIO, IOB1, BIOES, BILOU or BMES")
-    writer = _Writer(stream, scheme_name(scheme), layout or Layout(ner=False, pos=False))
+    writer = _Writer(stream, scheme_name(scheme), layout or Layout(ner=0, pos=False))
     write_one: Callable[[Sentence], None] = getattr(writer, format)
     opening = closing = ""
     if format == "html":

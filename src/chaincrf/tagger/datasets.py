@@ -63,9 +63,9 @@ def has_labels(sentence: Sentence, task: str, unit: str) -> bool:
 
 
 def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
-    """Its entities' types or its POS tags."""
+    """Its outer entities' types or its POS tags."""
     if task == "ner":
-        return [entity.type for entity in sentence.entities or ()]
+        return [entity.type for entity in sentence.flat().entities or ()]
     if task != "pos" or not sentence.pos:
         return ()
     unknown = set(unknown_tokens(sentence, task))

@@ -107,5 +107,5 @@ def _holds(text: str, kind: str) -> bool:
 
 
 def _labelled_spans(sentence: Sentence) -> list[tuple[int, int]]:
-    entities = [(entity.start, entity.stop) for entity in sentence.entities or ()]
+    entities = [(entity.start, entity.stop) for entity in sentence.flat().entities or ()]
     return [*entities, *(sentence.offsets if sentence.has_words else ())]

@@ -73,8 +73,9 @@ def _union(a: Example, b: Example) -> Example | None:
 
 
 def _gather(dataset: Dataset, unit: str) -> list[Example]:
-    examples, skipped, moved = [], [], []
-    for sentence in dataset.corpus:
+    examples, skipped, moved, nested = [], [], [], []
+    for whole in dataset.corpus:
+        sentence = whole.flat()
         view = view_sentence(sentence, unit)
         tasks = tuple(task for task in dataset.tasks if has_labels(sentence, task, unit))
         if not tasks or not view.units:
@@ -84,9 +85,11 @@ def _gather(dataset: Dataset, unit: str) -> list[Example]:
         if "ner" in tasks and sentence.entities:
             kept = {view.locate(start, stop) for start, stop, _ in entity_spans(sentence, view)}
             moved += [sentence.line for e in sentence.entities if (e.start, e.stop) not in kept]
+            nested += [sentence.line] * (len(whole.entities or ()) - len(sentence.entities))
     for message, lines in (
         ("sentences with no text or no labels for these heads are not trained on", skipped),
         ("entities that cut a token or have white space at an end are trained as whole", moved),
+        ("entities that overlap a longer or earlier one are scored, but not trained on", nested),
     ):
         if lines:
             note(Notice("training", message, len(lines), tuple(lines[:5])), dataset.name)

@@ -1,0 +1,54 @@
+"""The text between tokens, spelt as in CoNLL-U: `SpaceAfter=No`, `SpacesAfter=\\s\\n`.
+
+A column of the role `space` holds the same. There `_` is one space, or nothing at the end.
+"""
+
+import re
+from collections.abc import Sequence
+
+from chaincrf.corpus.sentence import Sentence
+from chaincrf.text.tokens import Offsets
+
+_ESCAPES = {" ": r"\s", "\t": r"\t", "\r": r"\r", "\n": r"\n", "|": r"\p", "\\": r"\\"}
+_ESCAPED = {escape: character for character, escape in _ESCAPES.items()}
+
+
+def spacing_cells(sentence: Sentence) -> list[str]:
+    """A cell for each token, from which `spaced_text` makes the sentence's text again."""
+    text, offsets = sentence.text, sentence.offsets
+    cells = []
+    for index, (start, stop) in enumerate(offsets):
+        is_last = index + 1 == len(offsets)
+        after = text[stop:] if is_last else text[stop : offsets[index + 1][0]]
+        parts = [f"SpacesBefore={_escape(text[:start])}"] if start and not index else []
+        if after != ("" if is_last else " "):
+            parts.append(f"SpacesAfter={_escape(after)}" if after else "SpaceAfter=No")
+        cells.append("|".join(parts) or "_")
+    return cells
+
+
+def spaced_text(tokens: Sequence[str], cells: Sequence[str]) -> tuple[str, Offsets]:
+    """The text of these tokens, and their offsets in it. A cell's other keys are ignored."""
+    pieces: list[str] = []
+    offsets, at = [], 0
+    for index, (token, cell) in enumerate(zip(tokens, cells, strict=True), 1):
+        before, after = "", "" if index == len(tokens) else " "
+        for part in cell.split("|"):
+            key, _, value = part.partition("=")
+            if key == "SpacesBefore":
+                before = _unescape(value)
+            elif key == "SpacesAfter" or part == "SpaceAfter=No":
+                after = _unescape(value) if key == "SpacesAfter" else ""
+        pieces += before, token, after
+        offsets.append((at + len(before), at + len(before) + len(token)))
+        at = offsets[-1][1] + len(after)
+    return "".join(pieces), tuple(offsets)
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[\s|\\]", lambda x: _ESCAPES.get(x[0], f"\\u{ord(x[0]):04X}"), text)
+
+
+def _unescape(value: str) -> str:
+    escape = r"\\(?:[strnp\\]|u([0-9A-Fa-f]{4}))"
+    return re.sub(escape, lambda x: chr(int(x[1], 16)) if x[1] else _ESCAPED[x[0]], value)
