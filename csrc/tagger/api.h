@@ -1,26 +1,27 @@
-// The C interface of the tagger's built-in models. src/chaincrf/tagger/predict/native_weights.py fills these
-// structs. The library keeps nothing between calls: all that they point to belongs to the caller.
+// The C interface of the tagger's built-in models. The structs are filled in
+// src/chaincrf/tagger/predict/native_weights.py. The library keeps nothing between calls, and all
+// that they point to belongs to the caller.
 #pragma once
 
 #include "../api.h"
 
 namespace chaincrf {
 
-// An attribute of up to three units, and the hash table that numbers what they show together.
+// An n-gram feature: one attribute of up to three units, and the hash table that numbers it.
 struct Gram {
-  int64_t column;         // the attribute's, in the table of units
+  int64_t column;         // the attribute's column in the table of units
   int64_t second, third;  // how far these units lie from the first; 0 if there is none
   int64_t bits;           // the table has 2^bits slots
   const int32_t* slots;   // a feature's number, or 0 if free. Null: the value is the number
-  const int64_t* keys;    // by number
+  const int64_t* keys;    // each number's key
 };
 
-// A vector for each feature of one gram. Row 0 also serves the numbers from `size` on.
+// An embedding table for one gram. Numbers from `size` on are unknown, and take row 0.
 struct Lookup {
   int64_t gram, offset, size;
   const float* rows;
   int64_t stride, width;
-  int64_t column;  // where it is added
+  int64_t column;  // the output column from which its vectors are added
 };
 
 // A matrix (depth, panels * width), stored panel by panel. The width is a multiple of 16.
@@ -53,11 +54,11 @@ struct Head {
 
 struct Tagger {
   int64_t by_character;
-  int64_t columns;  // in the table of units
+  int64_t columns;  // of the table of units
   const Gram* grams;
   int64_t gram_count, margin;  // no lookup reaches further than the margin
-  const Gram* terms;           // the lexicon's trie, or null. Its marks follow the last column
-  const int32_t* kinds;        // by node of the trie: 0 where no term ends
+  const Gram* terms;           // the lexicon's trie, or null. Its attributes follow the last column
+  const int32_t* kinds;        // for each trie node, its term's kind, or 0
   Embedding entry;             // the LSTM's gates, or the first convolution's input
   int64_t width;               // of the encoder's vectors; 0 with no network
   const Dense* recurrent;      // one for each direction, or null
@@ -66,36 +67,37 @@ struct Tagger {
   const Head *cws, *pos, *ner;  // null for a head that is not wanted
 };
 
-// Sentences end to end. A unit is a line of `table`: its limits, and then its attributes' values,
-// each plus 1. A line that holds a 0 has yet to be filled in.
+// Sentences laid end to end. Each of `units` is a row of `table`, which holds the unit's allowed
+// tags and then its attributes' values, each plus 1. A row that holds a 0 is not yet filled in.
 struct TagArgs {
   const int32_t* table;
   const uint32_t* units;
-  const uint16_t* limits;  // in place of the table's; may be null
+  const uint16_t* limits;  // each unit's allowed tags, or null for those of the table
   const int64_t* bounds;   // (rows + 1,)
   int64_t rows;
-  // kFoundEach numbers a unit. A sentence has the counts of its words and entities; each word's
-  // start, stop and POS tag; and each entity's start, stop, label and (a float) log-probability.
+  // The results, with room for kFoundEach numbers for each unit. Each sentence gets the counts of
+  // its words and entities; each word's start, stop and POS tag; and each entity's start, stop,
+  // label and log-probability, which is a float.
   int32_t* found;
-  float* emissions;  // or, in place of those, all heads' emissions side by side for each unit
+  float* emissions;  // if not null, all heads' emissions are written here instead
   Threads threads;
 };
 
 constexpr int64_t kFoundEach = 9;
 
-// A unit's place in a word or an entity. Its limits have a bit for each place that it may take in
-// a word, the same four for an entity, and these flags.
+// A unit's place in a word or an entity. Its allowed tags (`limits`) are a bit for each place that
+// it may take in a word, the same four for an entity, and these flags: see allowed_tags.py.
 enum Place { kBegin, kMiddle, kEnd, kSingle };
 enum Limits { kSpace = 1 << 8, kUnusual = 1 << 9 };
 
-// Beside those of Status.
+// One more Status: a unit's row is not filled in.
 enum TaggerStatus : int64_t { kUnknownUnit = 4 };
 
 }  // namespace chaincrf
 
 CHAINCRF_API int64_t chaincrf_tag(const chaincrf::Tagger*, const chaincrf::TagArgs*);
 
-// Write one sentence's code points, with a line feed between its words, to `out`, which has room
-// for twice as many. Returns how many there are; or 0 if the sentence needs chaincrf_tag.
+// Segments one sentence. Writes its code points to `out`, which has room for twice as many, with a
+// line feed between words. Returns how many it wrote, or 0 if the sentence needs chaincrf_tag.
 CHAINCRF_API int chaincrf_segment(const chaincrf::Tagger*, const int32_t* table,
                                   const uint32_t* points, int count, uint32_t* out);

@@ -1,5 +1,5 @@
-// From a sentence's emissions to its best words, POS tags and entities.
-// src/chaincrf/tagger/predict/decoding.py does the same for any encoder, and answers more.
+// Decodes a sentence's best words, POS tags and entities. The reference for this is
+// src/chaincrf/tagger/predict/decoding.py, which also gives alternatives and entropy.
 #pragma once
 
 #include <cmath>
@@ -39,7 +39,7 @@ inline Chain chain_of(const Head& head, const Emissions& emissions, int64_t leng
   return chain;
 }
 
-// Throws if memory ran out. Otherwise, whether the kernel's results are finite.
+// Whether a kernel's results are finite. Throws if it ran out of memory.
 inline bool succeeded(int64_t status) {
   if (status == kFailed) throw std::bad_alloc();
   return !(status & kNotFinite);
@@ -51,8 +51,8 @@ inline bool best_path(const Chain& chain, int32_t* tags) {
   return succeeded(chaincrf_decode(&chain, &args));
 }
 
-// Viterbi for the four places of BMES, each of which has two predecessors. On a short sentence the
-// engine would take longer to set up than this takes.
+// Viterbi for the four places of BMES, each of which has two predecessors. On a short sentence,
+// setting up the engine's Viterbi would take longer than this does.
 CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, const uint16_t* limits,
                               int32_t* places) {
   const auto *moves = static_cast<const float*>(head.scores.transitions.data),
@@ -62,7 +62,7 @@ CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, cons
       {kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
   constexpr double kPenalty[] = {-kInf, 0};
   double delta[4] = {}, arriving[4] = {start[0], start[1], start[2], start[3]};
-  float spoilt = 0;
+  float spoilt = 0;  // becomes NaN if any score is not finite
   for (int64_t t = 0; t < emissions.length; ++t) {
     const float* scores = emissions[t];
     spoilt += 0 * (scores[0] + scores[1] + scores[2] + scores[3]);
@@ -87,7 +87,7 @@ CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, cons
   return std::isfinite(std::max(by_end, by_single) + spoilt);
 }
 
-// A sentence's part of TagArgs::found.
+// Writes one sentence's part of TagArgs::found.
 class Found {
  public:
   explicit Found(int32_t* numbers) : numbers_(numbers) { numbers[0] = numbers[1] = 0; }
@@ -108,7 +108,7 @@ class Found {
   // A word's score for a tag is the sum of its characters' scores for that tag at their places.
   void sum_by_word(const Emissions& emissions, const int32_t* places, int64_t tags) const {
     for (int64_t w = 0; w < numbers_[0]; ++w) {
-      // In place: no later word reads this line, and no later tag this column.
+      // In place: no later word reads this row, and no later tag this column.
       for (int64_t tag = 0; tag < tags; ++tag) {
         float sum = 0;
         for (int64_t t = word(w)[0]; t < word(w)[1]; ++t) sum += emissions[t][4 * tag + places[t]];
@@ -124,7 +124,7 @@ class Found {
     return true;
   }
 
-  // Tag 0 is O, and 1 + 4 * label + place the rest.
+  // Tag 0 is O, and the others are 1 + 4 * label + place.
   bool find_entities(const Head& head, const Emissions& emissions, const uint16_t* limits) {
     const int64_t length = emissions.length;
     for (int64_t t = 0; t < length; ++t) {
@@ -145,7 +145,7 @@ class Found {
       start = t + 1;
     }
     if (!count) return true;
-    // BIOES marks both ends, so a span's own tags settle that it is whole.
+    // BIOES marks both ends, so the probability of a span's tags is that of the entity.
     const Buffer<float> log_probs(count);
     const SpansArgs args{{tags.data(), 0, 1}, count, bounds.data(), nullptr, nullptr,
                          log_probs.data()};

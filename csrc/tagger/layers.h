@@ -33,7 +33,7 @@ inline void multiply(const Dense& dense, const float* in, int64_t in_pitch, int6
   }
 }
 
-// numbers[n] = the number of key_at(n), or 0.
+// Looks each key_at(n) up in the gram's hash table. A key that is not there gets the number 0.
 template <typename Keys>
 CHAINCRF_INLINE void look_up(const Gram gram, int64_t count, Keys key_at, int32_t* numbers) {
   const auto slot_of = [=](int64_t key) {
@@ -43,7 +43,7 @@ CHAINCRF_INLINE void look_up(const Gram gram, int64_t count, Keys key_at, int32_
   for (int64_t n = 0; n < count; ++n) numbers[n] = gram.slots[slot_of(key_at(n))];
   for (int64_t n = 0; n < count; ++n) {
     const int64_t key = key_at(n);
-    // One test for both a hit and a free slot: which of the two it is cannot be foreseen.
+    // One branch covers both a hit and a free slot, as the CPU cannot predict which it is.
     for (uint64_t slot = slot_of(key); (gram.keys[numbers[n]] ^ key) & -int64_t(numbers[n] != 0);) {
       slot = (slot + 1) & ((uint64_t{1} << gram.bits) - 1);
       numbers[n] = gram.slots[slot];
@@ -53,8 +53,8 @@ CHAINCRF_INLINE void look_up(const Gram gram, int64_t count, Keys key_at, int32_
 
 constexpr int64_t kMarks = 4;
 
-// The marks (kMarks, length) of src/chaincrf/tagger/terms/lexicon.py, added to zeros. The walks from all
-// units go down the trie together, a level at a time.
+// Computes the lexicon's attributes (kMarks, length), as src/chaincrf/tagger/terms/lexicon.py does.
+// `marks` must start as zeros. The walks from all units go down the trie a level at a time.
 CHAINCRF_HOT void mark_terms(const Tagger& model, const int32_t* table, const uint32_t* units,
                              int64_t length, int32_t* marks) {
   const Buffer<int32_t> memory(4 * length);
@@ -86,8 +86,8 @@ CHAINCRF_HOT void mark_terms(const Tagger& model, const int32_t* table, const ui
   }
 }
 
-// The number of each gram's feature at each place of one sentence and its margins.
-// src/chaincrf/tagger/features/templates.py does the same for training.
+// The feature numbers of one sentence and its margins, for each gram and place.
+// src/chaincrf/tagger/features/templates.py computes the same for torch.
 class Features {
  public:
   Features(const Tagger& model, const int32_t* table, const uint32_t* units, int64_t length)
@@ -113,7 +113,7 @@ class Features {
     }
   }
 
-  // (length, outputs) at `out`.
+  // Writes the sentence's vectors (length, outputs) to `out`.
   void embed(const Embedding& embedding, float* out, int64_t pitch) const {
     const Dense& dense = embedding.dense;
     if (embedding.inner) {

@@ -1,4 +1,4 @@
-// The BiLSTM and the dilated CNN, as src/chaincrf/tagger/network/encoders/bilstm_cnn.py trains them.
+// The BiLSTM and the dilated CNN of src/chaincrf/tagger/network/encoders/bilstm_cnn.py.
 #pragma once
 
 #include <cmath>
@@ -7,14 +7,14 @@
 
 namespace chaincrf::tagger {
 
-// exp(-x), held where the product of two still fits in float. NaN stays NaN.
+// exp(-x), clamped so that the product of two results fits in a float. NaN stays NaN.
 CHAINCRF_INLINE V decay(V x) { return X::exp(X::max(X::splat(-40), -X::max(X::splat(-40), x))); }
 
 // With the gates i, f, g, o side by side, and sigmoid and tanh each written with one exponential:
 //
 //   c = sigmoid(f) c + sigmoid(i) tanh(g)        h = sigmoid(o) tanh(c)
 //
-// Each loop is short, so that several of its rounds are in flight at once.
+// Each loop's body is short, so that the CPU overlaps several iterations.
 CHAINCRF_HOT void activate(int64_t size, const float* input, float* gates, float* c, float* h) {
   for (int gate = 0; gate < 4; ++gate) {
     const float factor = gate == 2 ? 2 : 1;
@@ -34,7 +34,7 @@ CHAINCRF_HOT void activate(int64_t size, const float* input, float* gates, float
   }
 }
 
-// One sentence of a group: the entry's output, and room for the encoder's vectors.
+// One sentence of a group: the first layer's output, and room for the encoder's vectors.
 struct Sequence {
   int64_t length;
   float *inputs, *vectors;
@@ -42,7 +42,7 @@ struct Sequence {
 
 // The sentences come longest first, and share each load of the weights.
 inline void bilstm(const Tagger& model, const Sequence* rows, int64_t count) {
-  const int64_t size = model.width / 2, pitch = 4 * size + 16;  // not all in the same cache sets
+  const int64_t size = model.width / 2, pitch = 4 * size + 16;  // 16 avoids cache conflicts
   const Buffer<float> memory(count * (2 * size + pitch));
   float *const states = &memory[0], *const cells = states + count * size;
   float* const gates = cells + count * size;
@@ -50,7 +50,7 @@ inline void bilstm(const Tagger& model, const Sequence* rows, int64_t count) {
     std::fill_n(states, 2 * count * size, 0.0f);
     for (int64_t t = 0, running = count; t < rows[0].length; ++t) {
       while (rows[running - 1].length <= t) --running;
-      // The weights outgrow the nearest cache, so a step starts with those that it still holds.
+      // The weights exceed the L1 cache, so each step starts with the panel that was used last.
       multiply(model.recurrent[direction], states, size, running, gates, pitch, t % 2);
       for (int64_t r = 0; r < running; ++r) {
         const int64_t at = (2 * (direction ? rows[r].length - 1 - t : t) + direction) * size;

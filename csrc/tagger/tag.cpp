@@ -1,4 +1,4 @@
-// Tagging with a built-in model, from units to words and entities.
+// The entry points: they sort sentences into groups, run the encoder and decode each head.
 #include <numeric>
 
 #include "tagger/heads.h"
@@ -11,7 +11,7 @@ namespace {
 // A group's sentences share each load of the LSTM's weights, and its buffers stay in the cache.
 constexpr int64_t kMostRows = 8, kMostUnits = 512;
 
-// Each column is looked at, since another thread may be filling the line in.
+// Whether all these units have rows. It checks every column, as a thread may be filling one in.
 bool are_known(const Tagger& model, const int32_t* table, const uint32_t* units, int64_t count) {
   bool known = true;
   for (int64_t t = 0; t < count; ++t) {

@@ -9,8 +9,7 @@ from functools import partial
 import pytest
 
 from chaincrf.corpus import read
-from chaincrf.tagger import Tagger
-from chaincrf.tagger import stream as streaming
+from chaincrf.tagger import Tagger, stream
 from chaincrf.tagger.stream import tag_stream
 from tests.cli import running
 from tests.tagger import toy
@@ -99,15 +98,6 @@ def test_tag_writes_other_formats(run, model, tmp_path):
     assert "上海" in page and "&lt;" in page and "<marquee>" not in page
 
 
-@pytest.mark.parametrize(
-    ("first", "is_table"),
-    [("id,text", True), ("文本\t来源", True), ("text", False), ("Text, call or write.", False)],
-)
-def test_tag_says_that_it_reads_whole_lines_of_a_table(run, model, first, is_table):
-    captured = run("tag", model, stdin=f"{first}\n1,李华去上海\n".encode())
-    assert ("looks like a table" in captured.err) == is_table and len(results(captured)) == 2
-
-
 def test_tag_writes_what_doccano_imports(run, model):
     written = run("tag", model, "--format", "doccano", stdin="李华去上海。".encode()).out
     assert json.loads(written) == {"text": "李华去上海。", "label": [[0, 2, "PER"], [3, 5, "LOC"]]}
@@ -122,9 +112,8 @@ def test_tag_writes_what_doccano_imports(run, model):
         "李华去上海。|||0 1 PER|||\n",
     ],
 )
-def test_tag_says_how_to_get_raw_text_from_a_corpus(run, model, tmp_path, corpus):
+def test_convert_gives_tag_the_raw_text_of_a_corpus(run, model, tmp_path, corpus):
     (tmp_path / "corpus").write_text(corpus, encoding="utf-8")
-    assert "--to raw" in run("tag", model, tmp_path / "corpus").err
     raw = run("convert", tmp_path / "corpus", "--to", "raw").out
     captured = run("tag", model, stdin=raw.encode())
     assert ([result["text"] for result in results(captured)], captured.err) == (
@@ -163,7 +152,7 @@ def test_a_column_format_holds_the_words_and_entities_of_the_json(run, model, tm
 
 
 def test_a_long_document_is_written_in_pieces_as_one_line(run, model, monkeypatch):
-    monkeypatch.setattr(streaming, "_WORDS_AT_ONCE", 3)
+    monkeypatch.setattr(stream, "_WORDS_AT_ONCE", 3)
     text = "李华去上海。" * 2
     options = ["--top-k", 2, "--task", "pos", "--task", "ner"]
     found = results(run("tag", model, *options, stdin=text.encode()))

@@ -191,7 +191,7 @@ def test_requests_that_cannot_be_met_are_refused(chinese, english):
         chinese.tag("北京")
     with pytest.raises(InputError, match="`top_k` must be"):
         chinese.tag(["北京"], top_k=0)
-    with pytest.raises(InputError, match="this model has none"):
+    with pytest.raises(InputError, match="is for the task cws"):
         english.tag(["Paris"], dictionary=["Paris"])
     with pytest.raises(InputError, match="leave out `dictionary`"):
         chinese.tag(["北 京"], dictionary=["北京"], pretokenized=True)

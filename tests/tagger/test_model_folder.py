@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from chaincrf.errors import InputError
-from chaincrf.tagger import Tagger
-from chaincrf.tagger import model_folder as reading
+from chaincrf.tagger import Tagger, model_folder
 from chaincrf.tagger.network import storage
 from tests.tagger import toy
 
@@ -55,7 +54,7 @@ def test_one_flipped_bit_in_the_weights_is_found(folder):
 
 
 def test_a_newer_format_asks_for_an_upgrade(folder):
-    edit_manifest(folder, format_version=reading.FORMAT_VERSION + 1, heads="unknown to us")
+    edit_manifest(folder, format_version=model_folder.FORMAT_VERSION + 1, heads="unknown to us")
     with pytest.raises(InputError, match=r"newer chaincrf.*Upgrade"):
         Tagger.load(folder)
 
@@ -102,14 +101,14 @@ def test_what_is_no_model_says_so(tmp_path):
 
 
 def test_loading_follows_a_model_that_is_replaced_meanwhile(folder, monkeypatch):
-    newer, verify = storage.load_model(folder), reading._verify
+    newer, verify = storage.load_model(folder), model_folder._verify
     torch.nn.init.ones_(newer.head("cws").crf.transitions)
 
     def replace_first(*arguments):
-        monkeypatch.setattr(reading, "_verify", verify)
+        monkeypatch.setattr(model_folder, "_verify", verify)
         storage.save_model(newer, folder, {})
         verify(*arguments)
 
-    monkeypatch.setattr(reading, "_verify", replace_first)
+    monkeypatch.setattr(model_folder, "_verify", replace_first)
     assert storage.load_model(folder).head("cws").crf.transitions.eq(1).all()
     assert len(list(folder.glob("weights-*"))) == 1

@@ -5,7 +5,8 @@ from itertools import product
 import numpy as np
 import pytest
 
-from chaincrf.tags.schemes import Span, TagSet, scheme_name, split_label, warn_if_unconstrained
+from chaincrf.tags.labels import scheme_name, split_label
+from chaincrf.tags.schemes import Span, TagSet, warn_if_unconstrained
 
 SCHEMES = ["BIO", "IOB1", "BIOES", "BILOU", "BMES", "BMEWO", "BIOS", "IOE", "IOE1"]
 

@@ -12,7 +12,7 @@ from chaincrf.corpus.output import text_output
 from chaincrf.corpus.sentence import Corpus, keeping
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
-from chaincrf.tags.schemes import SCHEMES, scheme_name
+from chaincrf.tags.labels import SCHEMES, scheme_name
 
 FORMATS = (*writing.FORMATS, "brat")
 

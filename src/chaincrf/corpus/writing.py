@@ -17,7 +17,8 @@ from chaincrf.corpus.readers.tags import NO_LABEL
 from chaincrf.corpus.sentence import UNKNOWN, Entity, Sentence, in_order, layers, unknown_tokens
 from chaincrf.corpus.spacing import spacing_cells
 from chaincrf.errors import InputError
-from chaincrf.tags.schemes import Span, TagSet, scheme_name
+from chaincrf.tags.labels import scheme_name
+from chaincrf.tags.schemes import Span, TagSet
 from chaincrf.text.tokens import Offsets, split_characters
 
 _BREAKS = re.compile("[\t\r\n]")

@@ -1,4 +1,4 @@
-"""`Tagger`: train, load, tag and evaluate. The commands are thin shells over it."""
+"""`Tagger`: train, load, tag and evaluate. The commands call it."""
 
 from __future__ import annotations
 
@@ -185,28 +185,28 @@ class Tagger:
         pretokenized, asked = options.get("pretokenized", False), options.get("tasks")
         tasks, words = self.tasks if asked is None else self._some_of(parse_tasks(asked)), None
         if dictionary is not None:
-            if "cws" not in self.tasks:
-                raise InputError(
-                    "A dictionary guides the segmenter, and this model has none (its tasks: "
-                    f"{', '.join(self.tasks)}). Train one for the task cws."
-                )
+            if "cws" not in tasks:
+                raise InputError(_not_for(tasks, "dictionary", "cws"))
             if pretokenized:
                 raise InputError(
                     f"{argument('pretokenized', True)} fixes the words already: "
                     f"leave out {argument('dictionary')}."
                 )
-            if "cws" not in tasks:
-                raise InputError(
-                    f"A dictionary guides the segmenter: add cws to {argument('tasks')}."
-                )
             words = self._dictionaries.get(dictionary)
         if "ner" not in tasks and (entities is not None or min_score is not None):
-            name = argument("min_score" if entities is None else "entities")
-            raise InputError(f"{name} is for the task ner, and the tasks are {', '.join(tasks)}.")
+            raise InputError(
+                _not_for(tasks, "min_score" if entities is None else "entities", "ner")
+            )
         listed = None if entities is None else self._entity_lists.get(entities)
         model = self._predictor if lexicon is None else self._with_lexicons.get(lexicon)
-        top_k, entropy = options.get("top_k"), options.get("entropy", False)
-        query = Query(tasks, words, top_k, False, listed, min_score or 0.0, entropy)
+        query = Query(
+            tasks,
+            dictionary=words,
+            top_k=options.get("top_k"),
+            entities=listed,
+            min_score=min_score or 0.0,
+            entropy=options.get("entropy", False),
+        )
         texts = list(texts)
         if self.unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
@@ -214,6 +214,7 @@ class Tagger:
         return predict(model, views, query)
 
     def _some_of(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
+        """The heads to run for these tasks, which must be the model's."""
         if not tasks or not {*tasks} <= {*self.tasks}:
             raise InputError(
                 f"This model's tasks are {', '.join(self.tasks)}, but it was asked for "
@@ -230,6 +231,10 @@ class Tagger:
                 "each character is taken for one. Segment it first and use "
                 f"{argument('pretokenized', True)}."
             )
+
+
+def _not_for(tasks: tuple[str, ...], option: str, needed: str) -> str:
+    return f"{argument(option)} is for the task {needed}, and the tasks are {', '.join(tasks)}."
 
 
 def _load(folder: Path, device: Device, *, mapped: bool) -> Model | Predictor:
@@ -249,6 +254,7 @@ def _load(folder: Path, device: Device, *, mapped: bool) -> Model | Predictor:
 
 
 def _with_lexicon(model: Predictor, source: WordList) -> Predictor:
+    """A copy of the model with another lexicon in place of the one that it was trained with."""
     if not (own := model.features and model.features.lexicon):
         raise InputError(
             f"This model was trained without {argument('lexicon')}, so it has not learnt to weigh "

@@ -1,4 +1,4 @@
-"""Making an entity's score the share of such entities that are right."""
+"""Calibrates entities' scores, so that of those that score 0.8, about 80% are right."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import numpy as np
 Outcomes = Sequence[tuple[float, bool]]
 """Each predicted entity's score, and whether it was right."""
 
-# Scores have six digits, so their odds can be told up to a million.
+# Scores have six digits, so their odds are clipped at a million.
 _LEAST = 1e-6
 _BINS = 10
-_USUAL = (0.6, -0.5)
-"""The line of a typical model: it is too sure of itself, and leans to recall."""
+_PRIOR = (0.6, -0.5)
+"""The prior mean of the Platt slope and intercept. Most models are overconfident."""
 
 
 class Calibration(NamedTuple):
@@ -30,22 +30,22 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, outcomes: Outcomes) -> Calibration:
-        """The likeliest under a weak prior, which steadies the fit on a small dev set."""
+        """Fit by logistic regression, with a weak prior that steadies it on a small dev set."""
         inputs = np.array([(_log_odds(score), 1.0) for score, _ in outcomes]).reshape(-1, 2)
         right = np.array([is_right for _, is_right in outcomes], float)
-        prior, precision, line = np.array(_USUAL), np.diag([10.0, 3.0]), np.zeros(2)
-        for _ in range(30):  # Newton's method, from the point where it cannot overshoot
+        prior, precision, line = np.array(_PRIOR), np.diag([10.0, 3.0]), np.zeros(2)
+        for _ in range(30):  # Newton's method. From zero it cannot overshoot.
             p = 0.5 + np.tanh(inputs @ line / 2) / 2
             gradient = inputs.T @ (p - right) + precision @ (line - prior)
             line -= np.linalg.solve(inputs.T * (p * (1 - p)) @ inputs + precision, gradient)
-        # Where the scores say nothing, or the opposite, all get about the share that is right.
+        # If higher scores are no more often right, give all about the share that is right.
         if line[0] < 0.01:
             return cls(0.01, round(math.log((right.sum() + 1) / ((1 - right).sum() + 1)), 6))
         return cls(*line.round(6).tolist())
 
 
 def calibration_error(outcomes: Outcomes) -> float | None:
-    """Over ten equal ranges of score: the gap between mean score and share right, by weight."""
+    """The expected calibration error, over ten equal bins of score."""
     gaps = [0.0] * _BINS
     for score, is_right in outcomes:
         gaps[min(int(score * _BINS), _BINS - 1)] += score - is_right

@@ -1,4 +1,4 @@
-"""Labelled files, and which heads each of them feeds."""
+"""Reads labelled files for training or scoring, and settles which heads each is used for."""
 
 from __future__ import annotations
 
@@ -11,9 +11,7 @@ from typing import Any, cast
 
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.corpus.notices import quote, quote_first
-from chaincrf.corpus.readers.json_values import looks_like_json
 from chaincrf.corpus.readers.options import Options
-from chaincrf.corpus.readers.tags import is_typed_or_outside
 from chaincrf.corpus.reading import read_with, tell_notices
 from chaincrf.corpus.sentence import has_layer, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
@@ -31,7 +29,7 @@ class Dataset:
 
     corpus: Corpus
     tasks: tuple[str, ...] = ()
-    """The heads that it feeds. Before `assign`, those that the user named for it, if any."""
+    """The heads that it is used for. Before `assign`, only those that the user named."""
     held_out: bool = False
     types: tuple[str, ...] | None = None
     """The entity types that it was labelled for, if not all."""
@@ -48,7 +46,7 @@ class Dataset:
         return Counter(entity.type for s in self.corpus for entity in s.entities or ())
 
     def check_types(self, known: Collection[str]) -> None:
-        """That each type that it is named for is its own or a known one."""
+        """Raise if a type named after the file is neither in the file nor in `known`."""
         types = {*known, *self.count_types()} if self.types else set()
         if absent := [type_ for type_ in self.types or () if type_ not in types]:
             raise InputError(
@@ -58,12 +56,12 @@ class Dataset:
 
 
 def has_labels(sentence: Sentence, task: str, unit: str) -> bool:
-    """On characters, POS tags are of no use without the words that they belong to."""
+    """Whether a sentence is labelled for a task. On characters, POS also needs its words."""
     return has_layer(sentence, task) and (task != "pos" or unit == "word" or sentence.has_words)
 
 
 def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
-    """Its outer entities' types or its POS tags."""
+    """The types of a sentence's outer entities, or its known POS tags."""
     if task == "ner":
         return [entity.type for entity in sentence.flat().entities or ()]
     if task != "pos" or not sentence.pos:
@@ -74,7 +72,7 @@ def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
 
 def read_datasets(files: Files, reading: Options) -> list[Dataset]:
     """Read one file or several. `PATH:ner,cws` names its heads; sentences may stand for a file."""
-    return [_read_feed(item, number, reading) for number, item in enumerate(each_file(files), 1)]
+    return [_read_dataset(item, number, reading) for number, item in enumerate(each_file(files), 1)]
 
 
 def each_file(files: Files) -> list[File]:
@@ -83,7 +81,7 @@ def each_file(files: Files) -> list[File]:
 
 
 def assign(datasets: Iterable[Dataset], tasks: Sequence[str], unit: str) -> list[Dataset]:
-    """Give each file the heads among `tasks` that it is to feed. Each must feed at least one."""
+    """Give each file the heads among `tasks` that it has labels for. Each must get one."""
     assigned = []
     for dataset in datasets:
         for task in dataset.tasks:
@@ -94,10 +92,10 @@ def assign(datasets: Iterable[Dataset], tasks: Sequence[str], unit: str) -> list
                 )
             if not dataset.offers(task, unit):
                 raise InputError(lacks(dataset, [task], unit))
-        fed = dataset.tasks or tuple(task for task in tasks if dataset.offers(task, unit))
-        if not fed:
+        own = dataset.tasks or tuple(task for task in tasks if dataset.offers(task, unit))
+        if not own:
             raise InputError(lacks(dataset, tasks, unit))
-        assigned.append(replace(dataset, tasks=fed))
+        assigned.append(replace(dataset, tasks=own))
     return assigned
 
 
@@ -121,16 +119,7 @@ def how_to_reread() -> str:
     )
 
 
-def looks_like_corpus(lines: Sequence[str]) -> bool:
-    sample = [line for line in lines[:100] if line.strip()]
-    return looks_like_json("\n".join(sample)) or 2 * sum(map(_is_labelled, sample)) > len(sample)
-
-
-def _is_labelled(line: str) -> bool:
-    return line.count("\t") == 9 or any(map(is_typed_or_outside, line.split()[1:][-1:]))
-
-
-def _read_feed(item: object, number: int, reading: Options) -> Dataset:
+def _read_dataset(item: object, number: int, reading: Options) -> Dataset:
     tasks: tuple[str, ...] = ()
     types = None
     if isinstance(item, str | os.PathLike):
@@ -149,7 +138,7 @@ def _read_feed(item: object, number: int, reading: Options) -> Dataset:
 
 
 def _split_tasks(name: str) -> tuple[str, tuple[str, ...], tuple[str, ...] | None]:
-    """`PATH:cws,ner=PER+LOC` as a path, tasks and entity types."""
+    """Split `PATH:cws,ner=PER+LOC` into a path, tasks and entity types."""
     if not (named := _NAMED.fullmatch(name)) or os.path.exists(name):
         return name, (), None
     parts = [part.partition("=") for part in named[2].split(",")]

@@ -1,4 +1,4 @@
-"""Scoring a model on labelled files."""
+"""Scores a model on labelled files."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ _THRESHOLDS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 class Evaluation:
-    """Gold sentences, each with only the layers that its file is to be scored on.
+    """Tags labelled sentences, and scores each on the heads and types that its file is used for.
 
-    A character model sees their raw text, or with `keep_words` their words too.
+    A character model gets their raw text, or with `keep_words` their words too.
     """
 
     def __init__(
@@ -49,14 +49,14 @@ class Evaluation:
         ]
         self._types = [dataset.types for dataset in datasets for _ in dataset.corpus]
         self.outcomes: Outcomes = ()
-        """Of the entities that were last scored."""
+        """The entities of the last scoring: each one's score, and whether it was right."""
 
     def scores(self) -> Scores:
         predictions = predict(self.model, self.views, Query(self.model.tasks))
         return self._score(self._sentences(predictions))
 
     def report(self, title: str) -> tuple[Scores, str]:
-        """The scores, and a page of HTML on them."""
+        """The scores, and the HTML report."""
         predictions = predict(self.model, self.views, Query(self.model.tasks, confidence=True))
         predicted = self._sentences(predictions)
         scores = self._score(predicted)
@@ -78,10 +78,12 @@ class Evaluation:
             pairs = zip(self.gold, predicted, strict=True)
             self.outcomes = [x for pair in pairs for x in _outcomes(*pair)]
             scores["ner"]["calibration_error"] = calibration_error(self.outcomes)
-            scores["ner"]["thresholds"] = [self._cut(x, scores["ner"]["gold"]) for x in _THRESHOLDS]
+            scores["ner"]["thresholds"] = [
+                self._at_threshold(x, scores["ner"]["gold"]) for x in _THRESHOLDS
+            ]
         return scores
 
-    def _cut(self, least: float, gold: int) -> Scores:
+    def _at_threshold(self, least: float, gold: int) -> Scores:
         kept = [is_right for score, is_right in self.outcomes if score >= least]
         return {"min_score": least, **rates(gold, len(kept), sum(kept))}
 

@@ -1,25 +1,20 @@
-"""Tagging a stream of lines in constant memory, answering as soon as each block is done."""
+"""Tags a stream of lines in constant memory, and writes each block's results at once."""
 
 from __future__ import annotations
 
 import json
 import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, TextIO
 
 from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
-from chaincrf.corpus.readers.columns import role_of_name
 from chaincrf.corpus.readers.json_values import unique_keys
-from chaincrf.corpus.readers.offset_lines import looks_like_bars
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.writing import doccano_record, write
 from chaincrf.errors import InputError, argument
 from chaincrf.options import MAX_TOP_K, TaggingOptions
 from chaincrf.tagger.api import Tagger
-from chaincrf.tagger.datasets import looks_like_corpus
 from chaincrf.tagger.predict.predictor import Prediction
 from chaincrf.tagger.predict.results import as_json
 
@@ -53,21 +48,18 @@ def tag_stream(
     """
     if format not in FORMATS:
         raise InputError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
-    for name in ("top_k", "entropy") if format != "jsonl" else ():
-        if options.get(name):
+    for name in ("top_k", "entropy"):
+        if options.get(name) and format != "jsonl":
             raise InputError(
                 f"The {format} format has no place for {argument(name)}. "
                 f"Use {argument('format', 'jsonl')}."
             )
-    tag: Callable[[list[Any]], list[Prediction]] = partial(tagger._predict, options=options)
     top_k = options.get("top_k")
     tagger.tag([], **options)  # bad options fail now, not after the first line
 
     def results() -> Iterator[tuple[int, Record, Prediction]]:
         size, done = _RESULTS_AT_ONCE // (top_k or 1), 0
         for block in blocks:
-            if not done and records_of is None and isinstance(block[0], str):
-                _note_if_not_raw(block)
             lines, done = list(enumerate(block, done + 1)), done + len(block)
             if records_of is None:
                 records = [(number, {"text": line}) for number, line in lines]
@@ -75,7 +67,7 @@ def tag_stream(
                 records = [(n, _record(x, records_of, n, log)) for n, x in lines if x.strip()]
             for start in range(0, len(records), size):
                 some = records[start : start + size]
-                predictions = tag([record["text"] for _, record in some])
+                predictions = tagger._predict([record["text"] for _, record in some], options)
                 yield from ((*x, found) for x, found in zip(some, predictions, strict=True))
             out.flush()
 
@@ -111,6 +103,8 @@ def tag_stream(
 
 
 def _record(line: str, name: str, number: int, log: NoticeLog) -> Record:
+    """Parse a line of JSON, and note any number that cannot be written back as it was."""
+
     def to_float(text: str) -> float:
         if math.isinf(value := float(text)):
             raise ValueError(f"the number {quote(text)} is too large")
@@ -128,26 +122,8 @@ def _record(line: str, name: str, number: int, log: NoticeLog) -> Record:
     return record
 
 
-def _note_if_not_raw(lines: Sequence[str]) -> None:
-    """`train` reads a corpus or a table in any format, so people expect the same here."""
-    jsonl = f"{argument('jsonl', True)} reads records that have a text"
-    # In running text, a space follows the comma.
-    names = re.split("[,;\t](?! )", lines[0], maxsplit=100)
-    roles = set(map(role_of_name, names)) if names[1:] else set()
-    if looks_like_corpus(lines) or looks_like_bars("\n".join(lines[:100])) or "token" in roles:
-        note(
-            f"the input looks like a corpus, but each line is tagged as raw text. {jsonl}, "
-            f"`chaincrf convert` with {argument('to', 'raw')} gives a corpus's text, and "
-            "`chaincrf evaluate` scores its labels"
-        )
-    elif roles & {"text", "sentence"}:
-        note(
-            "the input looks like a table, but each whole line is tagged as raw text. "
-            f"Give the column of texts alone; or, to keep the others, {jsonl}"
-        )
-
-
 def _some_words(prediction: Prediction, start: int = 0) -> Prediction:
+    """The prediction with only as many words as are encoded at once."""
     if len(prediction.words or ()) <= _WORDS_AT_ONCE:
         return prediction
     some = slice(start, start + _WORDS_AT_ONCE)
@@ -156,8 +132,10 @@ def _some_words(prediction: Prediction, start: int = 0) -> Prediction:
 
 
 def _json_pieces(record: Record, prediction: Prediction | None) -> Iterator[str]:
-    """One line. The record has the prediction's first words, and the rest follow a few at a time:
-    as objects, those of a long document would take many times the memory of its text."""
+    """Yield one line of JSON in pieces. `record` holds only the prediction's first words.
+
+    The rest are encoded a few at a time, since as dicts they take far more memory than the text.
+    """
     count = len(prediction.words or ()) if prediction else 0
     if prediction is None or count <= _WORDS_AT_ONCE:
         yield _json(record) + "\n"

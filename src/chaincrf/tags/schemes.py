@@ -13,15 +13,11 @@ from chaincrf.tags.labels import (
     ALL_SCHEMES,
     LETTERS,
     ROLES,
-    SCHEMES,
     look_like_spans,
     parse,
     recognise,
     scheme_name,
-    split_label,
 )
-
-__all__ = ["SCHEMES", "Span", "TagSet", "scheme_name", "split_label"]
 
 _OFF = (-1, -100)  # the tags of masked positions, from decoding and from `ignore_index`
 _FILLER = "F"  # the role of a label that no path may take

@@ -1,6 +1,4 @@
-"""Batches of sentences of like length, so that little work goes into padding."""
-
-from __future__ import annotations
+"""Batches of sentences of similar length, so that little work goes into padding."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,18 +8,21 @@ from numpy.typing import NDArray
 
 
 def sorted_batches(
-    lengths: Sequence[int], budget: int, size: int | None = None
+    lengths: Sequence[int], budget: int, size: int | None = None, *, least_share: float = 0.0
 ) -> Iterator[list[int]]:
-    """The indices of all sentences, none empty, in batches of at most `budget` positions.
+    """Group the indices of sentences into batches of similar length, the longest first.
 
-    Padding counts. A sentence longer than the budget is a batch of its own.
+    A batch has at most `size` sentences, and at most `budget` positions with its padding, unless
+    it is one sentence. No sentence is shorter than `least_share` of its batch's longest.
     """
     order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
     start = 0
     while start < len(order):
         longest = lengths[order[start]]
         batch = order[start : start + max(1, min(budget // longest, size or budget))]
-        # Where lengths are spread thin, a full batch would hold much padding.
+        while lengths[batch[-1]] < least_share * longest:
+            batch.pop()
+        # A batch that is large enough to run well is not filled with far shorter sentences.
         while len(batch) * longest > budget // 4 and 4 * lengths[batch[-1]] < 3 * longest:
             batch.pop()
         yield batch
@@ -29,7 +30,7 @@ def sorted_batches(
 
 
 def padded(rows: Sequence[NDArray[Any]], fill: int = 0, length: int = 0) -> NDArray[Any]:
-    """The rows in one array, filled on the right to the longest, or to `length`."""
+    """Stack the rows, padded on the right to the longest row, or to `length` if that is more."""
     shape = len(rows), max(length, *map(len, rows)), *rows[0].shape[1:]
     batch = np.full(shape, fill, rows[0].dtype)
     for room, row in zip(batch, rows, strict=True):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from chaincrf import Tagger
 from chaincrf.corpus import Entity, Sentence
-from chaincrf.tagger.predict import pipeline as documents
+from chaincrf.tagger.predict import pipeline
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.units import view_text
 from tests.tagger import toy
@@ -68,7 +68,7 @@ def test_a_sentence_that_runs_on_is_cut_at_a_pause_or_between_graphemes():
 @pytest.mark.parametrize("language", ["zh", "en"])
 @pytest.mark.parametrize("gap", [" ", "\r\n", "\t"])
 def test_a_document_gets_the_tags_of_its_sentences(tmp_path_factory, monkeypatch, language, gap):
-    monkeypatch.setattr(documents, "_UNITS_AT_ONCE", 100)
+    monkeypatch.setattr(pipeline, "_UNITS_AT_ONCE", 100)
     tagger = Tagger.load(toy.model_folder(tmp_path_factory, language))
     texts = [s.text for s in toy.sentences(language, 90, seed=3) if not s.text[0].islower()]
     expected, at = {"text": gap.join(texts), "entities": [], "tokens": []}, 0

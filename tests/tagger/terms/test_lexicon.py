@@ -14,7 +14,8 @@ import torch
 from chaincrf import Tagger
 from chaincrf.corpus import Sentence
 from chaincrf.errors import InputError
-from chaincrf.tagger.network.encoders import Evidence, build_encoder
+from chaincrf.tagger.network.encoders import build_encoder
+from chaincrf.tagger.network.encoders.builtin import Evidence
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
 from chaincrf.tagger.terms.lexicon import Lexicon

@@ -3,7 +3,6 @@ import random
 import pytest
 
 from chaincrf.tagger.train.batches import TrainingBatches
-from chaincrf.text.batching import sorted_batches
 
 LENGTHS = random.Random(0).choices(range(1, 120), k=1001)
 
@@ -46,14 +45,3 @@ def test_batches_change_with_the_seed_and_the_epoch_alone():
     assert batches(0, 0) == batches(0, 0)
     for other in (batches(0, 1), batches(1, 0)):
         assert set(map(frozenset, other)) != set(map(frozenset, batches(0, 0)))
-
-
-def test_tagging_batches_keep_to_the_budget():
-    batches = list(sorted_batches(LENGTHS, 1000))
-    assert sorted(i for batch in batches for i in batch) == list(range(len(LENGTHS)))
-    assert max(map(positions, batches)) <= 1000
-    assert padding(batches) < 0.05
-
-
-def test_long_sentences_do_not_pad_the_short_ones():
-    assert list(sorted_batches([3, 5000, 3, 400, 3], 1000)) == [[1], [3], [0, 2, 4]]

@@ -2,7 +2,8 @@ import copy
 
 import torch
 
-from chaincrf.tagger.network.encoders import TrainingDefaults, build_encoder
+from chaincrf.tagger.features.recipe import TrainingDefaults
+from chaincrf.tagger.network.encoders import build_encoder
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.train.optimizer import Optimizer
 

@@ -9,7 +9,7 @@ from chaincrf.errors import InputError
 from chaincrf.keywords import checked
 from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import read_datasets
-from chaincrf.tagger.network.encoders import TrainingDefaults
+from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.train.checks import check_options
 from chaincrf.tagger.train.learner import choose_settings
 from chaincrf.tagger.train.plan import make_plan

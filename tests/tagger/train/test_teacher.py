@@ -134,8 +134,8 @@ def test_where_the_teacher_sees_an_entity_a_type_that_it_lacks_is_denied():
     examples = gather_examples(Plan("char", ("ner",), [], [], [raw]))
     emissions = 30 * torch.eye(5)[[0, 4, 0]].half().numpy()  # O, S-A, O
     data = TrainingSet(teacher.attach(examples, [{"ner": emissions}]), student, teacher)
-    judged = data.collate([0], torch.device("cpu"))[1]["ner"].judged
-    assert judged[0].sum(1).tolist() == [5, 9, 5]
+    competing = data.collate([0], torch.device("cpu"))[1]["ner"].competing
+    assert competing[0].sum(1).tolist() == [5, 9, 5]
 
 
 def test_a_student_keeps_only_its_commonest_words(tmp_path_factory, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from chaincrf.corpus.readers.tags import (
 )
 from chaincrf.corpus.sentence import QUESTION_MARKS, Sentence
 from chaincrf.errors import argument
-from chaincrf.tags.schemes import split_label
+from chaincrf.tags.labels import split_label
 from chaincrf.text.tokens import align, join
 
 NAMES = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")

@@ -9,7 +9,7 @@ from typing import Any
 from chaincrf.corpus.readers.columns import feature_roles, parse_columns
 from chaincrf.corpus.text_files import load
 from chaincrf.errors import InputError, argument
-from chaincrf.tags.schemes import scheme_name
+from chaincrf.tags.labels import scheme_name
 
 FORMATS = (
     *("conll", "conllu", "segmented", "tagged", "json", "jsonl", "csv", "tsv", "brat"),

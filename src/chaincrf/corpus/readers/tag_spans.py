@@ -21,7 +21,8 @@ from chaincrf.corpus.readers.tags import (
 )
 from chaincrf.corpus.sentence import QUESTION_MARKS, UNKNOWN
 from chaincrf.errors import argument
-from chaincrf.tags.schemes import Span, TagSet, split_label
+from chaincrf.tags.labels import split_label
+from chaincrf.tags.schemes import Span, TagSet
 
 
 def read_spans(tags: list[str], role: str, rows: Rows, source: Source) -> list[list[Span] | None]:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from chaincrf.corpus.sentence import QUESTION_MARKS
-from chaincrf.tags.schemes import split_label
+from chaincrf.tags.labels import split_label
 
 NO_LABEL = "_"
 NEARLY_ALL = 0.95

@@ -1,4 +1,4 @@
-"""What is read off a single unit: its spelling, shape and affixes. Saved models depend on these."""
+"""A unit's attributes: its spelling, shape and affixes. Saved models need them never to change."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 _DIGIT = re.compile(r"\d")
 _THIRD_ALIKE = re.compile(r"(.)(?=\1\1)", re.DOTALL)
 _SECOND_ALIKE = re.compile(r"(.)(?=\1)", re.DOTALL)
-# Those of Python 3.11. From 3.13 on, `isnumeric` takes more characters for numerals, such as 京.
+# The Han characters that are numeric in Python 3.11. From 3.13 on there are more, such as 京.
 _HAN_NUMERALS = (
     "㐅㒃㠪㭍一七万三九二五亖亿什仟仨伍佰億兆兩八六十千卄卅卌叁"
     "参參叄四壱壹幺廾廿弌弍弎弐拾捌柒漆玖百肆萬貮貳贰阡陆陌陸零"

@@ -11,27 +11,27 @@ from typing import Any
 
 BUILT_IN = ("bilstm", "cnn", "linear")
 DILATIONS = (1, 2, 4)
-"""Of the CNN's layers."""
+"""The dilation of each of the CNN's layers."""
 MOST_FEATURES = 200_000
-"""Of one template. The rarest are left out: a step's cost grows with the tables."""
+"""The most features kept for one template, since a step's cost grows with the tables."""
 MOST_FEATURES_OF_STUDENT = {"char": 110_000, "word": 50_000}
-"""This bounds a distilled model's size, however much text it has read. Words take more weights."""
+"""The same for a distilled model, to bound its size. A word's features take more weights."""
 DROPOUT_OF_STUDENT = {"char": 0.1}
-"""A student of words keeps the recipe's."""
+"""Dropout for distilled character models. Word models use the default."""
 LEAST_EPOCHS_OF_STUDENT = 12
-"""A teacher's probabilities take longer to fit than labels do, and are harder to overfit."""
+"""The fewest epochs for a distilled model: a teacher's probabilities are slow to fit."""
 
 
 @dataclass(frozen=True)
 class TrainingDefaults:
-    """How an encoder trains best. The user's options override these."""
+    """An encoder's training settings. The user's options override them."""
 
     epochs: int
     batch_size: int
-    """The most sentences a step."""
+    """The most sentences in a step."""
     encoder_lr: float
     head_lr: float
-    """For the projections; the CRFs take this times `crf_lr_multiplier`."""
+    """The projections' learning rate. That of the CRFs is this times `crf_lr_multiplier`."""
     crf_lr_multiplier: float = 1.0
     weight_decay: float = 0.01
     warmup: float = 0.1
@@ -49,15 +49,14 @@ class TrainingDefaults:
 
 @dataclass(frozen=True)
 class Table:
-    """One learned vector for each feature of these templates.
+    """An embedding table, with a learned vector for each feature of these templates.
 
-    Training hides a feature seen n times with probability 1 - (1 - hiding) n / (n + rarity). A
-    hidden feature looks like one never seen, so the model meets unknown words while it learns, and
-    in the places where rare words stand.
+    Feature dropout replaces a feature that was seen n times by the unknown one, with probability
+    1 - (1 - hiding) n / (n + rarity). So the model learns to tag unknown words where rare ones are.
     """
 
     templates: list[str]
-    """Each an attribute and the distances that it is read at, as in "lower -1 0"."""
+    """Each is an attribute and its offsets, as in "lower -1 0"."""
     width: int
     hiding: float
     rarity: float
@@ -73,11 +72,11 @@ class Table:
 class Recipe:
     unit: str
     inputs: list[Table]
-    """Side by side, these are the network's input."""
+    """Their vectors are concatenated into the network's input."""
     linear: Table
-    """Each head's linear expert. A head with more tags than its width shares the columns."""
+    """The table of each head's linear model. Its width bounds that model's rank."""
     width: int
-    """Of the network; 0 for none."""
+    """The network's output width, or 0 if there is no network."""
     dropout: float = 0.25
     linear_reads_vectors: bool = False
 
@@ -87,7 +86,7 @@ class Recipe:
         return cls(**{**saved, "inputs": inputs, "linear": Table(**saved["linear"])})
 
     def with_dropout(self, dropout: float) -> Recipe:
-        """Less dropout also means less hiding of features, so that 0 leaves nothing random."""
+        """Set the dropout. A lower one scales feature dropout down too, so 0 turns both off."""
         share = min(1.0, dropout / self.dropout)
         inputs = [table.scaled(share) for table in self.inputs]
         return replace(self, inputs=inputs, linear=self.linear.scaled(share), dropout=dropout)
@@ -110,10 +109,10 @@ class Recipe:
 
 
 _UNITS_A_RUN = 2_400_000
-"""Units seen in all epochs together, which holds training to a few minutes on a CPU."""
+"""The units to train on over all epochs, which takes a few minutes on a CPU."""
 
 _WIDTH = 128
-"""Of the network. The time of training and of tagging limits it."""
+"""The network's width. A wider one would slow down training and tagging."""
 
 _BIGRAMS = ["lower -1 0", "lower 0 1"]
 _WINDOW = [*(f"lower {at}" for at in range(-2, 3)), *_BIGRAMS, "shape 0", "outline -1 0 1"]
@@ -122,7 +121,7 @@ _AFFIXES = [f"{end}{length} 0" for end in ("prefix", "suffix") for length in ran
 
 
 def recipe_for(unit: str, kind: str) -> Recipe:
-    """Characters take their detail from their neighbours, words from their own spelling."""
+    """The default recipe. Characters get bigram features, and words get affix features."""
     if unit == "char":
         detail = Table(_BIGRAMS, 32, hiding=0.2, rarity=8.0)
         linear = [*_WINDOW, "lower -2 -1", "lower 1 2", "lower -1 1"]
@@ -137,8 +136,8 @@ def recipe_for(unit: str, kind: str) -> Recipe:
 
 
 def training_defaults(unit: str, units: int) -> TrainingDefaults:
-    """For a training text of this many units."""
-    # Either way a step has about a thousand units.
+    """A built-in encoder's settings, for a training text of this many units."""
+    # With either unit, a step has about a thousand units.
     batch_size, lr = (32, 0.015) if unit == "char" else (64, 0.02)
     return TrainingDefaults(
         epochs=min(max(round(_UNITS_A_RUN / units), 6), 20),

@@ -1,4 +1,4 @@
-"""Which rows of a table of pretrained vectors make up a unit's vector."""
+"""Finds the rows of a table of pretrained vectors that make up each unit's vector."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-GOES_ON = "##"
-"""Marks a piece that goes on with a word."""
+CONTINUATION = "##"
+"""The prefix of a piece that does not start a word."""
 PIECES_A_WORD = 4
 
 _LONGEST_PIECE, _LONGEST_WORD = 20, 100
 
 
 class VectorRows:
-    """Rows count from 1. Row 0, all zeros, serves what has no vector.
+    """Looks units up in a table whose rows count from 1. Row 0 is zeros, for unknown units.
 
-    A unit has one row, or where the tokens are sub-word `pieces` the sum of several.
+    A unit has one row. If the tokens are sub-word `pieces`, it has the sum of several.
     """
 
     def __init__(self, tokens: Sequence[str], pieces: bool) -> None:
@@ -28,7 +28,7 @@ class VectorRows:
         self._has_capitals = pieces and any(map(str.istitle, tokens))
 
     def find(self, units: Iterable[str]) -> NDArray[np.int32]:
-        """(units, rows_a_unit). A token is the unit itself, or else its lower case."""
+        """The rows (units, rows_a_unit). A unit that has no vector is tried in lower case."""
         rows = self._rows
         if self.pieces:
             return np.array([*map(self._spell, units)], np.int32).reshape(-1, PIECES_A_WORD)
@@ -36,20 +36,20 @@ class VectorRows:
         return np.fromiter(found, np.int32)[:, None]
 
     def _spell(self, word: str) -> list[int]:
-        """The longest piece at each place, as in WordPiece, so that tagging needs no tokenizer.
+        """Split a word as WordPiece does, longest piece first, so that tagging needs no tokenizer.
 
-        Pieces are repeated or passed over, evenly, to give every word as many.
+        Pieces are repeated or skipped, evenly, so that every word has `PIECES_A_WORD`.
         """
         get = self._rows.get
         if row := get(word) or get(word.lower()) or get(word.title()):
             return [row] * PIECES_A_WORD
         word, found, start = (word if self._has_capitals else word.lower())[:_LONGEST_WORD], [], 0
         while start < len(word):
-            mark = GOES_ON if start and word[start - 1 : start + 1].isalnum() else ""
+            mark = CONTINUATION if start and word[start - 1 : start + 1].isalnum() else ""
             for stop in range(min(len(word), start + _LONGEST_PIECE), start, -1):
                 if row := get(mark + word[start:stop]):
                     break
-            if row := row or get(word[start]) or get(GOES_ON + word[start]):
+            if row := row or get(word[start]) or get(CONTINUATION + word[start]):
                 found.append(row)
             start = stop
         last, steps = len(found) - 1, PIECES_A_WORD - 1

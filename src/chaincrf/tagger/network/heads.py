@@ -1,6 +1,6 @@
-"""The heads: for each task, how its labels become tags, and a CRF over those tags.
+"""The heads. Each turns its task's labels into tags, and has a CRF over those tags.
 
-Tags are numbered label by label, so that more labels add tags at the end and move none.
+Tags are numbered label by label, so a new label adds tags at the end and renumbers none.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from chaincrf.corpus import Sentence
-from chaincrf.tagger.network.encoders import Batch, Encoder
+from chaincrf.tagger.network.encoders.base import Batch, Encoder
 from chaincrf.tagger.text.allowed_tags import BEGIN, END, MIDDLE, SINGLE
 from chaincrf.tagger.text.tag_sets import tag_set
 from chaincrf.tagger.text.units import View
@@ -22,14 +22,17 @@ from chaincrf.text.tokens import split_characters
 from chaincrf.torch.layer import CRF
 
 OFF = -100
-"""The gold tag of padding, and of whatever has no label for a head."""
+"""The gold tag of padding, and of units that have no label for a head."""
 
 Tags = NDArray[np.int64]
 Flags = NDArray[np.bool_]
 
 
 class Target(NamedTuple):
-    """What a batch tells one head. A row that is in neither list has its whole path in `tags`."""
+    """One head's training target for a batch.
+
+    A row is fully labelled in `tags`, unless it is listed as `partial` or as `taught` by a teacher.
+    """
 
     tags: Tensor
     partial: Sequence[int] = ()
@@ -38,13 +41,13 @@ class Target(NamedTuple):
     taught: Sequence[int] = ()
     counts: Sequence[Tensor] = ()
     """For the taught rows: the teacher's expected count of each emission, transition, start and
-    end. Cross-entropy needs no more of its distribution than that."""
-    judged: Tensor | None = None
-    """For the taught rows: the tags to compete with one another, if not all."""
+    end. The cross-entropy depends on its distribution only through these."""
+    competing: Tensor | None = None
+    """For the taught rows: the tags that the loss normalises over. None means all."""
 
 
 class Head(nn.Module):
-    """The common part: a projection of the encoder's vectors, and a CRF."""
+    """A projection of the encoder's vectors to emissions, and a CRF."""
 
     task: ClassVar[str]
     scores_a_tag = 1
@@ -58,13 +61,13 @@ class Head(nn.Module):
         self.crf = CRF(len(self.tags), batch_first=True, constraints=constraints)
 
     def gold(self, sentence: Sentence, view: View) -> Tags:
-        """One number for each unit of the view. Where the tag is unknown, any that fits."""
+        """Each unit's gold tag. Where it is unknown, this gives a legal stand-in."""
         raise NotImplementedError
 
     def allowed(
         self, sentence: Sentence, view: View, gold: Tags, types: Collection[str] | None
     ) -> Flags | None:
-        """(L, T): the tags that fit the labels, unless only the gold ones do."""
+        """(L, T): the tags that fit a partly labelled sentence. None if it is fully labelled."""
         stretches = [span for task, *span in sentence.unknown if task == self.task]
         unlabelled = self._unlabelled(types)
         if not stretches and not unlabelled:
@@ -72,12 +75,13 @@ class Head(nn.Module):
         allowed: Flags = np.arange(len(self.tags)) == gold[:, None] // self.scores_a_tag
         allowed[np.ix_(gold == 0, unlabelled)] = True
         for start, stop in stretches:
-            # White space beside the stretch may lie inside a span that goes on in it.
+            # A span that reaches into the unknown stretch may hold the white space beside it.
             start = len(sentence.text[:start].rstrip()) if view.offsets is None else start
             stop = len(sentence.text) - len(sentence.text[stop:].lstrip())
             first, last = view.unit_at(start), view.unit_at(stop)
             allowed[first:last] = True
             if self.tags.scheme != "none":
+                # A span that touches the stretch may go on inside it.
                 places = allowed[:, len(self.tags) % 4 :]
                 before, after = places[max(first - 1, 0) : first], places[last : last + 1]
                 before[:, BEGIN::4] |= before[:, SINGLE::4]
@@ -87,7 +91,7 @@ class Head(nn.Module):
         return allowed
 
     def _unlabelled(self, types: Collection[str] | None) -> list[int]:
-        """The tags that a unit may have where a file of only these types says O."""
+        """The tags of the other types, which O may hide in a file labelled for only these."""
         return []
 
     def emissions(self, hidden: Tensor, batch: Batch) -> Tensor:
@@ -95,7 +99,7 @@ class Head(nn.Module):
         return emissions
 
     def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The emissions, tags and mask of the chain."""
+        """The emissions, tags and mask that the CRF gets."""
         return emissions.float(), gold, gold != OFF
 
     def loss(self, hidden: Tensor, batch: Batch, target: Target, miss_cost: float) -> Tensor:
@@ -114,21 +118,21 @@ class Head(nn.Module):
             loss = loss + crf.partial_loss(*own, reduction="sum")
         if taught:
             scores = emissions[taught], crf.transitions, crf.start_transitions, crf.end_transitions
-            chain = crf.distribution(scores[0], mask[taught], allowed=target.judged)
+            chain = crf.distribution(scores[0], mask[taught], allowed=target.competing)
             expected = sum((a * b).sum() for a, b in zip(scores, target.counts, strict=True))
             loss = loss + chain.log_partition().sum() - expected
         return loss
 
 
 class EntityHead(Head):
-    """NER in BIOES, whatever the corpus's scheme: tag 0 is O, and 1 + 4 * type + place the rest."""
+    """NER, always in BIOES. Tag 0 is O, and the others are 1 + 4 * type + place."""
 
     task = "ner"
 
     def gold(self, sentence: Sentence, view: View) -> Tags:
         tags = np.zeros(len(view.units), np.int64)
         for start, stop, label in entity_spans(sentence, view):
-            _mark(tags, start, stop, 1 + 4 * self.labels.index(label))
+            _tag_span(tags, start, stop, 1 + 4 * self.labels.index(label))
         return tags
 
     def _unlabelled(self, types: Collection[str] | None) -> list[int]:
@@ -136,7 +140,7 @@ class EntityHead(Head):
         return [1 + 4 * n + place for n in others for place in range(4)]
 
     def _loss(self, emissions: Tensor, target: Target, miss_cost: float) -> Tensor:
-        # Softmax-margin. No path that fits the labels has O there, so only the others gain.
+        # Softmax-margin: O scores more inside gold entities, so missing one costs more.
         margins = nn.functional.pad((target.tags > 0)[:, :, None], (0, len(self.tags) - 1))
         return super()._loss(emissions.float() + miss_cost * margins, target, miss_cost)
 
@@ -149,7 +153,7 @@ class SegmentHead(Head):
     def gold(self, sentence: Sentence, view: View) -> Tags:
         tags = np.full(len(view.units), SINGLE, np.int64)
         for start, stop in sentence.offsets:
-            _mark(tags, start, stop, 0)
+            _tag_span(tags, start, stop, 0)
         return tags
 
 
@@ -170,8 +174,8 @@ class CharacterPosHead(WordPosHead):
     """POS where the units are characters.
 
     Each character scores every (tag, place in the word). A word's score for a tag is the sum over
-    its characters, and the CRF runs over words. So the tags cannot but fit the words, and the chain
-    has P tags where one over characters would have 4 P.
+    its characters, and the CRF runs over words. So the tags always fit the words, and the chain has
+    P tags where one over characters would have 4 P.
     """
 
     scores_a_tag = 4
@@ -179,7 +183,7 @@ class CharacterPosHead(WordPosHead):
     def gold(self, sentence: Sentence, view: View) -> Tags:
         tags = np.full(len(view.units), OFF, np.int64)
         for (start, stop), label in zip(sentence.offsets, sentence.pos or (), strict=True):
-            _mark(tags, start, stop, 4 * self._index.get(label, 0))
+            _tag_span(tags, start, stop, 4 * self._index.get(label, 0))
         return tags
 
     def by_word(self, emissions: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
@@ -217,7 +221,8 @@ def entity_spans(sentence: Sentence, view: View) -> list[tuple[int, int, str]]:
     return [(solid[a][0], solid[b - 1][1], label) for a, b, label in sentence.spans(solid)]
 
 
-def _mark(tags: Tags, start: int, stop: int, base: int) -> None:
+def _tag_span(tags: Tags, start: int, stop: int, base: int) -> None:
+    """Give each unit of the span the tag `base` plus its place."""
     if stop - start == 1:
         tags[start] = base + SINGLE
     else:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.model_folder import ModelInfo
-from chaincrf.tagger.network.encoders import Batch, Encoder
+from chaincrf.tagger.network.encoders.base import Batch, Encoder
 from chaincrf.tagger.network.encoders.embeddings import copy_weights
 from chaincrf.tagger.network.heads import Head, Target, build_head
 from chaincrf.tagger.text.passages import Passages

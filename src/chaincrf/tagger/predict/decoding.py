@@ -1,4 +1,7 @@
-"""From any model's emissions to words, POS tags and entities, with their alternatives."""
+"""The reference decoder: from any model's emissions to words, POS tags and entities.
+
+csrc/tagger/heads.h is a faster one for the best paths alone, and is tested against this.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +34,7 @@ def decode(
     query: Query,
     known: Sequence[Mapping[str, Array]] | None = None,
 ) -> list[Prediction]:
-    """The prediction for each view, in order. None may be empty. Their emissions may be `known`."""
+    """The prediction for each view, which must not be empty. `known` gives their emissions."""
     predictions = [Prediction(view.text) for view in views]
     # The k best paths take k times the memory of one.
     budget = model.budget // (1 + (query.top_k or 0) // 16)
@@ -50,6 +53,8 @@ def decode(
 
 
 class _Batch:
+    """Decodes the heads of one batch, and writes the results into its predictions."""
+
     def __init__(
         self, model: Predictor, views: Sequence[View], query: Query, emissions: Mapping[str, Array]
     ) -> None:
@@ -67,7 +72,7 @@ class _Batch:
             self._find_entities(predictions)
 
     def _segment(self, predictions: Sequence[Prediction]) -> Array:
-        """Put in the words, and give each character's place in them."""
+        """Find the words, and return each character's place in its word."""
         while True:
             allowed = self.allowed[:, :, None] >> np.arange(4) & 1 != 0
             chain = self.model.chain("cws", self.emissions["cws"], self.mask, allowed)
@@ -101,6 +106,7 @@ class _Batch:
         return was_cut
 
     def _places(self, tags: Array) -> Array:
+        """The segmenter's tags, with white space between words marked as outside."""
         return np.where((self.allowed & allowed_tags.SPACE != 0) & (tags == SINGLE), _OUTSIDE, tags)
 
     def _words(self, places: Array) -> Iterator[tuple[list[int], str]]:
@@ -144,23 +150,19 @@ class _Batch:
 
     def _find_entities(self, predictions: Sequence[Prediction]) -> None:
         tags = np.arange(self.emissions["ner"].shape[2])
-        allowed = (tags == 0) | (
-            self.allowed[:, :, None] & (16 << (tags - 1) % 4).astype(np.uint16) != 0
-        )
+        bits = (16 << (tags - 1) % 4).astype(np.uint16)  # that of each tag's place in an entity
+        allowed = (tags == 0) | (self.allowed[:, :, None] & bits != 0)
         chain = self.model.chain("ner", self.emissions["ner"], self.mask, allowed)
         self._best("ner", chain, predictions, partial(self._put_entities, chain))
 
     def _put_entities(self, chain: Any, predictions: Sequence[Prediction], tags: Array) -> None:
-        spans, labels = (
-            _spans(np.where(tags > 0, (tags - 1) % 4, _OUTSIDE)),
-            self.model.labels["ner"],
-        )
-        # BIOES marks both ends, so a span's own tags settle that it is whole.
+        spans = _spans(np.where(tags > 0, (tags - 1) % 4, _OUTSIDE))
+        # BIOES marks both ends, so the probability of a span's tags is that of the entity.
         log_probs = chain.span_log_probs(tags, spans).tolist() if len(spans) else []
         for prediction in predictions:
             prediction.entities = []
         for (row, start, stop), log_prob in zip(spans.tolist(), log_probs, strict=True):
-            label = labels[(tags[row, start] - 1) // 4]
+            label = self.model.labels["ner"][(tags[row, start] - 1) // 4]
             start, stop = self.views[row].locate(start, stop)
             entity = Entity(start, stop, label, rounded(log_prob))
             cast(list[Entity], predictions[row].entities).append(entity)
@@ -172,7 +174,7 @@ class _Batch:
         predictions: Sequence[Prediction],
         put: Callable[[Sequence[Prediction], Array], None],
     ) -> Array:
-        """Let `put` write the best path into the predictions, and the k best into alternatives."""
+        """Find and return the best paths. `put` writes them, and any alternatives, as results."""
         paths, scores = chain.top_k(self.query.top_k or 1)
         if not np.isfinite(scores[:, 0]).all():
             raise not_finite()
@@ -193,13 +195,13 @@ class _Batch:
         return cast(Array, paths[:, 0])
 
     def _by_row(self, spans: Array, values: Array) -> list[Any]:
-        """One value a span, dealt out to the rows."""
+        """Split an array with a value for each span into a list for each row."""
         ends = np.bincount(spans[:, 0], minlength=len(self.views)).cumsum()
         return [part.tolist() for part in np.split(values, ends[:-1])]
 
 
 def _by_word(emissions: Array, places: Array) -> tuple[Array, Array]:
-    """Each word's sum of its characters' scores at their places, and where each word starts."""
+    """Sum each word's POS scores at its first character, and give the mask of those characters."""
     opens, inside = (places == BEGIN) | (places == SINGLE), places != _OUTSIDE
     scores = emissions.reshape(*places.shape, -1, 4)
     own = scores[(*inside.nonzero(), slice(None), places[inside])]

@@ -1,4 +1,4 @@
-"""Tagging with a built-in encoder on a CPU, in the native library. It needs no torch."""
+"""The predictor for a built-in encoder on a CPU. It runs in csrc/tagger/, and needs no torch."""
 
 from __future__ import annotations
 
@@ -35,14 +35,14 @@ from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.units import View, columns_of, fold
 
 _UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
-_FOR_THREADS = 1000  # units, below which one thread is as fast
+_FOR_THREADS = 1000  # On fewer units, one thread is as fast as several.
 _MOST_WORDS_KEPT = 100_000
-_SHORT = 256
+_SHORT = 256  # No model cuts a line of up to this many characters into passages.
 _Segments: Any = ctypes.c_char * (8 * _SHORT)
 
 
 def runs() -> bool:
-    """Whether the library is there, and no other back end is asked for."""
+    """Whether the native library is built, and no other back end is forced."""
     forced = library.forced_backend("the tagger", "native", "portable", "triton")
     if forced is None:
         try:
@@ -67,9 +67,9 @@ class NativePredictor(Predictor):
         self._spec, self._weights, self.features = spec, weights, spec.features
         self._library = library.load()[1]
         self._packed = PackedWeights(spec, self.moves, weights)
-        self._word_lines: dict[str, bytes] = {}
+        self._word_rows: dict[str, bytes] = {}
         if self.unit == "char":
-            # A line for each code point. Only the pages that are written take memory.
+            # A row for each code point. Only the pages that are written take memory.
             self._table = np.zeros((0x110000, self._packed.columns), np.int32)
             self._address = ctypes.c_void_p(self._table.ctypes.data)
             known = "".join(self.features.values("lower")) + bytes(range(128)).decode()
@@ -108,12 +108,8 @@ class NativePredictor(Predictor):
 
     def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
         dictionary, tasks = query.dictionary, query.tasks
-        if (
-            query.top_k
-            or query.confidence
-            or query.entropy
-            or (dictionary and (dictionary.banned or dictionary.tags))
-        ):
+        needs_distribution = query.top_k or query.confidence or query.entropy
+        if needs_distribution or (dictionary and (dictionary.banned or dictionary.tags)):
             return None
         bounds = array("q", accumulate([len(view.units) for view in views], initial=0))
         found, allowed = array("i", bytes(4 * _FOUND_EACH * bounds[-1])), None
@@ -126,10 +122,8 @@ class NativePredictor(Predictor):
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         lengths = np.array([len(view.units) for view in views])
         ends = np.cumsum([self._packed.outputs[task] for task in tasks])
-        flat, bounds = (
-            np.empty((lengths.sum(), ends[-1]), np.float32),
-            array("q", [0, *lengths.cumsum()]),
-        )
+        flat = np.empty((lengths.sum(), ends[-1]), np.float32)
+        bounds = array("q", [0, *lengths.cumsum()])
         self._run(views, tasks, bounds, None, emissions=flat.ctypes.data)
         padded = np.zeros((len(views), lengths.max(), ends[-1]), np.float32)
         padded[np.arange(lengths.max()) < lengths[:, None]] = flat
@@ -146,23 +140,25 @@ class NativePredictor(Predictor):
         tasks: Sequence[str],
         bounds: array[int],
         allowed: Array | None,
+        *,
         found: int = 0,
         emissions: int = 0,
     ) -> None:
+        """Call the library. It writes to the address `found` or `emissions`: see `TagArgs`."""
         if self.unit == "char":
             text = "".join([cast(str, view.units) for view in views])
             units = array("I", utf_32_le_encode(text, "surrogatepass")[0])
             table = self._address.value
         else:
-            lines = self._lines_of([word for view in views for word in view.units])
-            units, table = array("I", range(bounds[-1])), lines.buffer_info()[0]
+            rows = self._rows_of([word for view in views for word in view.units])
+            units, table = array("I", range(bounds[-1])), rows.buffer_info()[0]
         if columns := columns_of(views):
-            # A column's value goes with the position, so each position gets a line of its own.
+            # A column's value goes with the position, so each position gets a row of its own.
             if self.unit == "char":
                 self._learn_characters(text)
                 own, units = self._table[np.asarray(units)], array("I", range(bounds[-1]))
             else:
-                own = np.asarray(lines).reshape(len(units), -1)
+                own = np.asarray(rows).reshape(len(units), -1)
             for name, values in by_column(columns).items():
                 column = 1 + self.features.attributes.index(name)
                 own[:, column] = self.features.numbers(name, values) + 1
@@ -188,6 +184,7 @@ class NativePredictor(Predictor):
     def _prediction(
         self, view: View, tasks: Sequence[str], found: array[int], at: int
     ) -> Prediction:
+        """Read one sentence's part of `TagArgs::found`, which starts at `at`."""
         prediction, stop = Prediction(view.text), at + 2 + 3 * found[at]
         if "cws" in tasks:
             prediction.words = view.locate_all(found[at + 2 : stop : 3], found[at + 3 : stop : 3])
@@ -208,23 +205,25 @@ class NativePredictor(Predictor):
         return prediction
 
     def _learn_characters(self, text: str) -> None:
+        """Fill in the table's rows for those of these characters that have none."""
         points = np.fromiter(map(ord, set(text)), np.int64)
         points = points[~self._table[points].all(1)]
         if new := fold("".join(map(chr, points.tolist()))):
             own = allowed_tags.of_characters(new, self.spaces_in_words)
             self._table[points] = self._describe(new, own)
 
-    def _lines_of(self, words: list[str]) -> array[int]:
-        known = self._word_lines
+    def _rows_of(self, words: list[str]) -> array[int]:
+        """A table with a row for each of these words, from a cache of rows."""
+        known = self._word_rows
         if len(known) > _MOST_WORDS_KEPT:
-            known = self._word_lines = {}
+            known = self._word_rows = {}
         if new := list({word for word in words if word not in known}):
-            lines = self._describe(new, np.full(len(new), allowed_tags.WORD | allowed_tags.ENTITY))
-            known.update(zip(new, map(np.ndarray.tobytes, lines), strict=True))
+            rows = self._describe(new, np.full(len(new), allowed_tags.WORD | allowed_tags.ENTITY))
+            known.update(zip(new, map(np.ndarray.tobytes, rows), strict=True))
         return array("i", b"".join(map(known.__getitem__, words)))
 
     def _describe(self, units: Sequence[str], allowed: Array) -> Array:
-        """The units' lines, as `TagArgs` has them."""
+        """Compute the units' rows of the table."""
         features, spelling = self.features, describe(units)
         values: list[Array] = [
             features.numbers(name, spelling(name)) if name in ATTRIBUTES else np.zeros(len(units))

@@ -1,4 +1,4 @@
-"""A built-in model's weights, as the structs of csrc/tagger/api.h.
+"""Packs a built-in model's weights into the structs of csrc/tagger/api.h.
 
 The library trusts these structs, so each weight's shape is checked here.
 """
@@ -27,17 +27,18 @@ Fields = tuple[int, ...]
 
 
 class _Rows(NamedTuple):
-    """A vector for each feature of a template; with no template, for each pretrained token."""
+    """A template's embeddings or, with no template, the pretrained vectors."""
 
     template: Template | None
     values: Array
     column: int = 0
+    """Where they start in the concatenated input."""
     piece: int = 0
-    """Which of a unit's pretrained tokens."""
+    """For pretrained vectors: which of a unit's pieces looks them up."""
 
 
 class PackedWeights:
-    """The structs, and all that they point to."""
+    """Holds the structs, and keeps alive the arrays that they point to."""
 
     def __init__(
         self, spec: EncoderSpec, moves: Mapping[str, list[Array]], weights: Mapping[str, Array]
@@ -51,8 +52,8 @@ class PackedWeights:
         self.columns = first + (vectors.rows_a_unit if vectors else 0)
         grams = [*map(self._gram, self._grams), *map(_gram, range(first, self.columns))]
         # Each direction of an LSTM is padded to whole panels of gates.
-        self._half = _up(recipe.width // 2, _PANEL // 4)
-        self._first = structs.flat(bytes(structs.Embedding.size))
+        self._half = _round_up(recipe.width // 2, _PANEL // 4)
+        self._first_layer = structs.flat(bytes(structs.Embedding.size))
         network = {"width": 0, "recurrent": 0, "layers": 0, "layer_count": 0}
         if spec.kind != "linear":
             network |= self._bilstm() if spec.kind == "bilstm" else self._cnn()
@@ -74,12 +75,13 @@ class PackedWeights:
         self._taggers: dict[Sequence[str], bytes] = {}
 
     def tagger(self, tasks: Sequence[str]) -> bytes:
+        """The struct `Tagger`, with the heads for these tasks."""
         if tasks not in self._taggers:
             heads = {
                 task: self._heads[task] if task in tasks else 0 for task in ("cws", "pos", "ner")
             }
             common = {name: value or 0 for name, value in self._common.items()}
-            self._taggers[tasks] = structs.Tagger.pack(entry=self._first, **common, **heads)
+            self._taggers[tasks] = structs.Tagger.pack(entry=self._first_layer, **common, **heads)
         return self._taggers[tasks]
 
     def _gram(self, gram: Template) -> bytes:
@@ -102,7 +104,7 @@ class PackedWeights:
             padding = (0, 0), (0, self._half - size), (0, 0)
             return [np.pad(gates, padding).reshape(-1, depth).T for gates in by_gate]
 
-        self._first = self._entry(inputs, np.hstack(matrices("ih", depth)), [])
+        self._first_layer = self._entry(inputs, np.hstack(matrices("ih", depth)), [])
         recurrent = (np.pad(x, ((0, self._half - size), (0, 0))) for x in matrices("hh", size))
         return {"width": 2 * self._half, "recurrent": self._array([*map(self._dense, recurrent)])}
 
@@ -114,7 +116,7 @@ class PackedWeights:
             return self._weight(f"encoder.network.{name}", width)
 
         matrix = self._weight("encoder.network.entry.weight", width, depth).T
-        self._first = self._entry(inputs, matrix, [self._bias(vector("entry.bias"))])
+        self._first_layer = self._entry(inputs, matrix, [self._bias(vector("entry.bias"))])
         layers = []
         for n, gap in enumerate(DILATIONS):
             taps = self._weight(f"encoder.network.layers.{n}.weight", width, width, 1, 3)
@@ -145,13 +147,15 @@ class PackedWeights:
         return [_Rows(None, values, column, piece) for piece in range(rows.rows_a_unit)]
 
     def _entry(self, inputs: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
+        """The network's first layer. Small tables are multiplied by its matrix in advance."""
         inner, kept = [], np.ones(len(matrix), bool)
         for rows in inputs:
             own = slice(rows.column, rows.column + rows.values.shape[1])
             is_alone = sum(other.column == rows.column for other in inputs) == 1
-            # Of a pretrained table of characters, a text touches only the few thousand in use.
-            is_of_characters = rows.template is None and self._spec.recipe.unit == "char"
-            if is_alone and len(rows.values) <= _MOST_FOLDED * (1 + is_of_characters):
+            most = _MOST_FOLDED
+            if rows.template is None and self._spec.recipe.unit == "char":
+                most *= 2  # A text touches only a few thousand rows of pretrained characters.
+            if is_alone and len(rows.values) <= most:
                 outer.append(_Rows(rows.template, _aligned(rows.values @ matrix[own])))
                 kept[own] = False
             else:
@@ -159,11 +163,8 @@ class PackedWeights:
         return self._embedding(inner, matrix[kept], outer)
 
     def _head(self, task: str, moves: list[Array]) -> bytes:
-        recipe, prefix, outputs = (
-            self._spec.recipe,
-            f"heads.{task}.projection",
-            self.outputs[task],
-        )
+        recipe, outputs = self._spec.recipe, self.outputs[task]
+        prefix = f"heads.{task}.projection"
         rank = min(outputs, recipe.linear.width)
         window = self._table(f"{prefix}.window.weight", recipe.linear, rank)
         vectors = (
@@ -201,7 +202,7 @@ class PackedWeights:
         ]
 
     def _bias(self, values: Array) -> _Rows:
-        """Any template will do: with one row, every feature takes that."""
+        """A bias, as a table of one row. Every feature of any template looks that row up."""
         return _Rows(self._spec.features.templates[0], values[None])
 
     def _embedding(self, inner: list[_Rows], matrix: Array, outer: list[_Rows]) -> Fields:
@@ -221,8 +222,8 @@ class PackedWeights:
         return self._array(lookups), len(inner), len(lookups), *dense
 
     def _dense(self, matrix: Array) -> bytes:
-        depth, width = len(matrix), min(_PANEL, _up(matrix.shape[1], _LANES))
-        panels = _up(matrix.shape[1], width) // width
+        depth, width = len(matrix), min(_PANEL, _round_up(matrix.shape[1], _LANES))
+        panels = _round_up(matrix.shape[1], width) // width
         padded = np.pad(matrix, ((0, 0), (0, panels * width - matrix.shape[1])))
         weights = self._hold(_aligned(padded.reshape(depth, panels, width).swapaxes(0, 1)))
         return structs.Dense.pack(weights=weights, depth=depth, panels=panels, width=width)
@@ -236,12 +237,13 @@ class PackedWeights:
         return self._hold(np.frombuffer(b"".join(packed), np.int64).copy())
 
     def _hold(self, values: Array) -> int:
+        """Keep the array alive, and return its address."""
         self._held.append(values)
         return int(values.ctypes.data)
 
 
 def _side_by_side(tables: list[_Rows]) -> list[_Rows]:
-    """A segmenter's rows are short, so all that one n-gram selects go in one cache line."""
+    """Interleave narrow tables that share a gram, so that one cache line serves them all."""
     if tables[0].values.shape[1] > 4:
         return tables
     groups: dict[object, list[_Rows]] = {}
@@ -264,12 +266,12 @@ def _gram(column: int, table: KeyTable | None = None, second: int = 0, third: in
     )
 
 
-def _up(size: int, step: int) -> int:
+def _round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
 def _aligned(values: Array) -> Array:
-    """A dense copy that starts at a line of the cache, as NumPy's own need not."""
+    """A contiguous copy that starts on a cache line."""
     room = np.empty(values.size + _LANES, np.float32)
     copy = room[-room.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
     copy[...] = values

@@ -1,4 +1,4 @@
-"""Tagging with torch: for a pretrained encoder, a GPU, or an install with no native library."""
+"""The predictor on torch: for a pretrained encoder, a GPU, or when there is no native library."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class TorchPredictor(Predictor):
         write_model(folder, self.info, self._model.encoder.save, save_weights)
 
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
-        # `to` lays an LSTM's copied weights out in the one block that cuDNN wants.
+        # `to` puts an LSTM's copied weights back into the one block of memory that cuDNN needs.
         model = deepcopy(self._model).to(self._model.device)
         encoder = cast(BuiltInEncoder, model.encoder)
         encoder.features = encoder.features.with_lexicon(lexicon)

@@ -1,4 +1,4 @@
-"""Tagging texts of any length: their passages go to the model in batches, and are joined again."""
+"""`predict`: cuts texts into passages, decodes those in batches, and joins the results."""
 
 from __future__ import annotations
 
@@ -13,16 +13,17 @@ from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.text.units import View
 
-# This bounds the memory, and the wait after Ctrl-C.
+# The units decoded in one call. This bounds the memory, and the wait after Ctrl-C.
 _UNITS_AT_ONCE = 32768
 
-# A choice for each passage so far: their log-probability, the last one's, and the choices before.
+# One alternative for each passage so far, as a linked list: the total log-probability, the last
+# passage's alternative, and the `_Choices` before it.
 _Choices = tuple[float, Prediction | None, Any]
 
 
 def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:
     """The prediction for each view, in order."""
-    check_columns(model, views)
+    _check_columns(model, views)
     wholes = [_empty(model, view, query) for view in views]
     listed = query.entities.mark(views) if query.entities else [[]] * len(views)
     ranked: dict[tuple[int, str], list[_Choices]] = {}
@@ -41,27 +42,29 @@ def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Predi
         wholes[index].alternatives[task] = [(x[0], _joined(x, wholes[index], task)) for x in best]
     if "ner" in query.tasks:
         for whole, own in zip(wholes, listed, strict=True):
-            _settle_entities(whole, own, model.calibration, query.min_score)
+            _finish_entities(whole, own, model.calibration, query.min_score)
             for _, other in whole.alternatives.get("ner", ()):
-                _settle_entities(other, own, model.calibration, 0.0)
+                _finish_entities(other, own, model.calibration, 0.0)
     return wholes
 
 
-def check_columns(model: Predictor, views: Sequence[View]) -> None:
+def _check_columns(model: Predictor, views: Sequence[View]) -> None:
     needed = model.column_count
+    columns = "column" if needed == 1 else "columns"
     for view in views:
         if (given := len(view.values[0]) if view.values else 0) != needed and view.units:
             raise InputError(
-                f"This model reads {needed or 'no'} feature column{'s' * (needed != 1)} beside "
-                f"each token, and {quote(view.text)} comes with {given or 'none'}. Name the same "
+                f"This model reads {needed or 'no'} feature {columns} beside each token, and "
+                f"{quote(view.text)} comes with {given or 'none'}. Name the same "
                 f"ones as in training with {argument('columns')}; a text in Python is then a list "
                 "of (word, [values])."
             )
 
 
-def _settle_entities(
+def _finish_entities(
     prediction: Prediction, listed: list[Entity], calibrated: Calibration | None, least: float
 ) -> None:
+    """Calibrate the entities' scores, drop those below `least`, and add the listed entities."""
     entities = prediction.entities or []
     if calibrated:
         entities = [Entity(a, b, label, calibrated(p or 0.0)) for a, b, label, p in entities]
@@ -71,7 +74,7 @@ def _settle_entities(
 
 
 def _empty(model: Predictor, view: View, query: Query) -> Prediction:
-    """With its words already, where those are not the segmenter's to find."""
+    """A prediction to add passages to. It has the view's words, unless cws is to find them."""
     words: list[tuple[int, int]] | None = None
     if "cws" in (tasks := query.tasks):
         words = []
@@ -90,7 +93,7 @@ def _empty(model: Predictor, view: View, query: Query) -> Prediction:
 def _batches(
     model: Predictor, views: Iterable[View], query: Query
 ) -> Iterator[tuple[list[int], list[View]]]:
-    """Passages, and the index of the view that each is from."""
+    """Yield some passages at a time, with the index of the view that each is from."""
     straddles = query.dictionary.straddles if query.dictionary else None
     owners, passages, room = [], [], 0
     for index, view in enumerate(views):
@@ -107,7 +110,8 @@ def _batches(
 def _best_pairs(
     earlier: list[_Choices], options: list[tuple[float, Prediction]], k: int
 ) -> list[_Choices]:
-    """Both lists come best first, so the pair of their i-th and j-th has i j - 1 better ones."""
+    """The k best ways to extend an earlier choice by an option. Both lists come best first."""
+    # The i-th choice with the j-th option has i j - 1 better pairs, so i j need not exceed k.
     pairs = (
         (before[0] + log_prob, option, before)
         for rank, before in enumerate(earlier, 1)
@@ -117,6 +121,7 @@ def _best_pairs(
 
 
 def _joined(choices: _Choices, whole: Prediction, task: str) -> Prediction:
+    """One alternative for the whole text, from the alternatives chosen for its passages."""
     parts = []
     while choices[1] is not None:
         parts.append(choices[1])

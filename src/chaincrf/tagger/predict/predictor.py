@@ -1,4 +1,4 @@
-"""What tagging asks of a trained model, whatever computes its scores."""
+"""`Predictor`, which is a trained model as tagging sees it, with its queries and predictions."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ Array = np.ndarray[Any, Any]
 
 
 class Query(NamedTuple):
-    """What is wanted. On characters, `tasks` has cws if it has pos."""
+    """What to predict. For a character model, `tasks` must have cws if it has pos."""
 
     tasks: tuple[str, ...]
     dictionary: Dictionary | None = None
@@ -44,21 +44,21 @@ class Query(NamedTuple):
 
 @dataclass(slots=True)
 class Prediction:
-    """What the model makes of a text or a passage. Offsets are code points of the whole text."""
+    """The result for a text or a passage. Offsets are code points of the whole text."""
 
     text: str
     words: list[tuple[int, int]] | None = None
     pos: list[str] | None = None
     entities: list[Entity] | None = None
     confidence: dict[str, list[float]] = field(default_factory=dict)
-    """Where asked for: by task, the probability of each word, or of it and its tag."""
+    """If asked for: the probability of each word (cws), and of each word with its tag (pos)."""
     alternatives: dict[str, list[tuple[float, Prediction]]] = field(default_factory=dict)
-    """Where asked for: by task, its best results in order, each with its log-probability."""
+    """If asked for: each task's best results in order, with their log-probabilities."""
     entropy: dict[str, float] | None = None
-    """Where asked for: by task, in nats."""
+    """If asked for: each task's entropy, in nats."""
 
     def extend(self, other: Prediction) -> None:
-        """Add the next passage, but for its alternatives."""
+        """Append the next passage's result, without its alternatives."""
         for layer in ("words", "pos", "entities"):
             if (items := getattr(self, layer)) is not None:
                 items += getattr(other, layer) or ()
@@ -107,7 +107,7 @@ class Predictor(ABC):
 
     @abstractmethod
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
-        """The same model, with this in place of its own."""
+        """A copy of the model that has this lexicon in place of its own."""
 
     @abstractmethod
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
@@ -125,19 +125,20 @@ class Predictor(ABC):
         return allowed
 
     def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
-        """The predictions by a shorter way than `decode`, if there is one for this query."""
+        """What `decoding.decode` would give, or None if there is no faster way for this query."""
         return None
 
     def segment(self, text: str) -> list[str] | None:
-        """The same for the words of one text."""
+        """The words of one text, or None if they need the whole pipeline."""
         return None
 
     def memory_errors(self, longest: View, query: Query) -> AbstractContextManager[None]:
+        """A context that explains a failed allocation in a batch."""
         return nullcontext()
 
 
 def rounded(log_prob: float) -> float:
-    """The probability. Float32 is good for six digits; more would be noise."""
+    """The probability, to the six digits that float32 gets right."""
     return float(f"{math.exp(log_prob):.6g}")
 
 

@@ -28,13 +28,10 @@ def _layers(prediction: Prediction) -> dict[str, Any]:
             {"start": start, "end": end, "label": label, "text": text[start:end], "score": score}
             for start, end, label, score in prediction.entities
         ]
-    if prediction.words is not None and prediction.pos is not None:
-        layers["tokens"] = [
-            {"start": start, "end": end, "text": text[start:end], "pos": pos}
-            for (start, end), pos in zip(prediction.words, prediction.pos, strict=True)
-        ]
-    elif prediction.words is not None:
-        layers["tokens"] = [
-            {"start": start, "end": end, "text": text[start:end]} for start, end in prediction.words
-        ]
+    if prediction.words is not None:
+        tokens = [{"start": a, "end": b, "text": text[a:b]} for a, b in prediction.words]
+        if prediction.pos is not None:
+            for token, pos in zip(tokens, prediction.pos, strict=True):
+                token["pos"] = pos
+        layers["tokens"] = tokens
     return layers

@@ -1,4 +1,4 @@
-"""A user's lists: a segmenter's dictionary, a lexicon, and terms that are entities."""
+"""Gets the entries of a user's list from a file or a collection, checks them, and caches lists."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class Compiled(Generic[T]):
-    """The last few lists that one tagger compiled. Each serves until its source changes."""
+    """A cache of the last few compiled lists. A list is compiled again when its source changes."""
 
     def __init__(self, build: Callable[[WordList], T]) -> None:
         self._build = build
@@ -36,10 +36,10 @@ class Compiled(Generic[T]):
         if isinstance(source, str | os.PathLike):
             status = os.stat(source)
             state = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, str(source)
+        elif isinstance(source, list | tuple | set | frozenset | dict):
+            state = source
         else:
-            state = source = source if isinstance(source, Collection) else list(source)
-            if not isinstance(source, list | tuple | set | frozenset | dict):
-                state = source = dict(source) if isinstance(source, Mapping) else list(source)
+            state = source = dict(source) if isinstance(source, Mapping) else list(source)
         for known, compiled in self._kept:
             if known is state or known == state:
                 return compiled
@@ -57,7 +57,7 @@ def read_dictionary(source: WordList, known_tags: Collection[str]) -> list[Entry
 
 
 def read_terms(source: WordList, known_types: Collection[str]) -> list[Entry]:
-    """Terms, with or without types. A known type may be in any letter case and width."""
+    """Read terms and their optional types. A known type may be in any letter case and width."""
     known = {name.casefold(): name for name in known_types} | {x: x for x in known_types}
     name, entries = name_of(source), _entries(source, known, is_dictionary=False)
     # As in a dictionary, the frequency 0 says that it is no word.
@@ -90,7 +90,7 @@ def name_of(source: WordList) -> str:
 def _entries(source: WordList, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
     if isinstance(source, str | os.PathLike):
         from chaincrf.tagger.terms.term_files import (
-            read_file,  # a tagger should not wait for readers
+            read_file,  # The readers are slow to import.
         )
 
         entries = read_file(os.fspath(source), known, is_dictionary=is_dictionary)

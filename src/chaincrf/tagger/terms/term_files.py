@@ -1,4 +1,7 @@
-"""A term on each line, and its type or frequency. The whole file decides what sets them apart."""
+"""Parses a file with a term on each line, and its type or frequency after it.
+
+The separator is chosen once, from the whole file.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +21,11 @@ from chaincrf.tagger.terms.entry import Entry
 from chaincrf.text.tokens import count_unspaced
 
 Rows = list[tuple[int, list[str]]]
-"""Each row's line, and its cells."""
+"""Each row's line number and cells."""
 
 # jieba's tags are lower-case letters. HanLP also has such as nr1 and Ng.
 _TAG = re.compile("[a-z]+[0-9]?|[A-Z]g")
-# As a spreadsheet may write a frequency.
+# A frequency, with any thousands separators or exponent that a spreadsheet gave it.
 _NUMBER = re.compile(r"\d+(?:[.,' \xa0\u202f]\d{3})*(?:[.,]\d*)?(?:[eE][-+]?\d+)?")
 _LAST_WORD = re.compile(r"(?:\s?[,，:：]\s*|\s+(?:[-=>–—]+\s+)?)([^\s,，:：]+)$")
 _QUOTED = re.compile(r""""([^"]+)"|'([^']+)'|“([^”]+)”""")
@@ -36,11 +39,11 @@ _FREQUENCY_NAME = re.compile("freq(uency)?|count|[词詞][频頻]")
 
 
 def read_file(path: str, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
-    """`known` has the model's types. A dictionary's lines are jieba's, unless they are a table."""
+    """Read a list. `known` has the model's types. A dictionary is a table, or in jieba's format."""
     text, _, guess = load_list(path)
     if guess:
         note(f"{guess.rpartition(';')[0]}; if that is wrong, save the file as UTF-8", path)
-    text = re.sub("(?m)^\u200b+|\u200b+$", "", text)  # as lines copied from a web page have
+    text = re.sub("(?m)^\u200b+|\u200b+$", "", text)  # Text from web pages has these.
     source = Source(path, text, Options())
     if looks_like_json(text) or looks_like_strings(text):
         raise source.error(None, "this is JSON. Write a term a line, then a tab and its type")
@@ -59,6 +62,7 @@ def read_file(path: str, known: Collection[str], *, is_dictionary: bool) -> list
 
 
 def _most(lines: Sequence[str], test: Callable[[str], object]) -> bool:
+    """Whether at least half of a sample of the lines pass the test."""
     sample = lines[:: 1 + len(lines) // 1000]
     return 2 * sum(bool(test(line)) for line in sample) >= len(sample) > 0
 
@@ -98,7 +102,7 @@ def _rows(source: Source, known: Collection[str], is_dictionary: bool) -> tuple[
 
 
 def _cut_at_spaces(rows: Rows, known: Collection[str], source: Source) -> Rows:
-    """A space, `, ` or a colon may be part of a term, so what follows it must show otherwise."""
+    """Split lines such as `Bern LOC` or `Bern: LOC`, if most lines clearly end with a type."""
 
     def is_jiebas(line: str) -> bool:
         word, *fields = _as_in_jieba(line, ())
@@ -132,7 +136,7 @@ def _cut_at_spaces(rows: Rows, known: Collection[str], source: Source) -> Rows:
 
 
 def _columns(names: list[str], *, may_be_one: bool = False) -> list[int]:
-    """Those of the term, and of its type and frequency, if this is a row of column names."""
+    """If this row is a header, the columns of the term and then of its type and frequency."""
     plain = [*map(plain_name, names)]
     terms = [n for n, name in enumerate(plain) if _TERM_NAME.fullmatch(name)]
     types = [n for n, name in enumerate(plain) if _TYPE_NAME.fullmatch(name)]
@@ -142,6 +146,7 @@ def _columns(names: list[str], *, may_be_one: bool = False) -> list[int]:
 
 
 def _below_header(rows: Rows, source: Source) -> Iterator[tuple[int, list[str]]]:
+    """The rows below a header, with only the columns that it names; or all rows, with no header."""
     for index, (_, names) in enumerate(rows[:5]):
         is_alone = not index and source.name.lower().endswith(".csv") and not any(names[1:])
         if used := _columns(names, may_be_one=is_alone):
@@ -159,7 +164,7 @@ def _below_header(rows: Rows, source: Source) -> Iterator[tuple[int, list[str]]]
 
 
 def _entry(line: int, row: list[str], known: Collection[str], source: Source) -> Entry:
-    """jieba has `word [frequency] [tag]`, and HanLP `word tag frequency [tag frequency ...]`."""
+    """Read jieba's `word [frequency] [tag]`, or HanLP's `word tag frequency [tag frequency]`."""
     numbers, tags = [], []
     for cell in filter(None, row[1:]):
         parts = [cell] if " " in cell and _NUMBER.fullmatch(cell) else cell.split()
@@ -193,7 +198,7 @@ def _unquoted(entry: Entry, source: Source) -> Entry:
 def _check(
     entries: list[Entry], known: Collection[str], source: Source, is_dictionary: bool
 ) -> None:
-    """Stop where the columns are other than we took them for, and tell what may be misread."""
+    """Refuse a list whose columns cannot be terms and types, and note lines that are doubtful."""
     words, bare = [x.word for x in entries], [x for x in entries if x[1:3] == (None, None)]
     new = {x for x in {entry.tag for entry in entries} if x and not is_known_pos(x)} - {*known}
     has_ids = len(new) > 1 and _most(words, str.isdecimal)
@@ -232,7 +237,7 @@ def _as_in_jieba(line: str, known_tags: Collection[str]) -> list[str]:
 
 
 def _count_fields(parts: list[str], known_tags: Collection[str]) -> int:
-    """How many of a line's last parts are not the word's own."""
+    """How many of a line's last parts are tags and frequencies, and not part of the word."""
 
     def is_tag(part: str) -> bool:
         return part in known_tags or _TAG.fullmatch(part) is not None

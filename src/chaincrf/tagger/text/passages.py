@@ -1,4 +1,4 @@
-"""Cutting a document into passages like the texts that the model was trained on."""
+"""Cuts a document into passages like the texts that the model was trained on."""
 
 from __future__ import annotations
 
@@ -22,8 +22,10 @@ _RUN_ON = 2000
 
 @dataclass(frozen=True)
 class Passages:
-    """What the training texts were like. The defaults, for a model that does not say, are those
-    of sentences. Lengths count characters, and "\\n" stands for every kind of line break."""
+    """A model's rules for cutting. The defaults suit a model that was trained on sentences.
+
+    Lengths count characters. A break is a tab or a line break, and "\\n" stands for any line break.
+    """
 
     longest: int = 256
     """A text or line of up to this length is tagged whole."""
@@ -32,7 +34,7 @@ class Passages:
     kept: str = ""
     """The breaks at which a text is not cut, since the training texts hold them."""
     crossed: str = ""
-    """Of those, the ones that a word or an entity may hold."""
+    """The kept breaks that a word or an entity may hold."""
 
     def __post_init__(self) -> None:
         if min(self.longest, self.size) < 0 or not {*self.crossed} <= {*self.kept} <= {*_KINDS}:
@@ -40,22 +42,23 @@ class Passages:
 
     @classmethod
     def of(cls, texts: Sequence[Sentence]) -> Passages:
+        """The rules for a model that is trained on these texts."""
         lengths = sorted(len(s.text) for s in texts)
         sample = [s.text.strip() for s in texts[:: 1 + len(texts) // 500]]
-        several = sum(next(sentence_ends(t, 0, len(t)), len(t)) < len(t) for t in sample)
+        of_paragraphs = sum(next(sentence_ends(t, 0, len(t)), len(t)) < len(t) for t in sample)
         broken = [s for s in texts if BREAK.search(s.text.strip())]
         spans = [s.text[a:b] for s in broken for a, b in _labelled_spans(s)]
         crossed = [kind for kind in _KINDS if any(_holds(span, kind) for span in spans)]
         common = [k for k in _KINDS if 20 * sum(_holds(s.text, k) for s in broken) > len(texts)]
         return cls(
             max(cls.longest, 2 * lengths[9 * len(lengths) // 10]),
-            lengths[len(lengths) // 2] if 2 * several > len(sample) else 0,
+            lengths[len(lengths) // 2] if 2 * of_paragraphs > len(sample) else 0,
             "".join(sorted({*crossed, *common})),
             "".join(sorted(crossed)),
         )
 
     def cut(self, view: View, straddles: Straddles | None = None) -> Iterator[View]:
-        """The passages in order, none empty. Only white space lies in none."""
+        """The passages in order. None is empty, and together they hold all but white space."""
         text = view.text
         if len(text) <= self.longest and not BREAK.search(text):
             if view.units:

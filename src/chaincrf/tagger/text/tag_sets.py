@@ -8,6 +8,7 @@ from chaincrf.tags.schemes import TagSet
 
 
 def tasks_of(unit: str, labels: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
+    """The tasks that have labels, in decoding order. Raises if no model can have them together."""
     fits = "cws" not in labels if unit == "word" else "cws" in labels or "pos" not in labels
     if unit not in UNITS or not labels or not set(labels) <= set(TASKS) or not fits:
         raise ValueError(f"no model has the unit {unit!r} and the heads {list(labels)}")
@@ -15,7 +16,7 @@ def tasks_of(unit: str, labels: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
 
 
 def tag_set(task: str, labels: Sequence[str]) -> TagSet:
-    """The tags of a head's CRF. For entities, 0 is O, and 1 + 4 * label + place the rest."""
+    """A head's tags. For entities, 0 is O and the others are 1 + 4 * label + place."""
     if task == "cws":
         return TagSet.for_types([""], "BMES", outside=False)
     return TagSet.for_types(labels, "BIOES") if task == "ner" else TagSet(labels, "none")

@@ -20,9 +20,9 @@ Text = str | Sequence[str] | Sequence[Sequence[Any]] | Sentence
 Units = Sequence[str]
 """A string of characters, or a list of words."""
 Values = Sequence[Sequence[str]]
-"""For each unit, what the columns that the model reads hold."""
+"""For each unit, the values of its feature columns."""
 Columns = Sequence[Values] | None
-"""Those of several sentences."""
+"""The `Values` of each of several sentences, or None if there are no feature columns."""
 
 
 def _width_table() -> dict[int, str]:
@@ -39,8 +39,8 @@ _WIDE = re.compile("[\u3000\uff00-\uffef]")
 
 
 def fold(text: str) -> str:
-    """Full-width and half-width forms as their usual ones. Unlike NFKC, this keeps the length."""
-    # `translate` would raise and catch an error for each other character.
+    """Replace full-width and half-width forms by the usual ones. Unlike NFKC, it keeps offsets."""
+    # `translate` alone is slow: it raises and catches an error for each other character.
     return text if text.isascii() else _WIDE.sub(lambda wide: wide[0].translate(_WIDTHS), text)
 
 
@@ -56,10 +56,10 @@ class View:
     """For character units: the words, as spans of units, where they are given."""
     first: int = 0
     breaks: tuple[int, ...] = ()
-    """No word or entity holds both one of these units and the one before it."""
+    """Units before which every word and entity must end, such as those around a line break."""
     values: Values | None = None
     listed: Offsets = ()
-    """Spans of units that the user's list makes entities, so that the model's must avoid them."""
+    """The spans of units that an entity list matched. The model's entities must avoid them."""
 
     def locate(self, start: int, stop: int) -> tuple[int, int]:
         """A span of units as a span of `text`."""
@@ -77,24 +77,24 @@ class View:
         return offset - self.first if self.offsets is None else bisect_left(self.offsets, (offset,))
 
     def can_cut_at(self, offset: int) -> bool:
-        """Whether this offset of `text` lies inside no unit, given word or listed entity."""
+        """Whether a cut at this offset of `text` splits no unit, given word or listed entity."""
         at = self.unit_at(offset)
         inside = _is_inside(self.words, at) or _is_inside(self.listed, at)
         return not (inside or _is_inside(self.offsets, offset))
 
     def between(self, start: int, stop: int) -> View:
-        """The units of text[start:stop], less any white space at their ends."""
+        """The view of text[start:stop], without any white space at its ends."""
         start, stop, words = self.unit_at(start), self.unit_at(stop), self.words
         if words is not None:
             words = _within(words, start, stop)
             start, stop = (words[0][0], words[-1][1]) if words else (start, start)
-            words = _from(start, words)
+            words = _shifted(start, words)
         elif isinstance(own := self.units[start:stop], str):
             start, stop = stop - len(own.lstrip()), start + len(own.rstrip())
         offsets = self.offsets and self.offsets[start:stop]
         part = View(self.text, self.units[start:stop], offsets, words, self.first + start)
         part.values = self.values and self.values[start:stop]
-        part.listed = self.listed and _from(start, _within(self.listed, start, stop))
+        part.listed = self.listed and _shifted(start, _within(self.listed, start, stop))
         return part
 
 
@@ -106,7 +106,7 @@ def _within(spans: Offsets, start: int, stop: int) -> Offsets:
     return spans[bisect_left(spans, (start,)) : bisect_left(spans, (stop,))]
 
 
-def _from(first: int, spans: Offsets) -> Offsets:
+def _shifted(first: int, spans: Offsets) -> Offsets:
     return tuple([(start - first, stop - first) for start, stop in spans])
 
 
@@ -128,7 +128,7 @@ def view_text(text: Text, unit: str, *, pretokenized: bool = False) -> View:
         return View(joined, text if joined.isascii() else [*map(fold, text)], offsets)
     if unit == "word":
         return _by_word(text, split_at_spaces(text) if pretokenized else None)
-    return _close_up(text, split_at_spaces(text)) if pretokenized else View(text, fold(text))
+    return _without_spaces(text, split_at_spaces(text)) if pretokenized else View(text, fold(text))
 
 
 def view_sentence(sentence: Sentence, unit: str, *, keep_words: bool = False) -> View:
@@ -143,7 +143,7 @@ def view_sentence(sentence: Sentence, unit: str, *, keep_words: bool = False) ->
 
 
 def _by_character(sentence: Sentence, features: Values) -> Values:
-    """In a token of several characters, a value also tells each of them its place."""
+    """Copy each token's values to its characters, prefixed with B, M or E if it has several."""
     values: list[Sequence[str]] = [("",) * len(features[0])] * len(sentence.text)
     for (start, stop), own in zip(sentence.offsets, features, strict=True):
         first, middle, last = ([f"{place} {value}" for value in own] for place in "BME")
@@ -153,7 +153,7 @@ def _by_character(sentence: Sentence, features: Values) -> Values:
 
 
 def _with_values(text: Any, unit: str, pretokenized: bool) -> View:
-    """Each word is (word, [values]) or (word, value, ...)."""
+    """The view of a list of rows, each (word, [values]) or (word, value, ...)."""
     rows: Sequence[Any] = text if isinstance(text, Sequence) else [None]
     if not all(isinstance(row, list | tuple) and len(row) > 1 for row in rows):
         raise InputError(
@@ -162,7 +162,7 @@ def _with_values(text: Any, unit: str, pretokenized: bool) -> View:
         )
     values = [row[1] if len(row) == 2 else row[1:] for row in rows]
     sentence = Sentence.from_tokens([row[0] for row in rows], features=values)
-    # One character a row is how a file of characters has its columns, and says nothing of words.
+    # Rows of one character each are characters, and not words that the model must keep.
     if unit == "char" and len(joined := "".join(sentence.tokens)) == len(rows) and not pretokenized:
         return View(joined, fold(joined), values=sentence.features)
     return view_sentence(sentence, unit, keep_words=True)
@@ -183,8 +183,8 @@ def _by_word(text: str, offsets: Offsets | None) -> View:
     return View(text, [folded[start:stop] for start, stop in offsets], offsets)
 
 
-def _close_up(text: str, words: Offsets) -> View:
-    """Characters of text whose words are set apart, without the spaces that raw text would lack."""
+def _without_spaces(text: str, words: Offsets) -> View:
+    """The character view of pretokenized text, without the spaces that raw text would not have."""
     joined, spans = join([text[start:stop] for start, stop in words])
     offsets: list[tuple[int, int]] = []
     for (start, stop), (first, _) in zip(words, spans, strict=True):

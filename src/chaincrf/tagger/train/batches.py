@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chaincrf.tagger.network.encoders import Batch
+from chaincrf.tagger.network.encoders.base import Batch
 from chaincrf.tagger.network.heads import OFF, Head, Target
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.predict.predictor import Array
@@ -33,7 +33,7 @@ class _Labels(NamedTuple):
     """(L, T): the tags that fit the labels, if those leave a choice."""
     taught: Array | None = None
     """The teacher's emissions, which weigh the allowed paths."""
-    judged: Array | None = None
+    competing: Array | None = None
     """(L, T): the tags that the labels or the teacher decide on. The loss ignores the rest."""
 
 
@@ -98,8 +98,8 @@ class TrainingSet:
             return _Labels(tags, allowed)
         # The labels decide on the gold tag and on those that they rule out.
         is_gold = np.arange(len(head.tags)) == tags[:, None]
-        judged = self._teacher[task].has | ~allowed | is_gold
-        return _Labels(tags, allowed & judged, taught, judged)
+        competing = self._teacher[task].has | ~allowed | is_gold
+        return _Labels(tags, allowed & competing, taught, competing)
 
 
 def _target(
@@ -129,8 +129,10 @@ def _target(
         allowed=stacked("allowed", taught, 1),
     )
     counts = torch.autograd.grad(chain.log_partition().sum(), scores)
-    judged = stacked("judged", taught, True)
-    return target._replace(taught=taught, counts=counts, judged=None if judged.all() else judged)
+    competing = stacked("competing", taught, True)
+    return target._replace(
+        taught=taught, counts=counts, competing=None if competing.all() else competing
+    )
 
 
 class TrainingBatches:

@@ -11,14 +11,16 @@ from chaincrf.corpus.notices import note, quote_first
 from chaincrf.errors import InputError, argument
 from chaincrf.options import TrainingOptions
 from chaincrf.tagger.features.recipe import (
+    BUILT_IN,
     DROPOUT_OF_STUDENT,
     LEAST_EPOCHS_OF_STUDENT,
     MOST_FEATURES,
     MOST_FEATURES_OF_STUDENT,
 )
 from chaincrf.tagger.network.devices import reads_in_bfloat16
-from chaincrf.tagger.network.encoders import BUILT_IN, Encoder, Evidence, build_encoder
-from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.network.encoders import build_encoder
+from chaincrf.tagger.network.encoders.base import Encoder
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder, Evidence
 from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors, is_encoder
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.terms.lexicon import Lexicon

@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
 from chaincrf.options import TrainingOptions
+from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.network.devices import memory_errors, seed_generators, trains_in_bfloat16
-from chaincrf.tagger.network.encoders import Batch, TrainingDefaults
+from chaincrf.tagger.network.encoders.base import Batch
 from chaincrf.tagger.network.heads import Target
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.train.batches import TrainingBatches, TrainingSet

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from chaincrf.tagger.network.encoders import TrainingDefaults
+from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.network.model import Model
 
 # The checkpoint's name for each part of AdamW's state.

@@ -16,6 +16,7 @@ from chaincrf.corpus.readers import cells, inline, markup, offset_lines, webanno
 from chaincrf.corpus.readers.json_values import json_values, looks_like_json, looks_like_strings
 from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.readers.source import Source
+from chaincrf.corpus.readers.tags import is_typed_or_outside
 from chaincrf.corpus.readers.words import is_too_long
 from chaincrf.corpus.reading import read_with, tell_notices
 from chaincrf.corpus.text_files import load_list
@@ -25,7 +26,6 @@ from chaincrf.tagger.datasets import (
     File,
     Files,
     each_file,
-    looks_like_corpus,
     read_datasets,
 )
 from chaincrf.tagger.text.passages import Passages
@@ -139,7 +139,8 @@ def _is_corpus(source: Source) -> bool:
     is_table = is_table or (has_breaks and shape.regularity >= 0.9 and not _is_prose(firsts))
     is_spaced = 2 * sum(len(line.split()) > 1 for line in lines) > len(lines)
     return bool(
-        looks_like_corpus(lines)
+        looks_like_json("\n".join(lines[:100]))
+        or 2 * sum(map(_is_labelled, lines[:100])) > len(lines[:100])
         or 2 * sum(map(looks_like_json, lines)) >= len(lines)
         or webanno.looks_like_webanno(source.text)
         or offset_lines.looks_like_pubtator(lines)
@@ -149,6 +150,10 @@ def _is_corpus(source: Source) -> bool:
         or (are_words and is_spaced and is_unspaced(" ".join(lines[:100])))
         or cells.holds_tag_lists([line.rpartition("\t")[2] for line in lines])
     )
+
+
+def _is_labelled(line: str) -> bool:
+    return line.count("\t") == 9 or any(map(is_typed_or_outside, line.split()[1:][-1:]))
 
 
 def _is_prose(texts: Sequence[Any]) -> bool:

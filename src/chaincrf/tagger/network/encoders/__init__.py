@@ -7,22 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from chaincrf.errors import InputError, MissingExtraError
-from chaincrf.tagger.features.recipe import BUILT_IN, TrainingDefaults
+from chaincrf.tagger.features.recipe import BUILT_IN
 from chaincrf.tagger.features.spec import EncoderSpec
-from chaincrf.tagger.network.encoders.base import Batch, Encoder
+from chaincrf.tagger.network.encoders.base import Encoder
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder, Evidence
 from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors
 from chaincrf.tagger.text.units import Units
-
-__all__ = [
-    "BUILT_IN",
-    "Batch",
-    "Encoder",
-    "Evidence",
-    "TrainingDefaults",
-    "build_encoder",
-    "load_encoder",
-]
 
 
 def build_encoder(

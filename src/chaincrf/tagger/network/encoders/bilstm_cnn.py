@@ -8,7 +8,7 @@ from chaincrf.tagger.features.recipe import DILATIONS
 
 
 class Dropout(nn.Module):
-    """As `nn.Dropout`, whose draws take three times as long on a CPU."""
+    """Dropout. On a CPU, `nn.Dropout` takes three times as long to draw its mask."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -21,10 +21,10 @@ class Dropout(nn.Module):
 
 
 class BiLstm(nn.Module):
-    """One layer with no bias, for which the embeddings stand in.
+    """A one-layer BiLSTM. It has no bias, since the embeddings can learn one.
 
-    Neither direction may read padding before a row's units. Even where that leaves the state at
-    zero, the gradient grows through each padded step until it overflows.
+    Neither direction may read padding before a row's units. Even if the state stays at zero, the
+    gradient grows through each padded step until it overflows.
     """
 
     def __init__(self, inputs: int, width: int) -> None:
@@ -43,7 +43,7 @@ class BiLstm(nn.Module):
             return pad_packed_sequence(self.lstm(rows)[0], True, total_length=x.size(1))[0]
 
     def mirrored(self, x: Tensor, mask: Tensor) -> Tensor:
-        """The backward LSTM runs forwards, over rows whose units are reversed in place."""
+        """Run the backward direction as a forward LSTM over each row's units in reverse."""
         rows, at = len(x), torch.arange(x.size(1))[:, None]
         order = (torch.where(mask.T, mask.sum(1) - 1 - at, at) * rows + torch.arange(rows)).ravel()
         zero = x.new_zeros(1, rows, self.lstm.hidden_size)

@@ -29,8 +29,8 @@ _FREQUENT_WORDS = 100_000
 """Rows taken from the top of the file, besides those of the training text's own words."""
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _FILE_SUFFIXES = (".txt", ".vec", ".gz", ".bin", ".zip", ".bz2", ".emb")
-_SPREAD = 0.3
-"""Files differ widely in scale. This one suits the learned embeddings beside them."""
+_SCALE = 0.3
+"""Vectors are scaled to this root mean square, which suits the learned embeddings beside them."""
 
 
 def is_encoder(source: PathName | None) -> bool:
@@ -44,7 +44,7 @@ class FixedVectors(nn.Module):
     def __init__(self, rows: VectorRows, width: int) -> None:
         super().__init__()
         self.rows, self.width = rows, width
-        # A buffer would be sent to every process at every step of distributed training.
+        # Not a buffer, which would be sent to every process at each step of distributed training.
         self.weight = nn.Parameter(torch.zeros(len(rows.tokens) + 1, width), requires_grad=False)
 
     @classmethod
@@ -63,14 +63,19 @@ class FixedVectors(nn.Module):
 
     @classmethod
     def make(
-        cls, name: str, sentences: Sequence[Units], unit: str, device: torch.device, fast: bool
+        cls,
+        name: str,
+        sentences: Sequence[Units],
+        unit: str,
+        device: torch.device,
+        in_bfloat16: bool,
     ) -> FixedVectors:
-        """From a Hugging Face encoder, which reads the sentences: in bfloat16, if `fast`."""
+        """Make vectors by running a Hugging Face encoder on the sentences."""
         if not find_spec("transformers"):
             raise MissingExtraError(f"'{name}' is no file, and a Hugging Face encoder", "hf")
         from chaincrf.tagger.network.encoders.static_vectors import make_vectors
 
-        tokens, values = make_vectors(name, sentences, unit, device, fast)
+        tokens, values = make_vectors(name, sentences, unit, device, in_bfloat16)
         rows = VectorRows(tokens, pieces=unit == "word")
         return cls._of(name, rows, values, set(chain.from_iterable(sentences)), unit)
 
@@ -85,8 +90,8 @@ class FixedVectors(nn.Module):
                 f"{name} has a vector for none of the training text's {units}. Give vectors of "
                 f"{units} in the same language, or choose the other unit."
             )
-        vectors, spread = cls(rows, values.size(1)), float(values.square().mean().sqrt()) or 1.0
-        vectors.weight[1:] = values * (_SPREAD / spread / rows.rows_a_unit)
+        vectors, scale = cls(rows, values.size(1)), float(values.square().mean().sqrt()) or 1.0
+        vectors.weight[1:] = values * (_SCALE / scale / rows.rows_a_unit)
         note(f"has vectors for {covered} of the {len(seen)} distinct training {units}", name)
         return vectors
 
@@ -96,7 +101,7 @@ class FixedVectors(nn.Module):
         return self.rows.find(units)[which]
 
     def forward(self, numbers: Tensor) -> Tensor:
-        """Feature numbers (B, L, F), of which the last are what `find` gave, to (B, L, width)."""
+        """Map feature numbers (B, L, F) to vectors (B, L, width). The last are from `find`."""
         rows = numbers[..., -self.rows.rows_a_unit :].flatten(0, 1)
         vectors = nn.functional.embedding_bag(rows, self.weight, mode="sum")
         return vectors.view(*numbers.shape[:2], -1)

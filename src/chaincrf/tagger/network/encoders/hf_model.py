@@ -1,4 +1,4 @@
-"""Gets a pretrained encoder for the tagger, and finds out by trial how it behaves."""
+"""Loads a Hugging Face model and its tokenizer, and runs it once to learn how it behaves."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def fetch(
             if dropout is not None:
                 _set_dropout(inner, dropout)
             if share_of_layers < 1:
-                with contextlib.suppress(AttributeError, NotImplementedError):  # then all of them
+                with contextlib.suppress(AttributeError, NotImplementedError):  # no such setting
                     inner.num_hidden_layers = math.ceil(share_of_layers * inner.num_hidden_layers)
             tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
             pretrained = encoder.load_encoder(name, {"config": config})
@@ -47,7 +47,7 @@ def fetch(
 
 
 def rebuild(entries: dict[str, Any], unused: list[str], source: Path) -> Any:
-    """The encoder with random weights. A model that was saved with its pooler gets that too."""
+    """Build a saved encoder, with random weights. It has a pooler if the saved one had."""
     with _quiet():
         config = encoder.config_from(entries, source)
         return encoder.build_encoder(config, with_pooler=any("pooler" in key for key in unused))
@@ -59,7 +59,7 @@ def run(model: Any, ids: Tensor, mask: Tensor) -> Tensor:
     return hidden
 
 
-class Trial(NamedTuple):
+class Probed(NamedTuple):
     width: int
     unused: list[str]
     """The parameters that the output does not depend on, such as BERT's pooler."""
@@ -67,8 +67,8 @@ class Trial(NamedTuple):
     """False where padding leaks past the mask, as it does through a convolution."""
 
 
-def try_out(model: Any, ids: list[int], padding: int) -> Trial:
-    """Run one row that leaves room in the window for four more pieces, bare and padded."""
+def probe(model: Any, ids: list[int], padding: int) -> Probed:
+    """Run the ids with and without padding. They must leave room for four more pieces."""
     row = torch.tensor([ids + [padding] * 4])
     mask = (torch.arange(row.shape[1]) < len(ids)).long()[None]
     model.eval()
@@ -81,11 +81,11 @@ def try_out(model: Any, ids: list[int], padding: int) -> Trial:
     model.zero_grad()
     with torch.no_grad():
         leak = (run(model, row, mask)[:, : len(ids)] - bare).abs().max()
-        return Trial(bare.shape[-1], unused, bool(leak <= 1e-5 * bare.abs().max()))
+        return Probed(bare.shape[-1], unused, bool(leak <= 1e-5 * bare.abs().max()))
 
 
 def _set_dropout(config: Any, dropout: float) -> None:
-    """Change the rates that the model was trained with; those at 0 stay off."""
+    """Set each of the config's dropout rates, except those that are 0."""
     for key, value in config.to_dict().items():
         if _DROPOUT.search(key) and isinstance(value, float) and value > 0:
             setattr(config, key, float(dropout))
@@ -119,9 +119,9 @@ def _cannot_fetch(name: str, error: Exception) -> str:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Hold back the report on unused pretraining heads; weights that matter are checked here.
+    """Silence transformers' report on unused weights, and its progress bars outside a terminal.
 
-    Progress bars are for a terminal, and would litter a log.
+    `PretrainedEncoder.build` checks the weights that matter.
     """
     library: Any = logging
     verbosity = library.get_verbosity()

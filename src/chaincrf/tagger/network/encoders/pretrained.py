@@ -28,12 +28,14 @@ from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.network.encoders import hf_model
 from chaincrf.tagger.network.encoders.base import Batch, Encoder
 from chaincrf.tagger.text.units import Columns, Units
+from chaincrf.text.batching import sorted_batches
 from chaincrf.text.subwords import windows
 
 _FILE = "encoder.json"
 _PIECES_A_PASS = 8192
 
-# How a unit stands to its pieces. The middle three share a piece with a neighbour.
+# A unit has pieces of its own; or it opens, closes or lies inside a piece that it shares; or the
+# tokenizer did not know it, or dropped it.
 _OWN, _OPENS, _CLOSES, _INSIDE, _UNKNOWN, _DROPPED = _PLACES = range(6)
 _SPELLINGS = 4096
 _DETAIL_WIDTH = 64
@@ -41,7 +43,7 @@ _DETAIL_WIDTH = 64
 
 @dataclass(frozen=True)
 class _Settings:
-    """All that a saved encoder needs beside its tokenizer and its weights."""
+    """What `encoder.json` holds: all but the tokenizer and the weights."""
 
     name: str
     unit: str
@@ -62,17 +64,17 @@ class _Prepared(NamedTuple):
     windows: list[Tensor]
     """The ids of each window, with its special tokens."""
     ends: Tensor
-    """(L, 2): each unit's first and last piece, as indices into the windows laid end to end."""
+    """(L, 2): each unit's first and last piece, as indices into the windows offset end to end."""
     details: Tensor
-    """(L, 3): each unit's place, rank and spelling."""
+    """(L, 3): what `_details` gives for each unit."""
 
 
 class _Details(nn.Module):
     """Tells apart the units that the tokenizer merged, dropped or did not know.
 
-    Such a unit takes the vector of the piece that it lies in or next to, scaled and shifted by
-    what the pieces do not show: its place, its rank in the run, and its spelling. The scaling
-    lets a linear head read one piece differently for each of its characters.
+    Such a unit takes the vector of the piece that it lies in or next to. That vector is scaled and
+    shifted according to the unit's place in the piece, its rank there, and its spelling. So a
+    linear head can give each character of one piece a different tag.
     """
 
     def __init__(self, width: int) -> None:
@@ -81,8 +83,8 @@ class _Details(nn.Module):
         self.spellings = nn.Embedding(_SPELLINGS, _DETAIL_WIDTH)
         self.output = nn.Linear(_DETAIL_WIDTH, 2 * width, bias=False)
         nn.init.normal_(self.spellings.weight, std=0.5)
-        # These move at the encoder's slow rate, so the shift starts as large as a piece's vector,
-        # where the heads can read it at once. A large scale would blur the piece itself.
+        # These train at the encoder's low rate, so the shift starts large enough for the heads to
+        # use. The scale starts small, or it would hide the piece's own vector.
         scale, shift = self.output.weight.detach().chunk(2)
         nn.init.normal_(scale, std=0.02)
         nn.init.normal_(shift, std=0.1)
@@ -98,7 +100,11 @@ class _Details(nn.Module):
 
 
 class PretrainedEncoder(Encoder):
-    """A unit's vector is the mean of its first and last piece, each from its best window."""
+    """A unit's vector is the mean of the vectors of its first and last piece.
+
+    Long texts are read in overlapping windows. A piece's vector comes from the window that gives
+    it the most context.
+    """
 
     kind = "pretrained"
     defaults = TrainingDefaults(
@@ -127,10 +133,12 @@ class PretrainedEncoder(Encoder):
             prefix, suffix = special_frame(tokenizer)
             window = window_size(model, tokenizer) - len(prefix) - len(suffix)
             text = tokenizer.encode("a 1 b 2 c 3 d 4", add_special_tokens=False)[: window - 4]
-            trial = hf_model.try_out(model, prefix + text + suffix, padding)
+            probed = hf_model.probe(model, prefix + text + suffix, padding)
         except Exception as error:  # A model for images or speech fails in its own way.
             raise InputError(f"{name} cannot serve as a text encoder: {error}") from error
-        lacking = [k for k, w in model.named_parameters() if w in missing and k not in trial.unused]
+        lacking = [
+            k for k, w in model.named_parameters() if w in missing and k not in probed.unused
+        ]
         if lacking:
             raise InputError(
                 f"{name} lacks {len(lacking)} of the weights that its config describes, such as "
@@ -146,7 +154,7 @@ class PretrainedEncoder(Encoder):
             unknown=tokenizer.unk_token_id,
             dropout=0.1 if dropout is None else dropout,
             config=architecture(json.loads(config.to_json_string(use_diff=False))),
-            **trial._asdict(),
+            **probed._asdict(),
         )
         return cls(model, splitter_for(tokenizer), settings)
 
@@ -173,19 +181,19 @@ class PretrainedEncoder(Encoder):
 
     def _prepare(self, units: Units, pieces: Pieces) -> _Prepared:
         settings = self._settings
-        # Where every unit was dropped, one stand-in piece gives them something to lie next to.
+        # If the tokenizer dropped every unit, they all take the vector of one unknown piece.
         ids = pieces.ids or [settings.unknown or 0]
         rows = []
-        homes: list[int] = []
-        laid = 0
+        indices: list[int] = []
+        offset = 0
         for seen, kept in windows(len(ids), settings.window, settings.window // 4):
             row = settings.prefix + ids[seen.start : seen.stop] + settings.suffix
-            shift = laid + len(settings.prefix) - seen.start
-            homes.extend(piece + shift for piece in kept)
+            shift = offset + len(settings.prefix) - seen.start
+            indices.extend(piece + shift for piece in kept)
             rows.append(torch.tensor(row))
-            laid += len(row)
+            offset += len(row)
         anchors = (own or [max(own.start - 1, 0)] for own in pieces.of_units)
-        ends = [(homes[own[0]], homes[own[-1]]) for own in anchors]
+        ends = [(indices[own[0]], indices[own[-1]]) for own in anchors]
         details = list(_details(units, pieces, settings.unknown))
         return _Prepared(rows, torch.tensor(ends), torch.tensor(details))
 
@@ -194,7 +202,7 @@ class PretrainedEncoder(Encoder):
         ids = pad_sequence(rows, batch_first=True, padding_value=self._settings.padding)
         shortfall = max(0, hf_model.SHORTEST_PASS - ids.shape[1])
         ids = nn.functional.pad(ids, (0, shortfall), value=self._settings.padding)
-        # The windows of a sentence are of one length, so its indices split into row and column.
+        # A sentence's windows all have one length, so an index splits into a row and a column.
         first_rows = accumulate((len(sentence.windows) for sentence in prepared), initial=0)
         ends = []
         for sentence, first_row in zip(prepared, first_rows, strict=False):
@@ -215,28 +223,17 @@ class PretrainedEncoder(Encoder):
         ids, lengths = batch.tensors["ids"], batch.tensors["lengths"]
         mask = (torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]).long()
         pieces = self.details.output.weight.new_zeros(*ids.shape, self.width)
-        for rows, length in self._passes(lengths.clamp(min=hf_model.SHORTEST_PASS).tolist()):
+        sizes = lengths.clamp(min=hf_model.SHORTEST_PASS).tolist()
+        # A model that padding leaks into only gets windows of one length together.
+        least_share = 0.5 if self._settings.ignores_padding else 1.0
+        for rows in sorted_batches(sizes, _PIECES_A_PASS, least_share=least_share):
+            length = sizes[rows[0]]
             hidden = hf_model.run(self.model, ids[rows, :length], mask[rows, :length])
             pieces[rows, :length] = hidden.to(pieces.dtype)
         # Unlike indexing, `embedding` sums its gradient in a fixed order on any number of threads.
         vectors = nn.functional.embedding(batch.tensors["ends"], pieces.flatten(0, 1)).mean(2)
         output: Tensor = self.dropout(self.details(vectors, batch.tensors["details"]))
         return output
-
-    def _passes(self, lengths: list[int]) -> Iterator[tuple[list[int], int]]:
-        """Groups of windows to run together, with their length: of bounded size, little padded."""
-        shortest_share = 0.5 if self._settings.ignores_padding else 1.0
-        waiting = sorted(range(len(lengths)), key=lengths.__getitem__)
-        while waiting:
-            rows = [waiting.pop()]
-            longest = lengths[rows[0]]
-            while (
-                waiting
-                and lengths[waiting[-1]] >= shortest_share * longest
-                and (len(rows) + 1) * longest <= _PIECES_A_PASS
-            ):
-                rows.append(waiting.pop())
-            yield rows, longest
 
 
 def _details(units: Units, pieces: Pieces, unknown: int | None) -> Iterator[tuple[int, int, int]]:

@@ -1,7 +1,7 @@
 """Static vectors from a Hugging Face encoder: the mean of each piece's hidden states in real text.
 
-See Bommasani, Davis and Cardie (2020). Most pieces are rare in any text at hand, or not in it, so
-each mean is drawn towards the state that the piece has on its own.
+See Bommasani, Davis and Cardie (2020). Most pieces are rare in the text or absent from it, so each
+mean is shrunk towards the state that the piece has when it is read alone.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from chaincrf.hf.splitters import special_frame, splitter_for, window_size
-from chaincrf.tagger.features.vector_rows import GOES_ON
+from chaincrf.tagger.features.vector_rows import CONTINUATION
 from chaincrf.tagger.network.encoders import hf_model
 from chaincrf.tagger.text.units import Units, fold
 from chaincrf.text.batching import padded, sorted_batches
@@ -23,21 +23,21 @@ from chaincrf.text.batching import padded, sorted_batches
 _WIDTH = 96
 _MOST_UNITS, _MOST_PIECES, _PIECES_A_PASS = 1_000_000, 50_000, 4096
 _PRIOR = 6.0
-"""Occurrences at which a piece's own mean counts as much as its state alone."""
+"""After this many occurrences, a piece's mean in text weighs as much as its state alone."""
 
 
 def make_vectors(
     name: str, sentences: Sequence[Units], unit: str, device: torch.device, in_bfloat16: bool
 ) -> tuple[list[str], Tensor]:
-    """Characters, or the pieces of words, and a vector for each."""
-    # Half of the layers cost half, and the upper ones tell more of the context than of the piece.
+    """The tokens and their vectors. Tokens are characters, or for words sub-word pieces."""
+    # The upper layers say more about the context than about the piece, so only the lower half run.
     (model, _, _), tokenizer = hf_model.fetch(name, None, share_of_layers=0.5)
     splitter, model = splitter_for(tokenizer), model.to(device).eval()
     sample = sentences[:: 1 + sum(map(len, sentences)) // _MOST_UNITS]
     texts = [pieces.ids for pieces in splitter.split(sample, " " if unit == "word" else "")]
     pieces = {token: [piece] for token, piece in _pieces(tokenizer, {*chain(*texts)})}
     if unit == "char":
-        known = {c for token in pieces if len(c := token.removeprefix(GOES_ON)) == 1}
+        known = {c for token in pieces if len(c := token.removeprefix(CONTINUATION)) == 1}
         characters = sorted(known.union(*sentences))
         spelt = zip(characters, splitter.split(characters, ""), strict=True)
         pieces = {c: x.ids for c, x in spelt if x.ids and splitter.unknown not in x.ids}
@@ -59,7 +59,7 @@ def _read(
     prefix, suffix = special_frame(tokenizer)
     room = window_size(model, tokenizer) - len(prefix) - len(suffix)
     windows = [prefix + x[at : at + room] + suffix for x in texts for at in range(0, len(x), room)]
-    least = hf_model.SHORTEST_PASS * (model.config.model_type in ("canine", "funnel"))
+    least = hf_model.SHORTEST_PASS if model.config.model_type in ("canine", "funnel") else 0
     sums, counts, wanted = torch.zeros(0), torch.zeros(len(used)), torch.tensor(used)
     for indices in sorted_batches([len(window) for window in windows], _PIECES_A_PASS):
         ids = torch.from_numpy(padded([np.array(windows[n]) for n in indices], -1, least))
@@ -75,22 +75,21 @@ def _read(
 
 
 def _pieces(tokenizer: Any, met: set[int]) -> Iterator[tuple[str, int]]:
-    """Each piece as text. Of a large vocabulary, those of the text and then the first."""
+    """Each piece's text and id. Of a large vocabulary, those in `met` are kept first."""
     special = set(tokenizer.all_special_ids)
     vocabulary = [(x, n) for x, n in tokenizer.get_vocab().items() if n not in special]
     vocabulary.sort(key=lambda pair: (pair[1] not in met, pair[1]))
     word = tokenizer.tokenize("a")[-1]
-    for token, piece in reversed(
-        vocabulary[:_MOST_PIECES]
-    ):  # so that of two alike, the first stays
-        # Tokenizers mark a word's start in several ways, and each shows it here as a space.
+    # In reverse, so that of two pieces with the same text the first overwrites the second.
+    for token, piece in reversed(vocabulary[:_MOST_PIECES]):
+        # However a tokenizer marks the start of a word, it becomes a space after another word.
         text = tokenizer.convert_tokens_to_string([word, token]).lstrip()[1:]
         if (bare := text.strip()) and "\ufffd" not in bare:
-            yield fold(GOES_ON + bare if text == bare and bare[0].isalnum() else bare), piece
+            yield fold(CONTINUATION + bare if text == bare and bare[0].isalnum() else bare), piece
 
 
 def _estimate(alone: Tensor, sums: Tensor, counts: Tensor) -> Tensor:
-    """Each kind of state is first centred and scaled, over the pieces that have both."""
+    """Blend each piece's state alone with its mean in text, after standardising both kinds."""
     if not counts.any():
         return alone
     trust, means = (counts / (counts + _PRIOR))[:, None], sums / counts.clamp(min=1)[:, None]
@@ -103,7 +102,7 @@ def _standard(vectors: Tensor, weights: Tensor) -> Tensor:
 
 
 def _reduce(vectors: Tensor) -> Tensor:
-    """The principal components, half whitened, so that the first few do not drown the rest."""
+    """Project on the principal components, half whitened so that the first do not dominate."""
     centred = vectors - vectors.mean(0)
     variances, axes = torch.linalg.eigh(centred.T @ centred)
     scales = variances[-_WIDTH:].clamp(min=1e-6 * float(variances[-1]) + 1e-12) ** -0.25
