@@ -25,7 +25,7 @@ struct Grid {
   }
 };
 
-// float or double, as Chain::is_double says. So is every other `void*` below.
+// These arrays hold float or double, as Chain::is_double says. So does every other `void*` below.
 struct Scores {
   Grid emissions;
   Grid transitions;  // a stride of 0 where the rows, or the positions, share a matrix
@@ -46,7 +46,7 @@ struct Chain {
   Grid mask;                   // bytes; may be null
   const uint8_t* constraints;  // (T + 2, T); may be null
   Threads threads;
-  int64_t varies;  // whether any transitions of the call, a gradient's too, may have a stride
+  int64_t varies;  // whether any transitions, or their gradient, may differ by row or position
 };
 
 struct LikelihoodArgs {
@@ -65,7 +65,7 @@ struct MarginalsArgs {
 };
 
 struct LogMarginalsArgs {
-  Grid values;      // the results; or with a gradient, their weights, 0 where they are -inf
+  Grid values;      // the results. With a gradient it is an input: their weights, 0 for -inf
   Scores gradient;  // all null, or none
 };
 
@@ -103,11 +103,12 @@ struct SpansArgs {
   int64_t count;
   const int64_t* bounds;
   const uint8_t *before, *after;  // may be null
-  void* values;                   // the results; or with a gradient, their weights
+  void* values;                   // the results. With a gradient it is an input: their weights
   Scores gradient;                // all null, or none
 };
 
-// A kernel returns these flags, or kFailed if memory or a thread could not be had.
+// A kernel returns a set of these flags, or kFailed if it could not get memory or a thread.
+// kLateStart says that a row's first position is masked.
 enum Status : int64_t { kFailed = -1, kNotFinite = 1, kLateStart = 2 };
 
 }  // namespace chaincrf
@@ -126,7 +127,7 @@ CHAINCRF_API int64_t chaincrf_spans(const chaincrf::Chain*, const chaincrf::Span
 // A handler for XLA's foreign function interface: an XLA_FFI_CallFrame in, an error or null out.
 CHAINCRF_API void* chaincrf_xla(void* call_frame);
 
-// How many rows, since the library was loaded, float has not been exact enough for.
+// How many float rows have been recomputed in double since the library was loaded.
 CHAINCRF_API int64_t chaincrf_rows_in_double();
 // The best build that this processor runs: 0 for the baseline, 1 for AVX2, 2 for AVX-512.
 CHAINCRF_API int64_t chaincrf_cpu_level();

@@ -1,4 +1,4 @@
-// A parallel loop, on the caller's threads if it lends them and otherwise on our own.
+// Parallel loops. They run on the caller's thread pool if one is given, and otherwise on our own.
 #pragma once
 
 #include <algorithm>
@@ -16,13 +16,13 @@
 
 namespace chaincrf {
 
-// Workers start on first need and are never joined: they only ever wait when no kernel runs.
+// Workers start when first needed. They are never joined, since between jobs they only wait.
 class ThreadPool {
  public:
   static void run(int64_t tasks, int64_t threads, RangeTask task, void* context) {
     ThreadPool& pool = instance();
     const std::unique_lock turn(pool.turn_, std::try_to_lock);
-    // Several callers at once already keep the cores busy.
+    // If another caller has the pool, the cores are busy already.
     if (!turn) return task(0, tasks, context);
     pool.share({task, context, tasks, std::min(tasks, threads)});
   }
@@ -79,7 +79,7 @@ class ThreadPool {
   int64_t workers_ = 0, unclaimed_ = 0, unfinished_ = 0;
 };
 
-// body(begin, end) over ranges that cover `tasks`. Throws std::bad_alloc if any of them threw.
+// Runs body(begin, end) on ranges that cover `tasks`. Throws std::bad_alloc if any of them threw.
 template <class Body>
 void parallel(const Threads& threads, int64_t tasks, Body body) {
   std::atomic<bool> failed{false};
@@ -100,7 +100,7 @@ void parallel(const Threads& threads, int64_t tasks, Body body) {
   if (failed) throw std::bad_alloc();
 }
 
-// The same over items of `size` values each, on as many threads as that much copying repays.
+// `parallel` for light work on items of `size` values each. It uses a thread for each 8192 values.
 template <class Body>
 void in_parts(const Threads& threads, int64_t items, int64_t size, Body body) {
   const int64_t parts = std::min(threads.count, items * size >> 13);

@@ -2,7 +2,7 @@
 //
 // Its first operand is a list of 64-bit words: a kernel's number, a Chain, and that kernel's
 // arguments. A word ~n stands for the address of buffer n, among the other operands and then the
-// results. So src/chaincrf/engine/kernels.py lays out these calls as it does all others.
+// results. That lets src/chaincrf/engine/kernels.py pack these calls as it packs all others.
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
@@ -92,7 +92,7 @@ int64_t call(int64_t (*kernel)(const Chain*, const Args*), const xla::CallFrame&
   return kernel(&chain, &args);
 }
 
-// Numbered as KERNELS is, in src/chaincrf/engine/library.py.
+// The numbers are the indices into KERNELS, in src/chaincrf/engine/library.py.
 int64_t run(const xla::CallFrame& frame) {
   switch (*static_cast<const int64_t*>(frame.operands.items[0]->data)) {
     case 0: return call(chaincrf_likelihood, frame);

@@ -1,4 +1,7 @@
-// A batch as rows with their off positions cut out, shared out among threads.
+// Removes a batch's masked positions, and divides its rows among threads.
+//
+// A row is one sequence. Its steps are its positions that are not masked, and a line is one step's
+// T values, or one row of a matrix.
 #pragma once
 
 #include <atomic>
@@ -13,7 +16,7 @@ namespace chaincrf {
 
 struct Row {
   int64_t index, length;
-  const int64_t* positions;  // where in the padded input each of its `length` steps stands
+  const int64_t* positions;  // each step's position in the padded input
 
   template <class E>
   E* at(const Grid& grid, int64_t t) const {
@@ -32,14 +35,14 @@ struct Weights {
   }
 };
 
-// Longest first, so that those still running at any step are the first few.
+// Sorted longest first, so that the rows that reach any step are the first few.
 using Rows = std::vector<Row>;
 
 inline std::atomic<int64_t> rows_in_double{0};
 
 class Batch {
  public:
-  // A position is also off where `tags`, if given, holds `ignore_index`.
+  // A position is also masked where `tags`, if given, holds `ignore_index`.
   explicit Batch(const Chain& chain, const Grid* tags = nullptr, int64_t ignore_index = 0)
       : chain_(chain), positions_((chain.batch + 1) * chain.length) {
     std::iota(positions_.data(), positions_.data() + chain.length, int64_t{0});
@@ -51,7 +54,7 @@ class Batch {
     std::sort(rows.begin(), rows.end(), [](const Row& a, const Row& b) {
       return a.length != b.length ? a.length > b.length : a.index < b.index;
     });
-    share_out(rows);
+    assign_tasks(rows);
   }
 
   int64_t tokens() const { return tokens_; }
@@ -64,8 +67,8 @@ class Batch {
                            [](int64_t sum, const Rows& rows) { return sum + rows.size(); });
   }
 
-  // Call body(task, rows) for each task. It returns the rows that it leaves to the next run. Which
-  // rows a task has does not depend on timing, so sums over rows repeat bit for bit.
+  // Call body(task, rows) for each task. The body returns the rows that it leaves to the next run.
+  // Rows go to tasks in a fixed way, so sums over rows repeat bit for bit.
   template <class Body>
   void run(Body body) {
     parallel(chain_.threads, tasks(), [&](int64_t task, int64_t end) {
@@ -103,8 +106,8 @@ class Batch {
     return {b, count, positions};
   }
 
-  void share_out(const Rows& rows) {
-    // In multiply-adds: a token's fixed cost, and the work that repays waking a thread.
+  void assign_tasks(const Rows& rows) {
+    // In multiply-adds: a token's fixed cost, and the least work that is worth waking a thread for.
     constexpr double kPerToken = 300, kPerTask = 100000;
     const double work = double(tokens_) * (double(chain_.tags) * double(chain_.tags) + kPerToken);
     const int64_t most = std::min(chain_.threads.count, chain_.batch);
@@ -124,43 +127,43 @@ class Batch {
   std::atomic<int64_t> status_{0};
 };
 
-// Call body(position) for each of the `width` padded positions that is off in the row.
+// Call body(position) for each masked position of a row that is padded to `width`.
 template <class Body>
-void each_position_off(const Row& row, int64_t width, Body body) {
+void each_masked(const Row& row, int64_t width, Body body) {
   if (row.length == width) return;
   for (int64_t t = 0, p = 0; t <= row.length; ++t, ++p) {
     for (const int64_t next = t < row.length ? row.positions[t] : width; p < next; ++p) body(p);
   }
 }
 
-// Set the T values of each position that is off to 0.
+// Set the T values of each masked position to 0.
 template <class IO>
-void clear_positions_off(const Chain& chain, const Row& row, const Grid& out) {
+void clear_masked(const Chain& chain, const Row& row, const Grid& out) {
   const Lanes<IO> lanes(int(chain.tags));
-  each_position_off(row, chain.length, [&](int64_t p) {
+  each_masked(row, chain.length, [&](int64_t p) {
     lanes.write(out.at<IO>(row.index, p), [](int) { return Lanes<IO>::splat(0); });
   });
 }
 
-// Set the T values of each position that is on to `value`.
+// Set the T values of each step to `value`.
 template <class IO>
-void fill_positions_on(const Chain& chain, const Row& row, const Grid& out, double value) {
+void fill_unmasked(const Chain& chain, const Row& row, const Grid& out, double value) {
   for (int64_t t = 0; t < row.length; ++t) std::fill_n(row.at<IO>(out, t), chain.tags, IO(value));
 }
 
-constexpr int kMostInGroup = 8;
+constexpr int kMaxGroup = 8;
 
-// Hand the rows to `engine` a group at a time, then each to answer(row), which returns false if
-// the engine was not exact enough for it. Returns those rows.
+// Sweep the rows a group at a time, and call answer(row) on each. Returns the rows for which the
+// engine was not accurate enough, as its `select` or `answer` says by returning false.
 //
-// Side by side, rows hide each other's latency and share each load of the transitions. Large ones
+// The rows of a group hide each other's latency, and share each load of the transitions. Large rows
 // go in smaller groups if their tables would otherwise be a large share of the batch's memory.
 template <class Engine, class Answer>
 Rows in_groups(Engine& engine, const Rows& rows, Answer answer) {
   Rows refused;
   for (size_t first = 0; first < rows.size();) {
     const bool small = rows[first].length * engine.lanes.size() <= 8192;
-    const size_t most = small || rows.size() >= 4 * kMostInGroup ? kMostInGroup : kMostInGroup / 2;
+    const size_t most = small || rows.size() >= 4 * kMaxGroup ? kMaxGroup : kMaxGroup / 2;
     const size_t count = std::min(rows.size() - first, most);
     engine.sweep(&rows[first], int(count));
     for (size_t slot = 0; slot < count; ++slot, ++first) {
@@ -170,7 +173,7 @@ Rows in_groups(Engine& engine, const Rows& rows, Answer answer) {
   return refused;
 }
 
-// The entry point of a kernel: body(float()) or body(double()), with no exception let out.
+// Runs body(float()) or body(double()), as the chain's type says. An exception becomes kFailed.
 template <class Body>
 int64_t with_dtype(const Chain& chain, Body body) {
   try {

@@ -14,18 +14,19 @@ Table<S> exponentials(const Threads& threads, const Transitions& transitions) {
                      [&](int64_t cell) { return X::exp(X::load(&transitions.scores[cell])); });
 }
 
-// What the sweeps multiply by. It is built once a call, and all threads read it.
+// The exponentiated transitions, as a table and as a matrix for each direction. They are built once
+// a call, and all threads read them.
 template <class S, int W>
 struct Factors {
   const Table<S> table;
-  const Matrix<CarefulSumProduct, S, W> forward, backward;
+  const Matrix<KahanSumProduct, S, W> forward, backward;
 
   Factors(const Threads& threads, Table<S> values)
       : table(std::move(values)), forward(threads, table, kFrom), backward(threads, table, kInto) {}
 };
 
 // Adds weight * factors[i, j] * u[t, i] * v[t, j] to counts[i, j]. Steps are collected, across
-// rows too, until there are enough for one matrix product to repay a pass over the counts.
+// rows too, so that one matrix product and one pass over the counts serve many of them.
 template <class L>
 class Counter {
  public:
@@ -38,16 +39,16 @@ class Counter {
         pattern_(factors.table.pattern),
         counts_(counts),
         u_pitch_(pitch_for(int64_t(pattern_.sources.size()))),
-        most_steps_(pattern_.pitch > 64 ? 256 : 64) {}
+        max_steps_(pattern_.pitch > 64 ? 256 : 64) {}
 
   // `u` and `v` have one line a step.
   void add(double weight, const S* u, const S* v, int64_t steps) {
     if (weight != weight_) flush();
     weight_ = weight;
-    u_.reserve(most_steps_ * u_pitch_);
-    v_.reserve(most_steps_ * pattern_.pitch);
+    u_.reserve(max_steps_ * u_pitch_);
+    v_.reserve(max_steps_ * pattern_.pitch);
     while (steps > 0) {
-      const int64_t count = std::min({steps, most_steps_ - steps_, int64_t{64}});
+      const int64_t count = std::min({steps, max_steps_ - steps_, int64_t{64}});
       collect(factors_.forward, u, count, &u_[steps_ * u_pitch_], u_pitch_);
       collect(factors_.backward, v, count, &v_[steps_ * pattern_.pitch], pattern_.pitch);
       factors_.forward.edges.each_product(count, u, v, lanes_.size(), [&](int64_t edge, S sum) {
@@ -55,11 +56,11 @@ class Counter {
         counts_[cell] += weight * factors_.table[cell] * sum;
       });
       u += count * lanes_.size(), v += count * lanes_.size(), steps -= count;
-      if ((steps_ += count) == most_steps_) flush();
+      if ((steps_ += count) == max_steps_) flush();
     }
   }
 
-  // The counts are complete only after this.
+  // Add the collected steps to the counts, which are incomplete until then.
   void flush() {
     constexpr int64_t kLines = 48;
     if (steps_ == 0) return;
@@ -96,7 +97,7 @@ class Counter {
   const Factors<S, W>& factors_;
   const Pattern& pattern_;
   double* const counts_;
-  const int64_t u_pitch_, most_steps_;  // short sums also keep float's precision
+  const int64_t u_pitch_, max_steps_;  // short sums also keep float's precision
   Buffer<S> u_, v_, sums_;
   int64_t steps_ = 0;
   double weight_ = 0;

@@ -7,9 +7,9 @@
 
 namespace chaincrf {
 
-// An engine sweeps a group of rows, and then answers for the one that is selected. LogDomain has
-// most of these members. Step t is the row's t-th position that is on, and all log values are
-// those of the scores less Transitions' shifts and less shift(t) at each step.
+// This class, LogDomain, RowLanes and Viterbi are the engines. An engine's `sweep` runs a recursion
+// on a group of rows, `select` picks one of them, and the other members give that row's results.
+// In all log values, the scores have lost Transitions' shifts, and shift(t) at each step.
 //
 // With E = exp(transitions) and x[t] = exp(emissions[t]) / 2^k, a token costs T exponentials and
 // one product with E each way. Every scale is a power of two, so scaling rounds nothing and the
@@ -48,8 +48,8 @@ class Scaled {
         counts_(query.counts()),
         counter_(lanes, factors, counts_),
         lost_(lost_to_underflow<S>(lanes.tags)),
-        scratch_(8 * kMostInGroup * lanes.size()),
-        work_(&scratch_[4 * kMostInGroup * lanes.size()]) {}
+        scratch_(8 * kMaxGroup * lanes.size()),
+        work_(&scratch_[4 * kMaxGroup * lanes.size()]) {}
 
   void sweep(const Row* rows, int count) {
     rows_ = rows;
@@ -68,7 +68,7 @@ class Scaled {
     for (int64_t t = Probe::kEvery; t < longest_; t += Probe::kEvery) probe(t);
   }
 
-  // False if the row's result cannot be trusted. NaN fails the test too.
+  // Pick a row of the group. False if underflow or rounding may have harmed it, or it holds NaN.
   bool select(int slot) {
     slot_ = slot;
     return risk_[slot] < kTolerated<S>;
@@ -101,16 +101,16 @@ class Scaled {
   }
   void flush() { counter_.flush(); }
 
-  // The log of the mass of all paths up to tag j at step t, its emission left out, whose tag at
-  // t - 1 is among `before` (null for any).
+  // The logsumexp of the paths from the start to tag j at step t, without j's own emission. Only
+  // those count whose tag at t - 1 is among `before` (null for any).
   double log_enter(int64_t t, int64_t j, const uint8_t* before) const {
     if (t == 0) return std::log(start()[j]);
     const S mass = dot(line(alpha_, slot_, t - 1), (*factors_.into)[j], before);
     return std::log(mass) + kLn2 * steps_[t - 1].exponent[slot_];
   }
 
-  // The log of the mass of all paths on from tag i at step t whose tag at t + 1 is among `after`,
-  // over the partition.
+  // The logsumexp of the paths from tag i at step t to the end, minus the log-partition. Only those
+  // count whose tag at t + 1 is among `after` (null for any).
   double log_leave(int64_t t, int64_t i, const uint8_t* after) const {
     if (t == rows_[slot_].length - 1) return std::log(end()[i]) - log_partition();
     const S mass = dot(line(gain_, slot_, t + 1), (*factors_.from)[i], after);
@@ -133,8 +133,8 @@ class Scaled {
   static constexpr int64_t kAhead = 2;  // steps, for prefetching
 
   struct Step {
-    double exponent[kMostInGroup];  // alpha[t] has been divided by 2 to this power in all
-    S scale[kMostInGroup];          // k at first, and after the forward sweep 1 / c[t]
+    double exponent[kMaxGroup];  // alpha[t] is the true value over 2 to this power
+    S scale[kMaxGroup];          // k at first, and after the forward sweep 1 / c[t]
   };
 
   S* line(const Buffer<S>& table, int r, int64_t t) const {
@@ -155,7 +155,7 @@ class Scaled {
     return std::accumulate(flags, flags + lanes.tags, S(0));
   }
 
-  // gain[t] = x[t] for now, with k such that its largest entry is near 1.
+  // Store x[t] in gain[t], with k such that its largest entry is near 1.
   CHAINCRF_HOT void exponentiate(int r) {
     const L lanes = this->lanes;
     const Row row = rows_[r];
@@ -165,7 +165,7 @@ class Scaled {
     Step* steps = steps_.data();
     S* x = line(gain_, r, 0);
     Quad risk{};
-    // Two loops, so that several short rounds are in flight at once; over runs that stay in cache.
+    // Two short loops let the processor overlap iterations. A run of steps stays in the cache.
     const int64_t run = 4 * (256 / size + 1);
     for (int64_t first = 0; first < row.length; first += run) {
       const int64_t stop = std::min(first + run, row.length);
@@ -201,7 +201,7 @@ class Scaled {
     const int64_t size = lanes.size(), row_size = row_size_;
     S* const result = scratch_.data();
     for (int r = 0; r < count_; ++r) std::copy_n(start(), size, result + r * size);
-    Vec<double, 4> exponents[kMostInGroup / 4] = {};
+    Vec<double, 4> exponents[kMaxGroup / 4] = {};
     int running = count_;
     for (int64_t t = 0; t < longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
@@ -229,21 +229,21 @@ class Scaled {
     }
   }
 
-  // A state that falls out of the format's range is lost, and it can be the only way to the best
-  // path. Underflow takes less than d = lost_ from any entry of a step, so this b bounds from above
-  // what a unit of alpha is worth, and the risk bounds the probability that was lost:
+  // The backward sweep. It also bounds the harm done by underflow, since a state that underflows
+  // can be the only way to the best path. Each entry of a step loses less than d = lost_, so b is
+  // an upper bound on beta, and `risk` on the lost probability:
   //
   //   b = (exp(end) + d) / c_end          risk = d T / c_end
   //   v = b[t] / c[t]    r = d (sum(v) + 1)    b[t - 1] = E (x[t] * v) + r    risk += r
   //
   // Leaves marginals[t] = alpha[t] * b[t] and gain[t] = x[t] * v, rescaled so that the marginals
-  // sum to 1. What is no larger than the slack that r added becomes 0, as impossible tags must.
+  // sum to 1. A marginal no larger than what r added is set to 0, so impossible tags get exactly 0.
   CHAINCRF_HOT void backward() {
     const L lanes = this->lanes;
     const int64_t size = lanes.size(), row_size = row_size_;
     const S lost = lost_;
-    S slack[kMostInGroup] = {}, risk[kMostInGroup] = {};
-    S *const result = scratch_.data(), weights[kMostInGroup];
+    S slack[kMaxGroup] = {}, risk[kMaxGroup] = {};
+    S *const result = scratch_.data(), weights[kMaxGroup];
     int running = 0;
     for (int64_t t = longest_ - 1; t >= 0; --t) {
       const Step& step = steps_[t];
@@ -303,16 +303,16 @@ class Scaled {
     std::copy_n(risk, count_, risk_);
   }
 
-  // Refuse the long rows that do not forget step t. The mean of h[t] given the tag before it is
-  // h[t - 1] = E (gain[t] * h[t]) / b, with b = E gain[t].
+  // Set the risk to infinity for each long row that fails the Probe at step t. For random values
+  // h[t], their mean given the tag before is h[t - 1] = E (gain[t] * h[t]) / (E gain[t]).
   void probe(int64_t t) {
     const int64_t size = lanes.size();
-    int open[kMostInGroup], count = 0;
+    int undecided[kMaxGroup], count = 0;
     for (; count < count_ && rows_[count].length > std::max(t, kShortRow); ++count) {
-      open[count] = count;
+      undecided[count] = count;
     }
-    // Two lines for each open row: gain and gain * h going in, b and b * h coming out.
-    S *const in = scratch_.data(), *const out = in + 2 * kMostInGroup * size;
+    // Each undecided row has two lines: gain and gain * h in `in`, and E times those in `out`.
+    S *const in = scratch_.data(), *const out = in + 2 * kMaxGroup * size;
     std::generate_n(out, size, [probe = Probe(t)]() mutable { return probe.draw(); });
     const auto enter = [&](int n, const S* gain, auto h) {
       lanes.each([&](int j) {
@@ -327,18 +327,18 @@ class Scaled {
       factors_.backward.apply(lanes, t, 2 * count, in, size, out, work_);
       const int before = std::exchange(count, 0);
       for (int n = 0; n < before; ++n) {
-        const S *alpha = line(alpha_, open[n], t), *b = out + 2 * n * size;
+        const S *alpha = line(alpha_, undecided[n], t), *b = out + 2 * n * size;
         const S mean = dot(alpha, b + size, nullptr);
         const auto off = [&](int j) { return L::load(b + size + j) - mean * L::load(b + j); };
         V distance{};
         lanes.each([&](int j) { distance += L::load(alpha + j) * L::abs(off(j)); });
-        if (L::sum(distance) * S(rows_[open[n]].length) < 1) continue;
-        enter(count, line(gain_, open[n], t),
+        if (L::sum(distance) * S(rows_[undecided[n]].length) < 1) continue;
+        enter(count, line(gain_, undecided[n], t),
               [&](int j) { return L::load(b + j) > 0 ? off(j) / L::load(b + j) : V{}; });
-        open[count++] = open[n];
+        undecided[count++] = undecided[n];
       }
     }
-    for (int n = 0; n < count; ++n) risk_[open[n]] = S(kInf);
+    for (int n = 0; n < count; ++n) risk_[undecided[n]] = S(kInf);
   }
 
   const Grid emissions_, out_;
@@ -355,8 +355,8 @@ class Scaled {
   const Row* rows_ = nullptr;
   int count_ = 0, slot_ = 0;
   int64_t longest_ = 0, row_size_ = 0;
-  S risk_[kMostInGroup] = {};
-  double log_partition_[kMostInGroup];
+  S risk_[kMaxGroup] = {};
+  double log_partition_[kMaxGroup];
 };
 
 }  // namespace chaincrf

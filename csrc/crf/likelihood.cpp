@@ -5,21 +5,21 @@
 namespace chaincrf {
 namespace {
 
-// `weights` are the factors of the rows' expected counts in the gradient.
+// A query, as posterior.h defines it. In the gradient, `weights` multiply the expected counts.
 template <class IO>
 struct Likelihood : Context<IO> {
   const LikelihoodArgs& args;
 
   template <class Engine>
   bool answer(Engine& engine, const Row& row) const {
-    if (!tags_in_range(row)) return settle(row, kNaN), true;
+    if (!tags_in_range(row)) return answer_degenerate(row, kNaN), true;
     if (this->totals) engine.add_counts(weight(row));
     finish(engine, row);
     return true;
   }
 
   void answer(LogDomain<IO>& engine, const Row& row) const {
-    if (!tags_in_range(row)) return settle(row, kNaN);
+    if (!tags_in_range(row)) return answer_degenerate(row, kNaN);
     if (this->totals) {
       engine.add_partition(weight(row), true);
       engine.count_flow(kFrom);
@@ -59,21 +59,21 @@ struct Likelihood : Context<IO> {
 
   double weight(const Row& row) const { return this->weights.template of<IO>(row); }
 
-  // The row's value, and all of its gradient but the expected counts.
+  // Write the row's value, and add the gold path's part of the gradient.
   template <class Engine>
   void finish(const Engine& engine, const Row& row) const {
-    if (this->totals) clear_positions_off<IO>(this->chain, row, args.gradient.emissions);
-    // Rounding can take a log-likelihood above 0. The gradient is not cut with it.
+    if (this->totals) clear_masked<IO>(this->chain, row, args.gradient.emissions);
+    // Rounding can take a log-likelihood above 0. Only the value is clamped, not the gradient.
     args.rows[row.index] = args.tags.data
                                ? std::min(follow_gold(engine, row) - engine.log_partition(), 0.0)
                                : engine.log_partition() + total_shift(engine, row);
   }
 
-  void settle(const Row& row, double log_z) const {
+  void answer_degenerate(const Row& row, double log_z) const {
     if (!tags_in_range(row)) log_z = kNaN;
     args.rows[row.index] = log_z;
     if (!this->totals) return;
-    this->settle_gradient(row, std::isnan(log_z) && weight(row) != 0, args.gradient.emissions);
+    this->degenerate_gradient(row, std::isnan(log_z) && weight(row) != 0, args.gradient.emissions);
   }
 
   bool tags_in_range(const Row& row) const {
@@ -91,8 +91,8 @@ struct Likelihood : Context<IO> {
   }
   double total_shift(const LogDomain<IO>& engine, const Row&) const { return engine.total_shift(); }
 
-  // The gold path's score. On the way its counts go into the gradient, if there is one. An
-  // impossible transition gets none.
+  // Returns the gold path's score, and adds its counts to the gradient, if there is one. A
+  // forbidden transition gets no gradient.
   template <class Engine>
   CHAINCRF_HOT double follow_gold(const Engine& engine, const Row row) const {
     const Grid emissions = this->chain.scores.emissions, gradient = args.gradient.emissions;
@@ -105,7 +105,7 @@ struct Likelihood : Context<IO> {
       if (counts) counts[cell] += weight;
       return scores[cell];
     };
-    // A loop of its own for what misses the cache, so that many misses overlap.
+    // The emissions miss the cache. In a loop of their own, many misses overlap.
     double emitted = 0;
     for (int64_t t = 0; t < row.length; ++t) {
       const int64_t j = *row.at<int64_t>(tags, t);

@@ -12,9 +12,9 @@ namespace chaincrf {
 //   beta[t, i] = emissions[t, i] + log sum_j exp(transitions[t + 1, i, j] + beta[t + 1, j])
 //
 // The sums are a product with the exponentials of the transitions. Each sum that is so small that
-// underflow could matter to it is taken again, term by term from its own largest.
+// underflow could matter is recomputed as a logsumexp of its own.
 //
-// See Scaled for what the members that it also has mean.
+// Members that Scaled also has are described there.
 template <class IO>
 class LogDomain {
  public:
@@ -80,9 +80,9 @@ class LogDomain {
     });
   }
 
-  // The derivative of a sweep is a flow of mass back to where the sweep began. Mass on tag j at
-  // step t stands for that multiple of alpha[t, j], or of beta[t, j]. It passes to each neighbour
-  // in proportion to what that added to the sum, and is counted on each score that it crosses.
+  // Backpropagation through a sweep. mass(side, t)[j] is the gradient for alpha[t, j], or for
+  // beta[t, j]. `flow` passes it back towards the sweep's first step: each tag of the neighbouring
+  // step gets its share of the sum, and so does the transition between the two.
   S* mass(Side side, int64_t t) const { return line(sides_[side].mass, t); }
 
   void clear_mass(Side side) {
@@ -90,8 +90,8 @@ class LogDomain {
     std::fill_n(mass(side, 0), row_.length * lanes.size(), 0.0);
   }
 
-  // Add the mass that stands for `weight` times the log-partition. At weight 1, and once it has
-  // flowed, that is the marginals.
+  // Add the gradient of `weight` times the log-partition to the last step's mass. With a weight of
+  // 1, `flow` then turns the mass into the marginals.
   void add_partition(double weight, bool counts_end = false) {
     S *const chances = scratch(kWeights), *const last = mass(kFrom, last_);
     const S* const alpha = line(sides_[kFrom].values, last_);
@@ -103,7 +103,7 @@ class LogDomain {
   }
   const S* marginals(int64_t t) const { return mass(kFrom, t); }
 
-  // Add the mass that stands for `weight` times log_mass(side, t, tag, among).
+  // Add the gradient of `weight` times log_mass(side, t, tag, among).
   void add_log_mass(Side side, int64_t t, int64_t tag, const uint8_t* among, double weight) {
     if (t == first(side)) return void(boundary(totals_->table, side)[tag] += weight);
     S* const weights = scratch(kWeights);
@@ -114,7 +114,7 @@ class LogDomain {
     }
   }
 
-  // Let the mass flow. If `visit` is given, it gets each step and the mass on its transitions.
+  // Backpropagate the mass. `visit`, if given, gets each step and the gradient of its transitions.
   template <class Visit = std::nullptr_t>
   void flow(Side side, Visit visit = nullptr) {
     constexpr bool kWithPairs = !std::is_null_pointer_v<Visit>;
@@ -124,7 +124,7 @@ class LogDomain {
     }
   }
 
-  // The same into the gradient. The emissions' part is the mass itself.
+  // `flow`, adding to the transitions' gradient. The emissions' gradient is the mass itself.
   void count_flow(Side side) {
     flow(side, [&](int64_t t, const S* pairs) { totals_->add(t, pairs); });
     S* const to = boundary(totals_->table, side);
@@ -142,15 +142,15 @@ class LogDomain {
   }
 
  private:
-  // Beside a sum of exp(-500), all that underflow can take is nothing, and mass / sum is finite.
-  static constexpr double kLeastByProduct = -500;
-  static constexpr int64_t kKeptExponentials = 40000;  // they are to stay in the L2 cache
+  // A sum of at least exp(-500) loses nothing that matters to underflow, and mass / sum is finite.
+  static constexpr double kMinLogSum = -500;
+  static constexpr int64_t kKeptExponentials = 40000;  // few enough to stay in the L2 cache
 
   enum Scratch { kWeights, kScores, kNeighbours, kShares, kProduct, kSpare, kScratchLines };
   struct Sweep {
     Buffer<S> sums;    // the logarithm of each step's sums
     Buffer<S> values;  // alpha or beta, shifted to a maximum of 0
-    Buffer<S> taken;   // what that has taken from them in all
+    Buffer<S> taken;   // the sum of those shifts up to each step
     Buffer<S> mass;
   };
   struct Shifts {
@@ -206,14 +206,14 @@ class LogDomain {
       lowest = sum < lowest ? sum : lowest;
       L::store(sums + j, is_tag ? sum : L::splat(-kInf));
     });
-    if (-L::highest(-lowest) >= kLeastByProduct) return;
+    if (-L::highest(-lowest) >= kMinLogSum) return;
     for (int j = 0; j < lanes.tags; ++j) {
-      if (sums[j] >= kLeastByProduct) continue;
+      if (sums[j] >= kMinLogSum) continue;
       sums[j] = log_of(weigh_neighbours(side, t, j, nullptr, scratch(kWeights)));
     }
   }
 
-  // Pass on the mass of step t: add it to `onward`, if given, and leave in pairs_ how it went.
+  // Backpropagate a step: add to `onward`, if given, and leave each transition's share in pairs_.
   CHAINCRF_HOT void pass(Side side, int64_t t, const S* mass, S* onward, bool with_pairs) {
     const L lanes = this->lanes;
     const S *const sums = line(sides_[side].sums, t), *const matrix = factors(side, t);
@@ -222,7 +222,7 @@ class LogDomain {
     V left{};
     lanes.each([&](int j) {
       const V sum = L::load(sums + j), here = L::load(mass + j);
-      const auto by_product = sum >= kLeastByProduct;
+      const auto by_product = sum >= kMinLogSum;
       L::store(shares + j, by_product ? here * L::exp(by_product ? -sum : V{}) : V{});
       left += by_product ? V{} : L::abs(here);
     });
@@ -243,7 +243,7 @@ class LogDomain {
     }
     if (L::sum(left) == 0) return;
     for (int j = 0; j < lanes.tags; ++j) {
-      if (sums[j] >= kLeastByProduct || mass[j] == 0) continue;
+      if (sums[j] >= kMinLogSum || mass[j] == 0) continue;
       S* const weights = scratch(kWeights);
       const double factor = mass[j] / weigh_neighbours(side, t, j, nullptr, weights).sum;
       for (int k = 0; k < lanes.tags; ++k) {
@@ -285,7 +285,7 @@ class LogDomain {
     }
   }
 
-  // The terms of one tag's sum, of the neighbours that are `among` those given (null for all).
+  // Write the terms of one tag's sum to `weights`, with 0 for tags not `among` (null for all).
   Exponentials weigh_neighbours(Side side, int64_t t, int64_t tag, const uint8_t* among,
                                 S* weights) const {
     S* const scores = scratch(kScores);
@@ -294,7 +294,7 @@ class LogDomain {
     return exp_of_sum(line(sides_[side].values, neighbour(side, t)), scores, weights);
   }
 
-  // The log of the mass of the paths on one side of a tag, its emission left out.
+  // The logsumexp of the paths on one side of a tag, without the tag's own emission.
   double log_mass(Side side, int64_t t, int64_t tag, const uint8_t* among) const {
     if (t == first(side)) return boundary(transitions_.scores, side)[tag];
     const double log_sum = log_of(weigh_neighbours(side, t, tag, among, scratch(kWeights)));

@@ -1,4 +1,4 @@
-// The marginals, and their logarithms with the gradient of those.
+// The marginals, the log-marginals, and the gradient of the log-marginals.
 #include "crf/posterior.h"
 
 namespace chaincrf {
@@ -8,8 +8,8 @@ template <class IO>
 struct Marginals : Context<IO> {
   template <class Engine>
   bool answer(const Engine& engine, const Row& row) const {
-    clear_positions_off<IO>(this->chain, row, this->marginals);
-    // People take their logarithm, so small ones matter here as they do not in a gradient.
+    clear_masked<IO>(this->chain, row, this->marginals);
+    // Users take logarithms of marginals, so tiny ones must be accurate, unlike in a gradient.
     return engine.least_marginal() < 1e-20;
   }
 
@@ -19,9 +19,9 @@ struct Marginals : Context<IO> {
     this->write_mass(engine, row, this->marginals);
   }
 
-  void settle(const Row& row, double log_z) const {
-    clear_positions_off<IO>(this->chain, row, this->marginals);
-    fill_positions_on<IO>(this->chain, row, this->marginals, std::isnan(log_z) ? kNaN : 0);
+  void answer_degenerate(const Row& row, double log_z) const {
+    clear_masked<IO>(this->chain, row, this->marginals);
+    fill_unmasked<IO>(this->chain, row, this->marginals, std::isnan(log_z) ? kNaN : 0);
   }
 };
 
@@ -36,7 +36,7 @@ struct LogMarginals : Context<IO> {
     engine.sweep_from_the_end();
     if (this->totals) return differentiate(engine, row);
     const Buffer<double> logs(engine.lanes.size());
-    fill_off(row);
+    fill_masked(row);
     for (int64_t t = 0; t < row.length; ++t) {
       engine.log_marginals(t, logs.data());
       engine.lanes.write(row.at<IO>(args.values, t), [&](int j) { return L::load(&logs[j]); });
@@ -67,21 +67,21 @@ struct LogMarginals : Context<IO> {
     });
   }
 
-  void settle(const Row& row, double log_z) const {
+  void answer_degenerate(const Row& row, double log_z) const {
     if (!this->totals) {
-      fill_off(row);
-      return fill_positions_on<IO>(chain, row, args.values, std::isnan(log_z) ? kNaN : -kInf);
+      fill_masked(row);
+      return fill_unmasked<IO>(chain, row, args.values, std::isnan(log_z) ? kNaN : -kInf);
     }
     bool is_used = false;
     for (int64_t t = 0; t < row.length; ++t) {
       const IO* const weights = row.at<IO>(args.values, t);
       is_used |= std::any_of(weights, weights + chain.tags, [](IO weight) { return weight != 0; });
     }
-    this->settle_gradient(row, std::isnan(log_z) && is_used, args.gradient.emissions);
+    this->degenerate_gradient(row, std::isnan(log_z) && is_used, args.gradient.emissions);
   }
 
-  void fill_off(const Row& row) const {
-    each_position_off(row, chain.length, [&](int64_t p) {
+  void fill_masked(const Row& row) const {
+    each_masked(row, chain.length, [&](int64_t p) {
       std::fill_n(args.values.at<IO>(row.index, p), chain.tags, IO(-kInf));
     });
   }

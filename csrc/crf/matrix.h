@@ -7,8 +7,8 @@
 
 namespace chaincrf {
 
-// From the tags of one step to those of the next, or with kInto of the one before. The tags stay
-// in the caller's order: those of the block are gathered for its product, and scattered after it.
+// Maps the values of one step to the next step, or with kInto to the one before. The tags stay in
+// the caller's order: those of the Pattern's block are gathered for its product, then scattered.
 template <class Ring, class S, int W>
 class Matrix {
   const Pattern& pattern_;

@@ -1,4 +1,5 @@
-// The mean of a path's total of some scores, and its covariance with every count.
+// For a second set of scores, the direction: the expected score of a path, and its covariance with
+// the count of every emission and transition.
 #include "crf/posterior.h"
 #include "crf/tangent.h"
 
@@ -12,7 +13,8 @@ CHAINCRF_INLINE X::V weigh(X::V probability, X::V value) {
   return ((probability != 0) & (value > -kInf)) ? probability * value : X::V{};
 }
 
-// `direction` has lost the transitions' shifts, so that huge scores do not have to cancel.
+// The log-partition minus the expected score. The transitions' shifts have been subtracted from
+// `direction` too, so that huge scores do not have to cancel.
 template <class IO>
 struct Expectation : Context<IO> {
   static constexpr bool kReadsMarginals = true;
@@ -54,7 +56,7 @@ struct Expectation : Context<IO> {
     args.values[row.index] = engine.log_partition() - expected;
   }
 
-  void settle(const Row& row, double log_z) const {
+  void answer_degenerate(const Row& row, double log_z) const {
     args.values[row.index] = std::isnan(log_z) ? kNaN : 0;
   }
 
@@ -90,7 +92,7 @@ struct Covariance : Context<IO> {
     return finish(row, engine.expected());
   }
 
-  // The same recursions one transition at a time, with q = P(i at t - 1 | j at t).
+  // The recursions of tangent.h, one transition at a time, with q = P(i at t - 1 | j at t).
   void answer(LogDomain<IO>& engine, const Row& row) const {
     using L = Lanes<double>;
     const L lanes = engine.lanes;
@@ -156,13 +158,13 @@ struct Covariance : Context<IO> {
 
   bool finish(const Row& row, double expected) const {
     static_cast<IO*>(args.expected)[row.index] = IO(expected);
-    clear_positions_off<IO>(this->chain, row, args.product.emissions);
+    clear_masked<IO>(this->chain, row, args.product.emissions);
     return true;
   }
 
-  void settle(const Row& row, double log_z) const {
+  void answer_degenerate(const Row& row, double log_z) const {
     static_cast<IO*>(args.expected)[row.index] = IO(std::isnan(log_z) ? kNaN : 0);
-    this->settle_gradient(row, std::isnan(log_z) && weight(row) != 0, args.product.emissions);
+    this->degenerate_gradient(row, std::isnan(log_z) && weight(row) != 0, args.product.emissions);
   }
 };
 

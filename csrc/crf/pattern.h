@@ -10,8 +10,8 @@
 
 namespace chaincrf {
 
-// A length of line that holds `count` values in whole vectors of any width. Long ones are an odd
-// number of cache lines, which spreads a column over all the cache's sets.
+// `count` rounded up to whole vectors of any width. A long line gets an odd number of cache lines,
+// which spreads a column over all the cache's sets.
 inline int64_t pitch_for(int64_t count) { return ((count + 15) / 16 | (count > 64)) * 16; }
 
 // Under BIOES, every tag that closes a span may be followed by every tag that opens one. That
@@ -20,7 +20,8 @@ inline int64_t pitch_for(int64_t count) { return ((count + 15) / 16 | (count > 6
 // that have many predecessors. Where that saves little, the block is everything.
 //
 // Each transition that is kept has a cell, an index into a Table: the block line by line, then the
-// edges, then the start and the end. Transitions that vary have none: see steps.h.
+// edges, then the start and the end. Transitions that vary by row or position have no cells, and
+// are read by steps.h.
 class Pattern {
  public:
   struct Edge {
@@ -35,7 +36,7 @@ class Pattern {
 
   template <class IO>
   Pattern(const Chain& chain, IO) : tags(int(chain.tags)) {
-    if (!chain.varies && (tags <= kLeastSaved + 2 * kFew || !find_block<IO>(chain))) {
+    if (!chain.varies && (tags <= kMinSaved + 2 * kMaxEdges || !find_block<IO>(chain))) {
       sources.resize(tags);
       std::iota(sources.begin(), sources.end(), 0);
       targets = sources;
@@ -61,9 +62,9 @@ class Pattern {
     const Place& place = places_[from];
     const int64_t cell = std::max(place.line + places_[to].column, kNoCell);
     if (edges.empty()) return cell;
-    // With no branch, since a path goes in and out of the block at random.
+    // Branch-free, since a path goes in and out of the block unpredictably.
     int64_t rank = 0;
-    CHAINCRF_UNROLL for (int k = 0; k < kFew; ++k) rank += (place.to[k] == to) * (k + 1);
+    CHAINCRF_UNROLL for (int k = 0; k < kMaxEdges; ++k) rank += (place.to[k] == to) * (k + 1);
     return cell + (-int64_t(rank != 0) & (first_edge + place.edge + rank));
   }
 
@@ -84,15 +85,15 @@ class Pattern {
   }
 
  private:
-  // The most edges at one tag. Their terms are summed with no compensation.
-  static constexpr int kFew = 4;
-  // The transitions for each tag that a block must leave out, to repay gathering its tags.
-  static constexpr int kLeastSaved = 24;
+  // The most edges from or into one tag. They are few enough to need no Kahan summation.
+  static constexpr int kMaxEdges = 4;
+  // A block is worth gathering its tags only if it leaves out this many transitions a tag.
+  static constexpr int kMinSaved = 24;
 
   struct Place {
     static constexpr int64_t kOutside = -(int64_t{1} << 61);
     int64_t line = kOutside, column = kOutside, edge = 0;
-    int32_t to[kFew] = {-1, -1, -1, -1};
+    int32_t to[kMaxEdges] = {-1, -1, -1, -1};
   };
 
   template <class IO>
@@ -115,14 +116,14 @@ class Pattern {
         successors += allowed[j] != 0;
         into[j] += allowed[j] != 0;
       }
-      if (successors > kFew || (i == count - 1 && sources.empty())) sources.push_back(i);
+      if (successors > kMaxEdges || (i == count - 1 && sources.empty())) sources.push_back(i);
     }
     for (int j = 0; j < count; ++j) {
-      is_target[j] = predecessors[j] > kFew || (j == count - 1 && targets.empty());
+      is_target[j] = predecessors[j] > kMaxEdges || (j == count - 1 && targets.empty());
       if (is_target[j]) targets.push_back(j);
       predecessors[j] = 0;
     }
-    if (int64_t(sources.size() * targets.size()) > int64_t(count) * (count - kLeastSaved)) {
+    if (int64_t(sources.size() * targets.size()) > int64_t(count) * (count - kMinSaved)) {
       return false;
     }
     for (int i = 0; i < count; ++i) {
@@ -134,7 +135,7 @@ class Pattern {
       }
       int successors = 0;
       for (auto* p = outside; (p = static_cast<uint8_t*>(std::memchr(p, 1, stop - p))); ++p) {
-        if (++successors > kFew || ++predecessors[p - outside] > kFew) return false;
+        if (++successors > kMaxEdges || ++predecessors[p - outside] > kMaxEdges) return false;
         edges.push_back({i, int32_t(p - outside)});
       }
     }

@@ -1,4 +1,4 @@
-// Runs a query on each row with the fastest engine that is exact for it.
+// Runs a query on each row, with the fastest engine that is accurate enough for that row.
 #pragma once
 
 #include "crf/forward_backward.h"
@@ -6,30 +6,32 @@
 
 namespace chaincrf {
 
-// What every query knows. It adds:
+// The base of every query. A query adds two members, which write one row's results:
 //
-//   answer(engine, row)      false if the engine is not exact enough for what was asked. LogDomain
-//                            always is, and comes with only its forward sweep done
-//   settle(row, log_z)       for a row with no distribution: log_z is 0 if the row is empty, -inf
-//                            if it has no path, and NaN if it holds NaN or +inf
+//   answer(engine, row)
+//     Returns false if the engine is not accurate enough for what was asked. LogDomain always is,
+//     and has done only its forward sweep.
+//   answer_degenerate(row, log_z)
+//     For a row with no distribution. log_z is 0 if the row is empty, -inf if it has no path, and
+//     NaN if it holds NaN or +inf.
 template <class IO>
 struct Context {
   template <class L>
   using Engine = Scaled<L, IO>;
-  // Whether it calls the engine's marginals; and its predecessors, log_enter or log_leave.
+  // Whether the query calls `marginals`, and whether `predecessors`, `log_enter` or `log_leave`.
   static constexpr bool kReadsMarginals = false, kFollowsPaths = false;
 
   const Chain& chain;
   const Transitions& transitions;
   Grid marginals{};  // if given, a scaled engine writes them here, times the row's weight
   Weights weights{};
-  std::vector<Totals<IO>>* totals = nullptr;  // if given, one for each task to count in
+  std::vector<Totals<IO>>* totals = nullptr;  // if given, each task's share of the gradient
   int64_t task = 0;
 
   Totals<IO>* own_totals() const { return totals ? &(*totals)[task] : nullptr; }
   double* counts() const { return totals ? own_totals()->table.data() : nullptr; }
 
-  // Call run(), with `totals` that go to `gradient` if that is given.
+  // Call run(). If `gradient` is given, set up `totals` first, and write their sum to it after.
   template <class Run>
   void with_gradient(const Batch& batch, const Scores& gradient, Run run) {
     if (!gradient.start) return run();
@@ -46,21 +48,21 @@ struct Context {
     return rows;
   }
 
-  // The gradient of a row with no distribution: NaN everywhere if `spoilt`, or else 0.
-  void settle_gradient(const Row& row, bool spoilt, const Grid& emissions) const {
-    clear_positions_off<IO>(chain, row, emissions);
-    fill_positions_on<IO>(chain, row, emissions, spoilt ? kNaN : 0);
-    if (!spoilt) return;
+  // Write the gradient of a row with no distribution: NaN everywhere if `is_nan`, or else 0.
+  void degenerate_gradient(const Row& row, bool is_nan, const Grid& emissions) const {
+    clear_masked<IO>(chain, row, emissions);
+    fill_unmasked<IO>(chain, row, emissions, is_nan ? kNaN : 0);
+    if (!is_nan) return;
     std::fill_n(counts(), transitions.pattern.size, kNaN);
     for (int64_t t = 1; chain.varies && t < row.length; ++t) {
       for (int64_t k = 0; k < chain.tags * chain.tags; ++k) own_totals()->add(t, k, kNaN);
     }
   }
 
-  // Write the mass that has flowed to the start, plus more(t, j), with 0 where the row is off.
+  // Write the forward sweep's mass plus more(t, j) to `out`, with 0 at masked positions.
   template <class More>
   void write_mass(const LogDomain<IO>& engine, const Row& row, const Grid& out, More more) const {
-    clear_positions_off<IO>(chain, row, out);
+    clear_masked<IO>(chain, row, out);
     for (int64_t t = 0; t < row.length; ++t) {
       engine.lanes.write(row.at<IO>(out, t), [&](int j) {
         return Simd<double>::load(engine.mass(kFrom, t) + j) + more(t, j);
@@ -78,7 +80,7 @@ Query in_task(Query query, int64_t task) {
   return query;
 }
 
-// Answer the rows that are left.
+// Answer the batch's remaining rows with LogDomain.
 template <class IO, class Query>
 void in_log_domain(Batch& batch, const Query& query) {
   batch.run([&](int64_t task, const Rows& rows) {
@@ -86,11 +88,11 @@ void in_log_domain(Batch& batch, const Query& query) {
     LogDomain<IO> engine(own);
     for (const Row& row : rows) {
       if (own.totals) own.own_totals()->begin(row);
-      if (!to_sweep(own.transitions, {row}, own).empty()) {
+      if (!answer_degenerate_rows(own.transitions, {row}, own).empty()) {
         engine.sweep(row);
         engine.clear_mass(kFrom);
         if (std::isfinite(engine.log_partition())) own.answer(engine, row);
-        else own.settle(row, engine.log_partition());
+        else own.answer_degenerate(row, engine.log_partition());
       }
       if (own.totals) own.own_totals()->end();
     }
@@ -98,8 +100,8 @@ void in_log_domain(Batch& batch, const Query& query) {
   });
 }
 
-// The tiers are scaled float, scaled double and the log domain. Only the last reads transitions
-// that vary.
+// Try each row with Scaled in float, then in double, and then with LogDomain. Only LogDomain can
+// read transitions that vary.
 template <class IO, class Query>
 void for_each_posterior(Batch& batch, const Query& query) {
   const Chain& chain = query.chain;
@@ -109,7 +111,8 @@ void for_each_posterior(Batch& batch, const Query& query) {
     const typename Engine::Shared shared(query);
     batch.run([&](int64_t task, const Rows& all) {
       const Query own = in_task(query, task);
-      const Rows rows = own.answer_in_row_lanes(shared.table, to_sweep(own.transitions, all, own));
+      const Rows regular = answer_degenerate_rows(own.transitions, all, own);
+      const Rows rows = own.answer_in_row_lanes(shared.table, regular);
       if (rows.empty()) return rows;
       Engine engine(lanes, shared, own);
       Rows left = in_groups(engine, rows, [&](const Row& row) { return own.answer(engine, row); });

@@ -1,4 +1,4 @@
-// When float is not enough.
+// The thresholds at which a row is recomputed in higher precision.
 #pragma once
 
 #include <cstdint>
@@ -7,9 +7,11 @@
 
 namespace chaincrf {
 
-// The probability that a row may lose to underflow, and the most that one entry of a step loses.
+// The probability that a row is allowed to lose to underflow.
 template <class S>
 constexpr S kTolerated = std::numeric_limits<S>::epsilon() / 8;
+
+// The most that one entry of a step can lose.
 template <class S>
 S lost_to_underflow(int tags) {
   return S(16 * tags) * std::numeric_limits<S>::min();
@@ -17,13 +19,14 @@ S lost_to_underflow(int tags) {
 
 constexpr float kLargestEmission = 2048;  // within what Simd::exp reduces exactly
 
-// Roundings add up over as many steps as the chain remembers, by at most 2e-7 of a marginal each.
-// So a row this short is safe whatever it holds, and a longer one if it keeps forgetting.
+// Each step adds a relative error of at most 2e-7 to a marginal, and errors add up over as many
+// steps as the tags stay correlated. So float is accurate enough for any row this short.
 constexpr int64_t kShortRow = 256;
 
-// To see that, a probe gives each tag of one step a random value, and follows back its mean given
-// the tag at each earlier step. The chain has forgotten when that hardly depends on the tag: when
-// its mean distance from its average is below 1 / length. That usually takes a few steps.
+// Tests, every kEvery steps of a longer row, that the correlation dies out within kWithin steps. It
+// gives each tag of one step a random value, and computes that value's mean given the tag at each
+// earlier step. The test passes once this hardly depends on the earlier tag: when its mean absolute
+// deviation is below 1 / length. That usually takes a few steps.
 struct Probe {
   static constexpr int64_t kEvery = 128, kWithin = 64;
 

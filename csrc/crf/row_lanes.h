@@ -6,8 +6,8 @@
 namespace chaincrf {
 
 // With the lanes across tags, 17 tags fill 24 lanes, and each step needs sums across a vector.
-// Here a vector holds one tag of kRows rows, so nothing is padded and the lanes never meet. In
-// return the scores are transposed on their way in and out, and the lane of a row that has ended
+// Here a vector holds one tag of kRows rows, so nothing is padded or summed across lanes. The price
+// is that the scores are transposed on their way in and out, and the lane of a row that has ended
 // idles. The scaling and the bound on what underflow lost are those of Scaled, in float.
 class RowLanes {
  public:
@@ -15,11 +15,11 @@ class RowLanes {
   using V = X::V;
   static constexpr int kRows = X::kWidth;
 
-  // Whether these rows, longest first, run faster here than in Scaled. That is so if a tenth fewer
-  // lanes are at work, padding and idling included.
+  // Whether these rows, longest first, run faster here than in Scaled. They do if they take a tenth
+  // fewer lanes in all, counting padded and idle ones.
   static bool suits(int tags, const Row* rows, int count) {
-    if (tags <= 4 || tags > kMostTags) return false;
-    if (rows[0].length > kLongest || rows[count - 1].length == 0) return false;
+    if (tags <= 4 || tags > kMaxTags) return false;
+    if (rows[0].length > kMaxLength || rows[count - 1].length == 0) return false;
     int64_t tokens = 0, padded = 0;
     for (int r = 0; r < count; ++r) tokens += rows[r].length;
     with_float_lanes(tags, [&](auto lanes) { padded = lanes.size(); });
@@ -53,7 +53,7 @@ class RowLanes {
     for (int64_t t = Probe::kEvery; t < longest_; t += Probe::kEvery) probe(t);
   }
 
-  // False if the row's result cannot be trusted. NaN fails the test too.
+  // See Scaled::select.
   bool select(int slot) {
     slot_ = slot;
     return risk_[slot] < kTolerated<float>;
@@ -62,11 +62,11 @@ class RowLanes {
   double log_partition() const { return log_partition_[slot_]; }
   double shift(int64_t) const { return 0; }
 
-  // Add the weighted expected count of each transition, over all rows that can be trusted.
+  // Add the weighted expected count of each transition, over all rows that `select` accepts.
   void add_counts(double* counts) const {
     const auto trusted = (risk_ < kTolerated<float>) & (lengths_ > 0);
     for (int line = 0; line < tags_ + 2; ++line) {
-      float sums[kMostTags + 3];
+      float sums[kMaxTags + 3];
       for (int j = 0; j < tags_; j += 4) {
         V parts[4] = {};
         up_to_four(tags_ - j, [&](int i) {
@@ -80,11 +80,11 @@ class RowLanes {
   }
 
  private:
-  static constexpr int kMostTags = 33;
+  static constexpr int kMaxTags = 33;
   // Float holds the sum of this many exponents exactly, and the tables stay near the cache.
-  static constexpr int64_t kLongest = 1024;
+  static constexpr int64_t kMaxLength = 1024;
 
-  // Where each of the first `running` rows has step t in the grid.
+  // Write the address of step t in the grid, for each of the first `running` rows.
   CHAINCRF_INLINE void locate(const Grid grid, int running, int64_t t, float** lines) const {
     for (int r = 0; r < running; ++r) lines[r] = rows_[r].at<float>(grid, t);
   }
@@ -111,8 +111,8 @@ class RowLanes {
     });
   }
 
-  // out[j] = the sum over i of in[i] * table[i][j], for R tags j. In blocks, so that no term meets
-  // more roundings than in CarefulSumProduct.
+  // out[j] = the sum over i of in[i] * table[i][j], for R tags j. It sums in blocks, so that no
+  // term is rounded more often than in KahanSumProduct.
   template <int R>
   static CHAINCRF_HOT void multiply(int tags, const V* in, const float* table, int64_t pitch,
                                     V* out) {
@@ -131,20 +131,21 @@ class RowLanes {
     }
   }
 
-  // In up to three runs of like size, since fewer than eight sums would wait on each other.
+  // out = in times the table. The tags go in up to three runs of similar size, because it takes
+  // about eight independent sums to hide their latency.
   CHAINCRF_INLINE void advance(const V* in, const Lines<float>& table, V* out) const {
-    constexpr int kMostSums = 13;
+    constexpr int kMaxSums = 13;
     for (int j = 0; j < tags_;) {
       const int left = tags_ - j;
-      const int count = left <= kMostSums ? left : left <= 2 * kMostSums ? left / 2 : left / 3;
-      with_constant<4, kMostSums>(count, [&](auto sums) {
+      const int count = left <= kMaxSums ? left : left <= 2 * kMaxSums ? left / 2 : left / 3;
+      with_constant<4, kMaxSums>(count, [&](auto sums) {
         multiply<sums>(tags_, in, table[0] + j, table.pitch(), out + j);
       });
       j += count;
     }
   }
 
-  // gain[t] = emissions[t] for now. Returns the k that brings the largest exponential near 1.
+  // Store emissions[t] in gain[t]. Returns the k that brings the largest exponential near 1.
   CHAINCRF_INLINE V read_step(int64_t t, float* const* lines, V& risk) const {
     V *x = &gain_[t * pitch_], highest = X::splat(-kInf);
     each_four([&](int j) {
@@ -159,7 +160,7 @@ class RowLanes {
 
   // See Scaled::forward. A lane whose row has ended goes on with emissions of 0.
   CHAINCRF_HOT void forward() {
-    float zeros[kMostTags] = {}, *lines[kRows];
+    float zeros[kMaxTags] = {}, *lines[kRows];
     std::fill_n(lines, kRows, &zeros[0]);
     V risk{}, exponents{};
     int running = count_;
@@ -187,12 +188,12 @@ class RowLanes {
 
   // See Scaled::backward. Until the sweep reaches a row's last step, its b and its gain are 0.
   CHAINCRF_HOT void backward() {
-    constexpr int64_t kSteps = 32;  // whose counts are taken while they are still in the cache
+    constexpr int64_t kSteps = 32;  // counted at a time, while they are still in the cache
     const int tags = tags_;
     const float lost = lost_to_underflow<float>(tags);
-    float spare[kMostTags], *lines[kRows];
+    float spare[kMaxTags], *lines[kRows];
     std::fill_n(lines, kRows, &spare[0]);
-    V onward[kMostTags] = {}, slack{}, risk = risk_;
+    V onward[kMaxTags] = {}, slack{}, risk = risk_;
     int running = 0;
     for (int64_t t = longest_ - 1, counted = longest_; t >= 0; --t) {
       V* gain = &gain_[t * pitch_];
@@ -254,7 +255,7 @@ class RowLanes {
   // See Scaled::probe.
   void probe(int64_t t) {
     auto open = lengths_ > float(std::max(t, kShortRow));
-    V h[kMostTags], b[kMostTags], in[kMostTags];
+    V h[kMaxTags], b[kMaxTags], in[kMaxTags];
     std::generate_n(h, tags_, [probe = Probe(t)]() mutable { return X::splat(probe.draw()); });
     for (const int64_t last = t - Probe::kWithin; t > last && X::sum(open ? lengths_ : V{}); --t) {
       const V *gain = &gain_[t * pitch_], *alpha = &alpha_[(t - 1) * pitch_];

@@ -17,7 +17,7 @@ struct Sample : Context<IO> {
     if constexpr (std::is_same_v<Engine, LogDomain<IO>>) engine.add_partition(1);
     const Buffer<typename Engine::S> weights(engine.lanes.size());
     const Buffer<double> cumulative(chain.tags);
-    settle(row, 0);
+    answer_degenerate(row, 0);
     for (int64_t n = 0; n < args.count; ++n) {
       const int64_t offset = (row.index * args.count + n) * chain.length;
       int64_t tag = 0;
@@ -32,12 +32,12 @@ struct Sample : Context<IO> {
     return true;
   }
 
-  void settle(const Row& row, double) const {
+  void answer_degenerate(const Row& row, double) const {
     const int64_t size = args.count * chain.length;
     std::fill_n(args.tags + row.index * size, size, -1);
   }
 
-  // Never a tag of weight 0: the threshold lies below the total, since uniform < 1.
+  // Draw a tag in proportion to `weights`. One of weight 0 is never drawn, since uniform < 1.
   template <class S>
   int64_t draw(const S* weights, double uniform, double* cumulative) const {
     double total = 0;

@@ -16,20 +16,20 @@ struct Decode {
     return true;
   }
 
-  void settle(const Row& row, double score) const {
+  void answer_degenerate(const Row& row, double score) const {
     args.lengths[row.index] = 0;
     if (score != 0) batch.report(kNotFinite);
   }
 };
 
-// Every path but the best is a path found before it, changed at one step to the next best choice
-// there and continued backwards by best choices. A path offers such a turn at the step where it
-// turned itself and at each earlier one, so each path is offered exactly once. After the one
-// sweep, a path costs O(L T).
+// Every path but the best is a Detour from a parent that was found before it: at one step it takes
+// the next best tag, and from there back to the start it takes the best ones. A path has a detour
+// at the step where it left its own parent and at each earlier one, so each path is a candidate
+// exactly once. After the one Viterbi sweep, a path costs O(L T).
 template <class IO>
 struct TopK {
-  struct Turn {
-    double loss;  // against the best path
+  struct Detour {
+    double loss;  // how far its score is below the best path's
     int64_t parent, step;
     int32_t tag;
   };
@@ -42,7 +42,7 @@ struct TopK {
   }
   IO* scores(const Row& row) const { return static_cast<IO*>(args.scores) + row.index * args.k; }
 
-  void settle(const Row& row, double score) const {
+  void answer_degenerate(const Row& row, double score) const {
     std::fill_n(tags(row, 0), args.k * chain.length, -1);
     std::fill_n(scores(row), args.k, IO(std::isnan(score) ? kNaN : -kInf));
     scores(row)[0] = IO(score);
@@ -51,24 +51,24 @@ struct TopK {
   template <class Engine>
   bool answer(const Engine& engine, const Row& row) const {
     const double best = engine.score();
-    settle(row, best);
+    answer_degenerate(row, best);
     for (int64_t t = 0; t < row.length; ++t) tags(row, 0)[row.positions[t]] = engine.path()[t];
 
-    const auto worse = [&](const Turn& a, const Turn& b) { return ranks_below(row, a, b); };
-    std::vector<Turn> turns;
-    Turn taken{0, 0, row.length - 1, 0};
+    const auto worse = [&](const Detour& a, const Detour& b) { return ranks_below(row, a, b); };
+    std::vector<Detour> heap;
+    Detour taken{0, 0, row.length - 1, 0};
     for (int64_t rank = 1; rank < args.k; ++rank) {
-      each_turn(engine, row, rank - 1, taken, [&](const Turn& turn) {
-        turns.push_back(turn);
-        std::push_heap(turns.begin(), turns.end(), worse);
+      each_detour(engine, row, rank - 1, taken, [&](const Detour& detour) {
+        heap.push_back(detour);
+        std::push_heap(heap.begin(), heap.end(), worse);
       });
       // In float, the paths that seem to be missing may only have overflowed.
-      if (turns.empty()) return Engine::kLargestExact == kInf;
-      std::pop_heap(turns.begin(), turns.end(), worse);
-      taken = turns.back();
-      turns.pop_back();
+      if (heap.empty()) return Engine::kLargestExact == kInf;
+      std::pop_heap(heap.begin(), heap.end(), worse);
+      taken = heap.back();
+      heap.pop_back();
       if (taken.loss > Engine::kLargestExact) return false;
-      // Float's roundings add up for as long as a path runs apart from its parent.
+      // Rounding errors add up for as long as a path differs from its parent.
       const int64_t apart = follow(engine, row, taken, tags(row, rank));
       if (apart > kShortRow && Engine::kLargestExact < kInf) return false;
       scores(row)[rank] = IO(best - taken.loss);
@@ -77,7 +77,7 @@ struct TopK {
   }
 
   template <class Engine, class Offer>
-  void each_turn(const Engine& engine, const Row& row, int64_t parent, const Turn& taken,
+  void each_detour(const Engine& engine, const Row& row, int64_t parent, const Detour& taken,
                  Offer offer) const {
     const int64_t* path = tags(row, parent);
     for (int64_t t = 0; t <= taken.step; ++t) {
@@ -89,26 +89,27 @@ struct TopK {
     }
   }
 
-  // Returns how many steps it changed.
+  // Write the detour's path. Returns at how many steps it differs from its parent.
   template <class Engine>
-  int64_t follow(const Engine& engine, const Row& row, const Turn& turn, int64_t* path) const {
-    const int64_t* parent = tags(row, turn.parent);
+  int64_t follow(const Engine& engine, const Row& row, const Detour& detour, int64_t* path) const {
+    const int64_t* parent = tags(row, detour.parent);
     std::copy_n(parent, chain.length, path);
-    int32_t tag = turn.tag;
-    // Once it meets the parent, the rest of the way is the parent's: that took best choices too.
-    int64_t t = turn.step;
+    int32_t tag = detour.tag;
+    // Once it meets the parent, it follows it, since the parent took the best tags too.
+    int64_t t = detour.step;
     for (; t >= 0 && tag != parent[row.positions[t]]; --t) {
       path[row.positions[t]] = tag;
       if (t > 0) tag = engine.best(t - 1, tag).tag;
     }
-    return turn.step - t;
+    return detour.step - t;
   }
 
-  // By loss, and then by the tags from the end back. Two turns differ at a step that both fix.
-  bool ranks_below(const Row& row, const Turn& a, const Turn& b) const {
+  // Orders by loss, and then by the tags from the last step back. Two detours always differ at or
+  // after the later of their steps, where both paths are known without `follow`.
+  bool ranks_below(const Row& row, const Detour& a, const Detour& b) const {
     if (a.loss != b.loss) return a.loss > b.loss;
-    const auto tag = [&](const Turn& turn, int64_t t) {
-      return t == turn.step ? turn.tag : tags(row, turn.parent)[row.positions[t]];
+    const auto tag = [&](const Detour& detour, int64_t t) {
+      return t == detour.step ? detour.tag : tags(row, detour.parent)[row.positions[t]];
     };
     const int64_t fixed = std::max(a.step, b.step);
     for (int64_t t = a.parent == b.parent ? fixed : row.length - 1; t >= fixed; --t) {

@@ -53,14 +53,14 @@ struct Spans : Context<IO> {
     return exact;
   }
 
-  void settle(const Row& row, double log_z) const {
+  void answer_degenerate(const Row& row, double log_z) const {
     if (!this->totals) return each_span(row, [&](const Span& span) { span.value = IO(log_z); });
     bool is_used = false;
     each_span(row, [&](const Span& span) { is_used |= span.value != 0; });
-    this->settle_gradient(row, std::isnan(log_z) && is_used, args.gradient.emissions);
+    this->degenerate_gradient(row, std::isnan(log_z) && is_used, args.gradient.emissions);
   }
 
-  // Each span adds mass on either side of itself, and all of it then flows in one pass each way.
+  // Each span adds its gradient at its two ends. One pass each way then backpropagates them all.
   void differentiate(LogDomain<IO>& engine, const Row& row) const {
     const Buffer<double> emitted(row.length, 0), crossed(row.length, 0);
     double total = 0;
@@ -140,7 +140,7 @@ struct Spans : Context<IO> {
     return total + engine.log_leave(t - 1, j, span.after);
   }
 
-  // A span that holds no position restricts only its neighbours, t - 1 and t. This calls
+  // A span with no steps restricts only its neighbours, t - 1 and t. This calls
   // body(t, j, before, log-probability) for each tag j that t can then have.
   template <class Engine, class Body>
   void each_in_gap(const Engine& engine, const Row& row, const Span& span, Body body) const {

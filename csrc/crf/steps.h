@@ -1,7 +1,7 @@
-// The transitions and their gradient, one step at a time, as transitions that vary need them.
+// Reads transitions and sums their gradient a step at a time, so they may vary by row or position.
 //
-// Step t of a row goes into its t-th position that is on. Its matrix is flat, T x T as the caller
-// has it, so a vector that starts near the end of a line runs on into the next one.
+// The matrix of step t holds the transitions into that step. It is T x T with no padding, as the
+// caller has it, so a vector that starts near the end of a line runs on into the next one.
 #pragma once
 
 #include "crf/transitions.h"
@@ -17,8 +17,8 @@ CHAINCRF_INLINE void each_vector(const From* from, int64_t count, double fill, B
   if (k < count) body(k, X::load_first(from + k, int(count - k), fill));
 }
 
-// Reads the caller's matrices in double, with -inf for what is forbidden. One that serves several
-// steps running is read once. The latest are kept for the way back, in up to `room` values.
+// Reads the caller's matrices in double, with -inf for what is forbidden. A matrix that successive
+// steps share is read once. Up to `room` values of the latest are cached for the backward sweep.
 template <class IO>
 class Steps {
  public:
@@ -37,7 +37,7 @@ class Steps {
     if (chain.constraints) std::copy_n(chain.constraints, cells, is_allowed_.data());
   }
 
-  // What to take from the step's scores for a maximum of 0, or NaN if they hold NaN or +inf.
+  // The highest of the step's scores: 0 if all are -inf, and NaN if they hold NaN or +inf.
   CHAINCRF_HOT double shift(const Row& row, int64_t t) {
     const IO* const from = row.at<IO>(given_, t);
     if (std::exchange(measured_, from) == from) return shift_;
@@ -47,14 +47,14 @@ class Steps {
     return shift_ = highest == kInf ? kNaN : highest == -kInf ? 0 : highest;
   }
 
-  // The scores less their shift, or the exponentials of those. Use only one of the two.
+  // The scores minus `shift`, or their exponentials. The cache cannot hold both kinds.
   template <bool kExponentials>
   CHAINCRF_HOT const double* matrix(const Row& row, int64_t t, double shift) {
     const IO* const from = row.at<IO>(given_, t);
     const size_t slot = size_t(t) % loaded_.size();
     double* const to = &values_[slot * pitch_];
     if (std::exchange(loaded_[slot], from) == from) return to;
-    // Within 1e-11, which a million steps do not add up to what float is promised.
+    // Degree 9 errs by under 1e-11, which stays within float's bounds over a million steps.
     constexpr int kDegree = std::is_same_v<IO, float> ? 9 : 13;
     const IO* const next = row.at<IO>(given_, std::min(t + 1, row.length - 1));
     each_score(from, [=](int64_t k, X::V v) {
@@ -68,7 +68,7 @@ class Steps {
     return is_allowed_[cell] != 0 ? row.at<IO>(given_, t)[cell] : -kInf;
   }
 
-  // Where the transition between `tag` and `other` is: from `tag`, or into it.
+  // The index of the transition from `tag` to `other`, or with kInto from `other` to `tag`.
   int64_t cell(Side side, int64_t tag, int64_t other) const {
     return side == kFrom ? tag * tags + other : other * tags + tag;
   }
@@ -149,7 +149,7 @@ class Totals {
     });
   }
 
-  // Write the sum of the tasks' shares to the caller's arrays. It spoils the first share.
+  // Write the sum of the tasks' shares to the caller's arrays. It overwrites the first share.
   static void write(const Chain& chain, const std::vector<Totals>& all, const Scores& out) {
     using X = Simd<double>;
     const Pattern& pattern = all[0].table.pattern;

@@ -5,7 +5,7 @@
 
 namespace chaincrf {
 
-// Let f be a path's total of the direction, which is d[t] on the emissions and D on the
+// Let f be a path's score under the direction, which is d[t] on the emissions and D on the
 // transitions, and let F = E * D. Each count's covariance with f comes from
 //
 //   prefix[t, j] = E[f up to t | j at t]        suffix[t, j] = E[f after t | j at t]
@@ -59,7 +59,7 @@ class Tangent : public Scaled<L, IO> {
         direction_(query.args.direction.emissions),
         product_(query.args.product.emissions),
         counter_along_(lanes, shared.along, this->counts_),
-        ends_(2 * kMostInGroup * lanes.size()) {}
+        ends_(2 * kMaxGroup * lanes.size()) {}
 
   void sweep(const Row* rows, int count) {
     Base::sweep(rows, count);
@@ -98,10 +98,10 @@ class Tangent : public Scaled<L, IO> {
   CHAINCRF_HOT void forward() {
     const L lanes = this->lanes;
     const int64_t size = lanes.size(), row_size = this->row_size_;
-    S *const first = this->scratch_.data(), *const second = first + kMostInGroup * size;
-    std::fill_n(first, 2 * kMostInGroup * size, S(0));
-    std::fill_n(expected_, kMostInGroup, 0.0);
-    V largest[kMostInGroup] = {};
+    S *const first = this->scratch_.data(), *const second = first + kMaxGroup * size;
+    std::fill_n(first, 2 * kMaxGroup * size, S(0));
+    std::fill_n(expected_, kMaxGroup, 0.0);
+    V largest[kMaxGroup] = {};
     int running = this->count_;
     for (int64_t t = 0; t < this->longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
@@ -110,7 +110,7 @@ class Tangent : public Scaled<L, IO> {
         shared_.forward.apply(lanes, t, running, before, row_size, first, this->work_);
         shared_.along.forward.apply(lanes, t, running, alpha, row_size, second, this->work_);
       }
-      S means[kMostInGroup][2];
+      S means[kMaxGroup][2];
       for (int r = 0; r < running; ++r) {
         const S *p = line(marginals_, r, t), *gain = line(gain_, r, t);
         S *d = line(after_, r, t), *arriving = first + r * size;
@@ -144,7 +144,7 @@ class Tangent : public Scaled<L, IO> {
         });
       }
     }
-    // What underflow lost now counts as much as the direction does. That rules out overflow too.
+    // The error from underflow grows with the direction's size. This check also catches overflow.
     for (int r = 0; r < this->count_; ++r) {
       this->risk_[r] *= 1 + L::highest(largest[r]) + shared_.largest;
     }
@@ -153,13 +153,13 @@ class Tangent : public Scaled<L, IO> {
   CHAINCRF_HOT void backward() {
     const L lanes = this->lanes;
     const int64_t size = lanes.size(), row_size = this->row_size_;
-    S *const first = this->scratch_.data(), *const second = first + kMostInGroup * size;
-    std::fill_n(first, 2 * kMostInGroup * size, S(0));
+    S *const first = this->scratch_.data(), *const second = first + kMaxGroup * size;
+    std::fill_n(first, 2 * kMaxGroup * size, S(0));
     int running = 0;
     for (int64_t t = this->longest_ - 1; t >= 0; --t) {
       while (running < this->count_ && rows_[running].length > t) ++running;
-      // In exact arithmetic these are 0. Taking them out keeps roundings from adding up.
-      S drifts[kMostInGroup][2];
+      // In exact arithmetic these are 0. Subtracting them keeps rounding errors from adding up.
+      S drifts[kMaxGroup][2];
       for (int r = 0; r < running; ++r) {
         const S *p = line(marginals_, r, t), *alpha = line(alpha_, r, t);
         const S* before = line(before_, r, t);
@@ -203,7 +203,7 @@ class Tangent : public Scaled<L, IO> {
   const Grid direction_, product_;
   Counter<L> counter_along_;
   Buffer<S> ends_, before_, after_;
-  double expected_[kMostInGroup];
+  double expected_[kMaxGroup];
 };
 
 }  // namespace chaincrf

@@ -32,9 +32,10 @@ Table<S> tabulate(const Threads& threads, const Pattern& pattern, Values values)
   return table;
 }
 
-// A table in full, for what follows single paths: line i has the transitions from tag i, or those
-// into it, with `fill` for the forbidden ones and for padding.
 enum Side { kFrom, kInto };
+
+// A Table as a dense matrix, for code that follows single paths. Line i has the transitions from
+// tag i, or those into it, with `fill` for the forbidden ones and for padding.
 template <class S>
 class Lines {
  public:
@@ -61,14 +62,14 @@ class Lines {
   Buffer<S> values_;
 };
 
-// One of the T + 2 lines, in the three separate arrays of the caller.
+// The address of one of the caller's T + 2 lines: the transitions from a tag, the start or the end.
 template <class IO>
 IO* line_of(const Scores& scores, int64_t tags, int64_t line) {
   if (line < tags) return scores.transitions.at<IO>(0) + line * tags;
   return static_cast<IO*>(line == tags ? scores.start : scores.end);
 }
 
-// The caller's arrays, with `fill` for padding and for what the chain's constraints forbid.
+// The caller's arrays as a Table, with `fill` for padding and for what the constraints forbid.
 template <class IO>
 Table<double> read_table(const Chain& chain, const Pattern& pattern, const Scores& scores,
                          double fill) {
@@ -80,7 +81,7 @@ Table<double> read_table(const Chain& chain, const Pattern& pattern, const Score
       const IO* from = line_of<IO>(scores, tags, line);
       const uint8_t* allowed = chain.constraints ? chain.constraints + line * tags : &everything[0];
       pattern.each_cell(line, [=](int64_t j, int64_t cell) {
-        const uint64_t keep = -uint64_t(allowed[j] != 0);  // no branch to guess
+        const uint64_t keep = -uint64_t(allowed[j] != 0);  // branch-free
         to[cell] = bit_cast<double>((bit_cast<uint64_t>(double(from[j])) & keep) |
                                     (bit_cast<uint64_t>(fill) & ~keep));
       });
@@ -105,26 +106,26 @@ class Transitions {
         top = X::max(X::load(p) == X::load(p) ? X::load(p) : X::splat(kInf), top);
       });
       const double highest = X::highest(top);
-      broken_ |= highest == kInf;
+      invalid_ |= highest == kInf;
       shifts_[part] = std::isfinite(highest) ? highest : 0;
     }
     shift(scores);
   }
 
   // Whether there is a NaN or +inf among the scores.
-  bool broken() const { return broken_; }
+  bool invalid() const { return invalid_; }
 
   double score(int64_t from, int64_t to) const {
     const int64_t cell = pattern.cell(from, to);
     return cell == Pattern::kNoCell ? -kInf : scores[cell];
   }
 
-  // What was taken from a whole path of length >= 1.
+  // How much the shifts lower the score of a whole path of length >= 1.
   double path_shift(int64_t length) const {
     return shifts_[0] * double(length - 1) + shifts_[1] + shifts_[2];
   }
 
-  // Take the same from another table.
+  // Subtract the same shifts from another table.
   void shift(const Table<double>& table) const {
     for (int part = 0; part < 3; ++part) {
       each_vector(table, part, [by = shifts_[part]](double* p) { X::store(p, X::load(p) - by); });
@@ -142,14 +143,14 @@ class Transitions {
   }
 
   double shifts_[3];
-  bool broken_ = false;
+  bool invalid_ = false;
 };
 
-// Settle the rows that need no sweep, and return the others.
+// Answer the empty rows, or all rows if the transitions are invalid. Returns the others.
 template <class Query>
-Rows to_sweep(const Transitions& transitions, Rows rows, const Query& query) {
-  for (; !rows.empty() && (rows.back().length == 0 || transitions.broken()); rows.pop_back()) {
-    query.settle(rows.back(), rows.back().length == 0 ? 0 : kNaN);
+Rows answer_degenerate_rows(const Transitions& transitions, Rows rows, const Query& query) {
+  for (; !rows.empty() && (rows.back().length == 0 || transitions.invalid()); rows.pop_back()) {
+    query.answer_degenerate(rows.back(), rows.back().length == 0 ? 0 : kNaN);
   }
   return rows;
 }

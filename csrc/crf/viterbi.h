@@ -49,7 +49,7 @@ class Viterbi {
         emissions_(chain.scores.emissions),
         transitions_(transitions),
         shared_(shared),
-        scratch_(3 * kMostInGroup * lanes.size()) {
+        scratch_(3 * kMaxGroup * lanes.size()) {
     if constexpr (kVaries) varying_.emplace(chain, lanes);
   }
 
@@ -68,7 +68,7 @@ class Viterbi {
 
   bool select(int slot) {
     slot_ = slot;
-    return broken_[slot] || (depth_[slot] <= kLargestExact && rivals_are_short());
+    return invalid_[slot] || (magnitude_[slot] <= kLargestExact && near_ties_rejoin());
   }
 
   // One tag for each step. It means nothing unless score() is finite.
@@ -76,10 +76,10 @@ class Viterbi {
 
   // NaN if the row holds NaN or +inf, and -inf if it has no path.
   double score() const {
-    if (broken_[slot_]) return kNaN;
+    if (invalid_[slot_]) return kNaN;
     return has_path() ? score_of(path()) : -kInf;
   }
-  bool has_path() const { return !broken_[slot_] && depth_[slot_] < -kLowest; }
+  bool has_path() const { return !invalid_[slot_] && magnitude_[slot_] < -kLowest; }
 
   // In what follows, `next` is the tag at step t + 1, or kEnd after the last step.
   static constexpr int32_t kEnd = -1;
@@ -115,10 +115,10 @@ class Viterbi {
     Buffer<double> lines, shifts;
 
     Varying(const Chain& chain, L lanes)
-        : steps(chain), lines(kMostInGroup * lanes.size(), -kInf) {}
+        : steps(chain), lines(kMaxGroup * lanes.size(), -kInf) {}
   };
 
-  // From each tag at step t of row r. It is good until the next call for that row.
+  // The transitions from each tag at step t to `next`. They last until the next call for row r.
   const S* transitions_to(int r, int64_t t, int32_t next) const {
     return next == kEnd ? shared_.table.end() : transitions_into(r, t + 1, next);
   }
@@ -139,7 +139,7 @@ class Viterbi {
     if constexpr (kVaries) {
       const int64_t size = lanes.size(), tags = lanes.tags;
       for (int r = 0; r < running; ++r) {
-        broken_[r] |= std::isnan(shift(r, t) = varying_->steps.shift(rows_[r], t));
+        invalid_[r] |= std::isnan(shift(r, t) = varying_->steps.shift(rows_[r], t));
         const S* const scores = varying_->steps.template matrix<false>(rows_[r], t, shift(r, t));
         const Operands<S> m{line(r, t - 1), 0, 1, scores, tags, result + r * size, 0, tags};
         product<MaxSum, S, L::kWidth>(1, size / L::kWidth, m);
@@ -192,10 +192,10 @@ class Viterbi {
     return total + transitions_.path_shift(row.length);
   }
 
-  // Two paths gather roundings for as long as they run apart. So in a long row, each choice that
-  // roundings could have tipped is followed back, and must soon meet the best path.
-  CHAINCRF_HOT bool rivals_are_short() const {
-    constexpr S kRoundingAStep = 1e-5f;
+  // Whether each path that nearly ties with the best one rejoins it within kShortRow steps back.
+  // Rounding errors add up while two paths differ, so otherwise float may have ranked them wrongly.
+  CHAINCRF_HOT bool near_ties_rejoin() const {
+    constexpr S kRoundingPerStep = 1e-5f;
     const L lanes = this->lanes;
     const int64_t length = rows_[slot_].length;
     if (std::is_same_v<S, double> || length <= kShortRow) return true;
@@ -204,7 +204,7 @@ class Viterbi {
     for (int64_t t = 0; t < length; ++t) {
       const int32_t next = t + 1 < length ? best_tags[t + 1] : kEnd;
       const auto scores = candidates(line(slot_, t), transitions_to(slot_, t, next));
-      const S least = choice(t, next, best_tags[t]).score - kRoundingAStep * S(t);
+      const S least = choice(t, next, best_tags[t]).score - kRoundingPerStep * S(t);
       V close{};
       lanes.each([&](int j) { close += scores(j) >= least ? L::splat(1) : V{}; });
       if (L::sum(close) <= 1) continue;
@@ -225,27 +225,27 @@ class Viterbi {
     const IO* emissions = emissions_.at<IO>(row.index);
     const int64_t stride = emissions_.position_stride;
     S* delta = line(r, 0);
-    V broken{};
+    V invalid{};
     for (int64_t t = 0; t < row.length; ++t, delta += lanes.size()) {
       lanes.read(emissions + row.positions[t] * stride, -kInf, [&](int j, V v) {
         L::store(delta + j, v);
-        broken = v < S(kInf) ? broken : L::splat(1);
+        invalid = v < S(kInf) ? invalid : L::splat(1);
       });
-      // Double is the last resort: a huge emission must not swallow the scores that lead to it.
+      // Double has no fallback, so subtract the maximum: a huge emission would round away delta.
       if constexpr (std::is_same_v<S, double>) {
         const S highest = L::highest(top_of(lanes, [&](int j) { return L::load(delta + j); }));
         lanes.each([&](int j) { L::store(delta + j, L::load(delta + j) - highest); });
       }
     }
-    broken_[r] = L::sum(broken) != 0;
+    invalid_[r] = L::sum(invalid) != 0;
   }
 
   CHAINCRF_HOT void forward() {
     const L lanes = this->lanes;
     const int64_t size = lanes.size(), row_size = row_size_;
-    S *const result = scratch_.data(), *const work = result + kMostInGroup * size;
+    S *const result = scratch_.data(), *const work = result + kMaxGroup * size;
     for (int r = 0; r < count_; ++r) std::copy_n(shared_.table.start(), size, result + r * size);
-    std::fill_n(depth_, kMostInGroup, S(0));
+    std::fill_n(magnitude_, kMaxGroup, S(0));
     int running = count_;
     for (int64_t t = 0; t < longest_; ++t) {
       while (rows_[running - 1].length <= t) --running;
@@ -264,17 +264,17 @@ class Viterbi {
         up_to_four(running - r, [&](int i) {
           lanes.each([&](int j) { L::store(delta + i * row_size + j, score(i, j) - highest[i]); });
         });
-        deepen(r, Four::abs(highest));
+        note_magnitudes(r, Four::abs(highest));
       }
     }
   }
 
-  // All rows at once, since each step waits for the one before it.
+  // Traces all rows at once, to hide the latency from one step to the next.
   CHAINCRF_HOT void trace_back() {
     const L lanes = this->lanes;
     const int64_t longest = longest_;
     int32_t* paths = paths_.data();
-    const S* transitions[kMostInGroup];
+    const S* transitions[kMaxGroup];
     int running = 0;
     for (int64_t t = longest - 1; t >= 0; --t) {
       for (; running < count_ && rows_[running].length > t; ++running) {
@@ -290,16 +290,16 @@ class Viterbi {
         up_to_four(running - r, [&](int i) {
           transitions[r + i] = transitions_into(r + i, t, paths[(r + i) * longest + t] = tags[i]);
         });
-        deepen(r, -highest);
+        note_magnitudes(r, -highest);
       }
     }
-    // The start is the one transition that no choice has weighed.
+    // No step's choice has included the start score itself.
     for (int r = 0; r < count_; ++r)
-      depth_[r] = std::max(depth_[r], -shared_.table.start()[paths[r * longest]]);
+      magnitude_[r] = std::max(magnitude_[r], -shared_.table.start()[paths[r * longest]]);
   }
 
-  CHAINCRF_INLINE void deepen(int r, Quad magnitudes) {
-    Four::store(depth_ + r, Four::max(magnitudes, Four::load(depth_ + r)));
+  CHAINCRF_INLINE void note_magnitudes(int r, Quad magnitudes) {
+    Four::store(magnitude_ + r, Four::max(magnitudes, Four::load(magnitude_ + r)));
   }
 
   const Grid emissions_;
@@ -311,12 +311,12 @@ class Viterbi {
   const Row* rows_ = nullptr;
   int count_ = 0, slot_ = 0;
   int64_t longest_ = 0, row_size_ = 0;
-  S depth_[kMostInGroup];  // the largest magnitude that the best path has met
-  bool broken_[kMostInGroup];
+  S magnitude_[kMaxGroup];  // the largest magnitude that the best path has met
+  bool invalid_[kMaxGroup];
 };
 
 // Runs a query on each row: in float, and again in double if float was too coarse. The query has
-// answer(engine, row) and settle(row, score), as in posterior.h.
+// the two members that posterior.h describes.
 template <class IO, class Query>
 int64_t for_each_best_path(const Chain& chain, Batch& batch, const Query& query) {
   const Transitions transitions(chain, IO());
@@ -325,9 +325,10 @@ int64_t for_each_best_path(const Chain& chain, Batch& batch, const Query& query)
     const typename Engine::Shared shared(chain.threads, transitions.scores);
     batch.run([&](int64_t, const Rows& rows) {
       Engine engine(lanes, chain, transitions, shared);
-      return in_groups(engine, to_sweep(transitions, rows, query), [&](const Row& row) {
+      const Rows regular = answer_degenerate_rows(transitions, rows, query);
+      return in_groups(engine, regular, [&](const Row& row) {
         if (engine.has_path()) return query.answer(engine, row);
-        query.settle(row, engine.score());
+        query.answer_degenerate(row, engine.score());
         return true;
       });
     });

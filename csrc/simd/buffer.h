@@ -8,8 +8,8 @@
 
 namespace chaincrf {
 
-// The blocks that this thread has finished with. Giving them back to the allocator after each
-// call can cost more in page faults than the arithmetic does.
+// Keeps this thread's free blocks for reuse. Giving them back to the allocator after each call can
+// cost more in page faults than the arithmetic does.
 class BlockCache {
  public:
   struct Block {
@@ -32,11 +32,11 @@ class BlockCache {
   }
 
   static void give(Block block) {
-    if (block.data && block.bytes <= kMostBytes) local().keep(block);
+    if (block.data && block.bytes <= kMaxBytes) local().keep(block);
     else release(block);
   }
 
-  BlockCache() { blocks_.reserve(kMostBlocks + 1); }
+  BlockCache() { blocks_.reserve(kMaxBlocks + 1); }
   ~BlockCache() {
     for (Block block : blocks_) release(block);
   }
@@ -44,11 +44,11 @@ class BlockCache {
  private:
   static constexpr std::align_val_t kAlignment{64};
 #if defined(CHAINCRF_SANITIZE)
-  static constexpr size_t kMostBytes = 0;  // a reused block would hide an overrun
+  static constexpr size_t kMaxBytes = 0;  // a reused block would hide an overrun
 #else
-  static constexpr size_t kMostBytes = size_t{8} << 20;
+  static constexpr size_t kMaxBytes = size_t{8} << 20;
 #endif
-  static constexpr size_t kMostBlocks = 24;
+  static constexpr size_t kMaxBlocks = 24;
 
   static BlockCache& local() {
     static thread_local BlockCache cache;
@@ -61,7 +61,7 @@ class BlockCache {
     blocks_.push_back(block);
     size_t bytes = 0;
     for (Block kept : blocks_) bytes += kept.bytes;
-    while (bytes > kMostBytes || blocks_.size() > kMostBlocks) {
+    while (bytes > kMaxBytes || blocks_.size() > kMaxBlocks) {
       bytes -= blocks_.front().bytes;
       release(blocks_.front());
       blocks_.erase(blocks_.begin());

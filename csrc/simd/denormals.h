@@ -9,7 +9,7 @@
 
 namespace chaincrf {
 
-// Treats denormals as zero on this thread while it lives: they cost a hundred cycles each.
+// While this object lives, its thread treats denormals as zero. They cost a hundred cycles each.
 class FlushDenormals {
  public:
   FlushDenormals() : saved_(get()) { set(saved_ | kFlags); }

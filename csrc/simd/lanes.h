@@ -1,4 +1,4 @@
-// How the tags of one position lie across vectors.
+// Loops over the tags of one position, a vector at a time.
 #pragma once
 
 #include "simd/simd.h"
@@ -40,8 +40,8 @@ struct Lanes : Simd<S, W> {
     Base::store_first(to + last, values(last), tags - last);
   }
 
-  // Start to fetch an array of `tags` values. The hardware does not foresee short runs of memory
-  // that are taken in turn, or from the last to the first.
+  // Prefetch an array of `tags` values. The hardware's prefetcher misses short arrays when reads
+  // alternate between several of them, or go backwards.
   template <bool kToWrite = false, class E>
   CHAINCRF_INLINE void prefetch(const E* values) const {
     for (int j = 0; j < tags; j += 64 / sizeof(E)) __builtin_prefetch(values + j, kToWrite);

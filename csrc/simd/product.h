@@ -16,9 +16,9 @@ struct SumProduct {
   static CHAINCRF_INLINE V plus(V a, V b) { return a + b; }
 };
 
-// After a dominant term, each small one can lose half a rounding, all in the same direction. So
-// this sums a few terms at a time, and carries what adding them to the total left over (Kahan).
-struct CarefulSumProduct : SumProduct {
+// Kahan summation over blocks of a few terms. In a plain sum, each small term after a dominant one
+// can lose half a unit in the last place, and all in the same direction.
+struct KahanSumProduct : SumProduct {
   static constexpr bool kCompensated = true;
 };
 
@@ -31,14 +31,14 @@ struct MaxSum {
   static CHAINCRF_INLINE V plus(V a, V b) { return a > b ? a : b; }
 };
 
-// Columns are taken in panels of three vectors. The last two share four vectors evenly, since a
-// panel of one would wait on its own sums.
+// Columns are taken in panels of three vectors. The last four vectors make two panels of two,
+// because a panel of one has too few independent sums to hide their latency.
 inline int64_t panel_count(int64_t vectors) { return (vectors + 2) / 3; }
 inline int64_t panel_start(int64_t vectors, int64_t panel) {
   return std::clamp<int64_t>(vectors - 2 * (panel_count(vectors) - panel), 0, 3 * panel);
 }
 
-// For b_depth: b lies panel by panel, so that it is read in one stream.
+// A value of b_depth which says that b is stored panel by panel, to be read in one stream.
 constexpr int64_t kPacked = 0;
 
 template <class S>
@@ -52,7 +52,7 @@ struct Operands {
   int64_t depth;
 };
 
-// R rows by N vectors of the result, held in registers throughout.
+// Computes R rows by N vectors of the result, in registers.
 template <class Ring, class S, int W, int R, int N>
 CHAINCRF_HOT void tile(const Operands<S>& m, int64_t row, int64_t column) {
   using X = Simd<S, W>;
@@ -82,7 +82,7 @@ CHAINCRF_HOT void tile(const Operands<S>& m, int64_t row, int64_t column) {
     sum = Ring::times(X::splat(a[r * a_row]), X::load(b + n * W));
   });
 
-  // With the step's other roundings, this many stay within 1e-6 of the sum.
+  // A plain sum of this many terms keeps the whole step's relative error below 1e-6.
   constexpr int64_t kBlock = 13;
   if (!Ring::kCompensated || sizeof(S) > 4 || m.depth <= kBlock) {
     add_terms(m.depth - 1);
@@ -103,7 +103,7 @@ CHAINCRF_HOT void tile(const Operands<S>& m, int64_t row, int64_t column) {
   each_sum([](auto& sum, int, int, S* to) { X::store(to, X::load(to) + sum); });
 }
 
-// N vectors of columns, for every row.
+// Computes N vectors of columns, for every row.
 template <class Ring, class S, int W, int N>
 CHAINCRF_INLINE void panel(const Operands<S>& m, int64_t rows, int64_t column) {
   int64_t row = 0;

@@ -15,7 +15,7 @@
 // A hot loop: compiled on its own, with everything that it calls inlined.
 #define CHAINCRF_HOT __attribute__((noinline, flatten))
 #define CHAINCRF_UNROLL _Pragma("GCC unroll 16")
-// For a plain loop with independent rounds. It needs -fopenmp-simd, and no OpenMP library.
+// For a loop with independent iterations. It needs -fopenmp-simd, and no OpenMP library.
 #define CHAINCRF_PRAGMA(text) _Pragma(#text)
 #define CHAINCRF_VECTORISE(clause) CHAINCRF_PRAGMA(omp simd clause)
 
@@ -71,13 +71,13 @@ CHAINCRF_INLINE void up_to_four(int64_t count, Body body) {
   }
 }
 
-// body(n) with n a compile-time constant: `count`, held to between kLeast and kMost.
-template <int kLeast, int kMost, class Body>
+// body(n) with n a compile-time constant: `count`, clamped to between kMin and kMax.
+template <int kMin, int kMax, class Body>
 CHAINCRF_INLINE void with_constant(int count, Body body) {
-  if constexpr (kLeast < kMost) {
-    if (count < kMost) return with_constant<kLeast, kMost - 1>(count, body);
+  if constexpr (kMin < kMax) {
+    if (count < kMax) return with_constant<kMin, kMax - 1>(count, body);
   }
-  body(std::integral_constant<int, kMost>());
+  body(std::integral_constant<int, kMax>());
 }
 
 // W lanes of S.
@@ -182,7 +182,7 @@ struct Simd {
     transpose_fours(columns);
   }
 
-  // The way back. It spoils `columns`.
+  // The inverse of load_columns. It overwrites `columns`.
   static CHAINCRF_INLINE void store_columns(S* const* lines, int j, V (&columns)[4]) {
     transpose_fours(columns);
     CHAINCRF_UNROLL for (int i = 0; i < 4; ++i) store_fours(lines + i, j, columns[i]);
@@ -191,7 +191,7 @@ struct Simd {
   static CHAINCRF_INLINE S sum(V v) { return fold(v, Add()); }
   static CHAINCRF_INLINE S highest(V v) { return fold(v, Max()); }
 
-  // The same for four vectors at once, at a third of the cost.
+  // `sum` and `highest` of four vectors at once, at a third of the cost.
   static CHAINCRF_INLINE Quad sums(const V (&v)[4]) { return fold_four(v, Add()); }
   static CHAINCRF_INLINE Quad highests(const V (&v)[4]) { return fold_four(v, Max()); }
 
@@ -230,7 +230,7 @@ struct Simd {
     }
   }
 
-  // floor(log2(x)) and 2 to the minus that, for normal x > 0.
+  // e = floor(log2(x)) and 2^-e, for normal x > 0.
   static CHAINCRF_INLINE V exponent(V x) {
     return V(Bits(splat(kRounder)) + (Bits(x) >> kFraction)) - (kRounder + kBias);
   }
@@ -242,18 +242,18 @@ struct Simd {
   static CHAINCRF_INLINE V nearest(V x) { return (x + kRounder) - kRounder; }
 
   // exp(x) / 2^k for a whole k, to about one rounding; 0 where that underflows; NaN for NaN.
-  // Subtracting a maximum from x first would cost 30 roundings' worth at scores of 30.
+  // Subtracting a maximum from x in place of k would make the error 30 times that at x = 30.
   // Needs |k| <= 2^12 and a result that does not overflow.
-  // Taylor's series, on |r| <= ln(2) / 2, is below one rounding at the default degree.
+  // At the default degree, the Taylor series errs by less than one rounding on |r| <= ln(2) / 2.
   template <int kDegree = sizeof(S) == 4 ? 7 : 13>
   static CHAINCRF_INLINE V exp(V x, V k = V{}) {
     // Few enough bits that its product with any n here is exact.
     constexpr double kLn2High = sizeof(S) == 4 ? 355.0 / 512 : 2977044472.0 / 4294967296.0;
     constexpr double kLn2Low = sizeof(S) == 4 ? kLn2 - kLn2High : -4.2009150726810847e-11;
-    // The low bits of `rounded` are the exponent field of 2^(n - k), which the floor holds at 0.
-    const V held = max((k - S(kBias)) * S(kLn2), x), rounder = (kRounder + kBias) - k;
-    const V rounded = held * S(1 / kLn2) + rounder, n = rounded - rounder;
-    const V r = (held - n * S(kLn2High)) - n * S(kLn2Low);
+    // The low bits of `rounded` are the exponent field of 2^(n - k). Clamping x keeps that >= 0.
+    const V clamped = max((k - S(kBias)) * S(kLn2), x), rounder = (kRounder + kBias) - k;
+    const V rounded = clamped * S(1 / kLn2) + rounder, n = rounded - rounder;
+    const V r = (clamped - n * S(kLn2High)) - n * S(kLn2Low);
     V series = splat(S(1 / factorial(kDegree)));
     CHAINCRF_UNROLL for (int i = kDegree - 1; i >= 0; --i) {
       series = series * r + S(1 / factorial(i));
@@ -275,7 +275,7 @@ struct Simd {
   static constexpr int kFraction = std::numeric_limits<S>::digits - 1;
   static constexpr int kBias = std::numeric_limits<S>::max_exponent - 1;
 
-  // Four values from j on, of every fourth line.
+  // Load the four values from j on, of every fourth line.
   static CHAINCRF_INLINE V load_fours(const S* const* lines, int j) {
     const auto four = [=](int r) { return Simd<S, 4>::load(lines[r] + j); };
 #if defined(__AVX2__)

@@ -1,4 +1,4 @@
-// A matrix with few entries, as shuffles of whole vectors.
+// Products with a sparse matrix, done as shuffles of whole vectors.
 #pragma once
 
 #include <algorithm>
@@ -9,8 +9,8 @@
 
 namespace chaincrf {
 
-// A term brings values from one vector of the input to one of the output, at most one to each
-// lane. Neighbouring entries share a term, and scattered ones still cost no more than a gather.
+// The entries are grouped in Terms. A Term is one shuffle from a vector of the input to a vector of
+// the output. Neighbouring entries share a Term, and scattered ones cost no more than a gather.
 template <class Ring, class S, int W>
 class Sparse {
  public:
@@ -113,7 +113,7 @@ class Sparse {
   }
 
   std::vector<Term> terms_;
-  std::vector<size_t> ends_;  // of the terms of each vector of the output
+  std::vector<size_t> ends_;  // for each vector of the output, where its terms end
 };
 
 }  // namespace chaincrf
