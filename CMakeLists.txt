@@ -12,7 +12,7 @@ endif()
 find_package(Threads REQUIRED)
 
 set(SOURCES library xla crf/likelihood crf/marginals crf/moments crf/sample crf/search crf/spans
-  sparse/attributes sparse/search sparse/train tagger/tag)
+  sparse/search sparse/tokens sparse/train tagger/tag)
 list(TRANSFORM SOURCES REPLACE ".+" "csrc/\\0.cpp")
 
 # One library for each instruction set, chosen at run time. Within one library the linker could
@@ -23,7 +23,7 @@ function(add_kernels name)
     PREFIX "chaincrf_" CXX_STANDARD 17 CXX_STANDARD_REQUIRED ON
     CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
     MSVC_RUNTIME_LIBRARY MultiThreaded
-    # The sources are small and share their templates, which one unit compiles once.
+    # The sources share their templates, which a unity build compiles only once.
     UNITY_BUILD ON)
   target_include_directories(${name} PRIVATE csrc)
   target_link_libraries(${name} PRIVATE Threads::Threads)

@@ -1,4 +1,4 @@
-// What the library says about itself and the processor.
+// Reports the library's struct layouts and counters, and the processor's instruction sets.
 #include <cstddef>
 #include <string>
 
@@ -73,20 +73,22 @@ const char* chaincrf_layout() {
            FIELD(layer_count) FIELD(cws) FIELD(pos) FIELD(ner))
     STRUCT(TagArgs, FIELD(table) FIELD(units) FIELD(limits) FIELD(bounds) FIELD(rows) FIELD(found)
            FIELD(emissions) FIELD(threads))
-    STRUCT(Python, FIELD(type_offset) FIELD(dict) FIELD(list) FIELD(str) FIELD(real) FIELD(integer)
-           FIELD(boolean) FIELD(dict_next) FIELD(list_size) FIELD(list_item) FIELD(str_length)
-           FIELD(as_code_points) FIELD(as_utf8) FIELD(as_double))
-    STRUCT(Sequences, FIELD(count) FIELD(bounds) FIELD(firsts) FIELD(attributes) FIELD(values)
-           FIELD(labels) FIELD(weights))
+    STRUCT(Python, FIELD(PyDict_Type) FIELD(PyList_Type) FIELD(PyUnicode_Type) FIELD(PyBytes_Type)
+           FIELD(PyFloat_Type) FIELD(PyLong_Type) FIELD(PyBool_Type) FIELD(PyObject_Type)
+           FIELD(Py_DecRef) FIELD(PyDict_Next) FIELD(PyList_Size) FIELD(PyList_GetItem)
+           FIELD(PyUnicode_GetLength) FIELD(PyUnicode_AsUCS4) FIELD(PyUnicode_AsUTF8AndSize)
+           FIELD(PyBytes_AsStringAndSize) FIELD(PyBytes_FromStringAndSize) FIELD(PyFloat_AsDouble)
+           FIELD(PyLong_AsDouble) FIELD(PyCapsule_New) FIELD(PyCapsule_GetPointer)
+           FIELD(PyErr_Occurred) FIELD(PyErr_Clear) FIELD(PyErr_NoMemory))
+    STRUCT(Sequences, FIELD(records) FIELD(bounds) FIELD(labels) FIELD(weights) FIELD(is_cancelled))
     STRUCT(Features, FIELD(labels) FIELD(size) FIELD(starts) FIELD(label_of) FIELD(pitch)
            FIELD(is_used) FIELD(constraints))
     STRUCT(PairsArgs, FIELD(sequences) FIELD(rows) FIELD(count) FIELD(attributes) FIELD(pairs)
            FIELD(sums))
     STRUCT(LossArgs, FIELD(sequences) FIELD(rows) FIELD(count) FIELD(weights) FIELD(c2)
-           FIELD(matrices)
-           FIELD(gradients) FIELD(loss) FIELD(threads))
+           FIELD(matrices) FIELD(gradients) FIELD(loss) FIELD(threads))
     STRUCT(EpochArgs, FIELD(sequences) FIELD(rows) FIELD(count) FIELD(algorithm) FIELD(step)
-           FIELD(weights) FIELD(extra) FIELD(rate) FIELD(shrink) FIELD(most) FIELD(slack)
+           FIELD(weights) FIELD(extra) FIELD(rate) FIELD(shrink) FIELD(max_step) FIELD(slack)
            FIELD(is_sensitive) FIELD(loss))
     STRUCT(Search, FIELD(size) FIELD(memories) FIELD(c1) FIELD(point) FIELD(gradient) FIELD(origin)
            FIELD(origin_gradient) FIELD(steepest) FIELD(direction) FIELD(history) FIELD(sums)

@@ -12,10 +12,10 @@ def refuse(monkeypatch, method, times):
     """As Windows does while another program has the file open."""
     real, left = getattr(Path, method), iter(range(times))
 
-    def refusing(path, *arguments):
+    def refusing(path, *arguments, **keywords):
         if next(left, None) is not None:
             raise PermissionError(errno.EACCES, "Access is denied", str(path))
-        return real(path, *arguments)
+        return real(path, *arguments, **keywords)
 
     monkeypatch.setattr(Path, method, refusing)
     monkeypatch.setattr(atomic, "_PAUSES", (0, 0, 0))
@@ -59,3 +59,16 @@ def test_a_folder_that_cannot_be_synced_is_written_to_but_a_failing_disk_is_not(
     with pytest.raises(OSError, match=os.strerror(code)):
         atomic.write_text(tmp_path / "file", "second")
     assert (tmp_path / "file").read_text() == "first"
+
+
+def test_an_interrupt_in_the_middle_of_overwriting_restores_the_file(tmp_path, monkeypatch):
+    def interrupted(path, data):
+        monkeypatch.undo()
+        path.write_bytes(data[:2])
+        raise KeyboardInterrupt
+
+    (path := tmp_path / "file").write_bytes(b"earlier")
+    monkeypatch.setattr(atomic, "_write_in_place", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        atomic.overwrite(path, b"new")
+    assert path.read_bytes() == b"earlier"

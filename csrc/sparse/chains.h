@@ -1,5 +1,7 @@
-// What the sparse model asks of the engine.
+// Calls the CRF kernels on the sparse model's emissions, and reads its sequences.
 #pragma once
+
+#include <exception>
 
 #include "simd/buffer.h"
 #include "simd/lanes.h"
@@ -11,7 +13,17 @@ inline int64_t length_of(const Sequences& sequences, int64_t row) {
   return sequences.bounds[row + 1] - sequences.bounds[row];
 }
 
-// The engine's view of emissions (batch, length, pitch). The model has no start or end scores.
+inline void stop_if_cancelled(const Sequences& sequences) {
+  if (__atomic_load_n(sequences.is_cancelled, __ATOMIC_RELAXED)) throw std::exception();
+}
+
+inline Tokens tokens_of(const Sequences& sequences, int64_t row) {
+  char* const record = sequences.records[row];
+  const int64_t length = length_of(sequences, row);
+  return {record, length, reinterpret_cast<const int64_t*>(record)[length]};
+}
+
+// Makes a Chain of emissions (batch, length, pitch). The model has no start or end scores.
 class Chains {
  public:
   explicit Chains(const Features& features) : features_(features), zeros_(features.labels, 0) {}
@@ -44,8 +56,9 @@ class Chains {
   Buffer<double> zeros_;
 };
 
-// Rule out all but the known label of each token that has one.
-inline void keep_to(const int32_t* labels, int64_t length, int64_t pitch, double* emissions) {
+// Where a token's label is known, set the emissions of all other labels to -inf.
+inline void forbid_other_labels(const int32_t* labels, int64_t length, int64_t pitch,
+                                double* emissions) {
   for (int64_t t = 0; t < length; ++t) {
     for (int64_t j = 0; labels[t] >= 0 && j < pitch; ++j) {
       if (j != labels[t]) emissions[t * pitch + j] = -kInf;
@@ -53,7 +66,7 @@ inline void keep_to(const int32_t* labels, int64_t length, int64_t pitch, double
   }
 }
 
-// An entry point's body, with no exception let out.
+// Runs the body of an entry point. An exception becomes kFailed.
 template <class Body>
 int64_t guarded(Body body) {
   try {

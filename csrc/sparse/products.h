@@ -4,8 +4,7 @@
 #include <cstring>
 #include <vector>
 
-#include "simd/lanes.h"
-#include "sparse/api.h"
+#include "sparse/chains.h"
 
 namespace chaincrf::sparse {
 
@@ -16,37 +15,56 @@ CHAINCRF_INLINE void each_feature(const Features& features, int32_t attribute, B
   for (int64_t at = features.starts[attribute]; at < end; ++at) body(at, features.label_of[at]);
 }
 
-// body(attribute, value, token) over one sequence.
+// body(attribute, value, token) for each attribute of a row whose value is not 0.
 template <class Body>
 CHAINCRF_INLINE void each_attribute(const Sequences& sequences, int64_t row, Body body) {
-  const int64_t first = sequences.bounds[row];
-  for (int64_t t = first; t < sequences.bounds[row + 1]; ++t) {
-    for (int64_t n = sequences.firsts[t], end = sequences.firsts[t + 1]; n < end; ++n) {
-      if (sequences.values[n] != 0) body(sequences.attributes[n], sequences.values[n], t - first);
+  const Tokens tokens = tokens_of(sequences, row);
+  for (int64_t t = 0, length = length_of(sequences, row); t < length; ++t) {
+    for (int64_t n = tokens.firsts[t], end = tokens.firsts[t + 1]; n < end; ++n) {
+      if (tokens.values[n] != 0) body(tokens.occurrences[n].attribute, tokens.values[n], t);
     }
   }
 }
 
-// The matrix from the weights to the emissions of a few sequences, padded to one length. Its
-// entries are listed flat, so that a product has no branch to guess and no look-up to wait for.
+// The sparse matrix from the weights to the emissions of a few sequences, padded to one length. Its
+// entries are in flat lists, so that a product has no unpredictable branch and no indirection.
 class Matrix {
  public:
   void fill(const Features& features, const Sequences& sequences, const int64_t* rows,
             int64_t count, int64_t length) {
     pitch_ = features.pitch;
-    for (Entries& entries : entries_) entries.places.clear(), entries.values.clear();
-    for (int64_t r = 0; r < count; ++r) {
-      each_attribute(sequences, rows[r], [&](int32_t attribute, double value, int64_t t) {
-        const int64_t start = features.starts[attribute], line = (r * length + t) * pitch_;
-        const bool is_full = features.starts[attribute + 1] - start == pitch_;
-        Entries& entries = entries_[2 * is_full + (value != 1)];
-        const auto add = [&](int64_t weight, int64_t label) {
-          entries.places.push_back({uint32_t(weight), uint32_t(line + label)});
-          if (value != 1) entries.values.push_back(value);
-        };
-        is_full ? add(start, 0) : each_feature(features, attribute, add);
-      });
+    const int64_t pitch = pitch_, *const starts = features.starts;
+    const int32_t* const label_of = features.label_of;
+    // body(kind, first weight, entries, value, first emission) for each attribute
+    const auto each_run = [&](auto body) {
+      for (int64_t r = 0; r < count; ++r) {
+        each_attribute(sequences, rows[r], [&](int32_t attribute, double value, int64_t t) {
+          const int64_t start = starts[attribute], size = starts[attribute + 1] - start;
+          const int kind = (size == pitch ? kFull : kSingle) + (value != 1 ? kWithValues : 0);
+          body(kind, start, size == pitch ? 1 : size, value, (r * length + t) * pitch);
+        });
+      }
+    };
+    int64_t sizes[kKinds] = {};
+    each_run([&](int kind, int64_t start, int64_t size, double, int64_t) {
+      sizes[kind] += size;
+      __builtin_prefetch(label_of + start);
+    });
+    Place* places[kKinds];
+    double* values[kKinds];
+    for (int kind = 0; kind < kKinds; ++kind) {
+      entries_[kind].places.resize(sizes[kind]);
+      if (kind & kWithValues) entries_[kind].values.resize(sizes[kind]);
+      places[kind] = entries_[kind].places.data(), values[kind] = entries_[kind].values.data();
     }
+    each_run([&](int kind, int64_t start, int64_t size, double value, int64_t line) {
+      Place* const to = std::exchange(places[kind], places[kind] + size);
+      // A full attribute's first label is 0.
+      for (int64_t n = 0; n < size; ++n) {
+        to[n] = {uint32_t(start + n), uint32_t(line + label_of[start + n])};
+      }
+      if (kind & kWithValues) values[kind] = std::fill_n(values[kind], size, value);
+    });
   }
 
   CHAINCRF_HOT void emit(const double* weights, double* emissions) const {
@@ -63,12 +81,16 @@ class Matrix {
   }
 
  private:
+  // The kinds of entry. One is a single feature, or all those of an attribute that has a weight for
+  // every label. Either may add kWithValues; without that, its value is 1.
+  static constexpr int kSingle = 0, kFull = 2, kWithValues = 1, kKinds = 4;
+
   struct Place {
     uint32_t weight, emission;
   };
   struct Entries {
     std::vector<Place> places;
-    std::vector<double> values;  // none if all are 1
+    std::vector<double> values;
   };
 
   template <int Width>
@@ -88,12 +110,12 @@ class Matrix {
   CHAINCRF_INLINE void each(Body body) const {
     const auto over = [this](int kind, auto one) {
       for (const Place place : entries_[kind].places) one(place, 1.0);
-      const double* value = entries_[kind + 1].values.data();
-      for (const Place place : entries_[kind + 1].places) one(place, *value++);
+      const double* value = entries_[kind + kWithValues].values.data();
+      for (const Place place : entries_[kind + kWithValues].places) one(place, *value++);
     };
-    over(0,
+    over(kSingle,
          [=](Place place, double value) { body(std::integral_constant<int, 1>(), place, value); });
-    over(2, [=, pitch = uint32_t(pitch_)](Place place, double value) {
+    over(kFull, [=, pitch = uint32_t(pitch_)](Place place, double value) {
       for (uint32_t j = 0; j < pitch; j += 4) {
         body(std::integral_constant<int, 4>(), Place{place.weight + j, place.emission + j}, value);
       }
@@ -101,9 +123,7 @@ class Matrix {
   }
 
   int64_t pitch_ = 0;
-  // Single features, and then attributes with a weight for every label; each without and with
-  // values.
-  Entries entries_[4];
+  Entries entries_[kKinds];
 };
 
 }  // namespace chaincrf::sparse

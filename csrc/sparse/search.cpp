@@ -1,4 +1,4 @@
-// The passes over long vectors that src/chaincrf/crfsuite/lbfgs.py asks for.
+// The vector arithmetic of L-BFGS. src/chaincrf/crfsuite/training/lbfgs.py has the algorithm.
 #include <cmath>
 
 #include "sparse/chains.h"
@@ -7,20 +7,21 @@
 namespace chaincrf::sparse {
 namespace {
 
-// body(first, stop, sums) on stretches that stay in the cache. The sums repeat bit for bit.
+// Runs body(first, stop, sums) in parallel, on chunks that fit the cache. Its `count` sums go to
+// search.sums, added in a fixed order so that they repeat bit for bit.
 template <class Body>
-int64_t in_stretches(const Search& search, int64_t count, Body body) {
-  constexpr int64_t kStretch = 1024;
+int64_t sum_in_chunks(const Search& search, int64_t count, Body body) {
+  constexpr int64_t kChunk = 1024;
   return guarded([&] {
     const int64_t tasks =
-        std::clamp<int64_t>(search.size / (16 * kStretch), 1, search.threads.count);
+        std::clamp<int64_t>(search.size / (16 * kChunk), 1, search.threads.count);
     const int64_t pitch = count + 8;  // no two tasks share a line of the cache
     std::vector<double> sums(tasks * pitch);
     parallel(search.threads, tasks, [&](int64_t task, int64_t end) {
       for (; task < end; ++task) {
         const int64_t stop = search.size * (task + 1) / tasks;
-        for (int64_t at = search.size * task / tasks; at < stop; at += kStretch) {
-          body(at, std::min(at + kStretch, stop), &sums[task * pitch]);
+        for (int64_t at = search.size * task / tasks; at < stop; at += kChunk) {
+          body(at, std::min(at + kChunk, stop), &sums[task * pitch]);
         }
       }
     });
@@ -34,7 +35,7 @@ int64_t in_stretches(const Search& search, int64_t count, Body body) {
 
 using D = Simd<double>;
 
-// body(read, write) for each vector of a stretch. Both take an array; what lies past the end is 0.
+// body(read, write) for each vector of a chunk. Both take an array. Values past its end are 0.
 template <class Body>
 CHAINCRF_INLINE void by_vector(int64_t at, int64_t stop, Body body) {
   for (; at + D::kWidth <= stop; at += D::kWidth) {
@@ -51,18 +52,18 @@ CHAINCRF_INLINE void by_vector(int64_t at, int64_t stop, Body body) {
 }  // namespace chaincrf::sparse
 
 using namespace chaincrf;
-using sparse::by_vector, sparse::D, sparse::in_stretches;
+using sparse::by_vector, sparse::D, sparse::sum_in_chunks;
 
 int64_t chaincrf_search_accept(const Search* search, int64_t slot) {
   const Search s = *search;
   const int64_t lines = 2 * s.memories;
   float *const step = s.history + slot * s.size, *const change = step + s.memories * s.size;
-  return in_stretches(s, 2 + 2 * lines, [=](int64_t first, int64_t stop, double* sums) {
+  return sum_in_chunks(s, 2 + 2 * lines, [=](int64_t first, int64_t stop, double* sums) {
     D::V points{}, slopes{};
     by_vector(first, stop, [&](auto read, auto write) {
       const D::V x = read(s.point), g = read(s.gradient), up = g + s.c1, down = g - s.c1, zero{};
       write(step, x - read(s.origin)), write(change, g - read(s.origin_gradient));
-      // At 0 the L1 term has a slope for each side, and the way down is the one that counts.
+      // At 0 the L1 term has two one-sided slopes. Take the one that leads down, if either does.
       const D::V steepest = x > 0 ? up : x < 0 ? down : up < 0 ? up : down > 0 ? down : zero;
       write(s.origin, x), write(s.origin_gradient, g), write(s.steepest, steepest);
       points += x * x, slopes += steepest * steepest;
@@ -79,9 +80,9 @@ int64_t chaincrf_search_accept(const Search* search, int64_t slot) {
   });
 }
 
-int64_t chaincrf_search_turn(const Search* search, const double* factors) {
+int64_t chaincrf_search_direction(const Search* search, const double* factors) {
   const Search s = *search;
-  return in_stretches(s, 1, [=](int64_t first, int64_t stop, double* sums) {
+  return sum_in_chunks(s, 1, [=](int64_t first, int64_t stop, double* sums) {
     D::V slope{};
     by_vector(first, stop, [&](auto read, auto write) {
       const D::V steepest = read(s.steepest);
@@ -97,7 +98,7 @@ int64_t chaincrf_search_turn(const Search* search, const double* factors) {
 
 int64_t chaincrf_search_move(const Search* search, double step) {
   const Search s = *search;
-  return in_stretches(s, 2, [=](int64_t first, int64_t stop, double* sums) {
+  return sum_in_chunks(s, 2, [=](int64_t first, int64_t stop, double* sums) {
     D::V norm{}, gain{};
     by_vector(first, stop, [&](auto read, auto write) {
       const D::V origin = read(s.origin);
@@ -112,7 +113,7 @@ int64_t chaincrf_search_move(const Search* search, double step) {
 
 int64_t chaincrf_search_slope(const Search* search) {
   const Search s = *search;
-  return in_stretches(s, 1, [=](int64_t first, int64_t stop, double* sums) {
+  return sum_in_chunks(s, 1, [=](int64_t first, int64_t stop, double* sums) {
     D::V slope{};
     by_vector(first, stop, [&](auto read, auto) { slope += read(s.gradient) * read(s.direction); });
     sums[0] += D::sum(slope);

@@ -12,7 +12,7 @@ struct chaincrf::Matrices : std::vector<std::optional<sparse::Matrix>> {};
 namespace chaincrf::sparse {
 namespace {
 
-// A few sequences, padded, for the engine.
+// The emissions of a few sequences, padded to one length, and the queries on them.
 class Block {
  public:
   Block(const Features& features, const Sequences& sequences)
@@ -21,13 +21,14 @@ class Block {
         chains_(features),
         by_transition_(2 * (features.labels + 2) * features.labels) {}
 
-  // The first row must be the longest. Their matrix is made once if there is a place to keep it.
+  // Compute the emissions. The first row must be the longest. `kept`, if given, caches the matrix.
   void score(const int64_t* rows, int64_t count, const double* weights,
              std::optional<Matrix>* kept = nullptr) {
+    stop_if_cancelled(sequences_);
     rows_ = rows, count_ = count, length_ = length_of(sequences_, rows[0]);
     if (cells() > UINT32_MAX || features_.size > UINT32_MAX) throw std::bad_alloc();
-    if (!kept || !*kept) own_.fill(features_, sequences_, rows, count, length_);
-    if (kept && !*kept) *kept = own_;
+    if (!kept) own_.fill(features_, sequences_, rows, count, length_);
+    else if (!*kept) kept->emplace().fill(features_, sequences_, rows, count, length_);
     matrix_ = kept ? &**kept : &own_;
     emissions_.reserve(cells());
     std::fill_n(&emissions_[0], cells(), 0.0);
@@ -56,9 +57,9 @@ class Block {
     double *const moves = &by_transition_[0], loss;
     if (!is_partial) {
       loss = likelihood(chain, {&tags[0], length_, 1}, -1, &gradient[0], moves);
-    } else {  // the log-partition, less that of the paths which keep to the known labels
+    } else {  // the log-partition, less that of the paths that agree with the known labels
       loss = likelihood(chain, {}, 1, &gradient[0], moves);
-      keep_to_labels();
+      forbid_other_paths();
       const Buffer<double> inside(cells(), 0);
       double* const inside_moves = moves + (labels + 2) * labels;
       loss += likelihood(chain, {}, -1, &inside[0], inside_moves);
@@ -72,7 +73,7 @@ class Block {
     return loss;
   }
 
-  // These are for a block of one row.
+  // Only for a block of one row.
   int64_t best_path(const double* transitions, int32_t* path) const {
     return chains_.best_path(transitions, &emissions_[0], length_, path);
   }
@@ -80,10 +81,11 @@ class Block {
     return sequences_.labels + sequences_.bounds[rows_[r]];
   }
 
-  void keep_to_labels() {
+  void forbid_other_paths() {
     for (int64_t r = 0; r < count_; ++r) {
       double* const emissions = &emissions_[r * length_ * features_.pitch];
-      keep_to(labels_of(r), length_of(sequences_, rows_[r]), features_.pitch, emissions);
+      const int64_t length = length_of(sequences_, rows_[r]);
+      forbid_other_labels(labels_of(r), length, features_.pitch, emissions);
     }
   }
 
@@ -112,9 +114,9 @@ class Block {
   int64_t count_ = 0, length_ = 0;
 };
 
-// Which rows a thread has does not depend on timing, so the sums repeat bit for bit.
+// The loss and its gradient. Rows go to threads in a fixed way, so the sums repeat bit for bit.
 void loss(const Features& features, const LossArgs& args) {
-  // Enough tokens to repay the engine's setting up, and few enough to stay in the cache.
+  // A block's size: large enough for a call's fixed cost not to matter, and within the cache.
   constexpr int64_t kTokens = 768;
   const int64_t tasks = args.threads.count, size = features.size;
   std::vector<int64_t> firsts{0};
@@ -160,13 +162,13 @@ void descend(const Features& features, const EpochArgs& args) {
   Block block(features, args.sequences);
   const Buffer<double> transitions(features.labels * features.labels);
   double decay = 1;
-  const auto settle = [&] {
+  const auto apply_decay = [&] {
     for (int64_t at = 0; at < features.size; ++at) args.weights[at] *= decay;
     decay = 1;
   };
   for (int64_t n = 0; n < args.count; ++n) {
     const double rate = args.rate / (1 + args.rate * args.shrink * double(args.step + n));
-    if ((decay *= std::max(1 - rate * args.shrink, 0.0)) < 1e-9) settle();
+    if ((decay *= std::max(1 - rate * args.shrink, 0.0)) < 1e-9) apply_decay();
     block.score(args.rows + n, 1, args.weights);
     block.scale(decay);
     for (int64_t at = 0; at < features.labels * features.labels; ++at) {
@@ -174,31 +176,31 @@ void descend(const Features& features, const EpochArgs& args) {
     }
     *args.loss += block.add_gradient(&transitions[0], -rate / decay, args.weights);
   }
-  settle();
+  apply_decay();
 }
 
-// The features of the right path less those of a wrong one.
+// The feature counts of the right path minus those of a wrong one.
 class Difference {
  public:
   explicit Difference(const Features& features) : features_(features), values_(features.size, 0) {}
 
   void add(const Sequences& sequences, int64_t row, const int32_t* path, const int32_t* other,
            double sign) {
-    const int64_t* const firsts = sequences.firsts + sequences.bounds[row];
+    const Tokens tokens = tokens_of(sequences, row);
     for (int64_t t = 0; t < length_of(sequences, row); ++t) {
       if (t > 0) add(path[t - 1] * features_.labels + path[t], sign);
-      for (int64_t n = firsts[t]; path[t] != other[t] && n < firsts[t + 1]; ++n) {
-        const int64_t* const starts = features_.starts + sequences.attributes[n];
+      for (int64_t n = tokens.firsts[t]; path[t] != other[t] && n < tokens.firsts[t + 1]; ++n) {
+        const int64_t* const starts = features_.starts + tokens.occurrences[n].attribute;
         const int32_t *first = features_.label_of + starts[0],
                       *end = features_.label_of + starts[1];
         const int32_t* found = std::lower_bound(first, end, path[t]);
         if (found < end && *found == path[t])
-          add(found - features_.label_of, sign * sequences.values[n]);
+          add(found - features_.label_of, sign * tokens.values[n]);
       }
     }
   }
 
-  // Its entries that are not 0. It starts afresh.
+  // Returns the entries that are not 0, and resets them.
   const std::vector<std::pair<int64_t, double>>& take() {
     entries_.clear();
     for (const int64_t at : touched_) {
@@ -221,7 +223,7 @@ class Difference {
 
 // The averaged perceptron (Collins 2002), passive-aggressive (Crammer et al. 2006) and AROW (Mejer
 // and Crammer 2010) all move towards the right path when the best one is wrong.
-int64_t correct(const Features& features, const EpochArgs& args) {
+int64_t learn_from_mistakes(const Features& features, const EpochArgs& args) {
   Block block(features, args.sequences);
   Difference difference(features);
   for (int64_t n = 0; n < args.count; ++n) {
@@ -230,9 +232,9 @@ int64_t correct(const Features& features, const EpochArgs& args) {
     block.score(&row, 1, args.weights);
     if (block.best_path(args.weights, &best[0])) return kNotFinite;
     std::copy_n(block.labels_of(0), length, &right[0]);
-    // With unknown labels, the right path is the best that keeps to the known ones.
+    // With unknown labels, the right path is the best that agrees with the known ones.
     if (std::count(&right[0], &right[0] + length, -1)) {
-      block.keep_to_labels();
+      block.forbid_other_paths();
       if (block.best_path(args.weights, &right[0])) return kNotFinite;
     }
     double errors = 0, margin = 0, norm = 0;
@@ -246,12 +248,12 @@ int64_t correct(const Features& features, const EpochArgs& args) {
       margin += value * args.weights[at];
       norm += value * value * (is_arow ? args.extra[at] : 1);
     }
-    // A sequence's weight multiplies its loss, against which these weigh the size of a step.
+    // A sequence's weight multiplies its loss, so it scales the slack and the largest step.
     const double weight = args.sequences.weights[row], slack = args.slack / weight;
     double cost = errors / double(length), step = weight;
     if (args.algorithm != kPerceptron) {
       cost = (is_arow ? errors : args.is_sensitive ? std::sqrt(errors) : 1) - margin;
-      step = std::min(args.most * weight, cost / (norm + slack));
+      step = std::min(args.max_step * weight, cost / (norm + slack));
     }
     *args.loss += weight * cost;
     for (const auto& [at, value] : entries) {
@@ -263,23 +265,32 @@ int64_t correct(const Features& features, const EpochArgs& args) {
   return 0;
 }
 
-// Each attribute has a short list of the labels that it was seen with.
+// See PairsArgs. Each attribute has a linked list of its pairs, through `heads` and `next`.
 int64_t count_pairs(const PairsArgs& args) {
   const Sequences& sequences = args.sequences;
   std::vector<int64_t> heads(args.attributes, -1), next;
+  // The lists of frequent attributes are long, so a cache of recent pairs is tried first.
+  int bits = 4;
+  while (bits < 16 && int64_t{1} << bits < args.attributes) ++bits;
+  std::vector<int64_t> recent(size_t{1} << bits, -1);
   for (const int64_t* row = args.rows; row < args.rows + args.count; ++row) {
-    for (int64_t t = sequences.bounds[*row]; t < sequences.bounds[*row + 1]; ++t) {
-      const int32_t label = sequences.labels[t];
-      for (int64_t n = sequences.firsts[t]; label >= 0 && n < sequences.firsts[t + 1]; ++n) {
-        const int64_t attribute = sequences.attributes[n], pair = attribute << 32 | label;
-        int64_t at = heads[attribute], last = -1;
+    stop_if_cancelled(sequences);
+    const Tokens tokens = tokens_of(sequences, *row);
+    for (int64_t t = 0; t < length_of(sequences, *row); ++t) {
+      const int32_t label = sequences.labels[sequences.bounds[*row] + t];
+      for (int64_t n = tokens.firsts[t]; label >= 0 && n < tokens.firsts[t + 1]; ++n) {
+        const Occurrence found = tokens.occurrences[n];
+        const int64_t attribute = found.attribute, pair = attribute << 32 | label;
+        int64_t &at = recent[uint64_t(pair) * 0x9E3779B97F4A7C15 >> (64 - bits)], last = -1;
+        if (at < 0 || args.pairs[at] != pair) at = heads[attribute];
         while (at >= 0 && args.pairs[at] != pair) last = std::exchange(at, next[at]);
         if (at < 0) {
           at = (last < 0 ? heads[attribute] : next[last]) = int64_t(next.size());
           next.push_back(-1);
           args.pairs[at] = pair, args.sums[at] = 0;
         }
-        args.sums[at] += sequences.weights[*row] * sequences.values[n];
+        const double value = found.is_in_vector ? std::abs(tokens.values[n]) : tokens.values[n];
+        args.sums[at] += sequences.weights[*row] * value;
       }
     }
   }
@@ -305,7 +316,7 @@ int64_t chaincrf_loss(const Features* features, const LossArgs* args) {
 int64_t chaincrf_epoch(const Features* features, const EpochArgs* args) {
   return sparse::guarded([&] {
     *args->loss = 0;
-    if (args->algorithm != kSgd) return sparse::correct(*features, *args);
+    if (args->algorithm != kSgd) return sparse::learn_from_mistakes(*features, *args);
     return sparse::descend(*features, *args), int64_t{0};
   });
 }

@@ -1,4 +1,4 @@
-"""File writes that an error, a crash or a kill cannot leave half done."""
+"""Writes files so that a failure leaves what was there before."""
 
 import errno
 import json
@@ -19,12 +19,12 @@ _PAUSES = tuple(0.01 * 2**n for n in range(11)) if os.name == "nt" else ()
 
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
-    """A free path to write a file or a folder at, which is cleared away unless it is published.
+    """Yield an unused path for a file or a folder, which is deleted unless `publish` moves it.
 
-    Drafts have a folder of their own, since safetensors puts a temporary file beside the one that
-    it writes, and a kill would leave that behind under a name that we cannot know.
+    The path is in a hidden folder of its own. safetensors puts a temporary file beside the one that
+    it writes, and after a kill `clear_drafts` could not otherwise find that file.
     """
-    # Not `tempfile`'s: on Windows, a file from its private folder stays private after a move.
+    # Not `tempfile.mkdtemp`: on Windows, a file from its private folder stays private after a move.
     drafts = folder / f"{_DRAFTS}{os.urandom(6).hex()}"
     drafts.mkdir()
     try:
@@ -34,7 +34,7 @@ def draft_in(folder: Path) -> Iterator[Path]:
 
 
 def clear_drafts(folder: Path) -> None:
-    """Remove what killed writers left. No other process may be writing to `folder`."""
+    """Delete the drafts of killed processes. No other process may be writing to `folder`."""
     for drafts in folder.glob(f"{_DRAFTS}*"):
         shutil.rmtree(drafts, ignore_errors=True)
 
@@ -48,20 +48,48 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def publish(source: Path, target: Path) -> None:
-    """Rename a file or a folder, with its contents on the disk before its new name is."""
+    """Flush a file or a folder to the disk, and then rename it."""
     for path in [*source.rglob("*"), source] if source.is_dir() else [source]:
-        _once_free(target, partial(_sync, path))
-    _once_free(target, partial(source.replace, target))
+        _with_retries(target, partial(_sync, path))
+    _with_retries(target, partial(source.replace, target))
     _sync(target.parent)
 
 
 def remove(path: Path, *, wait: bool = True) -> None:
-    """Delete a file or a folder, if it is there."""
-    delete = partial(shutil.rmtree, path) if path.is_dir() else partial(path.unlink, True)
+    """Delete a file or a folder, if it is there. With `wait`, retry while Windows has it open."""
+    delete = (
+        partial(shutil.rmtree, path) if path.is_dir() else partial(path.unlink, missing_ok=True)
+    )
     if wait:
-        _once_free(path, delete)
+        _with_retries(path, delete)
     else:
         delete()
+
+
+def overwrite(path: Path, data: bytes) -> None:
+    """Write a file in place. A full disk or an exception leaves it as it was, but a kill may not.
+
+    Unlike with `replacing`, a handle or a link to the file sees the new contents.
+    """
+    if path.exists() and not path.is_file():  # a device or a pipe
+        path.write_bytes(data)
+        return
+    earlier = path.read_bytes() if path.exists() else None
+    if earlier:
+        # Prove that there is room. On a copy-on-write disk, even restoring would need some.
+        try:
+            with path.open("ab") as file:
+                file.write(data)
+        finally:
+            os.truncate(path, len(earlier))
+    try:
+        _write_in_place(path, data)
+    except BaseException:
+        if earlier is None:
+            path.unlink(missing_ok=True)
+        else:
+            _write_in_place(path, earlier)
+        raise
 
 
 def write_text(path: Path, text: str) -> None:
@@ -73,7 +101,15 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, ensure_ascii=False, indent=2) + "\n")
 
 
-def _once_free(path: Path, change: Callable[[], object]) -> None:
+def _write_in_place(path: Path, data: bytes) -> None:
+    # Truncating first would give up the file's blocks, which another program could then take.
+    with path.open("r+b" if path.exists() else "wb") as file:
+        file.write(data)
+        file.truncate()
+
+
+def _with_retries(path: Path, change: Callable[[], object]) -> None:
+    """Call `change`, and on Windows try again for a while if another program has `path` open."""
     for pause in (*_PAUSES, None):
         try:
             change()

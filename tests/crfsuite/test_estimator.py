@@ -1,8 +1,11 @@
 """`CRF` beside sklearn-crfsuite's, and what it adds."""
 
+import copy
+import functools
 import gzip
 import inspect
 import itertools
+import os
 import pickle
 import subprocess
 import sys
@@ -12,12 +15,13 @@ import numpy as np
 import pycrfsuite
 import pytest
 import sklearn_crfsuite
+from scipy import sparse
 from sklearn.base import clone
 from sklearn.model_selection import RandomizedSearchCV, cross_val_score
 from sklearn_crfsuite import metrics as their_metrics
 from sklearn_crfsuite import utils as their_utils
 
-from chaincrf import TagSet
+from chaincrf import TagSet, crfsuite
 from chaincrf.crfsuite import CRF, metrics, scorers, utils
 from tests.crfsuite.corpus import LABELS, assert_same_weights, opened, sequences
 
@@ -25,6 +29,7 @@ X, Y = sequences()
 X_TEST, Y_TEST = sequences(40, seed=1)
 EXACT = {"epsilon": 1e-8, "delta": 1e-13}
 ALGORITHMS = ["lbfgs", "l2sgd", "ap", "pa", "arow"]
+both = pytest.mark.parametrize("kind", [CRF, sklearn_crfsuite.CRF], ids=["ours", "theirs"])
 
 
 def test_it_has_the_same_arguments_attributes_and_results():
@@ -69,6 +74,131 @@ def test_the_metrics_are_the_same(name, options):
     assert getattr(metrics, name)(Y_TEST, found, **options) == getattr(their_metrics, name)(
         Y_TEST, found, **options
     )
+
+
+@both
+@pytest.mark.parametrize("method", ["predict", "predict_marginals"])
+def test_the_tagger_answers_for_the_last_sequence_that_was_predicted(kind, method):
+    crf = kind(max_iterations=9).fit(X, Y)
+    theirs = opened(pycrfsuite, crf.modelfile.name)
+    crf.predict_single(X[0])
+    getattr(crf, method)(X_TEST[:3])
+    theirs.set(X_TEST[2])
+    assert crf.tagger_.probability(Y_TEST[2]) == pytest.approx(theirs.probability(Y_TEST[2]))
+    assert crf.tagger_.marginal("O", 0) == pytest.approx(theirs.marginal("O", 0))
+    assert crf.tagger_.tag() == theirs.tag()
+
+
+@both
+def test_the_methods_of_a_subclass_are_called(kind):
+    class Lower(kind):
+        def predict_single(self, xseq):
+            return [label.lower() for label in super().predict_single(xseq)]
+
+        def predict_marginals_single(self, xseq):
+            return [len(token) for token in super().predict_marginals_single(xseq)]
+
+        def _get_trainer(self):
+            trainer = super()._get_trainer()
+            trainer.set("max_iterations", 2)
+            return trainer
+
+    crf = Lower().fit([[["a"], ["b"]]], [["P", "Q"]])
+    assert crf.predict([[["a"]]]).tolist() == [["p"]] and crf.score([[["a"]]], [["p"]]) == 1
+    assert crf.predict_marginals([[["a"]]]).tolist() == [[2]]
+    assert len(crf.training_log_.iterations) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "package"), [(CRF, crfsuite), (CRF, pycrfsuite), (sklearn_crfsuite.CRF, pycrfsuite)]
+)
+def test_fit_calls_the_methods_of_a_trainer_cls(kind, package):
+    calls = []
+
+    class Lower(package.Trainer):
+        def append(self, xseq, yseq, *group):
+            calls.append(group)
+            super().append(xseq, [label.lower() for label in yseq], *group)
+
+        def train(self, model, holdout):
+            super().train(model, holdout)
+            calls.append((holdout, opened(package, model).labels()))
+
+    data = [[["a"], ["b"]]], [["P", "Q"]]
+    crf = kind(trainer_cls=functools.partial(Lower)).fit(*data, *data)
+    assert calls == [(), (1,), (1, ["p", "q"])] and crf.classes_ == ["p", "q"]
+    assert crf.training_log_.last_iteration["item_accuracy"] == 1
+
+
+def test_what_we_add_passes_through_our_trainers_and_is_refused_with_others():
+    class Twice(crfsuite.Trainer):
+        def append(self, xseq, yseq):
+            super().append(xseq * 2, yseq * 2)
+
+    data = [[["x"]]] * 2, [["A"], ["B"]]
+    assert CRF(trainer_cls=Twice).fit(*data, sample_weight=[1, 5]).predict_single([["x"]]) == ["B"]
+    with pytest.raises(TypeError, match="need a trainer_cls"):
+        CRF(trainer_cls=pycrfsuite.Trainer).fit(*data, sample_weight=[1, 5])
+
+
+@both
+def test_a_verbose_fit_ends_with_the_holdout_scores(kind, capsys):
+    kind(verbose=True).fit(*[[[["a"], ["b"]]], [["P", "Q"]]] * 2)
+    lines = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["Q", "1.000", "1.000", "1.000", "1"] in lines
+
+
+@both
+@pytest.mark.parametrize("keep", [False, True])
+def test_cleanup_deletes_the_temporary_file(kind, keep):
+    crf = kind(keep_tempfiles=keep).fit([[["a"]]], [["P"]])
+    path = Path(crf.modelfile.name)
+    assert crf.classes_ == ["P"]
+    crf.modelfile.cleanup()
+    assert path.exists() == keep and crf.modelfile.name == (str(path) if keep else None)
+    assert crf.predict_single([["a"]]) == ["P"]
+    assert opened(pycrfsuite, crf.fit([[["a"]]], [["Q"]]).modelfile.name).labels() == ["Q"]
+    for name in {path, crf.modelfile.name}:
+        Path(name).unlink(missing_ok=True)
+
+
+@both
+def test_a_model_can_be_put_in_the_model_file(kind, tmp_path):
+    first, second = (str(tmp_path / label) for label in "PQ")
+    for path in (first, second):
+        kind(model_filename=path).fit([[["a"]]], [[path[-1]]])
+    for crf in (kind(), kind(model_filename=second), kind(model_filename=second).fit(X, Y)):
+        crf.modelfile.name = first
+        assert crf.classes_ == pickle.loads(pickle.dumps(crf)).classes_ == ["P"]
+        assert clone(crf).model_filename != first
+        crf.modelfile.name = None  # or else theirs deletes the file
+    crf = kind()
+    crf.modelfile.ensure_name()
+    Path(crf.modelfile.name).write_bytes(Path(first).read_bytes())
+    assert crf.classes_ == ["P"]
+    crf = kind()
+    crf.modelfile = kind().fit([[["a"]]], [["R"]]).modelfile
+    assert crf.classes_ == ["R"]
+
+
+def test_parameters_that_are_set_later_take_effect_and_a_copy_is_separate(tmp_path):
+    crf = CRF(max_iterations=9).fit(X, Y)
+    earlier, temporary, insisting = copy.copy(crf), crf.modelfile.name, [{"inside": 50}]
+    assert crf.predict_single(insisting)[0][0] == "I"
+    assert crf.set_params(constraints="BIO").predict_single(insisting)[0][0] != "I"
+    crf.set_params(model_filename=tmp_path / "model").fit([[["a"]]], [["O"]])
+    assert opened(pycrfsuite, tmp_path / "model").labels() == crf.classes_ == ["O"]
+    assert sorted(earlier.classes_) == sorted(LABELS) and not os.path.exists(temporary)
+
+
+@pytest.mark.parametrize(
+    "flat", [np.eye(2), np.eye(2).tolist(), np.ones(2), sparse.eye(2).tocsr(), [{"a": 1}] * 2]
+)
+def test_a_flat_matrix_is_told_to_be_sequences(flat):
+    crf = CRF().fit([[["a"]]], [["P"]])
+    for call in (lambda: crf.fit(flat, [0, 1]), lambda: crf.predict(flat)):
+        with pytest.raises(TypeError, match="X is a list of sequences"):
+            call()
 
 
 def test_flatten_is_where_programs_import_it_from():
@@ -163,7 +293,7 @@ def test_with_unknown_labels_and_constraints_the_weights_are_a_stationary_point(
     crf = CRF(c2=0.3, constraints=TagSet(LABELS), all_possible_transitions=True, **EXACT).fit(
         xs, ys
     )
-    vector, numbers = crf._model()._vector, {label: n for n, label in enumerate(crf.classes_)}
+    vector, numbers = crf.tagger_._model._vector, {label: n for n, label in enumerate(crf.classes_)}
 
     def loss():
         total = 0.3 * (vector[vector > -1e3] ** 2).sum()

@@ -13,8 +13,15 @@ from hypothesis import strategies as st
 
 from chaincrf import crfsuite
 from chaincrf.crfsuite import model_file
-from chaincrf.crfsuite.dataset import Dataset
-from tests.crfsuite.corpus import LABELS, both, opened, sequences, train
+from tests.crfsuite.corpus import (
+    LABELS,
+    assert_same_weights,
+    both,
+    opened,
+    sequences,
+    train,
+    weights,
+)
 
 FORMS = [
     {"a": "b", "n": {"x": 1, "y": "z", "l": ["p", "q"]}, "s": {"u"}, "t": True, b"by": b"te"},
@@ -33,26 +40,77 @@ def test_every_form_of_feature_gives_the_same_attributes():
     assert "".join(crfsuite.ItemSequence([set("fedcba")]).items()[0]) == "abcdef"
 
 
-NAMES = st.text("ab:\0é北😀", max_size=20)
+NAMES = st.text("ab:\0é北😀", max_size=20) | st.binary(max_size=3)
+NUMBERS = st.booleans() | st.integers(-9, 9) | st.floats(-9, 9, width=16)
 TOKENS = st.recursive(
     st.lists(NAMES, max_size=3),
     lambda inner: st.dictionaries(
-        NAMES, NAMES | st.booleans() | st.integers(-9, 9) | inner, max_size=4
+        NAMES, NAMES | NUMBERS | st.lists(NUMBERS, max_size=12) | inner, max_size=4
     ),
 )
 
 
-@given(st.lists(TOKENS, max_size=4))
-def test_the_native_reader_agrees_with_the_python_one(tokens):
-    data = Dataset()
-    data.append(tokens, ["O"] * len(tokens))
-    names, found = data.attributes.names().decoded(), [{} for _ in tokens]
-    for item, first, stop in zip(found, data.firsts, data.firsts[1:], strict=False):
-        for number, value in zip(
-            data._attributes[first:stop], data.values[first:stop], strict=True
-        ):
-            item[names[number]] = item.get(names[number], 0) + value
-    assert found == crfsuite.ItemSequence(tokens).items()
+@given(TOKENS)
+def test_training_sees_the_attributes_that_item_sequence_shows(tmp_path, token):
+    """One update of PA makes the weights proportional to the attributes' values."""
+    params = {"feature.minfreq": -1e9, "max_iterations": 1, "c": 1e-3, "averaging": False}
+    train(crfsuite, tmp_path / "model", "pa", params, ([[[]], [token]], [["P"], ["Q"]]))
+    [item] = crfsuite.ItemSequence([token]).items()
+    step = min(1e-3, 1 / (sum(value**2 for value in item.values()) or 1))
+    expected = {(name, "Q"): step * value for name, value in item.items()}
+    assert_same_weights(weights(tmp_path / "model"), expected, 1e-6)
+
+
+@both
+def test_a_name_may_be_bytes_that_are_not_utf8(package, tmp_path):
+    X = [[{"word": "北".encode("gbk")}, {b"\xff": 1}, [b"\xfe", bytearray(b"\xfd")]]]
+    train(package, tmp_path / "model", data=(X, ["PQR"]))
+    for reader in (crfsuite, pycrfsuite):
+        tagger = opened(reader, tmp_path / "model")
+        assert [tagger.tag([token]) for token in X[0]] == [["P"], ["Q"], ["R"]]
+        tagger.dump(str(tmp_path / reader.__name__))
+    assert (tmp_path / "chaincrf.crfsuite").read_bytes() == (tmp_path / "pycrfsuite").read_bytes()
+    assert "\udcff" in opened(crfsuite, tmp_path / "model").info().attributes
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, np.float32, lambda x: [*np.float32(x)]])
+def test_a_list_or_array_of_numbers_is_a_vector(kind):
+    [item] = crfsuite.ItemSequence([{"v": kind([0.5, -2]), "w": {"one": kind([3])}}]).items()
+    assert item == {"v:0": 0.5, "v:1": -2, "w:one": 3}
+
+
+def test_negative_elements_of_a_vector_are_learnt_as_crfsuite_learns_them_unfiltered(tmp_path):
+    rng = np.random.default_rng(0)
+    rows, y = rng.normal(-2, 1, (40, 3, 5)), rng.choice(["P", "Q", "R"], (40, 3)).tolist()
+    X = [[{"v": row} for row in xseq] for xseq in rows]
+    spelt = [crfsuite.ItemSequence(xseq).items() for xseq in X]
+    exact = {"epsilon": 1e-8, "delta": 1e-13}
+    train(crfsuite, tmp_path / "ours", None, exact, (X, y))
+    train(pycrfsuite, tmp_path / "theirs", None, exact | {"feature.minfreq": -1e9}, (spelt, y))
+    assert_same_weights(weights(tmp_path / "ours"), weights(tmp_path / "theirs"))
+    ours, theirs = (opened(x, tmp_path / "ours") for x in (crfsuite, pycrfsuite))
+    assert ours.tag(X[0]) == theirs.tag(spelt[0])
+    assert ours.probability(y[0]) == pytest.approx(theirs.probability(y[0]))
+
+
+@both
+def test_tag_calls_the_set_of_a_subclass(package, tmp_path):
+    class OnWords(package.Tagger):
+        def __init__(self, path):
+            self.open(path)
+
+        def set(self, xseq):
+            super().set([{"word": word} for word in xseq])
+
+    train(package, tmp_path / "model")
+    assert OnWords(str(tmp_path / "model")).tag(["B-LOC1", "I-LOC1"]) == ["B-LOC", "I-LOC"]
+
+
+@both
+def test_an_empty_sequence_has_probability_zero(package, tmp_path):
+    train(package, tmp_path / "model")
+    tagger = opened(package, tmp_path / "model")
+    assert (tagger.tag([]), tagger.probability(["O"]), tagger.marginal("O", 0)) == ([], 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -60,17 +118,23 @@ def test_the_native_reader_agrees_with_the_python_one(tokens):
     [
         ({"a": None}, TypeError, "token 1 .* 'a' must be a number"),
         ({1: 1}, TypeError, "expected a string, got 1"),
+        ({"a": [1, "b"]}, TypeError, "only numbers or only strings"),
+        ({"a": ["b", 1]}, TypeError, "expected a string, got 1"),
+        ({"a": np.ones((2, 2))}, TypeError, "'a' must be a number"),
+        ([0.5, 1.5], TypeError, "'vector': row"),
+        ({"a": [1, np.inf]}, ValueError, "'a:1' of token 1 is inf"),
         (None, TypeError, "token 1"),
         ({"a": "\ud800"}, ValueError, "surrogates"),
         ({"\ud800": 1}, ValueError, "surrogates"),
         ({"a": 10**400}, OverflowError, "too large"),
     ],
 )
-def test_a_feature_that_cannot_be_read_is_named_and_adds_nothing(token, error, message):
-    trainer = crfsuite.Trainer()
+def test_a_feature_that_cannot_be_read_is_named_and_adds_nothing(token, error, message, tmp_path):
+    trainer = crfsuite.Trainer(verbose=False)
     with pytest.raises(error, match=message):
         trainer.append([["fine"], token], ["P", "Q"])
-    assert not trainer._data.labels and not trainer._data.label_names
+    trainer.train(tmp_path / "model")
+    assert opened(crfsuite, tmp_path / "model").labels() == []
 
 
 @both

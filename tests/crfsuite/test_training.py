@@ -1,5 +1,9 @@
 """The five algorithms, beside CRFsuite's own."""
 
+import gzip
+import pickle
+from pathlib import Path
+
 import numpy as np
 import pycrfsuite
 import pytest
@@ -56,6 +60,8 @@ def test_owlqn_takes_crfsuites_steps_and_stops_where_it_does(tmp_path, params):
         ("arow", {"variance": 0.5, "gamma": 3}),
         ("pa", {"c": 0.02}),
         ("pa", {"type": 0, "averaging": False}),
+        ("pa", {"type": 3, "c": 0.02}),
+        ("pa", {"type": -1, "c": 0.02}),
         ("pa", {"type": 2, "c": 0.1, "error_sensitive": False}),
     ],
 )
@@ -68,7 +74,8 @@ def test_a_mistake_moves_the_weights_as_in_crfsuite(tmp_path, algorithm, params)
         for package, name in ((crfsuite, "ours"), (pycrfsuite, "theirs"))
     )
     assert_same_weights(weights(tmp_path / "ours"), weights(tmp_path / "theirs"), 2e-6)
-    assert ours.iterations[0]["loss"] == pytest.approx(theirs.iterations[0]["loss"], abs=1e-5)
+    for key in ("loss", "feature_norm"):
+        assert ours.iterations[0][key] == pytest.approx(theirs.iterations[0][key], abs=1e-5)
 
 
 @pytest.mark.parametrize("c2", [1, 20])
@@ -130,7 +137,7 @@ def test_a_holdout_group_is_scored_and_not_trained_on(tmp_path, capsys):
 
 @both
 def test_misuse_raises_what_it_does_in_python_crfsuite(package):
-    trainer = package.Trainer("passive-aggressive", {"max_iterations": 2.7, "averaging": 0})
+    trainer = package.Trainer("passive-aggressive", {"max_iterations": 2.7, "averaging": 0.5})
     assert (trainer.get("max_iterations"), trainer.get("averaging")) == (2, False)
     for call in (
         lambda: package.Trainer("newton"),
@@ -152,31 +159,36 @@ def test_what_crfsuite_passes_over_in_silence_is_an_error(tmp_path):
             crfsuite.Trainer(params=params)
     with pytest.raises(FileNotFoundError):
         train(crfsuite, tmp_path / "missing" / "model")
-    with pytest.raises(ValueError, match="'b' is nan at sequence 0, token 1"):
+    with pytest.raises(ValueError, match="'b' of token 1 is nan"):
         train(crfsuite, tmp_path / "model", data=([[{"a": 1}, {"b": np.nan}]], [["P", "Q"]]))
     with pytest.raises(ValueError, match="limit of 4096 labels"):
-        crfsuite.Trainer().append([[]] * 4097, map(str, range(4097)))
+        train(crfsuite, tmp_path / "model", data=([[[]] * 4097], [map(str, range(4097))]))
+    with pytest.raises(ValueError, match="no labelled token"):
+        train(crfsuite, tmp_path / "model", data=([[["a"]]], [[None]]))
     assert not list(tmp_path.iterdir())
 
 
 @both
-def test_a_file_that_the_caller_holds_open_gets_the_model(package, tmp_path):
-    with (tmp_path / "model").open("w+b") as file:
-        train(package, file.name)
-        assert file.read(4) == b"lCRF"
+def test_the_group_minus_one_is_left_out_by_default(package, tmp_path):
+    trainer = package.Trainer(verbose=False)
+    trainer.append([["a"], ["b"]], ["P", "Q"])
+    trainer.append([["c"]], ["P"], -1)
+    trainer.train(str(tmp_path / "model"))
+    assert list(opened(package, tmp_path / "model").info().attributes) == ["a", "b"]
+    assert package.CRFSUITE_VERSION == "0.12.2"
 
 
-def test_an_interrupt_between_iterations_leaves_the_old_file(tmp_path):
-    class Interrupted(crfsuite.Trainer):
-        def on_iteration(self, log, info):
-            raise KeyboardInterrupt
-
-    (tmp_path / "model").write_text("old")
-    with pytest.raises(KeyboardInterrupt):
-        crfsuite.CRF(model_filename=tmp_path / "model", trainer_cls=Interrupted, verbose=True).fit(
-            *sequences()
-        )
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+def test_a_trainer_that_was_pickled_trains_as_it_did():
+    saved = gzip.decompress(Path(__file__).with_name("saved_trainer.pickle.gz").read_bytes())
+    released, items, crf = pickle.loads(saved)
+    for trainer in (released, pickle.loads(pickle.dumps(released))):
+        expected = trainer.logparser.last_iteration
+        trainer.train("", holdout=1)
+        assert trainer.logparser.last_iteration["loss"] == pytest.approx(expected["loss"])
+        assert trainer.logparser.last_iteration["scores"] == expected["scores"]
+    assert items.items() == [{"w:name": 1}]
+    assert crf.predict_single([["a"], ["b"]]) == ["P", "Q"]
+    assert crf.modelfile.name == "gone.crfsuite"
 
 
 @both

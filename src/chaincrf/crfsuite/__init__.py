@@ -19,9 +19,12 @@ __all__ = [
     "scorers", "utils",
 ]  # fmt: skip
 
+CRFSUITE_VERSION = "0.12.2"
+"""The version of CRFsuite whose options and files these are."""
+
 
 def __getattr__(name: str) -> Any:
-    """These are imported on first use, since only they need scikit-learn."""
+    """Import `CRF`, `metrics` and `scorers` on first use, since only they need scikit-learn."""
     if name not in ("CRF", "metrics", "scorers"):
         raise AttributeError(f"module 'chaincrf.crfsuite' has no attribute {name!r}")
     if find_spec("sklearn") is None:

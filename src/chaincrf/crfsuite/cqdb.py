@@ -1,8 +1,11 @@
 """CQDB, the table of strings in a CRFsuite file. All numbers are 32 bits, low byte first.
 
-A header; the offset and size of 256 hash tables; the records, each a number, a size and a string
-that ends in NUL; those tables, whose slots hold a hash and a record's offset; and each number's
-offset.
+Its parts are, in order:
+
+- a header, and the offset and size of each of 256 hash tables
+- the records, each a string's number, its size, and the string with a closing NUL
+- the hash tables, whose slots hold a hash and a record's offset
+- the offset of each number's record
 """
 
 import struct
@@ -17,17 +20,16 @@ _RECORDS = _HEADER.size + 8 * _TABLES
 
 
 def words_at(data: bytes, offsets: Array) -> Array:
-    """The numbers at these offsets, which need not be aligned."""
+    """The 32-bit numbers at these offsets, which need not be aligned."""
     require(((offsets >= 0) & (offsets <= len(data) - 4)).all(), "an offset leads outside its part")
     every = np.ndarray((max(len(data) - 3, 0),), "<u4", data, strides=(1,))
     return every[offsets].astype(np.int64)
 
 
 def ranges(starts: Array, counts: Array, step: int = 1) -> Array:
-    """For each start, that many numbers from it on, all end to end."""
-    return (starts - step * (counts.cumsum() - counts)).repeat(counts) + step * np.arange(
-        counts.sum()
-    )
+    """Ranges end to end: the nth has `counts[n]` numbers, from `starts[n]` on."""
+    firsts = counts.cumsum() - counts
+    return (starts - step * firsts).repeat(counts) + step * np.arange(counts.sum())
 
 
 def require(holds: object, fault: str) -> None:
@@ -36,6 +38,7 @@ def require(holds: object, fault: str) -> None:
 
 
 def read(data: bytes, count: int) -> Names:
+    """The `count` strings of a table. Raises ValueError if the table is damaged."""
     require(len(data) >= _RECORDS, "a table of strings is cut short")
     mark, size, _, order, listed, backward = _HEADER.unpack_from(data)
     require((mark, order) == (b"CQDB", _BYTE_ORDER), "a table of strings has no header")
@@ -49,7 +52,7 @@ def read(data: bytes, count: int) -> Names:
     require(in_order and sizes.all() and (names.stops < size).all(), "a string is out of place")
     require(not np.frombuffer(data, np.uint8)[names.stops].any(), "a string has no end")
 
-    # Tagging here does not need the hash tables, but they show whether a string was changed.
+    # We do not use these hash tables to tag, but they reveal a damaged string.
     offsets, slots = words_at(data, np.arange(_HEADER.size, _RECORDS, 4)).reshape(-1, 2).T
     require(slots.sum() == 2 * count, "a hash table has another size")
     places = ranges(offsets, slots, 8)
@@ -60,12 +63,12 @@ def read(data: bytes, count: int) -> Names:
 
 
 def write(names: Names) -> bytes:
-    lengths, hashes, count = names.stops - names.starts, names.hashes(), len(names.starts)
+    lengths, hashes, count = names.stops - names.starts, names.hashes(), names.size
     records = _RECORDS + (lengths + 9).cumsum() - (lengths + 9)
     body = np.zeros(_RECORDS + int((lengths + 9).sum()), np.uint8)
     heads = np.column_stack([np.arange(count), lengths + 1]).astype("<u4").view(np.uint8)
     text = np.frombuffer(names.text, np.uint8)
-    for part in (slice(at, at + 2**14) for at in range(0, count, 2**14)):  # to spare memory
+    for part in (slice(at, at + 2**14) for at in range(0, count, 2**14)):  # to save memory
         body[records[part, None] + np.arange(8)] = heads[part]
         body[ranges(records[part] + 8, lengths[part])] = text[
             ranges(names.starts[part], lengths[part])
@@ -75,7 +78,7 @@ def write(names: Names) -> bytes:
     sizes = 2 * np.bincount(table_of, minlength=_TABLES)
     firsts, slots = sizes.cumsum() - sizes, np.zeros((2 * count, 2), "<u4")
     waiting, probes = np.arange(count), hashes >> 8
-    while len(waiting):  # linear probing, with all the strings taking each probe together
+    while len(waiting):  # linear probing, for all the strings at once
         at = firsts[table_of[waiting]] + probes % sizes[table_of[waiting]]
         free = slots[at, 1] == 0
         slots[at[free], 1] = records[waiting[free]]

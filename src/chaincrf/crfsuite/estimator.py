@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 import os
-import tempfile
-import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from itertools import zip_longest
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from chaincrf.crfsuite.dataset import Dataset
+from chaincrf.crfsuite.file_resource import FileResource
+from chaincrf.crfsuite.items import ASK_FOR_SEQUENCES
 from chaincrf.crfsuite.log import TrainLog
 from chaincrf.crfsuite.metrics import flat_accuracy_score
-from chaincrf.crfsuite.model import Model
 from chaincrf.crfsuite.native import Array
-from chaincrf.crfsuite.options import ALGORITHMS
 from chaincrf.crfsuite.tagger import Pairs, ParsedDump, Tagger
-from chaincrf.crfsuite.trainer import BaseTrainer, Trainer
+from chaincrf.crfsuite.trainer import BaseTrainer, LinePerIterationTrainer, ModelNotSavedError
+from chaincrf.crfsuite.training.options import ALGORITHMS
 from chaincrf.numpy import LinearChain
 from chaincrf.tags.schemes import TagSet
 
@@ -35,11 +32,8 @@ _KEYWORDS = {
 _OPTIONS = {
     name: _KEYWORDS.get(name, name.replace(".", "_")) for own in ALGORITHMS.values() for name in own
 }
+_HOLDOUT = 1  # the group of the dev sequences
 _MISSING = object()
-
-
-class ModelFile(NamedTuple):
-    name: str | None
 
 
 @dataclass(eq=False, repr=False)
@@ -89,8 +83,19 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         self.training_log_: TrainLog | None = None
-        self._stored: bytes | None = None  # the model file
-        self._derived: dict[str, Any] = {}
+        self._file = FileResource(self.model_filename, self.keep_tempfiles)
+        self._tagger: Tagger | None = None
+        self._info_cached: ParsedDump | None = None
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Pass a changed parameter on to the file or the tagger that was made with it."""
+        super().__setattr__(name, value)
+        if name == "constraints":
+            self._tagger = None
+        elif name == "model_filename" and hasattr(self, "_file"):
+            self._file.filename = value
+        elif name == "keep_tempfiles" and hasattr(self, "_file"):
+            self._file.keep_tempfiles = value
 
     def fit(
         self,
@@ -103,6 +108,8 @@ class CRF(BaseEstimator):  # type: ignore[misc]
     ) -> CRF:
         """Train on sequences of tokens. Each argument is read once, so it may be a generator.
 
+        If the model file cannot be written, this raises `OSError`, but the estimator is fitted.
+
         Args:
             y: the labels. None marks a token whose label is unknown.
             X_dev, y_dev: scored after each iteration, in `training_log_`.
@@ -110,38 +117,41 @@ class CRF(BaseEstimator):  # type: ignore[misc]
         """
         if (X_dev is None) != (y_dev is None):
             raise ValueError("Pass both X_dev and y_dev to use the holdout data")
-        trainer = self._trainer()
-        has_model = self.__sklearn_is_fitted__()
-        trainer._data = data = Dataset(self._model() if self.warm_start and has_model else None)
-        _append(data, 0, X, y, sample_weight)
-        if X_dev is not None and y_dev is not None:
-            _append(data, 1, X_dev, y_dev, None)
-        if not data.label_names:
+        trainer = self._get_trainer()
+        base = self.tagger_ if self.warm_start else None
+        if isinstance(trainer, BaseTrainer):
+            trainer._constraints, trainer._base = self.constraints, base._model if base else None
+        elif base or self.constraints is not None or sample_weight is not None:
+            raise TypeError(
+                "constraints, warm_start and sample_weight need a trainer_cls that derives from "
+                f"chaincrf.crfsuite.Trainer, got {type(trainer)}"
+            )
+        if not _append_all(trainer, X, y, sample_weight):
             raise ValueError("There is no labelled token to train on")
-        stored = trainer._train(self.model_filename, 1, self.constraints)
-        self._stored, self._derived, self.training_log_ = stored, {}, trainer.logparser
+        if X_dev is not None and y_dev is not None:
+            _append_all(trainer, X_dev, y_dev, None, is_holdout=True)
+        self._train(trainer, holdout=-1 if X_dev is None else _HOLDOUT)
         return self
 
     def predict(self, X: Iterable[Any]) -> Array:
         """The most probable labels of each sequence, as an array of objects."""
-        score = self._model().score
-        return np.array([score(xseq)[1] for xseq in X], dtype=object)
+        return np.array(list(map(self.predict_single, _sequences(X))), dtype=object)
 
     def predict_single(self, xseq: Any) -> list[str]:
-        return self._tagger().tag(xseq)
+        return (self.tagger_ or self._raise_not_fitted()).tag(xseq)
 
     def predict_marginals(self, X: Iterable[Any]) -> Array:
         """For each token of each sequence, a dict of each label's probability."""
-        return np.array(list(map(self.predict_marginals_single, X)), dtype=object)
+        return np.array(list(map(self.predict_marginals_single, _sequences(X))), dtype=object)
 
     def predict_marginals_single(self, xseq: Any) -> list[dict[str, float]]:
-        labels, marginals = self._model().labels, self.distribution(xseq).marginals()[0]
+        marginals, labels = self.distribution(xseq).marginals()[0], self.classes_ or []
         return [dict(zip(labels, token, strict=True)) for token in marginals.tolist()]
 
     def distribution(self, xseq: Any) -> LinearChain:
         """A `chaincrf.numpy.LinearChain` of this one sequence. Its tags index `classes_`."""
-        model = self._model()
-        return model.chain(model.score(xseq)[0])
+        tagger = self.tagger_ or self._raise_not_fitted()
+        return tagger._model.chain(tagger._set(xseq)[0])
 
     def score(self, X: Iterable[Any], y: Any) -> Any:
         """The share of the tokens that get the right label."""
@@ -149,104 +159,146 @@ class CRF(BaseEstimator):  # type: ignore[misc]
 
     @property
     def tagger_(self) -> Tagger | None:
-        return self._tagger() if self.__sklearn_is_fitted__() else None
+        """The `Tagger` that predicts. It remembers the last sequence that was predicted."""
+        tagger, file = self._tagger, self._file
+        if tagger is not None and not file.is_assigned:
+            return tagger
+        path = file.unread_path()
+        if path or (tagger is None and file.data is not None):
+            tagger = Tagger()
+            if path:
+                file.keep(tagger._open_file(path))
+            elif file.data is not None:
+                tagger.open_inmemory(file.data)
+            self._tagger = self._info_cached = None
+            tagger._model.constrain(self.constraints)
+            self._tagger = tagger
+        return tagger
 
     @property
     def classes_(self) -> list[str] | None:
-        return self._tagger().labels() if self.tagger_ else None
+        return tagger.labels() if (tagger := self.tagger_) else None
 
     @property
     def size_(self) -> int | None:
         """The size of the model file, in bytes."""
-        return len(self._stored or b"") if self.tagger_ else None
+        return tagger._header.size if (tagger := self.tagger_) else None
 
     @property
     def num_attributes_(self) -> int | None:
-        return len(self._model().attributes) if self.tagger_ else None
+        return tagger._header.num_attrs if (tagger := self.tagger_) else None
 
     @property
     def attributes_(self) -> list[str] | None:
         """The attributes that have a weight."""
-        return list(self._info().attributes) if self.tagger_ else None
+        return list(info.attributes) if (info := self._info) else None
 
     @property
     def state_features_(self) -> Pairs | None:
         """The weight of each (attribute, label)."""
-        return self._info().state_features if self.tagger_ else None
+        return info.state_features if (info := self._info) else None
 
     @property
     def transition_features_(self) -> Pairs | None:
         """The weight of each (label, next label)."""
-        return self._info().transitions if self.tagger_ else None
+        return info.transitions if (info := self._info) else None
 
     @property
-    def modelfile(self) -> ModelFile:
-        """An object whose `name` is the model's path: `model_filename`, or a temporary file."""
-        if self.model_filename is not None or self._stored is None:
-            return ModelFile(os.fspath(self.model_filename) if self.model_filename else None)
-        if "path" not in self._derived:
-            with tempfile.NamedTemporaryFile(suffix=".crfsuite", delete=False) as file:
-                file.write(self._stored)
-            if not self.keep_tempfiles:
-                weakref.finalize(self, Path(file.name).unlink, missing_ok=True)
-            self._derived["path"] = file.name
-        return ModelFile(self._derived["path"])
+    def modelfile(self) -> FileResource:
+        """An object whose `name` is the model's path: `model_filename`, or a temporary file.
+
+        Assign to that `name` to use another model. `cleanup()` deletes the temporary file.
+        """
+        return self._file
+
+    @modelfile.setter
+    def modelfile(self, file: Any) -> None:
+        self._file.name = file.name
+        _ = self.tagger_  # read it now, since a temporary file is deleted with its owner
 
     def __sklearn_is_fitted__(self) -> bool:
-        if self._stored is not None:
-            return True
-        # An empty file, as `tempfile` makes it, is only the place for a model.
-        path = self.model_filename
-        return path is not None and os.path.isfile(path) and os.path.getsize(path) > 0
+        return self._file.data is not None or self._file.unread_path() is not None
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model itself, also one that came from `model_filename`."""
-        if self.__sklearn_is_fitted__():
-            self._tagger()
-        return {**super().__getstate__(), "_derived": {}}
+        data = self._file.data if self.tagger_ else None
+        left_out = {"_file": None, "_tagger": None, "_info_cached": None}
+        return {**super().__getstate__(), **left_out, "_stored": data, "_path": self._file.filename}
 
-    def _trainer(self) -> BaseTrainer:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        file = FileResource(state.pop("_path", state["model_filename"]), state["keep_tempfiles"])
+        file.data = state.pop("_stored")
+        super().__setstate__({**state, "_file": file, "_tagger": None, "_info_cached": None})
+
+    # The names `_info` and `_get_trainer` are sklearn-crfsuite's, whose subclasses use them.
+    @property
+    def _info(self) -> ParsedDump | None:
+        if (tagger := self.tagger_) and self._info_cached is None:
+            self._info_cached = tagger.info()
+        return self._info_cached
+
+    def _get_trainer(self) -> BaseTrainer:
         given = {name: getattr(self, keyword) for name, keyword in _OPTIONS.items()}
         params = {name: value for name, value in given.items() if value is not None}
-        kind = self.trainer_cls or Trainer
-        if not issubclass(kind, BaseTrainer):
-            raise TypeError(f"trainer_cls must derive from chaincrf.crfsuite.Trainer, got {kind}")
+        kind = self.trainer_cls or LinePerIterationTrainer
         return kind(algorithm=self.algorithm, params=params, verbose=self.verbose)
 
-    def _tagger(self) -> Tagger:
-        derived = self._derived
-        if "tagger" not in derived or derived["constraints"] is not self.constraints:
-            tagger = Tagger()
-            if self._stored is None:
-                if self.model_filename is None:
-                    raise NotFittedError(
-                        "This CRF has no model: call `fit`, or give `model_filename`"
-                    )
-                self._stored = tagger._open_file(self.model_filename)
-            else:
-                tagger.open_inmemory(self._stored)
-            tagger._model.constrain(self.constraints)
-            derived.update(constraints=self.constraints, tagger=tagger)
-        found: Tagger = derived["tagger"]
-        return found
+    def _train(self, trainer: BaseTrainer, holdout: int) -> None:
+        """Call the trainer's `train`, and take its model. A failure leaves the present model."""
+        path = self._file.filename
+        try:
+            if type(trainer).train is BaseTrainer.train:
+                trainer.train(path or "", holdout=holdout)
+                data = trainer._trained
+            else:  # it expects a file, and may change that file
+                new = FileResource(path)
+                new.ensure_name()
+                trainer.train(name := new.name or "", holdout=holdout)
+                data = Tagger()._open_file(name)
+        except ModelNotSavedError as error:
+            self._keep(error.model, trainer)
+            raise
+        self._keep(data, trainer)
 
-    def _model(self) -> Model:
-        return self._tagger()._model
+    def _keep(self, data: bytes, trainer: BaseTrainer) -> None:
+        self._file.drop_temporary()
+        self._file.keep(data)
+        self._tagger = self._info_cached = None
+        self.training_log_ = trainer.logparser
 
-    def _info(self) -> ParsedDump:
-        if "info" not in self._derived:
-            self._derived["info"] = self._tagger().info()
-        info: ParsedDump = self._derived["info"]
-        return info
+    def _raise_not_fitted(self) -> NoReturn:
+        if self._file.filename:
+            Tagger().open(self._file.filename)  # raises what is wrong with the file
+        raise NotFittedError("This CRF has no model: call `fit`, or give `model_filename`")
 
 
-def _append(data: Dataset, group: int, X: Iterable[Any], y: Iterable[Any], weights: Any) -> None:
-    given = {"X": X, "y": y} | ({} if weights is None else {"sample_weight": weights})
+def _sequences(X: Iterable[Any]) -> Iterator[Any]:
+    # Iterating would give a data frame's column names, or a sparse matrix's matrices.
+    if hasattr(X, "columns") or hasattr(X, "toarray"):
+        raise TypeError(f"got a {type(X).__name__} for X. {ASK_FOR_SEQUENCES}")
+    return iter(X)
+
+
+def _append_all(
+    trainer: Any, X: Iterable[Any], y: Iterable[Any], weights: Any, *, is_holdout: bool = False
+) -> int:
+    """Append the sequences through the trainer's own `append`, and return how many there were."""
+    given = {"X": _sequences(X), "y": y} | ({} if weights is None else {"sample_weight": weights})
+    group, kind = ((_HOLDOUT,), "dev sequence") if is_holdout else ((), "sequence")
+    row = -1
     for row, parts in enumerate(zip_longest(*given.values(), fillvalue=_MISSING)):
         if short := [name for name, part in zip(given, parts, strict=True) if part is _MISSING]:
             raise ValueError(f"{short[0]} ends after {row} sequences, and the others go on")
+        if weights is not None:
+            trainer._weight = parts[2]
         try:
-            data.append(parts[0], parts[1], group, *parts[2:])
+            trainer.append(parts[0], parts[1], *group)
         except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"{'dev ' * group}sequence {row}: {error}") from None
+            if type(error) not in (TypeError, ValueError, UnicodeEncodeError, UnicodeDecodeError):
+                raise  # a subclass's own error, which its caller may catch by type
+            wrapper = TypeError if isinstance(error, TypeError) else ValueError
+            raise wrapper(f"{kind} {row}: {error}") from None
+    if weights is not None:
+        trainer._weight = 1.0
+    return row + 1

@@ -1,26 +1,43 @@
-"""From a token's features, in any of python-crfsuite's forms, to its attributes."""
+"""The forms that a token's features may take, and the attributes that they stand for.
 
+csrc/sparse/tokens.cpp reads tokens that are *plain*: made only of exact dicts, lists, strings,
+bytes and Python numbers. `as_plain` converts all others, and names what is wrong with a bad one.
+"""
+
+from array import array
 from collections.abc import Iterable, Iterator, Mapping, Set
-from itertools import repeat
+from numbers import Number
 from typing import Any
 
-Item = dict[str, float]
+_TEXT = str | bytes | bytearray
+_MAX_DEPTH = 64  # of nested dicts, as in csrc/sparse/tokens.cpp
+ASK_FOR_SEQUENCES = (
+    "A CRF needs sequences: X is a list of sequences, each a list of tokens, and each token a dict "
+    "of features. A row of numbers goes in that dict, as in X = [[{'vector': row}, ...], ...]"
+)
 
 
 class ItemSequence:
     """The features of each token of one sequence.
 
     A token is a list of names, each of weight 1, or a dict. In a dict, a number or bool is the
-    weight of its key, and a string makes the name `key:value`. A nested dict, list or set puts
-    `key:` before each of its own names.
+    weight of its key, and a string makes the name `key:value`. A list or array of numbers gives the
+    weights of `key:0`, `key:1` and so on. A nested dict, or a list or set of names, puts `key:`
+    before each of its own names.
     """
 
     def __init__(self, pyseq: Iterable[Any]) -> None:
-        self._items: list[Item] = flattened(pyseq)
+        self._items = as_plain(as_list(pyseq))
 
-    def items(self) -> list[Item]:
+    def items(self) -> list[dict[str, float]]:
         """For each token, a dict from name to weight. A repeated name's weights add up."""
-        return [dict(item) for item in self._items]
+        items = []
+        for token in self._items:
+            item: dict[str, float] = {}
+            for name, weight in attributes_of(token):
+                item[name] = item.get(name, 0.0) + weight
+            items.append(item)
+        return items
 
     def __len__(self) -> int:
         return len(self._items)
@@ -30,51 +47,100 @@ class ItemSequence:
 
 
 def as_list(xseq: Any) -> list[Any]:
+    """The tokens in a new list, whose length no other code can change."""
     if type(xseq) is list:
-        return xseq
-    if isinstance(xseq, Mapping):
-        raise TypeError("a sequence is a list with the features of each token, got one dict")
-    return xseq._items if isinstance(xseq, ItemSequence) else list(xseq)
+        return xseq[:]
+    if isinstance(xseq, Mapping | Number):
+        raise TypeError(f"got one {type(xseq).__name__} for a sequence. {ASK_FOR_SEQUENCES}")
+    return list(xseq._items if isinstance(xseq, ItemSequence) else xseq)
 
 
-def flattened(xseq: Iterable[Any]) -> list[Item]:
-    items = []
-    for position, token in enumerate(as_list(xseq)):
-        item: Item = {}
+def as_plain(tokens: list[Any]) -> list[Any]:
+    """A plain copy of the tokens."""
+    copies = []
+    for position, token in enumerate(tokens):
+        if isinstance(token, Number):
+            raise TypeError(f"token {position} is the number {token}. {ASK_FOR_SEQUENCES}")
         try:
-            for name, weight in _attributes(token, ""):
-                name = name.partition("\0")[0]  # as in CRFsuite
-                item[name] = item.get(name, 0.0) + weight
+            copies.append(_plain_group(token, 0))
         except TypeError as error:
             raise TypeError(f"the features of token {position} cannot be read: {error}") from None
-        items.append(item)
-    return items
+    return copies
 
 
-def as_text(name: object) -> str:
-    if isinstance(name, bytes):
-        return name.decode()
-    if not isinstance(name, str):
-        raise TypeError(f"expected a string, got {name!r:.60}")
-    return name.encode().decode()  # half of a surrogate pair fails here
+def as_text(text: object) -> str:
+    """An exact `str`, from a string or from UTF-8."""
+    plain = _plain_text(text)
+    return plain.decode() if isinstance(plain, bytes) else plain
 
 
-def _attributes(group: Any, prefix: str) -> Iterator[tuple[str, float]]:
-    if not isinstance(group, Mapping):
-        names = [prefix + as_text(name) for name in group]
-        # A set's order changes from process to process, and the model's would with it.
-        yield from zip(sorted(names) if isinstance(group, Set) else names, repeat(1.0))
+def decode_name(name: bytes) -> str:
+    """An attribute's name as text. Bytes that are not UTF-8 become surrogates, as in file names."""
+    return name.decode(errors="surrogateescape")
+
+
+def attributes_of(token: Any) -> Iterator[tuple[str, float]]:
+    """The name and weight of each attribute of a plain token."""
+    for name, weight in _attributes(token, b""):
+        yield decode_name(name.partition(b"\0")[0]), weight  # as in CRFsuite, a name ends at a NUL
+
+
+def _attributes(group: Any, prefix: bytes) -> Iterator[tuple[bytes, float]]:
+    if isinstance(group, list):
+        yield from ((prefix + _encode(name), 1.0) for name in group)
         return
     for key, value in group.items():
-        name = prefix + as_text(key)
-        if isinstance(value, str | bytes):
-            yield f"{name}:{as_text(value)}", 1.0
-        elif isinstance(value, Mapping | list | tuple | set | frozenset):
-            yield from _attributes(value, f"{name}:")
+        name = prefix + _encode(key)
+        if isinstance(value, float):
+            yield name, value
+        elif isinstance(value, _TEXT):
+            yield name + b":" + _encode(value), 1.0
+        elif not _is_vector(value):
+            yield from _attributes(value, name + b":")
+        elif len(value) == 1:  # python-crfsuite takes an array of one number as that number
+            yield name, value[0]
         else:
-            try:
-                weight = float(value)
-            except TypeError:
-                kinds = "a number, a string, or a dict, list or set"
-                raise TypeError(f"{name!r} must be {kinds}, got {value!r:.60}") from None
-            yield name, weight
+            yield from ((b"%s:%d" % (name, n), number) for n, number in enumerate(value))
+
+
+def _plain_group(group: Any, depth: int) -> Any:
+    if depth > _MAX_DEPTH:
+        raise TypeError(f"they are nested more than {_MAX_DEPTH} deep")
+    if isinstance(group, Mapping):
+        return {_plain_text(key): _plain_value(key, value, depth) for key, value in group.items()}
+    if _is_vector(names := list(group)):
+        raise TypeError(f"expected names, got {names!r:.60}. {ASK_FOR_SEQUENCES}")
+    names = list(map(_plain_text, names))
+    # A set's order changes from process to process, and the model's would with it.
+    return sorted(names, key=_encode) if isinstance(group, Set) else names
+
+
+def _plain_value(key: object, value: Any, depth: int) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, _TEXT):
+        return _plain_text(value)
+    is_vector = _is_vector(value)
+    if not is_vector and isinstance(value, (dict, list, tuple, Mapping, Set)):
+        return _plain_group(value, depth + 1)
+    try:
+        return array("d", value).tolist() if is_vector else float(value)
+    except TypeError:
+        kinds = "a number, a string, a dict, or a list of only numbers or only strings"
+        raise TypeError(f"{key!r} must be {kinds}, got {value!r:.60}") from None
+
+
+def _plain_text(text: object) -> str | bytes:
+    if isinstance(text, str):
+        return str.encode(text).decode()  # half of a surrogate pair fails here
+    if isinstance(text, bytes | bytearray):
+        return bytes(memoryview(text))
+    raise TypeError(f"expected a string, got {text!r:.60}")
+
+
+def _is_vector(value: object) -> bool:
+    return isinstance(value, (list, tuple)) and len(value) > 0 and not isinstance(value[0], _TEXT)
+
+
+def _encode(text: str | bytes | bytearray) -> bytes:
+    return text.encode() if isinstance(text, str) else bytes(text)

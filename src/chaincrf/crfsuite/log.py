@@ -1,4 +1,4 @@
-"""What training reports: figures, under python-crfsuite's names, and text for people."""
+"""The training log: its figures, under python-crfsuite's names, and its text."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from chaincrf.crfsuite.dataset import UNKNOWN, Dataset
+from chaincrf.crfsuite.dataset import UNKNOWN, Sequences
 from chaincrf.crfsuite.native import Array
 
 
@@ -22,7 +22,7 @@ class LabelScore(NamedTuple):
 
 
 class Message(str):
-    """A piece of the log that knows its event, and what else that event's hook takes."""
+    """The text of one event, with the event's name and the further arguments of its hook."""
 
     event: str
     details: tuple[Any, ...]
@@ -30,10 +30,15 @@ class Message(str):
 
 @dataclass
 class TrainLog:
-    """`iterations` has a dict for each: its `num`, `loss` and `time`, and any holdout scores."""
+    """The figures of one training, as python-crfsuite's log parser has them.
+
+    `iterations` has a dict for each iteration: its `num`, `loss` and `time`, and holdout scores.
+    `events` has each event's name, and the start and stop of its text in `log`.
+    """
 
     iterations: list[dict[str, Any]] = field(default_factory=list)
     log: list[str] = field(default_factory=list)
+    events: list[tuple[str, int, int]] = field(default_factory=list)
     featgen_percent: int = 0
     featgen_num_features: int | None = None
     featgen_seconds: float | None = None
@@ -41,7 +46,7 @@ class TrainLog:
     storing_seconds: float | None = None
 
     def feed(self, message: str) -> str | None:
-        """The event that a piece of the log is for. The figures are here already."""
+        """The name of a message's event. It parses nothing: the trainer writes the figures."""
         return message.event if isinstance(message, Message) else None
 
     @property
@@ -53,9 +58,9 @@ class TrainLog:
         return self.log[-1] if self.log else ""
 
 
-def holdout_scores(data: Dataset, rows: Array, paths: Array) -> dict[str, Any]:
-    """Of the tokens in these rows whose label is known."""
-    gold, names = np.array(data.labels), data.label_names
+def holdout_scores(data: Sequences, rows: Array, paths: Array) -> dict[str, Any]:
+    """The accuracy of `paths` and each label's scores, on the rows' tokens with a known label."""
+    gold, names = data.labels, data.label_names
     counted = data.tokens_of(rows) & (gold != UNKNOWN)
     right = counted & (gold == paths)
     counts = (
@@ -67,7 +72,7 @@ def holdout_scores(data: Dataset, rows: Array, paths: Array) -> dict[str, Any]:
             (match / max(model, 1), match / ref, 2 * match / (model + ref)) if ref else [None] * 3
         )
         scores[name] = LabelScore(match, model, ref, *shares)
-    errors = np.append(0, (counted & ~right).cumsum())[np.array(data.bounds)]
+    errors = np.append(0, (counted & ~right).cumsum())[data.bounds]
     found: dict[str, Any] = {
         "scores": scores,
         "item_accuracy": Fraction(int(right.sum()), max(int(counted.sum()), 1)),
@@ -90,3 +95,14 @@ def iteration_line(info: dict[str, Any]) -> str:
     if info["scores"]:
         parts.append(f"holdout accuracy {info['item_accuracy_float']:.4f}, F1 {info['avg_f1']:.4f}")
     return "  ".join(parts).rstrip() + "\n"
+
+
+def label_table(scores: dict[str, LabelScore]) -> str:
+    """A line for each label that the holdout data has."""
+    width = max(map(len, ["Label", *scores]))
+    lines = [f"{'Label':<{width}}  Precision  Recall     F1  Support\n"]
+    for label, x in sorted(scores.items()):
+        if x.ref:
+            shares = f"{x.precision:11.3f}{x.recall:8.3f}{x.f1:7.3f}"
+            lines.append(f"{label:<{width}}{shares}{x.ref:9}\n")
+    return "".join(lines)

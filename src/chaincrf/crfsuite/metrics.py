@@ -16,7 +16,7 @@ Labels = Iterable[Sequence[Any]]
 
 
 def _flat(y_true: Labels, y_pred: Labels) -> tuple[list[Any], list[Any]]:
-    """Without the tokens whose true label is None."""
+    """Both as flat lists, without the tokens whose true label is None."""
     true, found = flatten(y_true), flatten(y_pred)
     if len(true) != len(found):
         raise ValueError(f"y_true has {len(true)} labels, but y_pred has {len(found)}")

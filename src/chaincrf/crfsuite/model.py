@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from chaincrf.crfsuite import native
-from chaincrf.crfsuite.items import as_list, flattened
+from chaincrf.crfsuite.items import as_list, as_plain
 from chaincrf.crfsuite.native import Array, Attributes, address
 from chaincrf.engine import structs
 from chaincrf.numpy import LinearChain
 from chaincrf.tags.schemes import TagSet, warn_if_unconstrained
 
-MOST_LABELS = 4096
-"""The transitions take memory by the square of the count."""
+MAX_LABELS = 4096
+"""A limit, because the transitions' memory grows with the square of the count."""
+_ZERO_DOUBLE, _ZERO_INT = array("d", [0]), array("i", [0])
 
 
 class Weights(NamedTuple):
-    """Features, each from an attribute or a label to a label."""
+    """Features and their weights. A source is an attribute, or for a transition a label."""
 
     sources: Array
     labels: Array
@@ -29,7 +30,11 @@ class Weights(NamedTuple):
 class Features:
     """The layout of a vector of weights. See the struct of this name in csrc/sparse/api.h.
 
-    `pairs` are attribute << 32 | label, in order. A `full` attribute has a place for each label.
+    Args:
+        count, attributes: how many labels and attributes there are.
+        pairs: the state features, sorted, each as attribute << 32 | label.
+        moves: the transition features, each as label * count + next label.
+        full: for each attribute, whether it gets a place for every label, used or not.
     """
 
     def __init__(
@@ -62,7 +67,7 @@ class Features:
         )
 
     def vector(self, states: Weights, transitions: Weights) -> Array:
-        """The weights of features that it has, in their places."""
+        """The vector that holds these weights. The layout must have all their features."""
         vector, places = np.zeros(self.size), self._state_places(self.is_used)
         known = self._sources(places) << 32 | self.label_of[places]
         wanted = states.sources.astype(np.int64) << 32 | states.labels
@@ -84,23 +89,29 @@ class Features:
 
 
 class Model:
-    """`states` must be in the order of attribute and label, and have no pair twice."""
+    """A trained model. `states` must be sorted by attribute and label, with no pair twice."""
 
     def __init__(
-        self, labels: list[str], attributes: Attributes, states: Weights, transitions: Weights
+        self,
+        labels: list[str],
+        attributes: Attributes,
+        attribute_count: int,
+        states: Weights,
+        transitions: Weights,
     ) -> None:
         self.labels, self.attributes = labels, attributes
         self.states, self.transitions = states, transitions
         pairs = states.sources.astype(np.int64) << 32 | states.labels
         moves = transitions.sources * len(labels) + transitions.labels
-        self._features = Features(len(labels), len(attributes), pairs, moves)
+        self._features = Features(len(labels), attribute_count, pairs, moves)
         self._vector = self._features.vector(states, transitions)
-        self._arguments = self._features.packed(), address(self._vector)
+        self._packed, self._address = self._features.packed(), address(self._vector)
         self._tag = native.functions().tag_tokens
 
     def constrain(self, constraints: Any) -> None:
+        """Set the constraints. Call this before any other thread has the model."""
         self._features.constraints = allowed_moves(constraints, self.labels)
-        self._arguments = self._features.packed(), address(self._vector)
+        self._packed = self._features.packed()
 
     def score(self, xseq: Any) -> tuple[array[float], list[str]]:
         """A sequence's emissions, for `chain`, and its best labels."""
@@ -109,17 +120,15 @@ class Model:
             return array("d"), []
         if not labels:
             raise ValueError("the model has no labels: it was trained on no tokens")
-        length = len(tokens)
-        emissions, path = (
-            array("d", [0]) * (length * self._features.pitch),
-            array("i", [0]) * length,
-        )
-        results = emissions.buffer_info()[0], path.buffer_info()[0]
-        given = native.PYTHON, self.attributes.handle
-        status = self._tag(*given, tokens, length, *self._arguments, *results)
-        if status == native.UNREAD:
-            return self.score(flattened(tokens))
-        if status and native.checked(status):
+        length, table = len(tokens), self.attributes.table
+        emissions, path = _ZERO_DOUBLE * (length * self._features.pitch), _ZERO_INT * length
+        scores_at, path_at = emissions.buffer_info()[0], path.buffer_info()[0]
+        tokens = tokens if native.HAS_GIL else as_plain(tokens)
+        status = self._tag(table, tokens, length, self._packed, self._address, scores_at, path_at)
+        if status == native.NOT_PLAIN:
+            return self.score(as_plain(tokens))
+        if status:
+            native.checked(status)
             raise ValueError(
                 "the sequence has no best path: a feature's value is NaN or infinite, or the "
                 "constraints allow none of this length"
@@ -127,6 +136,7 @@ class Model:
         return emissions, [labels[label] for label in path]
 
     def chain(self, emissions: array[float]) -> LinearChain:
+        """The distribution over the labels of a sequence that has these emissions."""
         count, allowed = len(self.labels), self._features.constraints
         scores = np.array(emissions).reshape(1, -1, self._features.pitch)[:, :, :count]
         moves = np.vstack([self._vector[: count**2].reshape(count, count), np.zeros((2, count))])
@@ -136,7 +146,7 @@ class Model:
 
 
 def allowed_moves(constraints: Any, labels: list[str]) -> Array | None:
-    """(T + 2, T): the transitions, start and end that a scheme's name or a `TagSet` allows."""
+    """Which transitions, start and end a scheme's name or a `TagSet` allows, as (T + 2, T)."""
     if constraints is None or not labels:
         return None
     if not isinstance(constraints, str | TagSet):
@@ -151,4 +161,4 @@ def allowed_moves(constraints: Any, labels: list[str]) -> Array | None:
     if tag_set is constraints:
         warn_if_unconstrained(tag_set)
     own = [tag_set.labels.index(label) for label in labels]
-    return np.ascontiguousarray(np.vstack(tag_set.allowed_moves())[[*own, -2, -1]][:, own])
+    return np.ascontiguousarray(np.vstack(tag_set.allowed_moves())[[*own, -2, -1]][:, own], bool)

@@ -1,7 +1,7 @@
-"""CRFsuite's model file, both ways.
+"""Reads and writes CRFsuite's model file.
 
-A header; the features; the labels and the attributes, as CQDB tables; and for each label and each
-attribute, the list of the features that lead from it.
+Its parts are a header, the features, a CQDB table of the labels and one of the attributes, and for
+each label and each attribute the list of the features that start from it.
 """
 
 import struct
@@ -11,7 +11,7 @@ import numpy as np
 
 from chaincrf.crfsuite import cqdb
 from chaincrf.crfsuite.cqdb import ranges, require, words_at
-from chaincrf.crfsuite.model import MOST_LABELS, Model, Weights
+from chaincrf.crfsuite.model import MAX_LABELS, Model, Weights
 from chaincrf.crfsuite.native import Array, Attributes, Names
 
 _HEADER, _CHUNK = struct.Struct("<4sI4s9I"), struct.Struct("<4sII")
@@ -40,31 +40,33 @@ def read_header(data: bytes) -> Header:
 
 
 def read(data: bytes) -> Model:
-    """Raises ValueError unless the whole file is sound."""
+    """The model in a file's bytes. Raises ValueError if any part is damaged."""
     header = read_header(data)
     require((header.type, header.version) == (b"FOMC", 100), "it is of another type or version")
     require(header.size == len(data), f"it has {len(data):,} bytes and should have {header.size:,}")
-    require(header.num_labels <= MOST_LABELS, f"it has more than the limit of {MOST_LABELS} labels")
+    require(header.num_labels <= MAX_LABELS, f"it has more than the limit of {MAX_LABELS} labels")
     bounds = [*header[-5:], header.size]
     require(sorted(bounds) == bounds and bounds[0] >= _HEADER.size, "its parts are out of order")
-    labels = cqdb.read(data[header.off_labels : header.off_attrs], header.num_labels).decoded()
-    attributes = Attributes(
-        cqdb.read(data[header.off_attrs : header.off_labelrefs], header.num_attrs)
+    encoded = cqdb.read(data[header.off_labels : header.off_attrs], header.num_labels).split()
+    labels, attributes = [label.decode() for label in encoded], Attributes()
+    names = cqdb.read(data[header.off_attrs : header.off_labelrefs], header.num_attrs)
+    require(len({*labels}) == len(labels), "a label comes twice")
+    require(
+        np.array_equal(attributes.add(names), np.arange(names.size)), "an attribute comes twice"
     )
-    require((len({*labels}), len(attributes)) == header[5:7], "a label or an attribute comes twice")
 
     count = _chunk(data, b"FEAT", header.off_features, header.off_labels, _FEATURE.itemsize)
     features = np.frombuffer(data, _FEATURE, count, header.off_features + _CHUNK.size)
     require(np.isfinite(features["weight"]).all(), "a weight is not a finite number")
     require((features["kind"] <= _TRANSITION).all(), "a feature is of an unknown kind")
     require((features["label"] < len(labels)).all(), "a feature has an unknown label")
-    states = _weights(data, features, _STATE, b"AFRF", len(attributes), bounds[4], bounds[5])
+    states = _weights(data, features, _STATE, b"AFRF", names.size, bounds[4], bounds[5])
     transitions = _weights(data, features, _TRANSITION, b"LFRF", len(labels), bounds[3], bounds[4])
-    return Model(labels, attributes, states, transitions)
+    return Model(labels, attributes, names.size, states, transitions)
 
 
 def _chunk(data: bytes, mark: bytes, start: int, stop: int, item_size: int) -> int:
-    """The count of its items."""
+    """Check the header of one part of the file, and return the count of its items."""
     require(start + _CHUNK.size <= stop, f"the part {mark.decode()} is missing")
     found, size, count = _CHUNK.unpack_from(data, start)
     fits = _CHUNK.size + count * item_size <= size <= stop - start
@@ -75,7 +77,7 @@ def _chunk(data: bytes, mark: bytes, start: int, stop: int, item_size: int) -> i
 def _weights(
     data: bytes, features: Array, kind: int, mark: bytes, sources: int, start: int, stop: int
 ) -> Weights:
-    """CRFsuite reaches features through the lists, so those must say what the features do."""
+    """The features of one kind, checked against the lists through which CRFsuite finds them."""
     require(_chunk(data, mark, start, stop, 4) >= sources, f"the part {mark.decode()} is too short")
     offsets = words_at(data, start + _CHUNK.size + 4 * np.arange(sources))
     counts, own = words_at(data, offsets), np.flatnonzero(features["kind"] == kind)
@@ -90,7 +92,7 @@ def _weights(
 
 
 def write(labels: list[str], attributes: Names, states: Weights, transitions: Weights) -> bytes:
-    """The features must be in order. Attributes that have none are left out."""
+    """A model file's bytes. The features must be sorted. Attributes with none are left out."""
     active, sources = np.unique(states.sources, return_inverse=True)
     names = Names(attributes.text, attributes.starts[active], attributes.stops[active])
     features = np.zeros(len(sources) + len(transitions.sources), _FEATURE)
@@ -107,7 +109,7 @@ def write(labels: list[str], attributes: Names, states: Weights, transitions: We
     def size() -> int:
         return _HEADER.size + sum(map(len, parts))
 
-    # The labels' part has room for two more, which stay unused.
+    # CRFsuite leaves room for two more labels than there are.
     parts.append(_lists(b"LFRF", size(), transitions.sources, len(labels), len(sources), spare=2))
     parts.append(_lists(b"AFRF", size(), sources, len(active), 0))
     require(size() < 2**32, "the model is past the 4 GiB that a CRFsuite file can hold")
@@ -119,7 +121,7 @@ def write(labels: list[str], attributes: Names, states: Weights, transitions: We
 def _lists(
     mark: bytes, start: int, sources: Array, count: int, first: int, spare: int = 0
 ) -> bytes:
-    """For each source, the count of its features and their numbers, which run on from `first`."""
+    """The part that lists each source's features. The features are numbered from `first`."""
     counts = np.bincount(sources, minlength=count)
     heads = count + spare + (counts + 1).cumsum() - (counts + 1)
     words = np.zeros(2 * count + spare + len(sources), "<u4")

@@ -1,11 +1,12 @@
-"""The functions of csrc/sparse/api.h, and the table of attribute names that they keep."""
+"""Calls the functions of csrc/sparse/api.h, and wraps its table of attribute names."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import os
-import weakref
+import sys
+import threading
 from ctypes import c_char_p, c_double, c_int64, c_void_p, py_object
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -16,74 +17,55 @@ from chaincrf.engine import library, structs
 
 Array = np.ndarray[Any, Any]
 
-UNREAD = -2
-_ADDRESS, _STRUCT, _COUNT = c_void_p, c_char_p, c_int64
-_READING = _STRUCT, _ADDRESS, py_object, _COUNT
-_SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "attributes_new": (_COUNT,),
-    "attributes_free": (_ADDRESS,),
-    "attributes_add": (_ADDRESS, c_char_p, _ADDRESS, _ADDRESS, _COUNT),
-    "attributes_text": (_ADDRESS, _ADDRESS),
-    "name_hashes": (c_char_p, _ADDRESS, _ADDRESS, _COUNT, _ADDRESS),
-    "read_tokens": (*_READING, _COUNT, _ADDRESS, _ADDRESS, _ADDRESS),
-    "tag_tokens": (*_READING, _STRUCT, _ADDRESS, _ADDRESS, _ADDRESS),
-    "pairs": (_STRUCT,),
-    "matrices_new": (),
-    "matrices_free": (_ADDRESS,),
-    "loss": (_STRUCT, _STRUCT),
-    "epoch": (_STRUCT, _STRUCT),
-    "best_paths": (_STRUCT, _STRUCT, _ADDRESS, _COUNT, _ADDRESS, _ADDRESS),
-    "search_accept": (_STRUCT, _COUNT),
-    "search_turn": (_STRUCT, _ADDRESS),
-    "search_move": (_STRUCT, c_double),
-    "search_slope": (_STRUCT,),
+NOT_PLAIN = -2
+HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
+"""Without it, native code must read only a copy of the tokens, which no other thread can change."""
+
+_ADDRESS, _BYTES, _INT, _OBJECT = c_void_p, c_char_p, c_int64, py_object
+# Each function's result type, and then its arguments' types.
+_WITH_GIL: dict[str, tuple[Any, ...]] = {
+    "use_python": (_INT, _BYTES),
+    "attributes_new": (_OBJECT, _INT),
+    "attributes_add": (_INT, _OBJECT, _BYTES, _ADDRESS, _ADDRESS, _INT, _ADDRESS),
+    "attributes_names": (_OBJECT, _OBJECT),
+    "read_tokens": (_OBJECT, _OBJECT, _OBJECT, _INT),
+    "tag_tokens": (_INT, _OBJECT, _OBJECT, _INT, _BYTES, _ADDRESS, _ADDRESS, _ADDRESS),
 }
-
-
-def _function(name: str) -> int:
-    return ctypes.cast(getattr(ctypes.pythonapi, name), c_void_p).value or 0
-
-
-PYTHON = structs.Python.pack(
-    type_offset=object.__basicsize__ - 8,
-    dict=id(dict),
-    list=id(list),
-    str=id(str),
-    real=id(float),
-    integer=id(int),
-    boolean=id(bool),
-    dict_next=_function("PyDict_Next"),
-    list_size=_function("PyList_Size"),
-    list_item=_function("PyList_GetItem"),
-    str_length=_function("PyUnicode_GetLength"),
-    as_code_points=_function("PyUnicode_AsUCS4"),
-    as_utf8=_function("PyUnicode_AsUTF8AndSize"),
-    as_double=_function("PyFloat_AsDouble"),
-)
+_WITHOUT_GIL: dict[str, tuple[Any, ...]] = {
+    "name_hashes": (_INT, _BYTES, _ADDRESS, _ADDRESS, _INT, _ADDRESS),
+    "pairs": (_INT, _BYTES),
+    "matrices_new": (_INT,),
+    "matrices_free": (None, _ADDRESS),
+    "loss": (_INT, _BYTES, _BYTES),
+    "epoch": (_INT, _BYTES, _BYTES),
+    "best_paths": (_INT, _BYTES, _BYTES, _ADDRESS, _INT, _ADDRESS, _ADDRESS),
+    "search_accept": (_INT, _BYTES, _INT),
+    "search_direction": (_INT, _BYTES, _ADDRESS),
+    "search_move": (_INT, _BYTES, c_double),
+    "search_slope": (_INT, _BYTES),
+}
 
 
 @functools.cache
 def functions() -> Any:
-    """Those that touch Python's objects or the names keep the GIL, and the others release it."""
+    """The library's functions, by their names without `chaincrf_`."""
     library.forced_backend("chaincrf.crfsuite", "native")
     loaded, found = library.load()[1], SimpleNamespace()
-    for name, arguments in _SIGNATURES.items():
-        kind = ctypes.PYFUNCTYPE if "attributes" in name or "tokens" in name else ctypes.CFUNCTYPE
-        setattr(found, name, kind(c_int64, *arguments)((f"chaincrf_{name}", loaded)))
+    for kind, signatures in ((ctypes.PYFUNCTYPE, _WITH_GIL), (ctypes.CFUNCTYPE, _WITHOUT_GIL)):
+        for name, types in signatures.items():
+            setattr(found, name, kind(*types)((f"chaincrf_{name}", loaded)))
+    symbols = {
+        name: ctypes.c_char.in_dll(ctypes.pythonapi, name) for name in structs.Python.offsets
+    }
+    found.use_python(structs.Python.pack(**{n: ctypes.addressof(x) for n, x in symbols.items()}))
     return found
 
 
 def checked(status: int) -> int:
+    """A function's result, unless it says that the function failed."""
     if status == -1:
         raise MemoryError("no memory for the CRF")
     return status
-
-
-def handle_for(owner: object, kind: str, *arguments: int) -> int:
-    """The address of a new object of the library's, which lasts as long as its owner."""
-    handle = checked(getattr(functions(), f"{kind}_new")(*arguments) or -1)
-    weakref.finalize(owner, getattr(functions(), f"{kind}_free"), handle).atexit = False
-    return handle
 
 
 def address(values: Array | None) -> int:
@@ -91,7 +73,7 @@ def address(values: Array | None) -> int:
 
 
 class Names(NamedTuple):
-    """Strings in UTF-8, each text[start:stop]."""
+    """Byte strings, each of them text[start:stop]."""
 
     text: bytes
     starts: Array
@@ -103,36 +85,53 @@ class Names(NamedTuple):
         bounds = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
         return cls(b"".join(encoded), bounds[:-1], bounds[1:])
 
+    @property
+    def size(self) -> int:
+        return len(self.starts)
+
     def hashes(self) -> Array:
-        """Those of a model file."""
-        hashes = np.zeros(len(self.starts), np.int64)
-        functions().name_hashes(*self.for_a_call(), address(hashes))
+        """The hash that a model file has for each name."""
+        hashes = np.zeros(self.size, np.int64)
+        functions().name_hashes(*self.as_arguments(), address(hashes))
         return hashes
 
-    def for_a_call(self) -> tuple[Any, ...]:
+    def as_arguments(self) -> tuple[Any, ...]:
         starts, stops = (np.ascontiguousarray(part, np.int64).ctypes for part in self[1:])
-        return self.text, starts, stops, len(self.starts)
+        return self.text, starts, stops, self.size
 
-    def decoded(self) -> list[str]:
+    def split(self) -> list[bytes]:
         pairs = zip(self.starts.tolist(), self.stops.tolist(), strict=True)
-        return [self.text[start:stop].decode() for start, stop in pairs]
+        return [self.text[start:stop] for start, stop in pairs]
 
 
 class Attributes:
-    """Names, numbered in the order in which they were added."""
+    """A table that numbers names in the order in which they were added."""
 
     def __init__(self, names: Names | None = None) -> None:
-        self.handle = handle_for(self, "attributes", int.from_bytes(os.urandom(7), "little"))
+        self.table = functions().attributes_new(int.from_bytes(os.urandom(7), "little"))
+        self._lock = threading.RLock()  # for a Python that has no GIL
         if names is not None:
-            checked(functions().attributes_add(self.handle, *names.for_a_call()))
-
-    def __len__(self) -> int:
-        return int(functions().attributes_text(self.handle, (c_void_p * 2)()))
+            self.add(names)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Attributes, (self.names(),)
 
+    def add(self, names: Names) -> Array:
+        """Add the names that are new, and return the number of each name."""
+        numbers = np.zeros(names.size, np.int64)
+        with self._lock:
+            checked(functions().attributes_add(self.table, *names.as_arguments(), address(numbers)))
+        return numbers
+
+    def read(self, tokens: list[Any]) -> bytes:
+        """The record of the tokens, or b"" unless they are plain and finite. Adds their names."""
+        with self._lock:
+            return functions().read_tokens(self.table, tokens, len(tokens))
+
     def names(self) -> Names:
-        count = functions().attributes_text(self.handle, addresses := (c_void_p * 2)())
-        bounds = np.frombuffer(ctypes.string_at(addresses[1] or 0, 8 * (count + 1)), np.int64)
-        return Names(ctypes.string_at(addresses[0] or 0, int(bounds[-1])), bounds[:-1], bounds[1:])
+        """A copy of the names, in the order of their numbers."""
+        with self._lock:
+            data = functions().attributes_names(self.table)
+        count = int.from_bytes(data[:8], sys.byteorder)
+        bounds = np.frombuffer(data, np.int64, count + 1, offset=8) + 8 * (count + 2)
+        return Names(data, bounds[:-1], bounds[1:])

@@ -13,13 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from chaincrf.atomic import overwrite
 from chaincrf.crfsuite import model_file
-from chaincrf.crfsuite.items import as_text
+from chaincrf.crfsuite.items import as_text, decode_name
 from chaincrf.crfsuite.model import Model, Weights
 from chaincrf.crfsuite.native import Array
-from chaincrf.numpy import LinearChain
 
 Pairs = dict[tuple[str, str], float]
+Scored = tuple["array[float]", list[str]]
+"""A sequence's emissions and best labels. One value, so that threads cannot mix two sequences."""
+_NO_SEQUENCE: Scored = array("d"), []
 
 
 @dataclass
@@ -36,8 +39,13 @@ class ParsedDump:
 class Tagger:
     """Tags with a model in CRFsuite's format. It remembers the sequence that it was last given."""
 
+    # Defaults here, since a subclass of python-crfsuite's class need not call its `__init__`.
+    _opened: tuple[Model, model_file.Header] | None = None
+    _current: Scored = _NO_SEQUENCE
+    _marginals: tuple[Scored, Array] | None = None
+
     def __init__(self) -> None:
-        self.close()
+        self._opened = None
 
     def open(self, name: str | bytes | os.PathLike[str]) -> closing[Tagger]:
         """Read a model file. The result is a context manager that closes the tagger."""
@@ -51,9 +59,7 @@ class Tagger:
 
     def close(self) -> None:
         """Release the model."""
-        self._opened: tuple[Model, model_file.Header] | None = None
-        self._emissions, self._best = array("d"), list[str]()
-        self._marginals: Array | None = None
+        self._opened, self._current, self._marginals = None, _NO_SEQUENCE, None
 
     def labels(self) -> list[str]:
         """The model's labels."""
@@ -61,42 +67,41 @@ class Tagger:
 
     def set(self, xseq: Any) -> None:
         """Set the sequence for later calls of `tag`, `probability` and `marginal`."""
-        self._emissions, self._best = self._model.score(xseq)
-        self._marginals = None
+        self._current = self._model.score(xseq)
 
     def tag(self, xseq: Any = None) -> list[str]:
         """The most probable labels of this sequence, or else of the one that was set."""
         if xseq is None:
-            return list(self._best) if self._model else []
-        # Not read back from the attributes, which another thread may set meanwhile.
-        emissions, best = self._model.score(xseq)
-        self._emissions, self._best, self._marginals = emissions, best, None
-        return list(best)
+            return self._current[1][:] if self._model else []
+        return self._set(xseq)[1][:]
 
     def probability(self, yseq: Iterable[str]) -> float:
-        """The probability of these labels, for the sequence that was set."""
-        tags, length = list(map(self._number, yseq)), len(self.tag())
-        if len(tags) != length:
+        """The probability of these labels, for the sequence that was set. 0 if that is empty."""
+        model, (emissions, best) = self._model, self._current
+        if not best:
+            return 0.0
+        if len(labels := list(yseq)) != len(best):
             raise ValueError(
-                f"The numbers of items and labels differ: |x| = {length}, |y| = {len(tags)}"
+                f"The numbers of items and labels differ: |x| = {len(best)}, |y| = {len(labels)}"
             )
-        return float(np.exp(self._chain().log_prob([tags])[0])) if tags else 0.0
+        return float(np.exp(model.chain(emissions).log_prob([[*map(self._number, labels)]])[0]))
 
     def marginal(self, y: str, pos: int) -> float:
         """The probability of the label `y` at a position of the sequence that was set."""
-        number = self._number(y)
-        if not 0 <= pos < len(self._best):
-            raise ValueError(f"The position {pos} is outside the {len(self._best)} items")
-        if self._marginals is None:
-            self._marginals = self._chain().marginals()[0]
-        return float(self._marginals[pos, number])
+        model, current, cached = self._model, self._current, self._marginals
+        emissions, best = current
+        if not best:
+            return 0.0
+        if not 0 <= pos < len(best):
+            raise ValueError(f"The position {pos} is outside the {len(best)} items")
+        if cached is None or cached[0] is not current:
+            cached = self._marginals = current, model.chain(emissions).marginals()[0]
+        return float(cached[1][int(pos), self._number(y)])
 
     def info(self) -> ParsedDump:
         """The model's `labels`, `attributes`, `transitions` and `state_features`."""
-        if self._opened is None:
-            raise RuntimeError("Tagger is closed")
-        model, header = self._opened
-        attributes = model.attributes.names().decoded()
+        header, model = self._header, self._model
+        attributes = list(map(decode_name, model.attributes.names().split()))
 
         def shown(name: str, value: Any) -> str:
             text = value.decode() if isinstance(value, bytes) else str(value)
@@ -129,10 +134,11 @@ class Tagger:
         blocks = (
             "\n  ".join([f"{name} = {{", *lines]) + "\n}\n\n" for name, lines in sections.items()
         )
+        text = "".join(blocks).encode(errors="surrogateescape")
         if filename is None:
-            sys.stdout.writelines(blocks)
+            sys.stdout.write(text.decode(errors="backslashreplace"))
         else:
-            Path(filename).write_text("".join(blocks), encoding="utf-8")
+            overwrite(Path(os.fsdecode(filename)), text)
 
     @property
     def _model(self) -> Model:
@@ -140,7 +146,14 @@ class Tagger:
             raise ValueError("The tagger is not opened")
         return self._opened[0]
 
+    @property
+    def _header(self) -> model_file.Header:
+        if self._opened is None:
+            raise RuntimeError("Tagger is closed")
+        return self._opened[1]
+
     def _open_file(self, name: str | bytes | os.PathLike[str]) -> bytes:
+        """Open a model file, and return its bytes."""
         with open(name, "rb") as file:
             start = file.read(4)
             data = start + file.read() if start == b"lCRF" else start
@@ -160,5 +173,10 @@ class Tagger:
             raise RuntimeError(f"The model has no label {label!r}")
         return self._model.labels.index(label)
 
-    def _chain(self) -> LinearChain:
-        return self._model.chain(self._emissions)
+    def _set(self, xseq: Any) -> Scored:
+        """`set`, with a result that is this sequence's even if another thread then sets its own."""
+        if type(self).set is not Tagger.set:
+            self.set(xseq)
+            return self._current
+        scored = self._current = self._model.score(xseq)
+        return scored

@@ -5,20 +5,30 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from chaincrf.crfsuite import lbfgs, online
-from chaincrf.crfsuite.dataset import Dataset
-from chaincrf.crfsuite.log import Message, TrainLog, holdout_scores, iteration_line
-from chaincrf.crfsuite.options import ALGORITHMS, LONG_NAMES, Option
-from chaincrf.crfsuite.problem import Problem
+from chaincrf.atomic import overwrite
+from chaincrf.crfsuite.dataset import Dataset, Sequences
+from chaincrf.crfsuite.file_resource import FileResource
+from chaincrf.crfsuite.log import Message, TrainLog, holdout_scores, iteration_line, label_table
+from chaincrf.crfsuite.model import Model
+from chaincrf.crfsuite.native import Array
+from chaincrf.crfsuite.training import lbfgs, online
+from chaincrf.crfsuite.training.interrupts import interruptibly
+from chaincrf.crfsuite.training.options import ALGORITHMS, LONG_NAMES, Option
+from chaincrf.crfsuite.training.problem import Problem
 
 
 class CRFSuiteError(Exception):
     """Training failed."""
+
+
+class ModelNotSavedError(OSError):
+    """Training finished, but its file could not be written. `model` has the file's bytes."""
+
+    model: bytes
 
 
 class BaseTrainer:
@@ -28,9 +38,14 @@ class BaseTrainer:
     """
 
     logparser: TrainLog | None = None
+    # What `CRF.fit` adds. They are not arguments, since a subclass's methods would not take them.
+    _weight = 1.0  # of the sequences that are appended now
+    _constraints: Any = None
+    _base: Model | None = None  # the model to start from
+    _trained = b""  # the latest model file
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
-        # Here, since subclasses of python-crfsuite's class need not call its `__init__`.
+        # Not in `__init__`, which subclasses of python-crfsuite's class need not call.
         self = super().__new__(cls)
         self.verbose = False
         BaseTrainer.select(self, "lbfgs")
@@ -45,12 +60,16 @@ class BaseTrainer:
     ) -> None:
         if algorithm is not None:
             self.select(algorithm)
-        self.set_params(params or {})
+        if params is not None:
+            self.set_params(params)
         self.verbose = verbose
 
     def append(self, xseq: Any, yseq: Iterable[str | None], group: int = 0) -> None:
-        """Add a sequence and its labels. None marks a token whose label is unknown."""
-        self._data.append(xseq, yseq, group)
+        """Add a sequence and its labels. None marks a token whose label is unknown.
+
+        Any thread may call this at any time. A training that has begun does not see the sequence.
+        """
+        self._data.append(xseq, yseq, group, self._weight)
 
     def clear(self) -> None:
         """Forget all sequences."""
@@ -73,7 +92,7 @@ class BaseTrainer:
 
     def get_params(self) -> dict[str, Any]:
         """All the options, as a dict."""
-        return dict(self._options)
+        return {name: self.get(name) for name in self.params()}
 
     def set_params(self, params: Mapping[str, Any]) -> None:
         """Set several options from a dict."""
@@ -102,64 +121,64 @@ class BaseTrainer:
         """Train, and write the model to this path, unless it is empty.
 
         The sequences of the group `holdout` are scored after each iteration, and not trained on.
+        If the disk is full, an earlier file stays as it was. The `OSError` then has the new file's
+        bytes as its `model`, and names a temporary copy if one could be written.
         """
-        self._train(model, holdout)
+        path = Path(os.fsdecode(model)) if model else None
+        if path:
+            _check_writable(path)
+        self._trained = trained = self._train(holdout)
+        if path:
+            _save(path, trained)
+        self._say(f"the model has {len(trained):,} bytes\n", "end")
 
-    def _train(self, path: Any, holdout: int, constraints: Any = None) -> bytes:
-        if not path:
-            return self._model_file(holdout, constraints)
-        # In place, as CRFsuite does: the caller may hold the file open. A bad path fails at once.
-        is_new = not os.path.lexists(path)
-        open(path, "ab").close()
-        if is_new:
-            os.remove(path)
-        stored = self._model_file(holdout, constraints)
-        Path(os.fsdecode(path)).write_bytes(stored)
-        return stored
-
-    def _model_file(self, holdout: int, constraints: Any) -> bytes:
-        data, log, started = self._data, TrainLog(), time.perf_counter()
-        self.logparser, is_held = log, (np.array(data.groups) == holdout) & (holdout >= 0)
-        rows, held = data.rows(~is_held), data.rows(is_held)
-        self._say(f"{self._algorithm} on {len(rows):,} sequences\n", "start")
-        problem = Problem(data, rows, dict(self._options), constraints)
+    def _train(self, holdout: int) -> bytes:
+        """Train on the present sequences and options, and return the model file."""
+        started, algorithm, options = time.perf_counter(), self._algorithm, dict(self._options)
+        data, log = Sequences(self._data, self._base), TrainLog()
+        if len(data.groups) and not data.label_names:
+            raise ValueError("There is no labelled token to train on")
+        self.logparser, rows = log, data.rows(data.groups != holdout)
+        held = data.rows((data.groups == holdout) & (holdout >= 0))
+        self._say(f"{algorithm} on {len(rows):,} sequences\n", "start")
+        problem = interruptibly(data, Problem, data, rows, options, self._constraints)
         log.featgen_percent, log.featgen_num_features = 100, int(problem.features.is_used.sum())
         log.featgen_seconds = time.perf_counter() - started
         self._say("", "featgen_progress", 100)
         self._say(f"{log.featgen_num_features:,} features\n", "featgen_end")
-        self._say(f"{self._options}\n", "prepared")
+        self._say(f"{options}\n", "prepared")
         try:
-            vector = self._iterate(problem, held, log)
+            vector = self._iterate(algorithm, problem, held, log)
             log.training_seconds = time.perf_counter() - started - log.featgen_seconds
             self._say(f"trained in {log.training_seconds:.2f} s\n", "optimization_end")
-            stored = problem.model_file(vector)
+            started = time.perf_counter()
+            trained = interruptibly(data, problem.model_file, vector)
         except OverflowError as error:
             raise CRFSuiteError(
                 f"Training overflowed: {error}. Scale down the features' values"
             ) from None
-        log.storing_seconds = (
-            time.perf_counter() - started - log.featgen_seconds - log.training_seconds
-        )
-        self._say(f"the model has {len(stored):,} bytes\n", "end")
-        return stored
+        log.storing_seconds = time.perf_counter() - started
+        return trained
 
-    def _iterate(self, problem: Problem, held: Any, log: TrainLog) -> Any:
-        vector, before, size = None, time.perf_counter(), len(problem.data.groups)
-        if self._algorithm == "lbfgs":
+    def _iterate(self, algorithm: str, problem: Problem, held: Array, log: TrainLog) -> Array:
+        """Run the algorithm, log each iteration, and return the weights."""
+        if algorithm == "lbfgs":
             iterations = lbfgs.minimise(problem)
-        elif self._algorithm == "l2sgd":
+        elif algorithm == "l2sgd":
             iterations = online.descend(problem)
         else:
-            iterations = online.correct(problem, self._algorithm)
-        for number, (vector, figures) in enumerate(iterations if len(problem.rows) else (), 1):
-            info = {"num": number, "scores": {}, **figures, "time": time.perf_counter() - before}
+            iterations = online.learn_from_mistakes(problem, algorithm)
+        data, vector, started = problem.data, None, time.perf_counter()
+        while len(problem.rows) and (iteration := interruptibly(data, next, iterations, None)):
+            vector, figures = iteration
+            info = {"num": len(log.iterations) + 1, "scores": {}, **figures}
+            info["time"] = time.perf_counter() - started
             if len(held):
-                info |= holdout_scores(problem.data, held, problem.best_paths(vector, held))
+                paths = interruptibly(data, problem.best_paths, vector, held)
+                info |= holdout_scores(data, held, paths)
             log.iterations.append(info)
             self._say(iteration_line(info), "iteration", info)
-            if len(problem.data.groups) != size:  # the arrays that the engine reads may have moved
-                raise CRFSuiteError("A sequence was appended during training")
-            before = time.perf_counter()
+            started = time.perf_counter()
         if vector is None:
             self._say("no iteration changed the weights\n", "prepare_error")
             return problem.start()
@@ -174,8 +193,9 @@ class BaseTrainer:
     def _say(self, text: str, event: str, *details: Any) -> None:
         message = Message(text)
         message.event, message.details = event, details
-        if self.logparser is not None:
-            self.logparser.log.append(text)
+        if (log := self.logparser) is not None:
+            log.events.append((event, len(log.log), len(log.log) + 1))
+            log.log.append(text)
         self.message(message)
 
 
@@ -197,3 +217,40 @@ class Trainer(BaseTrainer):
 
     def on_iteration(self, log: str, info: dict[str, Any]) -> None:
         print(log, end="")
+
+
+class LinePerIterationTrainer(Trainer):
+    """sklearn-crfsuite's default trainer. It ends with each label's scores on the holdout data."""
+
+    def on_optimization_end(self, log: str) -> None:
+        last = self.logparser.last_iteration if self.logparser else None
+        if last and last["scores"]:
+            print(label_table(last["scores"]), end="")
+        super().on_optimization_end(log)
+
+
+def _check_writable(path: Path) -> None:
+    """Raise now, and not after training, if the path cannot be written."""
+    is_new = not os.path.lexists(path)
+    path.open("ab").close()
+    if is_new:
+        path.unlink()
+
+
+def _save(path: Path, model: bytes) -> None:
+    try:
+        overwrite(path, model)
+    except OSError as error:
+        kept = "this error's `model`"
+        # The temporary folder may be on another disk.
+        with suppress(OSError):
+            copy = FileResource(keep_tempfiles=True)
+            copy.keep(model)
+            kept = f"{copy.name}"
+        unsaved = ModelNotSavedError(
+            error.errno,
+            f"{error.strerror}: cannot write {path}. Any earlier model there is unchanged, and the "
+            f"new one is in {kept}",
+        )
+        unsaved.model = model
+        raise unsaved from None

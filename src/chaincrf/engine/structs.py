@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 
 class Struct:
-    """A field is a 64-bit integer or an address, unless `types` has "d" or a struct for it.
+    """The layout of one C struct.
 
+    A field is a 64-bit integer or an address, unless `types` gives it "d" (a double) or a struct.
     `pack` takes every field by name, an inner struct as its flat values, and returns the bytes.
     """
 
@@ -18,7 +19,7 @@ class Struct:
             self.format += kind if isinstance(kind, str) else kind.format
             values.append(field if isinstance(kind, str) else f"*{field}")
         self.size = struct.calcsize(self.format)
-        # Generated, as a dataclass's methods are: a ctypes Structure takes six times as long.
+        # Generated code, because filling a ctypes Structure takes six times as long.
         source = f"lambda *, {', '.join(self.offsets)}: pack({', '.join(values)})"
         self.pack: Callable[..., bytes] = eval(source, {"pack": struct.Struct(self.format).pack})
         STRUCTS[name] = self
@@ -79,10 +80,13 @@ TagArgs = Struct(
 # Those of csrc/sparse/api.h.
 Python = Struct(
     "Python",
-    "type_offset dict list str real integer boolean dict_next list_size list_item str_length "
-    "as_code_points as_utf8 as_double",
+    "PyDict_Type PyList_Type PyUnicode_Type PyBytes_Type PyFloat_Type PyLong_Type PyBool_Type "
+    "PyObject_Type Py_DecRef PyDict_Next PyList_Size PyList_GetItem PyUnicode_GetLength "
+    "PyUnicode_AsUCS4 PyUnicode_AsUTF8AndSize PyBytes_AsStringAndSize PyBytes_FromStringAndSize "
+    "PyFloat_AsDouble PyLong_AsDouble PyCapsule_New PyCapsule_GetPointer PyErr_Occurred "
+    "PyErr_Clear PyErr_NoMemory",
 )
-Sequences = Struct("Sequences", "count bounds firsts attributes values labels weights")
+Sequences = Struct("Sequences", "records bounds labels weights is_cancelled")
 Features = Struct("Features", "labels size starts label_of pitch is_used constraints")
 PairsArgs = Struct("PairsArgs", "sequences rows count attributes pairs sums", sequences=Sequences)
 LossArgs = Struct(
@@ -94,9 +98,10 @@ LossArgs = Struct(
 )
 EpochArgs = Struct(
     "EpochArgs",
-    "sequences rows count algorithm step weights extra rate shrink most slack is_sensitive loss",
+    "sequences rows count algorithm step weights extra rate shrink max_step slack "
+    "is_sensitive loss",
     sequences=Sequences,
-    **dict.fromkeys(["rate", "shrink", "most", "slack"], "d"),
+    **dict.fromkeys(["rate", "shrink", "max_step", "slack"], "d"),
 )
 Search = Struct(
     "Search",

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from chaincrf.crfsuite import native
-from chaincrf.crfsuite.lbfgs import Iterations, has_stalled
 from chaincrf.crfsuite.native import Array, address, checked
-from chaincrf.crfsuite.problem import Problem
+from chaincrf.crfsuite.training.lbfgs import Iterations, has_stalled
+from chaincrf.crfsuite.training.problem import Problem
 from chaincrf.engine import structs
 
 _NUMBERS = {"l2sgd": 0, "ap": 1, "pa": 2, "arow": 3}  # as in csrc/sparse/api.h
 
 
 def descend(problem: Problem) -> Iterations:
-    """SGD on the loss of L-BFGS. The weights that it ends on are those of its best pass."""
+    """SGD on the L2-regularised likelihood. It yields the weights of the best pass so far."""
     options, random = problem.options, np.random.default_rng(0)
     weights, losses = problem.start(), list[float]()
     shrink = 2 * options["c2"] / len(problem.rows)
@@ -42,7 +42,7 @@ def descend(problem: Problem) -> Iterations:
 
 
 def _calibrated(options: Any, loss_at: Any) -> float:
-    """The best of the rates above the first, for as long as they help, and then of those below."""
+    """The learning rate with the lowest loss. Tries rising rates while they help, then falling."""
     first, factor, before = options["calibration.eta"], options["calibration.rate"], loss_at(0.0)
     losses: dict[float, float] = {}
     for rate, change in ((first, factor), (first / factor, 1 / factor)):
@@ -56,14 +56,14 @@ def _calibrated(options: Any, loss_at: Any) -> float:
     return min(losses, key=losses.__getitem__)
 
 
-def correct(problem: Problem, algorithm: str) -> Iterations:
+def learn_from_mistakes(problem: Problem, algorithm: str) -> Iterations:
     """The averaged perceptron, passive-aggressive or AROW."""
     options, random, weights = problem.options, np.random.default_rng(0), problem.start()
     extra = np.full_like(weights, options.get("variance", 0))
     settings = {"slack": options.get("gamma", 0), "is_sensitive": options.get("error_sensitive", 0)}
     if options.get("type") == 1:
-        settings["most"] = options["c"]
-    elif options.get("type"):
+        settings["max_step"] = options["c"]
+    elif options.get("type") == 2:
         settings["slack"] = 0.5 / options["c"]
     for epoch in range(options["max_iterations"]):
         rows = random.permutation(problem.rows)
@@ -71,7 +71,8 @@ def correct(problem: Problem, algorithm: str) -> Iterations:
         kept = weights
         if options.get("averaging", algorithm == "ap"):
             kept = weights - extra / ((epoch + 1) * len(rows) + 1)
-        yield kept, {"loss": loss, "feature_norm": math.sqrt(np.square(kept).sum())}
+        logged = kept if algorithm == "ap" else weights  # as in CRFsuite
+        yield kept, {"loss": loss, "feature_norm": math.sqrt(np.square(logged).sum())}
         if loss / len(rows) < options["epsilon"] or (algorithm == "arow" and not loss):
             return
 
@@ -84,10 +85,9 @@ def _epoch(
     extra: Array | None = None,
     **given: Any,
 ) -> float:
-    loss, defaults = (
-        np.zeros(1),
-        {"rate": 0, "shrink": 0, "most": math.inf, "slack": 0, "is_sensitive": 0},
-    )
+    """One pass over the rows, which updates `weights` and `extra`. Returns its loss."""
+    loss = np.zeros(1)
+    defaults = {"rate": 0, "shrink": 0, "max_step": math.inf, "slack": 0, "is_sensitive": 0}
     arguments = structs.EpochArgs.pack(
         sequences=problem.sequences,
         rows=address(rows),

@@ -11,9 +11,10 @@ class Option(NamedTuple):
     default: bool | int | float | str
     help: str
     least: float = 0
-    is_above: bool = False  # than `least`, which is then not allowed itself
+    is_exclusive: bool = False  # whether `least` itself is refused
 
     def parsed(self, name: str, given: Any) -> Any:
+        """`given` in the type of the default. Raises ValueError if it is out of range."""
         if isinstance(self.default, str):
             if given not in LINE_SEARCHES:
                 raise ValueError(f"{name} must be one of {', '.join(LINE_SEARCHES)}, got {given!r}")
@@ -22,11 +23,11 @@ class Option(NamedTuple):
             number = float(given)
         except (TypeError, ValueError):
             number = math.nan
-        if not self.least <= number < math.inf or (self.is_above and number == self.least):
-            bound = f"{'above' if self.is_above else 'at least'} {self.least:g}"
+        if not self.least <= number < math.inf or (self.is_exclusive and number == self.least):
+            bound = f"{'above' if self.is_exclusive else 'at least'} {self.least:g}"
             bound = f"a number that is {bound}" if self.least > -math.inf else "a finite number"
             raise ValueError(f"{name} must be {bound}, got {given!r}")
-        return type(self.default)(number)
+        return number if isinstance(self.default, float) else type(self.default)(int(number))
 
 
 def _iterations(default: int) -> dict[str, Option]:
@@ -74,7 +75,7 @@ ALGORITHMS = {
     "ap": _FEATURES | _MISTAKES,
     "pa": {
         **_FEATURES,
-        "type": Option(1, "0 for no slack, 1 for PA-I and 2 for PA-II."),
+        "type": Option(1, "1 for PA-I, 2 for PA-II, and any other for no slack.", -math.inf),
         "c": Option(1.0, "How large a step may be, under PA-I and PA-II.", 0, True),
         "error_sensitive": Option(True, "Ask for a margin of the root of the count of errors."),
         "averaging": Option(True, "Keep the mean of the weights over all steps."),

@@ -1,0 +1,83 @@
+"""`CRF.modelfile`: an estimator's model, and the file that holds it."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+StrPath = str | os.PathLike[str]
+
+
+class FileResource:
+    """Has the interface of sklearn-crfsuite's class of this name.
+
+    The model itself is kept in memory, as `data`. Without a `filename`, it is written to a
+    temporary file only once `name` is read.
+    """
+
+    def __init__(self, filename: StrPath | None = None, keep_tempfiles: bool = False) -> None:
+        self.filename, self.keep_tempfiles = filename, keep_tempfiles
+        self.auto = True  # False keeps the temporary file, as `keep_tempfiles` does
+        self.data: bytes | None = None
+        self._temporary: str | None = None
+        self.is_assigned = False  # whether `name` was set since `data` was
+        self._is_cleaned = False
+
+    @property
+    def name(self) -> str | None:
+        """The model's path. Assign another model's path to make the estimator use that one."""
+        if self.data is not None and not self._is_cleaned:
+            self.ensure_name()
+        return os.fspath(self.filename) if self.filename else self._temporary
+
+    @name.setter
+    def name(self, name: StrPath | None) -> None:
+        self.filename, self.is_assigned, self._is_cleaned = name, True, True
+        if not name:
+            self.drop_temporary()
+
+    def ensure_name(self) -> None:
+        """Make a temporary file, with the model if there is one, unless there is a file already."""
+        if self.filename or self._temporary:
+            return
+        descriptor, name = tempfile.mkstemp(".crfsuite", "model")
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(self.data or b"")
+        except BaseException:
+            os.remove(name)
+            raise
+        self._temporary = name
+
+    def cleanup(self) -> None:
+        """Delete the temporary file, unless `keep_tempfiles`. The model stays in memory."""
+        if self.auto and not self.keep_tempfiles:
+            self.drop_temporary()
+            self._is_cleaned = True
+
+    def refresh(self) -> None:
+        """Replace the temporary file with a new one."""
+        self.cleanup()
+        self.ensure_name()
+
+    def __del__(self) -> None:
+        self.drop_temporary()
+
+    def unread_path(self) -> StrPath | None:
+        """The path of a model that should replace `data`, if there is one."""
+        if self.data is not None and not self.is_assigned:
+            return None
+        # An empty file, as `tempfile` makes it, is only the place for a model.
+        path = self.filename or self._temporary
+        return path if path and os.path.isfile(path) and os.path.getsize(path) else None
+
+    def keep(self, data: bytes) -> None:
+        """Make these bytes the model."""
+        self.data, self.is_assigned, self._is_cleaned = data, False, False
+
+    def drop_temporary(self) -> None:
+        """Stop using the temporary file, and delete it unless it is to be kept."""
+        name, self._temporary = self._temporary, None
+        if name and self.auto and not self.keep_tempfiles:
+            Path(name).unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The training algorithms, and what they share."""
