@@ -49,26 +49,18 @@ class Learner:
     """
 
     def __init__(
-        self,
-        model: Model,
-        data: TrainingSet,
-        options: TrainingOptions,
-        group: Group,
+        self, model: Model, data: TrainingSet, options: TrainingOptions, group: Group
     ) -> None:
-        self.model, self.data, self.options, self.group = model, data, options, group
-        self.settings = settings = choose_settings(
-            options, model.encoder.defaults, len(data.lengths)
-        )
+        settings = choose_settings(options, model.encoder.defaults, len(data.lengths))
+        self.model, self.data, self.settings, self.group = model, data, settings, group
+        self.seed, self.loss_weights = options["seed"], options["loss_weights"] or {}
         self.batches = TrainingBatches(
-            data.lengths, settings.batch_size, settings.batch_positions, options["seed"]
+            data.lengths, settings.batch_size, settings.batch_positions, self.seed
         )
         self._skipped = 0
         self._bfloat16 = trains_in_bfloat16(options["precision"], group.device)
-        self.loss_weights = dict.fromkeys(model.loss_names, 1.0) | {
-            **(options["loss_weights"] or {})
-        }
-        weights = list(self.loss_weights.values())
-        self._loss_weights = torch.tensor(weights, dtype=torch.float32, device=group.device)
+        weights = [self.loss_weights.get(name, 1.0) for name in model.loss_names]
+        self._weights = torch.tensor(weights, dtype=torch.float32, device=group.device)
         if not settings.encoder_lr and not settings.adversarial:
             model.encoder.requires_grad_(False)  # which saves most of the backward pass
         self._network = group.wrap(model)
@@ -127,12 +119,11 @@ class Learner:
     def _backward(self, batch: Batch, gold: Mapping[str, Target], scale: float) -> Tensor:
         with torch.autocast(self.group.device.type, torch.bfloat16, enabled=self._bfloat16):
             losses: Tensor = self._network(batch, gold, self.settings.miss_cost)
-        torch.autograd.backward((losses * self._loss_weights).sum() * scale)
+        torch.autograd.backward((losses * self._weights).sum() * scale)
         return losses.detach()
 
     def _reseed(self, number: int) -> None:
-        key = f"{self.options['seed']} {number} {self.group.rank}"
-        digest = hashlib.sha256(key.encode()).digest()
+        digest = hashlib.sha256(f"{self.seed} {number} {self.group.rank}".encode()).digest()
         seed_generators(int.from_bytes(digest[:8], "little"), self.group.device)
 
     def _too_large(self, indices: Sequence[int]) -> str:

@@ -6,7 +6,6 @@ import time
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from safetensors import SafetensorError
 from torch import Tensor
 
 from chaincrf.tagger.calibration import Calibration, Outcomes
@@ -59,29 +58,29 @@ class Loop:
             self.display.say(f"the best model is in {self.folder.path}")
 
     def _resume(self) -> None:
-        try:
-            if (checkpoint := self._load_checkpoint()) is None:
-                return
-            self.position, state = checkpoint
+        if (checkpoint := self._load_checkpoint()) is None:
+            return
+        self.position, state = checkpoint
+        with self.folder.checkpoint_errors():
             self.learner.restore(state)
-        except (SafetensorError, RuntimeError, ValueError, TypeError, KeyError) as error:
-            raise self.folder.damaged_checkpoint(error) from None
         done = len(self.position.epochs)
         self.display.say(f"resuming after {done} epochs, at step {self.position.step + 1}")
 
     @leader_only
     def _load_checkpoint(self) -> tuple[Position, dict[str, Tensor]] | None:
-        """The last checkpoint, fitted to this run's model and steps if a release changed those."""
-        if (checkpoint := self.folder.load_checkpoint()) is None:
-            return None
-        position, state = checkpoint
-        epochs, steps = position.epochs, len(self.learner.batches)
-        start = len(epochs) * steps
-        if (epochs and epochs[-1]["step"] != start) or not start <= position.step <= start + steps:
-            position = Position(start, {}, epochs)
-        if not self.learner.fits(state):
-            self.learner.inherit(load_model(self.folder.path), state)
-            self.folder.save_checkpoint(position, state := self.learner.state())
+        """The last checkpoint, adapted if an earlier release had other batches or another model."""
+        with self.folder.checkpoint_errors():
+            if (checkpoint := self.folder.load_checkpoint()) is None:
+                return None
+            position, state = checkpoint
+            epochs, steps = position.epochs, len(self.learner.batches)
+            start = len(epochs) * steps
+            if (epochs and epochs[-1]["step"] != start) or not 0 <= position.step - start <= steps:
+                position = Position(start, {}, epochs)
+            if not self.learner.fits(state):
+                self.learner.inherit(load_model(self.folder.path), state)
+                state = self.learner.state()
+                self.folder.save_checkpoint(position, state)
         self.folder.write_log(position)
         return position, state
 
@@ -112,10 +111,7 @@ class Loop:
         record["best"] = all(record["joint"] >= other["joint"] for other in earlier)
         if record["best"]:
             summary = {name: record[name] for name in ("epoch", "dev", "joint")}
-            summary["settings"] = {
-                "seed": self.learner.options["seed"],
-                **asdict(self.learner.settings),
-            }
+            summary["settings"] = {"seed": self.learner.seed, **asdict(self.learner.settings)}
             is_by_teacher = any(x.is_model_labelled and "ner" in x.tasks for x in self.plan.dev)
             if outcomes and not is_by_teacher:
                 model.calibration = Calibration.fit(outcomes)
@@ -139,7 +135,7 @@ class Loop:
             "epoch": len(position.epochs) + 1,
             "step": position.step,
             "lr": learner.settings.encoder_lr * learner.rate(position.step - 1),
-            "loss": sum(learner.loss_weights[t] * losses[t] for t in learner.model.tasks),
+            "loss": sum(learner.loss_weights.get(t, 1) * losses[t] for t in learner.model.tasks),
             "losses": losses,
             "dev": {
                 task: {name: scores[task][name] for name in _LOGGED if name in scores[task]}

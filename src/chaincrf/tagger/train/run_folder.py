@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -125,11 +125,16 @@ class RunFolder:
         model = load_model(self.path)
         return model.state_dict(), model.calibration
 
-    def damaged_checkpoint(self, error: Exception) -> InputError:
-        return InputError(
-            f"{self.path / CHECKPOINT} is damaged ({str(error).splitlines()[0]}). Delete it, and "
-            f"{argument('resume', True)} will run again from the first epoch."
-        )
+    @contextmanager
+    def checkpoint_errors(self) -> Iterator[None]:
+        """Report a failure to read or to apply the checkpoint as damage."""
+        try:
+            yield
+        except (SafetensorError, RuntimeError, ValueError, TypeError, KeyError) as error:
+            raise InputError(
+                f"{self.path / CHECKPOINT} is damaged ({str(error).splitlines()[0]}). Delete it, "
+                f"and {argument('resume', True)} will run again from the first epoch."
+            ) from None
 
     def write_log(self, position: Position) -> None:
         lines = (json.dumps(record, ensure_ascii=False) + "\n" for record in position.epochs)
