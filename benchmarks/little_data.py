@@ -18,7 +18,7 @@ from baseline import JOBS, corpus_file
 
 from chaincrf import Tagger
 from chaincrf.corpus import Sentence, read
-from chaincrf.corpus.writing import write
+from chaincrf.corpus.write import write
 
 ROWS = ("teacher", "vectors", "lexicon", "partial", "new-type", "calibration", "speed")
 ENCODERS = {"zh": "google-bert/bert-base-chinese", "en": "google-bert/bert-base-uncased"}

@@ -18,7 +18,7 @@ from baseline import JOBS, Crfsuite, Job, corpus_file
 
 from chaincrf import Tagger
 from chaincrf.corpus import read
-from chaincrf.corpus.scoring import score
+from chaincrf.corpus.scoring.scores import score
 
 ROWS = ("crfsuite", "bilstm", "cnn", "linear", "three-heads")
 SIMPLIFIED, TRADITIONAL = "uner_zh_gsdsimp", "ud_zh_gsd_r1.4"

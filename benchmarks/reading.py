@@ -17,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from chaincrf.corpus import Entity, read
-from chaincrf.corpus.writing import write
+from chaincrf.corpus.write import write
 
 FORMATS = ("conll", "csv", "tagged", "jsonl", "doccano")
 

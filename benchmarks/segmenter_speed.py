@@ -26,7 +26,7 @@ from tagging_speed import median_seconds
 import chaincrf
 from chaincrf import Tagger
 from chaincrf.corpus import Sentence, read
-from chaincrf.corpus.scoring import score
+from chaincrf.corpus.scoring.scores import score
 
 JOB = JOBS["zh-cws"]
 ENCODERS = ("bilstm", "linear")

@@ -9,7 +9,7 @@ import pytest
 
 from chaincrf import __version__
 from chaincrf.corpus import read
-from chaincrf.corpus.converting import FORMATS
+from chaincrf.corpus.writers import FORMATS
 from tests import pages
 from tests.cli.running import run
 from tests.corpus.sample import CHINESE, ENGLISH, columns, expected_names, names

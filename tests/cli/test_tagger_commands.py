@@ -133,7 +133,7 @@ def test_records_keep_their_keys_and_their_line_breaks(run, model):
     captured = run("tag", model, "--jsonl", stdin=JSONL)
     tagged = Tagger.load(model).tag([record["text"] for record in RECORDS])
     assert results(captured) == [a | b for a, b in zip(RECORDS, tagged, strict=True)]
-    assert "own 'entities' gave way to the model's: 1 (line 3)" in captured.err
+    assert "own 'entities' gave way to the output's: 1 (line 3)" in captured.err
     labels = [[0, 2, "PER"], [3, 5, "LOC"], [7, 10, "PER"], [12, 14, "LOC"]]
     captured = run("tag", model, "--jsonl", "--format", "doccano", stdin=JSONL)
     assert results(captured)[0] == RECORDS[0] | {"label": labels}

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from chaincrf.corpus import read
-from chaincrf.corpus.converting import convert
+from chaincrf.corpus.write import convert
 from chaincrf.errors import InputError
 from tests.corpus.sample import kinds, lines_of, names, read_text, words
 

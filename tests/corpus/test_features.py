@@ -6,8 +6,7 @@ import json
 import pytest
 
 from chaincrf.corpus import Entity, Sentence, read
-from chaincrf.corpus.converting import convert
-from chaincrf.corpus.writing import write
+from chaincrf.corpus.write import convert, write
 from chaincrf.errors import InputError
 from tests.corpus import sample
 from tests.corpus.sample import kinds, names, read_text, words

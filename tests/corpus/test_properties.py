@@ -9,10 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaincrf.corpus import Sentence, read
-from chaincrf.corpus.checking import describe
+from chaincrf.corpus import Corpus, Sentence, read
+from chaincrf.corpus.check import describe
 from chaincrf.corpus.readers.options import FORMATS
-from chaincrf.corpus.writing import Layout, write, write_brat
+from chaincrf.corpus.write import convert, write
+from chaincrf.corpus.writers.layout import Layout
 from chaincrf.errors import InputError
 from tests.corpus.sample import CHINESE, ENGLISH, names, read_text, words
 from tests.corpus.test_same_corpus import WITH_TEXT, WITH_TOKENS
@@ -106,11 +107,7 @@ def trimmed(corpus):
 
 @given(CORPORA)
 def test_text_with_spans_reads_back(tmp_path, corpus):
-    with (
-        open(tmp_path / "doc.txt", "w", encoding="utf-8", newline="") as text,
-        open(tmp_path / "doc.ann", "w", encoding="utf-8", newline="") as annotations,
-    ):
-        write_brat(corpus, text, annotations)
+    convert(Corpus(tuple(corpus)), tmp_path / "doc.ann")
     for found in (read(tmp_path / "doc.txt"), read_text(tmp_path, written(corpus, "doccano"))):
         assert [x.text for x in found] == [x.text for x in corpus]
         assert names(found) == trimmed(corpus)

@@ -5,8 +5,8 @@ from seqscore.conll import LineSpec, ingest_conll_file
 from seqscore.scoring import compute_scores
 
 from chaincrf.corpus import Sentence, read
-from chaincrf.corpus.report import render_report
-from chaincrf.corpus.scoring import score
+from chaincrf.corpus.scoring.report import render_report
+from chaincrf.corpus.scoring.scores import score
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import TagSet
 from tests.corpus.sample import read_text

@@ -9,11 +9,10 @@ import re
 import pytest
 
 from chaincrf.corpus import Sentence, read
-from chaincrf.corpus.checking import describe
-from chaincrf.corpus.converting import convert
-from chaincrf.corpus.report import render_report
-from chaincrf.corpus.scoring import score
-from chaincrf.corpus.writing import write
+from chaincrf.corpus.check import describe
+from chaincrf.corpus.scoring.report import render_report
+from chaincrf.corpus.scoring.scores import score
+from chaincrf.corpus.write import convert, write
 from chaincrf.errors import InputError
 from tests.corpus import sample
 from tests.corpus.sample import kinds, names, read_text, words

@@ -9,9 +9,9 @@ from html.parser import HTMLParser
 import pytest
 
 from chaincrf.corpus import Entity, Sentence
-from chaincrf.corpus.report import render_report
-from chaincrf.corpus.scoring import score
-from chaincrf.corpus.writing import write
+from chaincrf.corpus.scoring.report import render_report
+from chaincrf.corpus.scoring.scores import score
+from chaincrf.corpus.write import write
 
 HOSTILE = '<script>alert(1)</script>"><img/src=x>&amp;'
 CUT = replace(

@@ -17,6 +17,7 @@ from typing import NoReturn
 from chaincrf.cli._app import build_app
 from chaincrf.cli._options import flag_of
 from chaincrf.errors import BackendError, InputError, MissingExtraError, arguments_spelled
+from chaincrf.text.terminal import printable
 
 
 def _set_up_process() -> None:
@@ -44,7 +45,7 @@ def _as_flag(name: str, value: object) -> str:
 
 
 def _fail(message: object) -> NoReturn:
-    print(f"error: {message}", file=sys.stderr)
+    print(printable(f"error: {message}", keep="\n"), file=sys.stderr)
     sys.exit(2)
 
 

@@ -1,6 +1,7 @@
 """Scores and checks, laid out for a terminal or as JSON."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -9,10 +10,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from chaincrf.corpus.checking import RARE_BELOW
+from chaincrf.corpus.check import RARE_BELOW
 from chaincrf.corpus.notices import Notice
-from chaincrf.corpus.scoring import Scores
+from chaincrf.corpus.scoring.scores import Scores
 from chaincrf.corpus.tasks import TASKS
+from chaincrf.text.terminal import data_output, printable
 
 _EXTRAS = {
     "accuracy": "accuracy",
@@ -24,7 +26,7 @@ _EXTRAS = {
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, ensure_ascii=False, indent=2))
+    print(json.dumps(value, ensure_ascii=False, indent=2), file=data_output())
 
 
 def print_scores(scores: Scores) -> None:
@@ -34,7 +36,7 @@ def print_scores(scores: Scores) -> None:
         result = scores[task]
         table = _table(task)
         for name, rates in result.get("types", {}).items():
-            table.add_row(Text(_printable(name)), *_cells(rates))
+            table.add_row(Text(printable(name)), *_cells(rates))
         table.add_row("micro" if "macro" in result else "words", *_cells(result), style="bold")
         if "macro" in result:
             table.add_row("macro", *_cells(result["macro"]))
@@ -60,7 +62,7 @@ def print_scores(scores: Scores) -> None:
 
 
 def print_description(found: Mapping[str, Any]) -> None:
-    """Print one result of `checking.describe`."""
+    """Print one result of `check.describe`."""
     lengths = found["lengths"]
     words = found["words"]
     counted = f"{found['tokens']:,}"
@@ -68,6 +70,7 @@ def print_description(found: Mapping[str, Any]) -> None:
         counted += f", in {words:,} words"
     rows = [
         ("format", f"{found['format']}, {found['encoding']}"),
+        ("flags", shlex.join(found["flags"])),
         ("scheme", found["scheme"] or "none"),
         ("can train", ", ".join(found["tasks"]) or "nothing: the file has no labels"),
         ("sentences", f"{found['sentences']:,} ({found['repeated_sentences']:,} repeated)"),
@@ -86,7 +89,7 @@ def print_description(found: Mapping[str, Any]) -> None:
 
 
 def print_comparison(found: Mapping[str, Any]) -> None:
-    """Print one result of `checking.compare`."""
+    """Print one result of `check.compare`."""
     shared = f"{found['shared_sentences']:,}"
     if found["shared_lines"]:
         shared += f" (first at line {', '.join(map(str, found['shared_lines']))})"
@@ -98,9 +101,9 @@ def print_comparison(found: Mapping[str, Any]) -> None:
 
 
 def _print_block(title: str, rows: Iterable[tuple[str, str]]) -> None:
-    print(_printable(title))
+    print(printable(title))
     for name, value in rows:
-        print(f"  {name:<17}{_printable(value)}")
+        print(f"  {name:<17}{printable(value)}")
     print()
 
 
@@ -115,8 +118,3 @@ def _table(title: str) -> Table:
 def _cells(rates: Scores) -> list[str]:
     counts = [str(rates.get(key, "")) for key in ("gold", "predicted", "correct")]
     return [f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")] + counts
-
-
-def _printable(text: str) -> str:
-    """The text with control characters escaped, so that a file cannot control the terminal."""
-    return "".join(x if x.isprintable() else ascii(x)[1:-1] for x in text)

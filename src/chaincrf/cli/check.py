@@ -21,7 +21,7 @@ def command(
     """Show how files are read, and what may be wrong with them."""
     from chaincrf.cli._printing import print_comparison, print_description, print_json
     from chaincrf.corpus import read
-    from chaincrf.corpus.checking import compare, describe, remarks
+    from chaincrf.corpus.check import compare, describe, remarks
 
     corpora = [read(path, **options) for path in files]
     descriptions = [describe(corpus) for corpus in corpora]

@@ -1,6 +1,5 @@
 """`chaincrf convert`"""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,6 +8,7 @@ import typer
 
 from chaincrf.cli._options import with_flags
 from chaincrf.options import ReadingOptions
+from chaincrf.text.terminal import data_output
 
 
 @with_flags(ReadingOptions)
@@ -20,8 +20,9 @@ def command(
     to: Annotated[
         str | None,
         typer.Option(
-            help="conll, conllu, csv, tsv, jsonl, json, spans, doccano, brat, segmented, tagged, "
-            "raw, text or html. By default, what the output's suffix says, or conll."
+            help="conll, conllu, csv, tsv, jsonl, json, spans, doccano, label-studio, brat, "
+            "segmented, tagged, raw, text or html. By default, what the output's suffix "
+            "says, or conll."
         ),
     ] = None,
     scheme: Annotated[
@@ -39,12 +40,12 @@ def command(
     **options: Any,
 ) -> None:
     """Write a corpus in another format or scheme, in UTF-8."""
-    from chaincrf.corpus.converting import convert
     from chaincrf.corpus.readers.options import Options
     from chaincrf.corpus.reading import read_with, tell_notices
     from chaincrf.corpus.tasks import parse_tasks
+    from chaincrf.corpus.write import convert
 
     reading = replace(Options.parse(options), tasks=parse_tasks(task or ()))
     corpus = tell_notices(read_with(str(file), reading))
-    target = sys.stdout if output is None or output == Path("-") else output
+    target = data_output() if output is None or output == Path("-") else output
     convert(corpus, target, to, scheme=scheme, tasks=task or (), by_character=characters)

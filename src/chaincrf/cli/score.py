@@ -42,8 +42,8 @@ def command(
 ) -> None:
     """Score any system's predictions against gold labels."""
     from chaincrf.cli._printing import print_json, print_scores
-    from chaincrf.corpus.pairs import score_files
     from chaincrf.corpus.readers.options import Options
+    from chaincrf.corpus.scoring.files import score_files
 
     scores = score_files(
         str(gold),

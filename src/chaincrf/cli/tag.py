@@ -11,6 +11,7 @@ import typer
 from chaincrf.cli._options import Model, with_flags
 from chaincrf.errors import InputError
 from chaincrf.options import DeviceOptions, TaggingOptions
+from chaincrf.text.terminal import data_output
 
 
 @with_flags(TaggingOptions, DeviceOptions)
@@ -21,7 +22,7 @@ def command(
         typer.Argument(help="Raw text, one text a line. Default: standard input.", metavar="FILE"),
     ] = None,
     format: Annotated[
-        str, typer.Option(help="What to write: jsonl, conll, conllu, doccano, text or html.")
+        str, typer.Option(help="jsonl, conll, conllu, doccano, label-studio, text or html.")
     ] = "jsonl",
     jsonl: Annotated[
         bool,
@@ -54,7 +55,7 @@ def command(
             tag_stream(
                 tagger,
                 lines if columns is None else [_table(path, columns, encoding, jsonl)],
-                sys.stdout,
+                data_output(),
                 format=format,
                 records_of=name if jsonl else None,
                 **options,

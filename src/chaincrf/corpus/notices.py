@@ -4,6 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from chaincrf.errors import InputError
+from chaincrf.text.terminal import printable
 
 LOGGER = logging.getLogger("chaincrf")
 
@@ -12,11 +13,12 @@ _LINES_SHOWN = 5
 
 def note(message: object, about: str | None = None) -> None:
     """Tell the user, on standard error unless logging is set up. `about` names a file."""
-    LOGGER.warning("note: %s", message if about is None else f"{about}: {message}")
+    LOGGER.warning("note: %s", printable(f"{message}" if about is None else f"{about}: {message}"))
 
 
 def error_at(name: str, line: int | None, message: str) -> InputError:
-    return InputError(f"{name}, line {line}: {message}" if line else f"{name}: {message}")
+    place = f"{name}, line {line}" if line else name
+    return InputError(f"{printable(place)}: {message}")
 
 
 def quote(value: object) -> str:

@@ -189,12 +189,14 @@ def in_order(entities: Iterable[Entity]) -> tuple[Entity, ...]:
     return tuple(sorted(distinct.values(), key=lambda entity: (entity.start, -entity.stop)))
 
 
-def layers(entities: Iterable[Entity]) -> list[tuple[Entity, ...]]:
+def layers(entities: Sequence[Entity]) -> list[tuple[Entity, ...]]:
     """The entities in layers that each have no overlap. The first is what `Sentence.flat` keeps.
 
     The longest entities are placed first, each in the first layer that has room for it.
     """
-    found: list[list[Entity]] = [[]]
+    if _are_apart(entities):
+        return [tuple(entities)]
+    found: list[list[Entity]] = []
     for entity in sorted(entities, key=lambda entity: (entity.start - entity.stop, entity.start)):
         for layer in found:
             at = bisect_left(layer, entity[:1])

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from chaincrf.corpus import Sentence
-from chaincrf.corpus.report import render_report
-from chaincrf.corpus.scoring import Scores, items, rates, score, scored_in
+from chaincrf.corpus.scoring.report import render_report
+from chaincrf.corpus.scoring.scores import Scores, items, rates, score, scored_in
 from chaincrf.corpus.sentence import keeping
 from chaincrf.tagger.calibration import Outcomes, calibration_error
 from chaincrf.tagger.datasets import Dataset

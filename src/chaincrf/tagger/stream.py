@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
 from chaincrf.corpus.readers.json_values import unique_keys
-from chaincrf.corpus.sentence import Sentence
-from chaincrf.corpus.writing import doccano_record, write
+from chaincrf.corpus.write import write
+from chaincrf.corpus.writers.records import Record, json_line, merged
 from chaincrf.errors import InputError, argument
 from chaincrf.options import MAX_TOP_K, TaggingOptions
 from chaincrf.tagger.api import Tagger
@@ -21,15 +21,11 @@ from chaincrf.tagger.predict.results import as_json
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-FORMATS = ("jsonl", "conll", "conllu", "doccano", "text", "html")
+FORMATS = ("jsonl", "conll", "conllu", "doccano", "label-studio", "text", "html")
 
 _RESULTS_AT_ONCE = 4 * MAX_TOP_K
 _WORDS_AT_ONCE = 10_000
 _FLOAT_DIGITS = 17
-
-Record = dict[str, Any]
-
-_encode = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def tag_stream(
@@ -67,35 +63,18 @@ def tag_stream(
                 records = [(n, _record(x, records_of, n, log)) for n, x in lines if x.strip()]
             for start in range(0, len(records), size):
                 some = records[start : start + size]
-                predictions = tagger._predict([record["text"] for _, record in some], options)
+                predictions = tagger._predict([record.pop("text") for _, record in some], options)
                 yield from ((*x, found) for x, found in zip(some, predictions, strict=True))
             out.flush()
 
     log = NoticeLog()
-    if format in ("jsonl", "doccano"):
-        for line, record, prediction in results():
-            if format == "doccano":
-                own = doccano_record(prediction.sentence(line), log)
-                if prediction.words and tagger.unit == "char":
-                    log.add("lost", "the format has no place for the words, which were left out")
-            else:
-                own = as_json(_some_words(prediction), alternatives=top_k is not None)
-            for key in sorted(own.keys() & record.keys() - {"text"}):
-                log.add("key", f"records whose own {quote(key)} gave way to the model's", line)
-            rest = prediction if format == "jsonl" else None
-            out.writelines(_json_pieces(record | own, rest))
+    if format == "jsonl":
+        for line, extra, prediction in results():
+            own = as_json(_some_words(prediction), alternatives=top_k is not None)
+            out.writelines(_json_pieces(merged(extra, own, log, line), prediction))
     else:
-
-        def sentences() -> Iterator[Sentence]:
-            for line, record, prediction in results():
-                if len(record) > 1:
-                    log.add(
-                        "lost",
-                        "the format has no place for the records' other keys, which were left out",
-                    )
-                yield prediction.sentence(line)
-
-        for notice in write(sentences(), out, format):
+        sentences = (replace(found.sentence(n), extra=extra) for n, extra, found in results())
+        for notice in write(sentences, out, format):
             note(notice)
     for notice in log.notices():
         note(notice)
@@ -131,26 +110,18 @@ def _some_words(prediction: Prediction, start: int = 0) -> Prediction:
     return replace(prediction, words=words and words[some], pos=pos and pos[some])
 
 
-def _json_pieces(record: Record, prediction: Prediction | None) -> Iterator[str]:
+def _json_pieces(record: Record, prediction: Prediction) -> Iterator[str]:
     """Yield one line of JSON in pieces. `record` holds only the prediction's first words.
 
     The rest are encoded a few at a time, since as dicts they take far more memory than the text.
     """
-    count = len(prediction.words or ()) if prediction else 0
-    if prediction is None or count <= _WORDS_AT_ONCE:
-        yield _json(record) + "\n"
+    count = len(prediction.words or ())
+    if count <= _WORDS_AT_ONCE:
+        yield json_line(record)
         return
     first = record.pop("tokens")
-    yield f'{_json(record)[:-1]}, "tokens": {_json(first)[:-1]}'
+    yield f'{json_line(record)[:-2]}, "tokens": {json_line(first)[:-2]}'
     for start in range(_WORDS_AT_ONCE, count, _WORDS_AT_ONCE):
         tokens = as_json(_some_words(replace(prediction, entities=None), start))["tokens"]
-        yield f", {_json(tokens)[1:-1]}"
+        yield f", {json_line(tokens)[1:-2]}"
     yield "]}\n"
-
-
-def _json(value: object) -> str:
-    line = _encode(value)
-    # JSON allows these raw, but many readers of JSON Lines break a line at them.
-    for character in "\x85\u2028\u2029":
-        line = line.replace(character, f"\\u{ord(character):04x}")
-    return line

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
+from chaincrf.text.terminal import printable
 
 
 class Display:
@@ -22,7 +23,7 @@ class Display:
         )
 
     def say(self, message: str) -> None:
-        self._console.print(message)
+        self._console.print(printable(message))
 
     def show_plan(self, plan: Plan) -> None:
         for role, datasets in plan.roles:

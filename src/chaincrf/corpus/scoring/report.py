@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from chaincrf.corpus.page import template
-from chaincrf.corpus.scoring import Item, Scores, items, scored_in, scored_items
+from chaincrf.corpus.scoring.scores import Item, Scores, items, scored_in, scored_items
 from chaincrf.corpus.sentence import Sentence, has_layer
 from chaincrf.corpus.tasks import TASKS
+from chaincrf.corpus.writers.page import template
 from chaincrf.tags.schemes import TagSet
 
 Transitions = tuple[Sequence[str], Sequence[Sequence[float]]]

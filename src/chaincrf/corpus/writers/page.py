@@ -1,12 +1,15 @@
-"""Self-contained HTML pages, from the Jinja templates in `templates/`, which escape every value."""
+"""Self-contained HTML pages, from Jinja templates that escape every value."""
 
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
+from chaincrf.corpus.notices import NoticeLog
 from chaincrf.corpus.sentence import Entity, Sentence
+from chaincrf.corpus.writers.layout import Output
 from chaincrf.text.tokens import count_unspaced
 
 _HUES = {"per": 210, "loc": 130, "org": 32, "misc": 285, "gpe": 165, "date": 55, "time": 55}
@@ -21,7 +24,7 @@ def template(name: str) -> Any:
     import jinja2  # here, so that only those who write a page wait for it
 
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__),
+        loader=jinja2.PackageLoader("chaincrf.corpus"),
         autoescape=True,
         finalize=_show_control_codes,
         undefined=jinja2.StrictUndefined,
@@ -42,20 +45,32 @@ def _show_control_codes(value: object) -> object:
     return value
 
 
-def frame(title: str) -> tuple[str, str]:
-    """The HTML before and after the content of a page."""
+def frame() -> tuple[str, str]:
+    """The HTML before and after the sentences of a page."""
     macros = template("page.html").module
-    return str(macros.opening(title)), str(macros.closing())
+    return str(macros.opening("Tagged text")), str(macros.closing())
 
 
-def runs(sentence: Sentence) -> Iterator[tuple[str, Entity | None]]:
-    """All of the text, in pieces that are an outer entity or lie between two."""
-    at = 0
-    for entity in sentence.flat().entities or ():
-        yield sentence.text[at : entity.start], None
-        yield sentence.text[entity.start : entity.stop], entity
-        at = entity.stop
-    yield sentence.text[at:], None
+def runs(sentence: Sentence, log: NoticeLog) -> Iterator[tuple[list[Entity], str, list[Entity]]]:
+    """The text cut at the entities' edges: each piece, between those that open and close there.
+
+    Brackets cannot cross, so an entity that reaches out of an earlier one is left out.
+    """
+    waiting = list(reversed(sentence.entities or ()))
+    edges = {0, len(sentence.text), *(edge for entity in waiting for edge in entity[:2])}
+    inside: list[Entity] = []
+    for start, stop in pairwise(sorted(edges)):
+        opened, closed = [], []
+        while waiting and waiting[-1].start == start:
+            entity = waiting.pop()
+            if inside and inside[-1].stop < entity.stop:
+                log.add("lost", "entities left out for crossing another's end", sentence.line)
+            else:
+                inside.append(entity)
+                opened.append(entity)
+        while inside and inside[-1].stop == stop:
+            closed.append(inside.pop())
+        yield opened, sentence.text[start:stop], closed
 
 
 def shows_words(sentence: Sentence) -> bool:
@@ -67,14 +82,14 @@ def _hides_words(sentence: Sentence) -> bool:
     return count_unspaced(sentence.text) > 0 or any(" " in word for word in sentence.tokens)
 
 
-def sentence_html(sentence: Sentence) -> str:
+def html(sentence: Sentence, out: Output) -> str:
     """A paragraph with the entities highlighted, and the words marked where that helps."""
     with_words = sentence.pos is not None or shows_words(sentence)
     pieces = []
     at = 0
-    for text, entity in runs(sentence):
+    for opened, text, closed in runs(sentence, out.log):
         words, rest = _words_within(sentence, at, at + len(text)) if with_words else ([], text)
-        pieces.append((entity, words, rest))
+        pieces.append((opened, words, rest, closed))
         at += len(text)
     return str(template("page.html").module.sentence(pieces, not _hides_words(sentence)))
 

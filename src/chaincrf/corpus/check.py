@@ -25,6 +25,7 @@ def describe(corpus: Corpus) -> dict[str, Any]:
         "format": corpus.format,
         "encoding": corpus.encoding,
         "scheme": corpus.scheme,
+        "flags": list(corpus.flags),
         "tasks": list(corpus.tasks),
         "sentences": len(corpus),
         "tokens": corpus.token_count,

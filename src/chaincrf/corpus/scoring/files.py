@@ -10,8 +10,8 @@ from chaincrf.corpus.readers.columns import parse_columns
 from chaincrf.corpus.readers.layers import TASK_ROLES
 from chaincrf.corpus.readers.options import Options
 from chaincrf.corpus.reading import parse, read_with, tell_notices
-from chaincrf.corpus.report import render_report
-from chaincrf.corpus.scoring import Scores, score
+from chaincrf.corpus.scoring.report import render_report
+from chaincrf.corpus.scoring.scores import Scores, score
 from chaincrf.corpus.sentence import Corpus
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.corpus.text_files import load

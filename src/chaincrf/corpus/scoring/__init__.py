@@ -1,0 +1,1 @@
+"""Scores, and the report on them."""
