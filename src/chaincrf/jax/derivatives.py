@@ -1,4 +1,4 @@
-"""The differentiable queries. First derivatives are expected counts, and second covariances."""
+"""The differentiable queries. First derivatives are expected counts; second ones, covariances."""
 
 from collections.abc import Callable
 from functools import partial
@@ -23,7 +23,7 @@ from chaincrf.jax.scores import (
 
 
 def _with_backward(kernel: Callable[..., Any]) -> Callable[..., Callable[..., Any]]:
-    """Decorates backward(cotangent, result, *arguments), and gives the differentiable kernel."""
+    """A decorator that turns `backward(cotangent, result, *arguments)` into `kernel` with a VJP."""
 
     def decorate(backward: Callable[..., Any]) -> Callable[..., Any]:
         function = jax.custom_vjp(kernel)
@@ -61,7 +61,7 @@ def _gradient(
         expected, product = _covariance(chain, direction, weights)
         return _for_chain(product), None, expected, None
     expected, product = _covariance(chain, direction, -weights)
-    # Impossible transitions and rows with no path have no gradient, so none along a direction.
+    # Impossible transitions and rows with no path have no gradient, so they add nothing here.
     possible = Scores._make(
         jnp.where(score == -jnp.inf, 0, part) for score, part in zip(chain, direction, strict=False)
     )
@@ -75,7 +75,7 @@ def _likelihood_ahead(cotangents: Any, results: Any, chain: Chain, tags: Array |
     return _for_chain(_gradient(chain, tags, cotangents[0], results[1])), None
 
 
-# Only a call that is differentiated works ahead.
+# The gradient is computed in advance only when the call is being differentiated.
 likelihood = jax.custom_vjp(kernels.likelihood)
 likelihood.defvjp(
     lambda *arguments: jax.vjp(lambda *given: _likelihood_ahead(*given)[0], *arguments),
@@ -84,8 +84,8 @@ likelihood.defvjp(
 
 
 def _along(part: str, cotangent: Array, result: Array, chain: Chain) -> Any:
-    # What cannot occur has a constant marginal, whatever comes back for it: the usual losses send
-    # NaN or inf there, from log(0).
+    """The backward pass of the marginals of `part`, which is "emissions" or "transitions"."""
+    # A marginal of 0 is constant, so drop its cotangent: a loss with log(0) sends NaN or inf there.
     cotangent = jnp.where(result != 0, cotangent, 0)
     is_used = (cotangent != 0).any(tuple(range(1, cotangent.ndim))).astype(cotangent.dtype)
     direction = Scores._make(map(zeros_like, scores_of(chain)))._replace(**{part: cotangent})
@@ -93,7 +93,7 @@ def _along(part: str, cotangent: Array, result: Array, chain: Chain) -> Any:
 
 
 def _pair_marginals(chain: Chain) -> Any:
-    """The chain has a matrix for each step."""
+    """The log-partition's gradient for the transitions, which must have a matrix for each step."""
     ones = zeros_like(chain.emissions.sum((1, 2))) + 1
     return kernels.gradient(chain, None, ones, None).transitions
 
@@ -125,7 +125,7 @@ def path_scores(
 
 @_with_backward(kernels.entropy)
 def entropy(weights: Array, _: Any, chain: Chain) -> Any:
-    """Li and Eisner (2009)."""
+    """The gradient is minus the covariance of the counts with the score (Li and Eisner 2009)."""
     direction = Scores._make(map(or_zero, without_shifts(chain)))
     return (_for_chain(_covariance(chain, direction, -weights)[1]),)
 

@@ -1,4 +1,4 @@
-"""Every query on one batch of scores."""
+"""`LinearChain` for JAX: it checks the arguments of each query and calls the kernels."""
 
 from typing import Any
 
@@ -37,10 +37,10 @@ class LinearChain:
         on = jnp.ones(emissions.shape[:2], bool) if mask is None else jnp.asarray(mask, bool)
         checks.is_per_position("mask", on, emissions)
         if allowed is not None:
-            # Added, so that NaN and +inf stay in sight.
+            # Adding -inf, unlike assigning it, does not hide a NaN or +inf at a forbidden tag.
             flags = checks.flags(jnp, "allowed", allowed, emissions.shape)
             emissions += jnp.where(flags, dtype(0), -jnp.inf)
-        # Under shard_map the kernels' results vary by shard, and so must all that they go back to.
+        # Under shard_map the gradients vary by shard, so the weights must be typed as varying too.
         zero = varying_zero(emissions)
         weights = [part + zero for part in weights]
         self._chain = Chain._make((emissions, *weights, on & (zero == 0), None))
@@ -79,7 +79,7 @@ class LinearChain:
 
     def _log_probs(self, paths: Array) -> Array:
         chain = self._chain
-        # Measured from the best path, no large numbers cancel, as scores and log Z would.
+        # Each path is scored relative to the best one: score - log Z would cancel large numbers.
         best, scores = jnp.maximum(kernels.top_k(chain, k=1)[0], 0), without_shifts(chain)
         ours, theirs = (step_scores(scores, part, mask_of(chain)) for part in (paths, best))
         anchor = derivatives.likelihood(chain, best[:, 0])[:, None]
@@ -92,7 +92,7 @@ class LinearChain:
         return derivatives.marginals(self._chain)
 
     def log_marginals(self) -> Array:
-        """(B, L, T): their logarithms, however small they are. Differentiable.
+        """(B, L, T): the logarithms of the marginals, with no underflow. Differentiable.
 
         They are -inf where the mask is off.
         """
@@ -165,14 +165,14 @@ class LinearChain:
 
 
 def _values(*arrays: Any) -> list[Any]:
-    """The arrays in NumPy, or none of them if one is traced."""
+    """Convert the arrays to NumPy. Return an empty list if any of them is traced."""
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arrays)):
         return []
     return list(map(np.asarray, arrays))
 
 
 def _indices(name: str, values: Any) -> Array:
-    """In JAX's integers. One too large for them stays out of range, and does not wrap around."""
+    """Convert to JAX's integer type. Values that do not fit are clipped, and do not wrap around."""
     if not isinstance(values, Array) and (known := _values(values)):
         checks.holds_integers(name, known[0].dtype)
         values = np.clip(known[0].astype(np.int64), -(2**31), 2**31 - 1)

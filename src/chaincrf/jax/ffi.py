@@ -17,7 +17,7 @@ from chaincrf.jax.compat import enable_x64
 
 
 class _Recording(Kernels):
-    """Takes down one call in place of making it. The address of buffer n is ~n."""
+    """Records one kernel call instead of running it. Buffer n gets the placeholder address ~n."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -52,7 +52,7 @@ class _Recording(Kernels):
 
 
 def call(method: Callable[..., Any], *arguments: Any) -> Any:
-    """The results of a method of `Kernels`. JAX's 64-bit types must be enabled."""
+    """Run a method of `Kernels` as an XLA custom call. JAX's 64-bit types must be enabled."""
     recording = _Recording()
     results = method(recording, *arguments)
     inputs = [x for x in recording.buffers if not isinstance(x, jax.ShapeDtypeStruct)]
@@ -75,7 +75,7 @@ def _target(instruction_set: str) -> str:
 
 @functools.cache
 def check() -> None:
-    """Raise `BackendError` unless the library is there, and this JAX calls it rightly."""
+    """Raise `BackendError` unless the library loads and a trial call from JAX is correct."""
     library.load()
     # A new thread is outside whatever is being traced, and any mesh.
     with ThreadPoolExecutor(1) as thread:

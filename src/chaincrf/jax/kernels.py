@@ -1,7 +1,7 @@
 """The kernels, as one primitive that becomes a native call or a traced recursion.
 
-Only lowering knows the device, so the choice waits until then, and the other is never traced. The
-native kernels' 64-bit types stay inside the primitive, whatever JAX's own setting is.
+The device is known only at lowering, so the choice is made there, and only the chosen one is
+traced. The native kernels' 64-bit types stay inside the primitive, whatever JAX's own setting is.
 
 A kernel's body here only gives the types of its results, and never runs.
 """
@@ -45,7 +45,10 @@ class _Call(NamedTuple):
 
 
 def _kernel(outline: Callable[_Arguments, _Results]) -> Callable[_Arguments, _Results]:
-    """Arrays go by position, and static options by keyword. Autodiff sees nothing of it."""
+    """Turn an outline, which gives only the result's types, into a call of the primitive.
+
+    Pass arrays by position and static options by keyword. The call has no gradient.
+    """
 
     def run(*arguments: Any, **options: Any) -> Any:
         leaves, tree = jax.tree.flatten(jax.lax.stop_gradient(arguments))
@@ -69,13 +72,13 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
 
 @_kernel
 def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
-    """The same when a gradient is to follow, and whatever can be worked out for that now."""
+    """`likelihood`, and a gradient computed in advance, which `gradient` takes as `ahead`."""
     return _per_row(chain), scores_of(chain)
 
 
 @_kernel
 def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
-    """That of the weighted sum of `likelihood`."""
+    """The gradient of the weighted sum of `likelihood`."""
     return scores_of(chain)
 
 
@@ -101,7 +104,7 @@ def entropy(chain: Chain) -> Array:
 
 @_kernel
 def kl(p: Chain, q: Chain) -> tuple[Array, Array]:
-    """Under p's mask; and the rows that have a gradient."""
+    """Each row's KL(p || q) under p's mask, and whether the row has a gradient."""
     return _per_row(p), _per_row(p) > 0
 
 

@@ -1,4 +1,4 @@
-"""The kernels on a CPU: those of the engine. They are traced with JAX's 64-bit types enabled."""
+"""The kernels on a CPU, as calls of the C++ engine. They are traced with 64-bit types enabled."""
 
 from typing import Any
 
@@ -32,22 +32,22 @@ def likelihood(chain: Chain, tags: Array | None) -> Any:
 
 
 def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Any]:
-    """With the gradient of the rows' sum. Most losses are a sum or a mean, and need no more."""
+    """The rows, and the gradient of their sum. Scaled, that serves any sum or mean of the rows."""
     result = _engine.likelihood(chain, _objective(tags, None), True)
     return result.rows, result.gradient
 
 
 def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Any:
-    def afresh() -> Any:
+    def recompute() -> Any:
         found = _engine.likelihood(chain, _objective(tags, weights), True).gradient
         # Under shard_map this marks them as varying by shard, as the other branch's results are.
         return Scores._make(part + varying_zero(weights) for part in found)
 
     if ahead is None:
-        return afresh()
+        return recompute()
     weight = weights.max(initial=-jnp.inf)
     is_shared = (weights == weight).all() & (weight != 0) & jnp.isfinite(weight)
-    return jax.lax.cond(is_shared, lambda: Scores._make(weight * part for part in ahead), afresh)
+    return jax.lax.cond(is_shared, lambda: Scores._make(weight * part for part in ahead), recompute)
 
 
 def entropy(chain: Chain) -> Array:

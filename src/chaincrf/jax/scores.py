@@ -1,4 +1,4 @@
-"""Small steps on scores, in plain differentiable JAX, that lose nothing without float64."""
+"""Helpers on scores, in plain differentiable JAX, that stay accurate without float64."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
@@ -15,15 +15,18 @@ _GRID, _EXACT_BELOW, _HUGE = 256.0, 2.0**15, 1024.0
 
 
 class Split(NamedTuple):
-    """The number coarse + fine. Coarse parts are multiples of 1/256, so float32 adds them exactly,
-    and fine parts are so small that their roundings do not matter."""
+    """A number held as coarse + fine, for more precision than float32 has.
+
+    Coarse parts are multiples of 1/256, so float32 adds them exactly. Fine parts are so small that
+    their rounding errors do not matter.
+    """
 
     coarse: Array
     fine: Array
 
     @staticmethod
     def of(values: Array) -> "Split":
-        """Any gradient goes through the fine part."""
+        """Split the values. The gradient goes through the fine part."""
         coarse = jnp.where(abs(values) < _EXACT_BELOW, jnp.round(values * _GRID) / _GRID, values)
         coarse = jax.lax.stop_gradient(coarse)
         return Split(coarse, jnp.where(jnp.isfinite(values), values - coarse, 0))
@@ -32,16 +35,16 @@ class Split(NamedTuple):
         return Split(self.coarse + other.coarse, self.fine + other.fine)
 
     def minus(self, other: "Split") -> "Split":
-        """`other` must be -inf only where this is, and then so is the result."""
+        """Subtract `other`, which may be -inf only where `self` is. The result is -inf there."""
         return Split(self.coarse - or_zero(other.coarse), self.fine - other.fine)
 
     def carried(self) -> "Split":
-        """The same number, with a fine part that is small again."""
+        """Move what has built up in the fine part to the coarse part."""
         carry = Split.of(self.fine)
         return Split(self.coarse + carry.coarse, carry.fine)
 
     def below_peak(self, axis: int) -> Array:
-        """Rounded, after the subtraction that leaves the largest along `axis` near 0."""
+        """Subtract the largest coarse part along `axis`, and round to one array."""
         return (self.coarse - or_zero(self.coarse.max(axis, keepdims=True))) + self.fine
 
     def at(self, index: object) -> "Split":
@@ -55,29 +58,29 @@ class Split(NamedTuple):
 
 
 def or_zero(values: Array) -> Array:
-    """0 in place of NaN and infinities."""
+    """Replace NaN and infinities with 0."""
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
 def logsumexp(values: Array, axis: int | None = None) -> Array:
-    """With the axis kept. JAX's own has a gradient of NaN where all the values are -inf."""
+    """Logsumexp that keeps the axis. Unlike JAX's, its gradient is not NaN where all is -inf."""
     peak = jax.lax.stop_gradient(values).max(axis, keepdims=True)
     total = jnp.exp(values - or_zero(peak)).sum(axis, keepdims=True)
     return peak + jnp.log(jnp.where(total > 0, total, 1))
 
 
 def varying_zero(like: Array) -> Array:
-    """0, but under `shard_map` what it is added to varies by shard as `like` does."""
+    """A scalar 0. Under `shard_map`, adding it types a value as varying by shard, like `like`."""
     return jax.lax.stop_gradient(like)[:0].sum()
 
 
 def zeros_like(values: Array) -> Array:
-    """That of JAX 0.6 forgets whether the values vary by shard."""
+    """Zeros that vary by shard as `values` do. JAX 0.6's `zeros_like` loses that type."""
     return jnp.zeros(values.shape, values.dtype) + varying_zero(values).astype(values.dtype)
 
 
 def auto_sharded(function: Callable[..., Any], like: Any, *arguments: Any) -> Any:
-    """`function(*arguments)`, with results that are sharded as the types `like` are.
+    """Call `function` with automatic sharding, and shard its results like the types `like`.
 
     On a mesh's explicit axes, JAX would ask for the sharding of each gather and each loop's state.
     """
@@ -95,13 +98,15 @@ def scores_of(chain: Chain) -> Scores:
 
 
 def mask_of(chain: Chain) -> Array:
-    """In this package a chain always has one."""
+    """The chain's mask, which in this package is never None."""
     return cast(Array, chain.mask)
 
 
 def huge_shifts(chain: Chain) -> Scores:
-    """Any huge score that all the tags of a step share. Taking it out changes no probability, and
-    leaving it in would swallow the other scores."""
+    """The maximum of each position's scores and of each weight, where it is huge; otherwise 0.
+
+    Subtracting it changes no probability. Left in, it would round the other scores away.
+    """
     emissions, transitions, *ends = jax.lax.stop_gradient(scores_of(chain))
     highest = emissions.max(2, keepdims=True), transitions.max((-2, -1), keepdims=True)
     peaks = map(or_zero, (*highest, *(part.max() for part in ends)))
@@ -113,12 +118,12 @@ def without_shifts(chain: Chain) -> Scores:
 
 
 def has_step(mask: Array) -> Array:
-    """(B, L): the positions that are on, but for each row's first."""
+    """(B, L): the positions that are on, except each row's first."""
     return mask & (mask.cumsum(1) > 1)
 
 
 def is_broken(chain: Chain) -> Array:
-    """(B,): the rows that NaN or +inf spoils."""
+    """(B,): whether a score that the row uses is NaN or +inf."""
     emissions, transitions, start, end = (~(part < jnp.inf) for part in scores_of(chain))
     mask, moved = mask_of(chain), transitions.any((-2, -1))
     if transitions.ndim == 4:
@@ -128,10 +133,10 @@ def is_broken(chain: Chain) -> Array:
 
 
 def with_boundary(scores: Scores) -> Array:
-    """(T + 1, T + 1): the transitions, where tag T stands before each row and after it. Its line is
-    the start, its column the end, and its step to itself the one path of an empty row.
+    """(T + 1, T + 1): the transitions with a boundary tag T, which comes before and after each row.
 
-    Transitions that vary by position gain a matrix for the last step, into that boundary.
+    Row T holds the start scores and column T the end scores. [T, T] is 0, for an empty row.
+    Transitions that vary by position gain one more matrix, for the step into the boundary.
     """
     transitions = scores.transitions
     if transitions.ndim == 4 and transitions.shape[1] != 1:

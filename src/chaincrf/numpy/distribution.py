@@ -1,4 +1,4 @@
-"""Every query on one batch of scores."""
+"""`LinearChain` for NumPy: it checks the arguments of each query and calls the engine."""
 
 from typing import Any
 
@@ -38,9 +38,9 @@ class LinearChain:
         if allowed is not None:
             flags = checks.flags(np, "allowed", allowed, emissions.shape)
             penalty = np.where(flags, dtype(0), -np.inf)
-            with np.errstate(invalid="ignore"):  # NaN and +inf among them are to stay in sight
+            with np.errstate(invalid="ignore"):  # adding keeps a forbidden tag's NaN or +inf
                 emissions = np.add(emissions, penalty, dtype=dtype)
-        # A chain keeps the weights that it was made with. A matrix for each step is no weight.
+        # Copy the weights, which the caller may go on training. Per-step matrices are too large.
         weights = (
             np.require(part, dtype, "A")
             if varying.is_per_step(part)
@@ -80,7 +80,7 @@ class LinearChain:
         return self._rounded(kernels().marginals(self._chain))
 
     def log_marginals(self) -> Array:
-        """(B, L, T): their logarithms, however small they are; -inf where the mask is off."""
+        """(B, L, T): the log-marginals, with no underflow; -inf where the mask is off."""
         return self._rounded(kernels().log_marginals(self._chain))
 
     def pair_marginals(self) -> Array:

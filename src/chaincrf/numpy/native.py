@@ -11,7 +11,7 @@ from chaincrf.engine.kernels import Kernels
 
 
 class Native(Kernels):
-    """The arrays must be aligned, so that their strides count whole elements."""
+    """The engine for NumPy arrays. They must be aligned, so that strides are whole elements."""
 
     dense = staticmethod(np.ascontiguousarray)
 

@@ -1,7 +1,7 @@
 """The forward algorithm (Rabiner 1989), on logarithms, and the distribution that it gives.
 
 Time comes first here. A row has L + 1 steps: one into each position, and one into the boundary tag
-(see `with_boundary`). A step that is off hands on its state unchanged.
+(see `with_boundary`). A step that is off leaves the state unchanged.
 """
 
 from collections.abc import Callable
@@ -27,11 +27,11 @@ from chaincrf.jax.scores import (
 
 
 class Rows:
-    """The scores without huge shifts, which `offset` holds, and with 0 for NaN and +inf. The rows
-    that had those are `broken`.
+    """A batch's scores, prepared for the recursions.
 
-    Transitions that vary are one list of matrices, and `places` (L + 1, B) says which each step
-    takes. Otherwise that is None.
+    Huge shifts are moved to `offset`. NaN and +inf become 0, and their rows are marked `broken`.
+    Transitions that vary are one list of matrices, and `places` (L + 1, B) holds each step's index
+    into that list. For fixed transitions it is None.
     """
 
     def __init__(self, chain: Chain) -> None:
@@ -53,7 +53,7 @@ class Rows:
         self.emissions = by_step(self.scores.emissions, -jnp.inf).at[-1, :, -1].set(0)
 
     def next_places(self) -> Array | None:
-        """Those of the nearest later step that is on."""
+        """For each step, the entry of `places` at the next step that is on."""
         if self.places is None:
             return None
         steps = jnp.where(self.on, jnp.arange(len(self.on))[:, None], len(self.on))
@@ -65,7 +65,7 @@ class Rows:
         return jnp.where(self.mask[:, :, None], steps[:-1].swapaxes(0, 1), fill)
 
     def unless_broken(self, values: Array) -> Array:
-        """NaN for the rows that are."""
+        """Set to NaN each row whose input held NaN or +inf."""
         return jnp.where(self.broken, jnp.nan, values.T).T
 
 
@@ -105,15 +105,18 @@ def sweep(
         after = Split._make(jnp.where(on[:, None], *two) for two in zip(alpha, before, strict=True))
         return after, (jnp.where(on, peak, 0), (before, kept))
 
-    # Where JAX differentiates this itself, it is to keep no T x T values of a step.
-    again = jax.checkpoint(step, prevent_cse=False)
-    last, (peaks, kept) = jax.lax.scan(again, Split.of(first), (emissions, places, on))
+    # The checkpoint keeps autodiff from storing T x T values for each step.
+    checkpointed = jax.checkpoint(step, prevent_cse=False)
+    last, (peaks, kept) = jax.lax.scan(checkpointed, Split.of(first), (emissions, places, on))
     return last, peaks, kept
 
 
 def _logsumexp(ways: Split) -> tuple[Split, Split]:
-    """Over axis 1. The largest term is taken out and the rest go through log1p: a sum near 1 would
-    round the same way at every step, and in a long row that adds up."""
+    """Logsumexp over axis 1, returned twice, as `sweep` expects.
+
+    All terms but the largest go through log1p. A plain sum near 1 would round the same way at every
+    step, and in a long row that adds up.
+    """
     coarse = ways.coarse.max(1)
     near = (ways.coarse - or_zero(coarse)[:, None]) + ways.fine
     fine = or_zero(near.max(1))
@@ -135,7 +138,7 @@ def log_partition_by_step(rows: Rows) -> Split:
 
 
 class Step(NamedTuple):
-    """Each but the last is (..., T + 1)."""
+    """The forward and backward results at a step. All fields but `place` are (..., T + 1)."""
 
     before: Split  # alpha at the nearest earlier position that is on
     arriving: Split  # logsumexp_i(before[i] + transitions[i, j])
@@ -173,7 +176,7 @@ class Posterior:
         return ways.minus(step.arriving.at((..., None, slice(None)))).rounded()
 
     def log_pairs(self, step: Step) -> Array:
-        """The same for log P(the step leaves i and enters j)."""
+        """(..., T + 1, T + 1): [i, j] = log P(the step leaves tag i and enters tag j)."""
         return self.log_predecessors(step) + step.log_marginals[..., None, :]
 
 
@@ -182,7 +185,7 @@ def _mirrored(steps: Array) -> Array:
 
 
 def sum_over_steps(term: Callable[..., Array], *steps: Any) -> Array:
-    """One step at a time, so that no array has B L T^2 entries. The sum is compensated."""
+    """The compensated sum of `term` over the steps. A scan avoids arrays of B L T^2 entries."""
 
     def add(total: Split, here: Any) -> tuple[Split, None]:
         return total.plus(Split.of(term(*here))).carried(), None

@@ -39,21 +39,21 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
 
 
 def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
-    """Nothing is worked out: choosing later whether it serves would double the compilation."""
+    """Gives zeros as the advance gradient: a branch on using it would double the compile time."""
     return likelihood(chain, tags), Scores._make(map(zeros_like, scores_of(chain)))
 
 
 def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
     rows = Rows(chain)
-    posterior, spoilt = Posterior(rows), rows.broken
+    posterior, invalid = Posterior(rows), rows.broken
     live = jnp.where(posterior.alive, weights, 0)
     marginals = jnp.exp(posterior.steps.log_marginals) * live[:, None]
     counts = _as_scores(rows, marginals, _transition_counts(posterior, live[:, None, None]))
     if tags is not None:
         (gold,) = jax.vjp(lambda scores: path_score(scores, tags, rows.mask), rows.scores)[1](live)
         counts = Scores._make(map(jnp.subtract, gold, counts))
-        spoilt |= (rows.mask & out_of_range(tags, len(chain.start))).any(1)
-    return _spoil(rows, counts, spoilt & (weights != 0))
+        invalid |= (rows.mask & out_of_range(tags, len(chain.start))).any(1)
+    return _with_nan(rows, counts, invalid & (weights != 0))
 
 
 def _transition_counts(posterior: Posterior, weights: Array) -> Array:
@@ -95,11 +95,13 @@ def by_autodiff(
     """The gradient of the weighted sum of the query's finite results. `is_used` is (B,)."""
     values, back = jax.vjp(lambda x: query(chain._replace(**x._asdict())), scores_of(chain))
     rows = Rows(chain)
-    return _spoil(rows, back(jnp.where(jnp.isfinite(values), weights, 0))[0], rows.broken & is_used)
+    return _with_nan(
+        rows, back(jnp.where(jnp.isfinite(values), weights, 0))[0], rows.broken & is_used
+    )
 
 
 def entropy(chain: Chain) -> Array:
-    """By the chain rule, which subtracts nothing large."""
+    """The sum of each step's conditional entropy. Unlike log Z - E[score], it cancels nothing."""
     rows = Rows(chain)
     posterior = Posterior(rows)
 
@@ -123,7 +125,7 @@ def kl(p: Chain, q: Chain) -> tuple[Array, Array]:
 
 
 def _mean(log_pairs: Array, values: Array) -> Array:
-    """(B,). An infinite value counts if it can occur at all, though its probability underflow."""
+    """(B,): the expected value. An infinite one counts even if its probability underflows to 0."""
     terms = jnp.where(values == jnp.inf, jnp.inf, jnp.exp(log_pairs) * values)
     return terms.sum((1, 2), where=log_pairs > -jnp.inf)
 
@@ -155,24 +157,24 @@ def covariance(chain: Chain, direction: Scores, weights: Array) -> tuple[Array, 
     _, (*totals, means) = jax.lax.scan(forward, zeros, (steps, local, on))
     state = zeros, zeros_like(along)
     (_, counts), changes = jax.lax.scan(backward, state, (steps, *totals, on), reverse=True)
-    product = _spoil(rows, _as_scores(rows, changes, counts), rows.broken & (weights != 0))
+    product = _with_nan(rows, _as_scores(rows, changes, counts), rows.broken & (weights != 0))
     return rows.unless_broken(means.sum((0, 2))), product
 
 
 def _as_scores(rows: Rows, by_tag: Array, by_transition: Array) -> Scores:
-    """Gradients by step and with the boundary, laid out as the scores are."""
+    """Convert time-major gradients with the boundary tag to the layout of the scores."""
     (weights,) = jax.vjp(lambda x: listed(with_boundary(x)), rows.scores)[1](by_transition)
     return Scores(rows.by_position(by_tag[:, :, :-1]), *weights[1:])
 
 
-def _spoil(rows: Rows, gradient: Scores, spoilt: Array) -> Scores:
-    """NaN for each score that those rows read."""
-    everywhere = transitions = spoilt.any()
+def _with_nan(rows: Rows, gradient: Scores, invalid: Array) -> Scores:
+    """Set to NaN the gradient of each score that an `invalid` row uses."""
+    everywhere = transitions = invalid.any()
     if rows.places is not None:
         shared = tuple(axis for axis in (0, 1) if gradient.transitions.shape[axis] == 1)
-        reads = has_step(rows.mask) & spoilt[:, None]
+        reads = has_step(rows.mask) & invalid[:, None]
         transitions = reads.any(shared, keepdims=True)[:, :, None, None]
-    places = (rows.mask & spoilt[:, None])[:, :, None], transitions, everywhere, everywhere
+    places = (rows.mask & invalid[:, None])[:, :, None], transitions, everywhere, everywhere
     return Scores._make(
         jnp.where(x, jnp.nan, part) for x, part in zip(places, gradient, strict=True)
     )

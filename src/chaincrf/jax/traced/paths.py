@@ -21,7 +21,7 @@ def top_k(chain: Chain, *, k: int) -> tuple[Array, Array]:
 
     def best(ways: Split) -> tuple[Split, Array]:
         near = ways.below_peak(1).mT
-        # Both leave ties to the lowest state.
+        # Both `argmax` and `top_k` break ties towards the lowest state.
         chosen = near.argmax(2, keepdims=True) if k == 1 else jax.lax.top_k(near, k)[1]
         kept = (part.mT.reshape(batch, size * k) for part in ways.take(chosen.mT, 1))
         return Split._make(kept), chosen.astype(jnp.int32).reshape(batch, size * k)
@@ -65,7 +65,7 @@ def sample(chain: Chain, uniforms: Array) -> Array:
 
 
 def span_log_probs(chain: Chain, spans: Spans) -> Array:
-    """The step out of the span, times each tag in it given the next, times the step into it."""
+    """log of P(step out of the span) * P(each tag in it | the next) * P(step in | first tag)."""
     rows = Rows(chain)
     posterior, (batch, length, num_tags) = Posterior(rows), chain.emissions.shape
     if 0 in (batch, len(spans.bounds)):
