@@ -29,3 +29,10 @@ def policy():
 
     yield keras.config.set_dtype_policy
     keras.config.set_dtype_policy("float32")
+
+
+def pytest_configure(config):
+    # Keras calls `np.array` on variables and tensors whose `__array__` predates NumPy 2.
+    ignored = "ignore:__array__ implementation doesn't accept a copy:DeprecationWarning:keras"
+    config.addinivalue_line("filterwarnings", ignored)
+    config.addinivalue_line("filterwarnings", "ignore:The `native_serialization`::keras")

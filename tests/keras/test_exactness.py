@@ -223,17 +223,17 @@ def test_a_bad_score_spoils_its_own_row_alone(bad):
         return numpy([likelihood, score, text.crf_decode(e, t, None, mask=MASK)[1]])
 
     clean = results(emissions, transitions)
-    spoilt = emissions.copy()
-    spoilt[1, 1, 2] = bad
-    for before, after in zip(clean, results(spoilt, transitions), strict=True):
+    broken = emissions.copy()
+    broken[1, 1, 2] = bad
+    for before, after in zip(clean, results(broken, transitions), strict=True):
         close(after, np.where(np.arange(BATCH) == 1, NAN, before))
-    assert numpy(text.crf_decode(spoilt, transitions, None, mask=MASK)[0])[1, 0] == -1
+    assert numpy(text.crf_decode(broken, transitions, None, mask=MASK)[0])[1, 0] == -1
 
     def loss(row):
         return lambda e, t: text.crf_log_likelihood(e, Y, None, t, mask=MASK)[0][row]
 
-    assert np.isnan(numpy(gradient(loss(1))(spoilt, transitions)[0])[1, :3]).all()
-    assert all(np.isfinite(x).all() for x in numpy(gradient(loss(0))(spoilt, transitions)))
+    assert np.isnan(numpy(gradient(loss(1))(broken, transitions)[0])[1, :3]).all()
+    assert all(np.isfinite(x).all() for x in numpy(gradient(loss(0))(broken, transitions)))
 
     transitions[0, 0] = bad
     for result in results(emissions, transitions):

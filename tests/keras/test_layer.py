@@ -5,7 +5,7 @@ import torch
 from keras import layers, ops
 
 from chaincrf import TagSet
-from chaincrf.keras import CRF, ModelWithCRFLoss, text
+from chaincrf.keras import CRF, text
 from tests.keras.frameworks import (
     BATCH,
     BIO,
@@ -90,7 +90,7 @@ def test_the_mask_may_come_from_an_embedding_a_masking_layer_or_an_argument():
 
 @pytest.mark.parametrize("symbolic", [True, False])
 def test_no_mask_is_an_error_that_shows_the_fix(symbolic):
-    with pytest.raises(ValueError, match=r"mask=keras.ops.not_equal.*3\.16\.0.*require_mask=False"):
+    with pytest.raises(ValueError, match=r"mask=keras.ops.not_equal.*require_mask=False"):
         CRF()(keras.Input((None, TAGS)) if symbolic else E)
 
 
@@ -103,11 +103,9 @@ def test_unpadded_data_can_say_so_and_a_mask_still_counts():
 @pytest.mark.parametrize(
     ("make", "error", "message"),
     [
-        (lambda: CRF(9), TypeError, r"not take 9\..* CRF\(use_boundary=True\)\(Dense\(9\)\(x\)\)"),
-        (lambda: CRF(units=9, use_kernel=False), TypeError, r"9, use_kernel=False.*Dense\(9\)"),
-        (lambda: CRF(num_tags=9), TypeError, r"not take num_tags=9.*Dense\(9\)"),
-        (lambda: CRF(chain_initializer="zeros"), TypeError, r"Dense\(units\).*trans_initializer"),
-        (lambda: ModelWithCRFLoss(keras.Sequential(), 9), TypeError, r"not take 9.*Dense\(9\)"),
+        (lambda: CRF(9), TypeError, r"CRF\(use_boundary=True\)\(Dense\(n\)\(x\)\)"),
+        (lambda: CRF(units=9), TypeError, "no Dense layer inside"),
+        (lambda: CRF(chain_initializer="zeros"), ValueError, "chain_initializer"),
         (lambda: CRF(constraints=(ENDS_IN_O[0], None, None)), ValueError, "three boolean masks"),
         (lambda: CRF(lr_multiplier=0), ValueError, "lr_multiplier must be a positive number"),
         (lambda: CRF(constraints=["O", "B", "I"]), ValueError, "must be a TagSet"),

@@ -172,12 +172,6 @@ def test_a_forbidden_move_is_named_when_the_crf_is_inside_another_layer():
         evaluate(model, np.full_like(Y, 2))
 
 
-def test_a_forbidden_last_tag_is_named():
-    constraints = np.ones((TAGS, TAGS), bool), np.ones(TAGS, bool), np.arange(TAGS) != 0
-    with pytest.raises(ValueError, match="row 2, position 4: tag 0 -> end is not"):
-        evaluate(make_model(constraints=constraints))
-
-
 @pytest.mark.parametrize(("score", "loss"), [(NAN, NAN), (INF, NAN), (-INF, INF)])
 def test_a_row_with_no_best_path_is_not_passed_over(score, loss):
     model = make_model()

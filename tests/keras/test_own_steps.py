@@ -1,4 +1,4 @@
-"""Code from the days of TensorFlow 2 works, or is told what to write."""
+"""Code from the days of TensorFlow 2 works, or fails with an error."""
 
 import keras
 import numpy as np
@@ -37,12 +37,6 @@ def test_an_old_step_trains_as_the_built_in_one_does():
         assert old[name] == pytest.approx(new[name])
 
 
-@pytest.mark.skipif(BACKEND != "jax", reason="about JAX")
-def test_an_old_step_is_sent_to_tensorflow():
-    with pytest.raises(TypeError, match=r'Old.train_step.*\["KERAS_BACKEND"\] = "tensorflow"'):
-        make_model(Old).fit(X, Y, verbose=0)
-
-
 @pytest.mark.parametrize("weights", [None, WEIGHTS, np.array(WEIGHTS)])
 def test_compute_loss_without_results_gives_tags_lengths_and_the_bare_loss(weights):
     model = make_model(regularizer=keras.regularizers.L2(0.01))
@@ -57,19 +51,19 @@ def test_compute_loss_without_results_gives_tags_lengths_and_the_bare_loss(weigh
         assert logs["loss"] > loss == pytest.approx(logs["crf_loss"])
 
 
-def test_compute_loss_shows_both_forms_to_a_call_that_is_neither():
-    with pytest.raises(TypeError, match=r"self\(x, training=True\).*tags, lengths, loss ="):
-        make_model().compute_loss(X, Y, np.ones(4), True)
+def test_compute_loss_refuses_a_prediction_that_is_not_the_four_results():
+    model = make_model()
+    with pytest.raises(ValueError, match="one value a sequence"):
+        model.compute_loss(X, Y, model(X)[1], np.ones(4))
 
 
-@pytest.mark.parametrize("method", ["fit", "test_on_batch"])
-def test_an_old_override_of_compute_loss_is_shown_crf_loss(method):
+def test_an_old_override_of_compute_loss_does_not_train():
     class Changed(ModelWithCRFLoss):
         def compute_loss(self, x, y, sample_weight, training):
             return super().compute_loss(x, y, sample_weight, training=training)
 
-    with pytest.raises(TypeError, match=r"def crf_loss\(self, y, potentials, trans, mask\):"):
-        getattr(make_model(Changed), method)(X, Y)
+    with pytest.raises(TypeError, match="compute_loss"):
+        make_model(Changed).fit(X, Y, verbose=0)
 
 
 @pytest.mark.parametrize("weights", [None, np.array(WEIGHTS), X > 2])

@@ -1,6 +1,7 @@
 """Saved models, and back ends without torch."""
 
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -53,6 +54,14 @@ def test_a_model_that_version_0_1_saved_on_jax_loads():
         [-1, -1, -1, -1, -1],
     ]
     assert model.test_on_batch(X, Y) == pytest.approx([12.847092, 12.847092, 0.363636], rel=1e-5)
+
+
+def test_a_model_that_version_0_1_pickled_goes_on_training():
+    """It has `OPTIONS`, FGM and a step of Adam. The losses are version 0.1's next two."""
+    model = pickle.loads(Path(__file__).with_name("pickled_by_0_1.pickle").read_bytes())
+    for loss in (10.728179, 8.98164):
+        model.reset_metrics()
+        assert model.train_on_batch(X, Y)[0] == pytest.approx(loss, rel=1e-5)
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="Keras makes no SavedModel from torch unaided")

@@ -28,6 +28,7 @@ if BACKEND != "tensorflow":
 import tensorflow as tf
 
 from chaincrf.engine import library
+from chaincrf.errors import BackendError
 from chaincrf.keras import CRF, text
 from chaincrf.keras.kernels import backend, tensorflow_engine
 
@@ -132,10 +133,10 @@ def test_a_jacobian_sweeps_again_after_the_engine(wrap, calls):
         with tf.GradientTape() as tape:
             tape.watch([e, t])
             rows = likelihood(e, t)
-        return tape.jacobian(rows, [e, t])
+        return rows, tape.jacobian(rows, [e, t])
 
     expected = [by_sweeps(answers, E, T, MASK, Y, row)[1:3] for row in np.eye(len(X))]
-    agree(wrap(jacobian)(E, T), [np.stack(part) for part in zip(*expected, strict=True)])
+    agree(wrap(jacobian)(E, T)[1], [np.stack(part) for part in zip(*expected, strict=True)])
     assert calls == ["likelihood"]
 
 
@@ -205,6 +206,24 @@ def test_the_variable_and_a_missing_library_choose_the_route(monkeypatch):
         choose()
     monkeypatch.delenv("CHAINCRF_BACKEND")
     assert choose() is None
+
+
+def test_forcing_the_engine_is_an_error_under_xla(monkeypatch, calls):
+    monkeypatch.setenv("CHAINCRF_BACKEND", "native")
+    inner = tf.function(queries, autograph=False)
+    agree(inner(E), by_sweeps(queries, E))
+    assert sorted(calls) == EVERY_QUERY
+    model = make_model()
+    model.compile("sgd", jit_compile=True)
+    for run in (
+        lambda: tf.function(likelihood, jit_compile=True, autograph=False)(E),
+        lambda: model.train_on_batch(X, Y),
+        lambda: model.predict(X, verbose=0),
+    ):
+        with pytest.raises(BackendError, match="native cannot run under XLA"):
+            run()
+    with pytest.raises(tf.errors.InvalidArgumentError, match="native_cannot_run_under_XLA"):
+        tf.function(lambda e: inner(e), jit_compile=True)(E)
 
 
 def test_transitions_that_keras_would_not_train_give_a_warning():

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from chaincrf.keras import text
-from tests.keras.frameworks import BACKEND, INF, MASK, NAN, Y, in_a_graph, numpy
+from tests.keras.frameworks import BACKEND, INF, MASK, NAN, Y, gradient, in_a_graph, numpy
 
 # What tensorflow-addons 0.23.0 returned for these inputs, on TensorFlow 2.15.1.
 ADDONS = json.loads(Path(__file__).with_name("addons_answers.json").read_text())
@@ -93,9 +93,13 @@ def likelihood(e, tags):
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="about XLA")
-def test_a_tag_out_of_range_gives_nan_where_a_graph_cannot_raise():
+def test_a_tag_out_of_range_gives_nan_and_no_gradient_where_a_graph_cannot_raise():
     tags = np.where(np.arange(4)[:, None] == 1, 3, Y)
     assert np.isnan(in_a_graph(likelihood, E, tags, xla=True)).tolist() == [0, 1, 0, 0]
+    slope = gradient(lambda e: keras.ops.sum(likelihood(e, tags)))
+    (by_score,) = in_a_graph(slope, E, xla=True)
+    assert (np.abs(by_score).sum((1, 2)) > 0).tolist() == [1, 0, 1, 0]
+    assert np.isfinite(by_score).all()
 
 
 @pytest.mark.skipif(BACKEND != "tensorflow", reason="about TensorFlow")
@@ -108,6 +112,8 @@ def test_a_plain_tensorflow_graph_raises():
         function(E, np.where(np.arange(4)[:, None] == 1, 3, Y))
     with pytest.raises(tf.errors.InvalidArgumentError, match="reshape"):
         function(E, Y[:, 1:2])
+    with pytest.raises(tf.errors.InvalidArgumentError, match=r"lengths\] \[5 6 1 1\]"):
+        tf.function(text.crf_log_norm)(E, tf.constant([5, 6, 1, 1]), T)
 
 
 def test_a_symbolic_tensor_is_pointed_to_a_layer():

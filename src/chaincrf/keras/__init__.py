@@ -1,4 +1,4 @@
-"""The CRF for Keras 3, on TensorFlow, JAX and torch. Only the last of them needs torch."""
+"""The CRF for Keras 3, on TensorFlow, JAX and torch. Each needs only its own framework."""
 
 from importlib.util import find_spec
 

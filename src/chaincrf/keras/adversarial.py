@@ -16,7 +16,7 @@ from chaincrf.keras.kernels import Tensor, backend
 
 
 def embedding_tables(model: keras.Model) -> list[keras.Variable]:
-    """Frozen ones too, as pretrained vectors often are."""
+    """The float tables of all `Embedding` layers, frozen ones included."""
     tables = [
         weight
         for layer in compat.all_layers(model)
@@ -47,13 +47,13 @@ def stateful_step(model: keras.Model, epsilon: float, data: Any) -> Any:
         return model.optimizer.scale_loss(loss), (loss, outputs)
 
     gradients, (loss, outputs) = differentiate(clean_pass, [*weights, *tables])
-    clean, slopes = gradients[: len(weights)], gradients[len(weights) :]
+    clean, table_gradients = gradients[: len(weights)], gradients[len(weights) :]
 
     def attacked_pass() -> tuple[Tensor, Any]:
         moved = [
-            (table, table + _perturbation(slope, epsilon))
-            for table, slope in zip(tables, slopes, strict=True)
-            if slope is not None
+            (table, table + _perturbation(gradient, epsilon))
+            for table, gradient in zip(tables, table_gradients, strict=True)
+            if gradient is not None
         ]
         # Regularisers look for each weight in the scope.
         state = [*((weight, weight.value) for weight in weights), *moved]
@@ -87,8 +87,8 @@ def stateless_step(model: keras.Model, epsilon: float, state: Any, data: Any) ->
         )
 
     zeros = [ops.zeros(variables[place].shape, variables[place].dtype) for place in places]
-    (clean, slopes), results = jax.grad(forward, (0, 1), has_aux=True)(weights, zeros)
-    shifts = [_perturbation(slope, epsilon) for slope in slopes]
+    (clean, table_gradients), results = jax.grad(forward, (0, 1), has_aux=True)(weights, zeros)
+    shifts = [_perturbation(gradient, epsilon) for gradient in table_gradients]
     attacked, _ = jax.grad(forward, has_aux=True)(weights, shifts)
 
     loss, outputs, new_others, new_sums = results
@@ -101,11 +101,11 @@ def stateless_step(model: keras.Model, epsilon: float, state: Any, data: Any) ->
     return logs, (new_weights, new_others, new_slots, new_sums)
 
 
-def _perturbation(slope: Tensor, epsilon: float) -> Tensor:
-    """`slope` at length `epsilon`, so a loss scaler's factor drops out."""
-    wide = ops.cast(slope, arguments.compute_dtype(slope))
+def _perturbation(gradient: Tensor, epsilon: float) -> Tensor:
+    """Scale the gradient to L2 norm `epsilon`. That also removes a loss scaler's factor."""
+    wide = ops.cast(gradient, arguments.compute_dtype(gradient))
     unit = ops.divide_no_nan(wide, ops.sqrt(ops.sum(ops.square(wide))))
-    return ops.cast(epsilon * unit, arguments.dtype_of(slope))
+    return ops.cast(epsilon * unit, arguments.dtype_of(gradient))
 
 
 @backend.as_written

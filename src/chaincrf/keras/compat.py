@@ -18,7 +18,7 @@ def attached_mask(tensor: Any) -> Any:
 
 
 def all_layers(model: Any) -> list[Any]:
-    """The public `layers` does not look inside a layer that is no model."""
+    """Every layer at any depth. The public `layers` does not look inside plain layers."""
     return list(model._flatten_layers())
 
 
@@ -33,29 +33,37 @@ def follows_a_model(tensor: Any) -> bool:
 
 
 def set_direction(metric: Any, direction: str) -> None:
-    """Callbacks read from this whether to raise or to lower what they monitor."""
+    """Tell callbacks whether the metric should go up or down."""
     metric._direction = direction
 
 
 def build_metrics(model: Any) -> None:
-    """Keras leaves it to `compute_metrics`, and then fails on a step that does not call that."""
+    """Build the compiled metrics now, or a step that skips `compute_metrics` would fail."""
     model._compile_metrics.build(None, None)
 
 
 def compute_loss(model: Any, x: Any, y: Any, y_pred: Any, sample_weight: Any) -> Any:
-    """As a training step calls it: an override need not take `training`."""
+    """Call `compute_loss` as Keras's steps do, with `training` only if an override takes it."""
     return model._compute_loss(x, y, y_pred, sample_weight, training=True)
 
 
 def track_loss(model: Any, loss: Any, batch_size: Any) -> None:
-    """Add to the reported `loss`. Each replica's comes divided by their number."""
+    """Add to the reported `loss`, undoing the division by the number of replicas."""
     from keras.src.losses.loss import unscale_loss_for_distribution
 
     model._loss_tracker.update_state(unscale_loss_for_distribution(loss), batch_size)
 
 
+def restore_jax_state(model: Any, state: Any) -> None:
+    """Put a step's state into the model, whose variables are empty while JAX trains it."""
+    if not any(value.is_deleted() for value in keras.tree.flatten(state)):
+        kinds = [*["trainable", "non_trainable", "optimizer"][: len(state) - 1], "metrics"]
+        model._jax_state = {f"{k}_variables": part for k, part in zip(kinds, state, strict=True)}
+        model.jax_state_sync()
+
+
 def with_public_modules(config: Any) -> Any:
-    """An optimiser's config by its public name: on torch, Keras names a module that needs torch."""
+    """Name the public module in an optimiser's config, so that it loads without torch."""
     if not isinstance(config, dict):
         return config
     if str(config.get("module")).startswith("keras.src.backend.torch.optimizers."):

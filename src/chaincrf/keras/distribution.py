@@ -1,4 +1,4 @@
-"""A batch's scores, from a Keras model to the NumPy `LinearChain`."""
+"""Runs a Keras model on a batch, and gives its scores to the NumPy `LinearChain`."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from keras import ops
 
 from chaincrf.keras import compat
 from chaincrf.keras.kernels import Tensor, backend
-from chaincrf.keras.layer import CRF
+from chaincrf.keras.layer import crf_layers
 from chaincrf.numpy import LinearChain
 
 
 class _Scores(keras.Model):  # type: ignore[misc]
-    """The potentials, the transitions and the mask. As a model, it gets compiled like any other."""
+    """Returns the base's potentials, transitions and mask. Being a model gets it compiled."""
 
     def __init__(self, base: keras.Model) -> None:
         super().__init__(name="scores", autocast=False)
@@ -23,18 +23,18 @@ class _Scores(keras.Model):  # type: ignore[misc]
     @backend.as_written
     def call(self, inputs: Any) -> tuple[Tensor, ...]:
         tags, potentials, lengths, trans = keras.tree.flatten(self.base(inputs, training=False))
-        # A row with no best path has no tag to show its positions by, and must not pass for empty.
+        # A row with no best path has only tags of -1. Take Keras's mask, or it would look empty.
         undecoded = (lengths > 0) & ops.all(tags < 0, axis=1)
         attached = compat.attached_mask(tags)
         on = undecoded[:, None] & ops.cast(True if attached is None else attached, "bool")
         return potentials, trans, (tags >= 0) | on
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
-        """The mask is one of the results."""
+        """Return None: the mask is one of the results."""
 
 
 class Scorer:
-    """Not a container that Keras tracks: it would then list and save the base twice."""
+    """Holds the `_Scores` models where Keras does not track them, or it would save two bases."""
 
     def __init__(self, base: keras.Model) -> None:
         self._base = base
@@ -46,7 +46,7 @@ class Scorer:
             model.run_eagerly, model.jit_compile = mode
         potentials, trans, mask = self._models[mode].predict_on_batch(x)
 
-        layers = [layer for layer in compat.all_layers(self._base) if isinstance(layer, CRF)]
+        layers = crf_layers(self._base)
         missing = [c for crf in layers if (c := crf._constraints) and not crf.constrain_loss]
         if not missing:
             return LinearChain(potentials, trans, mask=mask)

@@ -1,4 +1,4 @@
-"""The CRF layer: it owns the weights, decodes, and hands on all that a loss needs."""
+"""The CRF layer: it owns the transitions, decodes, and returns what the loss needs."""
 
 import contextlib
 import math
@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import ops
 
-from chaincrf.keras import addons, arguments, compat, unwrapped
+from chaincrf.keras import arguments, compat
 from chaincrf.keras.constraints import Constraints
 from chaincrf.keras.kernels import Tensor, backend
 from chaincrf.tags.schemes import TagSet
@@ -18,8 +18,7 @@ _NO_MASK = (
     "CRF got no mask, so it cannot tell padding from tokens. Pass one, as in "
     "CRF()(x, mask=keras.ops.not_equal(token_ids, 0)), or make one with "
     "Embedding(..., mask_zero=True) or a Masking layer. Some layers drop the mask on the way: "
-    "Conv1D does, and in Keras 3.16.0 so do LSTM, GRU and Bidirectional (this is Keras {version}). "
-    "If the data has no padding, say so with CRF(require_mask=False)."
+    "Conv1D does. If the data has no padding, say so with CRF(require_mask=False)."
 )
 
 
@@ -43,7 +42,7 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
     Args:
         lr_multiplier: m. The weights are stored divided by m and used times m. So a step is m times
             as large under Adam, and m squared times under SGD.
-        trans_initializer: draws the transitions as they are used, whatever m is.
+        trans_initializer: initialises the transitions as they are used, and not as they are stored.
         use_boundary: whether to learn start and end scores, which begin at 0.
         constraints: a `TagSet`, or boolean masks `(transitions, start, end)`, true where allowed.
         constrain_loss: whether the constraints hold in the loss. They always hold in
@@ -62,7 +61,11 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         require_mask: bool = True,
         **kwargs: Any,
     ) -> None:
-        addons.refuse_arguments("CRF", refused, kwargs)
+        if refused or "units" in kwargs:  # without it the layer runs, with a tag for each feature
+            raise TypeError(
+                "CRF takes only keywords, and no number of tags: it has no Dense layer inside. In "
+                "place of tfa.layers.CRF(n)(x), write CRF(use_boundary=True)(Dense(n)(x))"
+            )
         is_number = isinstance(lr_multiplier, int | float | np.number)
         if not (is_number and 0 < lr_multiplier < math.inf):
             raise ValueError(f"lr_multiplier must be a positive number, got {lr_multiplier!r}")
@@ -121,28 +124,21 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
             trans.assign_sub = lambda delta: self._assign(ops.subtract(self.trans, delta))
         return trans
 
-    @property
-    def metrics(self) -> Any:
-        # `fit` reads this before its first step. On JAX, an error in a step loses the weights.
-        self._check_for_wrapper()
-        return super().metrics
-
     @backend.as_written
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
-        self._check_for_wrapper()  # before its first step, `fit` tries any loss on the results
         self._check_for_mask(mask)
         if mask is None:
             mask = ops.ones_like(inputs[:, :, 0], dtype="bool")
         mask = arguments.as_mask(mask, inputs)
         lengths = arguments.cast(ops.sum(ops.cast(mask, "int32"), axis=1), "int32")
-        scores = self._fold(inputs, mask, constrained=True)
+        scores = self._scores(inputs, mask, constrained=True)
         tags = backend.viterbi(*scores, mask)
         if self._constraints is not None and not self.constrain_loss:
-            scores = self._fold(inputs, mask, constrained=False)
+            scores = self._scores(inputs, mask, constrained=False)
         return tags, scores[0], lengths, scores[1]
 
     def compute_output_spec(self, inputs: Any, mask: Any = None) -> tuple[Any, ...]:
-        if not compat.follows_a_model(inputs):  # whose mask shows only when it runs
+        if not compat.follows_a_model(inputs):  # a nested model's mask exists only when it runs
             self._check_for_mask(mask)
         if mask is not None:
             arguments.check_shape("mask", mask, inputs, 2)
@@ -180,18 +176,14 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
             raise ValueError(f"trans has shape {tuple(stored.shape)}, got {tuple(trans.shape)}")
         new = trans / self.lr_multiplier
         if self._constraints is not None and self.constrain_loss:
-            # The -inf that `trans` shows for a forbidden transition is no weight.
+            # `trans` shows -inf for a forbidden transition, which must not be stored.
             new = ops.where(self._constraints.masks[0], new, stored.value)
         stored.assign(new)
         return self.trans
 
-    def _check_for_wrapper(self) -> None:
-        if type(self).call is CRF.call:  # a subclass may add a loss of its own
-            unwrapped.refuse_training(self)
-
     def _check_for_mask(self, mask: Tensor | None) -> None:
         if mask is None and self.require_mask:
-            raise ValueError(_NO_MASK.format(version=keras.__version__))
+            raise ValueError(_NO_MASK)
 
     def _chain_scores(self, constrained: bool) -> _Transitions:
         weights = [self._transitions, *((self._start, self._end) if self.use_boundary else ())]
@@ -203,15 +195,39 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
             scores = [ops.where(allowed, part, -math.inf) for allowed, part in pairs]
         return _Transitions(*scores) if len(scores) == 3 else _Transitions(scores[0], None, None)
 
-    def _fold(self, inputs: Tensor, mask: Tensor, constrained: bool) -> tuple[Tensor, Tensor]:
-        """The potentials and transitions, with start and end added at each row's outer tags."""
+    def _scores(self, inputs: Tensor, mask: Tensor, constrained: bool) -> tuple[Tensor, Tensor]:
+        """The potentials, which include the start and end scores, and the transitions."""
         transitions, start, end = self._chain_scores(constrained)
         potentials, transitions = arguments.as_scores(inputs, transitions, "inputs")
+        if start is not None:
+            potentials = _add_boundaries(potentials, start, end, *_first_and_last(mask))
+        return potentials, transitions
+
+    def _narrow(self, potentials: Tensor, mask: Tensor, kept: Tensor) -> Tensor:
+        """Fit potentials that were made under `mask` to its subset `kept`: where a row now begins
+        or ends at another position, add the start or end scores there."""
+        _, start, end = self._chain_scores(self.constrain_loss)
         if start is None:
-            return potentials, transitions
-        ranks = ops.cumsum(ops.cast(mask, "int32"), axis=1)
-        first, last = (ops.cast(mask & (ranks == rank), "int32") for rank in (1, ranks[:, -1:]))
-        # A look-up makes one pass over the potentials, forwards and backwards.
-        table = ops.stack([ops.zeros_like(start), start, end, start + end])
-        table = arguments.cast(table, arguments.dtype_of(potentials))
-        return potentials + ops.take(table, first + 2 * last, axis=0), transitions
+            return potentials
+        pairs = zip(_first_and_last(kept), _first_and_last(mask), strict=True)
+        return _add_boundaries(potentials, start, end, *(new & ~old for new, old in pairs))
+
+
+def crf_layers(model: keras.Model) -> list[CRF]:
+    return [layer for layer in compat.all_layers(model) if isinstance(layer, CRF)]
+
+
+def _first_and_last(mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Two masks: each row's first position that is on, and its last."""
+    ranks = ops.cumsum(ops.cast(mask, "int32"), axis=1)
+    return mask & (ranks == 1), mask & (ranks == ranks[:, -1:])
+
+
+def _add_boundaries(
+    potentials: Tensor, start: Tensor, end: Tensor, first: Tensor, last: Tensor
+) -> Tensor:
+    # A look-up makes one pass over the potentials, forwards and backwards.
+    table = ops.stack([ops.zeros_like(start), start, end, start + end])
+    table = arguments.cast(table, arguments.dtype_of(potentials))
+    rows = ops.cast(first, "int32") + 2 * ops.cast(last, "int32")
+    return potentials + ops.take(table, rows, axis=0)

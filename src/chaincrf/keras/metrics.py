@@ -5,17 +5,17 @@ from typing import Any
 import keras
 from keras import ops
 
-from chaincrf.keras import arguments
+from chaincrf.keras import arguments, labels
 from chaincrf.keras.compat import set_direction
 from chaincrf.keras.kernels import Tensor
 
-# Keras would take these names for an accuracy of probabilities, and the tags for those.
+# For these names Keras would choose a metric of probabilities, but the model gives tags.
 _ACCURACY = ("accuracy", "acc")
 
 
-class _Tally(keras.metrics.Mean):  # type: ignore[misc]
-    """A mean that the model feeds by `add`. It is compiled in with the user's metrics because
-    only there do callbacks look up whether to raise or to lower what they monitor."""
+class _FedMean(keras.metrics.Mean):  # type: ignore[misc]
+    """A mean that the model updates through `add`. It is passed to `compile` with the user's
+    metrics, because only there do callbacks look up whether higher or lower is better."""
 
     def __init__(self, name: str, direction: str) -> None:
         super().__init__(name, "float32")
@@ -27,14 +27,14 @@ class _Tally(keras.metrics.Mean):  # type: ignore[misc]
         self.count.assign_add(ops.cast(count, "float32"))
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
-        """The labels and the tags are too little to go on."""
+        """Does nothing: the model updates this metric through `add`."""
 
     def get_config(self) -> dict[str, Any]:
         return {"name": self.name, "direction": self.direction}
 
 
-class _Accuracy(_Tally):
-    """Over the positions that have a tag. It is also `accuracy_fn`, for a step of one's own."""
+class _Accuracy(_FedMean):
+    """The accuracy over the positions that have a tag, and a label other than -100."""
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
         tags = arguments.as_tensor("the tags", y_pred)
@@ -43,25 +43,29 @@ class _Accuracy(_Tally):
             arguments.check_shape("y", y[:, :, 0], tags, 2)
             every = ops.arange(ops.shape(y)[2], dtype="int32")
             right = ops.any((tags[:, :, None] == every) & ops.cast(y, "bool"), axis=2)
+            counted = tags >= 0
         else:
             arguments.check_shape("y", y, tags, 2)
-            right = ops.cast(y, "float32") == ops.cast(tags, "float32")
-        weights = ops.cast(tags >= 0, "float32")
+            y = ops.cast(y, "float32")
+            right, counted = y == ops.cast(tags, "float32"), (tags >= 0) & (y != labels.IGNORED)
+        weights = ops.cast(counted, "float32")
         if sample_weight is not None:
             given = ops.cast(sample_weight, "float32")
             weights = weights * (given[:, None] if len(given.shape) == 1 else given)
         self.add(ops.sum(weights * ops.cast(right, "float32")), ops.sum(weights))
 
 
-class Tallies:
-    """Not a container that Keras tracks: it would then list each of them twice."""
+class OwnMetrics:
+    """Holds the model's metrics where Keras does not track them, or it would list each twice."""
 
     def __init__(self) -> None:
-        self.crf_loss, self.accuracy = _Tally("crf_loss", "down"), _Accuracy("accuracy", "up")
+        self.crf_loss, self.accuracy = _FedMean("crf_loss", "down"), _Accuracy("accuracy", "up")
+        size = len(labels.BadLabel._fields)
+        self.bad_label = self.crf_loss.add_variable((size,), "zeros", "float32", name="bad_label")
 
 
-def further(metrics: Any, weighted_metrics: Any) -> tuple[list[Any], list[Any]]:
-    """The two arguments of `compile`, as metrics of tags and without what is tallied anyway."""
+def user_metrics(metrics: Any, weighted_metrics: Any) -> tuple[list[Any], list[Any]]:
+    """Check the metrics given to `compile`, and drop or replace the name "accuracy" in them."""
     if not all(isinstance(given or [], list | tuple) for given in (metrics, weighted_metrics)):
         raise ValueError("metrics and weighted_metrics must be lists, as in metrics=[metric]")
     plain = [metric for metric in metrics or () if metric not in _ACCURACY]
@@ -75,7 +79,7 @@ def further(metrics: Any, weighted_metrics: Any) -> tuple[list[Any], list[Any]]:
 
 
 def _refuse_categorical(metric: Any) -> None:
-    """On tags it takes the length for the classes, and gives a number if the batch is as large."""
+    """Raise for a metric of probabilities. On tags it can give a meaningless number."""
     name = metric if isinstance(metric, str) else getattr(metric, "__name__", type(metric).__name__)
     if "categorical" in name.lower() and hasattr(keras.metrics, name):
         raise ValueError(

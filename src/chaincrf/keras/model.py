@@ -2,19 +2,20 @@
 
 import math
 import numbers
-from typing import Any, NoReturn
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from chaincrf.keras import addons, arguments, compat, unwrapped
-from chaincrf.keras.adversarial import embedding_tables, stateful_step, stateless_step
+from chaincrf.keras import arguments, compat, labels, unwrapped
+from chaincrf.keras.adversarial import stateful_step, stateless_step
 from chaincrf.keras.constraints import Constraints
 from chaincrf.keras.distribution import Scorer
+from chaincrf.keras.guard import Guard
 from chaincrf.keras.kernels import Tensor, backend
-from chaincrf.keras.layer import CRF
-from chaincrf.keras.metrics import Tallies, further
+from chaincrf.keras.layer import crf_layers
+from chaincrf.keras.metrics import OwnMetrics, user_metrics
 from chaincrf.numpy import LinearChain
 
 _WRONG_OUTPUTS = (
@@ -24,7 +25,7 @@ _WRONG_OUTPUTS = (
 
 
 class _MeanOfRows(keras.losses.Loss):  # type: ignore[misc]
-    """Keras's own mean over a batch, which also knows how replicas share one."""
+    """The mean of per-row losses. As a Keras loss, it is scaled correctly across replicas."""
 
     def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return y_pred
@@ -36,7 +37,8 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
 
     `fit` and `evaluate` report `crf_loss`, the mean over sequences, and `loss`, which adds any
     regularisation. They also report `accuracy`, over the positions that are on. `sample_weight` has
-    one value a sequence, and multiplies that sequence's loss.
+    one value a sequence, and multiplies that sequence's loss. A label of -100 is ignored, and any
+    other bad label is a `ValueError`.
 
     Args:
         base: a functional model, a `Sequential` or a subclass of `keras.Model`.
@@ -44,14 +46,12 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
             None or 0 turns that off.
     """
 
+    train_function: Any
+    test_function: Any
+
     def __init__(
-        self,
-        base: keras.Model,
-        *refused: NoReturn,
-        adversarial: float | None = None,
-        **kwargs: Any,
+        self, base: keras.Model, *, adversarial: float | None = None, **kwargs: Any
     ) -> None:
-        addons.refuse_arguments("ModelWithCRFLoss", refused, kwargs)
         if not isinstance(base, keras.Model):
             raise TypeError(f"{_WRONG_OUTPUTS}; got a {type(base).__name__}")
         if outputs := getattr(base, "outputs", None):
@@ -64,11 +64,12 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
                 "adversarial must be the size of the perturbation, a number such as 0.5, "
                 f"got {adversarial!r}"
             )
-        # The base's layers cast their own inputs: here that would round float features, or ids.
+        # Autocast would round float features or ids. The base's layers cast their own inputs.
         super().__init__(**{**kwargs, "autocast": False})
         self.base = base  # saved models hold their weights under this name
         self.adversarial = None if adversarial is None else float(adversarial)
-        self._tallies, self._scorer = Tallies(), Scorer(base)
+        self._scorer = Scorer(base)
+        self._make_metrics()
         self.supports_masking = True
         self.built = base.built
         unwrapped.BASES.add(base)
@@ -76,7 +77,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     @property
     def accuracy_fn(self) -> Any:
         """The metric `accuracy`. In your own step, call its `update_state(y, tags)`."""
-        return self.__dict__.get("accuracy_fn", self._tallies.accuracy)
+        return self.__dict__.get("accuracy_fn", self._own_metrics.accuracy)
 
     @accuracy_fn.setter
     def accuracy_fn(self, metric: Any) -> None:
@@ -91,7 +92,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return tuple(outputs)
 
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
-        """None, since the CRF layer has already put its mask on the results."""
+        """Return None: the CRF layer has already attached its mask to the results."""
 
     def distribution(self, x: Any) -> LinearChain:
         """A `chaincrf.numpy.LinearChain` of one batch, with dropout off.
@@ -104,21 +105,17 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     def crf_loss(self, y: Tensor, potentials: Tensor, trans: Tensor, mask: Tensor) -> Tensor:
         """(B,): each sequence's negative log-likelihood. Override it to change the loss.
 
-        `y` is the batch of labels as it was given, and `mask` is boolean (B, L).
+        `y` is the batch of labels as it was given. `mask` is boolean (B, L), and is off at padding
+        and at labels of -100. A loss that is NaN or infinite counts as a bad label.
         """
         potentials, trans = arguments.as_scores(potentials, trans, "potentials")
         mask = arguments.as_mask(mask, potentials)
         y = arguments.without_last_axis_of_one(arguments.as_tensor("y", y), 2)
-        tags = arguments.as_tags("y", y, mask)
-
-        def check() -> None:
-            arguments.check_tags(tags, mask, trans.shape[0])
-            if (constraints := self._constraints_on_the_loss()) is not None:
-                constraints.check(tags, mask)
-
-        return -arguments.unless_finite(
-            backend.log_likelihood(potentials, trans, mask, tags), check
-        )
+        tags = labels.as_tags(arguments.as_shaped("y", y, mask, 2))
+        losses = -backend.log_likelihood(potentials, trans, mask, tags)
+        if backend.to_list(losses) is None:  # an override's gradient at such a loss may be NaN
+            losses = ops.where(ops.isfinite(losses), losses, ops.stop_gradient(losses))
+        return losses
 
     @backend.as_written
     def compute_loss(
@@ -135,55 +132,73 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         the model, and returns `(viterbi_tags, lengths, loss)` with no regularisation.
         """
         if _are_results(y_pred):
-            rows = self._row_losses(y, y_pred, sample_weight)
-            for penalty in self.losses:
-                rows = rows + ops.sum(ops.cast(penalty, arguments.dtype_of(rows)))
-            return _mean(rows)
-        if y_pred is not None and sample_weight is not None:
-            raise TypeError(
-                "y_pred must be the model's four results. Write `loss = self.compute_loss(x, y, "
-                "self(x, training=True), sample_weight)`, or `tags, lengths, loss = "
-                "self.compute_loss(x, y, sample_weight, training=True)`"
-            )
+            return self._batch_loss(y, y_pred, sample_weight, self.losses)
         results = self(x, training=training)
-        rows = self._row_losses(y, results, y_pred if sample_weight is None else sample_weight)
-        return results[0], results[2], _mean(rows)
+        weights = sample_weight if y_pred is None else y_pred
+        return results[0], results[2], self._batch_loss(y, results, weights, penalties=[])
 
-    def _row_losses(self, y: Any, results: Any, sample_weight: Any) -> Tensor:
-        """(B,), weighted. They also go to the metric `crf_loss`."""
+    def _batch_loss(self, y: Any, results: Any, sample_weight: Any, penalties: list[Any]) -> Tensor:
+        """The mean of the rows' weighted losses, plus the penalties. Updates `crf_loss` too."""
         tags, potentials, lengths, trans = results
         # Keras's own mask does not get here on every back end, so it is read from the tags.
         mask = tags >= 0
-        rows = self.crf_loss(arguments.as_tensor("y", y), potentials, trans, mask)
+        undecoded = (lengths > 0) & ~ops.any(mask, axis=1)
+        given = _labels(y, mask)
+        narrowed, mask = self._cut_ignored(given, potentials, mask)
+        rows = self.crf_loss(arguments.as_tensor("y", y), narrowed, trans, mask)
         rows = arguments.as_shaped("the result of crf_loss", rows, lengths, 1)
         dtype = arguments.compute_dtype(rows)
         rows = arguments.cast(rows, dtype)
-        undecoded = (lengths > 0) & ~ops.any(mask, axis=1)
+        has_failed = self._guard.check(rows, given, mask, trans.shape[0])
         if sample_weight is not None:
             weights = ops.cast(_row_weights(sample_weight, lengths), dtype)
             undecoded &= weights != 0
             rows = weights * ops.where(ops.isfinite(rows) | (weights != 0), rows, 0.0)
-        if not backend.is_readable(undecoded) or ops.any(undecoded):
+        if _may_be_any(undecoded):
             rows = rows + ops.cast(_loss_without_a_path(potentials, trans, undecoded), dtype)
-        self._tallies.crf_loss.add(ops.sum(rows), ops.shape(rows)[0])
-        return rows
+        self._own_metrics.crf_loss.add(ops.sum(rows), ops.shape(rows)[0])
+        for penalty in penalties:
+            rows = rows + ops.sum(ops.cast(penalty, dtype))
+        loss = _MeanOfRows(name="crf_loss", dtype=dtype)(rows, rows)
+        return loss if has_failed is None else ops.where(has_failed, math.nan, loss)
+
+    def _cut_ignored(self, y: Tensor, potentials: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The potentials and the mask, with the positions labelled -100 cut out of the chain."""
+        if len(y.shape) != 2:
+            return potentials, mask
+        ignored = mask & (labels.as_tags(y) == labels.IGNORED)
+        if not _may_be_any(ignored):
+            return potentials, mask
+        layers, kept = crf_layers(self.base), mask & ~ignored
+        if len(layers) == 1:
+            return layers[0]._narrow(potentials, mask, kept), kept
+        # It is unknown whose start and end scores apply, so -100 stays in and is refused.
+        is_unknown = any(layer.use_boundary or layer._constraints for layer in layers)
+        return potentials, mask if is_unknown else kept
 
     @backend.as_written
     def compute_metrics(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
     ) -> dict[str, Any]:
         tags, potentials, lengths, _ = y_pred
-        mask, y = tags >= 0, arguments.without_last_axis_of_one(arguments.as_tensor("y", y), 2)
-        arguments.check_shape("y", y, potentials, 3 if len(y.shape) == 3 else 2)
-        # The positions of a row that has no best path are all wrong, though they have no tag.
+        mask = tags >= 0
+        y = _labels(y, potentials)
+        # A row with no best path has no tags, so count its positions as wrong here.
         untagged = ops.sum(lengths) - ops.sum(ops.cast(mask, "int32"))
-        self._tallies.accuracy.count.assign_add(ops.cast(untagged, "float32"))
+        self._own_metrics.accuracy.count.assign_add(ops.cast(untagged, "float32"))
 
+        if len(y.shape) == 2:
+            mask = mask & (labels.as_tags(y) != labels.IGNORED)
         compat.attach_mask(tags, mask)
         if sample_weight is not None:
             weights = ops.cast(_row_weights(sample_weight, lengths), "float32")
             sample_weight = weights[:, None] * ops.cast(mask, "float32")
         return dict(super().compute_metrics(x, y, tags, sample_weight))
+
+    def jax_state_sync(self) -> None:
+        """Keras calls this after the last step on JAX, so it also raises for a bad label."""
+        super().jax_state_sync()
+        self._guard.raise_if_set()
 
     def compile(
         self,
@@ -201,9 +216,9 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
                 "ModelWithCRFLoss brings its own loss: compile it without `loss` and "
                 "`loss_weights`. To change the loss, override `crf_loss` in a subclass"
             )
-        plain, weighted = further(metrics, weighted_metrics)
-        self._tallies = Tallies()
-        metrics = [self._tallies.crf_loss, self._tallies.accuracy, *plain]
+        plain, weighted = user_metrics(metrics, weighted_metrics)
+        self._make_metrics()
+        metrics = [self._own_metrics.crf_loss, self._own_metrics.accuracy, *plain]
         super().compile(optimizer, None, None, metrics, weighted or None, *args, **kwargs)
         compat.build_metrics(self)
 
@@ -229,15 +244,15 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         _refuse_class_weight(args[3] if len(args) > 3 else kwargs.get("class_weight"))
         return super().train_on_batch(*args, **kwargs)
 
-    def make_train_function(self, *args: Any, **kwargs: Any) -> Any:
-        self._check_step("train_step")
-        if self.adversarial and self.built:  # on JAX, an error in a step loses the weights
-            embedding_tables(self)
-        return super().make_train_function(*args, **kwargs)
+    def make_train_function(self, force: bool = False) -> None:
+        if force or self.train_function is None:
+            super().make_train_function(force=True)
+            self.train_function = self._guard.raising(self, self.train_function)
 
-    def make_test_function(self, *args: Any, **kwargs: Any) -> Any:
-        self._check_step("test_step")
-        return super().make_test_function(*args, **kwargs)
+    def make_test_function(self, force: bool = False) -> None:
+        if force or self.test_function is None:
+            super().make_test_function(force=True)
+            self.test_function = self._guard.raising(self, self.test_function)
 
     @backend.as_written
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
@@ -247,7 +262,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return step(self, self.adversarial, *args, **kwargs)
 
     def predict_step(self, *args: Any) -> Any:
-        """The tags laid end to end, and each row's width, since Keras joins only equal shapes."""
+        """The flattened tags and each row's width: Keras cannot join batches of unequal width."""
         result = super().predict_step(*args)
         stateless = keras.backend.backend() == "jax"
         tags, _, lengths, _ = result[0] if stateless else result
@@ -274,10 +289,10 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         return self.base.export(*args, **kwargs)
 
     def get_config(self) -> dict[str, Any]:
-        # Model's own would gather the constructor's arguments, the base among them, unserialised.
+        # The inherited method would return the constructor's `base` without serialising it.
         config = {"name": self.name, "trainable": self.trainable}
         config["dtype"] = keras.dtype_policies.serialize(self.dtype_policy)
-        if self.adversarial:  # or a subclass whose constructor lacks the argument would not load
+        if self.adversarial:  # only if set, since a subclass's constructor may not take it
             config["adversarial"] = self.adversarial
         return {**config, "base": keras.saving.serialize_keras_object(self.base)}
 
@@ -286,15 +301,24 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         base = keras.saving.deserialize_keras_object(config["base"], custom_objects)
         return cls(**{**config, "base": base})
 
-    def _check_step(self, name: str) -> None:
-        if getattr(type(self), name) is getattr(ModelWithCRFLoss, name):
-            addons.refuse_old_compute_loss(self)
-        else:
-            addons.refuse_step_without_state(self, name)
+    def _make_metrics(self) -> None:
+        self._own_metrics = OwnMetrics()
+        self._guard = Guard(self._own_metrics.bad_label, self._constraints_on_the_loss)
 
     def _constraints_on_the_loss(self) -> Constraints | None:
-        layers = [layer for layer in compat.all_layers(self.base) if isinstance(layer, CRF)]
+        layers = crf_layers(self.base)
         return layers[0]._constraints if len(layers) == 1 and layers[0].constrain_loss else None
+
+
+def _labels(y: Any, like: Tensor) -> Tensor:
+    """`y` as a tensor (B, L). Labels (B, L, n), for a subclass's loss, stay as they are."""
+    y = arguments.without_last_axis_of_one(arguments.as_tensor("y", y), 2)
+    return y if len(y.shape) == 3 else arguments.as_shaped("y", y, like, 2)
+
+
+def _may_be_any(flags: Tensor) -> bool:
+    """False only if the flags can be read now, and none is true."""
+    return backend.to_list(ops.any(flags)) is not False
 
 
 def _check_outputs(outputs: Any) -> None:
@@ -304,7 +328,7 @@ def _check_outputs(outputs: Any) -> None:
 
 
 def _refuse_rounded_ids(base: keras.Model) -> None:
-    """With no `Input`, a `Sequential` casts its inputs to its first layer's float type."""
+    """Raise for a `Sequential` with no `Input`, if casting ids to its float type rounds them."""
     first = base.layers[0] if isinstance(base, keras.Sequential) and base.layers else None
     if isinstance(first, keras.layers.Embedding):
         exact = {"bfloat16": 256, "float16": 2048}.get(first.compute_dtype, math.inf)
@@ -324,13 +348,9 @@ def _refuse_class_weight(class_weight: Any) -> None:
 
 
 def _are_results(y_pred: Any) -> bool:
-    """As opposed to sample weights, which may be a list of four too."""
+    """Whether this is the CRF layer's four results, and not a list of four sample weights."""
     is_four = isinstance(y_pred, list | tuple) and len(y_pred) == 4
     return is_four and len(getattr(y_pred[1], "shape", ())) == 3
-
-
-def _mean(rows: Tensor) -> Tensor:
-    return _MeanOfRows(name="crf_loss", dtype=arguments.dtype_of(rows))(rows, rows)
 
 
 def _row_weights(sample_weight: Any, lengths: Tensor) -> Tensor:
@@ -347,11 +367,12 @@ def _loss_without_a_path(potentials: Tensor, trans: Tensor, undecoded: Tensor) -
     # Keras 3.12 on torch reduces one axis at a time, so the last comes first.
     usable = ops.all(potentials < math.inf, axis=(2, 1)) & ops.all(trans < math.inf)
     unusable, first = undecoded & ~usable, ops.sum(potentials[:, :1, 0], axis=1)
-    poison = ops.where(unusable, first, 0.0) * ops.where(unusable, math.nan, 0.0)
-    return poison + ops.where(undecoded, math.inf, 0.0)
+    nans = ops.where(unusable, first, 0.0) * ops.where(unusable, math.nan, 0.0)
+    return nans + ops.where(undecoded, math.inf, 0.0)
 
 
 def _in_rows(outputs: Any) -> Any:
+    """Turn the results of `predict_step` back into rows, padded with -1."""
     if not isinstance(outputs, dict) or set(outputs) != {"flat_tags", "widths"}:
         return outputs  # from a subclass's own predict_step
     widths = np.asarray(outputs["widths"])

@@ -2,7 +2,7 @@
 
 Scores are (B, L, T), tags are (B, L), and `transition_params[i, j]` is the score of tag i followed
 by tag j. The first `sequence_lengths` positions of each row are on. For left padding or holes, pass
-`mask`, (B, L). The lengths may then be None.
+`mask`, (B, L). The lengths may then be None. A tag of -100 turns its position off.
 """
 
 import math
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from keras import ops
 
-from chaincrf.keras import arguments
+from chaincrf.keras import arguments, labels
 from chaincrf.keras.compat import attached_mask
 from chaincrf.keras.kernels import Tensor, backend
 
@@ -39,8 +39,8 @@ def crf_log_likelihood(
     *,
     mask: Any = None,
 ) -> tuple[Tensor, Any]:
-    """Each row's log-likelihood (B,), and `transition_params` unchanged. Those are required."""
-    arguments.warn_if_untracked(transition_params)
+    """Each row's log-likelihood (B,), and `transition_params`, which is required, unchanged."""
+    backend.warn_if_untracked(transition_params)
     chain = _chain(inputs, transition_params, sequence_lengths, mask)
     return _of_tags(backend.log_likelihood, tag_indices, *chain), transition_params
 
@@ -180,7 +180,7 @@ def _chain(
         return emissions, transitions, arguments.as_mask(mask, emissions)
     lengths = arguments.as_lengths(lengths, emissions)
     mask = ops.arange(ops.shape(emissions)[1], dtype="int32") < lengths
-    # A length does not say where the padding is, but the mask that Keras put on the scores does.
+    # Lengths do not say where the padding is, so prefer Keras's mask where it agrees with them.
     if (attached := attached_mask(inputs)) is not None:
         attached = arguments.as_mask(attached, emissions)
         counts = ops.sum(ops.cast(attached, "int32"), axis=1, keepdims=True)
@@ -191,15 +191,16 @@ def _chain(
 def _of_tags(
     kernel: Callable[..., Tensor], given: Any, emissions: Tensor, transitions: Tensor, mask: Tensor
 ) -> Tensor:
-    tags = arguments.as_tags("tag_indices", given, mask)
+    """A kernel's result for the given tags, without the positions that are labelled -100."""
+    given = arguments.as_shaped("tag_indices", given, mask, 2)
+    tags = labels.as_tags(given)
+    mask = mask & (tags != labels.IGNORED)
     rows = kernel(emissions, transitions, mask, tags)
-    return arguments.unless_finite(
-        rows, lambda: arguments.check_tags(tags, mask, transitions.shape[0])
-    )
+    return labels.check_range(rows, given, mask, transitions.shape[0])
 
 
 def _restrict(emissions: Tensor, tag_bitmap: Any) -> Tensor:
-    """Rule out the other tags. Adding -inf leaves a NaN among them in sight."""
+    """Add -inf to the tags that `tag_bitmap` forbids. Assigning it would hide a NaN."""
     allowed = ops.cast(arguments.as_shaped("tag_bitmap", tag_bitmap, emissions, 3), "bool")
     return emissions + ops.cast(ops.where(allowed, 0.0, -math.inf), arguments.dtype_of(emissions))
 

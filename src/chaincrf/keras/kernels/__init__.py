@@ -1,7 +1,7 @@
 """The dynamic programs, behind one interface.
 
-Each back end has one module, `on_torch`, `on_jax` or `on_tensorflow`. The first two hand the work
-to the packages for those frameworks. TensorFlow has none, so its parts lie here.
+Each back end has one module, `on_torch`, `on_jax` or `on_tensorflow`. The first two call
+`chaincrf.torch` and `chaincrf.jax`. TensorFlow's implementation is in this folder.
 """
 
 from collections.abc import Callable
@@ -22,20 +22,20 @@ class Kernels(Protocol):
     boolean and the tags are int32, both (B, L). A tag out of range gives NaN."""
 
     def log_partition(self, emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
-        """(B,)."""
+        """(B,): the log of the sum of exp(score) over all paths."""
 
     def log_likelihood(
         self, emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tensor
     ) -> Tensor:
-        """(B,)."""
+        """(B,): the log-probability of the tags."""
 
     def path_score(
         self, emissions: Tensor, transitions: Tensor, mask: Tensor, tags: Tensor
     ) -> Tensor:
-        """(B,)."""
+        """(B,): the unnormalised score of the tags."""
 
     def marginals(self, emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
-        """(B, L, T)."""
+        """(B, L, T): the probability of each tag at each position."""
 
     def viterbi(self, emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
         """(B, L): the best path, with -1 where the mask is off or there is no best path."""
@@ -43,16 +43,30 @@ class Kernels(Protocol):
     def scored_viterbi(
         self, emissions: Tensor, transitions: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The same, and its score (B,), which has that path's gradient."""
+        """The best path, and its score (B,), which is differentiable."""
 
     def as_written(self, function: _Function) -> _Function:
-        """A decorator for entry points: the framework is not to rewrite their Python."""
+        """A decorator that keeps TensorFlow's AutoGraph from rewriting a function."""
 
-    def is_readable(self, tensor: Tensor) -> bool:
-        """Whether the tensor holds values now, as opposed to standing for them in a graph."""
+    def outside_torch_graph(self, function: _Function) -> _Function:
+        """A decorator that makes `torch.compile` run a function eagerly."""
 
-    def refuse_in_graph(self, flags: Tensor, message: str, values: dict[str, Tensor]) -> None:
-        """`arguments.refuse` for flags that are not readable, if the graph is able to raise."""
+    def to_list(self, tensor: Tensor) -> Any:
+        """The tensor's values, as from NumPy's `tolist`, or None while it is being traced."""
+
+    def assert_in_graph(self, failed: Tensor, data: Callable[[], list[Any]]) -> None:
+        """Make a TensorFlow graph fail with the message `data()`. XLA and the others cannot."""
+
+    def warn_if_untracked(self, transitions: Any) -> None:
+        """Warn if these are a variable that Keras would not train."""
+
+
+def unchanged(function: _Function) -> _Function:
+    return function
+
+
+def do_nothing(*_: Any, **__: Any) -> None:
+    pass
 
 
 def _load() -> Kernels:

@@ -1,13 +1,13 @@
-"""The kernels on JAX: those of `chaincrf.jax`."""
+"""The kernels on JAX, as calls of `chaincrf.jax`."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from chaincrf.jax import LinearChain, scores
+from chaincrf.jax import LinearChain, derivatives, scores
+from chaincrf.keras.kernels import do_nothing, unchanged
 
 
 def log_partition(emissions: Array, transitions: Array, mask: Array) -> Array:
@@ -15,7 +15,7 @@ def log_partition(emissions: Array, transitions: Array, mask: Array) -> Array:
 
 
 def log_likelihood(emissions: Array, transitions: Array, mask: Array, tags: Array) -> Array:
-    return LinearChain(emissions, transitions, mask=mask).log_prob(tags)
+    return derivatives.likelihood(LinearChain(emissions, transitions, mask=mask)._chain, tags)
 
 
 def path_score(emissions: Array, transitions: Array, mask: Array, tags: Array) -> Array:
@@ -29,7 +29,7 @@ def marginals(emissions: Array, transitions: Array, mask: Array) -> Array:
 
 
 def viterbi(emissions: Array, transitions: Array, mask: Array) -> Array:
-    return LinearChain(emissions, transitions, mask=mask).viterbi().tags.astype(jnp.int32)
+    return scored_viterbi(emissions, transitions, mask)[0]
 
 
 def scored_viterbi(emissions: Array, transitions: Array, mask: Array) -> tuple[Array, Array]:
@@ -37,13 +37,11 @@ def scored_viterbi(emissions: Array, transitions: Array, mask: Array) -> tuple[A
     return tags.astype(jnp.int32), best
 
 
-def is_readable(tensor: Array) -> bool:
-    return not isinstance(tensor, jax.core.Tracer)
+def to_list(tensor: Array) -> Any:
+    if isinstance(tensor, jax.core.Tracer):
+        tensor = jax.lax.stop_gradient(tensor)  # under `jax.grad` alone, this has values
+    return None if isinstance(tensor, jax.core.Tracer) else tensor.tolist()
 
 
-def refuse_in_graph(flags: Array, message: str, values: dict[str, Array]) -> None:
-    """A traced function cannot raise."""
-
-
-def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function
+as_written = outside_torch_graph = unchanged
+assert_in_graph = warn_if_untracked = do_nothing

@@ -1,10 +1,9 @@
-"""The kernels on torch: those of the torch layer.
+"""The kernels on torch, as calls of the torch layer's operators.
 
 Keras finds shapes by running a model on the meta device, where there is nothing to compute on.
 """
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from chaincrf.engine.interface import Chain, Objective
+from chaincrf.keras.kernels import do_nothing, unchanged
 from chaincrf.torch import compat
 from chaincrf.torch.chains import path_scores, scores_of
 from chaincrf.torch.operators import marginals as marginals_operator
@@ -26,15 +26,11 @@ def _chain(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Chain:
     return Chain(emissions, transitions, zeros, zeros, mask, None)
 
 
-def _needs_gradient(emissions: Tensor, transitions: Tensor) -> bool:
-    return torch.is_grad_enabled() and (emissions.requires_grad or transitions.requires_grad)
-
-
 class _RowsOfAMean(Function):
-    """`rows` in one pass, on the guess that the loss is minus their mean, as it is in `fit`.
+    """The per-row likelihoods, in one kernel call if the loss is their mean, as it is in `fit`.
 
-    The forward pass also makes that loss's gradient. The backward pass scales it if the rows have
-    another common weight, and computes it anew if their weights differ.
+    The forward pass also computes the gradient of minus the mean. The backward pass rescales that
+    if all rows have one weight, and calls the kernel again if they do not.
     """
 
     @staticmethod
@@ -48,7 +44,7 @@ class _RowsOfAMean(Function):
 
     @staticmethod
     def backward(ctx: Any, weights: Tensor) -> tuple[Tensor | None, ...]:
-        ready, ctx.ready = ctx.ready, None  # autograd takes the buffers over, so they serve once
+        ready, ctx.ready = ctx.ready, None  # autograd takes the buffers, so use them only once
         if ready is not None and not torch.is_grad_enabled() and not compat.is_traced(weights):
             distinct = set(weights.tolist())
             # A row of weight 0 counts for nothing, even if its gradient is NaN.
@@ -67,7 +63,8 @@ def _rows(chain: Chain, objective: Objective) -> Tensor:
         return emissions.new_empty(len(emissions))
     # Reading the weights would make a GPU wait.
     is_eager = emissions.is_cpu and not any(map(compat.is_traced, chain[:2]))
-    if is_eager and _needs_gradient(emissions, transitions):
+    needs_gradient = emissions.requires_grad or transitions.requires_grad
+    if is_eager and needs_gradient and torch.is_grad_enabled():
         return _RowsOfAMean.apply((chain, objective), emissions, transitions)  # type: ignore[no-untyped-call]
     return rows(chain, objective, Checks()).to(emissions.dtype)
 
@@ -94,32 +91,25 @@ def marginals(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
     return marginals_operator.marginals(_chain(emissions, transitions, mask))
 
 
-def _best(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    if emissions.is_meta:
-        return torch.empty_like(mask, dtype=torch.int32), emissions.new_empty(len(emissions))
-    tags, scores = top_k(_chain(emissions.detach(), transitions.detach(), mask), 1)
-    return tags[:, 0].int(), scores[:, 0]
-
-
 def viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> Tensor:
-    return _best(emissions, transitions, mask)[0]
+    return scored_viterbi(emissions.detach(), transitions.detach(), mask)[0]
 
 
 def scored_viterbi(emissions: Tensor, transitions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    tags, scores = _best(emissions, transitions, mask)
-    if _needs_gradient(emissions, transitions):
-        along = path_score(emissions, transitions, tags >= 0, tags)
-        scores = scores + (along - along.detach())
-    return tags, scores
+    if emissions.is_meta:
+        return torch.empty_like(mask, dtype=torch.int32), emissions.new_empty(len(emissions))
+    tags, scores = top_k(_chain(emissions, transitions, mask), 1)
+    return tags[:, 0].int(), scores[:, 0]
 
 
-def is_readable(tensor: Tensor) -> bool:
-    return not tensor.is_meta and not torch.compiler.is_compiling()
+def to_list(tensor: Tensor) -> Any:
+    if torch.compiler.is_compiling() or tensor.is_meta:
+        return None
+    try:
+        return tensor.tolist()
+    except RuntimeError:  # under `torch.func.vmap`
+        return None
 
 
-def refuse_in_graph(flags: Tensor, message: str, values: dict[str, Tensor]) -> None:
-    """Reading the flags would break the compiled graph."""
-
-
-def as_written(function: Callable[..., Any]) -> Callable[..., Any]:
-    return function
+as_written, outside_torch_graph = unchanged, torch.compiler.disable
+assert_in_graph = warn_if_untracked = do_nothing

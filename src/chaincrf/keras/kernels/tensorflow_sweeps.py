@@ -1,8 +1,8 @@
 """The dynamic programs in TensorFlow's own operators, for XLA, GPUs and exported models.
 
 Each kernel takes emissions (B, L, T), transitions (T, T) and a boolean mask (B, L), and costs
-O(B L T^2) time. Inside, time comes first and numbers are float64. A sweep carries its state
-unchanged over a position that is off, which cuts that position out of the chain.
+O(B L T^2) time. Inside, time comes first and numbers are float64. A sweep is one pass along the
+rows. It leaves its state unchanged at a position that is off, which cuts that out of the chain.
 """
 
 import functools
@@ -96,7 +96,7 @@ def _softmax(scores: Tensor) -> Tensor:
 
 
 def scaled(rows: Rows) -> tuple[Posterior, Tensor]:
-    """Forward and backward as products of exponentials, and whether the result is sound.
+    """Forward and backward as products of exponentials, and whether underflow was negligible.
 
     With E = exp(transitions), x = exp(emissions), and c the sum that scales alpha to 1:
 
@@ -170,7 +170,7 @@ def _predecessors(rows: Rows, alpha: Tensor) -> Tensor:
 
 
 def log_domain(rows: Rows) -> Posterior:
-    """marginals[t, i] = sum_j P(i at t | j at t + 1) marginals[t + 1, j]. Nothing is lost."""
+    """marginals[t, i] = sum_j P(i at t | j at t + 1) marginals[t + 1, j], with no underflow."""
     alpha, log_partition = _log_forward(rows)
 
     def step(state: State, alpha: Tensor, on: Tensor) -> tuple[State, State]:
@@ -185,12 +185,12 @@ def log_domain(rows: Rows) -> Posterior:
 
 
 def _posterior(rows: Rows) -> Posterior:
-    quick, sound = scaled(rows)
-    return Posterior(*tf.cond(sound, lambda: quick, lambda: log_domain(rows)))
+    quick, is_accurate = scaled(rows)
+    return Posterior(*tf.cond(is_accurate, lambda: quick, lambda: log_domain(rows)))
 
 
 def _path(rows: Rows, tags: Tensor) -> tuple[Posterior, Tensor]:
-    """A path's shifted score and its counts of tags and transitions; and the rows with no score."""
+    """A path's shifted score with its tag and transition counts, and the rows to set to NaN."""
     tags, every = _swap(tags), tf.range(rows.transitions.shape[0])
 
     def step(latest: Tensor, tag: Tensor, on: Tensor) -> tuple[Tensor, State]:
@@ -250,8 +250,8 @@ def covariance(
 ) -> tuple[Tensor, ...]:
     """How the marginals and the expected counts change as each row's scores go along a direction.
 
-    This is `log_domain`, differentiated. What cannot occur is left out of the direction: the
-    usual losses send NaN or inf there, from log(0).
+    This is `log_domain`, differentiated. The direction is set to 0 wherever the probability is 0,
+    because a loss with log(0) sends NaN or inf there.
     """
     rows = Rows(emissions, transitions, mask)
     alpha, _ = _log_forward(rows)

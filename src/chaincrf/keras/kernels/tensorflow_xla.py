@@ -50,8 +50,10 @@ def scan(step: Callable[..., Any], state: Any, *inputs: Tensor, reverse: bool = 
 
 
 def compiled(layout: str, whole: bool = False) -> Callable[[Kernel], Kernel]:
-    """A decorator that hides a kernel from autodiff, and pads its batch and length to powers of
-    two. The layout names the axes. XLA gets only the loops, unless it is to have the `whole`."""
+    """A decorator that hides a kernel from autodiff, and pads its batch and length to powers of 2.
+
+    `layout` names the axes. XLA compiles only the kernel's loops, or with `whole` all of it.
+    """
     inputs, outputs = (side.split() for side in layout.split("->"))
 
     def decorate(kernel: Kernel) -> Kernel:
@@ -73,7 +75,7 @@ def compiled(layout: str, whole: bool = False) -> Callable[[Kernel], Kernel]:
 
         def run(*arguments: Tensor) -> tuple[Tensor, ...]:
             _, length, num_tags = arguments[0].shape
-            # A graph that is made for one length has no other to share a compilation with.
+            # A graph of fixed length compiles only once, so its length is not rounded up.
             fixed = 0 if length is None or tf.executing_eagerly() else length
             least = tf.constant([1, max(fixed, _LEAST_LENGTH)])
             function = traced(num_tags, *(x.dtype for x in arguments))

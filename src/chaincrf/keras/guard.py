@@ -1,0 +1,87 @@
+"""Stops training at a bad label, and keeps that batch's gradient from the optimiser.
+
+Eager code raises at once, and so does `torch.compile`, at a break in its graph. Any other step
+writes what it found to a variable, and Python raises after the step. Until then the loss is NaN and
+its gradient 0. To undo the optimiser's step as well would make XLA copy its state in every step.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+from keras import ops
+
+from chaincrf.keras import compat, labels
+from chaincrf.keras.constraints import Constraints
+from chaincrf.keras.kernels import Tensor, backend
+
+Function = Callable[..., Any]
+
+
+class Guard:
+    """Keeps a `BadLabel` in `variable`, which must be a metric's so that JAX's steps carry it."""
+
+    def __init__(self, variable: Any, constraints: Callable[[], Constraints | None]) -> None:
+        self._variable, self._constraints = variable, constraints
+
+    @backend.outside_torch_graph
+    def check(self, losses: Tensor, y: Tensor, mask: Tensor, num_tags: int) -> Tensor | None:
+        """Raise for the first row that has positions, but no finite loss.
+
+        In a graph, record it instead, and return whether this step or an earlier one has done so.
+        """
+        values = backend.to_list(losses)
+        if values is not None and all(map(math.isfinite, values)):
+            return None
+        suspects, constraints = ~ops.isfinite(losses) & ops.any(mask, axis=1), self._constraints()
+
+        def search() -> Tensor:
+            if len(y.shape) == 2:
+                return labels.search(suspects, y, mask, num_tags, constraints)
+            # Labels of another form mean something only to a subclass's loss.
+            return labels.search(suspects, ops.zeros_like(mask), mask, num_tags, None)
+
+        if values is not None:
+            labels.refuse(backend.to_list(search()), constraints)
+            return None
+        earlier, failed = ops.copy(self._variable.value), ops.any(suspects)
+        self._variable.assign(ops.cond(failed & (earlier[0] == 0), search, lambda: earlier))
+        # A loop of the user's own may never read the variable.
+        backend.assert_in_graph(failed, lambda: labels.assertion_data(self._variable.value))
+        return failed | (earlier[0] > 0)
+
+    def raise_if_set(self) -> None:
+        """Raise for the label that a step has recorded, and forget it. In a graph, do nothing."""
+        value = self._variable.value
+        replicas = value.values if hasattr(value, "distribute_strategy") else [value]
+        for values in map(backend.to_list, replicas):
+            if values and values[0]:
+                self._variable.assign(ops.zeros(self._variable.shape, "float32"))
+                labels.refuse(values, self._constraints())
+
+    def raising(self, model: keras.Model, function: Function) -> Function:
+        """Wrap a `train_function` or `test_function`, so that it raises what its steps record."""
+        previous_loss = 0.0
+
+        def on_tensorflow(iterator: Any) -> Any:
+            try:
+                return function(iterator)
+            finally:
+                self.raise_if_set()
+
+        def on_jax(state: Any, iterator: Any) -> Any:
+            # Looking at the previous call's loss, and not at this one's, keeps the device busy.
+            nonlocal previous_loss
+            try:
+                logs, state = function(state, iterator)
+            except Exception:
+                compat.restore_jax_state(model, state)
+                raise
+            if math.isnan(previous_loss):
+                compat.restore_jax_state(model, state)  # the model then raises
+            previous_loss = logs.get("loss", 0.0)
+            return logs, state
+
+        wrappers: dict[str, Function] = {"tensorflow": on_tensorflow, "jax": on_jax}
+        return wrappers.get(keras.backend.backend(), function)
