@@ -49,6 +49,7 @@ def test_a_file_may_give_frequencies_and_tags(tmp_path, encoding):
     ("line", "entry"),
     [
         ("New York", ("New York", None, None)),
+        ("new york", ("new york", None, None)),
         ("Edu Trust认证 2000", ("Edu Trust认证", 2000, None)),
         ("hong kong 10", ("hong kong", 10, None)),
         ("hong kong 10 ns", ("hong kong", 10, "ns")),
@@ -74,16 +75,9 @@ def test_a_csv_has_commas_between_its_fields(tmp_path):
     assert found(tmp_path / "words.csv", "去New York") == ["New York"]
 
 
-def test_what_may_be_a_heading_gives_a_note(tmp_path, caplog):
-    (tmp_path / "words.csv").write_text("地名\n北京,3\n上海,4\n", encoding="utf-8")
-    assert found(tmp_path / "words.csv", "北京") == ["北京"]
-    assert "only '地名' has no type or frequency. Delete it" in caplog.text
-
-
-def test_two_chinese_words_on_a_line_give_a_note(tmp_path, caplog):
-    (tmp_path / "words").write_text("New York\n北京 上海\n", encoding="utf-8")
-    assert found(tmp_path / "words", "北京上海") == []
-    assert "a tab would set it apart: 1 (line 2)" in caplog.text
+def test_a_hanlp_line_may_have_the_users_own_tag(tmp_path):
+    (tmp_path / "words").write_text("青禾大学 ORG 9\n蓝鸢 品牌 9\n周木野 userDefine 5\n", "utf-8")
+    assert found(tmp_path / "words", "周木野在青禾大学用蓝鸢") == ["周木野", "青禾大学", "蓝鸢"]
 
 
 @pytest.mark.parametrize("word", ["", " a", "a\nb", 3])

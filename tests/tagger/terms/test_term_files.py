@@ -37,13 +37,11 @@ def test_any_delimiter_sets_the_type_apart(tmp_path, caplog, name, mark):
         ("{} - {}", "", ""),
         ('"{}","{}"\n,', "sep=,\n", ""),
         ('"{}", "{}"', "", ""),
-        ('"{}" {}', "", "quotation marks were taken off: 3"),
-        ("'{}'\t'{}'", "", "quotation marks were taken off: 3"),
-        ("{}\t{}", "# places, and more\n", "comment lines, which were skipped: 1 (line 1)"),
-        ("{} {}", "term type\n", "line 1, 'term type', was skipped"),
-        ("{};{}", "Places\n\nName;Label\n", "line 1, 'Places', was skipped"),
-        ("Q{2},{1},{0},a city", "id,entity_type,实体名称,Remark\n", "not used: 'id', 'Remark'"),
-        ("{}\t{}\t{}", "", "numbers taken for frequencies, and not used: 3"),
+        ('"{}"\t"{}"', "", ""),
+        ("{}\t{}", "# places, and more\n", ""),
+        ("{};{}", "Places\n\nName;Label\n", "line 3 is a header"),
+        ("Q{2},{1},{0},a city", "id,entity_type,实体名称,Remark\n", "'实体名称', 'entity_type'"),
+        ("{}\t{}\t{}", "", ""),
     ],
 )
 def test_a_list_reads_as_people_write_it(tmp_path, caplog, row, head, told):
@@ -52,23 +50,18 @@ def test_a_list_reads_as_people_write_it(tmp_path, caplog, row, head, told):
 
 
 @pytest.mark.parametrize(
-    ("lines", "is_doubtful"),
+    "lines",
     [
-        (["NEW YORK", "LOS ANGELES"], False),
-        (["new york", "hong kong", "#MeToo"], False),
-        (["Volkswagen Group", "Tata Group"], False),
-        (["北京", "上海", "云计算", "小米 14", "Apollo 11"], False),
-        (["Chelsea FC", "Arsenal FC"], True),
-        (["Apollo 11", "Apollo 13"], True),
-        (["Paris, Texas", "Rome, Italy"], True),
-        (["Bern: CITY", "Oslo: CITY"], True),
-        (["Oslo", "Cape Town", "Bern LOC"], True),
-        (["Bern (LOC)"], True),
+        ["NEW YORK", "Chelsea FC"],
+        ["new york", "hong kong", "#MeToo"],
+        ["Volkswagen Group", "Tata Group"],
+        ["北京", "上海", "云计算", "小米 14", "Apollo 11"],
+        ["Apollo 11", "Apollo 13"],
+        ["Paris, Texas", "Rome, Italy"],
     ],
 )
-def test_a_last_word_that_shows_no_type_is_the_terms_own(tmp_path, caplog, lines, is_doubtful):
+def test_a_last_word_that_is_no_type_of_the_models_is_the_terms_own(tmp_path, lines):
     assert read(tmp_path, "\n".join(lines)) == dict.fromkeys(lines)
-    assert ("a type may end them" in caplog.text) == is_doubtful
 
 
 @pytest.mark.parametrize(
@@ -76,17 +69,16 @@ def test_a_last_word_that_shows_no_type_is_the_terms_own(tmp_path, caplog, lines
     [
         ("北京 34488 ns\nAT&T 3 nz\n台中 0\n云 5\n哗 9 o\n",
          {"北京": "ns", "AT&T": "nz", "云": None, "哗": "o"}, "frequency 0, left out: 1 (line 3)"),
-        ("希望\tv\t386\tn\t1,960\n云\t5 n\n", {"希望": "n", "云": "n"}, "frequencies"),
+        ("希望\tv\t386\tn\t1,960\n", {"希望": "n"}, ""),
+        ("希望 v 386 n 960\nZorblat own 5\n", {"希望": "n", "Zorblat": "own"}, ""),
+        ("小米 14 MISC\n北京 LOC\n", {"小米 14": "MISC", "北京": "LOC"}, ""),
         ("北京 地名\n云计算\n", {"北京": "地名", "云计算": None}, ""),
         ("Bern\tcapital city\nIbuprofen\tClass 1\nOslo\tloc\n",
          {"Bern": "capital city", "Ibuprofen": "Class 1", "Oslo": "LOC"}, ""),
         ("Paris, Texas, LOC\nBern, LOC\n", {"Paris, Texas": "LOC", "Bern": "LOC"}, ""),
-        ("Places\nBern\tLOC\nOslo\tLOC\n",
-         {"Places": None, "Bern": "LOC", "Oslo": "LOC"}, "'Places' has no type or frequency"),
-        ("Bern\tLOC\nOslo LOC\nRome\tLOC\n",
-         {"Bern": "LOC", "Oslo LOC": None, "Rome": "LOC"}, "may end them.*line 2"),
+        ("Bern\tLOC\nOslo LOC\nRome\n", {"Bern": "LOC", "Oslo": "LOC", "Rome": None}, ""),
     ],
-    ids=range(7),
+    ids=range(8),
 )  # fmt: skip
 def test_each_field_is_used_or_told_of(tmp_path, caplog, text, expected, told):
     assert read(tmp_path, text) == expected
@@ -104,24 +96,22 @@ def test_a_csv_may_have_one_column(tmp_path):
         ("\n\n", ": it has no terms"),
         ('{"LOC": ["Paris"]}', ": this is JSON"),
         ('["Paris", "Oslo"]', ": this is JSON"),
-        ("LOC\tParis\nMISC\tAda\n", "line 1: the types come first"),
+        ("LOC\tParis\nMISC\tAda\n", ": its second column holds no types"),
         ("Paris\tLOC\n\nOslo\n", "line 3: 'Oslo' has no type"),
         ("Paris\tLOC\n\tLOC\n", "line 2: the term ''"),
         ("Paris\tLOC\nParis\tPER\n", "line 2: 'Paris' is listed as 'LOC' and as 'PER'"),
-        ("Bern LOC\nChelsea FC\nOslo LOC\n", "line 2: other lines end with a type, but 'FC'"),
+        ("Bern LOC\nChelsea FC\nOslo LOC\n", "line 2: 'Chelsea FC' has no type"),
         ("1\tBern\tLOC\n", "line 1: '1' is followed by 'Bern', 'LOC'"),
         ("Bern,LOC\nParis, Texas,LOC\n", "line 2: 'Paris' is followed by 'Texas', 'LOC'"),
         ("term,type\nParis, Texas,LOC\n", "line 2: more cells than the header"),
-        ('Bern,LOC\n"Oslo,LOC\nRome,LOC\n', "line 2: a quote opens a cell"),
-        ("1,Bern\n2,Oslo\n", "line 1: the second column seldom repeats"),
-        ("".join(f"a{n}\tQ{n}\n" for n in range(101)), "line 1: the second column seldom repeats"),
+        ('Bern,LOC\n"Oslo,LOC\nRome,LOC\n', "the term 'Oslo,LOC.* no tab or line break"),
+        ("".join(f"a{n}\tQ{n}\n" for n in range(101)), "holds no types, but 101"),
         ("Bern\tLOC\nis\tO\n", "line 2: 'O' is a token's tag"),
-        ("Bern B-LOC\nis O\n", "line 1: 'B-LOC' is a token's tag"),
         ("Bern,S-LOC\n", "line 1: 'S-LOC' is a token's tag"),
         ("x" * 201 + "\tLOC", "line 1: .* over 200 characters"),
-        ("".join(f"a{n}\tT{n // 2}\n" for n in range(2002)), "1,001 different types"),
+        ("".join(f"a{n}\tT{n // 2}\n" for n in range(2002)), "no types, but 1,001"),
     ],
-    ids=range(19),
+    ids=range(17),
 )
 def test_a_bad_list_of_entities_is_refused(tmp_path, text, message):
     (tmp_path / "terms").write_text(text)
@@ -160,10 +150,10 @@ def test_a_dictionary_may_be_a_table(tmp_path, name, mark):
     assert entries == [("北京", 3, "ns", 3), ("New York", 0, None, 4)]
 
 
-def test_the_first_releases_dictionaries_give_the_same_words(tmp_path):
+def test_marks_that_few_lines_have_are_part_of_their_words(tmp_path):
     for text, words in (
         ("三个臭皮匠，顶个诸葛亮\n3,000\n", ["三个臭皮匠，顶个诸葛亮", "3,000"]),
-        ('word\n"a"\n# 3\n\t缩进\nApollo 11\n', ["word", '"a"', "#", "缩进", "Apollo"]),
+        ('word\n"a"\n# 3\nApollo 11\n', ["word", '"a"', "#", "Apollo"]),
         ("云 5 n\n台中\t地名\n北京\t\t3\n", ["云", "台中", "北京"]),
     ):
         (tmp_path / "words").write_text(text, "utf-8")

@@ -9,7 +9,7 @@ from copy import deepcopy
 from typing import Any, Generic, TypeVar
 
 from chaincrf.corpus.notices import Notice, error_at, note, quote
-from chaincrf.tagger.terms.entry import Entry
+from chaincrf.corpus.terms import Entry, read_term_file
 from chaincrf.tagger.text.units import fold
 from chaincrf.text.sentences import LINE_BREAKS
 
@@ -19,7 +19,7 @@ WordList = (
 """A file, a collection of words, or words with their tags, as pairs or a dict."""
 
 _NO_WORD = re.compile(rf"\A\s|\s\Z|\A\Z|[\t{LINE_BREAKS}]")
-_MOST_KEPT, _LONGEST_TERM, _MOST_TYPES = 4, 200, 1000
+_MOST_KEPT, _LONGEST_TERM, _FEW_TYPES, _MOST_TYPES = 4, 200, 100, 1000
 
 T = TypeVar("T")
 
@@ -69,9 +69,11 @@ def read_terms(source: WordList, known_types: Collection[str]) -> list[Entry]:
         fault = f"{quote(longest.word)} has over {_LONGEST_TERM} characters"
         raise error_at(name, longest.line, f"{fault}. Put each term on a line of its own")
     lines_of = {entry.tag: entry.line for entry in reversed(terms) if entry.tag}
-    if len(lines_of) > _MOST_TYPES:
-        fault = f"it has {len(lines_of):,} different types, and the most is {_MOST_TYPES}"
-        raise error_at(name, None, f"{fault}. Follow each term with its type, or with nothing")
+    new = lines_of.keys() - known.keys()
+    is_reversed = new and all(entry.word in known for entry in terms)
+    if is_reversed or len(new) > min(_MOST_TYPES, max(_FEW_TYPES, len(terms) // 2)):
+        fault = f"its second column holds no types, but {len(new):,} values like {quote(min(new))}"
+        raise error_at(name, None, f"{fault}. Name the columns term and type in a header")
     types: dict[str | None, str] = {
         x: known.get(x) or known.get(fold(x).casefold(), x) for x in lines_of
     }
@@ -89,11 +91,7 @@ def name_of(source: WordList) -> str:
 
 def _entries(source: WordList, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
     if isinstance(source, str | os.PathLike):
-        from chaincrf.tagger.terms.term_files import (
-            read_file,  # The readers are slow to import.
-        )
-
-        entries = read_file(os.fspath(source), known, is_dictionary=is_dictionary)
+        entries = read_term_file(os.fspath(source), known, is_dictionary=is_dictionary)
     else:
         items: Iterable[Any] = source.items() if isinstance(source, Mapping) else source
         pairs = (x if isinstance(x, tuple | list) and len(x) == 2 else (x, None) for x in items)
