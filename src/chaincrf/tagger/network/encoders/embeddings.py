@@ -51,7 +51,10 @@ class FeatureSum(nn.Module):
         if self.training and self.drops:
             shown = torch.rand(rows.shape, device=rows.device) < self.kept[rows]
             rows = torch.where(shown, rows, self.starts)
-        summed: Tensor = _SumRows.apply(self.weight, rows)  # type: ignore[no-untyped-call]
+        if rows.is_cuda:  # there `_SumRows` would add in no fixed order, and is no faster
+            summed = nn.functional.embedding_bag(rows, self.weight, mode="sum")
+        else:
+            summed = _SumRows.apply(self.weight, rows)  # type: ignore[no-untyped-call]
         return summed.view(*numbers.shape[:2], -1)
 
     def rows_from(self, old: FeatureSum) -> Tensor:
