@@ -141,6 +141,17 @@ def test_records_keep_their_keys_and_their_line_breaks(run, model):
     assert "other keys" in run("tag", model, "--jsonl", "--format", "conll", stdin=JSONL).err
 
 
+def test_label_studio_gets_predictions_and_no_annotations(run, model):
+    task, empty = json.loads(run("tag", model, "--jsonl", "--format=label-studio", stdin=JSONL).out)
+    entities = Tagger.load(model).tag([RECORDS[0]["text"]])[0]["entities"]
+    (prediction,) = task.pop("predictions")
+    assert task == {"data": RECORDS[0]} and empty["predictions"][0]["result"] == []
+    assert [(x["value"]["text"], x["score"]) for x in prediction["result"]] == [
+        (x["text"], x["score"]) for x in entities
+    ]
+    assert prediction["score"] == min(x["score"] for x in entities)
+
+
 @pytest.mark.parametrize("format", ["conll", "conllu"])
 def test_a_column_format_holds_the_words_and_entities_of_the_json(run, model, tmp_path, format):
     written = run("tag", model, "--jsonl", "--format", format, stdin=JSONL).out

@@ -127,6 +127,16 @@ def test_relaxed_scores_pair_each_entity_once():
     assert scores["relaxed"]["overlap"]["f1"] == 0.5
 
 
+def test_every_span_counts_on_both_sides():
+    gold = Sentence.from_tokens(list("abcd"), [(0, 4, "X"), (0, 4, "Y"), (1, 2, "X")])
+    junk = Sentence.from_tokens(list("abcd"), [(0, 4, "X"), (0, 1, "X"), (2, 3, "X"), (0, 4, "Z")])
+    found = score([gold], [junk], ["ner"], relaxed=True)["ner"]
+    assert (found["gold"], found["predicted"], found["correct"]) == (3, 4, 1)
+    # The inner gold span takes the outer prediction, and leaves an inner one to the outer span.
+    assert [found["relaxed"][x]["correct"] for x in ("overlap", "boundary")] == [2, 2]
+    assert score([gold.flat()], [junk.flat()], ["ner"])["ner"]["f1"] == 1
+
+
 def test_the_report_stays_small_with_hundreds_of_types():
     types = [f"type{n}" for n in range(320)]
     gold = [Sentence.from_tokens(["a", "b"], [(0, 1, x)]) for x in [*types, "type319"]]

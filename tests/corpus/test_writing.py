@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import math
 from dataclasses import replace
 from html.parser import HTMLParser
@@ -12,6 +13,7 @@ from chaincrf.corpus import Entity, Sentence
 from chaincrf.corpus.scoring.report import render_report
 from chaincrf.corpus.scoring.scores import score
 from chaincrf.corpus.write import write
+from chaincrf.corpus.writers.layout import Layout
 
 HOSTILE = '<script>alert(1)</script>"><img/src=x>&amp;'
 CUT = replace(
@@ -94,6 +96,61 @@ def test_a_layer_that_a_format_cannot_hold_is_reported():
     assert written([CUT], "segmented") == ("去 北京市\n", ["lost", "lost"])
 
 
+NESTED = replace(
+    Sentence.from_tokens(["😀", "Bank", "of", "Rome"], [(1, 4, "ORG"), (3, 4, "LOC")]),
+    extra={"id": 7, "by": ["Zoë"]},
+)
+
+
+def whole(sentence, format):
+    return written([sentence], format, layout=Layout.of([sentence]))[0]
+
+
+@pytest.mark.parametrize(
+    ("format", "part"),
+    [
+        ("conll", "of\tI-ORG\tO\nRome\tI-ORG\tB-LOC\n"),
+        ("conllu", "Rome\t_\t_\t_\t_\t_\t_\t_\tNE=I-ORG|NE2=B-LOC\n"),
+        ("conllu", '# sent_id = 7\n# by = ["Zoë"]\n# text = 😀 Bank of Rome\n'),
+        ("csv", '\ufeffsentence,token,ner,ner2,meta.id,meta.by\n1,😀,O,O,7,"[""Zoë""]"\n1,Bank,'),
+        ("jsonl", '"ner2_tags": ["O", "O", "O", "B-LOC"]'),
+        ("spans", '{"id": 7, "by": ["Zoë"], "text"'),
+        ("text", "😀 [Bank of [Rome]LOC]ORG\n"),
+        ("html", 'title="LOC">Rome</mark></mark>'),
+    ],
+)
+def test_nested_entities_and_other_keys_are_written(format, part):
+    assert part in whole(NESTED, format)
+
+
+def test_doccano_counts_an_emoji_as_two_and_label_studio_as_one():
+    record, (task,) = (json.loads(whole(NESTED, x)) for x in ("doccano", "label-studio"))
+    assert (record["id"], record["label"]) == (7, [[3, 15, "ORG"], [11, 15, "LOC"]])
+    assert task["data"] == {"id": 7, "by": ["Zoë"], "text": NESTED.text}
+    assert task["annotations"][0]["result"] == task["predictions"][0]["result"]
+    assert task["annotations"][0]["result"][1] == {
+        "from_name": "label",
+        "to_name": "text",
+        "type": "labels",
+        "value": {"start": 10, "end": 14, "text": "Rome", "labels": ["LOC"]},
+    }
+
+
+def test_spacing_gets_a_column_only_where_the_text_needs_one():
+    plain = Sentence.from_tokens(["Go", "home", "!"], [])
+    spaced = replace(plain, text=" Go\n home!", offsets=((1, 3), (5, 9), (9, 10)))
+    assert whole(plain, "conll") == "Go\tO\nhome\tO\n!\tO\n\n"
+    assert whole(spaced, "conll").split() == [
+        *("Go", r"SpacesBefore=\s|SpacesAfter=\n\s", "O"),
+        *("home", "SpaceAfter=No", "O", "!", "_", "O"),
+    ]
+
+
+def test_brackets_do_not_cross():
+    sentence = Sentence.from_tokens(["a", "b", "c"], [(0, 2, "X"), (1, 3, "Y")])
+    assert written([sentence], "text") == ("[a b]X c\n", ["lost"])
+
+
 def test_no_csv_cell_is_a_formula():
     text, _ = written([Sentence.from_tokens(["=1+1", "+a", "-", "@b", "c"], pos=["=X"] * 5)], "csv")
     rows = list(csv.reader(io.StringIO(text)))[1:]
@@ -155,6 +212,15 @@ def test_the_report_holds_scores_confusions_transitions_and_sure_mistakes():
     assert transitions[1:] == [["O", "0.25", ""], ["I-X", "-1.00", "2.00"]]
     assert [(row[0], row[3]) for row in mistakes[1:]] == [("0.9000", "(none)"), ("0.6000", "b/X")]
     assert [(row[0], row[3]) for row in missed[1:]] == [("1", "b/Y"), ("1", "(none)")]
+
+
+def test_the_report_counts_each_type_of_a_span():
+    gold = [Sentence.from_tokens(list("ab"), [(0, 2, "X"), (0, 2, "Y"), (1, 2, "X")])]
+    predicted = [Sentence.from_tokens(list("ab"), [(0, 2, "X"), (0, 2, "Z")])]
+    html = render_report(gold, predicted, score(gold, predicted, ["ner"]), transitions={}, title="")
+    _, confusion, mistakes, missed = Page(html).tables
+    assert confusion[1:3] == [["X", "1", "", "", "1"], ["Y", "", "", "1", ""]]
+    assert (len(mistakes[1:]), len(missed[1:])) == (1, 2)
 
 
 def test_token_scores_rank_the_mistakes_of_a_segmenter():
