@@ -154,6 +154,9 @@ def test_cleanup_deletes_the_temporary_file(kind, keep):
     crf = kind(keep_tempfiles=keep).fit([[["a"]]], [["P"]])
     path = Path(crf.modelfile.name)
     assert crf.classes_ == ["P"]
+    copied = copy.copy(crf.modelfile)
+    assert Path(copied.name).read_bytes() == path.read_bytes() and copied.name != str(path)
+    os.remove(copied.name)
     crf.modelfile.cleanup()
     assert path.exists() == keep and crf.modelfile.name == (str(path) if keep else None)
     assert crf.predict_single([["a"]]) == ["P"]

@@ -10,7 +10,7 @@ StrPath = str | os.PathLike[str]
 
 
 class FileResource:
-    """Has the interface of sklearn-crfsuite's class of this name.
+    """A model and its file, with the interface of sklearn-crfsuite's class of this name.
 
     The model itself is kept in memory, as `data`. Without a `filename`, it is written to a
     temporary file only once `name` is read.
@@ -64,6 +64,10 @@ class FileResource:
     def __del__(self) -> None:
         self.drop_temporary()
 
+    def __getstate__(self) -> dict[str, object]:
+        """A copy gets a temporary file of its own, so that neither deletes the other's."""
+        return {**vars(self), "_temporary": None}
+
     def unread_path(self) -> StrPath | None:
         """The path of a model that should replace `data`, if there is one."""
         if self.data is not None and not self.is_assigned:
@@ -73,7 +77,7 @@ class FileResource:
         return path if path and os.path.isfile(path) and os.path.getsize(path) else None
 
     def keep(self, data: bytes) -> None:
-        """Make these bytes the model."""
+        """Make these bytes the model, in place of any file that was assigned."""
         self.data, self.is_assigned, self._is_cleaned = data, False, False
 
     def drop_temporary(self) -> None:
