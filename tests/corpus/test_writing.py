@@ -9,11 +9,10 @@ from html.parser import HTMLParser
 
 import pytest
 
-from chaincrf.corpus import Entity, Sentence
+from chaincrf.corpus import Corpus, Entity, Sentence
 from chaincrf.corpus.scoring.report import render_report
 from chaincrf.corpus.scoring.scores import score
-from chaincrf.corpus.write import write
-from chaincrf.corpus.writers.layout import Layout
+from chaincrf.corpus.write import convert, write
 
 HOSTILE = '<script>alert(1)</script>"><img/src=x>&amp;'
 CUT = replace(
@@ -103,7 +102,9 @@ NESTED = replace(
 
 
 def whole(sentence, format):
-    return written([sentence], format, layout=Layout.of([sentence]))[0]
+    stream = io.StringIO()
+    convert(Corpus((sentence,)), stream, format)
+    return stream.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,12 @@ A column of the role `space` holds the same. There `_` is one space, or nothing 
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.text.tokens import Offsets
 
+_USUAL = {" ": "_", "": "SpaceAfter=No"}
 _ESCAPES = {" ": r"\s", "\t": r"\t", "\r": r"\r", "\n": r"\n", "|": r"\p", "\\": r"\\"}
 _ESCAPED = {escape: character for character, escape in _ESCAPES.items()}
 
@@ -16,14 +18,14 @@ _ESCAPED = {escape: character for character, escape in _ESCAPES.items()}
 def spacing_cells(sentence: Sentence) -> list[str]:
     """A cell for each token, from which `spaced_text` makes the sentence's text again."""
     text, offsets = sentence.text, sentence.offsets
-    cells = []
-    for index, (start, stop) in enumerate(offsets):
-        is_last = index + 1 == len(offsets)
-        after = text[stop:] if is_last else text[stop : offsets[index + 1][0]]
-        parts = [f"SpacesBefore={_escape(text[:start])}"] if start and not index else []
-        if after != ("" if is_last else " "):
-            parts.append(f"SpacesAfter={_escape(after)}" if after else "SpaceAfter=No")
-        cells.append("|".join(parts) or "_")
+    gaps = [text[stop:start] for (_, stop), (start, _) in pairwise(offsets)]
+    cells = [_USUAL.get(gap) or f"SpacesAfter={_escape(gap)}" for gap in gaps]
+    if not offsets:
+        return cells
+    before, after = text[: offsets[0][0]], text[offsets[-1][1] :]
+    cells.append(f"SpacesAfter={_escape(after)}" if after else "_")
+    if before:
+        cells[0] = f"SpacesBefore={_escape(before)}|{cells[0]}".removesuffix("|_")
     return cells
 
 

@@ -11,7 +11,7 @@ from chaincrf.corpus.output import text_output
 from chaincrf.corpus.sentence import UNKNOWN, Corpus, Entity, Sentence, in_order, keeping
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.corpus.writers import FORMATS, PARTS
-from chaincrf.corpus.writers.layout import Layout, Output
+from chaincrf.corpus.writers.layout import Layout, Output, needs_spacing
 from chaincrf.corpus.writers.lines import brat_annotations
 from chaincrf.errors import InputError, argument
 from chaincrf.tags.labels import SCHEMES, scheme_name
@@ -32,14 +32,14 @@ def write(
     if scheme_name(scheme) == "none":
         raise InputError("entities need a scheme: choose BIO, IOB1, BIOES, BILOU or BMES")
     chosen, out = FORMATS[format], Output(layout or Layout(), scheme_name(scheme))
-    opening, closing = chosen.frame()
+    (opening, closing), unmet = chosen.frame(), list(chosen.lacks)
     stream.write(opening)
     for sentence in sentences:
         if layout is None and sentence.tokens:
-            out.layout = layout = replace(Layout.of([sentence]), space=False, is_gold=False)
-        for part in chosen.lacks:
-            if PARTS[part](sentence):
-                out.log.add("lost", f"the format has no place for the {part}, which were left out")
+            out.layout = layout = replace(Layout.of([sentence]), is_gold=False)
+        for part in [part for part in unmet if PARTS[part](sentence)]:
+            unmet.remove(part)
+            out.log.add("lost", f"the format has no place for the {part}, which were left out")
         separator = chosen.separator if out.number else ""
         out.number += 1
         stream.write(separator + chosen.render(_with_unknown_spans(sentence), out))
@@ -66,6 +66,8 @@ def convert(
         raise InputError(f"{corpus.path} has no labels for {missing[0]!r}. Its tasks: {has}")
     sentences = [keeping(tasks, sentence) for sentence in corpus] if tasks else corpus.sentences
     layout = Layout.of(sentences)
+    if format in ("conll", "csv", "tsv"):
+        layout = replace(layout, space=any(needs_spacing(x) for x in sentences if x.tokens))
     # With nothing else to tag, BMES can only be meant for the words.
     words_only = scheme is not None and scheme_name(scheme) == "BMES" and not layout.ner
     if by_character and not FORMATS[format].has_columns:

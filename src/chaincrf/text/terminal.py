@@ -11,6 +11,8 @@ _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 
 def printable(text: str, keep: str = "") -> str:
     r"""The text with its control characters spelt out, as `\x1b`, but for those in `keep`."""
+    if text.isprintable():
+        return text
     return _CONTROLS.sub(lambda x: x[0] if x[0] in keep else ascii(x[0])[1:-1], text)
 
 

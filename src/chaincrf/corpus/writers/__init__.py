@@ -13,7 +13,7 @@ from chaincrf.text.tokens import is_unspaced
 PARTS: dict[str, Callable[[Sentence], object]] = {
     "entities": lambda x: x.entities,
     "inner entities": lambda x: x.flat() is not x,
-    "words": lambda x: x.has_words and is_unspaced(x.text),
+    "words": lambda x: x.has_words and not x.text.isascii() and is_unspaced(x.text),
     "unknown word boundaries": has_unknown_words,
     "POS tags": lambda x: x.pos,
     "features": lambda x: x.features,

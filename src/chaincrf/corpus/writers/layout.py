@@ -1,5 +1,6 @@
 """What a whole output file looks like, and how a sentence is fitted into its columns."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -35,7 +36,6 @@ class Layout:
             pos=any(x.pos is not None for x in sentences),
             seg=any(map(has_unknown_words, sentences)),
             features=next((len(x.features[0]) for x in sentences if x.features), 0),
-            space=any(map(_needs_spacing, sentences)),
             keys=tuple({key: None for x in sentences for key in x.extra}),
             is_gold=all(entity.score is None for x in sentences for entity in x.entities or ()),
         )
@@ -103,12 +103,13 @@ def has_unknown_words(sentence: Sentence) -> bool:
     return any(task == "cws" for task, _, _ in sentence.unknown)
 
 
-def _needs_spacing(sentence: Sentence) -> bool:
+def needs_spacing(sentence: Sentence) -> bool:
     """Whether joining the tokens, as a reader does, would give another text."""
     tokens = _cut(sentence).tokens
     is_spelt_out = not sentence.has_words and len("".join(tokens)) == len(tokens)
-    joined = join(tokens, unspaced=is_spelt_out or None)[0]
-    return bool(tokens) and joined != sentence.text
+    if sentence.text.isascii() and not is_spelt_out:
+        return sentence.text != " ".join(tokens)
+    return sentence.text != join(tokens, unspaced=is_spelt_out or None)[0]
 
 
 @lru_cache(maxsize=1024)
@@ -122,13 +123,16 @@ def _tags(spans: list[Span], length: int, scheme: str) -> list[str]:
 
 
 def _cut(sentence: Sentence) -> Sentence:
-    if not sentence.entities:
+    edges = (edge for entity in sentence.entities or () for edge in entity[:2])
+    if not any(_is_in_a_token(edge, sentence.offsets) for edge in edges):
         return sentence
-    starts, stops = ({offset[side] for offset in sentence.offsets} for side in (0, 1))
-    if all(entity.start in starts and entity.stop in stops for entity in sentence.entities):
-        return sentence
-    offsets, origins = cut_at_entities(sentence.offsets, sentence.entities)
-    return _recut(sentence, offsets, origins) if offsets != sentence.offsets else sentence
+    offsets, origins = cut_at_entities(sentence.offsets, sentence.entities or ())
+    return _recut(sentence, offsets, origins)
+
+
+def _is_in_a_token(edge: int, offsets: Offsets) -> bool:
+    before = bisect_left(offsets, (edge,))
+    return before > 0 and edge < offsets[before - 1][1]
 
 
 def _recut(sentence: Sentence, offsets: Offsets, origins: list[int]) -> Sentence:

@@ -16,7 +16,6 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str
 
 def tags(sentence: Sentence, out: Output) -> str:
     columns = out.columns(sentence)
-    columns.pop("space", None)  # the text holds it
     record: Record = {"text": sentence.text, "tokens": columns.pop("token")}
     if features := [columns.pop(f"feature{i + 1}") for i in range(out.layout.features)]:
         record["features"] = list(zip(*features, strict=True))
