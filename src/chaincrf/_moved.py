@@ -4,12 +4,16 @@ A module that has moved forwards to its new place. A pickled tagger held the tag
 objects: those are unpickled as plain records, and written out as a model folder of format 2.
 """
 
-import json
+from __future__ import annotations
+
 from importlib import import_module
 from importlib.machinery import ModuleSpec
-from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+# `import chaincrf` runs this file, so what only a migration needs is imported later.
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _MOVED = {
     "chaincrf.constraints": "chaincrf.torch.constraints",
@@ -173,6 +177,8 @@ def _write_built_in(encoding: _Encoding, weights: dict[str, Any], folder: Path) 
 
 
 def _write_json(path: Path, value: object) -> str:
+    import json
+
     path.write_text(json.dumps(value, default=vars), encoding="ascii")
     return path.name
 

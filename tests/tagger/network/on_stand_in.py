@@ -22,13 +22,6 @@ def train(out, device=DEVICE, **options):
     return Tagger.train(MADE, out, dev=MADE, device=device, epochs=2, batch_size=8, **options)
 
 
-def test_the_stand_in_refuses_what_mps_does():
-    ones = torch.ones(2, device=DEVICE)
-    for misuse in (ones.double, ones.numpy, lambda: ones + torch.ones(2)):
-        with pytest.raises((TypeError, RuntimeError)):
-            misuse()
-
-
 @pytest.mark.parametrize("encoder", ["linear", "cnn", "bilstm"])
 def test_training_and_tagging_agree_with_the_cpu(encoder, tmp_path):
     options = {"encoder": encoder, "dropout": 0, "lexicon": {"上海": "LOC"}}

@@ -100,7 +100,8 @@ class _Batch:
         starts_word, was_cut = chain.marginals()[:, :, [BEGIN, SINGLE]].sum(2), False
         for row, start, stop in spans:
             bits = self.allowed[row, start:stop].tolist()
-            if inner := [at for at in range(1, len(bits)) if allowed_tags.can_cut(bits, at)]:
+            size = stop - start
+            if inner := [at for at in range(1, size) if allowed_tags.can_be_a_word(bits, at, size)]:
                 allowed_tags.cut(bits, inner[starts_word[row, start:stop][inner].argmax()])
                 self.allowed[row, start:stop], was_cut = bits, True
         return was_cut

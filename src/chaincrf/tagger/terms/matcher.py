@@ -61,8 +61,8 @@ class Matcher:
         `numbers` must have a 0 after each sentence. The walks from all units advance together.
         """
         starts = numbers.nonzero()[0]
-        keys, length = numbers[starts], 1
-        while True:
+        keys = numbers[starts]
+        for length in count(1):
             nodes = self.keys.searchsorted(keys, "right")
             going = (self._key_of[nodes] == keys).nonzero()[0]
             if not len(going):
@@ -70,7 +70,6 @@ class Matcher:
             starts, nodes = starts[going], nodes[going]
             yield length, starts, nodes
             keys = nodes << 32 | numbers[length:][starts]
-            length += 1
 
     def find(self, sentences: Sequence[Units]) -> dict[int, list[Match]]:
         """All matches, shortest first, by the index of their sentence."""

@@ -26,8 +26,6 @@ WORD, ENTITY, SPACE, UNUSUAL = 0x00F, 0x0F0, 0x100, 0x200
 # A place's bit times one of these is its bit for a word, for an entity, or for both.
 _IN_WORD, _IN_ENTITY, _IN_BOTH = 0x01, 0x10, 0x11
 
-_PLACE_BITS = ((_M, _E), (_B, _S))  # by whether a unit is the first, and the last
-
 # Characters that may belong to a longer grapheme or an address, or that break a line.
 _UNUSUAL = re.compile(f"[^{SIMPLE}]|[@#/wW\t{LINE_BREAKS}]")
 
@@ -96,13 +94,9 @@ def _of_view(view: View, spaces_in_words: bool) -> Allowed:
 # These take one sentence's allowed tags as a list: unit by unit, an array is several times slower.
 
 
-def can_cut(bits: list[int], at: int) -> bool:
-    """Whether a word may end before this unit."""
-    return at in (0, len(bits)) or bool(bits[at - 1] & (_E | _S) and bits[at] & (_B | _S))
-
-
 def can_be_a_word(bits: list[int], start: int, stop: int) -> bool:
-    return can_cut(bits, start) and can_cut(bits, stop)
+    """Whether a word may start at the first of these units, and end at the last."""
+    return bool(bits[start] & (_B | _S) and bits[stop - 1] & (_E | _S))
 
 
 def cut(bits: list[int], at: int, spans: int = _IN_WORD) -> None:
@@ -115,5 +109,9 @@ def cut(bits: list[int], at: int, spans: int = _IN_WORD) -> None:
 
 def force_word(bits: list[int], start: int, stop: int) -> None:
     """Make these units one word."""
-    for at in range(start, stop):
-        bits[at] = bits[at] & ~(WORD | SPACE) | _PLACE_BITS[at == start][at == stop - 1]
+    if stop - start == 1:
+        bits[start] = bits[start] & ENTITY | _S
+        return
+    bits[start], bits[stop - 1] = bits[start] & ENTITY | _B, bits[stop - 1] & ENTITY | _E
+    for at in range(start + 1, stop - 1):
+        bits[at] = bits[at] & ENTITY | _M
