@@ -204,6 +204,12 @@ def test_a_flat_matrix_is_told_to_be_sequences(flat):
             call()
 
 
+@pytest.mark.parametrize("y", [[0, 1], ["cat", "dog"]])
+def test_a_flat_matrix_of_strings_is_told_by_its_labels(y):
+    with pytest.raises((TypeError, ValueError), match="X is a list of sequences"):
+        CRF().fit([["a", "b"], ["c", "d"]], y)
+
+
 def test_flatten_is_where_programs_import_it_from():
     assert utils.flatten(Y) == their_utils.flatten(Y)
 

@@ -8,12 +8,13 @@ import math
 import operator
 from collections.abc import Iterable
 from itertools import chain, pairwise
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from chaincrf.crfsuite import native
-from chaincrf.crfsuite.items import as_list, as_plain, as_text, attributes_of
+from chaincrf.crfsuite.items import ASK_FOR_SEQUENCES, as_list, as_plain, as_text, attributes_of
 from chaincrf.crfsuite.model import MAX_LABELS, Model, Weights
 from chaincrf.crfsuite.native import Array, Attributes, address
 from chaincrf.engine import structs
@@ -41,11 +42,14 @@ class Dataset:
         if not 0 <= weight < math.inf:
             raise ValueError(f"a sample weight must be finite and at least 0, got {weight}")
         tokens = as_list(xseq)
-        record, labels = self._read(tokens if weight else []), tuple(map(_as_label, yseq))
+        record = self._read(tokens if weight else [])
+        if type(yseq) is not list and isinstance(yseq, Number):
+            raise TypeError(f"got the number {yseq} for a sequence's labels. {ASK_FOR_SEQUENCES}")
+        labels = tuple(map(_as_label, yseq))
         if len(tokens) != len(labels):
-            raise ValueError(
-                f"The numbers of items and labels differ: |x| = {len(tokens)}, |y| = {len(labels)}"
-            )
+            sizes = f"|x| = {len(tokens)}, |y| = {len(labels)}"
+            hint = f". {ASK_FOR_SEQUENCES}" if isinstance(yseq, str) else ""
+            raise ValueError(f"The numbers of items and labels differ: {sizes}{hint}")
         self.rows.append((record, labels if weight else (), operator.index(group), weight))
 
     def _read(self, tokens: list[Any]) -> bytes:
