@@ -56,7 +56,8 @@ def declared(options: type) -> dict[str, Option]:
 
 def checked(options: type, given: Mapping[str, Any]) -> dict[str, Any]:
     """A value for every option: the given one, once it is checked, or else the default."""
-    known, values = declared(options), _defaults(options).copy()
+    known = declared(options)
+    values = {name: option.default for name, option in known.items()}
     for name, value in given.items():
         if name not in known:
             raise TypeError(f"There is no option {name!r}. The options: {', '.join(known)}")
@@ -70,9 +71,12 @@ def with_keywords(options: type) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         own = inspect.signature(function).parameters.keys() - {"options"}
+        defaults = checked(options, {})
 
         @wraps(function)
         def call(*arguments: Any, **given: Any) -> Any:
+            if not given:  # a shortcut, since tagging one short text takes only microseconds
+                return function(*arguments, **defaults)
             others = {name: given.pop(name) for name in own.intersection(given)}
             return function(*arguments, **others, **checked(options, given))
 
@@ -95,11 +99,6 @@ def spell_out(
     ]
     function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     return function
-
-
-@cache
-def _defaults(options: type) -> dict[str, Any]:
-    return {name: option.default for name, option in declared(options).items()}
 
 
 def _plain_value(name: str, option: Option, value: Any) -> Any:

@@ -32,7 +32,7 @@ def test_a_log_is_utf_8_whatever_the_code_page(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("platform", "status"), [("win32", 1), ("linux", 2)])
 def test_a_closed_pipe_ends_the_command_quietly(platform, status, tmp_path, monkeypatch, capsys):
-    def write():
+    def write(_):
         monkeypatch.setattr(sys, "platform", platform)
         raise OSError(errno.EINVAL, "Invalid argument")
 

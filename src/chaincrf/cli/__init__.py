@@ -1,7 +1,8 @@
 """The `chaincrf` command.
 
 Each module here whose name has no leading underscore is one sub-command: it defines `command`,
-and imports its work inside that function, so that `--help` stays quick.
+and imports its work inside that function, so that `--help` stays quick. Its `OPTIONS`, if any, are
+the groups of `chaincrf.options` that it takes as flags.
 """
 
 import atexit
@@ -59,7 +60,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _set_up_process()
     try:
         with arguments_spelled(_as_flag):
-            build_app()(arguments, prog_name="chaincrf")
+            build_app(sys.argv[1:] if arguments is None else arguments)(
+                arguments, prog_name="chaincrf"
+            )
     except (BackendError, InputError, MissingExtraError) as error:
         _fail(error)
     except OSError as error:

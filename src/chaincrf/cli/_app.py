@@ -1,6 +1,7 @@
 """Gathers the sub-commands into one Typer app."""
 
 import pkgutil
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 import typer
 
 from chaincrf import __version__
+from chaincrf.cli._options import with_flags
 
 
 def _show_version(asked: bool) -> None:
@@ -24,7 +26,8 @@ def _overview(
     """Train, score and run CRF taggers for NER, word segmentation and POS."""
 
 
-def build_app() -> typer.Typer:
+def build_app(arguments: Sequence[str] | None = None) -> typer.Typer:
+    """The whole app or, to start faster, only as much of it as these `arguments` need."""
     app = typer.Typer(
         no_args_is_help=True,
         add_completion=False,
@@ -33,7 +36,13 @@ def build_app() -> typer.Typer:
         context_settings={"max_content_width": 100},
     )
     app.callback()(_overview)
-    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
-        if not module.name.startswith("_"):
-            app.command(module.name)(import_module(f"{__package__}.{module.name}").command)
+    modules = pkgutil.iter_modules([str(Path(__file__).parent)])
+    names = [module.name for module in modules if not module.name.startswith("_")]
+    chosen = names if arguments is None else [name for name in names if name in arguments]
+    for name in chosen or names:
+        module = import_module(f"{__package__}.{name}")
+        if chosen:
+            app.command(name)(with_flags(module.command, getattr(module, "OPTIONS", ())))
+        else:  # the overview shows only each command's summary
+            app.command(name, help=module.command.__doc__)(lambda: None)
     return app

@@ -1,13 +1,14 @@
 """Flags: those made from `chaincrf.options`, and the others that several commands share."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from chaincrf.keywords import Function, Option, PathName, spell_out
+from chaincrf.keywords import Option, PathName, spell_out
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Model = Annotated[Path, typer.Argument(help="The model's folder.", metavar="DIR")]
@@ -18,15 +19,12 @@ def flag_of(name: str) -> str:
     return "--" + singular.replace("_", "-")
 
 
-def with_flags(*groups: type) -> Callable[[Function], Function]:
-    """Give a command a flag for each option of these groups. It gets them as `**options`."""
-
-    def decorate(command: Function) -> Function:
-        for options in groups:
-            spell_out(command, options, _typer_annotation)
-        return command
-
-    return decorate
+def with_flags(command: Callable[..., None], groups: Iterable[type]) -> Callable[..., None]:
+    """The command with a flag for each option of these groups. It gets them as `**options`."""
+    flagged: Callable[..., None] = wraps(command)(lambda **given: command(**given))
+    for options in groups:
+        spell_out(flagged, options, _typer_annotation)
+    return flagged
 
 
 def _typer_annotation(name: str, option: Option) -> Any:

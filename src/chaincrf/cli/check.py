@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import Json, with_flags
+from chaincrf.cli._options import Json
 from chaincrf.options import ReadingOptions
 
+OPTIONS = [ReadingOptions]
 
-@with_flags(ReadingOptions)
+
 def command(
     files: Annotated[
         list[Path],

@@ -6,12 +6,12 @@ from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import with_flags
 from chaincrf.options import ReadingOptions
 from chaincrf.text.terminal import data_output
 
+OPTIONS = [ReadingOptions]
 
-@with_flags(ReadingOptions)
+
 def command(
     file: Annotated[Path, typer.Argument(help="The corpus to read.")],
     output: Annotated[

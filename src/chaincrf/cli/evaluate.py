@@ -4,11 +4,12 @@ from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import Json, Model, with_flags
+from chaincrf.cli._options import Json, Model
 from chaincrf.options import DeviceOptions, EvaluationOptions
 
+OPTIONS = [EvaluationOptions, DeviceOptions]
 
-@with_flags(EvaluationOptions, DeviceOptions)
+
 def command(
     model: Model,
     files: Annotated[

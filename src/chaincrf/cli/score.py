@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import Json, with_flags
+from chaincrf.cli._options import Json
 from chaincrf.options import ReadingOptions, ScoringOptions
 
+OPTIONS = [ScoringOptions, ReadingOptions]
 
-@with_flags(ScoringOptions, ReadingOptions)
+
 def command(
     gold: Annotated[
         Path,

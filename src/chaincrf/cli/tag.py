@@ -8,13 +8,14 @@ from typing import Annotated, Any, BinaryIO
 
 import typer
 
-from chaincrf.cli._options import Model, with_flags
+from chaincrf.cli._options import Model
 from chaincrf.errors import InputError
 from chaincrf.options import DeviceOptions, TaggingOptions
 from chaincrf.text.terminal import data_output
 
+OPTIONS = [TaggingOptions, DeviceOptions]
 
-@with_flags(TaggingOptions, DeviceOptions)
+
 def command(
     model: Model,
     file: Annotated[

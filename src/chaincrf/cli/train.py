@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from chaincrf.cli._options import with_flags
 from chaincrf.errors import InputError
 from chaincrf.options import TrainingOptions
+
+OPTIONS = [TrainingOptions]
 
 
 def _task_and_weight(item: str) -> tuple[str, float]:
@@ -19,7 +20,6 @@ def _task_and_weight(item: str) -> tuple[str, float]:
         raise InputError(f"--loss-weight takes TASK=WEIGHT, such as ner=2, not {item!r}.") from None
 
 
-@with_flags(TrainingOptions)
 def command(
     out: Annotated[Path, typer.Option(help="The model's folder.", metavar="DIR")],
     files: Annotated[
