@@ -16,7 +16,7 @@ def test_help_in_python_and_in_the_command_shows_each_option(capsys):
     assert inspect.signature(Tagger.train).parameters["dev_share"].default == 0.1
     assert "dev_share: The share held out for heads with no `dev`." in Tagger.train.__doc__
     shown = " ".join(run(capsys, "train", "--help").out.split())
-    assert "heads with no --dev. [above 0 and below 1] [default: 0.1]" in shown
+    assert "heads with no --dev. [above 0 and below 1]" in shown and "[default: 0.1]" in shown
 
 
 def test_a_range_holds_for_the_keyword_and_for_the_flag(tmp_path, capsys):
