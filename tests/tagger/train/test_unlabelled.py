@@ -84,9 +84,9 @@ def test_the_options_serve_a_corpus_that_needs_them(tmp_path):
         ("a.jsonl", '{{"id": {1}, "text": "{0}"}}', ""),
     ],
 )
-def test_a_table_of_texts_gives_the_texts(tmp_path, caplog, made, name, row, head):
+def test_a_table_of_texts_gives_the_texts(tmp_path, made, name, row, head):
     corpus = read(tmp_path, by_text(made, row, head), name)
-    assert [s.text for s in corpus] == [s.text for s in made] and "read" in caplog.text
+    assert [s.text for s in corpus] == [s.text for s in made]
 
 
 @pytest.mark.parametrize(
@@ -111,15 +111,14 @@ def test_raw_lines_stay_as_they_are(tmp_path, caplog, lines):
     assert not caplog.text
 
 
-def test_what_is_nearly_a_table_gives_a_note_or_an_error(tmp_path, caplog):
+def test_what_is_nearly_a_table_gives_its_lines_or_an_error(tmp_path):
     assert len(read(tmp_path, "1\tAda sings\nno id\n2\tBob too\n")) == 3
-    assert "each whole line was read as a text" in caplog.text
     with pytest.raises(InputError, match=r"line 3: .*Put its text in quotes"):
         read(tmp_path, "id,text\n1,Ada sings\n2,Bob sings, too\n")
     with pytest.raises(InputError, match="has no text"):
         read(tmp_path, "\n", "empty.csv")
-    with pytest.raises(InputError, match="JSON follows"):
-        read(tmp_path, 'An export\n{"text": "Ada sings"}\n')
+    with pytest.raises(InputError, match="line 1: .*JSON"):
+        read(tmp_path, "An export\n" + '{"text": "Ada sings"}\n' * 2)
 
 
 def test_in_python_a_list_of_texts_stands_for_a_file(tmp_path):
@@ -128,11 +127,12 @@ def test_in_python_a_list_of_texts_stands_for_a_file(tmp_path):
 
     own, path = [s.text for s in ZH], tmp_path / "raw"
     path.write_text("Ada sings")
-    assert texts(own) == texts(iter(own)) == texts([own]) == texts(ZH) == [own]
+    assert texts(own) == texts(iter(own)) == texts(ZH) == [own]
     assert texts([str(path), own, ZH]) == [["Ada sings"], own, own]
+    assert texts(["and/or", "see a.txt"]) == [["and/or", "see a.txt"]]
     for given, message in (
         ("absent", "Check the path"),
-        (["absent.txt", "data/absent"], "Check the path"),
+        ([tmp_path / "absent"], "Check the path"),
         ([str(path), "absent"], "Check the path"),
         ([*own, float("nan")], "number 13 is nan"),
         ([["Ada", "sings"]], "Sentence.from_tokens"),
