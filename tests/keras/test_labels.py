@@ -1,6 +1,7 @@
 """A label of -100 is ignored. Any other bad one stops training, and gives no gradient."""
 
 import functools
+from types import SimpleNamespace
 
 import keras
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import torch
 from keras import layers, ops
 
-from chaincrf.keras import CRF, ModelWithCRFLoss, text
+from chaincrf.keras import CRF, ModelWithCRFLoss, guard, text
 from tests.keras.frameworks import (
     BACKEND,
     BIO,
@@ -264,8 +265,23 @@ def test_an_overflow_is_left_to_the_loss_scaler(policy, mode):
 
 
 def test_another_error_in_a_step_loses_no_weight():
-    model = make_model(eager=False)
+    model = make_model(optimizer=keras.optimizers.Adam(use_ema=True), eager=False)
     before = model.get_weights()
     with pytest.raises(ValueError, match="one value a sequence"):
         model.fit(X, Y, sample_weight=np.ones(X.shape), verbose=0)
     np.testing.assert_equal(model.get_weights(), before)
+
+
+@pytest.mark.skipif(BACKEND != "jax", reason="about JAX")
+def test_ctrl_c_while_a_step_is_awaited_loses_no_weight(monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    model, peer = make_model(eager=False), make_model()
+    monkeypatch.setattr(guard, "math", SimpleNamespace(isnan=interrupt))
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(X, Y, verbose=0)
+    monkeypatch.undo()
+    peer.train_on_batch(X, Y)
+    for pair in zip(model.get_weights(), peer.get_weights(), strict=True):
+        np.testing.assert_allclose(*pair, atol=1e-6)

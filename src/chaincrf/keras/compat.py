@@ -60,6 +60,10 @@ def restore_jax_state(model: Any, state: Any) -> None:
         kinds = [*["trainable", "non_trainable", "optimizer"][: len(state) - 1], "metrics"]
         model._jax_state = {f"{k}_variables": part for k, part in zip(kinds, state, strict=True)}
         model.jax_state_sync()
+        # Even a `fit` that fails copies the moving average to the weights, and it begins as zeros.
+        optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
+        if getattr(optimizer, "use_ema", False) and not int(optimizer.iterations):
+            optimizer._update_model_variables_moving_average(model.trainable_variables)
 
 
 def with_public_modules(config: Any) -> Any:

@@ -2,7 +2,7 @@
 
 Eager code raises at once, and so does `torch.compile`, at a break in its graph. Any other step
 writes what it found to a variable, and Python raises after the step. Until then the loss is NaN and
-its gradient 0. To undo the optimiser's step as well would make XLA copy its state in every step.
+its gradient 0. Undoing the optimiser's step too would make XLA copy its state in every step.
 """
 
 import math
@@ -75,10 +75,11 @@ class Guard:
             nonlocal previous_loss
             try:
                 logs, state = function(state, iterator)
-            except Exception:
+                may_have_failed = math.isnan(previous_loss)
+            except BaseException:  # Ctrl-C too, which is likely to come while that loss is awaited
                 compat.restore_jax_state(model, state)
                 raise
-            if math.isnan(previous_loss):
+            if may_have_failed:
                 compat.restore_jax_state(model, state)  # the model then raises
             previous_loss = logs.get("loss", 0.0)
             return logs, state

@@ -22,7 +22,7 @@ _INT32_MAX = 2**31 - 1
 
 
 class BadLabel(NamedTuple):
-    """What `search` found. As a tensor it is a float32 vector, which is all 0 for nothing."""
+    """What `search` found. As a tensor it is a float32 vector. If `found` is 0, ignore it."""
 
     found: Any
     row: Any
@@ -33,15 +33,16 @@ class BadLabel(NamedTuple):
     num_tags: Any
 
     def message(self, constraints: Constraints | None) -> str:
-        row, position, previous, tag, num_tags = map(int, self[1:3] + self[4:])
+        row, position, tag = int(self.row), int(self.position), int(self.tag)
         if position < 0:
             return f"the loss of row {row} is NaN or infinite: its labels are bad, or allow no path"
         if tag >= 0 and constraints is not None:
-            before, after = [*constraints.labels, "start"], [*constraints.labels, "end"]
-            return checks.forbidden_transition(row, position, before[previous], after[tag])
+            before = [*constraints.labels, "start"][int(self.previous)]
+            after = [*constraints.labels, "end"][tag]
+            return checks.forbidden_transition(row, position, before, after)
         if not self.label.is_integer():
             return f"the tag at row {row}, position {position} is not a whole number"
-        message = checks.tag_out_of_range(int(self.label), row, position, num_tags)
+        message = checks.tag_out_of_range(int(self.label), row, position, int(self.num_tags))
         if self.label == IGNORED:
             message += ". It cannot be ignored in a base with several CRF layers: mask it instead"
         return message
