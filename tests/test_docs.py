@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pytest
 import torch
-from typer.main import get_command
 
 from chaincrf import Tagger
-from chaincrf.cli._app import build_app
+from chaincrf.cli._app import app
 from chaincrf.corpus.fetching import catalogue
 from scripts import api_reference
 from tests import pages
@@ -33,7 +32,7 @@ RUN_ELSEWHERE = {
     "docs/corpora.md": "tests/cli/test_corpus_commands.py",
     "docs/switching.md": "tests/torch/test_switching.py",
 }
-COMMANDS = get_command(build_app()).commands
+COMMANDS = {name: app.get_command(None, name) for name in app.list_commands(None)}
 SOURCES = sorted([*ROOT.glob("src/**/*.py"), *ROOT.glob("csrc/**/*.*")])
 
 

@@ -50,11 +50,10 @@ def names():
 
 
 def commands():
-    from typer.main import get_command
+    from chaincrf.cli._app import app
 
-    from chaincrf.cli._app import build_app
-
-    for name, command in get_command(build_app()).commands.items():
+    for name in app.list_commands(None):
+        command = app.get_command(None, name)
         for parameter in command.params:
             spellings = " ".join([*parameter.opts, *parameter.secondary_opts])
             yield f"chaincrf {name} {spellings}{'' if parameter.required else ' (optional)'}"

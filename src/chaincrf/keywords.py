@@ -82,23 +82,19 @@ def with_keywords(options: type) -> Callable[[Function], Function]:
 
         lines = (f"    {name}: {option.help}" for name, option in declared(options).items())
         call.__doc__ = "\n".join([inspect.getdoc(function) or "", "", "Options:", *lines])
-        return spell_out(cast(Function, call), options, lambda *_: inspect.Parameter.empty)
+        call.__signature__ = _spelt_out(function, options)  # type: ignore[attr-defined]
+        return cast(Function, call)
 
     return decorate
 
 
-def spell_out(
-    function: Function, options: type, annotate: Callable[[str, Option], Any]
-) -> Function:
-    """In the function's signature, put a keyword for each option in place of `**options`."""
+def _spelt_out(function: Callable[..., Any], options: type) -> inspect.Signature:
+    """The function's signature, with a keyword for each option in place of `**options`."""
     signature, keyword = inspect.signature(function), inspect.Parameter.KEYWORD_ONLY
     parameters = [x for x in signature.parameters.values() if x.kind != x.VAR_KEYWORD]
-    parameters += [
-        inspect.Parameter(name, keyword, default=option.default, annotation=annotate(name, option))
-        for name, option in declared(options).items()
-    ]
-    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    return function
+    for name, option in declared(options).items():
+        parameters.append(inspect.Parameter(name, keyword, default=option.default))
+    return signature.replace(parameters=parameters)
 
 
 def _plain_value(name: str, option: Option, value: Any) -> Any:

@@ -32,11 +32,11 @@ def test_a_log_is_utf_8_whatever_the_code_page(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("platform", "status"), [("win32", 1), ("linux", 2)])
 def test_a_closed_pipe_ends_the_command_quietly(platform, status, tmp_path, monkeypatch, capsys):
-    def write(_):
+    def write(*_, **__):
         monkeypatch.setattr(sys, "platform", platform)
         raise OSError(errno.EINVAL, "Invalid argument")
 
-    monkeypatch.setattr("chaincrf.cli.build_app", write)
+    monkeypatch.setattr("chaincrf.cli.app", write)
     with (tmp_path / "out").open("w") as out, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", out)
         assert bool(run(capsys, "info", status=status).err) == (status == 2)

@@ -9,7 +9,7 @@ import pytest
 from tests.gpu.running import ON_GPU
 
 ABSENT = [
-    *("numpy", "typer", "rich", "safetensors", "chardet", "pooch", "regex"),
+    *("numpy", "click", "safetensors", "chardet", "pooch", "regex"),
     *("hypothesis", "transformers", "keras", "onnx", "onnxruntime", "torch_struct"),
 ]
 

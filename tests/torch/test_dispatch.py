@@ -57,7 +57,7 @@ def test_the_layer_needs_nothing_but_torch():
     done = run_python(
         "import sys\n"
         "sys.modules.update(dict.fromkeys(\n"
-        "    ['numpy', 'typer', 'rich', 'safetensors', 'chardet', 'regex', 'transformers']))\n"
+        "    ['numpy', 'click', 'safetensors', 'chardet', 'regex', 'transformers']))\n"
         "import torch; from chaincrf import CRF\n"
         "crf, emissions = CRF(2), torch.tensor([[[0., 9.]]])\n"
         "crf.loss(emissions, torch.tensor([[1]])).backward(); print(crf.decode(emissions))"

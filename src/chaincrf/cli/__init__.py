@@ -1,8 +1,7 @@
 """The `chaincrf` command.
 
 Each module here whose name has no leading underscore is one sub-command: it defines `command`,
-and imports its work inside that function, so that `--help` stays quick. Its `OPTIONS`, if any, are
-the groups of `chaincrf.options` that it takes as flags.
+and imports its work inside that function, so that `--help` stays quick.
 """
 
 import atexit
@@ -15,7 +14,9 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from chaincrf.cli._app import build_app
+import click
+
+from chaincrf.cli._app import app
 from chaincrf.cli._options import flag_of
 from chaincrf.errors import BackendError, InputError, MissingExtraError, arguments_spelled
 from chaincrf.text.terminal import printable
@@ -60,9 +61,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     _set_up_process()
     try:
         with arguments_spelled(_as_flag):
-            build_app(sys.argv[1:] if arguments is None else arguments)(
-                arguments, prog_name="chaincrf"
-            )
+            sys.exit(app(arguments, prog_name="chaincrf", standalone_mode=False) or 0)
+    except click.UsageError as error:
+        # It may quote a file's name, so it must pass through `printable` too.
+        command = error.ctx.command_path if error.ctx else "chaincrf"
+        _fail(f"{error.format_message()}\nTry '{command} --help'.")
+    except click.Abort:
+        sys.exit(130)
     except (BackendError, InputError, MissingExtraError) as error:
         _fail(error)
     except OSError as error:

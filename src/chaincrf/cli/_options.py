@@ -1,17 +1,15 @@
 """Flags: those made from `chaincrf.options`, and the others that several commands share."""
 
 import re
-from collections.abc import Callable, Iterable
-from functools import wraps
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from chaincrf.keywords import Option, PathName, spell_out
+from chaincrf.keywords import Function, Option, PathName, declared
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Model = Annotated[Path, typer.Argument(help="The model's folder.", metavar="DIR")]
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
 def flag_of(name: str) -> str:
@@ -19,24 +17,29 @@ def flag_of(name: str) -> str:
     return "--" + singular.replace("_", "-")
 
 
-def with_flags(command: Callable[..., None], groups: Iterable[type]) -> Callable[..., None]:
-    """The command with a flag for each option of these groups. It gets them as `**options`."""
-    flagged: Callable[..., None] = wraps(command)(lambda **given: command(**given))
-    for options in groups:
-        spell_out(flagged, options, _typer_annotation)
-    return flagged
+def with_flags(*groups: type) -> Callable[[Function], Function]:
+    """Give a command a flag for each option of these groups. It gets them as `**options`."""
+
+    def decorate(command: Function) -> Function:
+        options = {name: x for group in groups for name, x in declared(group).items()}
+        for name in reversed(options):  # decorators apply from the last to the first
+            command = click.option(flag_of(name), name, **_settings(options[name]))(command)
+        return command
+
+    return decorate
 
 
-def _typer_annotation(name: str, option: Option) -> Any:
-    kind: Any = str if option.kind is PathName else option.kind
-    if option.metavar in ("FILE", "DIR"):
-        kind = Path
+def _settings(option: Option) -> dict[str, Any]:
     help = re.sub(r"`(\w+)`", lambda match: flag_of(match[1]), option.help)
+    if option.kind is bool:
+        return {"is_flag": True, "help": help}
+    kind = str if option.kind is PathName else option.kind
+    settings = {"type": Path if option.metavar in ("FILE", "DIR") else kind}
     if option.repeats:
-        kind, help = list[kind], f"{help} May be repeated."
+        help += " May be repeated."
+        settings |= {"multiple": True, "callback": lambda _, __, values: list(values) or None}
+    elif option.default is not None:
+        settings |= {"default": option.default, "show_default": True}
     if option.allowed:
         help += f"  [{option.allowed}]"
-    flag = typer.Option(
-        flag_of(name), help=help, metavar=option.metavar, show_default=kind in (int, float)
-    )
-    return Annotated[kind, flag]
+    return settings | {"help": help, "metavar": option.metavar}

@@ -2,13 +2,9 @@
 
 import json
 import shlex
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
-
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from chaincrf.corpus.check import RARE_BELOW
 from chaincrf.corpus.notices import Notice
@@ -34,20 +30,16 @@ def print_scores(scores: Scores) -> None:
     tasks = [task for task in TASKS if task in scores]
     for task in tasks:
         result = scores[task]
-        table = _table(task)
-        for name, rates in result.get("types", {}).items():
-            table.add_row(Text(printable(name)), *_cells(rates))
-        table.add_row("micro" if "macro" in result else "words", *_cells(result), style="bold")
+        rows = [*result.get("types", {}).items()]
         if "macro" in result:
-            table.add_row("macro", *_cells(result["macro"]))
-        for name, rates in result.get("relaxed", {}).items():
-            table.add_row(f"by {name}", *_cells(rates))
-        Console().print(table)
+            rows += [("micro", result), ("macro", result["macro"])]
+        else:
+            rows.append(("words", result))
+        rows += [(f"by {name}", rates) for name, rates in result.get("relaxed", {}).items()]
+        _print_table(task, rows)
         if "thresholds" in result:
-            table = _table("--min-score")
-            for rates in result["thresholds"]:
-                table.add_row(str(rates["min_score"]), *_cells(rates))
-            Console().print("", table)
+            print()
+            _print_table("--min-score", [(str(x["min_score"]), x) for x in result["thresholds"]])
         for key, name in _EXTRAS.items():
             if result.get(key) is not None:
                 print(f"{name}: {100 * result[key]:.2f}")
@@ -107,12 +99,21 @@ def _print_block(title: str, rows: Iterable[tuple[str, str]]) -> None:
     print()
 
 
-def _table(title: str) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    table.add_column(title, overflow="fold")
-    for name in ("precision", "recall", "F1", "gold", "predicted", "correct"):
-        table.add_column(name, justify="right", overflow="fold")
-    return table
+def _print_table(title: str, rows: Iterable[tuple[str, Scores]]) -> None:
+    table = [[title, "precision", "recall", "F1", "gold", "predicted", "correct"]]
+    table += [[printable(name), *_cells(rates)] for name, rates in rows]
+    first, *others = (max(map(_width, column)) for column in zip(*table, strict=True))
+    header, *lines = (
+        "   ".join([name + " " * (first - _width(name)), *map(str.rjust, cells, others)]).rstrip()
+        for name, *cells in table
+    )
+    print(header, "─" * len(header), *lines, sep="\n")
+
+
+def _width(text: str) -> int:
+    """The columns that a terminal gives the text: two for a Chinese character."""
+    shown = (x for x in text if unicodedata.category(x) != "Mn")
+    return sum(2 if unicodedata.east_asian_width(x) in "WF" else 1 for x in shown)
 
 
 def _cells(rates: Scores) -> list[str]:

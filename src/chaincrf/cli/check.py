@@ -1,25 +1,23 @@
 """`chaincrf check`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from chaincrf.cli._options import Json
+from chaincrf.cli._options import json_flag, with_flags
 from chaincrf.options import ReadingOptions
 
-OPTIONS = [ReadingOptions]
 
+@click.command()
+@click.argument("files", metavar="FILE...", type=Path, nargs=-1, required=True)
+@json_flag
+@with_flags(ReadingOptions)
+def command(files: tuple[Path, ...], as_json: bool, **options: Any) -> None:
+    """Show how files are read, and what may be wrong with them.
 
-def command(
-    files: Annotated[
-        list[Path],
-        typer.Argument(metavar="FILE", help="Corpora. Each is compared with those before it."),
-    ],
-    as_json: Json = False,
-    **options: Any,
-) -> None:
-    """Show how files are read, and what may be wrong with them."""
+    Each FILE is a corpus, and is compared with those before it.
+    """
     from chaincrf.cli._printing import print_comparison, print_description, print_json
     from chaincrf.corpus import read
     from chaincrf.corpus.check import compare, describe, remarks

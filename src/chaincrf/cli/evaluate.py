@@ -1,29 +1,25 @@
 """`chaincrf evaluate`"""
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Any
 
-import typer
+import click
 
-from chaincrf.cli._options import Json, Model
+from chaincrf.cli._options import json_flag, with_flags
 from chaincrf.options import DeviceOptions, EvaluationOptions
 
-OPTIONS = [EvaluationOptions, DeviceOptions]
 
+@click.command()
+@click.argument("model", type=Path)
+@click.argument("files", metavar="FILE...", nargs=-1, required=True)
+@json_flag
+@with_flags(EvaluationOptions, DeviceOptions)
+def command(model: Path, files: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Score a model on labelled files.
 
-def command(
-    model: Model,
-    files: Annotated[
-        list[str],
-        typer.Argument(
-            help="Labelled files. Each scores the heads that it has labels for, or those named "
-            "after it, as in test.conllu:pos.",
-            metavar="FILE",
-        ),
-    ],
-    as_json: Json = False,
-    **options: Any,
-) -> None:
-    """Score a model on labelled files."""
+    MODEL is the model's folder. Each FILE scores the heads that it has labels for, or those named
+    after it, as in test.conllu:pos.
+    """
     from chaincrf.cli._printing import print_json, print_scores
     from chaincrf.tagger import Tagger
 

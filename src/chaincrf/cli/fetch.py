@@ -2,24 +2,21 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from chaincrf.errors import InputError
 
 
-def command(
-    name: Annotated[str | None, typer.Argument(help="The corpus; leave it out for a list.")] = None,
-    out: Annotated[
-        Path | None, typer.Option(help="The folder to fill; data/NAME by default.")
-    ] = None,
-    mirror: Annotated[
-        str | None,
-        typer.Option(help="A URL that serves OWNER/REPOSITORY/COMMIT/FILE in GitHub's place."),
-    ] = None,
-) -> None:
-    """Download an open corpus, and print its credit and licence."""
+@click.command()
+@click.argument("name", required=False)
+@click.option("--out", type=Path, help="The folder to fill; data/NAME by default.")
+@click.option("--mirror", help="A URL that serves OWNER/REPOSITORY/COMMIT/FILE in GitHub's place.")
+def command(name: str | None, out: Path | None, mirror: str | None) -> None:
+    """Download an open corpus, and print its credit and licence.
+
+    Without NAME, it lists the corpora.
+    """
     from chaincrf.corpus.fetching import SOURCE, catalogue, fetch
 
     corpora = catalogue()

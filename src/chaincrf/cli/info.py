@@ -3,9 +3,12 @@
 import platform
 from importlib.util import find_spec
 
+import click
+
 from chaincrf import __version__
 
 
+@click.command()
 def command() -> None:
     """Print versions, back ends, instruction set and threads."""
     facts = {

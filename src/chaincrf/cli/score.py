@@ -1,47 +1,45 @@
 """`chaincrf score`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
-from chaincrf.cli._options import Json
+from chaincrf.cli._options import json_flag, with_flags
 from chaincrf.options import ReadingOptions, ScoringOptions
 
-OPTIONS = [ScoringOptions, ReadingOptions]
 
-
+@click.command()
+@click.argument("gold", type=Path)
+@click.argument("predicted", type=Path, required=False)
+@click.option(
+    "--task", multiple=True, metavar="NAME", help="ner, cws or pos. Default: all that both hold."
+)
+@click.option("--scheme", help="The scheme that says what is illegal; by default, the files' own.")
+@click.option(
+    "--train",
+    type=Path,
+    multiple=True,
+    metavar="FILE",
+    help="Training text or a word list, for out-of-vocabulary recall. May be repeated.",
+)
+@json_flag
+@click.option("--predicted-columns", help="--columns for the predicted file, where it differs.")
+@with_flags(ScoringOptions, ReadingOptions)
 def command(
-    gold: Annotated[
-        Path,
-        typer.Argument(help="The gold file; alone, its last two columns are gold and predicted."),
-    ],
-    predicted: Annotated[Path | None, typer.Argument(help="A system's output.")] = None,
-    task: Annotated[
-        list[str] | None,
-        typer.Option(
-            help="ner, cws or pos; repeatable. By default, all that both files hold.",
-            metavar="NAME",
-        ),
-    ] = None,
-    scheme: Annotated[
-        str | None,
-        typer.Option(help="The scheme that says what is illegal; by default, the files' own."),
-    ] = None,
-    train: Annotated[
-        list[Path] | None,
-        typer.Option(
-            help="Training text or a word list, for out-of-vocabulary recall; repeatable.",
-            metavar="FILE",
-        ),
-    ] = None,
-    as_json: Json = False,
-    predicted_columns: Annotated[
-        str | None, typer.Option(help="--columns for the predicted file, where it differs.")
-    ] = None,
+    gold: Path,
+    predicted: Path | None,
+    task: tuple[str, ...],
+    scheme: str | None,
+    train: tuple[Path, ...],
+    as_json: bool,
+    predicted_columns: str | None,
     **options: Any,
 ) -> None:
-    """Score any system's predictions against gold labels."""
+    """Score any system's predictions against gold labels.
+
+    Without PREDICTED, the last two columns of GOLD are the gold and the predicted tags.
+    """
     from chaincrf.cli._printing import print_json, print_scores
     from chaincrf.corpus.readers.options import Options
     from chaincrf.corpus.scoring.files import score_files
@@ -50,9 +48,9 @@ def command(
         str(gold),
         None if predicted is None else str(predicted),
         Options.parse(options, scheme=scheme, strict=options["strict"]),
-        tasks=task or (),
+        tasks=task,
         predicted_columns=predicted_columns,
-        training=[str(path) for path in train or ()],
+        training=[str(path) for path in train],
         relaxed=options["relaxed"],
         report=options["report"],
     )

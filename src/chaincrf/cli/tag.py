@@ -4,43 +4,43 @@ import sys
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Any, BinaryIO
 
-import typer
+import click
 
-from chaincrf.cli._options import Model
+from chaincrf.cli._options import with_flags
 from chaincrf.errors import InputError
 from chaincrf.options import DeviceOptions, TaggingOptions
 from chaincrf.text.terminal import data_output
 
-OPTIONS = [TaggingOptions, DeviceOptions]
 
-
+@click.command()
+@click.argument("model", type=Path)
+@click.argument("file", type=Path, required=False)
+@click.option(
+    "--format",
+    default="jsonl",
+    help="jsonl (the default), conll, conllu, doccano, label-studio, text or html.",
+)
+@click.option(
+    "--jsonl", is_flag=True, help='Each line is a JSON record with a "text". Its keys are kept.'
+)
+@click.option("--columns", help="Read FILE as a table with features: token=1,feature=2.")
+@click.option("--encoding", help="The input's encoding. The output is always UTF-8.")
+@with_flags(TaggingOptions, DeviceOptions)
 def command(
-    model: Model,
-    file: Annotated[
-        Path | None,
-        typer.Argument(help="Raw text, one text a line. Default: standard input.", metavar="FILE"),
-    ] = None,
-    format: Annotated[
-        str, typer.Option(help="jsonl, conll, conllu, doccano, label-studio, text or html.")
-    ] = "jsonl",
-    jsonl: Annotated[
-        bool,
-        typer.Option(
-            "--jsonl", help='Each line is a JSON record with a "text". Its keys are kept.'
-        ),
-    ] = False,
-    columns: Annotated[
-        str | None,
-        typer.Option(help="Read FILE as a table, for a model with features: token=1,feature=2."),
-    ] = None,
-    encoding: Annotated[
-        str | None, typer.Option(help="The input's encoding. The output is always UTF-8.")
-    ] = None,
+    model: Path,
+    file: Path | None,
+    format: str,
+    jsonl: bool,
+    columns: str | None,
+    encoding: str | None,
     **options: Any,
 ) -> None:
-    """Tag raw text: one line in, one result out."""
+    """Tag raw text: one line in, one result out.
+
+    MODEL is the model's folder. Without FILE, the text comes from standard input.
+    """
     from chaincrf.corpus.text_files import stream_blocks
     from chaincrf.tagger import Tagger
     from chaincrf.tagger.stream import tag_stream

@@ -2,14 +2,13 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
+from chaincrf.cli._options import with_flags
 from chaincrf.errors import InputError
 from chaincrf.options import TrainingOptions
-
-OPTIONS = [TrainingOptions]
 
 
 def _task_and_weight(item: str) -> tuple[str, float]:
@@ -20,20 +19,15 @@ def _task_and_weight(item: str) -> tuple[str, float]:
         raise InputError(f"--loss-weight takes TASK=WEIGHT, such as ner=2, not {item!r}.") from None
 
 
-def command(
-    out: Annotated[Path, typer.Option(help="The model's folder.", metavar="DIR")],
-    files: Annotated[
-        list[str] | None,
-        typer.Argument(
-            help="Labelled files. Each trains the heads that it has labels for, or those named "
-            "after it, as in news.conllu:cws,pos. Write news.bio:ner=PER+LOC if only those types "
-            "were labelled.",
-            metavar="FILE",
-        ),
-    ] = None,
-    **options: Any,
-) -> None:
+@click.command()
+@click.option("--out", type=Path, required=True, metavar="DIR", help="The model's folder.")
+@click.argument("files", metavar="[FILE]...", nargs=-1)
+@with_flags(TrainingOptions)
+def command(out: Path, files: tuple[str, ...], **options: Any) -> None:
     """Train a tagger for NER, word segmentation or POS.
+
+    Each FILE trains the heads that it has labels for, or those named after it, as in
+    news.conllu:cws,pos. Write news.bio:ner=PER+LOC if only those types were labelled.
 
     Where an option shows no default, the encoder has its own.
     """
@@ -41,7 +35,7 @@ def command(
 
     options["loss_weights"] = dict(map(_task_and_weight, options["loss_weights"] or ()))
     try:
-        Tagger.train(files or (), out, progress=True, **options)
+        Tagger.train(files, out, progress=True, **options)
     except KeyboardInterrupt:
         print("\ninterrupted: the same command with --resume goes on from here", file=sys.stderr)
-        raise typer.Exit(130) from None
+        sys.exit(130)

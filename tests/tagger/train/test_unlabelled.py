@@ -117,7 +117,7 @@ def test_what_is_nearly_a_table_gives_its_lines_or_an_error(tmp_path):
         read(tmp_path, "id,text\n1,Ada sings\n2,Bob sings, too\n")
     with pytest.raises(InputError, match="has no text"):
         read(tmp_path, "\n", "empty.csv")
-    with pytest.raises(InputError, match="line 1: .*JSON"):
+    with pytest.raises(InputError, match=r"line 1: .*JSON"):
         read(tmp_path, "An export\n" + '{"text": "Ada sings"}\n' * 2)
 
 

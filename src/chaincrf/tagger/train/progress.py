@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+import click
 
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.train.parallel import Group
@@ -17,13 +17,11 @@ from chaincrf.text.terminal import printable
 
 class Display:
     def __init__(self, shown: bool) -> None:
-        # File names and labels are the user's text, not markup.
-        self._console = Console(
-            stderr=True, quiet=not shown, markup=False, emoji=False, highlight=False, soft_wrap=True
-        )
+        self._shown = shown
 
     def say(self, message: str) -> None:
-        self._console.print(printable(message))
+        if self._shown:
+            print(printable(message), file=sys.stderr, flush=True)
 
     def show_plan(self, plan: Plan) -> None:
         for role, datasets in plan.roles:
@@ -57,10 +55,10 @@ class Display:
     @contextmanager
     def bar(self, title: str, done: int, total: int) -> Iterator[Callable[[int], None]]:
         """A progress bar, at a terminal only. Yields the function that moves it on."""
-        if self._console.quiet or not self._console.is_terminal:
+        if not (self._shown and sys.stderr.isatty()):
             yield lambda _: None
             return
-        columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-        with Progress(*columns, console=self._console, transient=True, refresh_per_second=2) as bar:
-            task = bar.add_task(title, completed=done, total=total)
-            yield lambda steps: bar.advance(task, steps)
+        with click.progressbar(length=total - done, label=title, file=sys.stderr) as bar:
+            yield bar.update
+        # The epoch's scores take the place of the finished bar.
+        click.echo("\x1b[F\x1b[K", nl=False, err=True)
