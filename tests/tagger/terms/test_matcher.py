@@ -8,8 +8,10 @@ from chaincrf.tagger.terms.matcher import leftmost_longest, matcher_of
     st.lists(st.text("甲乙丙", min_size=1, max_size=5), unique=True),
     st.lists(st.text("甲乙丙丁", max_size=12)),
     st.sampled_from(["char", "word"]),
+    st.sampled_from([0, 500]),
 )
-def test_every_match_is_found_and_none_crosses_sentences(terms, texts, unit):
+def test_every_match_is_found_and_none_crosses_sentences(monkeypatch, terms, texts, unit, few):
+    monkeypatch.setattr("chaincrf.tagger.terms.matcher._FEW_KEYS", few)
     gap = " " if unit == "word" else ""
     matcher = matcher_of([gap.join(term) for term in terms], unit)
     found = matcher.find([list(text) if gap else text for text in texts])

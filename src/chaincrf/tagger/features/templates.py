@@ -217,8 +217,9 @@ class Features:
             numbers[attribute] = text.spread(self.numbers(attribute, values)[which])
         if self.lexicon is not None:
             units = text.spread(self.lexicon.numbers(text.units)[text.which], outside=0)
-            terms = self.lexicon.attributes(units, to_train=to_train)[:, text.places] + _FIRST_VALUE
-            numbers |= zip(TERM_ATTRIBUTES, map(text.spread, terms), strict=True)
+            terms = self.lexicon.attributes(units, to_train=to_train) + _FIRST_VALUE
+            terms[:, np.delete(np.arange(text.size), text.places)] = _OUTSIDE
+            numbers |= zip(TERM_ATTRIBUTES, terms, strict=True)
         keys = {}
         for gram in dict.fromkeys(self._grams):
             fits = text.size - gram.offsets[-1]

@@ -68,7 +68,8 @@ class PackedWeights:
             "grams": self._array(grams),
             "gram_count": len(grams),
             "margin": max(abs(at) for template in features.templates for at in template.offsets),
-            "terms": lexicon and self._array([_gram(1 + len(features.attributes), lexicon.table)]),
+            "terms": lexicon
+            and self._array([_gram(1 + len(features.attributes), lexicon.matcher.table)]),
             "kinds": lexicon and self._hold(lexicon.kinds),
             **network,
         }

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from safetensors.numpy import load_file, save
 
 from chaincrf.tagger.terms.matcher import Matcher, matcher_of
 from chaincrf.tagger.terms.sources import WordList, read_terms
-from chaincrf.tagger.text.numbering import Integers, KeyTable, distinct, lengths_of
+from chaincrf.tagger.text.numbering import Integers, distinct, lengths_of
 from chaincrf.tagger.text.units import Units
 
 TERM_ATTRIBUTES = ("term_start", "term_stop", "term_inside", "term_lengths")
@@ -60,11 +59,6 @@ class Lexicon:
         matcher = matcher_of(terms, unit)
         return cls(matcher, types, kinds[matcher.terms])
 
-    @cached_property
-    def table(self) -> KeyTable:
-        """The matcher's trie as a hash table, for the native library."""
-        return KeyTable(self.matcher.keys)
-
     @property
     def has_untyped(self) -> bool:
         return bool((self.kinds == UNTYPED).any())
@@ -86,8 +80,9 @@ class Lexicon:
         values = np.zeros((len(TERM_ATTRIBUTES), len(numbers)), np.int64)
         start, stop, inside, bits = values
         for length, starts, nodes in self.matcher.walk(numbers):
-            is_term, size = kinds[nodes] > 0, min(length, _LONG)
-            first, value = starts[is_term], size << _KIND_BITS | kinds[nodes[is_term]]
+            found, size = kinds[nodes], min(length, _LONG)
+            whole = found.nonzero()[0]
+            first, value = starts[whole], size << _KIND_BITS | found[whole]
             last = first + length - 1
             start[first] = np.maximum(start[first], value)
             stop[last] = np.maximum(stop[last], value)

@@ -7,18 +7,20 @@ import unicodedata
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import accumulate, chain, count, repeat
 from operator import itemgetter
 
 import numpy as np
 
-from chaincrf.tagger.text.numbering import Integers, distinct, lengths_of
+from chaincrf.tagger.text.numbering import Integers, KeyTable, distinct, lengths_of
 from chaincrf.tagger.text.units import Units, fold
 from chaincrf.text.tokens import tokenize
 
 Match = tuple[int, int, int]
 """A term's start and stop in a sentence, and the term's number."""
 
+_FEW_KEYS = 500  # For fewer, a binary search takes less time than the hash table's NumPy calls.
 _LATIN_OR_DIGITS = re.compile("[A-Za-z]{2,}|[0-9]{2,}")
 
 
@@ -51,6 +53,10 @@ class Matcher:
         by_node[nodes] = list(terms.values())
         return cls(units, np.concatenate(keys), by_node)
 
+    @cached_property
+    def table(self) -> KeyTable:
+        return KeyTable(self.keys)
+
     def numbers(self, units: Iterable[str]) -> Integers:
         """Each unit's number in the trie, or 0 if no term has it."""
         return np.fromiter(map(self.units.get, units, repeat(0)), np.int64)
@@ -63,7 +69,10 @@ class Matcher:
         starts = numbers.nonzero()[0]
         keys = numbers[starts]
         for length in count(1):
-            nodes = self.keys.searchsorted(keys, "right")
+            if len(keys) > _FEW_KEYS:
+                nodes = self.table.find(keys).astype(np.int64)
+            else:
+                nodes = self.keys.searchsorted(keys, "right")
             going = (self._key_of[nodes] == keys).nonzero()[0]
             if not len(going):
                 return
