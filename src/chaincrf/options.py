@@ -11,7 +11,7 @@ from chaincrf.keywords import Option, PathName
 
 # `chaincrf --help` imports this file, and must not wait for these.
 if TYPE_CHECKING:
-    from chaincrf.corpus.readers.options import Labels
+    from chaincrf.corpus.spec import Labels
     from chaincrf.tagger.datasets import Files
     from chaincrf.tagger.network.devices import Device
     from chaincrf.tagger.terms.sources import WordList
@@ -23,27 +23,62 @@ _FROM_0, _FROM_1 = {"at least": 0}, {"at least": 1}
 
 
 class ReadingOptions(TypedDict, total=False):
-    """How to read labelled files, where detection fails."""
+    """How to read labelled files. What they leave open is guessed."""
 
     format: Annotated[
         str | None,
         Option(
-            "The files' format: conll, conllu, segmented, tagged (word/TAG), json, jsonl, "
-            "csv, tsv, brat, webanno, pubtator, bars, markup or paired."
+            "The files' format: conll, conllu, csv, tsv, json, jsonl, segmented, tagged "
+            "(word/TAG), markup, xml, brat, webanno, pubtator, bars or paired."
         ),
     ]
     encoding: Annotated[str | None, Option("The files' encoding, such as gb18030 or big5hkscs.")]
+    delimiter: Annotated[
+        str | None, Option("What parts the columns: tab, space, wide-space or a character.")
+    ]
+    skip_lines: Annotated[
+        int | None,
+        Option(
+            "Lines above the data, of which the last is the header.", None, _FROM_0, metavar="N"
+        ),
+    ]
     columns: Annotated[
         str | None,
         Option(
-            "What each column holds, in order (token,pos,_,ner) or by number or name "
-            "(token=2,ner=Tag). The model reads each column with the role feature."
+            "What each column or key holds, in order (token,pos,_,ner) or by number, name or "
+            "dotted key (token=2,ner=Tag). The model reads each column with the role feature."
         ),
+    ]
+    sentence_end: Annotated[
+        str | None,
+        Option("What ends a sentence: blank, two-blanks, row, or a word.", metavar="WORD"),
+    ]
+    spans: Annotated[
+        str | None,
+        Option(
+            "The parts of a span, in order (type,start,end) or by key (start=from,end=to,"
+            "type=kind). For markup, a marked span: <TYPE>TEXT</TYPE>."
+        ),
+    ]
+    offsets: Annotated[
+        str | None,
+        Option(
+            "What spans count: characters, tokens, utf-16, bytes, graphemes, composed or "
+            "crlf-as-one. For inclusive ends, as in tokens,inclusive."
+        ),
+    ]
+    scheme: Annotated[
+        str | None,
+        Option("The entity tags: BIO, IOB1, BIOES, BILOU, BMES, IO, single, GROBID or brackets."),
+    ]
+    strip: Annotated[
+        str | None, Option("A regular expression to cut from each token.", metavar="PATTERN")
     ]
     labels: Annotated[
         "Labels | None",
         Option("The names of integer tags: O,B-PER,I-PER or a file with one a line."),
     ]
+    flat: Annotated[bool, Option("Keep only the outermost entities.", False)]
 
 
 class ScoringOptions(TypedDict, total=False):

@@ -126,3 +126,10 @@ def cluener(sample):
             label.setdefault(type_, {}).setdefault(text[a:b], []).append([a, b - 1])
         records.append({"text": text, "label": label})
     return records
+
+
+def as_keywords(flags):
+    """The keywords of `read` for the flags of a corpus."""
+    pairs = zip(flags[::2], flags[1::2], strict=True)
+    found = {flag[2:].replace("-", "_"): value for flag, value in pairs}
+    return found | {name: int(found[name]) for name in found.keys() & {"skip_lines"}}

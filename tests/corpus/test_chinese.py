@@ -153,13 +153,12 @@ def test_the_ctrl_z_of_files_joined_on_windows_is_no_word(tmp_path, text):
     assert (words(corpus), "mark" in kinds(corpus)) == ([["我们", "爱", "北京"]], True)
 
 
-def test_of_nested_compounds_the_outer_stays(tmp_path):
+def test_nested_compounds_are_all_kept(tmp_path):
     corpus = read_text(tmp_path, "[[北京/ns 市/n]ns 政府/n]nt 说/v\n")
     assert (words(corpus), names(corpus)) == (
         [["北京", "市", "政府", "说"]],
-        [[("北京市政府", "nt")]],
+        [[("北京市政府", "nt"), ("北京市", "ns")]],
     )
-    assert kinds(corpus)["overlap"].count == 1
 
 
 @pytest.mark.parametrize(

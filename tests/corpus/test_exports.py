@@ -77,8 +77,7 @@ def test_label_studios_spans_under_an_unknown_name_are_not_lost(tmp_path):
         {"text": "a", "id": 1, "annotation_id": 1},
         {"text": TEXT, "id": 2, "annotation_id": 2, "mine": SPANS},
     ]
-    with pytest.raises(InputError, match="under 'mine'"):
-        read_text(tmp_path, json.dumps(records))
+    assert names(read_text(tmp_path, json.dumps(records))) == [[], FOUND]
     assert names(read_text(tmp_path, json.dumps(records), columns="ner=mine")) == [[], FOUND]
 
 
@@ -86,10 +85,10 @@ def labelled(start, stop, text, type_):
     return [{"start": start, "end": stop, "text": text, "labels": [type_]}]
 
 
-def test_label_studios_second_set_of_labels_gets_a_note(tmp_path):
+def test_label_studios_second_set_of_labels_is_read(tmp_path):
     spans = {"label": labelled(0, 9, *FOUND[0]), "place": labelled(15, 19, *FOUND[1])}
     corpus = read_text(tmp_path, json.dumps([{"text": TEXT, "annotation_id": 1, **spans}]))
-    assert names(corpus) == [FOUND[:1]] and "under 'place'" in kinds(corpus)["partial"].message
+    assert names(corpus) == [FOUND]
 
 
 def test_offsets_that_count_cr_lf_in_a_cell(tmp_path):
@@ -171,6 +170,11 @@ def test_quoted_cells_in_tsv(tmp_path):
         "[@{text}#{x}*]",
         "[{text}]({x})",
         "[{x} : {text}]",
+        "[{x}]{text}[/{x}]",
+        "{{{x}}}{text}{{/{x}}}",
+        "【{x}】{text}【/{x}】",
+        "[{x} {text}]",
+        '<e id="1" type="{x}">{text}</e>',
         "[{text}]{x}",
         "{{{{{x}:{text}}}}}",
     ],
@@ -181,9 +185,9 @@ def test_inline_markup(tmp_path, marked):
     assert ([x.text for x in corpus], names(corpus)) == ([TEXT, "It rained [1] ."], [FOUND, []])
 
 
-def test_of_nested_markup_the_outer_span_stays(tmp_path):
+def test_nested_markup_is_all_kept(tmp_path):
     corpus = read_text(tmp_path, "<ORG><LOC>北京</LOC>大学</ORG>和<ORG>AT&amp;T</ORG>\n")
-    assert names(corpus) == [[("北京大学", "ORG"), ("AT&T", "ORG")]] and "overlap" in kinds(corpus)
+    assert names(corpus) == [[("北京大学", "ORG"), ("北京", "LOC"), ("AT&T", "ORG")]]
 
 
 @pytest.mark.parametrize("pair", [("seq.in", "seq.out"), ("a.words.txt", "a.tags.txt")])
@@ -233,7 +237,8 @@ def test_webanno_with_stacked_untyped_and_sub_token_spans(tmp_path):
     corpus = read_text(tmp_path, WEBANNO)
     assert corpus[0].text == "Oslo Bank_ 😀Lima-based\nfun"
     assert corpus[0].pos == ("NNP", "NNP", "JJ", "NN")
-    assert names(corpus) == [[("Oslo Bank_", "big_org"), ("Lima", "LOC"), ("fun", "NamedEntity")]]
+    stacked = [("Oslo Bank_", "big_org"), ("Oslo", "LOC")]
+    assert names(corpus) == [[*stacked, ("Lima", "LOC"), ("fun", "NamedEntity")]]
     assert names(read_text(tmp_path, WEBANNO, columns="ner=Mood")) == [[("fun", "Mood")]]
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from chaincrf.corpus import Corpus, Sentence, read
 from chaincrf.corpus.check import describe
-from chaincrf.corpus.readers.options import FORMATS
+from chaincrf.corpus.formats.table import FORMATS
 from chaincrf.corpus.write import convert, write
 from chaincrf.corpus.writers.layout import Layout
 from chaincrf.errors import InputError
@@ -167,7 +167,7 @@ def test_any_bytes_give_their_own_text_or_a_clear_error(tmp_path):
         return corpus
 
     texts = st.lists(PIECES, max_size=25).map("".join)
-    some_are_read(check, st.binary(max_size=60) | texts, st.none() | st.sampled_from(FORMATS))
+    some_are_read(check, st.binary(max_size=60) | texts, st.none() | st.sampled_from(list(FORMATS)))
 
 
 FILES = [

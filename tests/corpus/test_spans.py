@@ -15,11 +15,13 @@ def record(tmp_path, **fields):
     return read_text(tmp_path, json.dumps(fields))
 
 
-def test_of_overlapping_spans_the_longest_stays(tmp_path):
+def test_overlapping_spans_are_kept_unless_flat_is_asked_for(tmp_path):
     spans = [[8, 13, "LOC"], [0, 13, "ORG"], [0, 13, "ORG"], [14, 18, "X"]]
-    corpus = record(tmp_path, text="Bank of China fell", label=spans)
-    assert names(corpus) == [[("Bank of China", "ORG"), ("fell", "X")]]
-    assert kinds(corpus)["overlap"].count == 2
+    text = json.dumps({"text": "Bank of China fell", "label": spans})
+    outer = [("Bank of China", "ORG"), ("fell", "X")]
+    assert names(read_text(tmp_path, text)) == [[outer[0], ("China", "LOC"), outer[1]]]
+    corpus = read_text(tmp_path, text, flat=True)
+    assert (names(corpus), kinds(corpus)["overlap"].count) == ([outer], 1)
 
 
 def test_a_span_that_cuts_a_token_splits_it(tmp_path):
@@ -106,15 +108,18 @@ GOOD = '{"tokens": ["a"], "tags": ["O"]}\n'
         ('{"tokens": ["a"], "tags": ["O"]', "not valid JSON"),
         ('{"tokens": [null], "tags": ["O"]}', "the token None is not a string"),
         ('{"tokens": ["a"], "tags": ["O"], "tags": ["B-X"]}', "comes twice"),
-        ('{"tokens": ["a"], "ner": [[0, 0, "X"]]}', "not a list with one tag a token"),
-        ('{"tokens": ["a"], "tags": []}', "not a list with one tag a token"),
+        (
+            '{"tokens": ["a"], "ner": [[0, 0, "X"]]}',
+            "labels under 'ner', and the others under 'tags'",
+        ),
+        ('{"tokens": ["a"], "tags": []}', "1 tokens but 0 tags"),
         ('{"text": "Ann", "label": [[0, 4, "PER"]]}', "outside the text"),
         ('{"text": "Ann", "label": [[1, 1, "PER"]]}', "is empty"),
         ('{"text": "Ann", "label": [[0, 3, 2]]}', "labels"),
         ('{"text": "Ann", "label": [[0, "PER"]]}', "is no span"),
-        ('{"text": "Ann Lee", "label": {"PER": {"Lee": [[0, 2]]}}}', "holds 'Ann', not 'Lee'"),
+        ('{"text": "Ann Lee", "label": {"PER": {"Lee": [[0, 2]]}}}', "not 'Lee'"),
         ('{"text": "Fine film", "label": "positive"}', "for the whole text"),
-        ('{"text": "很好看", "label": ["positive"]}', "fit neither"),
+        ('{"text": "很好看", "label": ["positive"]}', "is no span"),
         ('{"text": "\\ud83d", "label": []}', "surrogate"),
         ('{"body": "Ann"}', "no list of tokens and no text"),
         ("7", "is no record"),
@@ -124,8 +129,11 @@ GOOD = '{"tokens": ["a"], "tags": ["O"]}\n'
     ids=lambda value: value[:30],
 )
 def test_a_bad_record_is_named_at_its_line(tmp_path, line, message):
+    good = GOOD if "tokens" in line else '{"text": "a", "label": [[0, 1, "X"]]}\n'
+    if "Lee" in line:
+        good = '{"text": "a", "label": {"X": {"a": [[0, 0]]}}}\n'
     with pytest.raises(InputError, match=f"corpus, line 2: .*{message}"):
-        read_text(tmp_path, f"{GOOD}{line}\n{GOOD}")
+        read_text(tmp_path, f"{good}{line}\n{good}")
 
 
 def test_a_record_of_an_array_has_its_own_line(tmp_path):
@@ -134,8 +142,9 @@ def test_a_record_of_an_array_has_its_own_line(tmp_path):
 
 
 def test_labels_under_an_unknown_key_are_not_passed_over(tmp_path):
-    with pytest.raises(InputError, match=r"under 'marks'.*columns"):
-        record(tmp_path, text="Ann", marks=[[0, 3, "PER"]])
+    assert names(record(tmp_path, text="Ann", marks=[[0, 3, "PER"]])) == [[("Ann", "PER")]]
+    with pytest.raises(InputError, match=r"under 'marks'.*columns='tag=marks'"):
+        record(tmp_path, text="Ann", marks=[[0, 3, "PER"]], links=[[0, 3, "Q1"]])
 
 
 def test_a_json_document_may_be_one_very_long_line(tmp_path):
@@ -233,7 +242,7 @@ def test_unquoted_spans_are_placed_in_text_with_decomposed_accents(tmp_path, dec
     [
         ({"text": None}, "'text' holds null, not a string"),
         ({"text": 2024}, "'text' holds 2024, not a string"),
-        ({"text": "a b", "tokens": "a b"}, "'tokens' holds 'a b', not a list"),
+        ({"tokens": 2}, "'tokens' holds 2, not a list"),
         ({"created_at": 1, "annotation_approver": 2, "source_url": 3, "body": "a"}, "'body'"),
     ],
 )
@@ -289,7 +298,7 @@ def test_an_empty_list_of_spans_does_not_hide_tags(tmp_path):
 @pytest.mark.parametrize("other", ["labels", "entities", "spans"])
 def test_two_keys_with_different_spans_need_a_choice(tmp_path, other):
     fields = {"text": "Ada in Rome", other: [[0, 3, "PER"]], "label": [[7, 11, "LOC"]]}
-    with pytest.raises(InputError, match=f"line 1: both '{other}' and 'label'.*ner=label"):
+    with pytest.raises(InputError, match=f"both '{other}' and 'label'.*ner=label"):
         record(tmp_path, **fields)
     chosen = read_text(tmp_path, json.dumps(fields), columns="ner=label")
     assert names(chosen) == names(record(tmp_path, **fields | {other: fields["label"]}))
@@ -311,5 +320,5 @@ def test_spans_that_are_labelled_as_tags_are_reported(tmp_path):
     ("records", "ending"), [(1, ": 6 (line 1)"), (7, ": 42 (lines 1, 2, 3, 4, 5, ...)")]
 )
 def test_a_notice_names_five_different_lines(tmp_path, records, ending):
-    export = lines_of([{"text": "Rome", "label": [[0, 4, "LOC"]] * 7}] * records)
-    assert str(kinds(read_text(tmp_path, export))["overlap"]).endswith(ending)
+    export = lines_of([{"text": "Rome ", "label": [[0, 5, "LOC"]] * 6}] * records)
+    assert str(kinds(read_text(tmp_path, export))["trimmed-span"]).endswith(ending)

@@ -65,7 +65,7 @@ def test_joined_files_repeat_their_header_and_mark(tmp_path):
         (ROWS.replace("left\tO", "left\tO\tO"), "line 6: .* has 3 columns"),
         (ROWS.replace("\t", " ").replace("Rome", "New York"), "line 3: .*needs tabs"),
         (ROWS + "a\tS-X\nb\tB-X\nc\tE-X\nd\tU-X\n", "line 10: the tag 'U-X' does not fit BIOES"),
-        ("Ann\tB-PER\tO\nsaw\tO\tB-LOC\n", "columns 2 and 3 .* columns='ner=2'"),
+        ("Ann\tB-PER\tB-PER\nsaw\tO\tB-LOC\n", "columns 2 and 3 .* columns='ner=2'"),
         ("Ann\t1\nsaw\t0\nRome\t3\n", "line 1: the tags are integers.* labels="),
         ("Ann 1\nsaw 0\nRome 3\n", "line 1: the tags are integers.* labels="),
         ('sentence,word,tag\n1,",O\n1,b,O\n2,c,O\n', "line 2: a quote opens a cell"),

@@ -1,6 +1,8 @@
 import gzip
 import io
+import pickle
 import zipfile
+import zlib
 
 import pytest
 
@@ -83,9 +85,12 @@ def test_half_a_character_in_a_chinese_file_is_named_at_its_line(tmp_path, text,
         (b"a O\nb\xff O\n", {"encoding": "utf-8"}, "line 2: the bytes ff are not utf-8"),
         (b"a O\n", {"encoding": "klingon"}, "unknown encoding"),
         (b"a O\n", {"encoding": "base64"}, "unknown encoding"),
-        (b"a O\n", {"format": "xml"}, "unknown format"),
+        (b"a O\n", {"format": "yaml"}, "unknown format"),
         (b"a O\n", {"format": "doccano"}, "need no .format"),
         ("a O\n".encode("utf-16"), {"encoding": "gbk"}, "marked as utf-16"),
+        (zlib.compress(bytes(range(256)) * 9), {}, r"binary file is zlib data, such as a \.spacy"),
+        (pickle.dumps([{"text": "a"}]), {}, "Python pickle"),
+        (bytes(range(256)) * 9, {}, "this is a binary file"),
         (bytes(99), {}, "NUL bytes"),
         (b"PAR1\x15\x04\x15\0\xff" * 9, {}, "parquet"),
         (gzip.compress(b"a O\n" * 99)[:-9], {}, "gzip data is damaged"),
@@ -123,7 +128,7 @@ def test_a_zip_archive_of_one_file_is_read_as_that_file(tmp_path, names):
     ("names", "message"),
     [
         (["admin.jsonl", "m1.jsonl"], r"holds 2 files \('admin.jsonl', 'm1.jsonl'\)"),
-        (["[Content_Types].xml", "xl/workbook.xml"], "spreadsheet"),
+        (["[Content_Types].xml", "xl/workbook.xml"], "xlsx file is damaged"),
         (["x/"], "archive is empty"),
         ([], "archive is empty"),
     ],

@@ -19,7 +19,6 @@ from chaincrf.text.terminal import data_output
     help="conll, conllu, csv, tsv, jsonl, json, spans, doccano, label-studio, brat, segmented, "
     "tagged, raw, text or html. By default, what the output's suffix says, or conll.",
 )
-@click.option("--scheme", help="BIO, IOB1, BIOES, BILOU or BMES. By default, the file's own.")
 @click.option("--task", multiple=True, metavar="NAME", help="Keep only ner, cws or pos labels.")
 @click.option("--characters", is_flag=True, help="A character a row, with BMES tags for the words.")
 @with_flags(ReadingOptions)
@@ -27,21 +26,23 @@ def command(
     file: Path,
     output: Path | None,
     to: str | None,
-    scheme: str | None,
     task: tuple[str, ...],
     characters: bool,
     **options: Any,
 ) -> None:
     """Write a corpus in another format or scheme, in UTF-8.
 
-    Without OUTPUT, it goes to standard output.
+    Without OUTPUT, it goes to standard output. --scheme BIO, IOB1, BIOES, BILOU or BMES is the
+    scheme to write, by default the file's own.
     """
-    from chaincrf.corpus.readers.options import Options
-    from chaincrf.corpus.reading import read_with, tell_notices
+    from chaincrf.corpus.read import read_with, tell_notices
+    from chaincrf.corpus.spec import OTHER_SCHEMES, Spec
     from chaincrf.corpus.tasks import parse_tasks
     from chaincrf.corpus.write import convert
 
-    reading = replace(Options.parse(options), tasks=parse_tasks(task))
+    reading, scheme = replace(Spec.parse(options), tasks=parse_tasks(task)), None
+    if reading.scheme not in OTHER_SCHEMES:
+        reading, scheme = replace(reading, scheme=None), reading.scheme
     corpus = tell_notices(read_with(str(file), reading))
     target = data_output() if output is None or output == Path("-") else output
     convert(corpus, target, to, scheme=scheme, tasks=task, by_character=characters)

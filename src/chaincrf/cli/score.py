@@ -15,7 +15,6 @@ from chaincrf.options import ReadingOptions, ScoringOptions
 @click.option(
     "--task", multiple=True, metavar="NAME", help="ner, cws or pos. Default: all that both hold."
 )
-@click.option("--scheme", help="The scheme that says what is illegal; by default, the files' own.")
 @click.option(
     "--train",
     type=Path,
@@ -30,7 +29,6 @@ def command(
     gold: Path,
     predicted: Path | None,
     task: tuple[str, ...],
-    scheme: str | None,
     train: tuple[Path, ...],
     as_json: bool,
     predicted_columns: str | None,
@@ -41,13 +39,13 @@ def command(
     Without PREDICTED, the last two columns of GOLD are the gold and the predicted tags.
     """
     from chaincrf.cli._printing import print_json, print_scores
-    from chaincrf.corpus.readers.options import Options
     from chaincrf.corpus.scoring.files import score_files
+    from chaincrf.corpus.spec import Spec
 
     scores = score_files(
         str(gold),
         None if predicted is None else str(predicted),
-        Options.parse(options, scheme=scheme, strict=options["strict"]),
+        Spec.parse(options, strict=options["strict"]),
         tasks=task,
         predicted_columns=predicted_columns,
         training=[str(path) for path in train],

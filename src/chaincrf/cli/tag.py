@@ -74,7 +74,7 @@ def _open(path: Path) -> BinaryIO:
 
 
 def _table(path: Path | None, columns: str, encoding: str | None, jsonl: bool) -> Sequence[object]:
-    from chaincrf.corpus.reading import read, tell_notices
+    from chaincrf.corpus.read import read, tell_notices
 
     if path is None or jsonl:
         raise InputError(

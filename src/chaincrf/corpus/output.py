@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TextIO
 
 from chaincrf.atomic import replacing
-from chaincrf.corpus.readers.paired import partners
+from chaincrf.corpus.containers.records import partners
 from chaincrf.corpus.sentence import Corpus
 from chaincrf.errors import InputError
 

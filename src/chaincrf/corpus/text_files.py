@@ -22,6 +22,16 @@ MAX_BYTES = 2**30  # a corpus is held in memory; this also stops a zip or gzip b
 
 _BLOCK = 2**18
 _LEFT_BY_JOINING = re.compile("^\ufeff+|\x1a+$", re.MULTILINE)  # Windows' copy adds the Ctrl-Z
+# JSON and XML are often a single line of any length, and Parquet and Arrow have no lines.
+_HAS_NO_LINES = re.compile(rb"[^!-~]{0,64}[\[{<]|PAR1|ARROW1|\xff{4}")
+# Binary files that people take for corpora, by their first bytes.
+_BINARY = {
+    rb"x[\x01\x9c\xda](?=[^\n]{0,99}[\0-\x08\x0e-\x1f])": (
+        "zlib data, such as a .spacy file. Export its documents as JSON, with Doc.to_json"
+    ),
+    rb"\x80[\x02-\x05]": "a Python pickle. Load it, and pass its records to chaincrf.corpus.read",
+    rb"\xd0\xcf\x11\xe0": "an old Office file, such as .xls. Save it as .xlsx or CSV",
+}
 _WESTERN = ("cp1252", "latin-1")
 _USUAL_NAMES = {None: "utf-8", "ascii": "utf-8", "utf-8-sig": "utf-8", "iso8859-1": "latin-1"}
 _ENCODINGS = (
@@ -38,11 +48,23 @@ class Decoded(NamedTuple):
 
 def load(path: str, encoding: str | None = None) -> Decoded:
     """The text of a file, with its line ends as they are and no byte-order mark."""
+    return decode(load_bytes(path), path, encoding)
+
+
+def load_bytes(path: str) -> bytes:
+    """The bytes of a file, unpacked if it is gzipped or alone in a zip archive."""
     try:
         with open(path, "rb") as file, _unpacked(file, path) as stream:
-            data = _read_within_limits(stream, path)
+            return _read_within_limits(stream, path)
     except OSError as error:
         raise error_at(path, None, f"{error.strerror or error}. Check the path") from None
+
+
+def is_workbook(data: bytes) -> bool:
+    return data.startswith(b"PK\x03\x04") and b"xl/workbook.xml" in data
+
+
+def decode(data: bytes, path: str, encoding: str | None = None) -> Decoded:
     encoding, guess = _encoding_of(data, encoding, path)
     try:
         text = data.decode(encoding)
@@ -110,7 +132,9 @@ def _unpacked(source: IO[bytes], name: str) -> Iterator[io.BufferedIOBase]:
         if kind == "application/gzip":
             yield io.BufferedReader(gzip.GzipFile(fileobj=stream), _BLOCK)
         elif kind == "application/zip":
-            yield _only_file(zipfile.ZipFile(io.BytesIO(_read_within_limits(stream, name))), name)
+            data = _read_within_limits(stream, name)
+            packed = io.BytesIO(data)
+            yield packed if is_workbook(data) else _only_file(zipfile.ZipFile(packed), name)
         else:
             yield stream
     except (EOFError, RuntimeError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
@@ -141,8 +165,7 @@ def _read_within_limits(stream: io.BufferedIOBase, name: str) -> bytes:
         blocks.append(block)
         size += len(block)
         unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
-        # A JSON document is often a single line, of any length.
-        if unbroken > 4 * MAX_LINE and not re.match(rb"[^!-~]{0,64}[\[{]", blocks[0]):
+        if unbroken > 4 * MAX_LINE and not _HAS_NO_LINES.match(blocks[0]):
             raise error_at(name, 1 + sum(seen.count(b"\n") for seen in blocks), TOO_LONG)
         if size > MAX_BYTES:
             raise error_at(name, None, f"more than the limit of {MAX_BYTES:,} bytes. Split it")
@@ -151,14 +174,19 @@ def _read_within_limits(stream: io.BufferedIOBase, name: str) -> bytes:
 
 def _encoding_of(data: bytes, named: str | None, name: str) -> tuple[str, str | None]:
     """The encoding and, if it is a guess, what to tell the user."""
+    for signature, what in _BINARY.items():
+        if re.match(signature, data):
+            raise error_at(name, None, f"this binary file is {what}")
     # PaddleNLP's corpora set tokens apart with U+0002, which chardet takes for binary data.
     sample, size = data.replace(b"\x02", b" "), max(1, len(data))
     result = chardet.detect(
         sample, max_bytes=size, include_encodings=_ENCODINGS, compat_names=False
     )
     found, kind = result["encoding"], result["mime_type"]
-    if found is None and kind != "application/octet-stream" and b"\0" in data:
+    if found is None and b"\0" in data and kind != "application/octet-stream":
         raise error_at(name, None, f"this is {kind}. Unpack it, or save it as text or CSV")
+    if found is None and named is None and _is_binary(data):
+        raise error_at(name, None, "this is a binary file. Save it as text, JSON, Parquet or xlsx")
     encoding = _USUAL_NAMES.get(found) or str(found)
     if named is not None:
         try:
@@ -181,6 +209,11 @@ def _encoding_of(data: bytes, named: str | None, name: str) -> tuple[str, str | 
     shown = quote(" ".join(data[start : start + 40].decode(encoding, "ignore").split()))
     guess = f"the encoding was guessed to be {encoding}, which gives {shown}"
     return encoding, f"{guess}; if that is wrong, pass {argument('encoding')}"
+
+
+def _is_binary(data: bytes) -> bool:
+    """Whether the start has many different control characters, as no text has."""
+    return len(set(re.findall(rb"[\0-\x08\x0e-\x1f]", data[:4096]))) > 4
 
 
 def _undecodable(error: UnicodeDecodeError, encoding: str, name: str, lines: int) -> InputError:

@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from chaincrf.corpus.containers.json_values import json_values
+from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.formats.words import is_too_long
+from chaincrf.corpus.guess.delimiters import is_quoted_tsv
+from chaincrf.corpus.guess.sample import first_lines
 from chaincrf.corpus.notices import note, quote
-from chaincrf.corpus.readers.cells import is_quoted_tsv
-from chaincrf.corpus.readers.json_values import json_values
-from chaincrf.corpus.readers.options import Options
-from chaincrf.corpus.readers.source import Source
-from chaincrf.corpus.readers.words import is_too_long
-from chaincrf.corpus.reading import read_with, tell_notices
+from chaincrf.corpus.read import read_with, tell_notices
 from chaincrf.corpus.sentence import Corpus, Sentence
+from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.text_files import load_list
 from chaincrf.errors import InputError
 
@@ -26,13 +27,13 @@ _TAGGED_ROW = re.compile(r"\s(?:O|[BIESLUM]-\S+)$")
 _LONGEST_WORD = 4  # in Chinese characters
 
 
-def read_texts(path: str, reading: Options) -> Corpus:
+def read_texts(path: str, reading: Spec) -> Corpus:
     """The texts of a file, with their words if it is a corpus.
 
     `reading` is meant for the labelled files, so it is tried only if a corpus fails without it.
     """
     try:
-        corpus = read_with(path, Options(encoding=reading.encoding))
+        corpus = read_with(path, Spec(encoding=reading.encoding))
     except InputError as error:
         if texts := _plain_texts(path, reading):
             return texts
@@ -58,12 +59,12 @@ def corpus_of_texts(texts: Texts, name: str) -> Corpus:
     return Corpus(tuple(sentences), name)
 
 
-def _plain_texts(path: str, reading: Options) -> Corpus | None:
+def _plain_texts(path: str, reading: Spec) -> Corpus | None:
     """The texts of records, of a table or of lines. None if the file can only be a corpus."""
     if os.path.isdir(path):
         return None
     text, _, guess = load_list(path, reading.encoding)
-    source = Source(path, text, reading)
+    source = Source(path, text)
     lines = [line for line in text[:100_000].split("\n") if line.strip()]
     texts: Texts
     if _most(lines, _TAGGED_ROW.search):
@@ -95,7 +96,7 @@ def _delimiter(lines: list[str], path: str) -> str | None:
 
 def _column(source: Source, delimiter: str) -> Texts:
     """A table's column that is named for texts, or else its longest."""
-    is_bare = delimiter == "\t" and not is_quoted_tsv(source)
+    is_bare = delimiter == "\t" and not is_quoted_tsv(source.text, first_lines(source))
     quoting: Any = csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL
     reader = csv.reader(io.StringIO(source.text), delimiter=delimiter, quoting=quoting, strict=True)
     try:

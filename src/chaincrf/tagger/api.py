@@ -139,7 +139,7 @@ class Tagger:
     def evaluate(self, files: Files, **options: Unpack[EvaluationOptions]) -> dict[str, Any]:
         """Score the model on labelled files. For the resulting dict, see docs/scoring.md#json."""
         from chaincrf.corpus.output import text_output
-        from chaincrf.corpus.readers.options import Options
+        from chaincrf.corpus.spec import Spec
         from chaincrf.tagger.datasets import assign, read_datasets
         from chaincrf.tagger.evaluate import Evaluation
 
@@ -150,7 +150,7 @@ class Tagger:
                 f"With {argument('pretokenized', True)} a segmenter has nothing to do: "
                 "leave it out."
             )
-        reading = Options.parse(options, strict=strict)
+        reading = Spec.parse(options, strict=strict)
         datasets = assign(
             read_datasets(files, replace(reading, tasks=self.tasks)), tasks, self.unit
         )

@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.corpus.notices import quote, quote_first
-from chaincrf.corpus.readers.options import Options
-from chaincrf.corpus.reading import read_with, tell_notices
+from chaincrf.corpus.read import read_with, tell_notices
 from chaincrf.corpus.sentence import has_layer, unknown_tokens
+from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
 
-File = str | os.PathLike[str] | Sequence[Sentence]
+File = str | os.PathLike[str] | Sequence[Sentence] | Iterable[Mapping[str, Any]]
 Files = File | Iterable[File]
 
 _NAMED = re.compile(r"(.+?):(,*[^\W\d_]+(?:[,=][^/\\]*)?)", re.DOTALL)
@@ -70,14 +70,26 @@ def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
     return [tag for index, tag in enumerate(sentence.pos) if index not in unknown]
 
 
-def read_datasets(files: Files, reading: Options) -> list[Dataset]:
+def read_datasets(files: Files, reading: Spec) -> list[Dataset]:
     """Read one file or several. `PATH:ner,cws` names its heads; sentences may stand for a file."""
     return [_read_dataset(item, number, reading) for number, item in enumerate(each_file(files), 1)]
 
 
 def each_file(files: Files) -> list[File]:
-    items: list[Any] = [files] if isinstance(files, str | os.PathLike | Corpus) else list(files)
-    return [items] if items and isinstance(items[0], Sentence) else items
+    is_one = isinstance(files, str | os.PathLike | Corpus) or _is_table(files)
+    items: list[Any] = [files] if is_one else list(cast("Iterable[Any]", files))
+    return [items] if items and (isinstance(items[0], Sentence) or _is_record(items[0])) else items
+
+
+def _is_table(item: object) -> bool:
+    """Whether it is a DataFrame, or a Hugging Face dataset or its mapping of splits."""
+    return hasattr(item, "columns") or hasattr(item, "column_names")
+
+
+def _is_record(item: object) -> bool:
+    """Whether it is a mapping, or one of spaCy's pairs of a text and its entities."""
+    is_pair = isinstance(item, list | tuple) and [type(x) for x in item[:3]] == [str, dict]
+    return is_pair or (isinstance(item, Mapping) and not _is_table(item))
 
 
 def assign(datasets: Iterable[Dataset], tasks: Sequence[str], unit: str) -> list[Dataset]:
@@ -119,7 +131,7 @@ def how_to_reread() -> str:
     )
 
 
-def _read_dataset(item: object, number: int, reading: Options) -> Dataset:
+def _read_dataset(item: object, number: int, reading: Spec) -> Dataset:
     tasks: tuple[str, ...] = ()
     types = None
     if isinstance(item, str | os.PathLike):
@@ -128,9 +140,12 @@ def _read_dataset(item: object, number: int, reading: Options) -> Dataset:
     elif isinstance(item, Sequence) and all(isinstance(x, Sentence) for x in item):
         corpus = item if isinstance(item, Corpus) else Corpus(tuple(item))
         corpus = replace(corpus, path=corpus.path or f"<corpus {number}>")
+    elif _is_table(item) or (isinstance(item, Sequence) and _is_record(item[0])):
+        corpus = tell_notices(read_with(cast("Iterable[Any]", item), reading))
     else:
         raise InputError(
-            f"Give a path, or sentences as Sentence.from_tokens makes them; got {item!r:.80}."
+            "Give a path, a table of records, or sentences as Sentence.from_tokens makes them; "
+            f"got {item!r:.80}."
         )
     if not any(sentence.text.strip() for sentence in corpus):
         raise InputError(f"{corpus.path} has no sentences.")

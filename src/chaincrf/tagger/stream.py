@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TextIO
 
+from chaincrf.corpus.containers.json_values import unique_keys
 from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
-from chaincrf.corpus.readers.json_values import unique_keys
 from chaincrf.corpus.write import write
 from chaincrf.corpus.writers.records import Record, json_line, merged
 from chaincrf.errors import InputError, argument

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from chaincrf.corpus.readers.options import Options
+from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError
 from chaincrf.keywords import checked
 from chaincrf.options import TrainingOptions
@@ -20,7 +20,7 @@ CHINESE, ENGLISH = toy.sentences("zh", 60), toy.sentences("en", 60)
 
 def plan(train, dev=(), **options):
     options = check_options(checked(TrainingOptions, options), Path("out"), has_unlabelled=False)
-    return make_plan(read_datasets(train, Options()), read_datasets(dev, Options()), options, None)
+    return make_plan(read_datasets(train, Spec()), read_datasets(dev, Spec()), options, None)
 
 
 @pytest.fixture

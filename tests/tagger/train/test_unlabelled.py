@@ -4,16 +4,16 @@ import json
 
 import pytest
 
-from chaincrf.corpus.readers.options import Options
+from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError
 from chaincrf.tagger.train.unlabelled import as_files, read_unlabelled
 from tests.tagger import toy
 
 ZH, EN = toy.sentences("zh", 12), toy.sentences("en", 12)
 FOR_TRAINING = [
-    Options(),
-    Options.parse({"format": "conll", "columns": "token=2,ner=3"}),
-    Options.parse({"format": "segmented"}),
+    Spec(),
+    Spec.parse({"format": "conll", "columns": "token=2,ner=3"}),
+    Spec.parse({"format": "segmented"}),
 ]
 
 
@@ -63,10 +63,10 @@ def test_a_corpus_gives_its_text_and_words(tmp_path, caplog, form):
 
 
 def test_the_options_serve_a_corpus_that_needs_them(tmp_path):
-    text = "Ada\tB-PER\tB-X\nsings\tO\tO\n"
-    with pytest.raises(InputError, match="columns 2 and 3 all hold span tags"):
+    text = "Ada\tB-PER\tB-PER\nsings\tO\tO\n"
+    with pytest.raises(InputError, match="columns 2 and 3 hold much the same tags"):
         read(tmp_path, text)
-    corpus = read(tmp_path, text, reading=Options.parse({"columns": "token,ner,_"}))
+    corpus = read(tmp_path, text, reading=Spec.parse({"columns": "token,ner,_"}))
     assert [sentence.text for sentence in corpus] == ["Ada sings"]
 
 
@@ -123,7 +123,7 @@ def test_what_is_nearly_a_table_gives_its_lines_or_an_error(tmp_path):
 
 def test_in_python_a_list_of_texts_stands_for_a_file(tmp_path):
     def texts(given):
-        return [[s.text for s in x.corpus] for x in read_unlabelled(as_files(given), Options())]
+        return [[s.text for s in x.corpus] for x in read_unlabelled(as_files(given), Spec())]
 
     own, path = [s.text for s in ZH], tmp_path / "raw"
     path.write_text("Ada sings")

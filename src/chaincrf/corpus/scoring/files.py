@@ -1,27 +1,27 @@
 """Scoring predictions in a second file or a last column: the work behind `chaincrf score`."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
+from chaincrf.corpus.containers.source import open_source
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.output import text_output
-from chaincrf.corpus.readers.columns import parse_columns
-from chaincrf.corpus.readers.layers import TASK_ROLES
-from chaincrf.corpus.readers.options import Options
-from chaincrf.corpus.reading import parse, read_with, tell_notices
+from chaincrf.corpus.read import read_source, read_with, tell_notices
+from chaincrf.corpus.roles import LABEL_ROLES, TASK_ROLES, parse_columns
 from chaincrf.corpus.scoring.report import render_report
 from chaincrf.corpus.scoring.scores import Scores, score
 from chaincrf.corpus.sentence import Corpus
+from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.tasks import parse_tasks
-from chaincrf.corpus.text_files import load
 from chaincrf.errors import InputError, argument
 
 
 def score_files(
     gold: str,
     predicted: str | None,
-    options: Options,
+    options: Spec,
     *,
     tasks: Sequence[str] = (),
     predicted_columns: str | None = None,
@@ -60,7 +60,7 @@ def score_files(
 
 
 def _read_apart(
-    gold: str, predicted: str, options: Options, predicted_columns: str | None
+    gold: str, predicted: str, options: Spec, predicted_columns: str | None
 ) -> tuple[Corpus, Corpus]:
     truth = read_with(gold, options)
     if predicted_columns:
@@ -68,17 +68,19 @@ def _read_apart(
     return truth, _read_like(truth, options, lambda chosen: read_with(predicted, chosen))
 
 
-def _read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tuple[Corpus, Corpus]:
+def _read_side_by_side(path: str, tasks: Sequence[str], options: Spec) -> tuple[Corpus, Corpus]:
     """Gold and predicted from the last two columns of one file, as conlleval takes them."""
     if len(tasks) > 1:
         raise InputError("two columns hold one task: name one, or give two files")
     role = TASK_ROLES[tasks[0]] if tasks else "tag"
-    others = {x: options.columns[x] for x in ("token", "sentence") if x in options.columns}
-    decoded = load(path, options.encoding)
+    others = [pair for pair in options.columns if pair[0] not in (*LABEL_ROLES, "_")]
+    source = open_source(path, options.encoding)
 
-    def side(name: str, column: int, chosen: Options) -> Corpus:
-        columns = {role: str(column), "_": str(-3 - column), **others}
-        corpus = parse(path, decoded, replace(chosen, columns=columns))
+    def side(name: str, column: int, chosen: Spec) -> Corpus:
+        columns = ((role, str(column)), ("_", str(-3 - column)), *others)
+        corpus = read_source(
+            replace(source, log=deepcopy(source.log)), replace(chosen, columns=columns)
+        )
         if corpus.format not in ("conll", "csv", "tsv"):
             raise InputError(f"{path} is not a table. Give the predictions as a second file")
         return replace(corpus, path=f"{path} ({name})")
@@ -95,11 +97,11 @@ def _read_side_by_side(path: str, tasks: Sequence[str], options: Options) -> tup
 
 def _read_known_words(path: str, encoding: str | None) -> Corpus:
     """A training corpus, or a list with one word a line."""
-    decoded = load(path, encoding)
-    lines = [line for line in decoded.text[:100_000].splitlines() if line.strip()]
+    source = open_source(path, encoding)
+    lines = [line for line in source.text[:100_000].splitlines() if line.strip()]
     is_csv = 2 * sum("," in line for line in lines) >= len(lines)
-    listed = not is_csv and all(len(line.split()) == 1 for line in lines)
-    return parse(path, decoded, Options("segmented" if listed else None, encoding))
+    listed = bool(lines) and not is_csv and all(len(line.split()) == 1 for line in lines)
+    return read_source(source, Spec("segmented" if listed else None, encoding))
 
 
 def _shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
@@ -116,7 +118,7 @@ def _shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
     return tasks
 
 
-def _read_like(gold: Corpus, options: Options, read: Callable[[Options], Corpus]) -> Corpus:
+def _read_like(gold: Corpus, options: Spec, read: Callable[[Spec], Corpus]) -> Corpus:
     """Read the predictions. If gold is BIO, a span that opens with I- is illegal, and not IOB1."""
     predicted = read(options)
     if options.scheme is None and (gold.scheme, predicted.scheme) == ("BIO", "IOB1"):

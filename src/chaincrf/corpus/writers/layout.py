@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from chaincrf.corpus.formats.from_spans import cut_at_entities
+from chaincrf.corpus.formats.tags import NO_LABEL
 from chaincrf.corpus.notices import NoticeLog
-from chaincrf.corpus.readers.standoff import cut_at_entities
-from chaincrf.corpus.readers.tags import NO_LABEL
 from chaincrf.corpus.sentence import UNKNOWN, Sentence, layers, unknown_tokens
 from chaincrf.corpus.spacing import spacing_cells
 from chaincrf.errors import InputError

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from chaincrf.corpus.formats.tags import NO_LABEL
 from chaincrf.corpus.notices import NoticeLog
-from chaincrf.corpus.readers.tags import NO_LABEL
 from chaincrf.corpus.sentence import Sentence, entities_at, in_order, layers
 from chaincrf.corpus.writers import page
 from chaincrf.corpus.writers.layout import Output

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from chaincrf.corpus.formats.tags import NO_LABEL
 from chaincrf.corpus.notices import NoticeLog, quote
-from chaincrf.corpus.readers.tags import NO_LABEL
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.writers.layout import Output
 

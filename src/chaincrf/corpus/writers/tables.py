@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Sequence
 
-from chaincrf.corpus.readers.cells import DOCUMENT_MARK
-from chaincrf.corpus.readers.table import FORMULA
-from chaincrf.corpus.readers.tags import NO_LABEL
+from chaincrf.corpus.formats.tags import NO_LABEL
+from chaincrf.corpus.formats.token_rows import DOCUMENT_MARK, FORMULA
 from chaincrf.corpus.sentence import Sentence, layers
 from chaincrf.corpus.spacing import spacing_cells
 from chaincrf.corpus.writers.layout import Output

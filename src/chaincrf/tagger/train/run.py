@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from chaincrf.corpus.readers.options import Options
+from chaincrf.corpus.spec import Spec
 from chaincrf.keywords import declared
 from chaincrf.options import ModelOptions, TrainingOptions
 from chaincrf.tagger.datasets import Files, read_datasets
@@ -75,7 +75,7 @@ def _read_plan(
     base: Model | None,
     teacher: Teacher | None,
 ) -> Plan:
-    reading = replace(Options.parse(options), tasks=tuple(options["tasks"]))
+    reading = replace(Spec.parse(options), tasks=tuple(options["tasks"]))
     training = read_datasets(files, reading)
     tasks = (*reading.tasks, *(task for dataset in training for task in dataset.tasks))
     dev = read_datasets(options["dev"], replace(reading, tasks=tasks))

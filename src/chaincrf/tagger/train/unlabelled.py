@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from chaincrf.corpus import Sentence
-from chaincrf.corpus.readers.options import Options
+from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.texts import corpus_of_texts, read_texts
 from chaincrf.tagger.datasets import Dataset, File, Files, each_file, read_datasets
 from chaincrf.tagger.text.passages import Passages
@@ -30,7 +30,7 @@ def as_files(given: Files | Iterable[Any]) -> list[File]:
     return [corpus_of_texts(enumerate(x, 1), "<texts>") if is_texts(x) else x for x in files]
 
 
-def read_unlabelled(files: Files, reading: Options) -> list[Dataset]:
+def read_unlabelled(files: Files, reading: Spec) -> list[Dataset]:
     return [
         Dataset(read_texts(os.fspath(file), reading))
         if isinstance(file, str | os.PathLike)

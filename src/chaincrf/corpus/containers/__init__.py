@@ -1,0 +1,1 @@
+"""Opening a file as lines, as rows of cells or as records. Nothing here knows about labels."""

@@ -1,0 +1,117 @@
+"""Parquet, Arrow and xlsx files through their libraries, and tables that are in memory."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+from chaincrf.corpus.notices import error_at, note, quote, quote_first
+from chaincrf.corpus.text_files import is_workbook
+from chaincrf.errors import InputError, MissingExtraError
+
+_ARROW_FILE, _ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
+
+
+def format_of(content: bytes) -> str | None:
+    """parquet, arrow or xlsx, from a file's first bytes; None for any other file."""
+    if content.startswith(b"PAR1\x15"):
+        return "parquet"
+    if content.startswith((_ARROW_FILE, _ARROW_STREAM)):
+        return "arrow"
+    return "xlsx" if is_workbook(content) else None
+
+
+@dataclass
+class _Records:
+    """The rows of an Arrow table or a `Dataset`, with names in place of class numbers."""
+
+    batches: Any
+    features: Mapping[str, Any]
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for batch in self.batches():
+            for record in batch.to_pylist():
+                yield _with_names(record, self.features)
+
+
+def arrow_records(content: bytes, format: str, name: str) -> _Records:
+    arrow = _library("pyarrow")
+    try:
+        if format == "parquet":
+            table = _library("pyarrow.parquet").ParquetFile(arrow.BufferReader(content)).read()
+        else:
+            is_file = content.startswith(_ARROW_FILE)
+            table = (arrow.ipc.open_file if is_file else arrow.ipc.open_stream)(content).read_all()
+        about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    except (arrow.ArrowException, OSError, ValueError) as error:
+        raise _damaged(name, format, error) from None
+    return _Records(lambda: table.to_batches(1000), about.get("info", {}).get("features", {}))
+
+
+def sheet_as_tsv(content: bytes, name: str) -> str:
+    """The first sheet of a workbook that holds anything, as quoted TSV."""
+    openpyxl = _library("openpyxl")
+    stream = io.StringIO()
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+        sheets = [sheet for sheet in book if any(any(row) for row in sheet.values)]
+        for sheet in sheets[:1]:
+            csv.writer(stream, delimiter="\t", lineterminator="\n").writerows(sheet.values)
+    except Exception as error:  # openpyxl lets the errors of zipfile and of its XML parser through
+        raise _damaged(name, "xlsx", error) from None
+    if len(sheets) > 1:
+        others = quote_first([sheet.title for sheet in sheets[1:]], 5)
+        note(f"only the sheet {quote(sheets[0].title)} was read, and not {others}", name)
+    return stream.getvalue()
+
+
+def records_in_memory(data: Any) -> Iterable[Any]:
+    if hasattr(data, "with_format") and hasattr(data, "features"):  # a Hugging Face Dataset
+        features = data.features.to_dict() if data.features else {}
+        return _Records(lambda: data.with_format("arrow").iter(1000), features)
+    if hasattr(data, "to_dicts"):  # Polars
+        data = data.to_dicts()
+    elif hasattr(data, "iterrows"):  # pandas
+        data = data.astype(object).where(data.notna(), None).to_dict("records")
+    if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
+        raise InputError(
+            f"Give a path, a DataFrame, one split of a dataset or a list of records; got "
+            f"{data!r:.80}."
+        )
+    return [_plain(record) for record in data]
+
+
+def _plain(value: Any) -> Any:
+    """The value as JSON would give it: with lists for arrays and tuples, and with string keys."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _with_names(value: Any, feature: Any) -> Any:
+    """The value with the names of a Hugging Face `ClassLabel` in place of its numbers."""
+    if isinstance(feature, list):
+        feature = {"_type": "List", "feature": feature[0]}
+    if not feature or value is None or feature.get("_type") == "Value":
+        return value
+    if feature.get("_type") == "ClassLabel" and isinstance(value, int):
+        return feature["names"][value] if 0 <= value < len(feature["names"]) else "?"
+    inner = feature.get("feature", feature) if "_type" in feature else feature
+    if isinstance(value, dict):
+        return {key: _with_names(item, inner.get(key)) for key, item in value.items()}
+    return [_with_names(item, inner) for item in value] if isinstance(value, list) else value
+
+
+def _library(module: str) -> Any:
+    try:
+        return import_module(module)
+    except ImportError:
+        raise MissingExtraError("Reading Parquet, Arrow and xlsx", "tables") from None
+
+
+def _damaged(name: str, format: str, error: Exception) -> InputError:
+    return error_at(name, None, f"the {format} file is damaged ({error}). Get it again")

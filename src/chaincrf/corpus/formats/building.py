@@ -1,0 +1,113 @@
+"""Building a corpus from what a reader found."""
+
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import replace
+
+from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.formats.content import Content, Rows
+from chaincrf.corpus.formats.from_spans import sentences_from_spans
+from chaincrf.corpus.formats.from_tags import sentences_from_tags
+from chaincrf.corpus.formats.tags import NUMBER, PLACEHOLDERS, best_scheme, count_known
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.sentence import QUESTION_MARKS, Corpus, Sentence, stretches, unknown_pos
+from chaincrf.corpus.spec import Spec
+from chaincrf.errors import argument
+
+_WRITTEN_AS = {"single": "IO", "GROBID": "BIO", "brackets": "BIO"}
+
+
+def name_tags(rows: Content, spec: Spec, source: Source) -> None:
+    """Take the spaces off each tag, and put names in place of integer tags."""
+    if not isinstance(rows, Rows):
+        return
+    for column, tags in rows.tags.items():
+        counts = rows.counts(column)
+        names = {tag: tag.strip() for tag in counts}
+        numbers = {x for x in counts if names[x] not in PLACEHOLDERS and x not in QUESTION_MARKS}
+        if numbers and all(NUMBER.fullmatch(names[tag]) for tag in numbers):
+            if spec.labels is None:
+                example = argument("labels", "O,B-PER,I-PER")
+                remedy = f"Give their names in order with {argument('labels')}, as in {example}"
+                raise source.error(rows.lines[0], f"the tags are integers. {remedy}")
+            for tag in (tag for tag in counts if tag in numbers):
+                if not 0 <= (number := int(tag.partition(".")[0])) < len(spec.labels):
+                    fault = f"{argument('labels')} names 0 to {len(spec.labels) - 1}"
+                    line = rows.lines[tags.index(tag)]
+                    raise source.error(line, f"the tag {tag} has no name: {fault}. Give every name")
+                names[tag] = spec.labels[number]
+        if any(tag != name for tag, name in names.items()):
+            tags[:] = map(names.__getitem__, tags)
+            counts.clear()
+            counts.update(tags)
+
+
+def build(content: Content, spec: Spec, source: Source) -> Corpus:
+    scheme = None
+    if isinstance(content, Rows):
+        sentences = sentences_from_tags(content, spec, source) if content.tokens else []
+        token_count = len(content.tokens)
+        if spec.named("ner") and any(sentence.entities is not None for sentence in sentences):
+            scheme = _WRITTEN_AS.get(str(spec.scheme), spec.scheme)
+        elif sentences and (cuts := spec.named("seg")):
+            scheme = best_scheme(count_known(content.counts(cuts[0])), has_outside=False)
+    else:
+        sentences = sentences_from_spans(content, spec, source)
+        token_count = sum(len(sentence.tokens) for sentence in sentences)
+    if not sentences:
+        raise source.error(None, "there are no sentences in it. Give a file of labelled text")
+    if spec.named("feature") and all(sentence.features is None for sentence in sentences):
+        raise source.error(
+            None,
+            f"{argument('columns')} names a feature, but this is {spec.format} with no column for "
+            "one. Give a token a row, or JSON with a list for each feature",
+        )
+    tags = set[str]().union(*(sentence.pos or () for sentence in sentences))
+    if not tags.isdisjoint(QUESTION_MARKS):
+        sentences = list(_with_unknown_pos(sentences))
+    if spec.flat:
+        sentences = list(_flattened(sentences, source))
+    _note_look_alikes({x.type for s in sentences for x in s.entities or ()}, source)
+    _note_look_alikes(tags.difference(QUESTION_MARKS), source)
+    # Tab-separated rows with sentence ids are TSV, though only `conll` takes their quotes as text.
+    format = (
+        "tsv"
+        if spec.format == "conll" and spec.delimiter == "\t" and spec.named("sentence")
+        else str(spec.format)
+    )
+    about = source.name, format, source.encoding, scheme, source.log.notices()
+    return Corpus(tuple(sentences), *about, token_count)
+
+
+def _flattened(sentences: list[Sentence], source: Source) -> Iterator[Sentence]:
+    for sentence in sentences:
+        yield (flat := sentence.flat())
+        for _ in range(len(sentence.entities or ()) - len(flat.entities or ())):
+            message = "spans left out for overlapping a longer or earlier one"
+            source.log.add("overlap", message, sentence.line)
+
+
+def _with_unknown_pos(sentences: list[Sentence]) -> Iterator[Sentence]:
+    cases = {
+        (token in QUESTION_MARKS, tag in QUESTION_MARKS)
+        for sentence in sentences
+        for token, tag in zip(sentence.tokens, sentence.pos or (), strict=False)
+    }
+    # `?` is the tag of question marks, unless words have it too and a question mark has another.
+    self_tagged = not cases >= {(False, True), (True, False)}
+    for sentence in sentences:
+        uncut = any(task == "cws" for task, _, _ in sentence.unknown)
+        ordinary = self_tagged and not uncut
+        pos, places = unknown_pos(sentence.tokens, sentence.pos or (), self_tagged=ordinary)
+        unknown = sentence.unknown + stretches("pos", places, sentence.offsets)
+        yield replace(sentence, pos=pos, unknown=unknown) if places else sentence
+
+
+def _note_look_alikes(labels: set[str], source: Source) -> None:
+    groups: dict[str, list[str]] = {}
+    for label in sorted(labels):
+        plain = unicodedata.normalize("NFKC", label).lower().rstrip(".")
+        groups.setdefault(plain or label, []).append(label)
+    for group in groups.values():
+        if len(group) > 1:
+            source.log.add("look-alike", f"labels that look alike were kept apart: {quote(group)}")

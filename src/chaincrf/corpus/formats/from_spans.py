@@ -1,0 +1,144 @@
+"""Building sentences from texts and their spans."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import groupby, islice, pairwise
+
+from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.formats.content import Annotated, GivenSpan
+from chaincrf.corpus.formats.counting import Locator
+from chaincrf.corpus.formats.placing import Placer
+from chaincrf.corpus.formats.words import are_characters, are_clauses, vocabulary_of
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.sentence import QUESTION_MARKS, Entity, Sentence, Stretches, in_order
+from chaincrf.corpus.spec import Spec
+from chaincrf.errors import InputError
+from chaincrf.text.tokens import Offsets
+
+
+def sentences_from_spans(texts: list[Annotated], spec: Spec, source: Source) -> list[Sentence]:
+    """Sentences of raw text. Where the words are not known, it is tokenised to fit the entities."""
+    known = vocabulary_of([x.text[a:b] for x in islice(texts, 5000) for a, b in x.words or ()])
+    has_words = not are_characters(known, said_to_be_words=True) and not are_clauses(known, source)
+    finder = _Finder(spec, source, allowance=sum(len(x.spans or ()) for x in texts) // 20)
+    placer, sentences = Placer(), []
+    for text, spans, line, words, pos, features, extra in texts:
+        entities: tuple[Entity, ...] | None = None if spans is None else ()
+        unknown: Stretches = ()
+        if spans:
+            entities, unknown = settle_spans(finder.entities(text, spans, words, line), text)
+        if (offsets := words) is None:
+            offsets = placer.find(text, tokens := placer.tokenize(text))
+            edges = [*(entities or ()), *(Entity(a, b, "?") for _, a, b in unknown)]
+            if edges and _cuts_a_token(offsets, edges):
+                offsets, origins = cut_at_entities(offsets, edges)
+                tokens = [text[start:stop] for start, stop in offsets]
+                for _ in {a for a, b in pairwise(origins) if a == b}:
+                    source.log.add(
+                        "cut-token", "tokens that were split because a span cuts them", line
+                    )
+        else:
+            tokens = [text[start:stop] for start, stop in offsets]
+        in_words = has_words and words is not None
+        fields = (entities, pos, in_words, line, (), unknown, features, extra)
+        sentences.append(Sentence(text, tuple(tokens), offsets, *fields))
+    if spec.columns:
+        _note_unlabelled(sentences, source)
+    _note_tags_as_types(sentences, source)
+    return sentences
+
+
+class _Finder:
+    """Finds spans in their texts. Only `allowance` of them may miss the text that they quote."""
+
+    def __init__(self, spec: Spec, source: Source, allowance: int) -> None:
+        self.unit, _, inclusive = (spec.offsets or "characters").partition(",")
+        self.beyond, self.source, self.allowance = int(bool(inclusive)), source, allowance
+
+    def entities(
+        self, text: str, spans: list[GivenSpan], words: Offsets | None, line: int
+    ) -> list[Entity]:
+        locator, log, found = Locator(text, self.source, self.unit, words), self.source.log, []
+        for first, last, type_, quoted, score in spans:
+            try:
+                start, stop = locator.find(first, last + self.beyond, quoted, line)
+            except InputError:
+                self.allowance -= 1
+                if quoted is None or self.allowance < 0:
+                    raise
+                place = locator.mend(first, last + self.beyond, quoted)
+                fate = "mended" if place else "left out"
+                log.add("offsets", f"spans that miss their quoted text, {fate}", line)
+                if place is None:
+                    continue
+                start, stop = place
+            held = text[start:stop]
+            if held.isspace():
+                log.add("blank-span", "spans of nothing but white space, which were left out", line)
+                continue
+            if held != held.strip():
+                log.add("trimmed-span", "spans that had white space trimmed from an end", line)
+                start, stop = stop - len(held.lstrip()), start + len(held.rstrip())
+            found.append(Entity(start, stop, type_, score))
+        return found
+
+
+def settle_spans(spans: Sequence[Entity], text: str) -> tuple[tuple[Entity, ...], Stretches]:
+    """The entities in order, and the rest of what spans of the type `?` cover."""
+    known = [span for span in spans if span.type not in QUESTION_MARKS]
+    entities = in_order(known) if len(known) > 1 else tuple(known)
+    if len(known) == len(spans):
+        return entities, ()
+    marks = ["."] * len(text)
+    for mark, group in (("?", spans), ("e", entities)):
+        for span in group:
+            marks[span.start : span.stop] = mark * (span.stop - span.start)
+    spaced = "".join(" " if x.isspace() else mark for x, mark in zip(text, marks, strict=True))
+    return entities, tuple(("ner", *run.span()) for run in re.finditer(r"\?(?: *\?)*", spaced))
+
+
+def cut_at_entities(offsets: Offsets, entities: Iterable[Entity]) -> tuple[Offsets, list[int]]:
+    """Tokens cut wherever an entity starts or stops inside one, and the token each came from."""
+    edges = sorted({edge for entity in entities for edge in entity[:2]})
+    pieces, origins = [], []
+    for index, (start, stop) in enumerate(offsets):
+        inner = edges[bisect_right(edges, start) : bisect_right(edges, stop - 1)]
+        pieces += list(pairwise([start, *inner, stop]))
+        origins += [index] * (len(inner) + 1)
+    return tuple(pieces), origins
+
+
+def _cuts_a_token(offsets: Offsets, entities: Iterable[Entity]) -> bool:
+    for entity in entities:
+        for edge in entity[:2]:
+            before = bisect_right(offsets, (edge,))
+            if before and offsets[before - 1][1] > edge:
+                return True
+    return False
+
+
+def _note_unlabelled(sentences: list[Sentence], source: Source) -> None:
+    """Note records with no labels, and a long run with no spans, as doccano exports those."""
+    unlabelled = [sentence.line for sentence in sentences if sentence.entities is None]
+    if len(unlabelled) < len(sentences):
+        for line in unlabelled:
+            source.log.add("unlabelled", "records with no labels, left out of the ner layer", line)
+    groups = groupby(sentences, lambda x: x.entities == () and not x.unknown)
+    *others, longest = sorted([[], [], *(list(run) for bare, run in groups if bare)], key=len)
+    if len(longest) >= 10 + 3 * len(others[-1]):
+        source.log.add(
+            "unlabelled",
+            f"{len(longest)} records in a row, from line {longest[0].line} on, have no spans. If "
+            "nobody has labelled them yet, leave them out: they teach a model to find nothing",
+        )
+
+
+def _note_tags_as_types(sentences: list[Sentence], source: Source) -> None:
+    types = sorted({entity.type for sentence in sentences for entity in sentence.entities or ()})
+    if tags := [x for x in types if x.startswith("I-") and f"B-{x[2:]}" in types]:
+        source.log.add(
+            "look-alike",
+            f"span labels such as {quote('B' + tags[0][1:])} and {quote(tags[0])} were kept as "
+            "separate types. To get whole entities, give each one span with the bare type",
+        )

@@ -1,0 +1,195 @@
+"""One sentence a line: segmented text, and `word/TAG` with the People's Daily forms."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import itemgetter
+from sys import intern
+
+from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.formats.content import Rows
+from chaincrf.corpus.formats.from_spans import settle_spans
+from chaincrf.corpus.notices import quote
+from chaincrf.corpus.sentence import UNKNOWN, Sentence, entities_at, unknown_pos
+from chaincrf.corpus.spec import BLANK, ROW, Spec
+from chaincrf.errors import argument
+from chaincrf.tags.schemes import Span
+from chaincrf.text.tokens import count_unspaced
+
+LINE_ID = re.compile(r"[0-9]{8}-[0-9]{2}-[0-9]{3}-[0-9]{3}(?:/m)?")
+LINE_NUMBER = re.compile(r"\s*([0-9]{1,9})[.:、)]?[ \t\u3000]+(?=\S)")
+
+_PINYIN = re.compile(r"(?<=[^\0-\x7f])\{(?:[a-zü]+[1-5])+\}")
+_TAG = r"(?:[A-Za-z]\w{0,9}|[?？])"
+_CLOSERS = re.compile(rf"(.+/{_TAG})((?:\]/?{_TAG}){{1,9}})")
+_SPAN_TAG_LAST = re.compile(r"(.+)_([BIMELSU]_[^_]+)")
+_NAME_TAG = re.compile("(nr)[fgj12]?|(ns)f?|(nt)[a-z]{0,2}|(nz)")  # later editions have finer tags
+_LOWER_POS = re.compile("[a-z]{1,2}")
+
+
+def items_of(line: str) -> list[str]:
+    """The runs of a line between spaces, tabs and ideographic spaces."""
+    return list(filter(None, line.replace("\t", " ").replace("\u3000", " ").split(" ")))
+
+
+def _items_by_line(source: Source, spec: Spec) -> Iterator[tuple[int, list[str]]]:
+    is_numbered, skipped = bool(spec.named("sentence")), spec.skip_lines or 0
+    for number, line in source.lines():
+        if is_numbered and (match := LINE_NUMBER.match(line)):
+            source.log.add("line-id", "line numbers, which were dropped", number)
+            line = line[match.end() :]
+        if number <= skipped or line.strip() == spec.sentence_end not in (ROW, BLANK):
+            line = ""
+        items = items_of(line) if line.strip() else []
+        if len(items) == 1 and "\xa0" in line.strip() and count_unspaced(line) > 1:
+            source.log.add("space", "lines whose words are set apart by no-break spaces", number)
+            items = list(filter(None, items[0].split("\xa0")))
+        if items and LINE_ID.fullmatch(items[0]):
+            source.log.add("line-id", "People's Daily line ids, which were dropped", number)
+            items = items[1:]
+            if "{" in line and _PINYIN.search(line):
+                source.log.add(
+                    "pinyin", "lines whose readings, as in 的{de5}, were dropped", number
+                )
+                items = [_PINYIN.sub("", item) for item in items]
+        yield number, items
+
+
+def read_segmented(source: Source, spec: Spec) -> Rows:
+    rows = Rows(are_words=True)
+    for number, items in _items_by_line(source, spec):
+        if items:
+            rows.starts.append(len(rows.tokens))
+            rows.tokens += map(intern, items)
+            rows.lines.extend(array("I", [number]) * len(items))
+    return rows
+
+
+def read_tagged(source: Source, spec: Spec) -> Rows:
+    """Read items such as `word/TAG`. Their parts are the columns, cut from the right."""
+    mark, columns = spec.delimiter or "/", spec.label_columns
+    if not all(column.isdecimal() and int(column) > 1 for column in columns):
+        fault = f"{argument('columns')} numbers the parts of word{mark}TAG, as in token=1,pos=2"
+        raise source.error(None, fault)
+    rows = Rows(tags={column: [] for column in columns}, are_words=True)
+    parts = _Parts(mark, max(map(int, columns), default=2))
+    inside = False
+    for number, items in _items_by_line(source, spec):
+        if items and items[0] == "#":
+            source.log.add("comment", "comment lines, which were skipped", number)
+            continue
+        line = " " + " ".join(items)
+        # jieba writes a space in the text as ` /x`, which leaves a tag with no word.
+        if " " + mark in line:
+            kept = [x for x in items if x[0] != mark or mark in x[1:] or x == mark]
+            if len(kept) < len(items):
+                source.log.add("space", "lines with a tagged space, which was dropped", number)
+                items = kept
+        if items and (spec.sentence_end == ROW or not inside):
+            rows.starts.append(len(rows.tokens))
+        inside = bool(items)
+        has_brackets = mark == "/" and spec.sentence_end == ROW and ("[" in line or "]" in line)
+        if has_brackets and (spans := _open_compounds(items, number, source)):
+            rows.compounds[len(rows.tokens)] = spans
+        try:
+            found = list(map(parts.__getitem__, items))
+        except KeyError as error:
+            raise source.error(
+                number,
+                f"{quote(error.args[0])} has no tag, where the others are word{mark}TAG. Add one, "
+                f"or pass {argument('format', 'segmented')} if the file has no tags",
+            ) from None
+        rows.tokens += map(itemgetter(0), found)
+        rows.lines.extend(array("I", [number]) * len(items))
+        for column, tags in rows.tags.items():
+            tags += map(itemgetter(int(column) - 1), found)
+    if rows.compounds and not spec.named("ner"):
+        message = "the entities are the words and bracketed compounds tagged nr, ns, nt or nz"
+        source.log.add("compounds", message)
+    return rows
+
+
+class _Parts(dict[str, tuple[str, ...]]):
+    """The word and the tags of each item. An item that lacks a tag raises `KeyError`."""
+
+    def __init__(self, mark: str, size: int) -> None:
+        self._mark, self._size = mark, size
+
+    def __missing__(self, item: str) -> tuple[str, ...]:
+        word, tags = item, []
+        for _ in range(self._size - 1):
+            if not (pair := split_item(word, self._mark)):
+                raise KeyError(item)
+            word = pair[0]
+            tags.append(intern(pair[1]))
+        self[item] = (intern(word), *reversed(tags))
+        return self[item]
+
+
+def split_item(item: str, mark: str) -> tuple[str, str] | None:
+    """The last tag of an item, with what comes before it, or None if it has no tag."""
+    if mark == "_" and len(item) < 1000 and (match := _SPAN_TAG_LAST.fullmatch(item)):
+        return match[1], match[2]
+    if (cut := item.rfind(mark, 1, -1)) < 0:
+        return None
+    word, tag = item[:cut], item[cut + 1 :]
+    return word, tag.removesuffix(")") if mark == "(" else tag
+
+
+def _open_compounds(items: list[str], number: int, source: Source) -> list[Span]:
+    """Take the brackets of `[中央/n 电台/n]nt` off the items, and give the spans they marked."""
+    spans = []
+    opened: list[int] = []
+    for index, item in enumerate(items):
+        if item[0] == "[":
+            # `[/w` is the bracket itself, and `[1]/m` a word that holds its own pair.
+            word = item.lstrip("[")
+            count = len(item) - len(word) - (word[:1] == "/" and word[1:2] != "/")
+            opened += [index] * (0 if "]" in word.partition("/")[0] else count)
+        if "]" in item and len(item) < 1000 and (match := _CLOSERS.fullmatch(item)):
+            items[index] = match[1]
+            for type_ in match[2].replace("/", "").split("]")[1:]:
+                if not opened:
+                    fault = f"{quote(item)} closes a compound that no [ opened"
+                    raise source.error(number, f"{fault}. Add the [ or remove the ]")
+                start = opened.pop()
+                items[start] = items[start][1:]
+                spans.append(Span(start, index + 1, type_))
+    if opened:
+        source.log.add("bracket", "lines with a [ that never closes, kept in its word", number)
+    return spans
+
+
+def with_names(sentence: Sentence, compounds: list[Span], source: Source) -> Sentence:
+    """The sentence with the entities that the People's Daily marks by brackets and POS tags."""
+    spans = []
+    for start, stop, tag in reversed(compounds):
+        # Idioms and numbers are bracketed too. A tag of another tag set is the user's own type.
+        if _name_type(tag) or not _LOWER_POS.fullmatch(tag):
+            spans.append(Span(start, stop, _name_type(tag) or tag))
+        else:
+            source.log.add(
+                "compounds", "compounds that are no names, such as idioms", sentence.line
+            )
+    covered = {index for span in spans for index in range(span.start, span.stop)}
+    blanks = unknown_pos(sentence.tokens, sentence.pos or ())[1]
+    spans += [Span(index, index + 1, UNKNOWN) for index in blanks]
+    surname = None
+    for index, tag in enumerate(sentence.pos or ()):
+        type_ = None if index in covered else _name_type(tag)
+        # 江/nr 泽民/nr is one person, and so is 欧阳/nrf 修/nrg.
+        if surname and type_ == "nr" and (len(surname) == 1 or tag == "nrg"):
+            spans[-1], surname = Span(index - 1, index + 1, "nr"), None
+            continue
+        if type_:
+            spans.append(Span(index, index + 1, type_))
+        surname = sentence.tokens[index] if type_ == "nr" else None
+    places = entities_at(spans, sentence.offsets)
+    entities, unknown = settle_spans(places, sentence.text)
+    return replace(sentence, entities=entities, unknown=unknown)
+
+
+def _name_type(tag: str) -> str | None:
+    match = _NAME_TAG.fullmatch(tag)
+    return match and "".join(filter(None, match.groups()))

@@ -1,0 +1,89 @@
+"""What a column of strings holds, to judge by its values."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from chaincrf.corpus.formats.tags import (
+    BRACKETS,
+    NEARLY_ALL,
+    NUMBER,
+    PLACEHOLDERS,
+    UPOS,
+    count_known,
+    is_bare,
+    is_known_pos,
+    is_typed_or_outside,
+    may_be_pos,
+    other_outside,
+    share,
+    span_parts,
+    tag_list,
+)
+from chaincrf.corpus.sentence import QUESTION_MARKS
+
+TAG_KINDS = ("span", "io", "pos", "brackets")
+GROBID_TAG = re.compile(r"(?:I-)?<[^<>]+>")
+
+_MOST_TAGS = 500
+
+
+def kind_of(counts: Counter[str]) -> str:
+    """blank, unknown (only `?`), number, brackets, span, io (plain types and O), pos or text.
+
+    A few odd values do not change the kind, so that they are later reported at their lines.
+    """
+    given = count_known(counts)
+    filled = Counter({tag: n for tag, n in given.items() if tag not in PLACEHOLDERS})
+    if not filled:
+        return "blank" if len(given) == len(counts) else "unknown"
+    if len(filled) > 100:
+        filled = Counter(dict(filled.most_common(_MOST_TAGS + 1)))
+    is_few = len(filled) <= _MOST_TAGS
+    typed = share(filled, lambda tag: len(tag) > 2 and span_parts(tag))
+    has_whole_span = any(tag.startswith("B-") and "I" + tag[1:] in filled for tag in filled)
+    if typed and is_few and (has_whole_span or other_outside(filled)):
+        return "span"
+    if share(filled, NUMBER.fullmatch) > 0.9:
+        return "number"
+    if (
+        any(x[0] == "(" and x[1:] for x in filled)
+        and share(filled, BRACKETS.fullmatch) > NEARLY_ALL
+    ):
+        return "brackets"
+    outside = share(filled, lambda tag: tag in ("O", "o"))
+    if typed and (typed + outside >= 0.5 or share(filled, GROBID_TAG.fullmatch) > NEARLY_ALL):
+        return "span"
+    bare = {tag for tag in filled if is_bare(tag)}
+    if len(bare) == len(filled) and (bare & {*"BbOoS"} or bare == {"s"}):
+        return "span"
+    if "B" in bare and share(filled, lambda tag: tag in bare and tag.isupper()) >= 0.8:
+        return "span"
+    outside += filled[other_outside(filled, words_only=True) or ""] / filled.total()
+    if outside >= 0.3 and len(filled) <= 200:
+        return "io"
+    # Words too can be short or in capitals, but they have more distinct values.
+    if is_few and 2 * filled.total() >= given.total():
+        is_capitals = share(filled, may_be_pos) >= 0.9 and any(map(str.isalpha, filled))
+        if is_capitals or share(filled, is_known_pos) >= 0.7:
+            return "pos"
+    return "text"
+
+
+def is_plainly_tags(counts: Counter[str]) -> bool:
+    return share(count_known(counts), lambda x: x in UPOS or is_typed_or_outside(x)) > 0.5
+
+
+def is_mostly_marks(counts: Counter[str]) -> bool:
+    """Whether a column is mostly `?`, which may be tokens or unknown tags."""
+    return share(counts, QUESTION_MARKS.__contains__) >= 0.5 and not is_plainly_tags(counts)
+
+
+def kind_of_lists(cells: Sequence[str]) -> str | None:
+    """span or unknown if each cell is a whole sentence's tags, and else None."""
+    tags = Counter(tag for cell in cells[:200] for tag in tag_list(cell))
+    if tags.total() < 1.5 * len(cells[:200]) or len(tags) > _MOST_TAGS:
+        return None
+    kind = kind_of(tags)
+    spelt = share(count_known(tags), lambda tag: is_bare(tag) or is_typed_or_outside(tag))
+    return kind if kind == "unknown" or (kind == "span" and spelt > 0.9) else None

@@ -1,0 +1,25 @@
+"""The exports of annotation tools, as specs."""
+
+from typing import NamedTuple
+
+
+class Tool(NamedTuple):
+    """`signs` are dotted keys that only this tool's records have. The rest are options."""
+
+    signs: tuple[str, ...]
+    spans: str
+    offsets: str | None = None  # None where it depends on the tool's version or on the browser
+
+
+TOOLS = {
+    "Label Studio": Tool(("annotations.result",), "start,end,labels,text"),
+    "Label Studio before 1.0": Tool(("completions.result",), "start,end,labels,text"),
+    "Prodigy": Tool(("_task_hash", "spans.label"), "start,end,label,text,score"),
+    "doccano": Tool(("entities.start_offset", "relations"), "start_offset,end_offset,label"),
+    "GLiNER": Tool(("tokenized_text", "ner"), "start,end,type", "tokens,inclusive"),
+    "Dataturks": Tool(
+        ("annotation.points",),
+        "start=points.start,end=points.end,type=label,text=points.text",
+        "characters,inclusive",
+    ),
+}

@@ -1,0 +1,13 @@
+from chaincrf.tagger import Tagger
+from tests.tagger import toy
+
+
+def test_records_train_the_same_tagger_as_their_sentences(tmp_path):
+    sentences = toy.sentences("en", 60)
+    records = [{"tokens": x.tokens, "text": x.text, "spans": x.entities} for x in sentences]
+    options = toy.QUICK | {"epochs": 1, "tasks": "ner"}
+    first = Tagger.train(sentences, tmp_path / "first", **options)
+    second = Tagger.train(iter(records), tmp_path / "second", **options)
+    texts = [sentence.text for sentence in sentences]
+    assert first.tag(texts) == second.tag(texts)
+    assert second.evaluate(records)["ner"] == first.evaluate(sentences)["ner"]
