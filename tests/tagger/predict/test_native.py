@@ -15,7 +15,6 @@ import pytest
 import torch
 
 from chaincrf import Tagger
-from chaincrf.cli import info
 from chaincrf.engine import library
 from chaincrf.errors import InputError
 from chaincrf.tagger.features.recipe import recipe_for
@@ -25,6 +24,7 @@ from chaincrf.tagger.predict import decoding, native
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.units import view_text
+from tests.cli.running import run
 from tests.tagger import toy
 from tests.tagger.test_api import AWKWARD
 from tests.tagger.test_saved import near
@@ -191,8 +191,7 @@ def test_info_and_a_missing_library_without_torch(tmp_path_factory, monkeypatch,
     folder = toy.model_folder(tmp_path_factory, "zh")
     monkeypatch.delenv("CHAINCRF_BACKEND", raising=False)
     monkeypatch.setitem(sys.modules, "torch", None)
-    info.command()
-    shown = capsys.readouterr().out
+    shown = run(capsys, "info").out
     assert "not installed" in shown and "on the CPU:      native" in shown
     monkeypatch.setattr(library, "_open", library._open.__wrapped__)
     monkeypatch.setattr(library, "folders", list)
