@@ -24,7 +24,7 @@ _HEADER = [
     )
 ]
 # Comments, Excel's line that names the delimiter, and the invisible spaces of web pages.
-_SKIPPED = re.compile(r'^"?#+ +[^\d\s].*|\A"?sep=.*|^\u200b+|\u200b+$', re.MULTILINE)
+_SKIPPED = re.compile(r'^"?#+ +[^\d\s].*|^```.*|\A"?sep=.*|^\u200b+|\u200b+$', re.MULTILINE)
 _MOST_TITLES = 4
 _LONGEST_SPLIT = 1000  # The patterns take quadratic time, and no term is this long.
 

@@ -70,7 +70,7 @@ def read_terms(source: WordList, known_types: Collection[str]) -> list[Entry]:
         raise error_at(name, longest.line, f"{fault}. Put each term on a line of its own")
     lines_of = {entry.tag: entry.line for entry in reversed(terms) if entry.tag}
     new = lines_of.keys() - known.keys()
-    is_reversed = new and all(entry.word in known for entry in terms)
+    is_reversed = new and 2 * sum(entry.word in known for entry in terms) > len(terms)
     if is_reversed or len(new) > min(_MOST_TYPES, max(_FEW_TYPES, len(terms) // 2)):
         fault = f"its second column holds no types, but {len(new):,} values like {quote(min(new))}"
         raise error_at(name, None, f"{fault}. Name the columns term and type in a header")
