@@ -4,8 +4,6 @@ A module that has moved forwards to its new place. A pickled tagger held the tag
 objects: those are unpickled as plain records, and written out as a model folder of format 2.
 """
 
-from __future__ import annotations
-
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -96,7 +94,7 @@ def old_class(name: str) -> type:
     return special.get(name) or type(name, (_Record,), {})
 
 
-def write_old_tagger(model: Any, folder: Path) -> str:
+def write_old_tagger(model: Any, folder: "Path") -> str:
     """Write an old pickle's model into an empty folder, and return the device that it was on."""
     encoder = folder / "encoder-000000000000"
     encoder.mkdir()
@@ -140,7 +138,7 @@ def _state_dict(module: Any, prefix: str = "") -> dict[str, Any]:
     return state
 
 
-def _write_torch_encoder(encoder: Any, weights: dict[str, Any], folder: Path) -> str:
+def _write_torch_encoder(encoder: Any, weights: dict[str, Any], folder: "Path") -> str:
     kind = type(encoder).__name__.removesuffix("Encoder").lower()
     if kind == "pretrained":
         _write_json(folder / "encoder.json", encoder._settings)
@@ -157,7 +155,7 @@ def _write_torch_encoder(encoder: Any, weights: dict[str, Any], folder: Path) ->
     return kind
 
 
-def _write_built_in(encoding: _Encoding, weights: dict[str, Any], folder: Path) -> None:
+def _write_built_in(encoding: _Encoding, weights: dict[str, Any], folder: "Path") -> None:
     _, recipe, features, tokens, are_pieces = encoding
     _write_json(folder / "encoder.json", {"recipe": recipe, "vectors": tokens is not None})
     values = {attribute: list(known) for attribute, known in features._values.items()}
@@ -176,14 +174,14 @@ def _write_built_in(encoding: _Encoding, weights: dict[str, Any], folder: Path) 
         _write_json(folder / "vectors.json", {**vectors, "tokens": tokens})
 
 
-def _write_json(path: Path, value: object) -> str:
+def _write_json(path: "Path", value: object) -> str:
     import json
 
     path.write_text(json.dumps(value, default=vars), encoding="ascii")
     return path.name
 
 
-def _write_arrays(path: Path, arrays: dict[str, Any]) -> str:
+def _write_arrays(path: "Path", arrays: dict[str, Any]) -> str:
     from safetensors.numpy import save_file
 
     save_file({name: array.copy(order="C") for name, array in arrays.items()}, path)
