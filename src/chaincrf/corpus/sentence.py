@@ -1,4 +1,4 @@
-"""`Sentence` and `Corpus`, which every reader returns and every writer takes."""
+"""What the readers return and the writers take: `Sentence`, `Corpus` and their parts."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
@@ -32,6 +32,15 @@ class Entity(NamedTuple):
     stop: int
     type: str
     score: float | None = None
+
+
+class Entry(NamedTuple):
+    """One line of a list of terms."""
+
+    word: str
+    frequency: float | None = None
+    tag: str | None = None
+    line: int = 0
 
 
 @dataclass(frozen=True, slots=True)

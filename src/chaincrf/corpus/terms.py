@@ -1,11 +1,17 @@
 """Reading a list of terms: a term on each line, then any type and frequency."""
 
-import csv
 import re
 from collections.abc import Collection
-from typing import NamedTuple
 
-from chaincrf.corpus.notices import NoticeLog, error_at, note, quote, quote_first
+from chaincrf.corpus.containers import cells
+from chaincrf.corpus.containers.json_values import looks_like_json
+from chaincrf.corpus.containers.records import table
+from chaincrf.corpus.containers.source import Source, open_source
+from chaincrf.corpus.guess.delimiters import is_quoted_tsv
+from chaincrf.corpus.guess.sample import first_lines
+from chaincrf.corpus.notices import error_at, note, quote, quote_first
+from chaincrf.corpus.sentence import Entry
+from chaincrf.corpus.spec import Spec
 from chaincrf.text.tokens import count_unspaced
 
 Rows = list[tuple[int, list[str]]]  # each row's line and cells
@@ -29,65 +35,61 @@ _MOST_TITLES = 4
 _LONGEST_SPLIT = 1000  # The patterns take quadratic time, and no term is this long.
 
 
-class Entry(NamedTuple):
-    word: str
-    frequency: float | None = None
-    tag: str | None = None
-    line: int = 0
-
-
 def read_term_file(path: str, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
     """The file's entries, by the rules of docs/little-data.md. `known` has the model's types."""
-    from chaincrf.corpus.text_files import load_list  # here, since it is slow to import
-
-    text, _, guess = load_list(path)
-    if guess:
-        note(f"{guess.rpartition(';')[0]}; if that is wrong, save the file as UTF-8", path)
-    if re.match(r'\s*(?:\[\s*)?[\[{]\s*"', text):
-        raise error_at(path, None, "this is JSON. Write a term a line, then a tab and its type")
-    log = NoticeLog()
-    rows = _below_header(_rows(_SKIPPED.sub("", text), path), path, log)
-    if not path.lower().endswith(".csv"):
-        rows = _split_at_spaces(rows, known, is_dictionary=is_dictionary)
+    source = open_source(path)
+    source.clean_text(keep_marks=False)
+    is_csv = path.lower().endswith(".csv")
+    is_table = is_csv or source.format is not None
+    if source.records is not None or looks_like_json(source.text) or source.text.startswith('["'):
+        rows = _rows_of_records(source)
+    else:
+        source.text = _SKIPPED.sub("", source.text)
+        rows = _below_header(_rows(source, is_csv=is_csv), source, is_table=is_table)
+        if not is_table:
+            rows = _split_at_spaces(rows, known, is_dictionary=is_dictionary)
     entries = [_entry(row, line, path) for line, row in rows]
-    for notice in log.notices():
-        note(notice, path)
+    for notice in source.log.notices():
+        # No option names a list's encoding.
+        note(re.sub("if that is wrong, pass .*", "if not, save it as UTF-8", str(notice)), path)
     return entries
 
 
-def _rows(text: str, path: str) -> Rows:
+def _rows(source: Source, *, is_csv: bool) -> Rows:
     """Split the lines at the mark that most of them have, or else at tabs."""
-    lines, is_csv = text.split("\n"), path.lower().endswith(".csv")
-    sample = [line for line in lines[:: 1 + len(lines) // 1000] if line.strip()]
-
-    def has(line: str, mark: str) -> bool:
-        # A comma with a space after it is part of a name, as in `Paris, Texas`.
-        return mark in (line if is_csv else re.sub(r', (?![\d"])', "", line))
-
-    marks = (x for x in "\t;|,；，" if 2 * sum(has(line, x) for line in sample) > len(sample))
-    mark = next(marks, "," if is_csv else "\t")
-    if mark == "\t" and not re.search(r'(?m)^"[^\t\n]*"\t', text):
-        return [(number, x.split(mark)) for number, x in enumerate(lines, 1) if x.strip()]
-    reader = csv.reader((x + "\n" for x in lines), delimiter=mark, skipinitialspace=True)
-    try:
-        return [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise error_at(path, reader.line_num, f"{error}. Check the quotation marks") from None
+    lines = first_lines(source)
+    # A comma with a space after it is part of a name, as in `Paris, Texas`.
+    sample = lines if is_csv else [re.sub(r', (?![\d"])', "", line) for line in lines]
+    marks = (x for x in "\t;|,；，" if 2 * sum(x in line for line in sample) > len(sample))
+    mark = cells.TAB if source.format == "xlsx" else next(marks, "," if is_csv else cells.TAB)
+    quoted = mark != cells.TAB or source.format == "xlsx" or is_quoted_tsv(source.text, lines)
+    rows = cells.rows(source, mark, quoted=quoted)
+    return [(line, row) for line, _, row in rows if "".join(row).strip()]
 
 
-def _below_header(rows: Rows, path: str, log: NoticeLog) -> Rows:
+def _rows_of_records(source: Source) -> Rows:
+    names, records = table(source, Spec())
+    if not any(map(_HEADER[0].fullmatch, names)):
+        raise source.error(
+            None, "its records have no key such as term. Give each a term and a type"
+        )
+    rows = [(0, names), *((line, row) for line, _, row in records if any(row))]
+    return _below_header(rows, source, is_table=True)
+
+
+def _below_header(rows: Rows, source: Source, *, is_table: bool) -> Rows:
     """The rows below a table's header, with only the columns that it names; or else all rows."""
-    for index, (line, names) in enumerate(rows[: _MOST_TITLES + 1]):
+    for index, (_, names) in enumerate(rows[: _MOST_TITLES + 1]):
         found = [[n for n, x in enumerate(names) if role.fullmatch(x.strip())] for role in _HEADER]
-        is_table = names[1:] or (not index and path.lower().endswith(".csv"))
-        if not found[0] or not is_table or any(_NUMBER.fullmatch(x.strip()) for x in names):
+        may_be_header = found[0] and (names[1:] or (is_table and not index))
+        if not may_be_header or any(_NUMBER.fullmatch(x.strip()) for x in names):
             continue
         used = [columns[0] for columns in found if columns]
         read = quote_first([names[n] for n in used], len(used))
-        log.add("columns", f"line {line} is a header, and the columns below {read} were read")
+        source.log.add("columns", f"the columns named {read} were read")
         for line, row in rows[index + 1 :]:
             if any(row[len(names) :]):
-                raise error_at(path, line, "more cells than the header has. Quote the term")
+                raise source.error(line, "more cells than the header has. Quote the term")
         below = (x for x in rows[index + 1 :] if x[1] != names)
         return [(line, [row[n] if n < len(row) else "" for n in used]) for line, row in below]
     return rows

@@ -1,29 +1,33 @@
 """Reading texts with no labels: from a corpus, a table's column, or the lines of a file."""
 
-import csv
-import io
+import json
+import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
-from chaincrf.corpus.containers.json_values import json_values
-from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.containers import cells
+from chaincrf.corpus.containers.json_values import json_values, looks_like_json, unique_keys
+from chaincrf.corpus.containers.records import table
+from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.formats.words import is_too_long
 from chaincrf.corpus.guess.delimiters import is_quoted_tsv
 from chaincrf.corpus.guess.sample import first_lines
-from chaincrf.corpus.notices import note, quote
-from chaincrf.corpus.read import read_with, tell_notices
+from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
+from chaincrf.corpus.read import read_source, read_with, tell_notices
 from chaincrf.corpus.sentence import Corpus, Sentence
 from chaincrf.corpus.spec import Spec
-from chaincrf.corpus.text_files import load_list
 from chaincrf.errors import InputError
 
 Texts = Iterable[tuple[int, Any]]  # each with its line
 
 _TEXT_NAME = re.compile("(?i)texts?|text_a|sentences?|content|review|文本|句子|[内內]容|正文")
 _TAGGED_ROW = re.compile(r"\s(?:O|[BIESLUM]-\S+)$")
+_FLOAT_DIGITS = 17
+_MOST_TITLES = 5  # rows down to the header
 _LONGEST_WORD = 4  # in Chinese characters
 
 
@@ -32,19 +36,20 @@ def read_texts(path: str, reading: Spec) -> Corpus:
 
     `reading` is meant for the labelled files, so it is tried only if a corpus fails without it.
     """
+    if os.path.isdir(path):
+        return _announced(read_with(path, Spec(encoding=reading.encoding)))
+    source = open_source(path, reading.encoding)
     try:
-        corpus = read_with(path, Spec(encoding=reading.encoding))
+        corpus = read_source(replace(source, log=NoticeLog()), Spec())
     except InputError as error:
-        if texts := _plain_texts(path, reading):
+        if texts := _plain_texts(source):
             return texts
         with suppress(InputError):
             return _announced(read_with(path, reading))
         raise error from None
-    tokens = [token for sentence in corpus[:100] for token in sentence.tokens]
-    is_cut = _most(corpus, lambda x: x.tokens[1:]) and not _most(tokens, _is_prose)
-    if is_cut and len(corpus) > 1 and (corpus.tasks or corpus.format != "segmented"):
-        return _announced(corpus)
-    return _plain_texts(path, reading) or _announced(corpus)
+    if not _has_tokens(corpus) and (texts := _plain_texts(source)):
+        return texts
+    return _announced(replace(corpus, notices=source.log.notices() + corpus.notices))
 
 
 def corpus_of_texts(texts: Texts, name: str) -> Corpus:
@@ -59,58 +64,73 @@ def corpus_of_texts(texts: Texts, name: str) -> Corpus:
     return Corpus(tuple(sentences), name)
 
 
-def _plain_texts(path: str, reading: Spec) -> Corpus | None:
+def text_record(line: str, name: str, number: int, log: NoticeLog) -> dict[str, Any]:
+    """Parse a stream's line, and note any number that cannot be written back as it was."""
+
+    def to_float(text: str) -> float:
+        if math.isinf(value := float(text)):
+            raise ValueError(f"the number {quote(text)} is too large")
+        if len(text.lower().partition("e")[0].replace(".", "").strip("-0")) > _FLOAT_DIGITS:
+            log.add("number", f"numbers that were rounded to {_FLOAT_DIGITS} digits", number)
+        return value
+
+    try:
+        record = json.loads(line, object_pairs_hook=unique_keys, parse_float=to_float, strict=False)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", error)
+        raise error_at(name, number, f"not a JSON record on one line: {cause}. Mend it") from None
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        raise error_at(name, number, f'a record needs a string under "text"; got {quote(line)}')
+    return record
+
+
+def _plain_texts(source: Source) -> Corpus | None:
     """The texts of records, of a table or of lines. None if the file can only be a corpus."""
-    if os.path.isdir(path):
-        return None
-    text, _, guess = load_list(path, reading.encoding)
-    source = Source(path, text)
-    lines = [line for line in text[:100_000].split("\n") if line.strip()]
+    source.clean_text(keep_marks=False)
+    lines = first_lines(source)
     texts: Texts
     if _most(lines, _TAGGED_ROW.search):
         return None
-    if re.match(r'\s*(?:\[\s*)?[\[{]\s*"', text) or _most(lines, re.compile(r'\s*\{"').match):
-        items = ((n, x) for n, y in json_values(source) for x in (y if type(y) is list else [y]))
-        texts = [(n, x.get("text") if isinstance(x, dict) else x) for n, x in items]
-        if not all(isinstance(x, str) for _, x in texts):
+    if re.match(r'\s*\[\s*"', source.text):
+        texts = enumerate((text for _, texts in json_values(source) for text in texts), 1)
+    elif (
+        source.records is not None or looks_like_json(source.text) or _most(lines, looks_like_json)
+    ):
+        names, records = table(source, Spec())
+        if not any(map(_TEXT_NAME.fullmatch, names)):
             return None
-    elif delimiter := _delimiter(lines, path):
-        texts = _column(source, delimiter)
+        texts = _column([(0, names), *((line, row) for line, _, row in records)], source)
+    elif delimiter := _delimiter(lines, source):
+        is_quoted = delimiter != cells.TAB or source.format or is_quoted_tsv(source.text, lines)
+        bare = ((number, line.split(delimiter)) for number, line in source.lines())
+        texts = _column(cells.csv_rows(source, delimiter) if is_quoted else bare, source)
     else:
         texts = source.lines()
-    for message in (*filter(None, [guess]), *source.log.notices()):
-        note(message, path)
-    return corpus_of_texts(texts, path)
+    return tell_notices(replace(corpus_of_texts(texts, source.name), notices=source.log.notices()))
 
 
-def _delimiter(lines: list[str], path: str) -> str | None:
+def _delimiter(lines: list[str], source: Source) -> str | None:
     """The mark between a table's columns, or None if the lines are whole texts."""
-    for mark in "\t;|,":
-        heads = (line.split(mark) for line in lines[:5])
+    for mark in (cells.TAB, *cells.CSV_DELIMITERS):
+        heads = (line.split(mark) for line in lines[:_MOST_TITLES])
         if any(x[1:] and any(_TEXT_NAME.fullmatch(y.strip('"')) for y in x) for x in heads):
             return mark
-    if lines and all("\t" in line.strip() for line in lines[:-1] or lines):
-        return "\t"
-    return "," if lines and path.lower().endswith(".csv") else None
+    if source.format == "xlsx" or all(cells.TAB in line.strip() for line in lines):
+        return cells.TAB if lines else None
+    return "," if source.name.lower().endswith(".csv") else None
 
 
-def _column(source: Source, delimiter: str) -> Texts:
+def _column(table: Iterable[tuple[int, list[str]]], source: Source) -> Texts:
     """A table's column that is named for texts, or else its longest."""
-    is_bare = delimiter == "\t" and not is_quoted_tsv(source.text, first_lines(source))
-    quoting: Any = csv.QUOTE_NONE if is_bare else csv.QUOTE_MINIMAL
-    reader = csv.reader(io.StringIO(source.text), delimiter=delimiter, quoting=quoting, strict=True)
-    try:
-        rows = [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except csv.Error as error:
-        raise source.error(reader.line_num, f"{error}. Check the quotation marks") from None
-    heads = [[n for n, x in enumerate(row) if _TEXT_NAME.fullmatch(x)] for _, row in rows[:5]]
-    header = next((index for index, named in enumerate(heads) if named), None)
-    width = len(rows[header or 0][1])
-    rows = rows if header is None else rows[header + 1 :]
+    rows = [(line, row) for line, row in table if "".join(row).strip()]
+    columns: Sequence[int] = range(width := len(rows[0][1]) if rows else 1)
+    for index, (_, names) in enumerate(rows[:_MOST_TITLES]):
+        if named := [n for n, name in enumerate(names) if _TEXT_NAME.fullmatch(name.strip())]:
+            rows, columns, width = rows[index + 1 :], named, len(names)
+            break
     for line, row in rows:
         if len(row) < width or any(row[width:]):
             raise source.error(line, f"the row has not {width} cells. Put its text in quotes")
-    columns = range(width) if header is None else heads[header]
     at = max(columns, key=lambda n: sum(len(row[n]) for _, row in rows[:1000]))
     source.log.add("columns", f"only column {at + 1} was read, as the texts")
     return [(line, row[at]) for line, row in rows]
@@ -121,8 +141,13 @@ def _announced(corpus: Corpus) -> Corpus:
     return tell_notices(corpus)
 
 
-def _is_prose(token: str) -> bool:
-    return " " in token or is_too_long(token, _LONGEST_WORD)
+def _has_tokens(corpus: Corpus) -> bool:
+    """Whether it is truly cut into tokens. Texts with a class each also pass for tagged tokens."""
+    if len(corpus) == 1 or (corpus.format == "segmented" and not corpus.tasks):
+        return False
+    tokens = [token for sentence in corpus[:100] for token in sentence.tokens]
+    are_texts = _most(tokens, lambda token: " " in token or is_too_long(token, _LONGEST_WORD))
+    return not are_texts and _most(corpus, lambda sentence: sentence.tokens[1:])
 
 
 def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:

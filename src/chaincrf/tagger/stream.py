@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TextIO
 
-from chaincrf.corpus.containers.json_values import unique_keys
-from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
+from chaincrf.corpus.notices import NoticeLog, note
+from chaincrf.corpus.texts import text_record
 from chaincrf.corpus.write import write
 from chaincrf.corpus.writers.records import Record, json_line, merged
 from chaincrf.errors import InputError, argument
@@ -25,7 +23,6 @@ FORMATS = ("jsonl", "conll", "conllu", "doccano", "label-studio", "text", "html"
 
 _RESULTS_AT_ONCE = 4 * MAX_TOP_K
 _WORDS_AT_ONCE = 10_000
-_FLOAT_DIGITS = 17
 
 
 def tag_stream(
@@ -60,7 +57,7 @@ def tag_stream(
             if records_of is None:
                 records = [(number, {"text": line}) for number, line in lines]
             else:
-                records = [(n, _record(x, records_of, n, log)) for n, x in lines if x.strip()]
+                records = [(n, text_record(x, records_of, n, log)) for n, x in lines if x.strip()]
             for start in range(0, len(records), size):
                 some = records[start : start + size]
                 predictions = tagger._predict([record.pop("text") for _, record in some], options)
@@ -79,26 +76,6 @@ def tag_stream(
     for notice in log.notices():
         note(notice)
     out.flush()
-
-
-def _record(line: str, name: str, number: int, log: NoticeLog) -> Record:
-    """Parse a line of JSON, and note any number that cannot be written back as it was."""
-
-    def to_float(text: str) -> float:
-        if math.isinf(value := float(text)):
-            raise ValueError(f"the number {quote(text)} is too large")
-        if len(text.lower().partition("e")[0].replace(".", "").strip("-0")) > _FLOAT_DIGITS:
-            log.add("number", f"numbers that were rounded to {_FLOAT_DIGITS} digits", number)
-        return value
-
-    try:
-        record = json.loads(line, object_pairs_hook=unique_keys, parse_float=to_float, strict=False)
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
-        raise error_at(name, number, f"not a JSON record on one line: {cause}. Mend it") from None
-    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
-        raise error_at(name, number, f'a record needs a string under "text"; got {quote(line)}')
-    return record
 
 
 def _some_words(prediction: Prediction, start: int = 0) -> Prediction:

@@ -39,7 +39,7 @@ def test_any_delimiter_sets_the_type_apart(tmp_path, caplog, name, mark):
         ('"{}", "{}"', "", ""),
         ('"{}"\t"{}"', "", ""),
         ("{}\t{}", "# places, and more\n", ""),
-        ("{};{}", "Places\n\nName;Label\n", "line 3 is a header"),
+        ("{};{}", "Places\n\nName;Label\n", "named 'Name', 'Label'"),
         ("Q{2},{1},{0},a city", "id,entity_type,实体名称,Remark\n", "'实体名称', 'entity_type'"),
         ("{}\t{}\t{}", "", ""),
     ],
@@ -85,6 +85,10 @@ def test_each_field_is_used_or_told_of(tmp_path, caplog, text, expected, told):
     assert re.search(told.replace("(", r"\(").replace(")", r"\)"), caplog.text)
 
 
+def test_a_list_may_be_json_records(tmp_path):
+    assert read(tmp_path, table('{{"label": "{1}", "pattern": "{0}"}}')) == TYPED
+
+
 def test_a_csv_may_have_one_column(tmp_path):
     text = 'name\n"Paris, Texas"\nChelsea FC\n'
     assert read(tmp_path, text, "a.csv") == {"Paris, Texas": None, "Chelsea FC": None}
@@ -94,8 +98,8 @@ def test_a_csv_may_have_one_column(tmp_path):
     ("text", "message"),
     [
         ("\n\n", ": it has no terms"),
-        ('{"LOC": ["Paris"]}', ": this is JSON"),
-        ('["Paris", "Oslo"]', ": this is JSON"),
+        ('{"LOC": ["Paris"]}', ": its records have no key such as term"),
+        ('["Paris", "Oslo"]', "is no record"),
         ("LOC\tParis\nMISC\tAda\n", ": its second column holds no types"),
         ("Paris\tLOC\n\nOslo\n", "line 3: 'Oslo' has no type"),
         ("Paris\tLOC\n\tLOC\n", "line 2: the term ''"),
@@ -104,7 +108,7 @@ def test_a_csv_may_have_one_column(tmp_path):
         ("1\tBern\tLOC\n", "line 1: '1' is followed by 'Bern', 'LOC'"),
         ("Bern,LOC\nParis, Texas,LOC\n", "line 2: 'Paris' is followed by 'Texas', 'LOC'"),
         ("term,type\nParis, Texas,LOC\n", "line 2: more cells than the header"),
-        ('Bern,LOC\n"Oslo,LOC\nRome,LOC\n', "the term 'Oslo,LOC.* no tab or line break"),
+        ('Bern,LOC\n"Oslo,LOC\nRome,LOC\n', "line 2: a quote opens a cell"),
         ("".join(f"a{n}\tQ{n}\n" for n in range(101)), "holds no types, but 101"),
         ("Bern\tLOC\nis\tO\n", "line 2: 'O' is a token's tag"),
         ("Bern,S-LOC\n", "line 1: 'S-LOC' is a token's tag"),

@@ -81,6 +81,7 @@ def test_the_options_serve_a_corpus_that_needs_them(tmp_path):
         ("a.csv", '"{0}"', "text\n"),
         ("a.csv", '{1},"{0}"', ""),
         ("a.jsonl", '{{"text": "{0}", "label": "good"}}', ""),
+        ("a.jsonl", '{{"id": {1}, "content": "{0}"}}', ""),
         ("a.jsonl", '{{"id": {1}, "text": "{0}"}}', ""),
     ],
 )

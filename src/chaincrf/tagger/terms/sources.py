@@ -6,15 +6,12 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from copy import deepcopy
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from chaincrf.corpus.notices import Notice, error_at, note, quote
+from chaincrf.corpus.sentence import Entry
 from chaincrf.tagger.text.units import fold
 from chaincrf.text.sentences import LINE_BREAKS
-
-# It is imported when a list is read, so that a tagger starts sooner.
-if TYPE_CHECKING:
-    from chaincrf.corpus.terms import Entry
 
 WordList = (
     str | os.PathLike[str] | Iterable[str | tuple[str, str | None]] | Mapping[str, str | None]
@@ -61,8 +58,6 @@ def read_dictionary(source: WordList, known_tags: Collection[str]) -> list[Entry
 
 def read_terms(source: WordList, known_types: Collection[str]) -> list[Entry]:
     """Read terms and their optional types. A known type may be in any letter case and width."""
-    from chaincrf.corpus.terms import Entry
-
     known = {name.casefold(): name for name in known_types} | {x: x for x in known_types}
     name, entries = name_of(source), _entries(source, known, is_dictionary=False)
     # As in a dictionary, the frequency 0 says that it is no word.
@@ -95,9 +90,9 @@ def name_of(source: WordList) -> str:
 
 
 def _entries(source: WordList, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
-    from chaincrf.corpus.terms import Entry, read_term_file
-
     if isinstance(source, str | os.PathLike):
+        from chaincrf.corpus.terms import read_term_file  # The readers are slow to import.
+
         entries = read_term_file(os.fspath(source), known, is_dictionary=is_dictionary)
     else:
         items: Iterable[Any] = source.items() if isinstance(source, Mapping) else source
