@@ -13,6 +13,7 @@ from chaincrf.corpus import Corpus, Entity, Sentence
 from chaincrf.corpus.scoring.report import render_report
 from chaincrf.corpus.scoring.scores import score
 from chaincrf.corpus.write import convert, write
+from tests.corpus.sample import read_text
 
 HOSTILE = '<script>alert(1)</script>"><img/src=x>&amp;'
 CUT = replace(
@@ -145,6 +146,17 @@ def test_spacing_gets_a_column_only_where_the_text_needs_one():
         *("Go", r"SpacesBefore=\s|SpacesAfter=\n\s", "O"),
         *("home", "SpaceAfter=No", "O", "!", "_", "O"),
     ]
+
+
+@pytest.mark.parametrize(
+    "format", ["conll", "conllu", "csv", "tsv", "jsonl", "spans", "doccano", "label-studio"]
+)
+def test_spacing_and_nested_entities_read_back(tmp_path, format):
+    text, offsets = "😀 Bank  of Rome!", ((0, 1), (2, 6), (8, 10), (11, 15), (15, 16))
+    entities = Entity(2, 15, "ORG"), Entity(11, 15, "LOC")
+    sentence = Sentence(text, tuple(text[a:b] for a, b in offsets), offsets, entities)
+    (found,) = read_text(tmp_path, whole(sentence, format))
+    assert (found.text, found.entities) == (text, entities)
 
 
 def test_brackets_do_not_cross():

@@ -25,7 +25,7 @@ from chaincrf.errors import InputError
 Texts = Iterable[tuple[int, Any]]  # each with its line
 
 _TEXT_NAME = re.compile("(?i)texts?|text_a|sentences?|content|review|文本|句子|[内內]容|正文")
-_TAGGED_ROW = re.compile(r"\s(?:O|[BIESLUM]-\S+)$")
+_TAGGED_ROW = re.compile(r"\s(?:O|[BIESLUM]-\S+)$|^\S{1,4}\s\d\d?$|^[!-~]+\s\d\d?$")
 _FLOAT_DIGITS = 17
 _MOST_TITLES = 5  # rows down to the header
 _LONGEST_WORD = 4  # in Chinese characters

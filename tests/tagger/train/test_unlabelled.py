@@ -62,6 +62,12 @@ def test_a_corpus_gives_its_text_and_words(tmp_path, caplog, form):
     assert f"read as {corpus.format}, for texts such as {made[0].text!r}" in caplog.text
 
 
+def test_a_corpus_of_numbered_tags_is_not_taken_for_lines(tmp_path):
+    text = "Ada\t1\nsings\t0\n\nBob\t1\nhums\t0\n"
+    corpus = read(tmp_path, text, reading=Spec.parse({"labels": "O,B-PER"}))
+    assert [sentence.text for sentence in corpus] == ["Ada sings", "Bob hums"]
+
+
 def test_the_options_serve_a_corpus_that_needs_them(tmp_path):
     text = "Ada\tB-PER\tB-PER\nsings\tO\tO\n"
     with pytest.raises(InputError, match="columns 2 and 3 hold much the same tags"):
