@@ -1,6 +1,7 @@
 """A label of -100 is ignored. Any other bad one stops training, and gives no gradient."""
 
 import functools
+import gc
 from types import SimpleNamespace
 
 import keras
@@ -33,6 +34,14 @@ USUAL = MODES[1:] or MODES
 # Ignored: a row's first and last; one inside; all but one; and the padding.
 IGNORING = np.array([[-100, 1, 2, 0, -100], [1, -100, 2, 0, 0], [0, -100, 9, 1, -100], [-100] * 5])
 WEIGHTS = np.array([2, 1, 0.5, 1], "float32")
+
+
+@pytest.fixture(autouse=True)
+def free_iterators():
+    """To free the iterator of a `fit` that failed, TensorFlow waits about as long as it is old."""
+    yield
+    if BACKEND == "tensorflow":
+        gc.collect()
 
 
 def fgm(base):

@@ -24,6 +24,7 @@ class Guard:
 
     def __init__(self, variable: Any, constraints: Callable[[], Constraints | None]) -> None:
         self._variable, self._constraints = variable, constraints
+        self._will_be_read = False
 
     @backend.outside_torch_graph
     def check(self, losses: Tensor, y: Tensor, mask: Tensor, num_tags: int) -> Tensor | None:
@@ -47,8 +48,8 @@ class Guard:
             return None
         earlier, failed = ops.copy(self._variable.value), ops.any(suspects)
         self._variable.assign(ops.cond(failed & (earlier[0] == 0), search, lambda: earlier))
-        # A loop of the user's own may never read the variable.
-        backend.assert_in_graph(failed, lambda: labels.assertion_data(self._variable.value))
+        if not self._will_be_read:  # in `fit`, an assertion would abort the optimiser halfway
+            backend.assert_in_graph(failed, lambda: labels.assertion_data(self._variable.value))
         return failed | (earlier[0] > 0)
 
     def raise_if_set(self) -> None:
@@ -65,9 +66,11 @@ class Guard:
         previous_loss = 0.0
 
         def on_tensorflow(iterator: Any) -> Any:
+            self._will_be_read = True
             try:
                 return function(iterator)
             finally:
+                self._will_be_read = False
                 self.raise_if_set()
 
         def on_jax(state: Any, iterator: Any) -> Any:
