@@ -30,14 +30,15 @@ docs:
 
 # The kernel tests on a build with AddressSanitizer and UndefinedBehaviorSanitizer (Linux, GCC).
 # Python itself is not instrumented, so the runtime is preloaded and its leaks are not counted.
+# Its objects come from malloc, so that a read past one is seen.
 sanitize: .venv/installed
 	PATH="$(CURDIR)/.venv/bin:$$PATH" cmake -S . -B build/sanitize -G Ninja -DCHAINCRF_SANITIZE=ON
 	.venv/bin/cmake --build build/sanitize
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 UBSAN_OPTIONS=print_stacktrace=1 OMP_NUM_THREADS=1 \
-	SANITIZED_KERNELS=build/sanitize \
-	.venv/bin/pytest --quiet --capture=sys tests/engine tests/torch tests/crfsuite tests/tagger/test_native.py \
-		--ignore tests/torch/test_dispatch.py --ignore tests/torch/export
+	SANITIZED_KERNELS=build/sanitize PYTHONMALLOC=malloc \
+	.venv/bin/pytest --quiet --capture=sys tests/engine tests/torch tests/crfsuite \
+		tests/tagger/predict/test_native.py --ignore tests/torch/test_dispatch.py --ignore tests/torch/export
 
 # A wheel, an sdist, a git URL, a machine with no compiler and one with no torch, each in a new environment.
 check-install:

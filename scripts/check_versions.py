@@ -47,13 +47,14 @@ PARTS = {
         "not default_compiler",
     ),
     "tagger": Part(
-        "tagger/test_training* tagger/test_features* tagger/test_s[at]* cli/test_*_commands* "
-        "cli/test_fetch* corpus/test_text_files* text/test_tokens*",
+        "tagger/train/test_training* tagger/features/test_templates* tagger/test_saved* "
+        "tagger/test_model_folder* tagger/test_api* cli/test_*_commands* cli/test_fetch* "
+        "corpus/test_text_files* corpus/test_spec* text/test_tokens*",
         f"{ONE_BACKEND} and not hugging_face",
     ),
     "crfsuite": Part("crfsuite/test_estimator*", tools=("sklearn-crfsuite",)),
     "hf": Part(
-        "hf/test_model* hf/test_trainer* tagger/test_pretrained_tagger*",
+        "hf/test_model* hf/test_trainer* tagger/network/test_pretrained_tagger*",
         # These rest on transformers 5, or on a torch whose pickles it trusts.
         oldest_keywords="not (bfloat16_comes_back or 2-2 or resumed or cannot_be_loaded)",
     ),

@@ -6,11 +6,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from chaincrf.terminal import printable
+
 __all__ = ["BackendError", "InputError", "MissingExtraError"]
 
 
 class InputError(ValueError):
     """A `ValueError` for a bad file, model folder or option. It gives the cause and the remedy."""
+
+    def __str__(self) -> str:
+        # It may quote a file or its name, and a traceback goes to a terminal.
+        return printable(super().__str__(), keep="\n")
 
 
 class MissingExtraError(ImportError):

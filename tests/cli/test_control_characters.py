@@ -6,6 +6,7 @@ import pytest
 
 from chaincrf.corpus import read
 from chaincrf.corpus.notices import note
+from chaincrf.errors import InputError
 from tests.cli.running import run
 
 CODES = "\x1b[2J\x07\x9b\u202e"
@@ -41,6 +42,12 @@ def test_data_keeps_them_unless_it_goes_to_a_terminal(capsys, path, monkeypatch)
     assert f"a{CODES}\t" in run(capsys, "convert", path).out
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert f"a{SHOWN}\t" in run(capsys, "convert", path).out
+
+
+def test_an_exception_spells_them_out(path):
+    with pytest.raises(InputError) as caught:
+        read(f"{path}.absent")
+    assert SHOWN in str(caught.value) and str(InputError(CODES)) == SHOWN
 
 
 def test_the_log_spells_them_out(path, caplog):

@@ -19,7 +19,7 @@ import click
 from chaincrf.cli._app import app
 from chaincrf.cli._options import flag_of
 from chaincrf.errors import BackendError, InputError, MissingExtraError, arguments_spelled
-from chaincrf.text.terminal import printable
+from chaincrf.terminal import printable
 
 
 def _set_up_process() -> None:

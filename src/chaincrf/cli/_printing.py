@@ -10,7 +10,7 @@ from chaincrf.corpus.check import RARE_BELOW
 from chaincrf.corpus.notices import Notice
 from chaincrf.corpus.scoring.scores import Scores
 from chaincrf.corpus.tasks import TASKS
-from chaincrf.text.terminal import data_output, printable
+from chaincrf.terminal import data_output, printable
 
 _EXTRAS = {
     "accuracy": "accuracy",

@@ -8,7 +8,7 @@ import click
 
 from chaincrf.cli._options import with_flags
 from chaincrf.options import ReadingOptions
-from chaincrf.text.terminal import data_output
+from chaincrf.terminal import data_output
 
 
 @click.command()

@@ -11,7 +11,7 @@ import click
 from chaincrf.cli._options import with_flags
 from chaincrf.errors import InputError
 from chaincrf.options import DeviceOptions, TaggingOptions
-from chaincrf.text.terminal import data_output
+from chaincrf.terminal import data_output
 
 
 @click.command()

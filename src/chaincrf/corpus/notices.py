@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 
 from chaincrf.errors import InputError
-from chaincrf.text.terminal import printable
+from chaincrf.terminal import printable
 
 LOGGER = logging.getLogger("chaincrf")
 

@@ -10,7 +10,7 @@ from chaincrf.corpus.sentence import Sentence, entities_at, in_order, layers
 from chaincrf.corpus.writers import page
 from chaincrf.corpus.writers.layout import Output
 from chaincrf.errors import InputError
-from chaincrf.text.terminal import printable
+from chaincrf.terminal import printable
 from chaincrf.text.tokens import join
 
 _SPACES = re.compile("[ \t\r\n\u3000]")

@@ -12,7 +12,7 @@ import click
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
-from chaincrf.text.terminal import printable
+from chaincrf.terminal import printable
 
 
 class Display:
