@@ -99,6 +99,31 @@ def test_no_shape_is_the_fallback(tmp_path, text):
         read_text(tmp_path, text)
 
 
+def test_signs_are_spacing_only_where_they_join_punctuation(tmp_path):
+    corpus = read_text(tmp_path, "Ada + B-PER\nhas - O\nleft - O\nOslo + B-LOC\n")
+    assert corpus[0].text == "Ada has left Oslo"
+
+
+def test_one_short_row_between_tabs_moves_the_tags_to_the_last_column(tmp_path):
+    rows = "Ada\tn\tx\ty\tB-PER\nleft\tv\tx\ty\tO\n\n" * 20
+    assert names(read_text(tmp_path, f"{rows}42\tm\tx\tB-DAY\n"))[-1] == [("42", "DAY")]
+
+
+def test_a_marker_word_is_found_beside_a_stray_blank_line(tmp_path):
+    text = "Ada\tB-PER\nleft\tO\nEOS\n"
+    assert words(read_text(tmp_path, f"{text}\n{text}")) == [["Ada", "left"]] * 2
+
+
+def test_narrow_lines_of_markup_are_no_table(tmp_path):
+    text = "<START:PER> Ada Byrne <END>\n<START:PER> Bo J. Li <END>\n<START:LOC> Oslo <END>\n"
+    assert names(read_text(tmp_path, text)) == [FOUND[:1], [("Bo J. Li", "PER")], FOUND[1:]]
+
+
+def test_other_keys_that_hold_lists_do_not_hide_a_token_a_row(tmp_path):
+    corpus = read_text(tmp_path, "sentence,token,ner,meta.Comments\n1,Ada,B-PER,[]\n1,left,O,\n")
+    assert (words(corpus), corpus[0].extra) == ([["Ada", "left"]], {"Comments": "[]"})
+
+
 def test_a_column_of_word_shapes_trains_no_head(tmp_path):
     text = "Ada INITCAP B-PER\nleft NOCAPS O\n7 DIGIT O\n"
     assert read_text(tmp_path, text).tasks == ("ner",)

@@ -69,6 +69,11 @@ class Spec:
     def label_columns(self) -> list[str]:
         return list(dict.fromkeys(self.named(*LABEL_ROLES)))
 
+    @property
+    def label_role(self) -> str:
+        """The role that the user gave the labels, or else `tag`."""
+        return next((role for role in LABEL_ROLES if self.named(role)), "tag")
+
     def options(self) -> dict[str, Any]:
         """The `ReadingOptions` that state this spec."""
         stated = {name: getattr(self, name) for name in _PARSERS}

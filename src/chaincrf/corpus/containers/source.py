@@ -10,7 +10,7 @@ from typing import Any
 from chaincrf.corpus.containers import tables
 from chaincrf.corpus.notices import NoticeLog, error_at, quote
 from chaincrf.corpus.text_files import MAX_LINE, TOO_LONG, decode, load_bytes, unify_line_ends
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 
 _BLOCK = 2**16
 
@@ -26,6 +26,14 @@ class Source:
 
     def error(self, line: int | None, message: str) -> InputError:
         return error_at(self.name, line, message)
+
+    def refusal(self, message: str, **options: str) -> InputError:
+        """An error whose message ends with the options that would mend it."""
+        shown = " ".join(argument(name, value) for name, value in options.items())
+        return self.error(None, f"{message}, as in {shown}")
+
+    def empty(self) -> InputError:
+        return self.error(None, "there are no sentences in it. Give a file of labelled text")
 
     def note_title(self, number: int, line: str) -> None:
         self.log.add("title", f"line {number}, {quote(line)}, was skipped as a title or header")

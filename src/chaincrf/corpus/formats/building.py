@@ -55,7 +55,7 @@ def build(content: Content, spec: Spec, source: Source) -> Corpus:
         sentences = sentences_from_spans(content, spec, source)
         token_count = sum(len(sentence.tokens) for sentence in sentences)
     if not sentences:
-        raise source.error(None, "there are no sentences in it. Give a file of labelled text")
+        raise source.empty()
     if spec.named("feature") and all(sentence.features is None for sentence in sentences):
         raise source.error(
             None,

@@ -33,6 +33,7 @@ class Rows:
     compounds: dict[int, list[Span]] = field(default_factory=dict)  # those of the People's Daily
     raw: set[int] = field(default_factory=set)  # sentences for which the file gives no tokens
     are_words: bool = False  # the format says so, even if they are all one character long
+    width: int = 0  # the usual number of columns
     uneven: list[int] = field(default_factory=list)  # lines with an unusual number of columns
     first_uneven: str = ""
     _counts: dict[str, Counter[str]] = field(default_factory=dict)

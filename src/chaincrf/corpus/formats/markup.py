@@ -18,6 +18,7 @@ HTML_TAGS = re.compile(
 )
 TYPE_ATTRIBUTES = ("type", "TYPE", "label", "LABEL")
 
+_UNTYPED = "ENTITY"
 _TYPE = r"[^\W\d][\w.-]{0,60}"
 _CAPITALS = "[A-Z][A-Z_]+(?![a-z])"
 
@@ -29,7 +30,7 @@ def marks_of(template: str) -> re.Pattern[str]:
     `...` stands for any other words inside a mark, such as an element's name or attributes.
     """
     opening, found, closing = template.partition("TEXT")
-    if not (opening and found and closing and "TYPE" in opening + closing):
+    if not (opening and found and closing):
         example = argument("spans", "[TYPE]TEXT[/TYPE]")
         raise InputError(f"for markup, {argument('spans')} shows a marked span, as in {example}")
     # A type with no punctuation after it is told from the text by its capitals.
@@ -49,6 +50,9 @@ def _literal(mark: str) -> str:
 
 def unmarked(line: str, template: str) -> tuple[str, list[GivenSpan]]:
     """The line without its marks, and the spans. A mark that has no partner stays as text."""
+    plain = html.unescape if "</" in template else str
+    if template[0] not in line:
+        return plain(line), []
     opened: list[re.Match[str]] = []
     pairs = []
     for mark in marks_of(template).finditer(line):
@@ -60,10 +64,9 @@ def unmarked(line: str, template: str) -> tuple[str, list[GivenSpan]]:
             first = opened[index].groupdict().get("first")
             if first == last or None in (first, last):
                 if template[0] != "<" or not HTML_TAGS.fullmatch(first or ""):
-                    pairs.append((opened[index], mark, first or last or ""))
+                    pairs.append((opened[index], mark, first or last or _UNTYPED))
                 del opened[index]
                 break
-    plain = html.unescape if "</" in template else str
     text, at, places = "", 0, {}
     for start, stop in sorted(mark.span() for pair in pairs for mark in pair[:2]):
         text += plain(line[at:start])

@@ -13,6 +13,12 @@ _STRIDE = MAX_LINE + 1
 _NOT_HAN = r"[^\s\u3001-\u3003\u3008-\u3011\u4e00-\u9fff\uff01-\uff0f\uff1a-\uff20]"
 # Only between two such tokens can text in an unspaced script keep a space.
 _TWO_FOREIGN = re.compile(rf" (?<={_NOT_HAN} )(?={_NOT_HAN})")
+_HAN_RUN = re.compile(r"[\u4e00-\u9fff]+")
+
+
+def _is_unspaced(text: str) -> bool:
+    """`is_unspaced`, with a quick answer for a text of which half is Chinese characters."""
+    return 0 < len(text) >= 2 * len(_HAN_RUN.sub("", text)) or is_unspaced(text)
 
 
 class _Places(dict[int, tuple[int, int]]):
@@ -42,11 +48,12 @@ class Placer:
     def join(self, tokens: Sequence[str], *, unspaced: bool = False) -> tuple[str, Offsets]:
         text, gap = " ".join(tokens), 1
         if unspaced or not text.isascii():
-            if _TWO_FOREIGN.search(text) and (unspaced or is_unspaced(text)):
+            if not _TWO_FOREIGN.search(text):
+                if unspaced or _is_unspaced("".join(tokens)):
+                    text, gap = "".join(tokens), 0
+            elif unspaced or _is_unspaced(text):
                 text, offsets = join(tokens, unspaced=True)
                 return text, self.shared(offsets)
-            if unspaced or (not _TWO_FOREIGN.search(text) and is_unspaced("".join(tokens))):
-                text, gap = "".join(tokens), 0
         places, at = self._places, (0, -gap)
         return text, tuple([at := places[(at[1] + gap) * _STRIDE + len(x)] for x in tokens])
 
@@ -66,7 +73,7 @@ class Placer:
 
     def tokenize(self, text: str) -> list[str]:
         """The tokens of raw text, which in an unspaced script are its characters."""
-        if is_unspaced(text):
+        if not text.isascii() and _is_unspaced(text):
             return list(map(intern, "".join(text.split())))
         if joints(text):
             return [text[start:stop] for start, stop in tokenize(text)]

@@ -69,8 +69,12 @@ def span_items(spans: Any) -> list[Any]:
 
 def given_spans(items: list[Any], spec: Spec, source: Source, line: int) -> list[GivenSpan]:
     fields = parse_fields(spec.spans or "")
+    is_plain = spec.spans == "start,end,type"
     found = []
     for item in items:
+        if is_plain and type(item) is list and list(map(type, item)) == [int, int, str]:
+            found.append(GivenSpan(item[0], item[1], item[2].strip()))  # most files, and faster
+            continue
         if isinstance(item, list):
             values = [
                 x and (item[x[1]] if 0 <= x[1] < len(item) else look_up(item, x[0])) for x in fields

@@ -140,12 +140,10 @@ class _Reader:
         return None
 
     def _extra(self, record: Record) -> Mapping[str, Any]:
-        if self._named.issuperset(record):
-            return NO_EXTRA
         extra = {intern(key): x for key, x in record.items() if key and key not in self._named}
         if "data" in self._named and isinstance(data := record.get("data"), dict):
             extra |= {key: x for key, x in data.items() if f"data.{key}" not in self._named}
-        return extra
+        return extra or NO_EXTRA
 
     def _spans(self, record: Record) -> list[GivenSpan] | None:
         """The spans under all the keys that are named for them. None if nobody has looked."""
@@ -234,7 +232,8 @@ class _Reader:
                 raise self._error(f"under {quote(key)}, {error}") from None
         if not parts or not tokens:
             return None
-        found = tuple(tuple(intern(x.strip()) for x in chain(*row)) for row in zip(*parts))  # noqa: B905
+        rows = zip(*parts, strict=True)
+        found = tuple(tuple(intern(x.strip()) for x in chain(*row)) for row in rows)
         if self._feature_count not in (0, len(found[0])):
             fault = f"each token has {len(found[0])} features, where those before have"
             raise self._error(f"{fault} {self._feature_count}. Give all as many")

@@ -61,7 +61,7 @@ class _Reader:
         head = [cells for cells in head if cells != [self.word]] or head
         self.width = Counter(map(len, head)).most_common(1)[0][0]
         self.filled = max(filled(cells) for cells in head if len(cells) == self.width)
-        widest = max(map(len, head))
+        self.rows.width, widest = self.filled, max(map(len, head))
         used = [column for role, column in spec.columns if role != "_"]
         self.places = {x: column_index(x, names, widest, source) for x in used}
         indices = set(self.places.values())
@@ -184,9 +184,9 @@ class _Reader:
         if self.spec.delimiter == SPACES:
             # Files with one character a line give a space in the text a line of its own.
             shifted = [" ", *cells]
-            if line[0] == " " and len(shifted) == self.width >= self.least:  # noqa: SIM102
-                if all(self._may_be_tag(shifted[index], index) for index in self.seen):
-                    return shifted
+            is_space = line[0] == " " and len(shifted) == self.width >= self.least
+            if is_space and all(self._may_be_tag(shifted[index], index) for index in self.seen):
+                return shifted
             if len(cells) == self.width + 1 and re.fullmatch("[BIMELSU]-", cells[-2]):
                 return [*cells[:-2], " ".join(cells[-2:])]
         is_short = len(cells) < self.least

@@ -8,36 +8,20 @@ from itertools import combinations, groupby, pairwise
 from typing import NamedTuple
 
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.tags import (
-    NEARLY_ALL,
-    UPOS,
-    count_known,
-    is_bare,
-    is_known_pos,
-    share,
-    span_parts,
-)
+from chaincrf.corpus.formats import tags
+from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, share
 from chaincrf.corpus.formats.token_rows import column_index
 from chaincrf.corpus.guess.kinds import is_mostly_marks, is_plainly_tags, kind_of
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.roles import (
-    LABEL_ROLES,
-    Columns,
-    find_column,
-    is_header,
-    plain_name,
-    role_of_name,
-)
-from chaincrf.corpus.spec import Spec
-from chaincrf.errors import InputError, argument
+from chaincrf.corpus.roles import LABEL_ROLES, find_column, is_header, plain_name, role_of_name
+from chaincrf.corpus.spec import TWO_BLANKS, Spec
+from chaincrf.errors import argument
 from chaincrf.text.tokens import count_unspaced
 
 _CHUNK_TYPES = re.compile("NP|VP|PP|ADJP|ADVP|SBAR|PRT|CONJP|INTJ|LST|UCP|[NVP]C")
 _SYNTAX = re.compile(r"\((?:TOP|ROOT|[NV]P|S|V|[CR]?-?A(?:RG)?[0-9M][\w-]*)[(*]")
 _WORD_SHAPE = re.compile(r"CAP|DIGIT|PUNCT|UPPER|LOWER|TITLE|ALPHA|LINE|[0-9]")
-_SPACING = re.compile(
-    r"(?:^|\|)(?:Spaces?(?:After|Before)=|NoSpaceAfter|EndOfSentence|PySBDSegment)"
-)
+_SPACING = re.compile(r"\b(?:Spaces?(?:After|Before)=|NoSpaceAfter|EndOfSentence|PySBDSegment)")
 
 
 class Table(NamedTuple):
@@ -49,15 +33,17 @@ class Table(NamedTuple):
     has_breaks: bool
 
 
-def assign_roles(table: Table, spec: Spec, source: Source) -> Columns:
-    """The columns of the spec, with those that it lacks. If it names labels, none is guessed."""
+def assign_roles(table: Table, spec: Spec, source: Source) -> Spec:
+    """The spec with the columns that it lacks. If it names labels, none is guessed."""
     roles = _Roles(table, spec, source)
     if is_header(table.names) or spec.named("feature"):
         roles.follow_header()
     if spec.sentence_end is None:
-        roles.find_breaks_and_spacing()
+        roles.find_breaks()
     if not roles.has("token"):
         roles.find_tokens()
+    if not roles.has("space") and spec.sentence_end in (None, TWO_BLANKS):
+        roles.find_spacing()
     if not spec.label_columns:
         roles.find_labels()
     if not spec.named("token"):
@@ -65,10 +51,8 @@ def assign_roles(table: Table, spec: Spec, source: Source) -> Columns:
     if not spec.columns and len(table.columns) > 2 and (roles.free or not table.names):
         unused = ", ".join(str(index + 1) for index in roles.free)
         used = argument("columns", roles.spec().options()["columns"])
-        source.log.add(
-            "columns", f"read as {used}; not used: {unused}" if unused else f"read as {used}"
-        )
-    return roles.spec().columns
+        source.log.add("columns", f"read as {used}" + (unused and f"; not used: {unused}"))
+    return roles.spec()
 
 
 class _Roles:
@@ -118,27 +102,37 @@ class _Roles:
             if role not in LABEL_ROLES or is_open:
                 self.take(str(role), min(indices, key=lambda i: plain_name(names[i]) != "upos"))
 
-    def find_breaks_and_spacing(self) -> None:
-        columns = self.table.columns
-        if not self.table.has_breaks and not self.has("sentence"):
-            for role, test in (("sentence", _names_sentences), ("position", _counts_tokens)):
-                found = [i for i, kind in self.free.items() if kind != "span" and test(columns[i])]
-                if found and len(self.free) > (not self.has("token")) and not self.has("sentence"):
-                    self.take(role, found[0])
-        if "position" in self.places:
-            number = self.places["position"] + 1
-            self.source.log.add("break", f"a sentence starts wherever column {number} starts again")
-        for index in [index for index in self.free if index and not self.has("space")]:
-            values = self.counts[index]
-            is_signs = values.keys() == {"+", "-"} and len(columns) > 2
-            if (is_signs or any(map(_SPACING.search, values))) and not self.has("space"):
+    def find_breaks(self) -> None:
+        if (
+            self.table.has_breaks
+            or self.has("sentence")
+            or len(self.free) <= (not self.has("token"))
+        ):
+            return
+        for role, test in (("sentence", _names_sentences), ("position", _counts_tokens)):
+            for index in self.free:
+                if self.free[index] != "span" and test(self.table.columns[index]):
+                    self.take(role, index)
+                    return
+
+    def find_spacing(self) -> None:
+        tokens = self.table.columns[self.places["token"]]
+        for index in self.free:
+            # `+` and `-` may be a feature, but no feature is `-` mostly beside punctuation.
+            cells = zip(self.table.columns[index], pairwise(tokens), strict=False)
+            glued = Counter(a[-1:] + b[:1] for cell, (a, b) in cells if cell == "-")
+            is_signs = self.counts[index].keys() == {"+", "-"} and share(glued, _is_joint) > 0.8
+            if is_signs or any(map(_SPACING.search, self.counts[index])):
                 self.take("space", index)
+                return
 
     def find_tokens(self) -> None:
         if not self.free:
-            raise self.refusal("no column is left for the tokens. Name them", "token=1,ner=3")
+            raise self.source.refusal(
+                "no column is left for tokens. Name them", columns="token=1,ner=3"
+            )
         counts, free = self.counts, self.free
-        words = self.of_kind("text")
+        words = [i for i in self.of_kind("text") if not any(map(_SPACING.search, counts[i]))]
         # Ids of sentences and documents stay the same from row to row, or share a stem.
         words = [i for i in words if not _names_sentences(self.table.columns[i])] or words
         first = next((i for i in free if free[i] != "number" or is_mostly_marks(counts[i])), -1)
@@ -163,9 +157,7 @@ class _Roles:
             self.take("seg" if spans or self.has("ner") else "tag", bare[0])
         if self.has("ner"):
             # A header such as `ner, ner2` names layers.
-            spans = [
-                i for i in spans if re.fullmatch("ner[0-9]+", "".join(self.table.names[i : i + 1]))
-            ]
+            spans = [i for i, x in enumerate(self.table.names) if i in spans and x[3:].isdecimal()]
         spans = [i for i in spans if _share_of_types(known[i], _CHUNK_TYPES) <= 0.5] or spans
         joint = [i for i in spans if _are_cut_pos(known[i])]
         if len(joint) == 1 < len(spans) and not self.has("pos"):
@@ -175,7 +167,7 @@ class _Roles:
         if self.has(*LABEL_ROLES) or len(pos) > 2:
             pos = [index for index in pos if not self.is_feature(index)]
         if pos and not self.has("pos"):
-            self.take("pos", max(pos, key=lambda i: share(known[i], UPOS.__contains__) > 0.9))
+            self.take("pos", max(pos, key=lambda i: share(known[i], tags.UPOS.__contains__) > 0.9))
         if not self.has(*LABEL_ROLES):
             self.take_the_only_column_left()
 
@@ -190,17 +182,14 @@ class _Roles:
         last = len(self.table.columns) - 1
         while self.free.get(last) == "blank":
             last -= 1
-        is_range = (
-            len(spans) > 1 and spans == list(range(spans[0], last + 1)) and not self.table.names
-        )
         for index in spans:
             self.take(role, index)
-        if is_range:
+        if spans[1:] and spans == list(range(spans[0], last + 1)) and not self.table.names:
             self.found[-len(spans) :] = [("ner", f"{spans[0] + 1}-")]
 
     def is_feature(self, index: int) -> bool:
         """Whether a column that could be POS tags is a class of characters or a word's shape."""
-        tags, tokens = self.table.columns[index], self.table.columns[self.places["token"]]
+        values, tokens = self.table.columns[index], self.table.columns[self.places["token"]]
         counts = count_known(self.counts[index])
         if share(counts, is_known_pos) < 0.7:
             is_few = len(counts) < 8 and counts.total() > 200
@@ -208,11 +197,11 @@ class _Roles:
         seg = self.places.get("seg", self.places.get("tag"))
         if seg is not None and share(count_known(self.counts[seg]), _cuts_words) > NEARLY_ALL:
             inside = (cut[:1] in "IMEime" for cut in self.table.columns[seg][1:])
-            changes = [a != b for (a, b), x in zip(pairwise(tags), inside, strict=True) if x]
+            changes = [a != b for (a, b), x in zip(pairwise(values), inside, strict=True) if x]
             if sum(changes) > (1 - NEARLY_ALL) * len(changes):
                 return True
         # A class of characters follows from the token's script and case, and a POS tag does not.
-        pairs = Counter(zip(map(_class_of, tokens), tags, strict=True))
+        pairs = Counter(zip(map(_class_of, tokens), values, strict=True))
         likeliest = {kind: count for (kind, _), count in reversed(pairs.most_common())}
         return len(set(tokens)) > 30 and sum(likeliest.values()) > NEARLY_ALL * len(tokens)
 
@@ -230,10 +219,10 @@ class _Roles:
             self.take("tag", rest[-1])
         elif rest:
             likeliest = f"token={self.places['token'] + 1},tag={self.table.labels[rest[-1]]}"
-            raise self.refusal(
+            raise self.source.refusal(
                 "no column holds tags that can be told by their look. If this is running text, "
                 f"pass {argument('format', 'segmented')}; or else name the columns",
-                likeliest,
+                columns=likeliest,
             )
         elif len(self.table.columns) == 2 and self.free and not spec.named("feature"):
             self.take("tag", next(iter(self.free)))  # its labels may start below the sample
@@ -245,24 +234,21 @@ class _Roles:
             both = [a == b for a, b in pairs if len(a) > 2 and len(b) > 2]
             outer = sum(len(tag) > 2 for tag in self.table.columns[first])
             if always or (2 * sum(both) > len(both) and 2 * len(both) > outer):
-                raise self.refusal(
+                raise self.source.refusal(
                     f"columns {first + 1} and {second + 1} hold much the same tags. If they are "
                     "gold and predicted, run chaincrf score; or else choose",
-                    f"{role}={first + 1}",
+                    columns=f"{role}={first + 1}",
                 )
 
     def refuse_whole_sentences(self) -> None:
         tokens = self.table.columns[self.places["token"]]
         long = [x for x in tokens if len(x) > 6 and (x.count(" ") >= 3 or count_unspaced(x) > 10)]
         if 2 * len(long) > len(tokens):
-            raise self.refusal(
+            raise self.source.refusal(
                 f"the rows hold whole sentences, such as {quote(long[0])}, but not a tag for each "
                 "token. Give one token a row, or JSON with spans; or if these are tokens, say so",
-                f"token={self.places['token'] + 1}",
+                columns=f"token={self.places['token'] + 1}",
             )
-
-    def refusal(self, message: str, columns: str) -> InputError:
-        return self.source.error(None, f"{message}, as in {argument('columns', columns)}")
 
 
 def _names_sentences(column: list[str]) -> bool:
@@ -282,17 +268,22 @@ def _counts_tokens(column: list[str]) -> bool:
     return sum(steps) >= NEARLY_ALL * (len(column) - 1)
 
 
+def _is_joint(pair: str) -> bool:
+    """Whether two characters could meet with no space, though they are in different tokens."""
+    return not pair.isalnum() or count_unspaced(pair) > 0
+
+
 def _cuts_words(tag: str) -> bool:
-    return is_bare(tag) and tag not in "Oo"
+    return tags.is_bare(tag) and tag not in "Oo"
 
 
 def _share_of_types(counts: Counter[str], types: re.Pattern[str]) -> float:
-    typed = Counter({x: n for x, n in counts.items() if len(x) > 2 and span_parts(x)})
+    typed = Counter({x: n for x, n in counts.items() if len(x) > 2 and tags.span_parts(x)})
     return share(typed, lambda tag: types.fullmatch(tag[2:]))
 
 
 def _are_cut_pos(counts: Counter[str]) -> bool:
-    return share(counts, lambda tag: (part := span_parts(tag)) and is_known_pos(part[1])) > 0.7
+    return share(counts, lambda tag: (part := tags.span_parts(tag)) and is_known_pos(part[1])) > 0.7
 
 
 def _class_of(token: str) -> tuple[str, str]:

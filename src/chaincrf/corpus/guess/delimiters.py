@@ -8,7 +8,6 @@ from typing import NamedTuple
 from chaincrf.corpus.containers.cells import CSV_DELIMITERS, SPACES, split
 from chaincrf.corpus.formats.tags import count_known, is_typed_or_outside, share
 from chaincrf.corpus.guess.kinds import GROBID_TAG, TAG_KINDS, kind_of, kind_of_lists
-from chaincrf.corpus.guess.sample import lines_holding
 from chaincrf.corpus.roles import is_header
 
 _QUOTED_CELL = re.compile(r'(?<![^\t\n]) *"((?:[^"\t]|""){0,9999})" *(?![^\t\n])')
@@ -36,6 +35,16 @@ def rows_of(lines: Sequence[str], delimiter: str) -> list[list[str]]:
     rows = (split(line, delimiter, quoted=delimiter in CSV_DELIMITERS) for line in lines)
     plain = ([cell.strip().strip('"') for cell in row] for row in rows)
     return [row for row in plain if any(row)] or [[""]]
+
+
+def lines_holding(text: str, part: str, most: int) -> list[str]:
+    """The first lines in which `part` occurs, however far down they are."""
+    lines: list[str] = []
+    stop = 0
+    while len(lines) < most and (at := text.find(part, stop)) >= 0:
+        stop = end if (end := text.find("\n", at)) >= 0 else len(text)
+        lines.append(text[text.rfind("\n", 0, at) + 1 : stop])
+    return lines
 
 
 def is_quoted_tsv(text: str, lines: Sequence[str]) -> bool:
@@ -81,7 +90,7 @@ def _is_ragged(rows: list[list[str]]) -> bool:
     for index in (-1, *range(1, min(map(len, wide)))):
         counts = count_known(row[index] for row in wide)
         spelt = share(counts, lambda tag: is_typed_or_outside(tag) or GROBID_TAG.fullmatch(tag))
-        if spelt > 0.9 or kind_of(counts) == "brackets":
+        if (spelt > 0.9 and kind_of(counts) in TAG_KINDS) or kind_of(counts) == "brackets":
             return not kind_of_lists([" ".join(row) for row in wide])
     return False
 

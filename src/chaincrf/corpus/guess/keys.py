@@ -1,21 +1,22 @@
 """The spec of records: which key holds the text, the tokens and the labels."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-from chaincrf.corpus.containers.cells import TAB, csv_rows
-from chaincrf.corpus.containers.json_values import LIST, list_in_cell
+from chaincrf.corpus.containers.cells import CSV_DELIMITERS, TAB, csv_rows
+from chaincrf.corpus.containers.json_values import LIST, list_in_cell, looks_like_json
 from chaincrf.corpus.containers.records import TEXT_KEYS, TOKEN_KEYS, Record, look_up, records
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats.span_fields import span_items
 from chaincrf.corpus.formats.tags import count_known, is_typed_or_outside
 from chaincrf.corpus.guess.kinds import kind_of
-from chaincrf.corpus.guess.sample import later_lines
+from chaincrf.corpus.guess.sample import Sample, later_lines
 from chaincrf.corpus.guess.spans import guess_fields
 from chaincrf.corpus.guess.tables import guess_token_records
 from chaincrf.corpus.guess.tools import TOOLS
@@ -34,112 +35,134 @@ LABEL_KEYS = {
     "pos": ("pos_tags", "pos", "upos", "xpos", "tokens.pos", "tokens.upos"),
     "seg": ("seg_tags", "seg", "cws"),
 }
+ENTITY_KEYS = (*LABEL_KEYS["ner"], *LABEL_KEYS["tag"])
+
 _NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats", "metadata"}
-_TOKEN_OBJECT_KEYS = ("orth", "word", "token", "form")
+_IN_TOKENS = ("tokens.orth", "tokens.word", "tokens.token", "tokens.form")
+_LISTS = ("flat", "nested", "empty")
 _SAMPLE = 200
 
 
-def guess_lists_in_cells(source: Source, spec: Spec, delimiters: Sequence[str]) -> Spec | None:
+def guess_json(sample: Sample) -> Spec | None:
+    if not sample.spec.format and not looks_like_json(sample.source.text):
+        return None
+    one_a_line = re.match(r"\s*\{[^\n]*\}[ \t]*(?:\n|$)", sample.source.text)
+    return guess_records(
+        sample.source, replace(sample.spec, format="jsonl" if one_a_line else "json")
+    )
+
+
+def guess_lists_in_cells(sample: Sample) -> Spec | None:
     """The spec of CSV whose rows are whole texts with lists beside them, if it is that."""
-    asked = {column for _, column in spec.columns}
+    source, spec = sample.source, sample.spec
     head = replace(source, text=source.text[:50_000])
-    for delimiter in delimiters if "[" in head.text or "{" in head.text else ():
+    asked = {"content", "data", *(column for _, column in spec.columns)}
+    for delimiter in (x for x in sample.delimiters if x in (TAB, *CSV_DELIMITERS)):
         rows: list[tuple[int, list[str]]] = []
         with suppress(InputError):
             rows += (row for row in islice(csv_rows(head, delimiter), _SAMPLE) if any(row[1]))
         for index, (line, names) in enumerate(rows[:20]):
-            if len(names) < 2 or not any(_is_body(name) or name in asked for name in names):
-                continue
-            below = [row for _, row in rows[index + 1 :] if len(row) == len(names)]
-            if any(map(_holds_lists, zip(*below, strict=True))):
+            is_named = any(
+                x in asked or role_of_name(x) in ("token", "text", "sentence") for x in names
+            )
+            below = (row for _, row in rows[index + 1 :] if len(row) == len(names) > 1)
+            columns = zip(names, zip(*below, strict=True), strict=False)
+            if is_named and any(_holds_lists(x) for name, x in columns if name[:5] != "meta."):
                 for number, title in rows[:index]:
                     source.note_title(number, title[0])
-                format = spec.format or ("tsv" if delimiter == TAB else "csv")
-                spec = replace(spec, format=format, delimiter=delimiter, skip_lines=line)
-                return guess_records(source, spec)
+                spec = replace(spec, format=spec.format or ("tsv" if delimiter == TAB else "csv"))
+                return guess_records(source, replace(spec, delimiter=delimiter, skip_lines=line))
     return None
 
 
 def guess_records(source: Source, spec: Spec) -> Spec:
-    sample = _sample(source, replace(spec, sentence_end=ROW))
-    if not sample:
-        raise source.error(None, "there are no sentences in it. Give a file of labelled text")
-    if spec.sentence_end not in (None, ROW) or (
-        spec.sentence_end is None and _are_tokens(sample, spec)
-    ):
+    if not (sample := _sample(source, replace(spec, sentence_end=ROW))):
+        raise source.empty()
+    if spec.sentence_end != ROW and (spec.sentence_end or _are_tokens(sample, spec)):
         return guess_token_records(source, spec)
     keys = _Keys(sample, spec, source)
     keys.find_body()
     if not spec.label_columns:
         keys.find_labels()
     spec = replace(spec, columns=tuple(keys.found), sentence_end=ROW)
-    holders = [key for key in spec.named("ner", "tag") if any(map(_is_compound, keys.values(key)))]
-    is_bare = keys.has("text") and not any(
-        x for key in spec.label_columns for x in keys.values(key)
-    )
-    if not holders and not is_bare and not (keys.has("text") and keys.has_only_empty_lists()):
+    entity_keys = spec.named("ner", "tag")
+    shapes = {_shape_of(look_up(record, key)) for record in sample for key in entity_keys}
+    if "nested" not in shapes and not (keys.has("text") and shapes - {"absent"} == {"empty"}):
         return spec
     columns = tuple(("ner" if x == "tag" else x, key) for x, key in spec.columns if x != "seg")
-    spec = replace(spec, columns=columns)
-    if spec.spans or not spec.named("ner"):
-        return spec
-    for tool in TOOLS.values():
-        if any(all(look_up(x, sign) is not None for sign in tool.signs) for x in sample):  # noqa: SIM102
-            if any(sign.partition(".")[0] in holders for sign in tool.signs):
-                return replace(spec, spans=tool.spans, offsets=spec.offsets or tool.offsets)
-    spans = [(item, keys.text_of(x)) for x in sample for key in holders for item in _items(x, key)]
-    return replace(spec, spans=guess_fields(spans, spec, source))
+    for tool in () if spec.spans else TOOLS.values():
+        is_signed = any(all(look_up(x, sign) is not None for sign in tool.signs) for x in sample)
+        if is_signed and tool.signs[0].partition(".")[0] in entity_keys:
+            return replace(
+                spec, columns=columns, spans=tool.spans, offsets=spec.offsets or tool.offsets
+            )
+    spans = keys.spans(entity_keys)
+    if not (fields := spec.spans or guess_fields(spans)):
+        example = "_,type,start,end" if isinstance(spans[0][0], list) else "start=A,end=B,type=C"
+        fault = f"{quote(spans[0][0])} is no span whose start, end and type can be told. Name them"
+        raise source.refusal(fault, spans=example)
+    return replace(spec, columns=columns, spans=fields)
 
 
 def _sample(source: Source, spec: Spec) -> list[Record]:
-    """The first records, some from further down, and the first that has labels."""
-    found: Iterator[tuple[int, Record]] = records(
-        source, replace(spec, columns=()) if spec.delimiter else spec
-    )
+    """The first records, some from further down, and the first that have labels."""
+    found = records(source, replace(spec, columns=()) if spec.delimiter else spec)
     head = [row for row in islice(found, _SAMPLE) if row[1]]
-    lists = set()
-    if spec.delimiter:
-        lists = {
-            key for key in (head[0][1] if head else ()) if _holds_lists(x[key] for _, x in head)
-        }
-
-    def parsed(line: int, record: Record) -> Record:
-        return record | {key: list_in_cell(record[key], source, line) for key in lists}
-
-    sample = [parsed(*row) for row in head]
-    known = {key for keys in LABEL_KEYS.values() for key in keys} | {
-        x.lower() for x in spec.label_columns
-    }
-
-    def has_labels(record: Record) -> bool:
-        return any(x and (key.lower() in known or _is_compound(x)) for key, x in record.items())
-
+    names = head[0][1] if head and spec.delimiter else ()
+    lists = [key for key in names if _holds_lists(record[key] for _, record in head)]
+    parsed = (
+        record | {key: list_in_cell(record[key], source, line) for key in lists}
+        for line, record in chain(head, found)
+    )
+    sample = list(islice(parsed, len(head)))
     if spec.format == "jsonl" and len(head) == _SAMPLE:
         for line in later_lines(source.text, 0, 600):
             with suppress(ValueError, RecursionError):
                 sample += [x] if isinstance(x := json.loads(line), dict) else []
-    if not any(map(has_labels, sample)):
-        sample += islice(filter(has_labels, (parsed(*row) for row in found)), 20)
-    return sample
+    known = {*chain(*LABEL_KEYS.values()), *map(str.lower, spec.label_columns)}
+
+    def has_labels(record: Record) -> bool:
+        return any(x and key.lower() in known for key, x in record.items())
+
+    return (
+        sample
+        if any(map(has_labels, sample))
+        else sample + list(islice(filter(has_labels, parsed), 20))
+    )
 
 
 class _Keys:
+    """The keys of a sample, with those one level down, and the roles that they have so far."""
+
     def __init__(self, sample: list[Record], spec: Spec, source: Source) -> None:
-        self.sample, self.given, self.source = sample, spec, source
-        self.spellings: dict[str, dict[str, None]] = {}
+        self.sample, self.source = sample, source
+        self.shapes: dict[str, set[str]] = {}
         for record in sample:
             for key, value in record.items():
-                inner = value[0] if isinstance(value, list) and value else value
-                paths = [f"{key}.{x}" for x in inner] if isinstance(inner, dict) else []
-                for path in (key, *paths):
-                    self.spellings.setdefault(path.strip().lower(), {})[path] = None
-        self.found = [(x, key) for x, name in spec.columns for key in self._resolved(x, name)]
+                self.shapes.setdefault(key, set()).add(_shape_of(value))
+                first = value[0] if isinstance(value, list) and value else value
+                for inner, item in first.items() if isinstance(first, dict) else ():
+                    shape = _shape_of(item if first is value or item is None else [item])
+                    self.shapes.setdefault(f"{key}.{inner}", set()).add(shape)
+        self.found: list[tuple[str, str]] = []
+        for role, name in spec.columns:
+            # A key may be in another case, in Label Studio's data, or in each token.
+            spelt = (
+                [name]
+                if name in self.shapes
+                else self.keys([name, f"data.{name}", f"tokens.{name}"])
+            )
+            self.found.append((role, spelt[0] if spelt else name))
 
-    def _resolved(self, role: str, name: str) -> list[str]:
-        """A key as the records spell it. It may lie in Label Studio's data, or in each token."""
-        paths = (name, f"data.{name}", f"tokens.{name}")
-        spelt = next(filter(None, (self.spellings.get(path.lower()) for path in paths)), [name])
-        return [name] if name in spelt else list(spelt)[: 1 if role == "feature" else None]
+    def keys(self, names: Iterable[str], *shapes: str) -> list[str]:
+        """The unused keys that have these names in any case, and values of one of these shapes."""
+        used = {key for _, key in self.found}
+        free = [
+            x
+            for x, held in self.shapes.items()
+            if x not in used and (not shapes or held & {*shapes})
+        ]
+        return [key for name in names for key in free if key.strip().lower() == name.lower()]
 
     def has(self, *roles: str) -> bool:
         return any(role in roles for role, _ in self.found)
@@ -147,24 +170,16 @@ class _Keys:
     def values(self, key: str) -> list[Any]:
         return [value for x in self.sample if (value := look_up(x, key)) is not None]
 
-    def text_of(self, record: Record) -> str:
-        bodies = (look_up(record, key) for role, key in self.found if role in ("text", "token"))
-        body = next(filter(None, bodies), "")
-        return " ".join(map(str, body)) if isinstance(body, list) else str(body)
-
-    def has_only_empty_lists(self) -> bool:
-        keys = [key for role, key in self.found if role in ("ner", "tag")]
-        return bool(keys) and not any(value for key in keys for value in self.values(key))
-
-    def holding(
-        self, test: Callable[[Any], object], names: Iterable[str] | None = None
-    ) -> list[str]:
-        """The unused keys, among these names or else at the top, where a value passes the test."""
-        if names is None:
-            names = [x for x in self.spellings if "." not in x and x not in _NOT_LABELS]
-        used = {key for _, key in self.found}
-        keys = (key for name in names for key in self.spellings.get(name, ()) if key not in used)
-        return [key for key in keys if any(map(test, self.values(key)))]
+    def spans(self, keys: list[str]) -> list[tuple[Any, str]]:
+        """The spans under these keys, each with its record's text."""
+        found = []
+        for record in self.sample:
+            bodies = (look_up(record, key) for role, key in self.found if role in ("text", "token"))
+            body = next(filter(None, bodies), "")
+            text = " ".join(map(str, body)) if isinstance(body, list) else str(body)
+            held = (x for key in keys if _shape_of(x := look_up(record, key)) == "nested")
+            found += [(item, text) for value in held for item in span_items(value)]
+        return found
 
     def take(self, role: str, keys: list[str]) -> None:
         """Take the first key, and each other one that some record has in its place."""
@@ -176,180 +191,125 @@ class _Keys:
 
     def find_body(self) -> None:
         if not self.has("token"):
-            lists = self.holding(_is_list, TOKEN_KEYS) or self.holding(_is_list, TEXT_KEYS)
-            objects = (f"{x.lower()}.{name}" for x in lists for name in _TOKEN_OBJECT_KEYS)
-            has_text = any(f"{key.lower()}.text" in self.spellings for key in lists)
-            self.take("token", (not has_text and self.holding(_is_list, objects)[:1]) or lists)
-        if not self.has("text"):
-            fields = [name for name in self.spellings if name.startswith("data.")]
-            targets = map(
-                str, _flattened([look_up(x, "annotations.result.to_name") for x in self.sample])
-            )
-            labelled = [f"data.{name.lower()}" for name, _ in Counter(targets).most_common()]
-            known = [*labelled, *TEXT_KEYS, *(f"data.{key}" for key in TEXT_KEYS)]
-            others = self.holding(_is_string, fields)
+            inside = [] if "tokens.text" in self.shapes else self.keys(_IN_TOKENS)[:1]
             self.take(
-                "text", self.holding(_is_string, known) or (others if len(others) == 1 else [])
+                "token",
+                inside or self.keys(TOKEN_KEYS, *_LISTS) or self.keys(TEXT_KEYS, *_LISTS[::2]),
             )
+        if not self.has("text"):
+            targets = re.findall(r"'([^']+)'", str(self.values("annotations.result.to_name")))
+            names = [*(f"data.{x}" for x, _ in Counter(targets).most_common()), *TEXT_KEYS]
+            fields = self.keys((key for key in self.shapes if key.startswith("data.")), "string")
+            known = self.keys([*names, *(f"data.{key}" for key in TEXT_KEYS)], "string")
+            self.take("text", known or (fields if len(fields) == 1 else []))
         if not self.has("token", "text"):
-            self._refuse_bodiless()
-
-    def _refuse_bodiless(self) -> None:
-        first = self.sample[0]
-        for key in (key for key in first if key.lower() in (*TEXT_KEYS, *TOKEN_KEYS)):
-            if not isinstance(first[key], dict):
-                role = (
-                    "text" if key.lower() in TEXT_KEYS or isinstance(first[key], str) else "token"
-                )
-                self.found.append((role, key))  # the reader says what is wrong with its value
-                return
-        lists = self.holding(lambda x: _is_list(x) and x and isinstance(x[0], str))
-        strings = self.holding(_is_string, self.spellings)
-        longest = sorted(strings, key=lambda key: len(str(self.values(key))))
-        likeliest = f"token={lists[0]}" if lists else f"text={longest[-1] if longest else 'KEY'}"
-        raise self.source.error(
-            None,
-            f"the records have no known key for a list of tokens or a text; their keys are "
-            f"[{quote_first(list(first), 12)}]. Name it, as in {argument('columns', likeliest)}",
-        )
+            # The reader says what is wrong with the value of a known key.
+            wrong = self.keys((*TEXT_KEYS, *TOKEN_KEYS), "string", "scalar", "absent")[:1]
+            self.found += [("token" if x in TOKEN_KEYS else "text", x) for x in wrong]
+        if not self.has("token", "text"):
+            strings = sorted(
+                self.keys(self.shapes, "string"), key=lambda x: -len(str(self.values(x)))
+            )
+            lists = [f"token={key}" for key in self.keys(self.shapes, "flat") if "." not in key]
+            fault = "the records have no known key for a list of tokens or a text; their keys are"
+            raise self.source.refusal(
+                f"{fault} [{quote_first(list(self.sample[0]), 12)}]. Name it",
+                columns=[*lists, *(f"text={key}" for key in strings), "text=KEY"][0],
+            )
 
     def find_labels(self) -> None:
-        names = (*LABEL_KEYS["ner"], *LABEL_KEYS["tag"])
-        spans, lists = self.holding(_is_compound, names), self.holding(_is_flat, names)
-        is_spelt = any(_are_span_tags(self.values(key)) for key in lists)
-        empty = self.holding(lambda value: value in ([], {}), names)
-        if lists and (self.has("token") or not (spans or (empty and not is_spelt))):
-            for role in ("ner", "tag", "seg"):
-                self.take(role, self.holding(_is_flat, LABEL_KEYS[role]))
+        lists, spans, empty = (self.keys(ENTITY_KEYS, shape) for shape in _LISTS)
+        pos = self.keys(LABEL_KEYS["pos"], "flat")
+        # Beside a text, a list of strings may be its classes, which doccano keeps as metadata.
+        are_tags = not spans and (not empty or any(map(self._holds_span_tags, lists)))
+        self.take("seg", self.keys(LABEL_KEYS["seg"], "flat"))
+        if lists and (self.has("token") or are_tags):
+            for role in ("ner", "tag"):
+                self.take(role, self.keys(LABEL_KEYS[role], "flat"))
             # `chaincrf convert` numbers the lists of further layers.
-            layers = (f"ner{number}_tags" for number in range(2, 100))
-            self.found += [("ner", key) for key in self.holding(_is_flat, layers)]
+            self.found += [("ner", x) for x in self.shapes if re.fullmatch("ner[0-9]+_tags", x)]
+            # `labels` names one layer, and data sets often hold numbered POS tags beside entities.
+            if pos and kind_of(Counter(map(str, chain(*self._lists(pos[0]))))) == "number":
+                message = f"the POS tags are integers and were not read; see {argument('columns')}"
+                self.source.log.add("columns", message)
+                pos = []
         elif spans:
             self._take_spans(spans)
+        elif pos or self.has("seg"):
+            self.take("ner", empty if self.has("text") and not self.has("seg") else [])
         else:
-            self.take("seg", self.holding(_is_flat, LABEL_KEYS["seg"]))
-            self._take_unknown_key(empty, self.holding(lambda value: not _is_list(value), names))
-        pos = self.holding(_is_flat, LABEL_KEYS["pos"])
-        # `labels` names one layer, and data sets often hold numbered POS tags beside entities.
-        if pos and self.has("ner", "tag") and not spans and _are_numbers(self.values(pos[0])):
-            message = f"the POS tags are integers and were not read; see {argument('columns')}"
-            self.source.log.add("columns", message)
-        else:
-            self.take("pos", pos)
+            self._take_unknown_key(empty or self.keys(ENTITY_KEYS, "string", "scalar"))
+        self.take("pos", pos)
 
     def _take_spans(self, keys: list[str]) -> None:
         for record in self.sample:
             held = [key for key in keys if look_up(record, key)]
-            for key in (
-                key for key in held[1:] if look_up(record, key) != look_up(record, held[0])
-            ):
-                raise self.source.error(
-                    None,
-                    f"both {quote(held[0])} and {quote(key)} could hold the spans, and they "
-                    f"differ. Choose one, as in {argument('columns', f'ner={key}')}, or name both",
-                )
+            if others := [key for key in held if look_up(record, key) != look_up(record, held[0])]:
+                fault = f"both {quote(held[0])} and {quote(others[0])} could hold the spans"
+                message = f"{fault}, and they differ. Name both, or choose one"
+                raise self.source.refusal(message, columns=f"ner={others[0]}")
         # Label Studio's flat exports have a key for each set of labels.
-        more = self.holding(
-            lambda x: _is_compound(x) and look_up(x, "labels") and look_up(x, "end")
-        )
+        more = [x for x in self.shapes if {f"{x}.labels", f"{x}.end"} <= self.shapes.keys()]
         self.found += [("ner", key) for key in dict.fromkeys([*keys, *more])]
 
-    def _take_unknown_key(self, empty: list[str], scalars: list[str]) -> None:
-        """Take the one key that looks like labels, or else a known key that shows none."""
-        if self.has(*LABEL_ROLES) or self.holding(_is_flat, LABEL_KEYS["pos"]):
-            self.take("ner", empty if self.has("text") and not self.has("seg") else [])
-            return
+    def _take_unknown_key(self, known: list[str]) -> None:
+        """Take the one key that looks like labels, or else a `known` key that shows none."""
         bodies = {key.partition(".")[0] for _, key in self.found}
-        unread = [
-            x for x in self.holding(lambda x: x and isinstance(x, list | dict)) if x not in bodies
+        names = [
+            x for x in self.shapes if x.lower() not in _NOT_LABELS and x.split(".")[0] not in bodies
         ]
-        likely = [key for key in unread if self._look_like_labels(key)]
+        unread = [key for key in self.keys(names, "flat", "nested") if "." not in key]
+        likely = [
+            x
+            for x in unread
+            if self._holds_span_tags(x) or (self.spans([x]) and guess_fields(self.spans([x])))
+        ]
         if len(likely) == 1:
             self.source.log.add("columns", f"the labels were taken from {quote(likely[0])}")
-        elif unread and not (empty or scalars or self.has("feature")):
+        elif unread and not known and not self.has("feature"):
             key = (likely or unread)[0]
-            remedy = f"If they are under {quote(key)}, pass {argument('columns', f'tag={key}')}"
-            raise self.source.error(None, f"no labels under a known key. {remedy}")
-        self.take("tag", likely if len(likely) == 1 else empty or scalars)
+            message = f"no labels under a known key. If they are under {quote(key)}, say so"
+            raise self.source.refusal(message, columns=f"tag={key}")
+        self.take("tag", likely if len(likely) == 1 else known)
 
-    def _look_like_labels(self, key: str) -> bool:
-        if _are_span_tags(self.values(key)):
-            return True
-        spans = [(item, self.text_of(x)) for x in self.sample for item in _items(x, key)]
-        with suppress(InputError):
-            return bool(spans and guess_fields(spans, self.given, self.source))
-        return False
+    def _lists(self, key: str) -> list[list[Any]]:
+        return [value for value in self.values(key) if _shape_of(value) == "flat"]
+
+    def _holds_span_tags(self, key: str) -> bool:
+        tags = count_known(map(str, chain(*self._lists(key))))
+        return bool(self._lists(key)) and all(map(is_typed_or_outside, tags))
+
+
+def _shape_of(value: Any) -> str:
+    """absent, string, scalar, empty, flat (a list of scalars) or nested (which could be spans)."""
+    if not isinstance(value, list | dict):
+        return "absent" if value is None else "string" if isinstance(value, str) else "scalar"
+    if not value:
+        return "empty"
+    return "nested" if isinstance(value, dict) or isinstance(value[0], list | dict) else "flat"
 
 
 def _are_tokens(sample: list[Record], spec: Spec) -> bool:
     """Whether each record is one token."""
     first = sample[0]
-    lists = {key.lower() for key, value in first.items() if isinstance(value, list | dict)}
+    roles = {key: role_of_name(key) for key in first}
+    lists = {key.lower() for key, value in first.items() if _shape_of(value) in _LISTS}
     if not lists <= {"id", "multi_ner", "feats"}:
         return False
-    if any(
-        isinstance(first.get(key), str) and " " not in first[key] for key in spec.named("token")
-    ):
-        return True
-    roles = {key: role_of_name(key) for key in first}
     if "text" not in first and any(x == "token" and key[-1] != "s" for key, x in roles.items()):
-        return bool(spec.named("feature")) or is_header(list(first))
+        return bool(spec.columns) or is_header(list(first))
+    body = next(iter(spec.named("token")), "text")
+    if 2 * sum(" " not in str(record.get(body, " ")).strip() for record in sample) <= len(sample):
+        return False
     columns = (
         Counter(str(x.get(key)) for x in sample) for key in first if roles[key] in LABEL_ROLES
     )
-    is_short = all(" " not in str(x.get("text", " ")).strip() for x in sample[:5])
-    return is_short and (
-        bool({"ner", "pos"} & {*roles.values()}) or "span" in map(kind_of, columns)
+    return bool(spec.named("token") or {"ner", "pos"} & {*roles.values()}) or "span" in map(
+        kind_of, columns
     )
-
-
-def _items(record: Record, key: str) -> list[Any]:
-    return span_items(value) if _is_compound(value := look_up(record, key)) else []
-
-
-def _flattened(value: Any) -> Iterator[Any]:
-    if isinstance(value, list):
-        yield from (item for inner in value for item in _flattened(inner))
-    elif value is not None:
-        yield value
-
-
-def _is_body(name: str) -> bool:
-    return role_of_name(name) in ("token", "text", "sentence") or name in ("content", "data")
 
 
 def _holds_lists(cells: Iterable[str]) -> bool:
     """One text may look like a list, so a column holds lists only if most of its cells do."""
     filled = [cell for cell in cells if cell.strip()]
     return 2 * sum(bool(LIST.fullmatch(cell)) for cell in filled) > len(filled)
-
-
-def _is_list(value: Any) -> bool:
-    return isinstance(value, list)
-
-
-def _is_string(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def _is_flat(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and not isinstance(value[0], list | dict)
-
-
-def _is_compound(value: Any) -> bool:
-    """Whether the value could hold spans: a mapping, or a list of lists or of objects."""
-    return isinstance(value, list | dict) and bool(value) and not _is_flat(value)
-
-
-def _are_span_tags(values: list[Any]) -> bool:
-    tags = count_known(str(tag) for value in values if _is_flat(value) for tag in value)
-    return (
-        all(map(_is_list, values))
-        and any(map(_is_flat, values))
-        and all(map(is_typed_or_outside, tags))
-    )
-
-
-def _are_numbers(values: list[Any]) -> bool:
-    tags = count_known(map(str, _flattened(values)))
-    return bool(tags) and all(map(str.isdecimal, tags))

@@ -87,3 +87,7 @@ def kind_of_lists(cells: Sequence[str]) -> str | None:
     kind = kind_of(tags)
     spelt = share(count_known(tags), lambda tag: is_bare(tag) or is_typed_or_outside(tag))
     return kind if kind == "unknown" or (kind == "span" and spelt > 0.9) else None
+
+
+def kind_of_lines(lines: Sequence[str]) -> str | None:
+    return kind_of_lists([" ".join(line.split()) for line in lines if line.strip()])

@@ -5,24 +5,13 @@ from collections import Counter
 from dataclasses import replace
 from itertools import compress, count, islice, pairwise
 
-from chaincrf.corpus.containers.cells import SPACES
+from chaincrf.corpus.containers.cells import SPACES, TAB
 from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.formats import tags as spelling
 from chaincrf.corpus.formats.content import Annotated, Content, Rows
-from chaincrf.corpus.formats.tags import (
-    NEARLY_ALL,
-    NO_LABEL,
-    PLACEHOLDERS,
-    are_joint_tags,
-    best_scheme,
-    count_known,
-    is_bare,
-    is_known_pos,
-    respelt,
-    share,
-    span_parts,
-)
+from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, share, span_parts
 from chaincrf.corpus.formats.words import are_characters, vocabulary_of
-from chaincrf.corpus.guess.keys import LABEL_KEYS
+from chaincrf.corpus.guess.keys import ENTITY_KEYS
 from chaincrf.corpus.guess.kinds import GROBID_TAG, kind_of
 from chaincrf.corpus.guess.spans import guess_offsets
 from chaincrf.corpus.guess.tables import RAGGED_SHARE
@@ -37,9 +26,7 @@ _NAME_TYPES = re.compile("per(son)?|loc(ation)?|org(ani[sz]ation)?|misc|gpe", re
 _PKU_NAMES = {"nr", "ns", "nt", "nz"}
 _LANGUAGE = r"^(?:[a-z]{2,3}(?:-[a-z]+){0,2}|simple):(?=.)"
 _POSITION = r"(?<=.)[0-9]{1,3}$"
-_PATH = re.compile(
-    r"(?:/data/|(?:https?|s3|gs|azure-blob)://)\S+\.(?:txt|html?|json|csv|pdf)(?:\?\S*)?"
-)
+_PATH = re.compile(r"(?:/data/|[a-z3-]+://)\S+\.(?:txt|html?|json|csv|pdf)(?:\?\S*)?")
 
 
 def guess_labels(content: Content, spec: Spec, given: Spec, source: Source) -> Spec:
@@ -64,7 +51,7 @@ def guess_labels(content: Content, spec: Spec, given: Spec, source: Source) -> S
     ners = [column for role, column in columns if role == "ner"]
     if was_ner and set(ners) - was_ner and not given.label_columns:
         fault = f"both {quote(ners[0])} and {quote(ners[-1])} hold entity tags"
-        raise source.error(None, f"{fault}. Choose, as in {argument('columns', f'ner={ners[0]}')}")
+        raise source.refusal(f"{fault}. Choose", columns=f"ner={ners[0]}")
     scheme = spec.scheme or (_scheme(ners, rows, source) if ners else None)
     strip = spec.strip or _affix(rows, source)
     return replace(spec, columns=tuple(dict.fromkeys(columns)), scheme=scheme, strip=strip)
@@ -76,17 +63,13 @@ def _refuse_unread_labels(content: Content, spec: Spec, source: Source) -> None:
         return
     if isinstance(content, Rows):
         columns, extras = [content.tags[key] for key in keys], content.extras
-        starts = (row for row in extras if all(tags[row] == NO_LABEL for tags in columns))
+        starts = (row for row in extras if all(tags[row] == spelling.NO_LABEL for tags in columns))
         bare = [(content.lines[row], extras[row]) for row in starts]
     else:
         bare = [(text.line, text.extra) for text in content if text.spans is None]
     for line, extra in bare:
         for key, value in extra.items():
-            if (
-                value
-                and isinstance(value, list | dict)
-                and key.lower() in (*LABEL_KEYS["ner"], *LABEL_KEYS["tag"])
-            ):
+            if value and isinstance(value, list | dict) and key.lower() in ENTITY_KEYS:
                 raise source.error(
                     line,
                     f"the record has its labels under {quote(key)}, and the others under "
@@ -112,13 +95,11 @@ def _check_widths(rows: Rows, spec: Spec, given: Spec, source: Source) -> None:
     """Refuse a few rows of another width, whose cells may have slipped, if columns were guessed."""
     if not rows.uneven:
         return
-    is_habit = len(rows.uneven) >= max(2, RAGGED_SHARE * len(rows.tokens)) and spec.format != "csv"
-    slips = (
-        spec.delimiter == SPACES
-        and spec.label_columns in (["2"], ["-1"])
-        and "have 2" in rows.first_uneven
-    )
-    if (is_habit and not slips) or given.label_columns:
+    # Between spaces, a wider row of a narrow table may have a token with a space in it.
+    may_vary = spec.format != "csv" and not (spec.delimiter == SPACES and rows.width <= 3)
+    is_habit = may_vary and len(rows.uneven) >= max(2, RAGGED_SHARE * len(rows.tokens))
+    is_last = spec.delimiter == TAB and rows.width > 3 and "-1" in spec.label_columns
+    if is_habit or is_last or given.label_columns:
         for line in rows.uneven:
             source.log.add("width", "rows with another number of columns than most", line)
         return
@@ -147,14 +128,9 @@ def _roles(
         return ["ner"]
     if role == "tag":
         role = _role_of(counts, kind, rows)
-    if role == "pos" and kind == "span" and are_joint_tags(counts):
+    if role == "pos" and kind == "span" and spelling.are_joint_tags(counts):
         return ["seg", "pos"]
-    if (
-        role == "pos"
-        and was_guessed
-        and kind not in ("span", "unknown", "blank")
-        and len(rows.tags) == 1
-    ):
+    if role == "pos" and was_guessed and kind in ("pos", "text") and len(rows.tags) == 1:
         return [_role_of_plain_labels(rows.tags[column], counts, spec, source)]
     return [role]
 
@@ -167,7 +143,7 @@ def _is_name(tag: str) -> bool:
 
 def _has_gaps(counts: Counter[str], kind: str) -> bool:
     """Whether empty cells are those outside the entities, and not tags that were forgotten."""
-    typed = kind == "span" and share(counts, is_bare) < 0.1
+    typed = kind == "span" and share(counts, spelling.is_bare) < 0.1
     plain = kind != "blank" and share(counts, is_known_pos) < 0.05
     return typed or (plain and counts[""] > 0.3 * counts.total())
 
@@ -206,14 +182,16 @@ def _role_of_plain_labels(tags: list[str], counts: Counter[str], spec: Spec, sou
 
 def _scheme(columns: list[str], rows: Rows, source: Source) -> str:
     counts = count_known(sum(map(rows.counts, columns), Counter[str]()))
-    inside = Counter({x: n for x, n in counts.items() if x not in ("O", "o", *PLACEHOLDERS)})
+    inside = Counter(
+        {x: n for x, n in counts.items() if x not in ("O", "o", *spelling.PLACEHOLDERS)}
+    )
     kind, typed = kind_of(counts), share(inside, lambda tag: len(tag) > 2 and span_parts(tag))
     if kind == "brackets" or set(counts) == {"*"}:
         return "brackets"
     opened = share(inside, lambda tag: f"I-{tag}" in inside)
-    if typed and not any(tag[:2] == "B-" for tag in inside):  # noqa: SIM102
-        if min(typed, opened) > 1 - NEARLY_ALL or share(inside, GROBID_TAG.fullmatch) == 1:
-            return "GROBID"
+    is_grobid = min(typed, opened) > 1 - NEARLY_ALL or share(inside, GROBID_TAG.fullmatch) == 1
+    if typed and is_grobid and not any(tag[:2] == "B-" for tag in inside):
+        return "GROBID"
     if inside and typed < 1 - NEARLY_ALL and (typed or kind != "span"):
         if not counts.keys() & {"O", "o"} and share(counts, is_known_pos) >= 0.7:
             fault = f"the entity tags, such as {quote(next(iter(inside)))}, look like POS tags"
@@ -224,38 +202,30 @@ def _scheme(columns: list[str], rows: Rows, source: Source) -> str:
         return "single" if rows.are_words and is_msra else "IO"
     if counts.total() < len(rows.tokens) * len(columns):
         counts["O"] += 1  # what is unknown may be O
-    scheme = best_scheme(counts, has_outside=True)
-    return "IOB1" if scheme == "BIO" and _is_iob1(rows, columns[0], respelt(counts)) else scheme
+    scheme = spelling.best_scheme(counts, has_outside=True)
+    return "IOB1" if scheme == "BIO" and _is_iob1(rows, columns[0]) else scheme
 
 
-def _is_iob1(rows: Rows, column: str, spelling: dict[str, str]) -> bool:
+def _is_iob1(rows: Rows, column: str) -> bool:
     """Only the sequences tell IOB1, where spans open with I, from BIO with a few mistakes."""
     tags, starts, faults = rows.tags[column], set(rows.starts), Counter[str]()
-    inside = {
-        tag for tag, usual in spelling.items() if usual[:1] in ("B", "I") and usual[2:] != "O"
-    }
+    usual = spelling.respelt(count_known(rows.counts(column)))
+    inside = {tag for tag in usual if usual[tag][:1] in ("B", "I") and usual[tag][2:] != "O"}
     for row in islice(compress(count(), map(inside.__contains__, tags)), 3000):
-        tag, before = spelling[tags[row]], "O" if row in starts else spelling.get(tags[row - 1])
-        continues = before is not None and before != "O" and before[1:] == tag[1:]
-        faults[tag[0]] += before is not None and not continues
+        tag, before = usual[tags[row]], "O" if row in starts else usual.get(tags[row - 1])
+        faults[tag[0]] += before is not None and (before == "O" or before[1:] != tag[1:])
     return faults["I"] > 10 * faults["B"]
 
 
 def _affix(rows: Rows, source: Source) -> str | None:
     """A pattern for WikiANN's language before each token, or Weibo's position digit after it."""
-    tokens = rows.tokens[:2000]
-    if len(tokens) < 2:
-        return None
-    if share(Counter(tokens[:300]), re.compile(_LANGUAGE).search) >= NEARLY_ALL:
+    tokens = rows.tokens[:500]
+    places = [int(x[0]) if (x := re.search(_POSITION, token)) else -2 for token in tokens]
+    counting = sum(b in (0, a + 1) for a, b in pairwise([-1, *places]))
+    if tokens[1:] and share(Counter(tokens), re.compile(_LANGUAGE).search) >= NEARLY_ALL:
         source.log.add("positions", "the language before each token was cut")
         return _LANGUAGE
-    if any(re.search(_POSITION, token) for token in tokens[:20]) and any(
-        map(count_unspaced, tokens)
-    ):
-        places = [int(x[0]) if (x := re.search(_POSITION, token)) else -2 for token in tokens]
-        if sum(b in (0, a + 1) for a, b in pairwise([-1, *places])) >= NEARLY_ALL * len(places):
-            source.log.add(
-                "positions", "the digit after each character, its place in a word, was cut"
-            )
-            return _POSITION
+    if tokens[1:] and counting >= NEARLY_ALL * len(tokens) and any(map(count_unspaced, tokens)):
+        source.log.add("positions", "the digit after each character, its place in a word, was cut")
+        return _POSITION
     return None

@@ -1,66 +1,86 @@
-"""The specs of files with a text a line: segmented, tagged or marked up. And that of XML."""
+"""The specs of files with a sentence a line: tagged, paired with its tags, or segmented."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
-from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.containers.xml_tree import parse_xml
-from chaincrf.corpus.formats.inline import LINE_NUMBER, items_of, split_item
-from chaincrf.corpus.formats.markup import HTML_TAGS, LEFT_OVER, TYPE_ATTRIBUTES, unmarked
-from chaincrf.corpus.formats.tags import (
-    NEARLY_ALL,
-    count_known,
-    is_bare,
-    is_typed_or_outside,
-    may_be_pos,
-    share,
-)
+from chaincrf.corpus.containers.records import partners
+from chaincrf.corpus.formats import tags
+from chaincrf.corpus.formats.inline import items_of, split_item
+from chaincrf.corpus.formats.markup import LEFT_OVER
+from chaincrf.corpus.formats.tags import share
 from chaincrf.corpus.formats.words import is_too_long
+from chaincrf.corpus.guess.kinds import kind_of_lines
+from chaincrf.corpus.guess.sample import Sample
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.roles import LABEL_ROLES, Columns
 from chaincrf.corpus.sentence import QUESTION_MARKS
 from chaincrf.corpus.spec import BLANK, ROW, Spec
-from chaincrf.errors import InputError, argument
+from chaincrf.corpus.text_files import load_list
+from chaincrf.errors import argument
 from chaincrf.text.tokens import is_unspaced
-
-_BRACKETS = (
-    ("<", ">"),
-    ("[", "]"),
-    ("{", "}"),
-    ("(", ")"),
-    ("【", "】"),
-    ("[[", "]]"),
-    ("{{", "}}"),
-)
-TEMPLATES = (
-    *(f"{left}TYPE{right}TEXT{left}/TYPE{right}" for left, right in reversed(_BRACKETS)),
-    "{{TYPE:TEXT}}",  # BosonNLP
-    '<... TYPE="TYPE"...>TEXT</...>',  # MUC
-    '<... type="TYPE"...>TEXT</...>',
-    '<... label="TYPE"...>TEXT</...>',
-    '<category="TYPE">TEXT</category>',  # NCBI
-    "<START:TYPE> TEXT <END>",  # OpenNLP
-    "[@TEXT#TYPE*]",  # YEDDA
-    "[$TEXT#TYPE*]",
-    "[TEXT](TYPE)",  # Rasa
-    "[TYPE : TEXT]",  # MASSIVE
-    "[TEXT]TYPE",  # what `text` is written as
-    "[TYPE TEXT]",
-)
 
 _MARKS = "/|_#("  # the last two are how the Stanford and CKIP taggers write Chinese
 _TAG = re.compile(r"[^\s<>{}[\]()]{1,40}(?:\]/?\w+)*|[][(){}<>]")
-_DATA = re.compile(r"""[\[{(]["'][^"']*["'][,:]|\[[0-9]+, ?[0-9]+[],]""")
+_DATA = re.compile(r"""[\[{(]["'][^"']*["'][,:]|\[[0-9]+, ?[0-9]+[],]|^```""")
 # Letters that touch a bracket or another sign of markup, as no word's do.
 _MARKED = re.compile(r"[A-Za-z][][{}<>|=\\⟦⟧]|[][{}<>|=\\⟦⟧][A-Za-z]|__|[A-Za-z]/\S*/[A-Za-z]")
-_NOT_FIELDS = re.compile("(?i)text|id|offset|start|end|tokens?|w|annotations?|infon|head|body|p")
 
 
-def tag_separator(lines: Sequence[str]) -> str | None:
+def guess_paired(sample: Sample) -> Spec | None:
+    """The spec of a file of sentences or of their tags, if the other lies beside it."""
+    spec, paths = sample.spec, partners(sample.source.name)
+    if not paths or (not spec.format and sample.shape.labelled and not sample.holds_only_tags):
+        return None
+    other = load_list(str(paths[0]), spec.encoding).text[:20_000].split("\n")
+    ours, theirs = (
+        [None, "unknown", "span"].index(kind_of_lines(x)) for x in (sample.lines, other)
+    )
+    tokens, labels = "21" if ours > theirs else "12"
+    columns = ("token", tokens), (spec.label_role, labels)
+    return None if ours == theirs else replace(spec, format="paired", columns=columns)
+
+
+def guess_tagged(sample: Sample) -> Spec | None:
+    spec, lines = sample.spec, sample.lines
+    if not (
+        mark := (spec.delimiter or _mark(lines) or "/") if spec.format else _evident_mark(sample)
+    ):
+        return None
+    columns = [("token", "1"), (spec.label_role, "2")]
+    # spaCy's converter takes items such as `word|POS|tag`.
+    pairs = [pair for line in lines for item in items_of(line) if (pair := split_item(item, mark))]
+    words, last = Counter(word for word, _ in pairs), tags.count_known(tag for _, tag in pairs)
+    are_spans = share(last, tags.is_typed_or_outside) > tags.NEARLY_ALL
+    if (
+        are_spans
+        and share(words, lambda x: mark in x[1:] and tags.may_be_pos(x.split(mark)[-1])) > 0.8
+    ):
+        columns[1:] = ("pos", "2"), ("ner", "3")
+    if spec.named("token") and spec.label_columns:
+        columns = list(spec.columns)
+    crowded = sum(len(items_of(line)) > 1 for line in lines)
+    is_vertical = 20 * crowded < len(lines) and re.search(r"\n[ \t]*\n\S", sample.source.text)
+    end = spec.sentence_end or (BLANK if is_vertical else ROW)
+    return replace(
+        _with_columns(sample, columns), format="tagged", delimiter=mark, sentence_end=end
+    )
+
+
+def _evident_mark(sample: Sample) -> str | None:
+    """The mark in items such as `word/TAG`, unless those are the cells of a table."""
+    lines, shape = sample.lines, sample.shape
+    if sample.spec.named("feature") and shape.labelled:
+        # Values such as `case_upper` look like word_TAG, but the tokens beside them do not.
+        lines = [line.split(shape.delimiter)[0] for line in lines]
+    mark = _mark(lines)
+    if mark == "|" and 2 * sum(bool(re.search(r"\|\S+ \S+\|", x)) for x in lines) <= len(lines):
+        return None
+    is_table = shape.labelled and shape.delimiter not in (" ", mark)
+    return None if is_table or sample.spec.delimiter not in (None, mark) else mark
+
+
+def _mark(lines: list[str]) -> str | None:
     """The mark, such as `/`, if most items are a word, that mark and a tag."""
     items = Counter(item for line in lines for item in items_of(line))
     marks = [mark for mark in _MARKS if 2 * "".join(lines).count(mark) > items.total()]
@@ -79,139 +99,51 @@ def _is_tagged(item: str, mark: str) -> bool:
     return bool(word and is_tag and is_plain)
 
 
-def guess_tagged(source: Source, spec: Spec, lines: Sequence[str], mark: str) -> Spec:
-    pairs = [pair for line in lines for item in items_of(line) if (pair := split_item(item, mark))]
-    role = next((role for role in LABEL_ROLES if spec.named(role)), "tag")
-    columns: Columns = ("token", "1"), (role, "2")
-    # spaCy's converter takes items such as `word|POS|tag`.
-    if share(count_known(tag for _, tag in pairs), is_typed_or_outside) > NEARLY_ALL:
-        words = Counter(word for word, _ in pairs)
-        if share(words, lambda x: mark in x[1:] and may_be_pos(x.rpartition(mark)[2])) > 0.8:
-            columns = ("token", "1"), ("pos", "2"), ("ner" if role == "ner" else "tag", "3")
-    if spec.named("token") and spec.label_columns:
-        columns = spec.columns
-    crowded = sum(len(items_of(line)) > 1 for line in lines)
-    is_vertical = 20 * crowded < len(lines) and re.search(r"\n[ \t]*\n\S", source.text)
-    return replace(
-        spec,
-        format="tagged",
-        delimiter=mark,
-        columns=columns
-        + _line_numbers(lines)
-        + tuple(("feature", x) for x in spec.named("feature")),
-        sentence_end=spec.sentence_end or (BLANK if is_vertical else ROW),
-    )
-
-
-def guess_segmented(source: Source, spec: Spec, lines: Sequence[str]) -> Spec:
+def guess_segmented(sample: Sample) -> Spec:
     """The spec of segmented text. Any text splits at its spaces, so this takes evidence too."""
-    if spec.format is None:
-        if problem := _why_not_segmented(without_numbers(lines)):
-            remedy = f"If spaces do part its words, pass {argument('format', 'segmented')}"
-            raise source.error(None, f"{problem}. {remedy}")
-        source.log.add("format", "no tags were found, so the file was read as segmented text")
-    features = tuple(("feature", column) for column in spec.named("feature"))
-    return replace(
-        spec, format="segmented", columns=(("token", "1"), *_line_numbers(lines), *features)
-    )
+    if not sample.spec.format:
+        if problem := _why_not_segmented(sample.unnumbered):
+            message = f"{problem}. If spaces do part its words, say so"
+            raise sample.source.refusal(message, format="segmented")
+        sample.source.log.add(
+            "format", "no tags were found, so the file was read as segmented text"
+        )
+    return replace(_with_columns(sample, [("token", "1")]), format="segmented")
 
 
-def _why_not_segmented(lines: Sequence[str]) -> str | None:
+def _why_not_segmented(lines: list[str]) -> str | None:
     items = Counter(item for line in lines for item in line.split())
-    bare = Counter({item: n for item, n in items.items() if is_bare(item) and item.isupper()})
-    plain = [re.sub(r"https?://\S+", "", line) for line in lines]
-    marked = [x for x in plain if LEFT_OVER.search(x) or _DATA.search(x) or _MARKED.search(x)]
-    alone = Counter(line.strip() for line in lines if re.fullmatch(r"\s*[!-~]{3,}\s*", line))
-    if share(items, is_typed_or_outside) > 0.15 or (
-        len(bare) > 1 and 3 * bare.total() > items.total()
-    ):
+    bare = Counter({item: n for item, n in items.items() if tags.is_bare(item) and item.isupper()})
+    is_bare = len(bare) > 1 and 3 * bare.total() > items.total()
+    if is_bare or share(items, tags.is_typed_or_outside) > 0.15:
         return "the file holds tags, but not in regular columns. Give a token and its tag a line"
+    plain = (re.sub(r"https?://\S+", "", line) for line in lines)
+    marked = [x for x in plain if LEFT_OVER.search(x) or _DATA.search(x) or _MARKED.search(x)]
     if 10 * len(marked) > len(lines):
         return (
             f"the file holds markup or data of an unknown kind, as in {quote(marked[0])}. Show how "
             f"a span is marked, as in {argument('spans', '[TYPE]TEXT[/TYPE]')}"
         )
+    alone = Counter(line.strip() for line in lines if re.fullmatch(r"\s*[!-~]{3,}\s*", line))
     for word, times in alone.most_common(1):
-        if times > 1 and 10 * times > len(lines):
+        if times > max(1, len(lines) / 10):
             return f"the word {quote(word)} fills {times} lines, so it seems to be a marker"
     if all(line.strip().count("\t") == 1 and " " in line for line in lines):
         return "each line has a text and one other column, such as a class"
     if share(items, lambda item: item[-1] in "/|") > 0.3:
         return "the words seem to be set apart by / or |. Put spaces in their place"
     # In a spaced script, only punctuation that stands alone shows that a text was tokenised.
-    attached = share(items, re.compile(r"\w{3,}[,.!?]").fullmatch)
-    is_raw = not is_unspaced(" ".join(lines[:50])) and attached > share(
-        items, set(",.!?").__contains__
-    )
-    if (
-        is_raw
-        or share(items, lambda x: is_too_long(x, 5) or x[200:]) > 0.25
-        or items.total() == len(lines) > 1
-    ):
+    attached, apart = (share(items, re.compile(x).fullmatch) for x in (r"\w{3,}[,.!?]", "[,.!?]"))
+    is_raw = attached > apart and not is_unspaced(" ".join(lines[:50]))
+    is_uncut = share(items, lambda item: is_too_long(item, 5) or item[200:]) > 0.25
+    if is_raw or is_uncut or items.total() == len(lines) > 1:
         return "this is raw text or a word list, with no labels and no marked words"
     return None
 
 
-def without_numbers(lines: Sequence[str]) -> Sequence[str]:
-    """The lines, less the number that starts each of them, if those count up."""
-    numbers = [int(match[1]) if (match := LINE_NUMBER.match(line)) else -9 for line in lines]
-    if len(lines) > 2 and sum(a + 1 == b for a, b in pairwise(numbers)) >= 0.9 * (len(lines) - 1):
-        return [LINE_NUMBER.sub("", line, 1) for line in lines]
-    return lines
-
-
-def _line_numbers(lines: Sequence[str]) -> Columns:
-    return () if without_numbers(lines) is lines else (("sentence", "1"),)
-
-
-def markup_template(lines: Sequence[str]) -> str | None:
-    """The template that marks the most lines, if they are too many to be chance."""
-    counts = Counter[str]()
-    for template in TEMPLATES:
-        for text, spans in (unmarked(line, template) for line in lines if template[0] in line):
-            # In `[中央/n 电台/n]NT` the brackets join tagged words.
-            counts[template] += any(
-                template[1:5] != "TEXT" or "/" not in text[x.start : x.stop] for x in spans
-            )
-    return next((x for x, times in counts.most_common(1) if 20 * times > len(lines)), None)
-
-
-def looks_like_xml(lines: Sequence[str]) -> bool:
-    """Whether the file is declared as XML, or one element wraps the file or each marked line."""
-    if re.match(
-        r"\s*<(?:\?xml|!doctype|html)|\s*<[\w.:-]+(?: [^<>]*)?>\s*$", lines[0], re.IGNORECASE
-    ):
-        return "</" in "".join(lines) or lines[0].lstrip()[1] in "?!"
-    wrapped = [re.fullmatch(r"\s*<([\w.:-]+)(?: [^<>]*)?>(.*)</\1>\s*", line) for line in lines]
-    names = {match and match[1] for match in wrapped}
-    whole = [x for x in wrapped if x and (f"<{x[1]}>" not in x[2] and "</" in x[2])]
-    is_record = len(lines) > 1 or any(re.match(r"\s*<[\w.:-]+>\s*<", x[2]) for x in whole)
-    return is_record and bool(whole) and len(names) == 1 and None not in names
-
-
-def guess_xml(source: Source, spec: Spec) -> Spec:
-    """The spec of XML whose records are texts, with an element around each entity or field."""
-    if spec.named("text"):
-        return spec
-    root = parse_xml(source)[0]
-    holders = [x for x in root.iter() if any(len(child) == 0 and child.text for child in x)]
-    name = next((name for name, _ in Counter(x.tag for x in holders).most_common(1)), "_")
-    records = list(root.iter(name))
-    fields = [child for record in records for child in record]
-    odd = [x for x in fields if _NOT_FIELDS.fullmatch(x.tag) or not "".join(x.itertext()).strip()]
-    size = sum(len("".join("".join(x.itertext()).split())) for x in records)
-    is_whole = size >= 0.8 * len("".join("".join(root.itertext()).split()))
-    odd += [x for x in fields if x.attrib and x.attrib.keys().isdisjoint(TYPE_ATTRIBUTES)]
-    odd += [x for x in fields if HTML_TAGS.fullmatch(x.tag) and x.tag != "title"]
-    if name == "_" or not is_whole or 20 * len(odd) > len(fields) or root[0].tag.lower() == "html":
-        raise unknown_xml(source, "sentence" if name == "_" else name)
-    return replace(spec, format="xml", columns=(("text", name),))
-
-
-def unknown_xml(source: Source, likeliest: str) -> InputError:
-    return source.error(
-        None,
-        "this XML or HTML does not plainly hold texts with an element around each entity. If it "
-        f"does, name the element of a text, as in {argument('format', 'xml')} "
-        f"{argument('columns', f'text={likeliest}')}; or else export CoNLL or JSON",
-    )
+def _with_columns(sample: Sample, columns: list[tuple[str, str]]) -> Spec:
+    """The spec with these columns, a line's number if it has one, and any named feature."""
+    if sample.unnumbered is not sample.lines:
+        columns.append(("sentence", "1"))
+    columns += [pair for pair in sample.spec.columns if pair[0] == "feature"]
+    return replace(sample.spec, columns=tuple(dict.fromkeys(columns)))

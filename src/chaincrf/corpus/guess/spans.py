@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Any
 from unicodedata import combining
@@ -14,7 +14,6 @@ from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats.content import Annotated, GivenSpan
 from chaincrf.corpus.formats.counting import WIDTHS, Locator
 from chaincrf.corpus.formats.span_fields import FIELD_NAMES, whole_number
-from chaincrf.corpus.notices import quote
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import argument
 from chaincrf.text.graphemes import SIMPLE
@@ -34,22 +33,12 @@ _NO_EDGE = re.compile(r"[\s,;，。、；]")
 _ENOUGH_SPANS = 20
 
 
-def guess_fields(spans: Sequence[tuple[Any, str]], spec: Spec, source: Source) -> str:
+def guess_fields(spans: Sequence[tuple[Any, str]]) -> str | None:
     """The `spans` option for these spans, each of which comes with its text."""
     if not spans:
         return "start,end,label"
-    kind = type(spans[0][0])
-    spans = [pair for pair in spans if type(pair[0]) is kind][:200]
-    found = _fields_of_lists(spans) if kind is list else _fields_of_objects(spans)
-    if found is None:
-        example = "_,type,start,end" if kind is list else "start=KEY,end=KEY,type=KEY"
-        raise source.error(
-            None,
-            f"{quote(spans[0][0])} is no span with a start, an end and a type that can be told. "
-            f"Name them, as in {argument('spans', example)}; or name another key with "
-            f"{argument('columns')}",
-        )
-    return found
+    spans = [pair for pair in spans if type(pair[0]) is type(spans[0][0])][:200]
+    return (_fields_of_objects if isinstance(spans[0][0], dict) else _fields_of_lists)(spans)
 
 
 def _fields_of_lists(spans: Sequence[tuple[Any, str]]) -> str | None:
@@ -77,14 +66,8 @@ def _fields_of_lists(spans: Sequence[tuple[Any, str]]) -> str | None:
 
 
 def _fields_of_objects(spans: Sequence[tuple[Any, str]]) -> str | None:
-    values = {
-        k: x
-        for span, _ in spans
-        if isinstance(span, dict)
-        for k, x in span.items()
-        if x is not None
-    }
-    places = _first_key(_PLACES, {k: x for k, x in values.items() if isinstance(x, list | dict)})
+    values = {key: x for span, _ in spans for key, x in span.items() if x is not None}
+    places = _first_key(_PLACES, (x for x in values if isinstance(values[x], list | dict)))
     inner = values.get(places or "")
     if isinstance(inner, dict):
         values = {f"{places}.{key}": value for key, value in inner.items()} | values
@@ -96,14 +79,10 @@ def _fields_of_objects(spans: Sequence[tuple[Any, str]]) -> str | None:
         found["start"] = found["start"] or _first_key(_PLACES, values)
     elif not found["start"] and len(numbers) == 2:
         found["start"], found["end"] = sorted(numbers, key=values.__getitem__)
-    if found["text"] == found["type"]:  # `entity` is the text only beside another key for the type
-        found["text"] = _first_key(
-            FIELD_NAMES["text"], {x: 0 for x in values if x != found["type"]}
-        )
+    # `entity` is the text only beside another key for the type.
+    found["text"] = _first_key(FIELD_NAMES["text"], values.keys() - {found["type"]})
     if not found["type"]:
-        strings = [
-            key for key, x in values.items() if isinstance(x, str) and key not in found.values()
-        ]
+        strings = [x for x in values if isinstance(values[x], str) and x not in found.values()]
         others = [x for x in strings if not all(str(look_up(a, x)) in text for a, text in spans)]
         found["type"] = others[0] if len(others) == 1 else None
     if not (found["start"] and found["type"] and (found["end"] or found["length"])):
@@ -112,73 +91,48 @@ def _fields_of_objects(spans: Sequence[tuple[Any, str]]) -> str | None:
     return ",".join(f"{field}={key}" for field, key in found.items() if key)
 
 
-def _first_key(names: str, values: dict[str, Any]) -> str | None:
+def _first_key(names: str, values: Iterable[str]) -> str | None:
     plain = {key.rpartition(".")[2].strip().lower().replace("_", ""): key for key in values}
     return next((plain[name] for name in names.split() if name in plain), None)
 
 
 def guess_offsets(texts: list[Annotated], spec: Spec, source: Source) -> str:
     """The unit in which the spans' offsets count, and whether their ends are inclusive."""
-    pairs = ((text, span) for text in texts for span in text.spans or ())
-    sample = list(islice(pairs, 200))
-    has_text = bool(spec.named("text"))
-    end = ",inclusive" if spec.format == "bars" else ""
-    if sample and not end:
-        fits = {
-            x: _share_that_fits(sample, x, source) for x in ("characters", "characters,inclusive")
-        }
-        is_unlikely = not has_text or max(fits.values()) < 0.5
-        if is_unlikely and (unit := _token_unit(sample, texts, source, is_sure=not has_text)):
+    sample = list(islice(((text, span) for text in texts for span in text.spans or ()), 200))
+    is_inclusive = spec.format == "bars"
+    if sample and not is_inclusive:
+        exclusive, inclusive, *by_tokens = (
+            sum(_fits(*pair, unit, beyond, source) for pair in sample) / len(sample)
+            for unit in ("characters", "tokens")
+            for beyond in (0, 1)
+        )
+        text, span = sample[0]
+        is_clear = span.quoted is not None or (len(sample) > 2 and not count_unspaced(text.text))
+        could_count_tokens = max(by_tokens) > (0.5 if span.quoted else 0.999)
+        if could_count_tokens and (
+            not spec.named("text") or (is_clear and max(exclusive, inclusive) < 0.5)
+        ):
+            # Spans of one token are common, and only an inclusive end can equal its start.
+            if by_tokens[0] == by_tokens[1] and len(sample) < _ENOUGH_SPANS:
+                fault = "the spans count tokens, but too few to show if their ends are inclusive"
+                choice = " or ".join(argument("offsets", x) for x in ("tokens", "tokens,inclusive"))
+                raise source.error(None, f"{fault}. Pass {choice}")
+            unit = "tokens" if by_tokens[0] >= by_tokens[1] else "tokens,inclusive"
             source.log.add("offsets", f"the spans were read as {argument('offsets', unit)}")
             return unit
-        is_clear = fits["characters"] < 0.1 and fits["characters,inclusive"] > 0.95
-        if is_clear and (sample[0][1].quoted or len(sample) > 2):
-            source.log.add("offsets", "spans whose end was inclusive", sample[0][0].line)
-            end = ",inclusive"
-    return _unit_by_vote(texts, int(bool(end)), source) + end
+        if is_inclusive := is_clear and exclusive < 0.1 and inclusive > 0.95:
+            source.log.add("offsets", "spans whose end was inclusive", text.line)
+    return _unit_by_vote(texts, int(is_inclusive), source) + (",inclusive" if is_inclusive else "")
 
 
-def _share_that_fits(
-    sample: list[tuple[Annotated, GivenSpan]], offsets: str, source: Source
-) -> float:
-    """The share of spans that hold their quoted text, or else cut no word."""
-    unit, _, inclusive = offsets.partition(",")
-    count = 0
-    for text, span in sample:
-        locator = Locator(text.text, source, unit, text.words)
-        start, stop = locator.counted(span.start, span.stop + bool(inclusive), unit)
-        if span.quoted is not None:
-            count += start >= 0 and "".join(text.text[start:stop].split()) == "".join(
-                span.quoted.split()
-            )
-        else:
-            count += _likeness(text.text, start, stop, set()) == 0
-    return count / len(sample)
-
-
-def _token_unit(
-    sample: list[tuple[Annotated, GivenSpan]],
-    texts: list[Annotated],
-    source: Source,
-    *,
-    is_sure: bool,
-) -> str | None:
-    """tokens or tokens,inclusive, if the spans can count tokens."""
-    is_quoted = sample[0][1].quoted is not None
-    if not (is_sure or is_quoted or (len(sample) > 2 and not count_unspaced(sample[0][0].text))):
-        return None
-    least = 0.9 if is_quoted else 1
-    units = [
-        x for x in ("tokens", "tokens,inclusive") if _share_that_fits(sample, x, source) >= least
-    ]
-    # Spans of one token are common, and their ends would equal their starts if they were inclusive.
-    if len(units) == 2 and sum(len(text.spans or ()) for text in texts) < _ENOUGH_SPANS:
-        raise source.error(
-            None,
-            "the spans count tokens, but are too few to show if their ends are inclusive. Pass "
-            f"{argument('offsets', 'tokens')} or {argument('offsets', 'tokens,inclusive')}",
-        )
-    return units[0] if units else None
+def _fits(text: Annotated, span: GivenSpan, unit: str, beyond: int, source: Source) -> bool:
+    """Whether a span, counted in this way, holds its quoted text, or else cuts no word."""
+    start, stop = Locator(text.text, source, unit, text.words).counted(
+        span[0], span[1] + beyond, unit
+    )
+    if span.quoted is None:
+        return _likeness(text.text, start, stop, set()) == 0
+    return start >= 0 and "".join(text.text[start:stop].split()) == "".join(span.quoted.split())
 
 
 def _unit_by_vote(texts: list[Annotated], beyond: int, source: Source) -> str:
@@ -187,36 +141,28 @@ def _unit_by_vote(texts: list[Annotated], beyond: int, source: Source) -> str:
     Each span that two units would place differently votes for the place that looks more like an
     entity. One file comes from one tool, so the majority decides for all.
     """
-    unusual = [x for x in texts if x.spans and _UNUSUAL.search(x.text)]
+    spans = [(x, span.start, span.stop, span.quoted) for x in texts for span in x.spans or ()]
+    unusual = [row for row in spans if row[3] is None and _UNUSUAL.search(row[0].text)]
     leads: dict[str, int] = {}
     undecided: dict[int, str] = {}
-    for unit, characters in _UNQUOTED_UNITS.items() if unusual else ():
-        doubtful, pattern = {}, regex.compile(characters)
-        for text in unusual:
-            if odd := pattern.search(text.text):
-                for x in (
-                    x
-                    for x in text.spans or ()
-                    if x.quoted is None and odd.start() < x.stop + beyond
-                ):
-                    doubtful[id(x)] = text, x.start, x.stop + beyond
+    for unit, pattern in _UNQUOTED_UNITS.items():
+        doubtful = [row for row in unusual if regex.search(pattern, row[0].text[: row[2] + beyond])]
         if not doubtful:
             continue
-        spans = (
-            (text.text, x) for text in texts for x in text.spans or () if id(x) not in doubtful
-        )
-        known = {x.quoted or text[x.start : x.stop + beyond] for text, x in spans}
+        ids = set(map(id, doubtful))
+        sure = (row for row in spans if id(row) not in ids)
+        known = {quoted or x.text[start : stop + beyond] for x, start, stop, quoted in sure}
         votes = Counter[bool]()
-        for text, start, stop in doubtful.values():
-            other = Locator(text.text, source).counted(start, stop, unit)
-            if lead := _likeness(text.text, *other, known) - _likeness(
-                text.text, start, stop, known
-            ):
-                votes[lead > 0] += 1
+        for text, start, stop in ((row[0].text, row[1], row[2]) for row in doubtful):
+            places = (
+                Locator(text, source).counted(start, stop + beyond, x) for x in (unit, "characters")
+            )
+            other, plain = (_likeness(text, *place, known) for place in places)
+            votes[other > plain] += other != plain
         if votes[True] > 2 * votes[False]:
             leads[unit] = votes[True] - votes[False]
         elif votes[False] <= 2 * votes[True]:
-            undecided = {text.line: WIDTHS[unit][0] for text, *_ in doubtful.values()} | undecided
+            undecided = {row[0].line: WIDTHS[unit][0] for row in doubtful} | undecided
     for line, name in () if leads else undecided.items():
         message = f"records read in code points, whose spans are shifted if the tool counted {name}"
         source.log.add("offsets", message, line)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Tool(NamedTuple):
-    """`signs` are dotted keys that only this tool's records have. The rest are options."""
+    """`signs` are dotted keys that this tool's records have. The first leads to the spans."""
 
     signs: tuple[str, ...]
     spans: str
@@ -14,9 +14,10 @@ class Tool(NamedTuple):
 TOOLS = {
     "Label Studio": Tool(("annotations.result",), "start,end,labels,text"),
     "Label Studio before 1.0": Tool(("completions.result",), "start,end,labels,text"),
-    "Prodigy": Tool(("_task_hash", "spans.label"), "start,end,label,text,score"),
+    "Label Studio's predictions": Tool(("predictions.result",), "start,end,labels,text"),
+    "Prodigy": Tool(("spans.label", "_task_hash"), "start,end,label,text,score"),
     "doccano": Tool(("entities.start_offset", "relations"), "start_offset,end_offset,label"),
-    "GLiNER": Tool(("tokenized_text", "ner"), "start,end,type", "tokens,inclusive"),
+    "GLiNER": Tool(("ner", "tokenized_text"), "start,end,type", "tokens,inclusive"),
     "Dataturks": Tool(
         ("annotation.points",),
         "start=points.start,end=points.end,type=label,text=points.text",
