@@ -107,6 +107,29 @@ def test_an_optimizer_keeps_its_groups_and_its_counters_even_if_it_is_interrupte
     assert optimizer.state_dict()["param_groups"] == [before | {"count": 2}]
 
 
+def test_another_model_s_optimizer_is_searched_only_until_it_gains_a_group(make):
+    class Weights(list):
+        searches = 0
+
+        def __iter__(self):
+            self.searches += 1
+            return super().__iter__()
+
+    class Recording(torch.optim.Optimizer):
+        def step(self):
+            self.rates = [group["lr"] for group in self.param_groups]
+
+    model, _ = make()
+    optimizer = Recording(torch.nn.Linear(2, 2).parameters(), {"lr": 1e-4})
+    weights = optimizer.param_groups[0]["params"] = Weights(optimizer.param_groups[0]["params"])
+    for _ in range(3):
+        optimizer.step()
+    assert (weights.searches, optimizer.rates) == (1, [1e-4])
+    optimizer.add_param_group({"params": model.parameters()})
+    optimizer.step()
+    assert optimizer.rates == [1e-4, 1e-4, 1e-2]
+
+
 def test_an_optimizer_that_wraps_another_has_the_default_rate(make):
     class Wrapper(torch.optim.Optimizer):
         """It passes its rates on as ZeroRedundancyOptimizer does."""

@@ -8,7 +8,7 @@ that the user chose for them, change the clipped gradient norm, and lose writes 
 
 import functools
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from torch import nn
 from torch.optim.optimizer import (
@@ -23,12 +23,15 @@ CRF_LR = 1e-2
 
 # Models and not weights, since PEFT, FSDP and `from_pretrained` replace the weights.
 _models: WeakSet[Any] = WeakSet()
+# The hooks see every optimizer of the process. These hold no CRF while they have this many groups.
+_unrelated: WeakKeyDictionary[Optimizer, int] = WeakKeyDictionary()
 
 
 def use_default_rate(model: nn.Module) -> None:
     """From now on, step the model's CRF at `CRF_LR` wherever it has no rate of its own."""
     _register_hooks()
     _models.add(model)
+    _unrelated.clear()
 
 
 @functools.cache
@@ -43,10 +46,15 @@ def _regroup(optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
     The optimizer itself keeps the groups that its scheduler and its checkpoints count on, even if
     the step is interrupted.
     """
+    if _unrelated.get(optimizer) == len(optimizer.param_groups):
+        return None
     # A wrapper, such as ZeroRedundancyOptimizer, passes the step to an optimizer that is hooked.
     if any(isinstance(value, Optimizer) for value in vars(optimizer).values()):
         return None
     in_crf = _crf_weight_ids()
+    if not any(id(w) in in_crf for group in optimizer.param_groups for w in group["params"]):
+        _unrelated[optimizer] = len(optimizer.param_groups)
+        return None
     groups, crf_groups = [], []
     for group in optimizer.param_groups:
         own = [weight for weight in group["params"] if id(weight) in in_crf]
