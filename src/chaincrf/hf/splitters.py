@@ -106,6 +106,9 @@ class _ByOffsets(Splitter):
 class _UnitByUnit(Splitter):
     """Tokenises each unit alone, for Python tokenizers (BERTweet, PhoBERT) that give no offsets."""
 
+    files: dict[str, bytes] | None = None
+    """The saved tokenizer. Some save by copying the files that they read, which may be gone."""
+
     def _split(self, sentences: Sequence[Sequence[str]], separator: str) -> list[Pieces]:
         ids = {
             unit: self._tokenizer.encode(unit, add_special_tokens=False, split_special_tokens=True)
@@ -122,7 +125,16 @@ class _UnitByUnit(Splitter):
         return set(self._tokenizer.all_special_ids)
 
     def save(self, folder: Path) -> None:
-        self._tokenizer.save_pretrained(folder / _FOLDER)
+        (folder / _FOLDER).mkdir()
+        if self.files is None:
+            self._tokenizer.save_pretrained(folder / _FOLDER)
+            self.files = _read_files(folder / _FOLDER)
+        for name, contents in self.files.items():
+            (folder / _FOLDER / name).write_bytes(contents)
+
+
+def _read_files(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
 
 
 def splitter_for(tokenizer: Any) -> Splitter:
@@ -140,7 +152,9 @@ def load_splitter(folder: Path, unknown: int | None) -> Splitter:
     """Load the splitter that `Splitter.save` wrote to `folder`."""
     if (folder / _FOLDER).is_dir():
         options = {"local_files_only": True, "trust_remote_code": False}
-        return _UnitByUnit(AutoTokenizer.from_pretrained(folder / _FOLDER, **options), unknown)
+        splitter = _UnitByUnit(AutoTokenizer.from_pretrained(folder / _FOLDER, **options), unknown)
+        splitter.files = _read_files(folder / _FOLDER)
+        return splitter
     return _ByOffsets(Tokenizer.from_str((folder / _FILE).read_text(encoding="utf-8")), unknown)
 
 

@@ -1,6 +1,8 @@
 """The Hugging Face encoder through the whole tagger."""
 
 import itertools
+import json
+import pickle
 import random
 import shutil
 
@@ -48,3 +50,22 @@ def test_a_model_trains_loads_alone_and_tags_text_far_past_its_window(tmp_path, 
     found = [(entity["start"], entity["end"], entity["label"]) for entity in result["entities"]]
     assert found == [entity[:3] for entity in gold.entities]
     assert (blank["tokens"], blank["entities"]) == ([], [])
+
+
+def test_a_tagger_pickles_after_its_tokenizer_s_files_are_gone(tmp_path):
+    # PhoBERT's and BERTweet's tokenizers save themselves by copying the files that they read.
+    source = save_tiny("no-offsets", tmp_path / "source")
+    (source / "tokenizer_config.json").write_text(
+        json.dumps({"tokenizer_class": "PhobertTokenizer"})
+    )
+    (source / "vocab.txt").write_text("我 9\n他 8\n北 7\n京 6\n", encoding="utf-8")
+    (source / "bpe.codes").write_text("北 京</w> 5\n", encoding="utf-8")
+    data, out = [sentence([clause]) for clause in CLAUSES], tmp_path / "model"
+    trained = Tagger.train(data, out, tasks=["cws", "ner"], encoder=str(source), epochs=1)
+    taggers = trained, Tagger.load(out)
+    expected = trained.tag(["我住在北京。"], top_k=2)
+    shutil.rmtree(source)
+    shutil.rmtree(out)
+    for tagger in taggers:
+        twice = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(tagger))))
+        assert twice.tag(["我住在北京。"], top_k=2) == expected
