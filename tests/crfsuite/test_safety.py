@@ -171,6 +171,8 @@ def test_a_full_disk_keeps_the_earlier_file_and_the_fit(tmp_path, monkeypatch, e
     assert caught.value.model == Path(expected.modelfile.name).read_bytes()
     for kept in (crf, pickle.loads(pickle.dumps(crf))):
         assert kept.predict(X).tolist() == expected.predict(X).tolist()
+        assert Path(kept.modelfile.name).read_bytes() == caught.value.model
+    assert crf.fit(X, Y).modelfile.name == str(tmp_path / "model")
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")

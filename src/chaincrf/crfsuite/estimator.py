@@ -222,13 +222,14 @@ class CRF(BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds the model itself, also one that came from `model_filename`."""
         data = self._file.data if self.tagger_ else None
+        kept = {"_stored": data, "_path": self._file.filename, "_is_unsaved": self._file.is_unsaved}
         left_out = {"_file": None, "_tagger": None, "_info_cached": None}
-        return {**super().__getstate__(), **left_out, "_stored": data, "_path": self._file.filename}
+        return {**super().__getstate__(), **left_out, **kept}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)
         file = FileResource(state.pop("_path", state["model_filename"]), state["keep_tempfiles"])
-        file.data = state.pop("_stored")
+        file.data, file.is_unsaved = state.pop("_stored"), state.pop("_is_unsaved", False)
         super().__setstate__({**state, "_file": file, "_tagger": None, "_info_cached": None})
 
     # The names `_info` and `_get_trainer` are sklearn-crfsuite's, whose subclasses use them.
@@ -257,13 +258,14 @@ class CRF(BaseEstimator):  # type: ignore[misc]
                 trainer.train(name := new.name or "", holdout=holdout)
                 data = Tagger()._open_file(name)
         except ModelNotSavedError as error:
-            self._keep(error.model, trainer)
+            self._keep(error.model, trainer, is_unsaved=True)
             raise
         self._keep(data, trainer)
 
-    def _keep(self, data: bytes, trainer: BaseTrainer) -> None:
+    def _keep(self, data: bytes, trainer: BaseTrainer, *, is_unsaved: bool = False) -> None:
         self._file.drop_temporary()
         self._file.keep(data)
+        self._file.is_unsaved = is_unsaved
         self._tagger = self._info_cached = None
         self.training_log_ = trainer.logparser
 

@@ -12,9 +12,12 @@ StrPath = str | os.PathLike[str]
 class FileResource:
     """A model and its file, with the interface of sklearn-crfsuite's class of this name.
 
-    The model itself is kept in memory, as `data`. Without a `filename`, it is written to a
-    temporary file only once `name` is read.
+    The model itself is kept in memory, as `data`. Without a `filename` that holds it, it is written
+    to a temporary file, but only once `name` is read.
     """
+
+    is_unsaved = False
+    """Whether `data` could not be written to `filename`, which may hold an earlier model."""
 
     def __init__(self, filename: StrPath | None = None, keep_tempfiles: bool = False) -> None:
         self.filename, self.keep_tempfiles = filename, keep_tempfiles
@@ -22,24 +25,27 @@ class FileResource:
         self.data: bytes | None = None
         self._temporary: str | None = None
         self.is_assigned = False  # whether `name` was set since `data` was
-        self._is_cleaned = False
+        self._is_cleaned = False  # whether reading `name` must not make a temporary file
 
     @property
     def name(self) -> str | None:
         """The model's path. Assign another model's path to make the estimator use that one."""
         if self.data is not None and not self._is_cleaned:
             self.ensure_name()
-        return os.fspath(self.filename) if self.filename else self._temporary
+        return (
+            os.fspath(self.filename) if self.filename and not self.is_unsaved else self._temporary
+        )
 
     @name.setter
     def name(self, name: StrPath | None) -> None:
         self.filename, self.is_assigned, self._is_cleaned = name, True, True
+        self.is_unsaved = False
         if not name:
             self.drop_temporary()
 
     def ensure_name(self) -> None:
         """Make a temporary file, with the model if there is one, unless there is a file already."""
-        if self.filename or self._temporary:
+        if self._temporary or (self.filename and not self.is_unsaved):
             return
         descriptor, name = tempfile.mkstemp(".crfsuite", "model")
         try:
