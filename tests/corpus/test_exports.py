@@ -173,6 +173,8 @@ def test_quoted_cells_in_tsv(tmp_path):
         "[{x}]{text}[/{x}]",
         "{{{x}}}{text}{{/{x}}}",
         "【{x}】{text}【/{x}】",
+        "«{x}»{text}«/{x}»",
+        "[[{x}]]{text}[[/{x}]]",
         "[{x} {text}]",
         '<e id="1" type="{x}">{text}</e>',
         "[{text}]{x}",

@@ -54,6 +54,19 @@ def test_spans_in_any_shape_under_a_dotted_key(tmp_path, spans, options):
     assert (names(corpus), corpus[0].extra) == ([FOUND], {"id": 7})
 
 
+def test_a_list_of_positions_is_no_pair_of_start_and_end(tmp_path):
+    text = json.dumps({"tokens": TOKENS, "ner": [{"index": [0, 1, 2], "type": "X"}]})
+    with pytest.raises(InputError, match="is no span"):
+        read_text(tmp_path, text)
+    options = {"spans": "start=index.1,end=index.-1,type=type", "offsets": "tokens,inclusive"}
+    assert names(read_text(tmp_path, text, **options)) == [[("Ada Byrne left", "X")]]
+
+
+def test_an_element_around_each_line_is_no_entity(tmp_path):
+    corpus = read_text(tmp_path, "<s><PER>Ada</PER> left</s>\n<s>It rained</s>\n")
+    assert names(corpus) == [[("Ada", "PER")], []]
+
+
 def test_markup_in_brackets_of_the_users_choice(tmp_path):
     text = "⟦PER|Ada Byrne⟧ left ⟦LOC|Oslo⟧\n"
     with pytest.raises(InputError, match="markup or data of an unknown kind"):
@@ -124,8 +137,9 @@ def test_other_keys_that_hold_lists_do_not_hide_a_token_a_row(tmp_path):
     assert (words(corpus), corpus[0].extra) == ([["Ada", "left"]], {"Comments": "[]"})
 
 
-def test_a_column_of_word_shapes_trains_no_head(tmp_path):
-    text = "Ada INITCAP B-PER\nleft NOCAPS O\n7 DIGIT O\n"
+@pytest.mark.parametrize("classes", [("INITCAP", "NOCAPS", "DIGIT"), ("YES", "NO", "NO")])
+def test_a_column_of_word_shapes_trains_no_head(tmp_path, classes):
+    text = "Ada {0} B-PER\nleft {1} O\nOslo {0} B-LOC\n7 {2} O\n".format(*classes)
     assert read_text(tmp_path, text).tasks == ("ner",)
 
 

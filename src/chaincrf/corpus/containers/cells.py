@@ -78,9 +78,8 @@ def _quoted_rows(source: Source, delimiter: str) -> Iterator[Row]:
         reader = csv.reader(feed, delimiter=delimiter, skipinitialspace=True)
         try:
             cells = next(reader)
-            if reader.line_num > _MAX_LINES_IN_A_CELL or any(
-                "\n" in cell and delimiter in cell for cell in cells
-            ):
+            holds_rows = any("\n" in cell and delimiter in cell for cell in cells)
+            if holds_rows or reader.line_num > _MAX_LINES_IN_A_CELL:
                 raise csv.Error
         except csv.Error:
             fault = 'a quote opens a cell and does not close it. In CSV, write the token " as """"'

@@ -59,7 +59,7 @@ def table(source: Source, spec: Spec) -> tuple[list[str], Iterator[cells.Row]]:
 
 
 def look_up(value: Any, key: str) -> Any:
-    """The value under a dotted key, or None. A number counts a list's items from 1.
+    """The value under a dotted key, or None. A number counts a list's items from 1 or -1.
 
     Through any other list, the key goes into each item: `tokens.text` is each token's text.
     """
@@ -70,8 +70,10 @@ def look_up(value: Any, key: str) -> Any:
         return look_up(value.get(step), rest) if rest else None
     if not isinstance(value, list):
         return None
-    if step.isdecimal() and not (value and all(isinstance(x, list) for x in value)):
-        item = value[int(step) - 1] if 0 < int(step) <= len(value) else None
+    is_number = step.removeprefix("-").isdecimal()
+    if is_number and not (value and all(isinstance(x, list) for x in value)):
+        index = int(step) - (step[0] != "-")
+        item = value[index] if -len(value) <= index < len(value) else None
         return look_up(item, rest) if rest else item
     found = [look_up(item, key) for item in value]
     return None if found and found.count(None) == len(found) else found

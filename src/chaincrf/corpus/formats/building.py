@@ -70,11 +70,8 @@ def build(content: Content, spec: Spec, source: Source) -> Corpus:
     _note_look_alikes({x.type for s in sentences for x in s.entities or ()}, source)
     _note_look_alikes(tags.difference(QUESTION_MARKS), source)
     # Tab-separated rows with sentence ids are TSV, though only `conll` takes their quotes as text.
-    format = (
-        "tsv"
-        if spec.format == "conll" and spec.delimiter == "\t" and spec.named("sentence")
-        else str(spec.format)
-    )
+    is_tsv = spec.format == "conll" and spec.delimiter == "\t" and spec.named("sentence")
+    format = "tsv" if is_tsv else str(spec.format)
     about = source.name, format, source.encoding, scheme, source.log.notices()
     return Corpus(tuple(sentences), *about, token_count)
 

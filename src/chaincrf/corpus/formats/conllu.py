@@ -118,9 +118,8 @@ class _Reader:
             rows.tokens += forms
             for column, tags in rows.tags.items():
                 index = self.places[column]
-                tags += map(
-                    self.entity_tag if index == MISC else intern, map(itemgetter(index), words)
-                )
+                tag_in = self.entity_tag if index == MISC else intern
+                tags += map(tag_in, map(itemgetter(index), words))
             if self.features:
                 places = [self.places[column] for column in self.features]
                 rows.features += (tuple(intern(word[i]) for i in places) for word in words)

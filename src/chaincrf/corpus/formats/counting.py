@@ -44,17 +44,15 @@ class Locator:
                 return place
             fault = f"is empty or lies outside the {len(self._words or ())} tokens"
             raise self._source.error(line, f"the span {start} to {stop} {fault}. Mend it")
-        for unit in (
-            [self._unit] if quoted is None else [self._unit, "inclusive", "characters", *WIDTHS]
-        ):
+        others = () if quoted is None else ("inclusive", "characters", *WIDTHS)
+        for unit in (self._unit, *others):
             place = self.counted(start, stop, unit)
             if self._holds(*place, quoted):
                 if unit == "inclusive":
                     self._source.log.add("offsets", "spans whose end was inclusive", line)
                 elif place != (start, stop):
-                    self._source.log.add(
-                        "offsets", f"spans whose offsets counted {WIDTHS[unit][0]}", line
-                    )
+                    message = f"spans whose offsets counted {WIDTHS[unit][0]}"
+                    self._source.log.add("offsets", message, line)
                 return place
         if quoted is not None and self._holds(start, stop, None):
             fault = f"holds {quote(self._text[start:stop])}, not {quote(quoted)}"

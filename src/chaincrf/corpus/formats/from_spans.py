@@ -35,9 +35,8 @@ def sentences_from_spans(texts: list[Annotated], spec: Spec, source: Source) -> 
                 offsets, origins = cut_at_entities(offsets, edges)
                 tokens = [text[start:stop] for start, stop in offsets]
                 for _ in {a for a, b in pairwise(origins) if a == b}:
-                    source.log.add(
-                        "cut-token", "tokens that were split because a span cuts them", line
-                    )
+                    message = "tokens that were split because a span cuts them"
+                    source.log.add("cut-token", message, line)
         else:
             tokens = [text[start:stop] for start, stop in offsets]
         in_words = has_words and words is not None

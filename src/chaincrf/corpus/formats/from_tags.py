@@ -134,9 +134,8 @@ def _pos_of(
     """A sentence's POS tags, from the first column that has them all."""
     for column in columns:
         tags = tuple(column[start : start + len(tokens)])
-        if NO_LABEL not in tags or all(
-            x != NO_LABEL or x == y for x, y in zip(tags, tokens, strict=True)
-        ):
+        pairs = zip(tags, tokens, strict=True)
+        if NO_LABEL not in tags or all(tag != NO_LABEL or tag == token for tag, token in pairs):
             return tags
     source.log.add("unlabelled", "sentences that lack POS tags, left out of that layer", line)
     return None

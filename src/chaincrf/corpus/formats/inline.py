@@ -49,9 +49,8 @@ def _items_by_line(source: Source, spec: Spec) -> Iterator[tuple[int, list[str]]
             source.log.add("line-id", "People's Daily line ids, which were dropped", number)
             items = items[1:]
             if "{" in line and _PINYIN.search(line):
-                source.log.add(
-                    "pinyin", "lines whose readings, as in 的{de5}, were dropped", number
-                )
+                message = "lines whose readings, as in 的{de5}, were dropped"
+                source.log.add("pinyin", message, number)
                 items = [_PINYIN.sub("", item) for item in items]
         yield number, items
 
@@ -169,9 +168,8 @@ def with_names(sentence: Sentence, compounds: list[Span], source: Source) -> Sen
         if _name_type(tag) or not _LOWER_POS.fullmatch(tag):
             spans.append(Span(start, stop, _name_type(tag) or tag))
         else:
-            source.log.add(
-                "compounds", "compounds that are no names, such as idioms", sentence.line
-            )
+            message = "compounds that are no names, such as idioms"
+            source.log.add("compounds", message, sentence.line)
     covered = {index for span in spans for index in range(span.start, span.stop)}
     blanks = unknown_pos(sentence.tokens, sentence.pos or ())[1]
     spans += [Span(index, index + 1, UNKNOWN) for index in blanks]

@@ -29,22 +29,19 @@ def field_of(key: str) -> str | None:
 
 
 @cache
-def parse_fields(spans: str) -> tuple[tuple[str, int] | None, ...]:
-    """For each of `FIELD_NAMES`, its key in a span that is an object and its index in a list."""
+def parse_fields(spans: str) -> tuple[tuple[str, str] | None, ...]:
+    """For each of `FIELD_NAMES`, its key in a span that is an object and its number in a list."""
     parts = [part.strip() for part in spans.split(",")]
     bare = [field_of(part) for part in parts if "=" not in part and part != "_"]
     # Keys whose names tell nothing are in the order of `FIELD_NAMES`.
     in_order = iter(FIELD_NAMES) if None in bare or len(set(bare)) < len(bare) else iter(bare)
     found = {}
-    for index, part in enumerate(parts):
+    for index, part in enumerate(parts, 1):
         name, equals, key = (piece.strip() for piece in part.partition("="))
         if equals:
-            found[field_of(name)] = (
-                key,
-                int(key) - 1 if key.isdecimal() else -1 if key[:1].isdecimal() else index,
-            )
+            found[field_of(name)] = key, key if key[:1].isdecimal() else str(index)
         elif part != "_":
-            found[next(in_order, None)] = part, index
+            found[next(in_order, None)] = part, str(index)
     if None in found or not ({"start", "type"} <= {*found} and {"end", "length"} & {*found}):
         raise InputError(
             f"{argument('spans')} must name a span's start, end and type, as in start,end,type for "
@@ -60,9 +57,8 @@ def span_items(spans: Any) -> list[Any]:
     """
     if not isinstance(spans, dict):
         return list(spans)
-    if {"start", "type"} <= set(map(field_of, spans)) and isinstance(
-        next(iter(spans.values())), list
-    ):
+    are_lists = all(isinstance(column, list) for column in spans.values())
+    if are_lists and {"start", "type"} <= set(map(field_of, spans)):
         return [dict(zip(spans, row, strict=True)) for row in zip(*spans.values(), strict=False)]
     return list(_flattened(spans))
 
@@ -76,9 +72,7 @@ def given_spans(items: list[Any], spec: Spec, source: Source, line: int) -> list
             found.append(GivenSpan(item[0], item[1], item[2].strip()))  # most files, and faster
             continue
         if isinstance(item, list):
-            values = [
-                x and (item[x[1]] if 0 <= x[1] < len(item) else look_up(item, x[0])) for x in fields
-            ]
+            values = [x and look_up(item, x[1]) for x in fields]
         elif isinstance(item, dict) and not is_rejected(item):
             values = [x and look_up(item, x[0]) for x in fields]
         else:

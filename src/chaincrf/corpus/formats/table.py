@@ -53,9 +53,8 @@ FORMATS = {
 
 def is_full(spec: Spec) -> bool:
     """Whether the spec leaves nothing to guess."""
-    if spec.format is None or any(
-        getattr(spec, x) in (None, ()) for x in FORMATS[spec.format].needs
-    ):
+    needs = FORMATS[spec.format].needs if spec.format else ("format",)
+    if any(getattr(spec, field) in (None, ()) for field in needs):
         return False
     if spec.format in ("markup", "xml", "brat", "webanno", "pubtator", "bars"):
         return True

@@ -26,6 +26,7 @@ from chaincrf.tags.schemes import Span, TagSet
 Spans = Iterator[list[tuple[int, int, str]] | None]
 """For each sentence its spans of tokens, or None if it holds only placeholders."""
 
+_LEFT_OUT, _REPAIRED = "their spans were left out", "a tag that cannot go on a span opens one"
 _AS_BIO = dict(zip("SUELM", "BBIII", strict=True))
 
 
@@ -38,9 +39,8 @@ class TagColumn:
         self.tags, self.counts, self.role = tags, count_known(counts), role
         self.rows, self.source = rows, source
         self.unknown_tags = {x for x in counts if x in QUESTION_MARKS}
-        if role == "ner" and (
-            untyped := {x for x in counts if x[2:] in QUESTION_MARKS and split_label(x)}
-        ):
+        untyped = {tag for tag in counts if tag[2:] in QUESTION_MARKS and split_label(tag)}
+        if untyped and role == "ner":
             source.log.add("tags", "tags of an unknown type, such as B-?, were read as ?")
             self.unknown_tags |= untyped
 
@@ -114,9 +114,7 @@ class TagColumn:
         # What comes before or after such a run changes neither its spans nor its illegal moves.
         run = re.compile(f"[^O][^O{opens}]*" if scheme == "BIO" else f"[^O{ends}]*[{ends}_]|[^O]+")
         parse = cache(lambda codes: _parse([tags[code] for code in codes], tagset, strict))
-        policy = (
-            "their spans were left out" if strict else "a tag that cannot go on a span opens one"
-        )
+        policy = _LEFT_OUT if strict else _REPAIRED
         for start, stop in self.rows.bounds():
             row = coded[start:stop]
             if misfits and not misfits.isdisjoint(row):

@@ -83,9 +83,7 @@ class _Reader:
         if isinstance(tokens, str):
             if not tokens or not all(lists.values()):
                 raise self._error("a sentence with no tags, or tags with no sentence. Mend it")
-            lists = {
-                k: tag_list(x.strip(" ")) if isinstance(x, str) else x for k, x in lists.items()
-            }
+            lists |= {key: tag_list(x.strip(" ")) for key, x in lists.items() if isinstance(x, str)}
         for labels in lists.values():
             if labels is not None and not isinstance(labels, list):
                 fault = f"the label {quote(labels)} is for the whole text"
@@ -147,9 +145,8 @@ class _Reader:
 
     def _spans(self, record: Record) -> list[GivenSpan] | None:
         """The spans under all the keys that are named for them. None if nobody has looked."""
-        found: list[GivenSpan] | None = (
-            [] if self._keys["spans"] and exports.is_done(record) else None
-        )
+        is_done = self._keys["spans"] and exports.is_done(record)
+        found: list[GivenSpan] | None = [] if is_done else None
         for key in self._keys["spans"]:
             items = look_up(record, key)
             if not isinstance(items, list | dict | None):
@@ -184,9 +181,8 @@ class _Reader:
         if not tokens or isinstance(tokens, str):
             return tokens
         if isinstance(tokens[0], dict):
-            if not all(
-                isinstance(x, dict) and ("text" in x or (text and "end" in x)) for x in tokens
-            ):
+            keys = {"text", "end"} if text else {"text"}
+            if not all(isinstance(token, dict) and keys & token.keys() for token in tokens):
                 remedy = f"Name its key, as in {argument('columns', 'token=tokens.KEY')}"
                 raise self._error(f'a token is an object with no "text". {remedy}')
             places = (slice(*map(whole_number, (x.get("start"), x.get("end")))) for x in tokens)

@@ -123,9 +123,8 @@ class _Reader:
         for column in spec.named("space"):
             cells = set(columns[column])
             words = set((self.word or "").split("|")) - {""}
-            self._end_sentences_after(
-                {x for x in cells if words & {*x.split("|")}}, columns[column]
-            )
+            ends = {cell for cell in cells if not words.isdisjoint(cell.split("|"))}
+            self._end_sentences_after(ends, columns[column])
             usual = {cell: "SpaceAfter=No" for cell in cells if NO_SPACE.match(cell)}
             rows.spacing = list(map(usual.get, columns[column], columns[column]))
         if len(rows.starts) == 1 and (self.names or len(rows.tokens) > 100):
@@ -165,9 +164,8 @@ class _Reader:
         has_width = len(cells) >= self.filled and filled(cells) <= self.width
         is_metadata, is_bare = METADATA.match(line), cells[0] == "#" or " " in cells[0]
         if len(cells) >= self.least and all(self._may_be_tag(cells[i], i) for i in self.seen):
-            if has_width and not (
-                is_metadata and self.spec.delimiter == SPACES and cells[2:3] == ["="]
-            ):
+            is_setting = is_metadata and self.spec.delimiter == SPACES and cells[2:3] == ["="]
+            if has_width and not is_setting:
                 return False
             if self.seen and not is_metadata and (self.inside or not is_bare):
                 return False

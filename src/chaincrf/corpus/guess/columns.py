@@ -103,11 +103,8 @@ class _Roles:
                 self.take(str(role), min(indices, key=lambda i: plain_name(names[i]) != "upos"))
 
     def find_breaks(self) -> None:
-        if (
-            self.table.has_breaks
-            or self.has("sentence")
-            or len(self.free) <= (not self.has("token"))
-        ):
+        has_spare = len(self.free) > (0 if self.has("token") else 1)
+        if self.table.has_breaks or self.has("sentence") or not has_spare:
             return
         for role, test in (("sentence", _names_sentences), ("position", _counts_tokens)):
             for index in self.free:
@@ -191,9 +188,10 @@ class _Roles:
         """Whether a column that could be POS tags is a class of characters or a word's shape."""
         values, tokens = self.table.columns[index], self.table.columns[self.places["token"]]
         counts = count_known(self.counts[index])
-        if share(counts, is_known_pos) < 0.7:
-            is_few = len(counts) < 8 and counts.total() > 200
-            return is_few or share(counts, _WORD_SHAPE.search) > 0.5
+        is_known = share(counts, is_known_pos) >= 0.7
+        is_few = len(counts) < 8 and counts.total() > 200
+        if not is_known and (is_few or share(counts, _WORD_SHAPE.search) > 0.5):
+            return True
         seg = self.places.get("seg", self.places.get("tag"))
         if seg is not None and share(count_known(self.counts[seg]), _cuts_words) > NEARLY_ALL:
             inside = (cut[:1] in "IMEime" for cut in self.table.columns[seg][1:])
@@ -203,7 +201,8 @@ class _Roles:
         # A class of characters follows from the token's script and case, and a POS tag does not.
         pairs = Counter(zip(map(_class_of, tokens), values, strict=True))
         likeliest = {kind: count for (kind, _), count in reversed(pairs.most_common())}
-        return len(set(tokens)) > 30 and sum(likeliest.values()) > NEARLY_ALL * len(tokens)
+        is_enough = len(set(tokens)) > (30 if is_known else len(likeliest))
+        return is_enough and sum(likeliest.values()) > NEARLY_ALL * len(tokens)
 
     def take_the_only_column_left(self) -> None:
         names, spec = self.table.names, self.given

@@ -69,11 +69,9 @@ def _shape(rows: list[list[str]], delimiter: str) -> Shape:
     # Title rows above a header do not count towards the width.
     header = next((i for i, row in enumerate(rows[:20]) if is_header(row)), None)
     if header is not None and (delimiter != SPACES or len(rows[header]) <= 12):
-        below = Counter(map(len, rows[header:]))
-        if 2 * below[len(rows[header])] > below.total():
-            return Shape(
-                delimiter, len(rows[header]), below[len(rows[header])] / below.total(), True
-            )
+        below, width = Counter(map(len, rows[header:])), len(rows[header])
+        if 2 * below[width] > below.total():
+            return Shape(delimiter, width, below[width] / below.total(), labelled=True)
     widths = Counter(map(len, rows))
     most = max(widths.values())
     tagged = {x: _has_tags([r for r in rows if len(r) == x]) for x in widths if widths[x] == most}

@@ -60,9 +60,8 @@ class _Pattern:
         cells = cells[1:] if cells[0] == "#" and len(cells) > self._width else cells
         if METADATA.match(line) or not self._has_width(cells):
             return False
-        asked = {
-            plain_name(x) for _, x in self._spec.columns if not NUMBER.fullmatch(x.rstrip("-"))
-        }
+        columns = (column.rstrip("-") for _, column in self._spec.columns)
+        asked = {plain_name(column) for column in columns if not NUMBER.fullmatch(column)}
         if is_header(cells) or asked or not self._spec.named("feature"):
             return is_header(cells) or bool(asked and asked <= set(map(plain_name, cells)))
         repeats = any(2 * len(values) <= values.total() for values in self._values)

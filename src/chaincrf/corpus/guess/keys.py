@@ -40,6 +40,8 @@ ENTITY_KEYS = (*LABEL_KEYS["ner"], *LABEL_KEYS["tag"])
 _NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats", "metadata"}
 _IN_TOKENS = ("tokens.orth", "tokens.word", "tokens.token", "tokens.form")
 _LISTS = ("flat", "nested", "empty")
+_ID = re.compile("(?i)(?:id|key)$")
+_BODIES = {"token", "text", "sentence"}
 _SAMPLE = 200
 
 
@@ -47,9 +49,8 @@ def guess_json(sample: Sample) -> Spec | None:
     if not sample.spec.format and not looks_like_json(sample.source.text):
         return None
     one_a_line = re.match(r"\s*\{[^\n]*\}[ \t]*(?:\n|$)", sample.source.text)
-    return guess_records(
-        sample.source, replace(sample.spec, format="jsonl" if one_a_line else "json")
-    )
+    spec = replace(sample.spec, format="jsonl" if one_a_line else "json")
+    return guess_records(sample.source, spec)
 
 
 def guess_lists_in_cells(sample: Sample) -> Spec | None:
@@ -62,9 +63,7 @@ def guess_lists_in_cells(sample: Sample) -> Spec | None:
         with suppress(InputError):
             rows += (row for row in islice(csv_rows(head, delimiter), _SAMPLE) if any(row[1]))
         for index, (line, names) in enumerate(rows[:20]):
-            is_named = any(
-                x in asked or role_of_name(x) in ("token", "text", "sentence") for x in names
-            )
+            is_named = asked & {*names} or {*map(role_of_name, names)} & _BODIES
             below = (row for _, row in rows[index + 1 :] if len(row) == len(names) > 1)
             columns = zip(names, zip(*below, strict=True), strict=False)
             if is_named and any(_holds_lists(x) for name, x in columns if name[:5] != "meta."):
@@ -90,18 +89,18 @@ def guess_records(source: Source, spec: Spec) -> Spec:
     if "nested" not in shapes and not (keys.has("text") and shapes - {"absent"} == {"empty"}):
         return spec
     columns = tuple(("ner" if x == "tag" else x, key) for x, key in spec.columns if x != "seg")
-    for tool in () if spec.spans else TOOLS.values():
+    spec = replace(spec, columns=columns)
+    for tool in TOOLS.values():
         is_signed = any(all(look_up(x, sign) is not None for sign in tool.signs) for x in sample)
         if is_signed and tool.signs[0].partition(".")[0] in entity_keys:
-            return replace(
-                spec, columns=columns, spans=tool.spans, offsets=spec.offsets or tool.offsets
-            )
+            offsets = spec.offsets or tool.offsets
+            return replace(spec, spans=spec.spans or tool.spans, offsets=offsets)
     spans = keys.spans(entity_keys)
     if not (fields := spec.spans or guess_fields(spans)):
         example = "_,type,start,end" if isinstance(spans[0][0], list) else "start=A,end=B,type=C"
         fault = f"{quote(spans[0][0])} is no span whose start, end and type can be told. Name them"
         raise source.refusal(fault, spans=example)
-    return replace(spec, columns=columns, spans=fields)
+    return replace(spec, spans=fields)
 
 
 def _sample(source: Source, spec: Spec) -> list[Record]:
@@ -124,11 +123,9 @@ def _sample(source: Source, spec: Spec) -> list[Record]:
     def has_labels(record: Record) -> bool:
         return any(x and key.lower() in known for key, x in record.items())
 
-    return (
-        sample
-        if any(map(has_labels, sample))
-        else sample + list(islice(filter(has_labels, parsed), 20))
-    )
+    if not any(map(has_labels, sample)):
+        sample += islice(filter(has_labels, parsed), 20)
+    return sample
 
 
 class _Keys:
@@ -147,22 +144,17 @@ class _Keys:
         self.found: list[tuple[str, str]] = []
         for role, name in spec.columns:
             # A key may be in another case, in Label Studio's data, or in each token.
-            spelt = (
-                [name]
-                if name in self.shapes
-                else self.keys([name, f"data.{name}", f"tokens.{name}"])
-            )
-            self.found.append((role, spelt[0] if spelt else name))
+            spelt = self.keys([name, f"data.{name}", f"tokens.{name}"])
+            self.found.append((role, name if name in self.shapes or not spelt else spelt[0]))
 
     def keys(self, names: Iterable[str], *shapes: str) -> list[str]:
         """The unused keys that have these names in any case, and values of one of these shapes."""
         used = {key for _, key in self.found}
-        free = [
-            x
-            for x, held in self.shapes.items()
-            if x not in used and (not shapes or held & {*shapes})
-        ]
-        return [key for name in names for key in free if key.strip().lower() == name.lower()]
+        free: dict[str, list[str]] = {}
+        for key, held in self.shapes.items():
+            if key not in used and (not shapes or not held.isdisjoint(shapes)):
+                free.setdefault(key.strip().lower(), []).append(key)
+        return [key for name in names for key in free.pop(name.lower(), ())]
 
     def has(self, *roles: str) -> bool:
         return any(role in roles for role, _ in self.found)
@@ -192,10 +184,8 @@ class _Keys:
     def find_body(self) -> None:
         if not self.has("token"):
             inside = [] if "tokens.text" in self.shapes else self.keys(_IN_TOKENS)[:1]
-            self.take(
-                "token",
-                inside or self.keys(TOKEN_KEYS, *_LISTS) or self.keys(TEXT_KEYS, *_LISTS[::2]),
-            )
+            lists = self.keys(TOKEN_KEYS, *_LISTS) or self.keys(TEXT_KEYS, "flat", "empty")
+            self.take("token", inside or lists)
         if not self.has("text"):
             targets = re.findall(r"'([^']+)'", str(self.values("annotations.result.to_name")))
             names = [*(f"data.{x}" for x, _ in Counter(targets).most_common()), *TEXT_KEYS]
@@ -207,9 +197,8 @@ class _Keys:
             wrong = self.keys((*TEXT_KEYS, *TOKEN_KEYS), "string", "scalar", "absent")[:1]
             self.found += [("token" if x in TOKEN_KEYS else "text", x) for x in wrong]
         if not self.has("token", "text"):
-            strings = sorted(
-                self.keys(self.shapes, "string"), key=lambda x: -len(str(self.values(x)))
-            )
+            strings = [x for x in self.keys(self.shapes, "string") if not _ID.search(x)]
+            strings.sort(key=lambda key: -len(str(self.values(key))))
             lists = [f"token={key}" for key in self.keys(self.shapes, "flat") if "." not in key]
             fault = "the records have no known key for a list of tokens or a text; their keys are"
             raise self.source.refusal(
@@ -255,15 +244,9 @@ class _Keys:
     def _take_unknown_key(self, known: list[str]) -> None:
         """Take the one key that looks like labels, or else a `known` key that shows none."""
         bodies = {key.partition(".")[0] for _, key in self.found}
-        names = [
-            x for x in self.shapes if x.lower() not in _NOT_LABELS and x.split(".")[0] not in bodies
-        ]
-        unread = [key for key in self.keys(names, "flat", "nested") if "." not in key]
-        likely = [
-            x
-            for x in unread
-            if self._holds_span_tags(x) or (self.spans([x]) and guess_fields(self.spans([x])))
-        ]
+        names = (x for x in self.shapes if "." not in x and x.lower() not in _NOT_LABELS)
+        unread = [key for key in self.keys(names, "flat", "nested") if key not in bodies]
+        likely = [key for key in unread if self._holds_span_tags(key) or self._holds_spans(key)]
         if len(likely) == 1:
             self.source.log.add("columns", f"the labels were taken from {quote(likely[0])}")
         elif unread and not known and not self.has("feature"):
@@ -274,6 +257,9 @@ class _Keys:
 
     def _lists(self, key: str) -> list[list[Any]]:
         return [value for value in self.values(key) if _shape_of(value) == "flat"]
+
+    def _holds_spans(self, key: str) -> bool:
+        return bool((spans := self.spans([key])) and guess_fields(spans))
 
     def _holds_span_tags(self, key: str) -> bool:
         tags = count_known(map(str, chain(*self._lists(key))))
@@ -301,12 +287,9 @@ def _are_tokens(sample: list[Record], spec: Spec) -> bool:
     body = next(iter(spec.named("token")), "text")
     if 2 * sum(" " not in str(record.get(body, " ")).strip() for record in sample) <= len(sample):
         return False
-    columns = (
-        Counter(str(x.get(key)) for x in sample) for key in first if roles[key] in LABEL_ROLES
-    )
-    return bool(spec.named("token") or {"ner", "pos"} & {*roles.values()}) or "span" in map(
-        kind_of, columns
-    )
+    labels = (key for key in first if roles[key] in LABEL_ROLES)
+    kinds = {kind_of(Counter(str(record.get(key)) for record in sample)) for key in labels}
+    return bool(spec.named("token") or {"ner", "pos"} & {*roles.values()}) or "span" in kinds
 
 
 def _holds_lists(cells: Iterable[str]) -> bool:

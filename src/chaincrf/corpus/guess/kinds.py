@@ -46,10 +46,8 @@ def kind_of(counts: Counter[str]) -> str:
         return "span"
     if share(filled, NUMBER.fullmatch) > 0.9:
         return "number"
-    if (
-        any(x[0] == "(" and x[1:] for x in filled)
-        and share(filled, BRACKETS.fullmatch) > NEARLY_ALL
-    ):
+    opens = any(tag[0] == "(" and tag[1:] for tag in filled)
+    if opens and share(filled, BRACKETS.fullmatch) > NEARLY_ALL:
         return "brackets"
     outside = share(filled, lambda tag: tag in ("O", "o"))
     if typed and (typed + outside >= 0.5 or share(filled, GROBID_TAG.fullmatch) > NEARLY_ALL):

@@ -182,9 +182,8 @@ def _role_of_plain_labels(tags: list[str], counts: Counter[str], spec: Spec, sou
 
 def _scheme(columns: list[str], rows: Rows, source: Source) -> str:
     counts = count_known(sum(map(rows.counts, columns), Counter[str]()))
-    inside = Counter(
-        {x: n for x, n in counts.items() if x not in ("O", "o", *spelling.PLACEHOLDERS)}
-    )
+    outside = {"O", "o", *spelling.PLACEHOLDERS}
+    inside = Counter({tag: n for tag, n in counts.items() if tag not in outside})
     kind, typed = kind_of(counts), share(inside, lambda tag: len(tag) > 2 and span_parts(tag))
     if kind == "brackets" or set(counts) == {"*"}:
         return "brackets"

@@ -20,11 +20,13 @@ from chaincrf.corpus.text_files import load_list
 from chaincrf.errors import argument
 from chaincrf.text.tokens import is_unspaced
 
+_TAG_EVIDENCE = (None, "unknown", "span")  # the weakest first
 _MARKS = "/|_#("  # the last two are how the Stanford and CKIP taggers write Chinese
 _TAG = re.compile(r"[^\s<>{}[\]()]{1,40}(?:\]/?\w+)*|[][(){}<>]")
 _DATA = re.compile(r"""[\[{(]["'][^"']*["'][,:]|\[[0-9]+, ?[0-9]+[],]|^```""")
 # Letters that touch a bracket or another sign of markup, as no word's do.
-_MARKED = re.compile(r"[A-Za-z][][{}<>|=\\⟦⟧]|[][{}<>|=\\⟦⟧][A-Za-z]|__|[A-Za-z]/\S*/[A-Za-z]")
+_SIGN = r"[][{}<>|=\\«»\u27e6-\u27ef\u3008-\u301b]"
+_MARKED = re.compile(rf"[A-Za-z]{_SIGN}|{_SIGN}[A-Za-z]|__|[A-Za-z]/\S*/[A-Za-z]")
 
 
 def guess_paired(sample: Sample) -> Spec | None:
@@ -33,9 +35,7 @@ def guess_paired(sample: Sample) -> Spec | None:
     if not paths or (not spec.format and sample.shape.labelled and not sample.holds_only_tags):
         return None
     other = load_list(str(paths[0]), spec.encoding).text[:20_000].split("\n")
-    ours, theirs = (
-        [None, "unknown", "span"].index(kind_of_lines(x)) for x in (sample.lines, other)
-    )
+    ours, theirs = (_TAG_EVIDENCE.index(kind_of_lines(x)) for x in (sample.lines, other))
     tokens, labels = "21" if ours > theirs else "12"
     columns = ("token", tokens), (spec.label_role, labels)
     return None if ours == theirs else replace(spec, format="paired", columns=columns)
@@ -43,28 +43,24 @@ def guess_paired(sample: Sample) -> Spec | None:
 
 def guess_tagged(sample: Sample) -> Spec | None:
     spec, lines = sample.spec, sample.lines
-    if not (
-        mark := (spec.delimiter or _mark(lines) or "/") if spec.format else _evident_mark(sample)
-    ):
+    mark = (spec.delimiter or _mark(lines) or "/") if spec.format else _evident_mark(sample)
+    if not mark:
         return None
     columns = [("token", "1"), (spec.label_role, "2")]
     # spaCy's converter takes items such as `word|POS|tag`.
     pairs = [pair for line in lines for item in items_of(line) if (pair := split_item(item, mark))]
     words, last = Counter(word for word, _ in pairs), tags.count_known(tag for _, tag in pairs)
     are_spans = share(last, tags.is_typed_or_outside) > tags.NEARLY_ALL
-    if (
-        are_spans
-        and share(words, lambda x: mark in x[1:] and tags.may_be_pos(x.split(mark)[-1])) > 0.8
-    ):
+    with_pos = share(words, lambda x: mark in x[1:] and tags.may_be_pos(x.split(mark)[-1]))
+    if are_spans and with_pos > 0.8:
         columns[1:] = ("pos", "2"), ("ner", "3")
     if spec.named("token") and spec.label_columns:
         columns = list(spec.columns)
     crowded = sum(len(items_of(line)) > 1 for line in lines)
     is_vertical = 20 * crowded < len(lines) and re.search(r"\n[ \t]*\n\S", sample.source.text)
     end = spec.sentence_end or (BLANK if is_vertical else ROW)
-    return replace(
-        _with_columns(sample, columns), format="tagged", delimiter=mark, sentence_end=end
-    )
+    spec = _with_columns(sample, columns)
+    return replace(spec, format="tagged", delimiter=mark, sentence_end=end)
 
 
 def _evident_mark(sample: Sample) -> str | None:
@@ -105,9 +101,8 @@ def guess_segmented(sample: Sample) -> Spec:
         if problem := _why_not_segmented(sample.unnumbered):
             message = f"{problem}. If spaces do part its words, say so"
             raise sample.source.refusal(message, format="segmented")
-        sample.source.log.add(
-            "format", "no tags were found, so the file was read as segmented text"
-        )
+        message = "no tags were found, so the file was read as segmented text"
+        sample.source.log.add("format", message)
     return replace(_with_columns(sample, [("token", "1")]), format="segmented")
 
 
@@ -127,7 +122,8 @@ def _why_not_segmented(lines: list[str]) -> str | None:
     alone = Counter(line.strip() for line in lines if re.fullmatch(r"\s*[!-~]{3,}\s*", line))
     for word, times in alone.most_common(1):
         if times > max(1, len(lines) / 10):
-            return f"the word {quote(word)} fills {times} lines, so it seems to be a marker"
+            remedy = f"To skip it, add {argument('sentence_end', word)}"
+            return f"the word {quote(word)} fills {times} lines, as a marker would. {remedy}"
     if all(line.strip().count("\t") == 1 and " " in line for line in lines):
         return "each line has a text and one other column, such as a class"
     if share(items, lambda item: item[-1] in "/|") > 0.3:

@@ -10,9 +10,9 @@ from chaincrf.corpus.formats.markup import HTML_TAGS, TYPE_ATTRIBUTES, unmarked
 from chaincrf.corpus.guess.sample import Sample
 from chaincrf.corpus.spec import Spec
 
-_BRACKETS = {"{{": "}}", "[[": "]]", "<": ">", "[": "]", "{": "}", "(": ")", "【": "】"}
+# A closing mark such as `[/PER]`, in any brackets.
+_CLOSER = re.compile(r"([^\w\s/])/[^\W\d][\w.-]*([^\w\s/])")
 TEMPLATES = (
-    *(f"{left}TYPE{right}TEXT{left}/TYPE{right}" for left, right in _BRACKETS.items()),
     *(f'<... {name}="TYPE"...>TEXT</...>' for name in TYPE_ATTRIBUTES),  # MUC
     '<category="TYPE">TEXT</category>',  # NCBI
     "{{TYPE:TEXT}}",  # BosonNLP
@@ -38,7 +38,9 @@ def guess_markup(sample: Sample) -> Spec | None:
     if not sample.spec.format and sample.shape.labelled:
         return None
     counts = Counter[str]()
-    for template in TEMPLATES:
+    closers = Counter(match for line in sample.lines for match in _CLOSER.findall(line))
+    pairs = [(a * size, b * size) for (a, b), _ in closers.most_common(3) for size in (2, 1)]
+    for template in (*(f"{a}TYPE{b}TEXT{a}/TYPE{b}" for a, b in pairs), *TEMPLATES):
         for text, spans in (unmarked(x, template) for x in sample.lines if template[0] in x):
             # In `[中央/n 电台/n]NT` the brackets join tagged words.
             plain = [x for x in spans if template[1:5] != "TEXT" or "/" not in text[x[0] : x[1]]]
@@ -54,7 +56,8 @@ def guess_xml(sample: Sample) -> Spec | None:
     if sample.spec.named("text"):
         return replace(sample.spec, format="xml")
     root = parse_xml(sample.source)[0]
-    holders = Counter(x.tag for x in root.iter() if any(len(y) == 0 and y.text for y in x))
+    inmost_first = reversed(root.findall(".//*"))
+    holders = Counter(x.tag for x in inmost_first if any(len(y) == 0 and y.text for y in x))
     name = max(holders, key=holders.__getitem__, default="sentence")
     records = [element for child in root for element in child.iter(name)]
     fields = [child for record in records for child in record]

@@ -71,9 +71,8 @@ class Sample:
         """What the spec says, or else two blank lines if an empty line follows each line."""
         if self.spec.sentence_end or not is_double_spaced(self.source.text):
             return self.spec.sentence_end
-        self.source.log.add(
-            "break", "an empty line follows each line, so two or more end a sentence"
-        )
+        message = "an empty line follows each line, so two or more end a sentence"
+        self.source.log.add("break", message)
         return TWO_BLANKS
 
 

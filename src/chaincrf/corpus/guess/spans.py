@@ -74,6 +74,8 @@ def _fields_of_objects(spans: Sequence[tuple[Any, str]]) -> str | None:
     found = {field: _first_key(names, values) for field, names in FIELD_NAMES.items()}
     numbers = [key for key, x in values.items() if type(x) is int and "id" not in key.lower()[-2:]]
     if isinstance(inner, list) and not found["start"]:
+        if any(len(x) != 2 for x in _places(spans, str(places))):
+            return None
         found |= {"start": f"{places}.1", "end": f"{places}.2"}
     elif found["length"] and not found["end"]:
         found["start"] = found["start"] or _first_key(_PLACES, values)
@@ -89,6 +91,12 @@ def _fields_of_objects(spans: Sequence[tuple[Any, str]]) -> str | None:
         return None
     found["length"] = None if found["end"] else found["length"]
     return ",".join(f"{field}={key}" for field, key in found.items() if key)
+
+
+def _places(spans: Sequence[tuple[Any, str]], key: str) -> list[list[Any]]:
+    """The lists of numbers under a key, which may hold one such list or several."""
+    held = [span[key] for span, _ in spans if span.get(key) and isinstance(span[key], list)]
+    return [x[0] if isinstance(x[0], list) else x for x in held]
 
 
 def _first_key(names: str, values: Iterable[str]) -> str | None:
@@ -109,12 +117,11 @@ def guess_offsets(texts: list[Annotated], spec: Spec, source: Source) -> str:
         text, span = sample[0]
         is_clear = span.quoted is not None or (len(sample) > 2 and not count_unspaced(text.text))
         could_count_tokens = max(by_tokens) > (0.5 if span.quoted else 0.999)
-        if could_count_tokens and (
-            not spec.named("text") or (is_clear and max(exclusive, inclusive) < 0.5)
-        ):
+        could_count_characters = not is_clear or max(exclusive, inclusive) >= 0.5
+        if could_count_tokens and not (could_count_characters and spec.named("text")):
             # Spans of one token are common, and only an inclusive end can equal its start.
             if by_tokens[0] == by_tokens[1] and len(sample) < _ENOUGH_SPANS:
-                fault = "the spans count tokens, but too few to show if their ends are inclusive"
+                fault = "the spans count tokens, but are too few to show if ends are inclusive"
                 choice = " or ".join(argument("offsets", x) for x in ("tokens", "tokens,inclusive"))
                 raise source.error(None, f"{fault}. Pass {choice}")
             unit = "tokens" if by_tokens[0] >= by_tokens[1] else "tokens,inclusive"
@@ -127,9 +134,8 @@ def guess_offsets(texts: list[Annotated], spec: Spec, source: Source) -> str:
 
 def _fits(text: Annotated, span: GivenSpan, unit: str, beyond: int, source: Source) -> bool:
     """Whether a span, counted in this way, holds its quoted text, or else cuts no word."""
-    start, stop = Locator(text.text, source, unit, text.words).counted(
-        span[0], span[1] + beyond, unit
-    )
+    locator = Locator(text.text, source, unit, text.words)
+    start, stop = locator.counted(span.start, span.stop + beyond, unit)
     if span.quoted is None:
         return _likeness(text.text, start, stop, set()) == 0
     return start >= 0 and "".join(text.text[start:stop].split()) == "".join(span.quoted.split())
@@ -153,10 +159,8 @@ def _unit_by_vote(texts: list[Annotated], beyond: int, source: Source) -> str:
         sure = (row for row in spans if id(row) not in ids)
         known = {quoted or x.text[start : stop + beyond] for x, start, stop, quoted in sure}
         votes = Counter[bool]()
-        for text, start, stop in ((row[0].text, row[1], row[2]) for row in doubtful):
-            places = (
-                Locator(text, source).counted(start, stop + beyond, x) for x in (unit, "characters")
-            )
+        for text, start, stop in ((row[0].text, row[1], row[2] + beyond) for row in doubtful):
+            places = Locator(text, source).counted(start, stop, unit), (start, stop)
             other, plain = (_likeness(text, *place, known) for place in places)
             votes[other > plain] += other != plain
         if votes[True] > 2 * votes[False]:
