@@ -1,6 +1,6 @@
 // The C interface of the tagger's built-in models. The structs are filled in
-// src/chaincrf/tagger/predict/native_weights.py. The library keeps nothing between calls, and all
-// that they point to belongs to the caller.
+// src/chaincrf/tagger/predict/native_weights.py. The caller owns all that they point to, and the
+// library keeps nothing between calls.
 #pragma once
 
 #include "../api.h"
@@ -44,7 +44,8 @@ struct Convolution {
   Dense dense;
 };
 
-// The emissions are the mean of the window and the network, or with no network the window alone.
+// The emissions are the mean of two scores: one from the window features, and one from the
+// network's vectors. A model with no network has only the first.
 struct Head {
   Embedding window;
   Dense network;
@@ -88,7 +89,7 @@ constexpr int64_t kFoundEach = 9;
 // A unit's place in a word or an entity. Its allowed tags (`limits`) are a bit for each place that
 // it may take in a word, the same four for an entity, and these flags: see allowed_tags.py.
 enum Place { kBegin, kMiddle, kEnd, kSingle };
-enum Limits { kSpace = 1 << 8, kUnusual = 1 << 9 };
+enum UnitFlags { kSpace = 1 << 8, kUnusual = 1 << 9 };
 
 // One more Status: a unit's row is not filled in.
 enum TaggerStatus : int64_t { kUnknownUnit = 4 };

@@ -53,7 +53,7 @@ inline bool best_path(const Chain& chain, int32_t* tags) {
 
 // Viterbi for the four places of BMES, each of which has two predecessors. On a short sentence,
 // setting up the engine's Viterbi would take longer than this does.
-CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, const uint16_t* limits,
+CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, const uint16_t* allowed,
                               int32_t* places) {
   const auto *moves = static_cast<const float*>(head.scores.transitions.data),
              *start = static_cast<const float*>(head.scores.start),
@@ -62,12 +62,12 @@ CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, cons
       {kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
   constexpr double kPenalty[] = {-kInf, 0};
   double delta[4] = {}, arriving[4] = {start[0], start[1], start[2], start[3]};
-  float spoilt = 0;  // becomes NaN if any score is not finite
+  float nan_check = 0;  // becomes NaN if any score is not finite
   for (int64_t t = 0; t < emissions.length; ++t) {
     const float* scores = emissions[t];
-    spoilt += 0 * (scores[0] + scores[1] + scores[2] + scores[3]);
+    nan_check += 0 * (scores[0] + scores[1] + scores[2] + scores[3]);
     CHAINCRF_UNROLL for (int j = 0; j < 4; ++j) {
-      delta[j] = arriving[j] + (scores[j] + kPenalty[limits[t] >> j & 1]);
+      delta[j] = arriving[j] + (scores[j] + kPenalty[allowed[t] >> j & 1]);
     }
     int32_t choices = 0;
     CHAINCRF_UNROLL for (int j = 0; j < 4; ++j) {
@@ -84,18 +84,18 @@ CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, cons
     places[t] = std::exchange(place, places[t - 1] >> 2 * place & 3);
   }
   places[0] = place;
-  return std::isfinite(std::max(by_end, by_single) + spoilt);
+  return std::isfinite(std::max(by_end, by_single) + nan_check);
 }
 
 // Writes one sentence's part of TagArgs::found.
-class Found {
+class ResultWriter {
  public:
-  explicit Found(int32_t* numbers) : numbers_(numbers) { numbers[0] = numbers[1] = 0; }
+  explicit ResultWriter(int32_t* numbers) : numbers_(numbers) { numbers[0] = numbers[1] = 0; }
 
-  void add_words(const int32_t* places, const uint16_t* limits, int64_t length) {
+  void add_words(const int32_t* places, const uint16_t* allowed, int64_t length) {
     for (int32_t t = 0, start = 0; t < length; ++t) {
       if (places[t] < kEnd) continue;
-      if (places[t] != kSingle || !(limits[t] & kSpace)) add_word(start, t + 1);
+      if (places[t] != kSingle || !(allowed[t] & kSpace)) add_word(start, t + 1);
       start = t + 1;
     }
   }
@@ -125,10 +125,10 @@ class Found {
   }
 
   // Tag 0 is O, and the others are 1 + 4 * label + place.
-  bool find_entities(const Head& head, const Emissions& emissions, const uint16_t* limits) {
+  bool find_entities(const Head& head, const Emissions& emissions, const uint16_t* allowed) {
     const int64_t length = emissions.length;
     for (int64_t t = 0; t < length; ++t) {
-      const int places = limits[t] >> 4 & 15;
+      const int places = allowed[t] >> 4 & 15;
       for (int64_t tag = 1; places != 15 && tag < head.tags; ++tag) {
         if (!(places >> (tag - 1) % 4 & 1)) emissions[t][tag] += float(-kInf);
       }

@@ -8,7 +8,9 @@
 namespace chaincrf::tagger {
 
 // exp(-x), clamped so that the product of two results fits in a float. NaN stays NaN.
-CHAINCRF_INLINE V decay(V x) { return X::exp(X::max(X::splat(-40), -X::max(X::splat(-40), x))); }
+CHAINCRF_INLINE V exp_negated(V x) {
+  return X::exp(X::max(X::splat(-40), -X::max(X::splat(-40), x)));
+}
 
 // With the gates i, f, g, o side by side, and sigmoid and tanh each written with one exponential:
 //
@@ -19,15 +21,15 @@ CHAINCRF_HOT void activate(int64_t size, const float* input, float* gates, float
   for (int gate = 0; gate < 4; ++gate) {
     const float factor = gate == 2 ? 2 : 1;
     for (int64_t j = gate * size; j < (gate + 1) * size; j += X::kWidth) {
-      X::store(gates + j, decay((X::load(gates + j) + X::load(input + j)) * factor));
+      X::store(gates + j, exp_negated((X::load(gates + j) + X::load(input + j)) * factor));
     }
   }
   const auto gate = [=](int which, int64_t j) { return X::load(gates + which * size + j); };
   for (int64_t j = 0; j < size; j += X::kWidth) {
-    const V fresh = (1 - gate(2, j)) / ((1 + gate(0, j)) * (1 + gate(2, j)));
-    X::store(c + j, X::load(c + j) / (1 + gate(1, j)) + fresh);
+    const V added = (1 - gate(2, j)) / ((1 + gate(0, j)) * (1 + gate(2, j)));
+    X::store(c + j, X::load(c + j) / (1 + gate(1, j)) + added);
   }
-  for (int64_t j = 0; j < size; j += X::kWidth) X::store(h + j, decay(2 * X::load(c + j)));
+  for (int64_t j = 0; j < size; j += X::kWidth) X::store(h + j, exp_negated(2 * X::load(c + j)));
   for (int64_t j = 0; j < size; j += X::kWidth) {
     const V e = X::load(h + j);
     X::store(h + j, (1 - e) / ((1 + gate(3, j)) * (1 + e)));

@@ -11,7 +11,7 @@ namespace {
 // A group's sentences share each load of the LSTM's weights, and its buffers stay in the cache.
 constexpr int64_t kMostRows = 8, kMostUnits = 512;
 
-// Whether all these units have rows. It checks every column, as a thread may be filling one in.
+// Whether these units' rows are filled in. It checks each column, as a thread may be half done.
 bool are_known(const Tagger& model, const int32_t* table, const uint32_t* units, int64_t count) {
   bool known = true;
   for (int64_t t = 0; t < count; ++t) {
@@ -69,30 +69,31 @@ void write_emissions(const Tagger& model, const Group& group, int64_t r, float* 
   }
 }
 
-bool read_sentence(const Tagger& model, const TagArgs& args, const Group& group, int64_t r,
-                   int64_t row) {
+bool decode_sentence(const Tagger& model, const TagArgs& args, const Group& group, int64_t r,
+                     int64_t row) {
   const int64_t first = args.bounds[row], length = args.bounds[row + 1] - first;
   if (args.emissions) return write_emissions(model, group, r, args.emissions, first), true;
-  const Buffer<uint16_t> limits(length);
+  const Buffer<uint16_t> allowed(length);
   for (int64_t t = 0; t < length; ++t) {
     const int64_t at = first + t;
-    limits[t] =
+    allowed[t] =
         args.limits ? args.limits[at] : uint16_t(args.table[args.units[at] * model.columns]);
   }
-  Found found(args.found + kFoundEach * first);
+  ResultWriter results(args.found + kFoundEach * first);
   const Buffer<int32_t> places(length);
   if (model.cws) {
-    if (!best_places(*model.cws, group.emissions(*model.cws, r), &limits[0], &places[0]))
+    if (!best_places(*model.cws, group.emissions(*model.cws, r), &allowed[0], &places[0]))
       return false;
-    found.add_words(&places[0], &limits[0], length);
+    results.add_words(&places[0], &allowed[0], length);
   }
   if (model.pos) {
     const Emissions emissions = group.emissions(*model.pos, r);
-    if (model.by_character) found.sum_by_word(emissions, &places[0], model.pos->tags);
-    for (int32_t t = 0; !model.by_character && t < length; ++t) found.add_word(t, t + 1);
-    if (!found.tag_words(*model.pos, emissions)) return false;
+    if (model.by_character) results.sum_by_word(emissions, &places[0], model.pos->tags);
+    for (int32_t t = 0; !model.by_character && t < length; ++t) results.add_word(t, t + 1);
+    if (!results.tag_words(*model.pos, emissions)) return false;
   }
-  return !model.ner || found.find_entities(*model.ner, group.emissions(*model.ner, r), &limits[0]);
+  return !model.ner ||
+         results.find_entities(*model.ner, group.emissions(*model.ner, r), &allowed[0]);
 }
 
 int64_t tag(const Tagger& model, const TagArgs& args) {
@@ -113,7 +114,7 @@ int64_t tag(const Tagger& model, const TagArgs& args) {
       const int64_t *members = &rows[starts[g]], count = starts[g + 1] - starts[g];
       const Group group(model, args, members, count);
       for (int64_t r = 0; r < count; ++r) {
-        if (!read_sentence(model, args, group, r, members[r])) status = kNotFinite;
+        if (!decode_sentence(model, args, group, r, members[r])) status = kNotFinite;
       }
     }
   });
@@ -122,19 +123,19 @@ int64_t tag(const Tagger& model, const TagArgs& args) {
 
 int segment(const Tagger& model, const int32_t* table, const uint32_t* points, int count,
             uint32_t* out) {
-  const Buffer<uint16_t> limits(count);
+  const Buffer<uint16_t> allowed(count);
   int flags = 0;
-  for (int t = 0; t < count; ++t) flags |= limits[t] = uint16_t(table[points[t] * model.columns]);
+  for (int t = 0; t < count; ++t) flags |= allowed[t] = uint16_t(table[points[t] * model.columns]);
   if (flags & kUnusual || !are_known(model, table, points, count)) return 0;
   const int64_t bounds[] = {0, count}, row = 0;
   const FlushDenormals mode;
   const Group group(model, {table, points, nullptr, bounds, 1, nullptr, nullptr, {}}, &row, 1);
   const Buffer<int32_t> places(count);
-  if (!best_places(*model.cws, group.emissions(*model.cws, 0), &limits[0], &places[0])) return 0;
+  if (!best_places(*model.cws, group.emissions(*model.cws, 0), &allowed[0], &places[0])) return 0;
   int written = 0;
   for (int t = 0; t < count; ++t) {
     out[written] = points[t], out[written + 1] = '\n';
-    if (places[t] != kSingle || !(limits[t] & kSpace)) written += 1 + (places[t] >= kEnd);
+    if (places[t] != kSingle || !(allowed[t] & kSpace)) written += 1 + (places[t] >= kEnd);
   }
   return std::max(written - 1, 0);
 }
