@@ -76,7 +76,8 @@ def overwrite(path: Path, data: bytes) -> None:
         return
     earlier = path.read_bytes() if path.exists() else None
     if earlier:
-        # Prove that there is room. On a copy-on-write disk, even restoring would need some.
+        # Append the data first, to see that it fits. On a full copy-on-write disk, an earlier file
+        # that was half overwritten could not be restored.
         try:
             with path.open("ab") as file:
                 file.write(data)

@@ -67,7 +67,7 @@ def checked(options: type, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_keywords(options: type) -> Callable[[Function], Function]:
-    """Give a function's `**options` every value, checked, and list them in `help(function)`."""
+    """A decorator that checks `**options`, fills in the defaults, and lists them in `help()`."""
 
     def decorate(function: Function) -> Function:
         own = inspect.signature(function).parameters.keys() - {"options"}
@@ -98,7 +98,7 @@ def _spelt_out(function: Callable[..., Any], options: type) -> inspect.Signature
 
 
 def _plain_value(name: str, option: Option, value: Any) -> Any:
-    """The value in a form that JSON can hold, which NumPy's numbers and paths are not."""
+    """Check a value, and convert a path or a NumPy number to a type that JSON can hold."""
     if option.kind is PathName:
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"{argument(name)} takes a path or a name, not {value!r:.80}.")

@@ -252,7 +252,7 @@ class CRF(BaseEstimator):  # type: ignore[misc]
             if type(trainer).train is BaseTrainer.train:
                 trainer.train(path or "", holdout=holdout)
                 data = trainer._trained
-            else:  # it expects a file, and may change that file
+            else:  # a subclass's `train` needs a real path, and may edit the file afterwards
                 new = FileResource(path)
                 new.ensure_name()
                 trainer.train(name := new.name or "", holdout=holdout)

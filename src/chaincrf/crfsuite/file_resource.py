@@ -24,7 +24,7 @@ class FileResource:
         self.auto = True  # False keeps the temporary file, as `keep_tempfiles` does
         self.data: bytes | None = None
         self._temporary: str | None = None
-        self.is_assigned = False  # whether `name` was set since `data` was
+        self.is_assigned = False  # whether `name` was assigned after `data` was loaded
         self._is_cleaned = False  # whether reading `name` must not make a temporary file
 
     @property
@@ -78,7 +78,7 @@ class FileResource:
         """The path of a model that should replace `data`, if there is one."""
         if self.data is not None and not self.is_assigned:
             return None
-        # An empty file, as `tempfile` makes it, is only the place for a model.
+        # An empty file, such as `tempfile` makes, holds no model yet.
         path = self.filename or self._temporary
         return path if path and os.path.isfile(path) and os.path.getsize(path) else None
 

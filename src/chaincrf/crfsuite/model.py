@@ -15,7 +15,7 @@ from chaincrf.numpy import LinearChain
 from chaincrf.tags.schemes import TagSet, warn_if_unconstrained
 
 MAX_LABELS = 4096
-"""A limit, because the transitions' memory grows with the square of the count."""
+"""The transitions' memory grows with the square of the number of labels."""
 _ZERO_DOUBLE, _ZERO_INT = array("d", [0]), array("i", [0])
 
 
@@ -146,7 +146,7 @@ class Model:
 
 
 def allowed_moves(constraints: Any, labels: list[str]) -> Array | None:
-    """Which transitions, start and end a scheme's name or a `TagSet` allows, as (T + 2, T)."""
+    """(T + 2, T) bool: the allowed transitions, then the allowed first and last labels."""
     if constraints is None or not labels:
         return None
     if not isinstance(constraints, str | TagSet):

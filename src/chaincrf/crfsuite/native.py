@@ -19,7 +19,7 @@ Array = np.ndarray[Any, Any]
 
 NOT_PLAIN = -2
 HAS_GIL: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
-"""Without it, native code must read only a copy of the tokens, which no other thread can change."""
+"""If false, native code gets a copy of the tokens, so that no other thread can change them."""
 
 _ADDRESS, _BYTES, _INT, _OBJECT = c_void_p, c_char_p, c_int64, py_object
 # Each function's result type, and then its arguments' types.
@@ -62,7 +62,7 @@ def functions() -> Any:
 
 
 def checked(status: int) -> int:
-    """A function's result, unless it says that the function failed."""
+    """Return a native function's result, or raise if it ran out of memory."""
     if status == -1:
         raise MemoryError("no memory for the CRF")
     return status

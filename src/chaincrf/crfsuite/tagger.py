@@ -174,7 +174,7 @@ class Tagger:
         return self._model.labels.index(label)
 
     def _set(self, xseq: Any) -> Scored:
-        """`set`, with a result that is this sequence's even if another thread then sets its own."""
+        """Call `set`, and return this sequence's result, whatever other threads set meanwhile."""
         if type(self).set is not Tagger.set:
             self.set(xseq)
             return self._current

@@ -38,7 +38,7 @@ class BaseTrainer:
     """
 
     logparser: TrainLog | None = None
-    # What `CRF.fit` adds. They are not arguments, since a subclass's methods would not take them.
+    # `CRF.fit` sets these. As arguments, they would break a subclass's `append` or `train`.
     _weight = 1.0  # of the sequences that are appended now
     _constraints: Any = None
     _base: Model | None = None  # the model to start from

@@ -64,7 +64,8 @@ def refuse_other_models(model: Any) -> None:
     """Make each adapter fail to load into a model with no CRF, or with other labels or settings.
 
     An adapter names the bare encoder as its base. The Auto classes would load that with a softmax
-    head, and run without the CRF or any trained weight. So it excludes every layer but ours.
+    head, and run without the CRF or any trained weight. So each adapter's `exclude_modules` is set
+    to match every layer of any other model, and PEFT then raises for finding no layer to adapt.
     """
     note = _note(model)
     for name, config in model.peft_config.items():

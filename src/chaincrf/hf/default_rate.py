@@ -78,7 +78,7 @@ def _crf_weight_ids() -> set[int]:
 
 
 def _crf_rate(optimizer: Optimizer, group: dict[str, Any]) -> Any:
-    """`CRF_LR` on the group's schedule. None if the groups' rates differ, or are high enough."""
+    """`CRF_LR`, scaled by the scheduler. None if the user chose several rates, or a high one."""
     rate, initial = group.get("lr"), group.get("initial_lr", optimizer.defaults.get("lr"))
     if not rate or not initial or any(other["lr"] != rate for other in optimizer.param_groups):
         return None

@@ -93,7 +93,7 @@ def copy_placement(source: nn.Module, target: nn.Module) -> None:
 
 
 def output_width(config: Any) -> int:
-    """The size of the encoder's output, which two architectures do not call `hidden_size`."""
+    """The size of the encoder's output. For Reformer and OPT, that is not `hidden_size`."""
     if config.model_type == "reformer":
         return int(2 * config.hidden_size)
     return int(getattr(config, "word_embed_proj_dim", None) or config.get_text_config().hidden_size)

@@ -49,7 +49,7 @@ def _largest(mask: Tensor) -> float:
 
 
 def check_labels(labels: Tensor, mask: Tensor, *, counted: bool) -> None:
-    """Check that each word has a label. If `Trainer` has `counted` them, nothing else may."""
+    """Raise if a word has no label or, when `Trainer` has `counted` them, a non-word has one."""
     labelled = labels != IGNORED
     odd = labelled != mask if counted else mask & ~labelled
     if not odd.any():

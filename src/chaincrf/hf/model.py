@@ -147,12 +147,12 @@ class CRFForTokenClassification(PreTrainedModel):  # type: ignore[no-untyped-cal
 
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
-        # PEFT sets this last when it adapts a model. No other step shows us its config.
+        # PEFT assigns this once it has adapted a model, and offers no other hook.
         if name == "peft_config" and self._has_new_head:
             adapters.add_head(self)
 
     def _init_weights(self, module: nn.Module) -> None:
-        # from_pretrained builds on the meta device: what the checkpoint lacks is set here or never.
+        # from_pretrained skips the layers' own initialisation, and calls this for missing weights.
         if isinstance(module, CRF):
             module.reset_parameters()
         elif isinstance(module, nn.Linear):

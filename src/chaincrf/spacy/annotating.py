@@ -12,7 +12,7 @@ from chaincrf.tagger.predict.predictor import Prediction
 from chaincrf.tagger.text.units import View, view_words
 
 _MERGES_AT_ONCE = 2000
-"""spaCy compares each merge with all the earlier ones of its `retokenize` block."""
+"""The most merges in one `retokenize` block, whose time grows with the square of their number."""
 
 
 def sentence_views(doc: Doc, unit: str) -> dict[int, View]:

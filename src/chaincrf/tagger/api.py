@@ -150,10 +150,8 @@ class Tagger:
                 f"With {argument('pretokenized', True)} a segmenter has nothing to do: "
                 "leave it out."
             )
-        reading = Spec.parse(options, strict=strict)
-        datasets = assign(
-            read_datasets(files, replace(reading, tasks=self.tasks)), tasks, self.unit
-        )
+        spec = Spec.parse(options, strict=strict)
+        datasets = assign(read_datasets(files, replace(spec, tasks=self.tasks)), tasks, self.unit)
         if not datasets:
             raise InputError("Give at least one file to evaluate on.")
         for dataset in datasets:

@@ -38,7 +38,7 @@ class Calibration(NamedTuple):
             p = 0.5 + np.tanh(inputs @ line / 2) / 2
             gradient = inputs.T @ (p - right) + precision @ (line - prior)
             line -= np.linalg.solve(inputs.T * (p * (1 - p)) @ inputs + precision, gradient)
-        # If higher scores are no more often right, give all about the share that is right.
+        # If the scores do not predict being right, map them all to about the overall precision.
         if line[0] < 0.01:
             return cls(0.01, round(math.log((right.sum() + 1) / ((1 - right).sum() + 1)), 6))
         return cls(*line.round(6).tolist())

@@ -52,7 +52,7 @@ class Table:
     """An embedding table, with a learned vector for each feature of these templates.
 
     Feature dropout replaces a feature that was seen n times by the unknown one, with probability
-    1 - (1 - hiding) n / (n + rarity). So the model learns to tag unknown words where rare ones are.
+    1 - (1 - hiding) n / (n + rarity). So rare words teach the model to tag unknown ones.
     """
 
     templates: list[str]

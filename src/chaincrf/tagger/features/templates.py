@@ -210,7 +210,7 @@ class Features:
         return np.ascontiguousarray(rows.T)
 
     def _keys(self, text: _Text, *, to_train: bool) -> dict[Template, Integers]:
-        """For each gram, its key at each place: the numbers of its values, in one integer."""
+        """Each gram's key at each place. A key packs the numbers of the gram's values."""
         numbers = {}
         for attribute in self._values:
             values, which = text.read(attribute)

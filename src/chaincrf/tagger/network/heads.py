@@ -91,7 +91,7 @@ class Head(nn.Module):
         return allowed
 
     def _unlabelled(self, types: Collection[str] | None) -> list[int]:
-        """The tags of the other types, which O may hide in a file labelled for only these."""
+        """The tags of all types but these, which a token that is labelled O may really have."""
         return []
 
     def emissions(self, hidden: Tensor, batch: Batch) -> Tensor:

@@ -151,7 +151,7 @@ class _Batch:
 
     def _find_entities(self, predictions: Sequence[Prediction]) -> None:
         tags = np.arange(self.emissions["ner"].shape[2])
-        bits = (16 << (tags - 1) % 4).astype(np.uint16)  # that of each tag's place in an entity
+        bits = (16 << (tags - 1) % 4).astype(np.uint16)  # each tag's bit in `self.allowed`
         allowed = (tags == 0) | (self.allowed[:, :, None] & bits != 0)
         chain = self.model.chain("ner", self.emissions["ner"], self.mask, allowed)
         self._best("ner", chain, predictions, partial(self._put_entities, chain))

@@ -55,7 +55,7 @@ def runs() -> bool:
 
 
 class NativePredictor(Predictor):
-    """The library reads a table with a row of feature values for each unit, which Python fills.
+    """Tags through the native library, from a table of each distinct unit's feature values.
 
     Threads may share a predictor, since rows are only ever added to a table.
     """

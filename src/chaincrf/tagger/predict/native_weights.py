@@ -23,7 +23,7 @@ _LANES, _PANEL = 16, 128  # floats in the widest vector, and in a panel of a mat
 _MOST_FOLDED = 8192
 
 Fields = tuple[int, ...]
-"""A struct's values, for use inside another."""
+"""A struct's fields, to be packed as a member of another struct."""
 
 
 class _Rows(NamedTuple):

@@ -111,7 +111,7 @@ def _best_pairs(
     earlier: list[_Choices], options: list[tuple[float, Prediction]], k: int
 ) -> list[_Choices]:
     """The k best ways to extend an earlier choice by an option. Both lists come best first."""
-    # The i-th choice with the j-th option has i j - 1 better pairs, so i j need not exceed k.
+    # At least i * j - 1 pairs beat the i-th choice with the j-th option, so i * j <= k suffices.
     pairs = (
         (before[0] + log_prob, option, before)
         for rank, before in enumerate(earlier, 1)

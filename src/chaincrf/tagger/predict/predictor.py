@@ -1,4 +1,4 @@
-"""`Predictor`, which is a trained model as tagging sees it, with its queries and predictions."""
+"""`Predictor`, the interface through which tagging uses a model, and its inputs and results."""
 
 from __future__ import annotations
 
@@ -88,7 +88,7 @@ class Predictor(ABC):
         self.info = info
         self.kind, self.unit, self.labels, words, self.passages, self.calibration = info
         self.tasks = tasks_of(self.unit, self.labels)
-        # Vietnamese words hold spaces. Under 1% are taken for mistakes in the corpus.
+        # Words may hold spaces, as in Vietnamese, if over 1% of the training words do.
         self.spaces_in_words = 100 * sum(" " in word[1:-1] for word in words) > len(words)
         self.moves = {task: _moves(task, self.labels[task], weights) for task in self.tasks}
         """Each head's transition, start and end scores, with -inf for what is forbidden."""

@@ -23,7 +23,7 @@ BEGIN, MIDDLE, END, SINGLE = range(4)
 
 _B, _M, _E, _S = (1 << place for place in range(4))
 WORD, ENTITY, SPACE, UNUSUAL = 0x00F, 0x0F0, 0x100, 0x200
-# A place's bit times one of these is its bit for a word, for an entity, or for both.
+# Multiply _B, _M, _E or _S by one of these to get its bit for a word, for an entity, or both bits.
 _IN_WORD, _IN_ENTITY, _IN_BOTH = 0x01, 0x10, 0x11
 
 # Characters that may belong to a longer grapheme or an address, or that break a line.
@@ -91,7 +91,7 @@ def _of_view(view: View, spaces_in_words: bool) -> Allowed:
     return np.array(bits, np.uint16)
 
 
-# These take one sentence's allowed tags as a list: unit by unit, an array is several times slower.
+# These take one sentence's allowed tags as a list, which is faster to index than an array.
 
 
 def can_be_a_word(bits: list[int], start: int, stop: int) -> bool:

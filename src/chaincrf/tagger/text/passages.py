@@ -30,11 +30,11 @@ class Passages:
     longest: int = 256
     """A text or line of up to this length is tagged whole."""
     size: int = 0
-    """A longer one is tagged a sentence at a time, or as many as fit in this length."""
+    """A longer one is cut into runs of whole sentences, of up to this length or one sentence."""
     kept: str = ""
     """The breaks at which a text is not cut, since the training texts hold them."""
     crossed: str = ""
-    """The kept breaks that a word or an entity may hold."""
+    """Those of the `kept` breaks that may lie inside a word or an entity."""
 
     def __post_init__(self) -> None:
         if min(self.longest, self.size) < 0 or not {*self.crossed} <= {*self.kept} <= {*_KINDS}:

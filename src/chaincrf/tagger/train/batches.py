@@ -20,9 +20,8 @@ from chaincrf.tagger.train.teacher import Teacher, TeacherHead
 from chaincrf.text.batching import padded, sorted_batches
 from chaincrf.torch.distribution import LinearChain
 
-# Lengths are blurred by this share before sorting, so that a sentence meets new neighbours
-# in every epoch.
-_BLUR = 0.1
+# Lengths get this much relative noise before sorting, so that each epoch has different batches.
+_NOISE = 0.1
 
 
 class _Labels(NamedTuple):
@@ -34,7 +33,7 @@ class _Labels(NamedTuple):
     taught: Array | None = None
     """The teacher's emissions, which weigh the allowed paths."""
     competing: Array | None = None
-    """(L, T): the tags that the labels or the teacher decide on. The loss ignores the rest."""
+    """(L, T): the tags that the loss normalises over: those that the labels or teacher score."""
 
 
 class TrainingSet:
@@ -96,7 +95,7 @@ class TrainingSet:
         allowed = head.allowed(sentence, view, tags, example.types)
         if allowed is None or taught is None:
             return _Labels(tags, allowed)
-        # The labels decide on the gold tag and on those that they rule out.
+        # A tag that the teacher lacks competes only if it is gold, or the labels rule it out.
         is_gold = np.arange(len(head.tags)) == tags[:, None]
         competing = self._teacher[task].has | ~allowed | is_gold
         return _Labels(tags, allowed & competing, taught, competing)
@@ -143,8 +142,8 @@ class TrainingBatches:
 
     def __init__(self, lengths: Sequence[int], size: int, budget: int, seed: int) -> None:
         self._lengths, self._seed = np.asarray(lengths), seed
-        # Blurring can give a sentence's place to one that is longer by this ratio.
-        stretch = (1 + _BLUR) / (1 - _BLUR)
+        # The noise can put a sentence that is longer by this ratio into the same batch.
+        stretch = (1 + _NOISE) / (1 - _NOISE)
         sizes = map(len, sorted_batches(lengths, int(budget / stretch), size))
         self._cuts = list(pairwise(accumulate(sizes, initial=0)))
 
@@ -154,6 +153,6 @@ class TrainingBatches:
     def of_epoch(self, epoch: int) -> list[list[int]]:
         """Batches of sentence indices, which depend on the seed and the epoch alone."""
         random = np.random.default_rng([self._seed, epoch])
-        blurred = self._lengths * random.uniform(1 - _BLUR, 1 + _BLUR, len(self._lengths))
-        order = np.argsort(-blurred).tolist()
+        noisy = self._lengths * random.uniform(1 - _NOISE, 1 + _NOISE, len(self._lengths))
+        order = np.argsort(-noisy).tolist()
         return [order[slice(*self._cuts[index])] for index in random.permutation(len(self))]

@@ -18,7 +18,7 @@ from chaincrf.tagger.train.plan import Plan
 
 _MOST_UNSEEN_LABELS = 0.9
 """The largest share of a dev file's labels that may be missing from the training data."""
-# A model that starts soundly has found something long before these.
+# How long a dev score may stay at zero. A healthy run scores above zero much sooner.
 _EPOCHS_TO_NOTE, _EPOCHS_TO_STOP, _STEPS_TO_STOP = 3, 5, 250
 
 

@@ -10,7 +10,7 @@ from chaincrf.corpus.notices import note, quote_first
 from chaincrf.errors import argument
 from chaincrf.tagger.datasets import Dataset
 
-# A file with none of a type gets a note if, at another file's rate, it would have this many.
+# A file that lacks a type gets a note if another file's rate predicts this many entities of it.
 _EXPECTED = 5
 
 
@@ -19,8 +19,8 @@ def settle_types(
 ) -> tuple[list[Dataset], list[Dataset]]:
     """The datasets with their `types` set, where they were not labelled for every type.
 
-    `inherited` are the types of the model `source`. One that no training file has counts as not
-    labelled, so that an O may hide it.
+    `inherited` are the types of the model `source`. If no training file has one of those, the files
+    count as not labelled for it: a token that they tag O may still be of that type.
     """
     counts = {id(x): x.count_types() for x in (*train, *dev) if "ner" in x.tasks}
     found = {type_ for x in train for type_ in counts.get(id(x), ())}

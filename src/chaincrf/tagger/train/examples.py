@@ -15,7 +15,7 @@ from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.plan import Plan
 
 _MOST_COPIES = 20
-"""Earlier copies that a sentence is compared with. A file may repeat one thousands of times."""
+"""The most earlier copies to try merging a sentence with, since a file may have thousands."""
 
 Emissions = dict[str, Array]
 """For one text, each head's emissions (L, outputs), in float16."""
@@ -31,7 +31,7 @@ class Example:
     """The entity types that it was labelled for, if not all."""
     is_labelled: bool = True
     emissions: Emissions = field(default_factory=dict)
-    """The teacher's, where the labels fall short."""
+    """The teacher's emissions, for the heads whose labels are missing or partial."""
 
 
 def gather_examples(plan: Plan) -> list[Example]:

@@ -24,7 +24,7 @@ from chaincrf.tagger.train.optimizer import Optimizer
 from chaincrf.tagger.train.parallel import Group
 
 _STEPS_AN_EPOCH = 50
-"""A small corpus gets smaller batches, or its run would end after a handful of steps."""
+"""The fewest steps that an epoch should have. A small corpus gets smaller batches to reach it."""
 
 
 def choose_settings(

@@ -75,11 +75,11 @@ def _read_plan(
     base: Model | None,
     teacher: Teacher | None,
 ) -> Plan:
-    reading = replace(Spec.parse(options), tasks=tuple(options["tasks"]))
-    training = read_datasets(files, reading)
-    tasks = (*reading.tasks, *(task for dataset in training for task in dataset.tasks))
-    dev = read_datasets(options["dev"], replace(reading, tasks=tasks))
-    raw = read_unlabelled(unlabelled, replace(reading, tasks=()))
+    spec = replace(Spec.parse(options), tasks=tuple(options["tasks"]))
+    training = read_datasets(files, spec)
+    tasks = (*spec.tasks, *(task for dataset in training for task in dataset.tasks))
+    dev = read_datasets(options["dev"], replace(spec, tasks=tasks))
+    raw = read_unlabelled(unlabelled, replace(spec, tasks=()))
     if teacher is None:
         return replace(make_plan(training, dev, options, base), text_for_vectors=raw)
     return teacher.plan(training, dev, raw, options, base)

@@ -208,7 +208,7 @@ class RunFolder:
 
 
 def _shown(value: Any) -> str:
-    """An option's value as text, which is the same for all spellings of a path or of no value."""
+    """An option's value as text, normalised so that equal paths and empty values compare equal."""
     if value in (None, [], {}):
         return "not set"
     value = os.path.normpath(value) if isinstance(value, str) else value

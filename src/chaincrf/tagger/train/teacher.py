@@ -111,7 +111,7 @@ class Teacher:
         return taught
 
     def label(self, examples: list[Example], folder: RunFolder, display: Display) -> list[Example]:
-        """The examples, with the teacher's emissions wherever their own labels fall short.
+        """The examples, with the teacher's emissions wherever labels are missing or partial.
 
         The emissions are kept in the folder, so that a resumed run need not compute them again.
         """
@@ -166,7 +166,7 @@ class Teacher:
         return done
 
     def head_for(self, student: Head) -> TeacherHead:
-        """The matching head. A tag that it lacks takes the scores of tag 0, which in NER is O."""
+        """The teacher's head for this task. A tag that it lacks gets the scores of tag 0."""
         task, labels = student.task, student.tags.labels
         own = {label: n for n, label in enumerate(tag_set(task, self.model.labels[task]).labels)}
         order = np.array([own.get(label, 0) for label in labels])

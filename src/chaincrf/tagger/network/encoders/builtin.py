@@ -177,7 +177,7 @@ class _TwoExperts(Projection):
         self.window = FeatureSum(features, replace(recipe.linear, width=rank), std=0.0)
         self._vectors: tuple[FixedVectors, ...] = ()
         if vectors is not None and recipe.linear_reads_vectors:
-            self._vectors = (vectors,)  # A tuple keeps the encoder's table out of this state dict.
+            self._vectors = (vectors,)  # in a tuple, so that it is not saved with each head too
             self.of_vectors = nn.Parameter(torch.zeros(vectors.width, rank))
         self.mixing = None
         if num_tags > rank:

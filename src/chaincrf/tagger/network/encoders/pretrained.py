@@ -64,7 +64,7 @@ class _Prepared(NamedTuple):
     windows: list[Tensor]
     """The ids of each window, with its special tokens."""
     ends: Tensor
-    """(L, 2): each unit's first and last piece, as indices into the windows offset end to end."""
+    """(L, 2): each unit's first and last piece, as indices into the concatenated windows."""
     details: Tensor
     """(L, 3): what `_details` gives for each unit."""
 

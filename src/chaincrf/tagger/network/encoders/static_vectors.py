@@ -29,7 +29,7 @@ _PRIOR = 6.0
 def make_vectors(
     name: str, sentences: Sequence[Units], unit: str, device: torch.device, in_bfloat16: bool
 ) -> tuple[list[str], Tensor]:
-    """The tokens and their vectors. Tokens are characters, or for words sub-word pieces."""
+    """The tokens and their vectors. A word model's tokens are sub-word pieces."""
     # The upper layers say more about the context than about the piece, so only the lower half run.
     (model, _, _), tokenizer = hf_model.fetch(name, None, share_of_layers=0.5)
     splitter, model = splitter_for(tokenizer), model.to(device).eval()
@@ -82,7 +82,7 @@ def _pieces(tokenizer: Any, met: set[int]) -> Iterator[tuple[str, int]]:
     word = tokenizer.tokenize("a")[-1]
     # In reverse, so that of two pieces with the same text the first overwrites the second.
     for token, piece in reversed(vocabulary[:_MOST_PIECES]):
-        # However a tokenizer marks the start of a word, it becomes a space after another word.
+        # Decode it after another word: every tokenizer's word-start marker then becomes a space.
         text = tokenizer.convert_tokens_to_string([word, token]).lstrip()[1:]
         if (bare := text.strip()) and "\ufffd" not in bare:
             yield fold(CONTINUATION + bare if text == bare and bare[0].isalnum() else bare), piece
