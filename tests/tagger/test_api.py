@@ -111,7 +111,7 @@ def enumerated(untrained):
     text, head = "王小明去", untrained.head("ner")
     with torch.no_grad():
         batch = untrained.encoder.collate(untrained.encoder.prepare([text]))
-        emissions = head.emissions(untrained.encoder(batch), batch)[0].double()
+        emissions = head.projection(untrained.encoder(batch), batch)[0].double()
         paths = itertools.product(range(len(head.tags)), repeat=len(text))
         legal = torch.tensor([path for path in paths if not head.tags.illegal_moves(path)])
         scores = emissions[range(len(text)), legal].sum(1)

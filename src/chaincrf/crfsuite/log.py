@@ -73,18 +73,14 @@ def holdout_scores(data: Sequences, rows: Array, paths: Array) -> dict[str, Any]
         )
         scores[name] = LabelScore(match, model, ref, *shares)
     errors = np.append(0, (counted & ~right).cumsum())[data.bounds]
-    found: dict[str, Any] = {
-        "scores": scores,
-        "item_accuracy": Fraction(int(right.sum()), max(int(counted.sum()), 1)),
-        "instance_accuracy": Fraction(int((np.diff(errors)[rows] == 0).sum()), len(rows)),
-    }
-    found |= {
-        f"{name}_float": float(found[name]) for name in ("item_accuracy", "instance_accuracy")
-    }
+    by_token = Fraction(int(right.sum()), max(int(counted.sum()), 1))
+    by_sequence = Fraction(int((np.diff(errors)[rows] == 0).sum()), len(rows))
+    found: dict[str, Any] = {"scores": scores}
+    for name, share in (("item_accuracy", by_token), ("instance_accuracy", by_sequence)):
+        found[name], found[f"{name}_float"] = share, float(share)
     for name in ("precision", "recall", "f1"):
-        found[f"avg_{name}"] = sum(getattr(x, name) or 0 for x in scores.values()) / max(
-            len(names), 1
-        )
+        total = sum(getattr(x, name) or 0 for x in scores.values())
+        found[f"avg_{name}"] = total / max(len(names), 1)
     return found
 
 

@@ -18,7 +18,8 @@ from chaincrf import Tagger
 from chaincrf.engine import library
 from chaincrf.errors import InputError
 from chaincrf.tagger.features.recipe import recipe_for
-from chaincrf.tagger.network.encoders import build_encoder, builtin
+from chaincrf.tagger.network import encoders
+from chaincrf.tagger.network.encoders import build_encoder
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.predict import decoding, native
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
@@ -57,7 +58,7 @@ def has_a_tie(result):
 def test_it_agrees_with_torch(native_backend, monkeypatch, tmp_path, kind, unit, width, types):
     vectors = None
     if kind != "linear" and width != 128:
-        monkeypatch.setattr(builtin, "recipe_for", lambda *x: replace(recipe_for(*x), width=width))
+        monkeypatch.setattr(encoders, "recipe_for", lambda *x: replace(recipe_for(*x), width=width))
         monkeypatch.setattr(
             "chaincrf.tagger.predict.native_weights._MOST_FOLDED", 8192 if width == 6 else 0
         )

@@ -114,8 +114,6 @@ class _Text:
 class Features:
     """The features seen in a training text, and their look-up in any other."""
 
-    lexicon: Lexicon | None = None
-
     def __init__(
         self,
         templates: Sequence[Template],
@@ -129,7 +127,7 @@ class Features:
             attribute: dict(zip(listed, count(_FIRST_VALUE)))
             for attribute, listed in values.items()
         }
-        self._tables, self.lexicon = dict(tables), lexicon
+        self.tables, self.lexicon = dict(tables), lexicon
 
     @classmethod
     def collect(
@@ -144,7 +142,7 @@ class Features:
     ) -> Features:
         """Count the sentences' features, and add the `most` commonest of each gram to `earlier`."""
         text = _Text(sentences, columns, _margin(templates))
-        known, tables = (earlier._values, earlier._tables) if earlier else ({}, {})
+        known, tables = (earlier._values, earlier.tables) if earlier else ({}, {})
         values = {}
         for name in dict.fromkeys(
             x.attribute for x in templates if x.attribute not in TERM_ATTRIBUTES
@@ -154,7 +152,7 @@ class Features:
             values[name] = list(listed)[: _MOST_VALUES - _FIRST_VALUE]
         features = cls(templates, values, {}, lexicon)
         for gram, keys in features._keys(text, to_train=True).items():
-            features._tables[gram] = _Table.count(keys, most, tables.get(gram))
+            features.tables[gram] = _Table.count(keys, most, tables.get(gram))
         return features
 
     def with_lexicon(self, lexicon: Lexicon) -> Features:
@@ -168,7 +166,7 @@ class Features:
 
     def counts(self, template: Template) -> Integers:
         """How often each of the template's features was seen, the commonest first."""
-        return self._tables[template.gram].counts
+        return self.tables[template.gram].counts
 
     def rows(self, template: Template) -> int:
         """The number of the template's embeddings. The first is for unknown features.
@@ -177,9 +175,6 @@ class Features:
         most of the rows, and most of the optimiser's work.
         """
         return 1 + int((self.counts(template) > (template != UNIT)).sum())
-
-    def table(self, gram: Template) -> _Table:
-        return self._tables[gram]
 
     @property
     def attributes(self) -> list[str]:
@@ -194,7 +189,7 @@ class Features:
 
     def earlier_rows(self, template: Template, earlier: Features) -> NDArray[np.int32]:
         """For each of a template's rows, the same feature's row among the earlier ones, or 0."""
-        found = earlier.table(template.gram).find(self.table(template.gram).keys)
+        found = earlier.tables[template.gram].find(self.tables[template.gram].keys)
         return np.append(0, found * (found < earlier.rows(template)))[: self.rows(template)]
 
     def extract(
@@ -203,7 +198,7 @@ class Features:
         """The feature numbers (units of all sentences, templates). An unseen feature is 0."""
         text = _Text(sentences, columns, _margin(self.templates))
         keys = self._keys(text, to_train=to_train)
-        found = {gram: self._tables[gram].find(keys[gram]) for gram in keys}
+        found = {gram: self.tables[gram].find(keys[gram]) for gram in keys}
         rows = np.empty((len(self.templates), len(text.places)), np.int32)
         for row, template, gram in zip(rows, self.templates, self._grams, strict=True):
             row[:] = found[gram].take(text.places + template.offsets[0])
@@ -236,7 +231,7 @@ class Features:
         }
         (folder / "features.json").write_text(json.dumps(listed), encoding="ascii")
         arrays: dict[str, Integers] = {}
-        for gram, table in self._tables.items():
+        for gram, table in self.tables.items():
             kept = _with_vectors(gram, table.counts)
             arrays |= {f"{gram}/keys": table.keys[kept], f"{gram}/counts": table.counts[kept]}
         (folder / "features.safetensors").write_bytes(save(arrays))

@@ -69,7 +69,9 @@ class Head(nn.Module):
     ) -> Flags | None:
         """(L, T): the tags that fit a partly labelled sentence. None if it is fully labelled."""
         stretches = [span for task, *span in sentence.unknown if task == self.task]
-        unlabelled = self._unlabelled(types)
+        # In a file that was labelled for only some `types`, an O may really be any other type.
+        others = set(self.labels).difference(types) if types and self.task == "ner" else ()
+        unlabelled = [1 + 4 * self.labels.index(x) + place for x in others for place in range(4)]
         if not stretches and not unlabelled:
             return None
         allowed: Flags = np.arange(len(self.tags)) == gold[:, None] // self.scores_a_tag
@@ -89,14 +91,6 @@ class Head(nn.Module):
                 after[:, END::4] |= after[:, SINGLE::4]
                 after[:, MIDDLE::4] |= after[:, BEGIN::4]
         return allowed
-
-    def _unlabelled(self, types: Collection[str] | None) -> list[int]:
-        """The tags of all types but these, which a token that is labelled O may really have."""
-        return []
-
-    def emissions(self, hidden: Tensor, batch: Batch) -> Tensor:
-        emissions: Tensor = self.projection(hidden, batch)
-        return emissions
 
     def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The emissions, tags and mask that the CRF gets."""
@@ -134,10 +128,6 @@ class EntityHead(Head):
         for start, stop, label in entity_spans(sentence, view):
             _tag_span(tags, start, stop, 1 + 4 * self.labels.index(label))
         return tags
-
-    def _unlabelled(self, types: Collection[str] | None) -> list[int]:
-        others = (n for n, label in enumerate(self.labels) if types and label not in types)
-        return [1 + 4 * n + place for n in others for place in range(4)]
 
     def _loss(self, emissions: Tensor, target: Target, miss_cost: float) -> Tensor:
         # Softmax-margin: O scores more inside gold entities, so missing one costs more.
@@ -186,21 +176,16 @@ class CharacterPosHead(WordPosHead):
             _tag_span(tags, start, stop, 4 * self._index.get(label, 0))
         return tags
 
-    def by_word(self, emissions: Tensor, place: Tensor) -> tuple[Tensor, Tensor]:
-        """Scores (B, L, P) at each word's first character, and the mask of those characters.
-
-        `place` (B, L) is negative outside all words.
-        """
+    def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each word's scores (B, L, P) and tag are at its first character, which the mask marks."""
+        place = torch.where(gold < 0, OFF, gold % 4)
         scores = emissions.float().reshape(*place.shape, len(self.tags), 4)
         pick = place.clamp(min=0)[:, :, None, None].expand(*scores.shape[:3], 1)
         own = scores.gather(3, pick).squeeze(3).masked_fill(place[:, :, None] < 0, 0)
         opens = (place == BEGIN) | (place == SINGLE)
         first = (opens * torch.arange(place.size(1), device=place.device)).cummax(1).values
-        return torch.zeros_like(own).scatter_add(1, first[:, :, None].expand_as(own), own), opens
-
-    def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        emissions, opens = self.by_word(emissions, torch.where(gold < 0, OFF, gold % 4))
-        return emissions, gold // 4, opens
+        summed = torch.zeros_like(own).scatter_add(1, first[:, :, None].expand_as(own), own)
+        return summed, gold // 4, opens
 
 
 def build_head(task: str, encoder: Encoder, unit: str, labels: Sequence[str]) -> Head:

@@ -68,9 +68,9 @@ class PackedWeights:
             "grams": self._array(grams),
             "gram_count": len(grams),
             "margin": max(abs(at) for template in features.templates for at in template.offsets),
-            "terms": lexicon
-            and self._array([_gram(1 + len(features.attributes), lexicon.matcher.table)]),
-            "kinds": lexicon and self._hold(lexicon.kinds),
+            "terms": self._array([_gram(first - 1, lexicon.matcher.table)]) if lexicon else 0,
+            "kinds": self._hold(lexicon.kinds) if lexicon else 0,
+            "entry": self._first_layer,
             **network,
         }
         self._taggers: dict[Sequence[str], bytes] = {}
@@ -81,8 +81,7 @@ class PackedWeights:
             heads = {
                 task: self._heads[task] if task in tasks else 0 for task in ("cws", "pos", "ner")
             }
-            common = {name: value or 0 for name, value in self._common.items()}
-            self._taggers[tasks] = structs.Tagger.pack(entry=self._first_layer, **common, **heads)
+            self._taggers[tasks] = structs.Tagger.pack(**self._common, **heads)
         return self._taggers[tasks]
 
     def _gram(self, gram: Template) -> bytes:
@@ -91,7 +90,7 @@ class PackedWeights:
             column = self.columns + TERM_ATTRIBUTES.index(gram.attribute)
         else:
             column = 1 + features.attributes.index(gram.attribute)
-        return _gram(column, features.table(gram), *gram.offsets[1:])
+        return _gram(column, features.tables[gram], *gram.offsets[1:])
 
     def _bilstm(self) -> dict[str, int]:
         size, inputs = self._spec.recipe.width // 2, self._inputs()
@@ -260,8 +259,7 @@ def _side_by_side(tables: list[_Rows]) -> list[_Rows]:
 def _gram(column: int, table: KeyTable | None = None, second: int = 0, third: int = 0) -> bytes:
     bits = slots = keys = 0
     if table is not None:
-        bits, numbers, key_of = table.hashed()
-        slots, keys = numbers.ctypes.data, key_of.ctypes.data
+        bits, slots, keys = table.bits, table.slots.ctypes.data, table.key_of.ctypes.data
     return structs.Gram.pack(
         column=column, second=second, third=third, bits=bits, slots=slots, keys=keys
     )

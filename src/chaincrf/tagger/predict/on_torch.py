@@ -66,7 +66,7 @@ class TorchPredictor(Predictor):
             prepared = encoder.prepare([view.units for view in views], columns_of(views))
             batch = encoder.collate(prepared).to(model.device)
             hidden = encoder(batch)
-            found = {task: model.head(task).emissions(hidden, batch) for task in tasks}
+            found = {task: model.head(task).projection(hidden, batch) for task in tasks}
             return {task: scores.float().cpu().numpy() for task, scores in found.items()}
 
     def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:

@@ -24,33 +24,29 @@ class KeyTable:
 
     def __init__(self, keys: Integers) -> None:
         self.keys = keys
-        self._bits = max(1, (8 * len(keys)).bit_length())
-        self._key_of = np.append(-1, keys)
-        self._slots = np.zeros(2**self._bits, np.int32)
+        self.bits = max(1, (8 * len(keys)).bit_length())  # log2 of the number of slots
+        self.key_of = np.append(-1, keys)  # by number
+        self.slots = np.zeros(2**self.bits, np.int32)  # a key's number, or 0 if free
         numbers, at = np.arange(1, len(keys) + 1), self._first_slot(keys)
         while len(numbers):
-            free = self._slots[at] == 0
-            self._slots[at[free]] = numbers[free]
-            waiting = self._slots[at] != numbers
-            numbers, at = numbers[waiting], (at[waiting] + 1) % len(self._slots)
-
-    def hashed(self) -> tuple[int, NDArray[np.int32], Integers]:
-        """The table's layout: log2 of its size, each slot's number, and each number's key."""
-        return self._bits, self._slots, self._key_of
+            free = self.slots[at] == 0
+            self.slots[at[free]] = numbers[free]
+            waiting = self.slots[at] != numbers
+            numbers, at = numbers[waiting], (at[waiting] + 1) % len(self.slots)
 
     def find(self, keys: Integers) -> NDArray[np.int32]:
         at = self._first_slot(keys)
-        found = self._slots.take(at)
-        clashes = np.flatnonzero((found != 0) & (self._key_of.take(found) != keys))
+        found = self.slots.take(at)
+        clashes = np.flatnonzero((found != 0) & (self.key_of.take(found) != keys))
         while len(clashes):
-            at[clashes] = (at[clashes] + 1) % len(self._slots)
-            found[clashes] = met = self._slots[at[clashes]]
-            clashes = clashes[(met != 0) & (self._key_of[met] != keys[clashes])]
+            at[clashes] = (at[clashes] + 1) % len(self.slots)
+            found[clashes] = met = self.slots[at[clashes]]
+            clashes = clashes[(met != 0) & (self.key_of[met] != keys[clashes])]
         return found
 
     def _first_slot(self, keys: Integers) -> Integers:
         mixed = keys.view(np.uint64) * _GOLDEN_RATIO
-        return (mixed >> np.uint64(64 - self._bits)).view(np.int64)
+        return (mixed >> np.uint64(64 - self.bits)).view(np.int64)
 
 
 def distinct(sentences: Sequence[Units]) -> tuple[Sequence[str], Integers]:

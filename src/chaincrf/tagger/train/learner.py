@@ -86,7 +86,7 @@ class Learner:
         elif math.isfinite(sum(totals)) and self._skipped < 2 + number // 20:
             # Over thousands of units, an LSTM's gradient can overflow in a sound run.
             self._skipped += 1
-            self._optimizer.skip()
+            self._optimizer.zero_grad()
             note(f"a step is skipped: the gradient overflowed on {self.data.describe(indices)}")
         else:
             raise self._diverged(number, indices, sum(totals))

@@ -36,9 +36,9 @@ class Optimizer:
         for group in self._adamw.param_groups:
             group["lr"] = group["peak"] * share
         self._adamw.step()
-        self.skip()
+        self.zero_grad()
 
-    def skip(self) -> None:
+    def zero_grad(self) -> None:
         self._adamw.zero_grad()
 
     def state(self) -> dict[str, Tensor]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
 from chaincrf.errors import InputError, MissingExtraError
-from chaincrf.tagger.features.recipe import BUILT_IN
+from chaincrf.tagger.features.recipe import BUILT_IN, recipe_for
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.network.encoders.base import Encoder
-from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder, Evidence
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder, Evidence, collect_features
 from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors
 from chaincrf.tagger.text.units import Units
 
@@ -30,17 +31,15 @@ def build_encoder(
     or GloVe text file, or loaded vectors. With a `dropout` of 0 the encoder is deterministic.
     """
     if name in BUILT_IN:
-        fixed = (
-            FixedVectors.read(vectors, sentences, unit) if isinstance(vectors, Path) else vectors
-        )
-        return BuiltInEncoder.build(
-            name,
-            sentences,
-            unit=unit,
-            vectors=fixed,
-            dropout=dropout,
-            evidence=evidence or Evidence(),
-        )
+        if not any(sentences):
+            raise InputError("There is no text to train on: every sentence is empty.")
+        if isinstance(vectors, Path):
+            vectors = FixedVectors.read(vectors, sentences, unit)
+        recipe = replace(recipe_for(unit, name), linear_reads_vectors=vectors is not None)
+        if dropout is not None:
+            recipe = recipe.with_dropout(dropout)
+        recipe, features = collect_features(recipe, sentences, evidence or Evidence())
+        return BuiltInEncoder(name, recipe, features, vectors)
     if vectors is not None:
         raise InputError(
             f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "
@@ -57,7 +56,9 @@ def build_encoder(
 def load_encoder(kind: str, folder: Path) -> Encoder:
     """Rebuild a saved encoder, ready for `load_state_dict`. It runs no code from the folder."""
     if kind in BUILT_IN:
-        return BuiltInEncoder.from_spec(EncoderSpec.load(kind, folder))
+        spec = EncoderSpec.load(kind, folder)
+        vectors = FixedVectors(spec.vector_rows, spec.vector_width) if spec.vector_rows else None
+        return BuiltInEncoder(kind, spec.recipe, spec.features, vectors)
     if kind != "pretrained":
         raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
     if not find_spec("transformers"):

@@ -17,8 +17,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from chaincrf.errors import InputError
-from chaincrf.tagger.features.recipe import MOST_FEATURES, Recipe, recipe_for, training_defaults
+from chaincrf.tagger.features.recipe import MOST_FEATURES, Recipe, training_defaults
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import UNIT, Features, Template, by_sentence
 from chaincrf.tagger.network.encoders.base import Batch, Encoder, Projection
@@ -43,9 +42,10 @@ class Evidence(NamedTuple):
     most: int = MOST_FEATURES
 
 
-def _collect(
-    recipe: Recipe, sentences: Sequence[Units], evidence: Evidence, earlier: Features | None
+def collect_features(
+    recipe: Recipe, sentences: Sequence[Units], evidence: Evidence, earlier: Features | None = None
 ) -> tuple[Recipe, Features]:
+    """The recipe with templates for the `evidence`, and the sentences' features under it."""
     columns, lexicon, most = evidence
     recipe = recipe.with_inputs(
         TERM_ATTRIBUTES if lexicon else (), len(columns[0][0]) if columns else 0
@@ -75,28 +75,10 @@ class BuiltInEncoder(Encoder):
             self.next_unit = nn.Linear(self.width // 2, _NEIGHBOURS)
             self.previous_unit = nn.Linear(self.width // 2, _NEIGHBOURS)
 
-    @classmethod
-    def build(
-        cls,
-        kind: str,
-        sentences: Sequence[Units],
-        *,
-        unit: str,
-        vectors: FixedVectors | None,
-        dropout: float | None,
-        evidence: Evidence,
-    ) -> BuiltInEncoder:
-        if not any(sentences):
-            raise InputError("There is no text to train on: every sentence is empty.")
-        recipe = replace(recipe_for(unit, kind), linear_reads_vectors=vectors is not None)
-        if dropout is not None:
-            recipe = recipe.with_dropout(dropout)
-        return cls(kind, *_collect(recipe, sentences, evidence, None), vectors)
-
     def grown(self, sentences: Sequence[Units], evidence: Evidence) -> BuiltInEncoder:
         """A new, untrained encoder that has these sentences' features as well as its own."""
         evidence = evidence._replace(lexicon=evidence.lexicon or self.features.lexicon)
-        recipe, features = _collect(self.recipe, sentences, evidence, self.features)
+        recipe, features = collect_features(self.recipe, sentences, evidence, self.features)
         grown = BuiltInEncoder(self.kind, recipe, features, self.vectors)
         # Decay would wear away the features that only the earlier text had.
         defaults = training_defaults(self.recipe.unit, sum(map(len, sentences)))
@@ -138,11 +120,6 @@ class BuiltInEncoder(Encoder):
     def spec(self) -> EncoderSpec:
         vectors = (None, 0) if self.vectors is None else (self.vectors.rows, self.vectors.width)
         return EncoderSpec(self.kind, self.recipe, self.features, *vectors)
-
-    @classmethod
-    def from_spec(cls, spec: EncoderSpec) -> BuiltInEncoder:
-        vectors = FixedVectors(spec.vector_rows, spec.vector_width) if spec.vector_rows else None
-        return cls(spec.kind, spec.recipe, spec.features, vectors)
 
     def save(self, folder: Path) -> None:
         self.spec.save(folder)
