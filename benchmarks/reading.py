@@ -5,7 +5,8 @@
 DATA holds ud_en_ewt and uner_zh_gsdsimp, as `chaincrf fetch NAME --out DATA/NAME` leaves them. A
 plain loop opens the file, and keeps each sentence's tokens and labels as lists. Each measurement
 runs in a fresh process, after its imports. Time is the least CPU time of several runs, and memory
-the rise in the peak resident size.
+the rise in the peak resident size. With more copies the ratios fall, since Python's garbage
+collector slows the plain loops.
 """
 
 import argparse
@@ -121,7 +122,7 @@ def in_fresh_process(function, *arguments):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
-    parser.add_argument("--copies", type=int, default=5, help="of a corpus of 200,000 tokens")
+    parser.add_argument("--copies", type=int, default=1, help="of a corpus of 200,000 tokens")
     parser.add_argument("--runs", type=int, default=3)
     arguments = parser.parse_args()
     print("| format | file, MB | seconds | plain loop | ratio | memory, MB | plain loop |")

@@ -4,6 +4,7 @@ import json
 import sys
 
 import numpy
+import openpyxl
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -31,6 +32,17 @@ def test_an_arrow_file_may_have_a_token_a_row(tmp_path):
     with pyarrow.ipc.new_file(str(tmp_path / "train"), table.schema) as file:
         file.write_table(table)
     assert names(read(tmp_path / "train", labels=LABELS)) == FOUND
+
+
+def test_a_workbook_is_read_from_its_longest_sheet(tmp_path, caplog):
+    book = openpyxl.Workbook()
+    book.active.append(["Exported on Monday"])
+    sheet = book.create_sheet("data")
+    for row in ("id word tag", "1 Ada B-PER", "1 Byrne I-PER", "2 Oslo B-LOC"):
+        sheet.append(row.split())
+    book.save(tmp_path / "train.xlsx")
+    assert names(read(tmp_path / "train.xlsx")) == FOUND
+    assert "only the sheet 'data' was read" in caplog.text
 
 
 def test_any_iterable_of_records_may_hold_arrays_and_tuples():

@@ -91,14 +91,14 @@ class Tagger:
 
         Args:
             files, dev: a path or several, with the same suffixes as in `chaincrf train`. A list of
-                `Sentence` objects may stand for a file.
+                `Sentence` objects or of records, a DataFrame or a `Dataset` may stand for a file.
             unlabelled: may be a list of texts.
             lexicon: may be a collection of terms or of (term, type) pairs, or a dict of types.
             progress: whether to print progress.
         """
         from chaincrf.tagger.train.run import train
 
-        return cls(train(files or (), Path(out), options, progress=progress))
+        return cls(train(() if files is None else files, Path(out), options, progress=progress))
 
     @property
     def tasks(self) -> tuple[str, ...]:

@@ -52,12 +52,13 @@ def arrow_records(content: bytes, format: str, name: str) -> _Records:
 
 
 def sheet_as_tsv(content: bytes, name: str) -> str:
-    """The first sheet of a workbook that holds anything, as quoted TSV."""
+    """The sheet of a workbook that has the most rows, as quoted TSV."""
     openpyxl = _library("openpyxl")
     stream = io.StringIO()
     try:
         book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-        sheets = [sheet for sheet in book if any(any(row) for row in sheet.values)]
+        sizes = {sheet: sum(map(any, sheet.values)) for sheet in book}
+        sheets = sorted(filter(sizes.get, sizes), key=lambda sheet: -sizes[sheet])
         for sheet in sheets[:1]:
             csv.writer(stream, delimiter="\t", lineterminator="\n").writerows(sheet.values)
     except Exception as error:  # openpyxl lets the errors of zipfile and of its XML parser through

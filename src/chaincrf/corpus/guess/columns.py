@@ -255,7 +255,7 @@ def _names_sentences(column: list[str]) -> bool:
     runs = [value for value, _ in groupby(filter(None, column))]
     if not column[0] or len(runs) > 0.75 * len(column) or len(set(runs)) < NEARLY_ALL * len(runs):
         return False
-    return share(Counter(runs), lambda value: re.search("[0-9]", value)) >= NEARLY_ALL
+    return share(Counter(runs), lambda value: re.search(r"\d", value)) >= NEARLY_ALL
 
 
 def _counts_tokens(column: list[str]) -> bool:
