@@ -34,7 +34,8 @@ def guess_conllu(sample: Sample) -> Spec | None:
         if pos == "xpos":
             source.log.add("columns", "UPOS is empty, so XPOS gives the POS tags")
         columns += [pair for pair in (("pos", pos), ("ner", "misc")) if pair[1] not in taken]
-    return replace(spec, format="conllu", columns=tuple(columns), sentence_end=sample.sentence_end())
+    end = sample.sentence_end()
+    return replace(spec, format="conllu", columns=tuple(columns), sentence_end=end)
 
 
 def _looks_like_conllu(lines: list[str]) -> bool:
