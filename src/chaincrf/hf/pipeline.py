@@ -14,8 +14,6 @@ from chaincrf.hf.reader import Reader, as_words
 from chaincrf.text import subwords
 from chaincrf.text.tokens import count_unspaced, is_unspaced, split_characters, tokenize
 
-_SPLITTING: Sequence[str] = ("stride", "is_split_into_words", "delimiter")
-
 
 # Not a tuple, which the base class would take apart in search of tensors.
 @dataclass(frozen=True)
@@ -74,12 +72,11 @@ class CRFPipeline(ChunkPipeline):
             raise InputError(
                 f"stride must be from 0 to {self._reader.room - 1}, got {options['stride']}"
             )
-        if isinstance(ignored := options.get("ignore_labels"), str):
+        if isinstance(ignored := options.pop("ignore_labels", None), str):
             raise InputError(f"ignore_labels must be a list, as in [{ignored!r}]")
-        before = {name: options.pop(name) for name in _SPLITTING if name in options}
-        after = (
-            {"ignore_labels": options.pop("ignore_labels")} if "ignore_labels" in options else {}
-        )
+        splitting = ("stride", "is_split_into_words", "delimiter")
+        before = {name: options.pop(name) for name in splitting if name in options}
+        after = {} if ignored is None else {"ignore_labels": ignored}
         options.pop("local_files_only", None)  # pipeline() uses it, and passes it on too.
         if options:
             raise TypeError(f"CRFPipeline has no option {', '.join(options)}")
