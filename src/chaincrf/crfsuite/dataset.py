@@ -1,7 +1,5 @@
 """The training data: as a trainer gathers it, and as one training reads it."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import math

@@ -1,7 +1,5 @@
 """`CRF.modelfile`: an estimator's model, and the file that holds it."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The training log: its figures, under python-crfsuite's names, and its text."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple

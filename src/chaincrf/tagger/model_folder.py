@@ -1,7 +1,5 @@
 """Reads a model folder and checks its files. They are JSON and safetensors, never pickles."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import mmap

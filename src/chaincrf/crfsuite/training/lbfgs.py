@@ -4,8 +4,6 @@ The two-loop recursion works on the dot products of the stored vectors (Chen et 
 iteration reads the vectors themselves only twice, on the engine's threads.
 """
 
-from __future__ import annotations
-
 import math
 import warnings
 import weakref

@@ -1,7 +1,5 @@
 """The algorithms that learn from one sequence at a time. csrc/sparse/train.cpp runs each pass."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What an algorithm trains: the features that the data gives, and the sequences to fit."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

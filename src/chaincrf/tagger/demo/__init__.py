@@ -1,7 +1,5 @@
 """`chaincrf demo`: train, score and tag on the small sample in this folder, offline."""
 
-from __future__ import annotations
-
 import tempfile
 import time
 from importlib import import_module

@@ -1,7 +1,5 @@
 """Finds the rows of a table of pretrained vectors that make up each unit's vector."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from itertools import count
 

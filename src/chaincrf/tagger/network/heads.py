@@ -3,8 +3,6 @@
 Tags are numbered label by label, so a new label adds tags at the end and renumbers none.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from typing import ClassVar, NamedTuple
 

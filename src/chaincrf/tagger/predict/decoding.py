@@ -3,8 +3,6 @@
 csrc/tagger/heads.h is a faster one for the best paths alone, and is tested against this.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, cast

@@ -3,8 +3,6 @@
 The library trusts these structs, so each weight's shape is checked here.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The predictor on torch: for a pretrained encoder, a GPU, or when there is no native library."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager

@@ -1,7 +1,5 @@
 """`predict`: cuts texts into passages, decodes those in batches, and joins the results."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """A prediction as the JSON object that `Tagger.tag` and `chaincrf tag` give."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from chaincrf.tagger.predict.predictor import Prediction, rounded

@@ -1,7 +1,5 @@
 """Numbers the distinct units of a text, and integer keys, at NumPy's speed."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, count

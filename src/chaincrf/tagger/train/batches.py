@@ -1,7 +1,5 @@
 """A training set's features and targets, computed once, and the batches that are made of them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple

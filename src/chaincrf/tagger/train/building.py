@@ -1,7 +1,5 @@
 """The model that a run starts from: a new one, or an earlier one that has grown."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial

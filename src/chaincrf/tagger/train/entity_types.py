@@ -1,7 +1,5 @@
 """Which entity types each file was labelled for."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The sentences that a run trains on, each with the heads and types that it has labels for."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise

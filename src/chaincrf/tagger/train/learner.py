@@ -1,7 +1,5 @@
 """One step of training: the loss, its gradient, and AdamW on a schedule."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The epochs of a run: train, score, keep the best, and leave a checkpoint to go on from."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import asdict, dataclass, field
 from typing import Any

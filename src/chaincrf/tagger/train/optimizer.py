@@ -1,7 +1,5 @@
 """AdamW with clipping, and a learning rate each for the encoder, the heads and the CRFs."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 

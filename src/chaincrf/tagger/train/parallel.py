@@ -1,7 +1,5 @@
 """The group of processes that train one model: one, or those that `torchrun` started."""
 
-from __future__ import annotations
-
 import os
 import traceback
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The plan of a run: its tasks, unit and labels, and which sentences train and which score it."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace

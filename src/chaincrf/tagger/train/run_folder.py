@@ -1,7 +1,5 @@
 """The files that a run keeps beside its model, so that it can be resumed after any stop."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The encoders. Build a new one by name, or load a saved one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec

@@ -1,7 +1,5 @@
 """Loads a Hugging Face model and its tokenizer, and runs it once to learn how it behaves."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import re

@@ -4,8 +4,6 @@ See Bommasani, Davis and Cardie (2020). Most pieces are rare in the text or abse
 mean is shrunk towards the state that the piece has when it is read alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
