@@ -103,6 +103,8 @@ def _plain_value(name: str, option: Option, value: Any) -> Any:
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"{argument(name)} takes a path or a name, not {value!r:.80}.")
         return os.fspath(value)
+    if option.kind is bool and value not in (True, False):  # "false" would count as true
+        raise InputError(f"{argument(name)} must be True or False, not {value!r:.80}.")
     if option.kind is int or option.kind is float:
         if not isinstance(value, Integral if option.kind is int else Real):
             wanted = "a whole number" if option.kind is int else "a number"

@@ -35,6 +35,14 @@ def test_dev_data_that_cannot_choose_an_epoch_is_refused_at_the_start(dev, messa
     assert not (tmp_path / "model").exists()
 
 
+def test_a_word_for_a_flag_is_refused_and_overwrites_nothing(tmp_path):
+    Tagger.train(ENGLISH, tmp_path, **ONE_EPOCH)
+    before = (tmp_path / "model.json").read_bytes()
+    with pytest.raises(InputError, match="`overwrite` must be True or False, not 'false'"):
+        Tagger.train(CHINESE, tmp_path, overwrite="false", **ONE_EPOCH)
+    assert (tmp_path / "model.json").read_bytes() == before
+
+
 def test_a_few_labels_that_training_lacks_are_only_noted(tmp_path, caplog):
     Tagger.train([s for s in ENGLISH if "NUM" not in s.pos], tmp_path, dev=ENGLISH, **ONE_EPOCH)
     assert "pos labels that the training data lacks: NUM" in caplog.text
