@@ -39,10 +39,13 @@ class ParsedDump:
 class Tagger:
     """Tags with a model in CRFsuite's format. It remembers the sequence that it was last given."""
 
-    # There is no `__init__`, since a subclass of python-crfsuite's class need not call one.
+    # Defaults here, since a subclass of python-crfsuite's class need not call its `__init__`.
     _opened: tuple[Model, model_file.Header] | None = None
     _current: Scored = _NO_SEQUENCE
     _marginals: tuple[Scored, Array] | None = None
+
+    def __init__(self) -> None:
+        self._opened = None
 
     def open(self, name: str | bytes | os.PathLike[str]) -> closing[Tagger]:
         """Read a model file. The result is a context manager that closes the tagger."""
