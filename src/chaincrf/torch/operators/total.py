@@ -1,4 +1,4 @@
-"""A loss summed over rows. Their weights are known, so one pass gives its gradient too."""
+"""A loss that is summed over the rows. The forward pass computes its gradient too."""
 
 from collections.abc import Callable
 from typing import Any
@@ -28,7 +28,7 @@ def total(chain: Chain, objective: Objective, per_row: bool, wanted: Checks) -> 
 
 
 class _Total(Operator):
-    """The traced form. It divides by B itself, or a compiler would fix B with the float `scale`."""
+    """The traced form. It divides by B itself: a `scale` of 1 / B would compile for one B only."""
 
     name = "total"
     arguments = (

@@ -21,7 +21,7 @@ def forward(
 
     Returns alpha (L, B, T), shifted at each step to a maximum of 0; those shifts (L, B); and
     whether the sum could be taken as a matrix product of exponentials. That is exact when no term
-    underflows, which shows in alpha afterwards. Only a CPU tries it: looking would stall a GPU.
+    underflows, which alpha shows. Only a CPU tries it, since reading alpha would stall a GPU.
     """
     if (
         isinstance(transitions, Tensor)
@@ -41,7 +41,7 @@ def forward(
 
 
 def backward(rows: Rows) -> tuple[Tensor, Tensor]:
-    """beta, with each step's own emissions, and its shifts: `forward` on the mirrored chain."""
+    """beta and its shifts, by `forward` on the reversed chain. beta[t] includes emissions[t]."""
     emissions, transitions, _, end = rows.scores
     steps = torch.arange(len(emissions), device=end.device)[:, None]
     mirror = (rows.last - steps).where(rows.on, steps), rows.index

@@ -28,7 +28,7 @@ def floor_of(like: tl.tensor, N: tl.constexpr) -> tl.tensor:
 
 @jit
 def load(pointers: tl.tensor, inside: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
-    """With the semiring's zero outside."""
+    """Load the values where `inside` is true, and give the semiring's zero elsewhere."""
     return tl.load(pointers, inside, 0.0 if SEMIRING == SCALED else -INF)
 
 
@@ -39,7 +39,7 @@ def times(a: tl.tensor, b: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
 
 @jit
 def _add_up(terms: tl.tensor, SEMIRING: tl.constexpr, AXIS: tl.constexpr) -> tl.tensor:
-    """For LOGS and BEST."""
+    """The semiring's sum along an axis: logsumexp for LOGS, and the maximum for BEST."""
     total = tl.max(terms, AXIS)
     if SEMIRING == LOGS:
         peak = as_shift(total)
