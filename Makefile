@@ -3,13 +3,22 @@ PYTHON ?= python3
 PINS = $(shell $(PYTHON) -c 'import sys; sys.version_info < (3, 11) or print("-c constraints.txt")')
 INSTALL = -m pip install --quiet $(PINS)
 BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
+# The tests that catch most mistakes for their time. The kernels run on one instruction set.
+QUICK_TESTS = $(addprefix tests/,corpus crfsuite numpy spacy tags text test_atomic.py test_docs.py \
+	test_options.py cli/test_*_commands.py engine/test_bad_values.py engine/test_enumeration.py \
+	torch/test_*.py hf/test_aligner.py hf/test_collator.py hf/test_model.py tagger/test_*.py \
+	tagger/features tagger/predict tagger/terms tagger/text tagger/train)
+QUICK_FILTER = not (avx or triton or jax or test_properties or python_examples)
 KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
-.PHONY: demo test lint docs sanitize check-install check-versions check-aarch64 benchmark clean $(KERAS_TESTS)
+.PHONY: demo quick test lint docs sanitize check-install check-versions check-aarch64 benchmark clean $(KERAS_TESTS)
 
 # In an environment of its own, with only what training needs.
 demo: .venv-demo/installed
 	.venv-demo/bin/chaincrf demo
+
+quick: lint
+	OMP_NUM_THREADS=1 .venv/bin/pytest --quiet --numprocesses auto -k "$(QUICK_FILTER)" $(QUICK_TESTS)
 
 test: lint
 	OMP_NUM_THREADS=1 .venv/bin/pytest --quiet --numprocesses auto --ignore tests/keras

@@ -4,6 +4,7 @@ import _thread
 import errno
 import gc
 import pickle
+import signal
 import sys
 import tempfile
 import threading
@@ -197,6 +198,15 @@ def test_an_interrupt_between_iterations_leaves_the_earlier_model(tmp_path):
     assert opened(crfsuite, tmp_path / "model").labels() == crf.classes_ == ["P"]
 
 
+@pytest.fixture
+def interruptible():
+    """A process that a shell started in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize(
     ("algorithm", "name"), [("lbfgs", "pairs"), ("lbfgs", "loss"), ("l2sgd", "epoch")]
 )
