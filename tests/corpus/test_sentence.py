@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from chaincrf.corpus import Corpus, Entity, Sentence
+from chaincrf.corpus import Corpus, Entity, Sentence, read
 from chaincrf.errors import InputError
-from chaincrf.text.tokens import split_characters
+from chaincrf.text.tokens import align, split_characters
 
 
 def test_entities_map_to_other_units():
@@ -102,3 +102,23 @@ def test_a_sentence_pickled_by_the_first_release_loads_whole():
 def test_a_corpus_pickled_by_an_earlier_release_has_no_flags():
     saved = b"cchaincrf.corpus.sentence\nCorpus\n)\x81(Vsentences\n)Vpath\nVa.conll\ndb."
     assert pickle.loads(saved) == Corpus((), "a.conll", flags=())
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("[Ann]PER didn't, I'd say.", ("Ann", "did", "n't", ",", "I", "'d", "say", ".")),
+        ("我 用 Visual Studio 写 代码", ("我", "用", "Visual", "Studio", "写", "代码")),
+    ],
+)
+def test_a_sentence_whose_tokens_nobody_has_asked_for_is_like_any_other(tmp_path, line, expected):
+    (path := tmp_path / "corpus").write_text(line + "\n", encoding="utf-8")
+    first = read(path)[0]
+    offsets = align(first.text, expected)
+    built = Sentence(first.text, expected, offsets, first.entities, has_words=first.has_words)
+    assert read(path)[0] == built
+    assert hash(read(path)[0]) == hash(built)
+    assert pickle.loads(pickle.dumps(read(path)[0])) == built
+    assert replace(read(path)[0], line=7) == built
+    assert read(path).token_count == len(expected)
+    assert not hasattr(first, "words")

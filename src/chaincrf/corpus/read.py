@@ -57,7 +57,7 @@ def read_with(data: Data, spec: "Spec") -> Corpus:
 
 def read_source(source: "Source", given: "Spec") -> Corpus:
     """The corpus in a source that is already open. This uses the source up."""
-    from chaincrf.corpus.formats.building import build, name_tags
+    from chaincrf.corpus.builders.corpus import build, name_tags
     from chaincrf.corpus.formats.table import FORMATS, is_full
     from chaincrf.corpus.guess.labels import guess_labels
     from chaincrf.corpus.guess.layout import format_of_raw_text, guess_layout
@@ -82,14 +82,11 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
             name_tags(content, spec, source)
             if guessing:
                 spec = guess_labels(content, spec, given, source)
-            corpus = build(content, spec, source)
+            return build(content, spec, source)
         except InputError as error:
             if not guessing or spec.format in ("brat", "pubtator"):
                 raise
             raise InputError(f"{error}. The likeliest options were: {spec.shown()}") from None
-    # The files of a folder may differ in their encodings.
-    encoding = source.encoding if spec.format != "brat" else given.encoding
-    return replace(corpus, flags=replace(spec, encoding=encoding or None).flags())
 
 
 @contextmanager

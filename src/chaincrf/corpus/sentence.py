@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from numbers import Integral
-from typing import Any, NamedTuple, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from chaincrf.corpus.features import Features, checked_features
 from chaincrf.corpus.notices import Notice, quote
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span
-from chaincrf.text.tokens import Offsets, is_unspaced, join
+from chaincrf.text.tokens import Offsets, is_unspaced, join, locate, raw_tokens
 
 # The tag of a token that nobody has labelled, and its full-width form.
 UNKNOWN = "?"
@@ -73,6 +73,16 @@ class Sentence:
     unknown: Stretches = ()
     features: Features | None = None
     extra: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    if not TYPE_CHECKING:  # or any name would pass for an attribute
+
+        def __getattr__(self, name: str) -> Any:
+            """Work out a field that was left to `defer`."""
+            if name not in ("tokens", "offsets"):
+                raise AttributeError(f"'Sentence' object has no attribute {name!r}")
+            found = raw_tokens(self.text) if name == "tokens" else locate(self.text, self.tokens)
+            object.__setattr__(self, name, found := tuple(found))
+            return found
 
     @classmethod
     def from_tokens(
@@ -143,6 +153,16 @@ def _restore(sentence: Sentence, state: Sequence[Any]) -> None:
 
 # An older pickle lacks the last fields. Python 3.10 overwrites a `__setstate__` in the class body.
 Sentence.__setstate__ = _restore  # type: ignore[attr-defined]
+
+
+def defer(sentence: Sentence, *names: str) -> Sentence:
+    """Drop a new sentence's `offsets`, or its `tokens` too, to be found in its text on first use.
+
+    That is much of the work of reading raw text, and many callers never ask for them.
+    """
+    for name in names:
+        object.__delattr__(sentence, name)
+    return sentence
 
 
 def stretches(task: str, places: Iterable[int], offsets: Offsets) -> Stretches:
@@ -292,3 +312,13 @@ class Corpus(Sequence[Sentence]):
         """Which of cws, pos and ner the file has labels for. Only unspaced scripts have cws."""
         found = (task for task in TASKS if any(has_layer(sentence, task) for sentence in self))
         return tuple(task for task in found if task != "cws" or is_mostly_unspaced(self))
+
+
+def _token_count(corpus: Corpus) -> int:
+    return vars(corpus).get("token_count") or sum(len(sentence.tokens) for sentence in corpus)
+
+
+# A count that was not given is made when it is asked for, since the tokens may be deferred.
+Corpus.token_count = property(  # type: ignore[assignment]
+    _token_count, lambda corpus, count: vars(corpus).update(token_count=count)
+)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from chaincrf.corpus.sentence import Sentence
-from chaincrf.text.tokens import Offsets
+from chaincrf.text.tokens import Offsets, locate
 
 _USUAL = {" ": "_", "": "SpaceAfter=No"}
 _ESCAPES = {" ": r"\s", "\t": r"\t", "\r": r"\r", "\n": r"\n", "|": r"\p", "\\": r"\\"}
@@ -32,7 +32,6 @@ def spacing_cells(sentence: Sentence) -> list[str]:
 def spaced_text(tokens: Sequence[str], cells: Sequence[str]) -> tuple[str, Offsets]:
     """The text of these tokens, and their offsets in it. A cell's other keys are ignored."""
     pieces: list[str] = []
-    offsets, at = [], 0
     for index, (token, cell) in enumerate(zip(tokens, cells, strict=True), 1):
         before, after = "", "" if index == len(tokens) else " "
         for part in cell.split("|"):
@@ -42,9 +41,8 @@ def spaced_text(tokens: Sequence[str], cells: Sequence[str]) -> tuple[str, Offse
             elif key == "SpacesAfter" or part == "SpaceAfter=No":
                 after = _unescape(value) if key == "SpacesAfter" else ""
         pieces += before, token, after
-        offsets.append((at + len(before), at + len(before) + len(token)))
-        at = offsets[-1][1] + len(after)
-    return "".join(pieces), tuple(offsets)
+    text = "".join(pieces)
+    return text, locate(text, pieces)[1::3]
 
 
 def _escape(text: str) -> str:

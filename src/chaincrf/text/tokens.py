@@ -4,6 +4,8 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from sys import intern
 from typing import Any
 
 from chaincrf.text.graphemes import joints
@@ -42,6 +44,31 @@ _SPACED_CHARACTER = f"[{_LETTER}--_]"
 _WIDE_PUNCTUATION = re.compile("[\u3001\u3002\u3008-\u3011\uff01-\uff5e]")
 _NOT_SPACE = re.compile(r"\S+")
 _CLITIC = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|m|d|re|ve|ll))$", re.IGNORECASE)
+_HAN_RUN = r"[\u4e00-\u9fff]+"
+_NOT_HAN = r"[^\s\u3001-\u3003\u3008-\u3011\u4e00-\u9fff\uff01-\uff0f\uff1a-\uff20]"
+# Only between two such tokens can text in an unspaced script keep a space.
+_TWO_FOREIGN = rf" (?<={_NOT_HAN} )(?={_NOT_HAN})"
+_re_compiled = functools.cache(re.compile)
+
+
+class _Stops(dict[int, tuple[int, int]]):
+    """The offsets of the tokens that have one start, by their length."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+
+    def __missing__(self, length: int) -> tuple[int, int]:
+        return self.setdefault(length, (self.start, self.start + length))
+
+
+class _Starts(dict[int, _Stops]):
+    def __missing__(self, start: int) -> _Stops:
+        return self.setdefault(start, _Stops(start))
+
+
+# Tokens at the same place in their texts share a tuple, or offsets would outweigh the rest of a
+# corpus. Places far into a text seldom repeat.
+_SHARED, _SHARED_BELOW = _Starts(), 4096
 
 
 @functools.cache
@@ -59,6 +86,8 @@ def is_unspaced(text: str) -> bool:
     """
     if text.isascii():
         return False
+    if len(text) >= 2 * len(_re_compiled(_HAN_RUN).sub("", text)):  # a quick answer for Chinese
+        return True
     count = count_unspaced(text)
     words = len(_compiled(_SPACED_WORD).findall(text))
     return count >= words if count else not words and bool(_WIDE_PUNCTUATION.search(text))
@@ -92,6 +121,31 @@ def _without_clitics(matches: Iterator[re.Match[str]]) -> Iterator[tuple[int, in
         yield start, stop
 
 
+def raw_tokens(text: str) -> list[str]:
+    """The tokens of a corpus's raw text: by `tokenize`, or in an unspaced script its characters."""
+    if is_unspaced(text):
+        return list(map(intern, "".join(text.split())))
+    tokens: list[str] = []
+    for run in text.split():
+        tokens += (intern(run),) if run.isascii() and run.isalpha() else _run_tokens(run)
+    return tokens
+
+
+def cuts_raw_token(text: str, at: int) -> bool:
+    """Whether the offset `at` lies inside a token of `tokenize`, found without the other tokens."""
+    start = text.rfind(" ", 0, at) + 1
+    if at == start or text[at : at + 1] in " ":
+        return False
+    stop = text.find(" ", at)
+    run = text[start : None if stop < 0 else stop]
+    return any(a < at - start < b for a, b in locate(run, _run_tokens(run)))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _run_tokens(run: str) -> tuple[str, ...]:
+    return tuple([intern(run[start:stop]) for start, stop in tokenize(run)])
+
+
 def addresses(text: str) -> Offsets:
     """The offsets of URLs and e-mail addresses and, in spaced text, of @names and #tags."""
     has_sign = "@" in text or "#" in text
@@ -111,40 +165,52 @@ def split_characters(text: str) -> Offsets:
     return tuple((i, i + 1) for i, character in enumerate(text) if not character.isspace())
 
 
-def join(tokens: Sequence[str], *, unspaced: bool | None = None) -> tuple[str, Offsets]:
-    """Join tokens into a text, and give their offsets in it.
+def joined_text(tokens: Sequence[str], *, unspaced: bool | None = None) -> str:
+    """The tokens as a text.
 
     A space goes between tokens. In an unspaced script it goes only between two foreign words or
     numbers, as nothing else would show where the first one ends.
     """
     spaced = " ".join(tokens)
-    if not (is_unspaced(spaced) if unspaced is None else unspaced):
-        at = -1
-        return spaced, tuple([(at + 1, at := at + 1 + len(token)) for token in tokens])
-    pieces: list[str] = []
-    offsets = []
-    at = 0
+    if unspaced is False or (not unspaced and spaced.isascii()):
+        return spaced
+    if not _re_compiled(_TWO_FOREIGN).search(spaced):
+        glued = "".join(tokens)
+        return glued if unspaced or is_unspaced(glued) else spaced
+    if not (unspaced or is_unspaced(spaced)):
+        return spaced
+    return "".join([" " + b if _both_foreign(a, b) else b for a, b in pairwise(["", *tokens])])
+
+
+def join(tokens: Sequence[str], *, unspaced: bool | None = None) -> tuple[str, Offsets]:
+    """The `joined_text` of the tokens, and their offsets in it."""
+    text = joined_text(tokens, unspaced=unspaced)
+    return text, locate(text, tokens, gap=int(text == " ".join(tokens)))
+
+
+def locate(text: str, tokens: Sequence[str], gap: int = 0) -> Offsets:
+    """The offsets of tokens that are known to make up `text`, at least `gap` characters apart."""
+    offsets, at = [], 0
     for token in tokens:
-        if pieces and _both_foreign(pieces[-1], token):
-            pieces.append(" ")
+        while token and text[at] != token[0]:
             at += 1
-        pieces.append(token)
-        offsets.append((at, at + len(token)))
-        at += len(token)
-    return "".join(pieces), tuple(offsets)
+        place = _SHARED[at][len(token)] if at < _SHARED_BELOW else (at, at + len(token))
+        offsets.append(place)
+        at = place[1] + gap
+    return tuple(offsets)
 
 
 def align(text: str, tokens: Sequence[str]) -> Offsets | None:
     """The offsets of `tokens` in `text`, or None if the two differ by more than white space."""
-    offsets = []
-    at = 0
+    if text.split() == list(tokens):
+        return locate(text, tokens)
+    offsets, at = [], 0
     for token in tokens:
-        while not text.startswith(token, at):
-            if not text[at : at + 1].isspace():
-                return None
-            at += 1
-        offsets.append((at, at + len(token)))
-        at += len(token)
+        start = text.find(token, at)
+        if start != at and (start < 0 or not text[at:start].isspace()):
+            return None
+        at = start + len(token)
+        offsets.append(_SHARED[start][len(token)] if at < _SHARED_BELOW else (start, at))
     return None if text[at:].strip() else tuple(offsets)
 
 

@@ -5,8 +5,8 @@ from bisect import bisect_right
 from pathlib import Path
 
 from chaincrf.corpus.containers.source import Source, open_source
-from chaincrf.corpus.formats.content import Annotated, GivenSpan
 from chaincrf.corpus.formats.counting import Locator
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import Entity
 from chaincrf.corpus.spec import Spec

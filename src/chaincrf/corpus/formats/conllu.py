@@ -7,7 +7,7 @@ from sys import intern
 
 from chaincrf.corpus.containers.cells import SPACES, TAB, split
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Rows
+from chaincrf.corpus.formats.parsed import Rows
 from chaincrf.corpus.formats.tags import NO_LABEL, is_typed_or_outside
 from chaincrf.corpus.formats.token_rows import column_index
 from chaincrf.corpus.notices import quote

@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.containers.xml_tree import parse_xml
-from chaincrf.corpus.formats.content import Annotated, GivenSpan
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError, argument

@@ -3,7 +3,7 @@
 import re
 
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Annotated, GivenSpan
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.spec import Spec
 

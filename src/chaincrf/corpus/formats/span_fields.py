@@ -6,8 +6,8 @@ from typing import Any
 
 from chaincrf.corpus.containers.records import look_up
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import GivenSpan
 from chaincrf.corpus.formats.exports import is_rejected
+from chaincrf.corpus.formats.parsed import GivenSpan
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError, argument

@@ -9,8 +9,7 @@ from chaincrf.corpus.containers.records import Record, look_up, records
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.features import Features, checked_features
 from chaincrf.corpus.formats import exports
-from chaincrf.corpus.formats.content import NO_EXTRA, Annotated, Content, GivenSpan, Rows
-from chaincrf.corpus.formats.placing import Placer
+from chaincrf.corpus.formats.parsed import NO_EXTRA, Annotated, Content, GivenSpan, Rows
 from chaincrf.corpus.formats.span_fields import given_spans, span_items, whole_number
 from chaincrf.corpus.formats.tags import NO_LABEL, span_parts, tag_list
 from chaincrf.corpus.notices import quote, quote_first
@@ -19,7 +18,7 @@ from chaincrf.corpus.sentence import QUESTION_MARKS
 from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.text_files import MAX_LINE
 from chaincrf.errors import InputError, argument
-from chaincrf.text.tokens import count_unspaced
+from chaincrf.text.tokens import align, count_unspaced, joined_text, raw_tokens
 
 
 def read_text_records(source: Source, spec: Spec) -> Content:
@@ -44,7 +43,6 @@ class _Reader:
         self._keys["spans"] = spec.named("ner", "tag")
         self._named = {x for _, key in spec.columns for x in (key, key.partition(".")[0])}
         self._feature_count = 0
-        self._placer = Placer()
 
     def bodies(self) -> Iterator[tuple[Record, str | None, Any]]:
         """The records that are to be read, each with its text and its tokens."""
@@ -115,8 +113,8 @@ class _Reader:
             tokens = self._cut(text or "", values if isinstance(values, list) else None)
         if tokens:
             if text is None:
-                text = self._placer.join(tokens)[0]
-            if "" in tokens or (offsets := self._placer.align(text, tokens)) is None:
+                text = joined_text(tokens)
+            if "" in tokens or (offsets := align(text, tokens)) is None:
                 raise self._error("the tokens are not those of the text. Mend or remove them")
             tags = next(filter(None, (look_up(record, x) for x in self._keys["pos"])), None)
             pos = tuple(self._tags(tags, len(tokens))) if isinstance(tags, list) else None
@@ -192,7 +190,7 @@ class _Reader:
     def _cut(self, text: str, labels: list[Any] | None, *, is_listed: bool = False) -> list[str]:
         """The words or the characters of the text, whichever are as many as the `labels`."""
         if labels is None:
-            return tag_list(text) if is_listed else self._placer.tokenize(text)
+            return tag_list(text) if is_listed else raw_tokens(text)
         ways = [text.split(), list(text), list("".join(text.split()))]
         if is_listed:
             ways = [tag_list(text := text.strip(" "))]

@@ -11,7 +11,7 @@ from sys import intern
 from chaincrf.corpus.containers.cells import SPACES, TAB, Row, filled
 from chaincrf.corpus.containers.records import table
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Rows
+from chaincrf.corpus.formats.parsed import Rows
 from chaincrf.corpus.formats.tags import PLACEHOLDERS, may_be_pos, span_parts
 from chaincrf.corpus.notices import quote, quote_first
 from chaincrf.corpus.roles import find_column, role_of_name

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Annotated, GivenSpan
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.notices import quote, quote_first
 from chaincrf.corpus.spec import Spec
 from chaincrf.text.tokens import Offsets, align, join

@@ -8,7 +8,7 @@ from itertools import compress, count, islice, pairwise
 from chaincrf.corpus.containers.cells import SPACES, TAB
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats import tags as spelling
-from chaincrf.corpus.formats.content import Annotated, Content, Rows
+from chaincrf.corpus.formats.parsed import Annotated, Content, Rows
 from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, share, span_parts
 from chaincrf.corpus.formats.words import are_characters, vocabulary_of
 from chaincrf.corpus.guess.keys import ENTITY_KEYS

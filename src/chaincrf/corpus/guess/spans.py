@@ -11,8 +11,8 @@ import regex
 
 from chaincrf.corpus.containers.records import look_up
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Annotated, GivenSpan
 from chaincrf.corpus.formats.counting import WIDTHS, Locator
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.formats.span_fields import FIELD_NAMES, whole_number
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import argument

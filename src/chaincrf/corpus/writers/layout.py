@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from chaincrf.corpus.formats.from_spans import cut_at_entities
+from chaincrf.corpus.builders.from_spans import cut_at_entities
 from chaincrf.corpus.formats.tags import NO_LABEL
 from chaincrf.corpus.notices import NoticeLog
 from chaincrf.corpus.sentence import UNKNOWN, Sentence, layers, unknown_tokens

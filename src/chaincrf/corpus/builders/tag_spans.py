@@ -7,7 +7,7 @@ from functools import cache
 from itertools import chain
 
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Rows
+from chaincrf.corpus.formats.parsed import Rows
 from chaincrf.corpus.formats.tags import (
     BRACKETS,
     NEARLY_ALL,

@@ -6,15 +6,14 @@ from collections.abc import Iterable, Sequence
 from itertools import groupby, islice, pairwise
 
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Annotated, GivenSpan
 from chaincrf.corpus.formats.counting import Locator
-from chaincrf.corpus.formats.placing import Placer
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.formats.words import are_characters, are_clauses, vocabulary_of
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.sentence import QUESTION_MARKS, Entity, Sentence, Stretches, in_order
+from chaincrf.corpus.sentence import QUESTION_MARKS, Entity, Sentence, Stretches, defer, in_order
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError
-from chaincrf.text.tokens import Offsets
+from chaincrf.text.tokens import Offsets, cuts_raw_token, is_unspaced, locate, raw_tokens
 
 
 def sentences_from_spans(texts: list[Annotated], spec: Spec, source: Source) -> list[Sentence]:
@@ -22,26 +21,19 @@ def sentences_from_spans(texts: list[Annotated], spec: Spec, source: Source) -> 
     known = vocabulary_of([x.text[a:b] for x in islice(texts, 5000) for a, b in x.words or ()])
     has_words = not are_characters(known, said_to_be_words=True) and not are_clauses(known, source)
     finder = _Finder(spec, source, allowance=sum(len(x.spans or ()) for x in texts) // 20)
-    placer, sentences = Placer(), []
+    sentences = []
     for text, spans, line, words, pos, features, extra in texts:
         entities: tuple[Entity, ...] | None = None if spans is None else ()
         unknown: Stretches = ()
         if spans:
             entities, unknown = settle_spans(finder.entities(text, spans, words, line), text)
-        if (offsets := words) is None:
-            offsets = placer.find(text, tokens := placer.tokenize(text))
-            edges = [*(entities or ()), *(Entity(a, b, "?") for _, a, b in unknown)]
-            if edges and _cuts_a_token(offsets, edges):
-                offsets, origins = cut_at_entities(offsets, edges)
-                tokens = [text[start:stop] for start, stop in offsets]
-                for _ in {a for a, b in pairwise(origins) if a == b}:
-                    message = "tokens that were split because a span cuts them"
-                    source.log.add("cut-token", message, line)
-        else:
-            tokens = [text[start:stop] for start, stop in offsets]
         in_words = has_words and words is not None
         fields = (entities, pos, in_words, line, (), unknown, features, extra)
-        sentences.append(Sentence(text, tuple(tokens), offsets, *fields))
+        if offsets := words or (spans and _cut_tokens(text, entities or (), unknown, line, source)):
+            tokens = tuple([text[start:stop] for start, stop in offsets])
+            sentences.append(Sentence(text, tokens, offsets, *fields))
+        else:
+            sentences.append(defer(Sentence(text, (), (), *fields), "tokens", "offsets"))
     if spec.columns:
         _note_unlabelled(sentences, source)
     _note_tags_as_types(sentences, source)
@@ -108,13 +100,17 @@ def cut_at_entities(offsets: Offsets, entities: Iterable[Entity]) -> tuple[Offse
     return tuple(pieces), origins
 
 
-def _cuts_a_token(offsets: Offsets, entities: Iterable[Entity]) -> bool:
-    for entity in entities:
-        for edge in entity[:2]:
-            before = bisect_right(offsets, (edge,))
-            if before and offsets[before - 1][1] > edge:
-                return True
-    return False
+def _cut_tokens(
+    text: str, entities: Iterable[Entity], unknown: Stretches, line: int, source: Source
+) -> Offsets:
+    """The offsets of the text's tokens if a span cuts one of them, which is then split."""
+    spans = [*entities, *(Entity(start, stop, "?") for _, start, stop in unknown)]
+    if is_unspaced(text) or not any(cuts_raw_token(text, at) for x in spans for at in x[:2]):
+        return ()
+    offsets, origins = cut_at_entities(locate(text, raw_tokens(text)), spans)
+    for _ in {a for a, b in pairwise(origins) if a == b}:
+        source.log.add("cut-token", "tokens that were split because a span cuts them", line)
+    return offsets
 
 
 def _note_unlabelled(sentences: list[Sentence], source: Source) -> None:

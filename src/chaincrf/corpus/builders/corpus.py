@@ -4,10 +4,10 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import replace
 
+from chaincrf.corpus.builders.from_spans import sentences_from_spans
+from chaincrf.corpus.builders.from_tags import sentences_from_tags
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import Content, Rows
-from chaincrf.corpus.formats.from_spans import sentences_from_spans
-from chaincrf.corpus.formats.from_tags import sentences_from_tags
+from chaincrf.corpus.formats.parsed import Content, Rows
 from chaincrf.corpus.formats.tags import NUMBER, PLACEHOLDERS, best_scheme, count_known
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import QUESTION_MARKS, Corpus, Sentence, stretches, unknown_pos
@@ -43,7 +43,7 @@ def name_tags(rows: Content, spec: Spec, source: Source) -> None:
 
 
 def build(content: Content, spec: Spec, source: Source) -> Corpus:
-    scheme = None
+    scheme, token_count = None, 0
     if isinstance(content, Rows):
         sentences = sentences_from_tags(content, spec, source) if content.tokens else []
         token_count = len(content.tokens)
@@ -53,7 +53,6 @@ def build(content: Content, spec: Spec, source: Source) -> Corpus:
             scheme = best_scheme(count_known(content.counts(cuts[0])), has_outside=False)
     else:
         sentences = sentences_from_spans(content, spec, source)
-        token_count = sum(len(sentence.tokens) for sentence in sentences)
     if not sentences:
         raise source.empty()
     if spec.named("feature") and all(sentence.features is None for sentence in sentences):
@@ -73,7 +72,9 @@ def build(content: Content, spec: Spec, source: Source) -> Corpus:
     is_tsv = spec.format == "conll" and spec.delimiter == "\t" and spec.named("sentence")
     format = "tsv" if is_tsv else str(spec.format)
     about = source.name, format, source.encoding, scheme, source.log.notices()
-    return Corpus(tuple(sentences), *about, token_count)
+    # The files of a folder may differ in their encodings.
+    stated = spec if format == "brat" else replace(spec, encoding=source.encoding or None)
+    return Corpus(tuple(sentences), *about, token_count, stated.flags())
 
 
 def _flattened(sentences: list[Sentence], source: Source) -> Iterator[Sentence]:

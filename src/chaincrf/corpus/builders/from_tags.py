@@ -7,11 +7,10 @@ from dataclasses import replace
 from itertools import chain, repeat
 from sys import intern
 
+from chaincrf.corpus.builders.peoples_daily import with_names
+from chaincrf.corpus.builders.tag_spans import Spans, TagColumn
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.content import NO_EXTRA, Rows
-from chaincrf.corpus.formats.inline import with_names
-from chaincrf.corpus.formats.placing import Placer
-from chaincrf.corpus.formats.tag_spans import Spans, TagColumn
+from chaincrf.corpus.formats.parsed import NO_EXTRA, Rows
 from chaincrf.corpus.formats.tags import (
     NO_LABEL,
     PLACEHOLDERS,
@@ -21,11 +20,11 @@ from chaincrf.corpus.formats.tags import (
 )
 from chaincrf.corpus.formats.words import are_characters, are_clauses, vocabulary_of
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.sentence import Entity, Sentence, in_order, stretches
+from chaincrf.corpus.sentence import Entity, Sentence, defer, in_order, stretches
 from chaincrf.corpus.spacing import spaced_text
 from chaincrf.corpus.spec import OTHER_SCHEMES, Spec
 from chaincrf.errors import argument
-from chaincrf.text.tokens import count_unspaced, is_unspaced
+from chaincrf.text.tokens import align, count_unspaced, is_unspaced, join, joined_text
 
 _LONG_SENTENCE = 2000
 
@@ -56,22 +55,25 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
     has_words = not (characters and 2 * unspaced > vocabulary.total())
     has_words = has_words and (spec.format == "segmented" or not are_clauses(vocabulary, source))
 
-    placer, sentences = Placer(), []
+    # Where spaces part the tokens in the file, none starts with one, so each can be found again.
+    defers = spec.format in ("segmented", "tagged") and not (seg or ner or rows.compounds)
+    sentences = []
     partial = [column for column in ner[:1] if column.unknown_tags]
     for (start, stop), words, spans in zip(rows.bounds(), cuts, names, strict=False):
         tokens, lines = tuple(rows.tokens[start:stop]), rows.lines[start:stop]
         spelt = characters and _is_spelt_out(tokens)
         text = rows.texts.get(start)
-        offsets = None if text is None else placer.align(text, tokens)
+        offsets = None if text is None else align(text, tokens)
         if text is None or offsets is None:
             if text is not None:
                 message = "sentences whose text is not their tokens, which were kept"
                 source.log.add("text", message, lines[0])
             if rows.spacing:
                 text, offsets = spaced_text(tokens, rows.spacing[start:stop])
-                offsets = placer.shared(offsets)
+            elif defers:
+                text, offsets = joined_text(tokens, unspaced=spelt or None), ()
             else:
-                text, offsets = placer.join(tokens, unspaced=spelt)
+                text, offsets = join(tokens, unspaced=spelt or None)
         entities = None
         if spans is not None:
             entities = tuple([Entity(offsets[a][0], offsets[b - 1][1], x) for a, b, x in spans])
@@ -94,7 +96,7 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
             sentence = _joined_into(words, _unknown_rows(seg[0], start, stop), sentence, source)
         elif rows.compounds and not ner:
             sentence = with_names(sentence, rows.compounds.get(start, []), source)
-        sentences.append(sentence)
+        sentences.append(defer(sentence, "offsets") if defers else sentence)
         if len(tokens) > _LONG_SENTENCE:
             message = f"sentences of over {_LONG_SENTENCE} tokens, where breaks may be missing"
             source.log.add("long-sentence", message, lines[0])

@@ -1,0 +1,1 @@
+"""Building sentences from what a reader found: from tags on tokens, or from spans on texts."""
