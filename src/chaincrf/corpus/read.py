@@ -3,7 +3,8 @@
 import gc
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -59,7 +60,7 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
     """The corpus in a source that is already open. This uses the source up."""
     from chaincrf.corpus.builders.corpus import build, name_tags
     from chaincrf.corpus.formats.table import FORMATS, is_full
-    from chaincrf.corpus.guess.labels import guess_labels
+    from chaincrf.corpus.guess.labels import guess_labels, refuse_unread_labels
     from chaincrf.corpus.guess.layout import format_of_raw_text, guess_layout
 
     if given.format not in (None, *FORMATS):
@@ -73,11 +74,14 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
     if spec.format != "brat":
         # The offsets of the format bars count a byte-order mark.
         source.clean_text(keep_marks=spec.format == "bars")
+    log = deepcopy(source.log)
     with _collector_paused():
         if guessing := not is_full(spec):
             spec = guess_layout(source, spec)
         try:
             content = FORMATS[str(spec.format)].read(source, spec)
+            if guessing and not given.label_columns:
+                refuse_unread_labels(content, spec, source)
             source.text = ""
             name_tags(content, spec, source)
             if guessing:
@@ -86,6 +90,9 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
         except InputError as error:
             if not guessing or spec.format in ("brat", "pubtator"):
                 raise
+            if spec.format in ("json", "jsonl") and source.text and not given.all_keys:
+                with suppress(InputError):  # The keys may change below the sample.
+                    return read_source(replace(source, log=log), replace(given, all_keys=True))
             raise InputError(f"{error}. The likeliest options were: {spec.shown()}") from None
 
 

@@ -42,6 +42,7 @@ class Spec:
     flat: bool = False
     strict: bool = False
     tasks: tuple[str, ...] = ()  # those that the file is wanted for, if any were named
+    all_keys: bool = False  # the guesser looks at the keys of every record, and not of a sample
 
     @classmethod
     def parse(cls, given: Mapping[str, Any], *, strict: bool = False) -> "Spec":

@@ -49,6 +49,11 @@ def read_term_file(path: str, known: Collection[str], *, is_dictionary: bool) ->
         if not is_table:
             rows = _split_at_spaces(rows, known, is_dictionary=is_dictionary)
     entries = [_entry(row, line, path) for line, row in rows]
+    bare = [x for x in entries if x.tag is None and x.frequency is None]
+    if 2 * len(bare) < len(entries) and bare == entries[:_MOST_TITLES][: len(bare)]:
+        for entry in bare:
+            message = f"only {quote(entry.word)} has no type or frequency. If it is a title, put"
+            source.log.add("title", f"{message} `# ` before it")
     for notice in source.log.notices():
         # No option names a list's encoding.
         note(re.sub("if that is wrong, pass .*", "if not, save it as UTF-8", str(notice)), path)

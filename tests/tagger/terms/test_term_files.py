@@ -162,3 +162,9 @@ def test_marks_that_few_lines_have_are_part_of_their_words(tmp_path):
     ):
         (tmp_path / "words").write_text(text, "utf-8")
         assert [entry.word for entry in read_dictionary(tmp_path / "words", [])] == words
+
+
+@pytest.mark.parametrize("row", ["{}\t{}", "{},{}", "{} {}"])
+def test_a_first_line_that_alone_has_no_type_is_noted_as_a_likely_title(tmp_path, caplog, row):
+    assert read(tmp_path, table(row, "My places\n")) == {"My places": None, **TYPED}
+    assert "only 'My places' has no type" in caplog.text

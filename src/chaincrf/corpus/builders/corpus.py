@@ -47,6 +47,11 @@ def build(content: Content, spec: Spec, source: Source) -> Corpus:
     if isinstance(content, Rows):
         sentences = sentences_from_tags(content, spec, source) if content.tokens else []
         token_count = len(content.tokens)
+        if content.annotated:
+            tagged, sentences = sentences, sentences_from_spans(content.annotated, spec, source)
+            token_count += sum(len(sentence.tokens) for sentence in sentences)
+            for place, sentence in zip(content.places, tagged, strict=True):
+                sentences.insert(place, sentence)
         if spec.named("ner") and any(sentence.entities is not None for sentence in sentences):
             scheme = _WRITTEN_AS.get(str(spec.scheme), spec.scheme)
         elif sentences and (cuts := spec.named("seg")):

@@ -21,8 +21,12 @@ def split(line: str, delimiter: str, *, quoted: bool = False) -> list[str]:
         return _unpadded(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)), line)
     if delimiter == SPACES:
         return list(filter(None, line.replace(TAB, " ").split(" "))) or [""]
-    cells = line.split(delimiter)
-    return [cell.strip(" ") or cell for cell in cells] if " " in line else cells
+    if " " not in line:
+        return line.split(delimiter)
+    # Where a space follows each delimiter, a cell of two spaces holds one.
+    if "  " in line and line.count(delimiter) == line.count(f"{delimiter} "):
+        delimiter += " "
+    return [cell.strip(" ") or cell for cell in line.split(delimiter)]
 
 
 def rows(source: Source, delimiter: str, *, quoted: bool) -> Iterator[Row]:

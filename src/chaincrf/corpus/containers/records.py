@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from chaincrf.corpus.containers import cells
 from chaincrf.corpus.containers.json_values import LIST, json_values, list_in_cell
@@ -16,6 +16,7 @@ from chaincrf.corpus.text_files import load_list
 
 Record = dict[str, Any]
 Records = Iterator[tuple[int, Record]]
+_Row = TypeVar("_Row", cells.Row, tuple[int, list[str]])
 
 TEXT_KEYS = ("text", "data", "sentence", "content", "originaltext", "context")
 TOKEN_KEYS = ("tokens", "words", "chars", "tokenized_text")
@@ -50,12 +51,8 @@ def table(source: Source, spec: Spec) -> tuple[list[str], Iterator[cells.Row]]:
         strings = ((line, ["" if x is None else str(x) for x in row]) for line, row in values)
         return names, ((line, "\t" + "\t".join(row), row) for line, row in strings)
     rows = cells.rows(source, spec.delimiter, quoted=spec.format != "conll")
-    names = []
-    for row in rows:
-        if row[0] > (spec.skip_lines or 0):
-            return names, chain([row], rows)
-        names = row[2][1:] if row[2][0] == "#" and spec.delimiter == cells.SPACES else row[2]
-    return names, rows
+    names, rows = _below(rows, spec.skip_lines)
+    return names[1:] if names[:1] == ["#"] and spec.delimiter == cells.SPACES else names, rows
 
 
 def look_up(value: Any, key: str) -> Any:
@@ -105,26 +102,37 @@ def _delimited_records(source: Source, spec: Spec, delimiter: str) -> Records:
     rows = cells.csv_rows(source, delimiter)
     if spec.format == "conll":
         rows = ((number, cells.split(line, delimiter)) for number, line in source.lines())
-    names: list[str] = []
+    names, rows = _below(rows, spec.skip_lines)
+    keys = ((role, x if x in names else x.partition(".")[0]) for role, x in spec.columns)
+    named = [(at, key, role) for role, key in keys if (at := find_column(key, names)) is not None]
+    lists = {key for _, key, role in named if role != "text"}
+    # Labels in the last named column show that no comma in a text has moved the cells.
+    may_slip = names and named and max(named)[2] in ("text", "token")
     for number, row in rows:
-        if number <= (spec.skip_lines or 0):
-            names = row
-        elif "".join(row).strip() and row != names and not (row[0][:1] == "#" and len(row) == 1):
-            if names and any(row[len(names) :]):
-                fault = f"the row has {len(row)} cells under {len(names)} names"
-                raise source.error(number, f"{fault}. Check its quotes")
-            record: Record = dict(zip_longest(names, row[: len(names)], fillvalue=""))
-            named = {}
-            for role, column in spec.columns:
-                key = column if column in names else column.partition(".")[0]
-                if (index := find_column(key, names)) is not None and -len(row) <= index:
-                    record.pop("".join(names[index:][:1]), None)
-                    record[key] = "".join(row[index:][:1])
-                    named[key] = role
-            lists = [key for key, role in named.items() if role != "text"]
-            if all(LIST.fullmatch(record[key]) or not record[key].strip() for key in lists):
-                record |= {key: list_in_cell(record[key], source, number) for key in lists}
-            yield number, record
+        if not "".join(row).strip() or row == names or (row[0][:1] == "#" and len(row) == 1):
+            continue
+        if may_slip and any(row[len(names) :]):
+            fault = f"the row has {len(row)} cells under {len(names)} names"
+            raise source.error(number, f"{fault}. Check its quotes")
+        record: Record = dict(zip_longest(names, row[: len(names)], fillvalue=""))
+        if not names and not named:
+            record = {str(index): cell for index, cell in enumerate(row, 1)}
+        for index, key, _ in named:
+            record.pop("".join(names[index:][:1]), None)
+            record[key] = "".join(row[index:][:1])
+        if all(LIST.fullmatch(record[key]) or not record[key].strip() for key in lists):
+            record |= {key: list_in_cell(record[key], source, number) for key in lists}
+        yield number, record
+
+
+def _below(rows: Iterator[_Row], skipped: int | None) -> tuple[list[str], Iterator[_Row]]:
+    """The cells of the last row that is skipped, and the rows below it."""
+    names: list[str] = []
+    for row in rows:
+        if row[0] > (skipped or 0):
+            return names, chain([row], rows)
+        names = row[-1]
+    return names, rows
 
 
 def _unwrapped(values: Iterator[tuple[int, Any]], bodies: set[str], source: Source) -> Records:

@@ -58,5 +58,5 @@ def label_studio_spans(record: Record, key: str, field: str, source: Source, lin
         elif result.get("to_name") != field and result.get("to_name") in fields:
             source.log.add("partial", f"spans on other fields than {field!r}, not read", line)
         else:
-            spans.append(value)
+            spans.append({"score": result.get("score"), **value})
     return spans

@@ -1,6 +1,7 @@
 """A record for each text: tokens with lists of tags, or a text with spans."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from itertools import chain
 from sys import intern
 from typing import Any
@@ -24,13 +25,19 @@ from chaincrf.text.tokens import align, count_unspaced, joined_text, raw_tokens
 def read_text_records(source: Source, spec: Spec) -> Content:
     reader = _Reader(source, spec)
     has_tags = not spec.spans and bool(spec.named("token", "feature", *LABEL_ROLES))
-    add = reader.add_tags if has_tags else reader.add_spans
+    rows, texts = reader.rows, reader.texts
     for record, text, tokens in reader.bodies():
-        add(record, text, tokens)
-    if reader.unseen and (reader.texts or reader.rows.starts):
+        if has_tags:
+            reader.add_tags(record, text, tokens)
+        elif reader.holds_tags(record):
+            rows.places.append(len(texts) + len(rows.starts))
+            reader.add_tags(record, text, tokens)
+        else:
+            reader.add_spans(record, text, tokens)
+    if reader.unseen and (texts or rows.starts):
         key = reader.unseen[0]
         raise source.error(None, f"{argument('columns')} names {key!r}, a key that no record has")
-    return reader.rows if has_tags else reader.texts
+    return replace(rows, annotated=texts) if rows.starts else texts
 
 
 class _Reader:
@@ -74,6 +81,13 @@ class _Reader:
                 yield record, text, self._token_strings(tokens, text)
             else:
                 self._note("empty", "empty records, which were skipped")
+
+    def holds_tags(self, record: Record) -> bool:
+        for key in self._keys["spans"]:
+            match look_up(record, key):
+                case [str(first), *_] if span_parts(first) or first in QUESTION_MARKS:
+                    return True
+        return False
 
     def add_tags(self, record: Record, text: str | None, tokens: Any) -> None:
         rows, start = self.rows, len(self.rows.tokens)
@@ -138,6 +152,7 @@ class _Reader:
     def _extra(self, record: Record) -> Mapping[str, Any]:
         extra = {intern(key): x for key, x in record.items() if key and key not in self._named}
         if "data" in self._named and isinstance(data := record.get("data"), dict):
+            extra.pop("predictions", None)  # Label Studio's are labels, and no keys of the user's
             extra |= {key: x for key, x in data.items() if f"data.{key}" not in self._named}
         return extra or NO_EXTRA
 

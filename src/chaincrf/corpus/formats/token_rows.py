@@ -7,6 +7,7 @@ from dataclasses import replace
 from itertools import chain, compress, count, islice
 from operator import eq, itemgetter, ne
 from sys import intern
+from unicodedata import normalize
 
 from chaincrf.corpus.containers.cells import SPACES, TAB, Row, filled
 from chaincrf.corpus.containers.records import table
@@ -222,7 +223,10 @@ class _Reader:
         current = ("", "")
         for row in sorted(changes):
             document = documents[row] if documents else ""
-            key = (document or current[0], "".join(ids[row].split()) or current[1])
+            key = (
+                document or current[0],
+                "".join(normalize("NFKC", ids[row]).split()) or current[1],
+            )
             if key != current or not row:
                 if key in seen:
                     message = "sentence ids that come again later, each time read as a new sentence"

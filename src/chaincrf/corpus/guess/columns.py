@@ -241,7 +241,11 @@ class _Roles:
 
     def refuse_whole_sentences(self) -> None:
         tokens = self.table.columns[self.places["token"]]
-        long = [x for x in tokens if len(x) > 6 and (x.count(" ") >= 3 or count_unspaced(x) > 10)]
+        # Words too may hold a space, but then something sets their sentences apart.
+        spaces = 3 if self.table.has_breaks or self.has("sentence", "position") else 2
+        long = [
+            x for x in tokens if len(x) > 6 and (x.count(" ") >= spaces or count_unspaced(x) > 10)
+        ]
         if 2 * len(long) > len(tokens):
             raise self.source.refusal(
                 f"the rows hold whole sentences, such as {quote(long[0])}, but not a tag for each "
@@ -252,7 +256,7 @@ class _Roles:
 
 def _names_sentences(column: list[str]) -> bool:
     """Whether a column holds sentence ids such as `Sentence: 7`, on all rows or the first."""
-    runs = [value for value, _ in groupby(filter(None, column))]
+    runs = [value for value, _ in groupby(unicodedata.normalize("NFKC", x) for x in column if x)]
     if not column[0] or len(runs) > 0.75 * len(column) or len(set(runs)) < NEARLY_ALL * len(runs):
         return False
     return share(Counter(runs), lambda value: re.search(r"\d", value)) >= NEARLY_ALL

@@ -3,10 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, product
 from typing import Any
 
 from chaincrf.corpus.containers.cells import CSV_DELIMITERS, TAB, csv_rows
@@ -37,12 +37,13 @@ LABEL_KEYS = {
 }
 ENTITY_KEYS = (*LABEL_KEYS["ner"], *LABEL_KEYS["tag"])
 
-_NOT_LABELS = {"relations", "comments", "meta", "predictions", "drafts", "cats", "metadata"}
+_NOT_LABELS = {"relations", "comments", "meta", "drafts", "cats", "metadata"}
 _IN_TOKENS = ("tokens.orth", "tokens.word", "tokens.token", "tokens.form")
 _LISTS = ("flat", "nested", "empty")
 _ID = re.compile("(?i)(?:id|key)$")
 _BODIES = {"token", "text", "sentence"}
 _SAMPLE = 200
+_SPAN_LIST = re.compile(r"\[\s*(?:[\[({].*)?\]")
 
 
 def guess_json(sample: Sample) -> Spec | None:
@@ -57,21 +58,28 @@ def guess_lists_in_cells(sample: Sample) -> Spec | None:
     """The spec of CSV whose rows are whole texts with lists beside them, if it is that."""
     source, spec = sample.source, sample.spec
     head = replace(source, text=source.text[:50_000])
-    asked = {"content", "data", *(column for _, column in spec.columns)}
     for delimiter in (x for x in sample.delimiters if x in (TAB, *CSV_DELIMITERS)):
         rows: list[tuple[int, list[str]]] = []
         with suppress(InputError):
             rows += (row for row in islice(csv_rows(head, delimiter), _SAMPLE) if any(row[1]))
-        for index, (line, names) in enumerate(rows[:20]):
-            is_named = asked & {*names} or {*map(role_of_name, names)} & _BODIES
+        heads = [(i, row) for i, row in enumerate(rows[:20]) if _names_a_body(row[1], spec)]
+        # With no known header, only lists of spans show that the rows are no tokens.
+        pattern = LIST if heads else _SPAN_LIST
+        for index, (line, names) in heads or enumerate(rows[:1]):
             below = (row for _, row in rows[index + 1 :] if len(row) == len(names) > 1)
             columns = zip(names, zip(*below, strict=True), strict=False)
-            if is_named and any(_holds_lists(x) for name, x in columns if name[:5] != "meta."):
+            if any(_holds_lists(x, pattern) for name, x in columns if name[:5] != "meta."):
                 for number, title in rows[:index]:
                     source.note_title(number, title[0])
+                line = 0 if any(map(_SPAN_LIST.fullmatch, names)) else line
                 spec = replace(spec, format=spec.format or ("tsv" if delimiter == TAB else "csv"))
                 return guess_records(source, replace(spec, delimiter=delimiter, skip_lines=line))
     return None
+
+
+def _names_a_body(names: list[str], spec: Spec) -> bool:
+    asked = {"content", "data", *(column for _, column in spec.columns if not column.isdecimal())}
+    return any(name in asked or role_of_name(name) in _BODIES for name in names)
 
 
 def guess_records(source: Source, spec: Spec) -> Spec:
@@ -106,25 +114,26 @@ def guess_records(source: Source, spec: Spec) -> Spec:
 def _sample(source: Source, spec: Spec) -> list[Record]:
     """The first records, some from further down, and the first that have labels."""
     found = records(source, replace(spec, columns=()) if spec.delimiter else spec)
-    head = [row for row in islice(found, _SAMPLE) if row[1]]
-    names = head[0][1] if head and spec.delimiter else ()
-    lists = [key for key in names if _holds_lists(record[key] for _, record in head)]
-    parsed = (
-        record | {key: list_in_cell(record[key], source, line) for key in lists}
-        for line, record in chain(head, found)
-    )
-    sample = list(islice(parsed, len(head)))
-    if spec.format == "jsonl" and len(head) == _SAMPLE:
+    rest = (record for _, record in found if record)
+    sample = list(islice(rest, _SAMPLE))
+    if spec.all_keys:
+        sample += {tuple(key for key in x if x[key]): x for x in rest}.values()
+    if spec.format == "jsonl" and len(sample) == _SAMPLE:
         for line in later_lines(source.text, 0, 600):
             with suppress(ValueError, RecursionError):
                 sample += [x] if isinstance(x := json.loads(line), dict) else []
     known = {*chain(*LABEL_KEYS.values()), *map(str.lower, spec.label_columns)}
 
     def has_labels(record: Record) -> bool:
-        return any(x and key.lower() in known for key, x in record.items())
+        return any(x and x != "[]" and key.lower() in known for key, x in record.items())
 
     if not any(map(has_labels, sample)):
-        sample += islice(filter(has_labels, parsed), 20)
+        sample += islice(filter(has_labels, rest), 20)
+    if spec.delimiter and sample:
+        lists = [key for key in sample[0] if _holds_lists(x.get(key, "") for x in sample)]
+        for record, key in product(sample, lists):
+            with suppress(InputError):  # The reader reports it, if it needs the column.
+                record[key] = list_in_cell(record.get(key, ""), source, 0)
     return sample
 
 
@@ -132,7 +141,7 @@ class _Keys:
     """The keys of a sample, with those one level down, and the roles that they have so far."""
 
     def __init__(self, sample: list[Record], spec: Spec, source: Source) -> None:
-        self.sample, self.source = sample, source
+        self.sample, self.given, self.source = sample, spec, source
         self.shapes: dict[str, set[str]] = {}
         for record in sample:
             for key, value in record.items():
@@ -173,9 +182,9 @@ class _Keys:
             found += [(item, text) for value in held for item in span_items(value)]
         return found
 
-    def take(self, role: str, keys: list[str]) -> None:
-        """Take the first key, and each other one that some record has in its place."""
-        rest = self.sample
+    def take(self, role: str, keys: list[str], besides: Sequence[str] = ()) -> None:
+        """Take each key that some record has in place of the earlier ones and of `besides`."""
+        rest = [x for x in self.sample if all(look_up(x, key) is None for key in besides)]
         for key in keys:
             if len(lacking := [x for x in rest if look_up(x, key) is None]) < len(rest):
                 self.found.append((role, key))
@@ -199,22 +208,25 @@ class _Keys:
         if not self.has("token", "text"):
             strings = [x for x in self.keys(self.shapes, "string") if not _ID.search(x)]
             strings.sort(key=lambda key: -len(str(self.values(key))))
-            lists = [f"token={key}" for key in self.keys(self.shapes, "flat") if "." not in key]
+            lists = self.keys(self.shapes, "flat")
+            roles = [*(f"token={key}" for key in lists), *(f"text={key}" for key in strings)]
             fault = "the records have no known key for a list of tokens or a text; their keys are"
-            raise self.source.refusal(
-                f"{fault} [{quote_first(list(self.sample[0]), 12)}]. Name it",
-                columns=[*lists, *(f"text={key}" for key in strings), "text=KEY"][0],
-            )
+            message = f"{fault} [{quote_first(list(self.sample[0]), 12)}]. Name it"
+            raise self._refusal(message, min(roles, key=lambda x: "." in x, default="text=KEY"))
 
     def find_labels(self) -> None:
         lists, spans, empty = (self.keys(ENTITY_KEYS, shape) for shape in _LISTS)
         pos = self.keys(LABEL_KEYS["pos"], "flat")
         # Beside a text, a list of strings may be its classes, which doccano keeps as metadata.
-        are_tags = not spans and (not empty or any(map(self._holds_span_tags, lists)))
+        spelt = list(filter(self._holds_span_tags, lists))
+        are_tags = not spans and (not empty or spelt)
         self.take("seg", self.keys(LABEL_KEYS["seg"], "flat"))
         if lists and (self.has("token") or are_tags):
-            for role in ("ner", "tag"):
-                self.take(role, self.keys(LABEL_KEYS[role], "flat"))
+            self.take("ner", self.keys(LABEL_KEYS["ner"], "flat"))
+            if taken := [key for role, key in self.found if role == "ner"]:
+                self.take("ner", spelt, besides=taken)
+            self.take("tag", self.keys(LABEL_KEYS["tag"], "flat"))
+            self.take("ner", spans if self.has("text") else [], besides=lists)
             # `chaincrf convert` numbers the lists of further layers.
             self.found += [("ner", x) for x in self.shapes if re.fullmatch("ner[0-9]+_tags", x)]
             # `labels` names one layer, and data sets often hold numbered POS tags beside entities.
@@ -224,6 +236,7 @@ class _Keys:
                 pos = []
         elif spans:
             self._take_spans(spans)
+            self.take("ner", spelt, besides=spans)
         elif pos or self.has("seg"):
             self.take("ner", empty if self.has("text") and not self.has("seg") else [])
         else:
@@ -231,12 +244,14 @@ class _Keys:
         self.take("pos", pos)
 
     def _take_spans(self, keys: list[str]) -> None:
+        # In {"annotation": {"spans": [...]}}, the inner key is no type, as CLUENER's are.
+        keys = [next(iter(self.keys([f"{x}.spans", f"{x}.entities"], *_LISTS)), x) for x in keys]
         for record in self.sample:
             held = [key for key in keys if look_up(record, key)]
             if others := [key for key in held if look_up(record, key) != look_up(record, held[0])]:
                 fault = f"both {quote(held[0])} and {quote(others[0])} could hold the spans"
                 message = f"{fault}, and they differ. Name both, or choose one"
-                raise self.source.refusal(message, columns=f"ner={others[0]}")
+                raise self._refusal(message, f"ner={others[0]}")
         # Label Studio's flat exports have a key for each set of labels.
         more = [x for x in self.shapes if {f"{x}.labels", f"{x}.end"} <= self.shapes.keys()]
         self.found += [("ner", key) for key in dict.fromkeys([*keys, *more])]
@@ -244,22 +259,32 @@ class _Keys:
     def _take_unknown_key(self, known: list[str]) -> None:
         """Take the one key that looks like labels, or else a `known` key that shows none."""
         bodies = {key.partition(".")[0] for _, key in self.found}
-        names = (x for x in self.shapes if "." not in x and x.lower() not in _NOT_LABELS)
-        unread = [key for key in self.keys(names, "flat", "nested") if key not in bodies]
-        likely = [key for key in unread if self._holds_span_tags(key) or self._holds_spans(key)]
+        # A model's predictions are the labels only where there is no place for a person's.
+        others = {*_NOT_LABELS, "predictions"} if known else _NOT_LABELS
+        names = [x for x in self.shapes if x.partition(".")[0].lower() not in others]
+        lists = self.keys(names, "flat", "nested")
+        unread = [key for key in lists if "." not in key and key not in bodies]
+        likely = [key for key in lists if self._holds_span_tags(key)]
+        likely += [key for key in unread if self._holds_spans(key)]
         if len(likely) == 1:
             self.source.log.add("columns", f"the labels were taken from {quote(likely[0])}")
         elif unread and not known and not self.has("feature"):
             key = (likely or unread)[0]
             message = f"no labels under a known key. If they are under {quote(key)}, say so"
-            raise self.source.refusal(message, columns=f"tag={key}")
+            raise self._refusal(message, f"tag={key}")
         self.take("tag", likely if len(likely) == 1 else known)
+
+    def _refusal(self, message: str, remedy: str) -> InputError:
+        """A refusal whose remedy keeps the roles that the user gave."""
+        known = [f"{role}={key}" for role, key in self.given.columns]
+        return self.source.refusal(message, columns=",".join([*known, remedy]))
 
     def _lists(self, key: str) -> list[list[Any]]:
         return [value for value in self.values(key) if _shape_of(value) == "flat"]
 
     def _holds_spans(self, key: str) -> bool:
-        return bool((spans := self.spans([key])) and guess_fields(spans))
+        is_label_studios = key == "predictions" and self.values("predictions.result")
+        return bool(is_label_studios or ((spans := self.spans([key])) and guess_fields(spans)))
 
     def _holds_span_tags(self, key: str) -> bool:
         tags = count_known(map(str, chain(*self._lists(key))))
@@ -285,14 +310,16 @@ def _are_tokens(sample: list[Record], spec: Spec) -> bool:
     if "text" not in first and any(x == "token" and key[-1] != "s" for key, x in roles.items()):
         return bool(spec.columns) or is_header(list(first))
     body = next(iter(spec.named("token")), "text")
-    if 2 * sum(" " not in str(record.get(body, " ")).strip() for record in sample) <= len(sample):
+    if 2 * sum(" " not in str(record.get(body, "no token")).strip() for record in sample) <= len(
+        sample
+    ):
         return False
     labels = (key for key in first if roles[key] in LABEL_ROLES)
     kinds = {kind_of(Counter(str(record.get(key)) for record in sample)) for key in labels}
     return bool(spec.named("token") or {"ner", "pos"} & {*roles.values()}) or "span" in kinds
 
 
-def _holds_lists(cells: Iterable[str]) -> bool:
+def _holds_lists(cells: Iterable[str], pattern: re.Pattern[str] = LIST) -> bool:
     """One text may look like a list, so a column holds lists only if most of its cells do."""
     filled = [cell for cell in cells if cell.strip()]
-    return 2 * sum(bool(LIST.fullmatch(cell)) for cell in filled) > len(filled)
+    return 2 * sum(bool(pattern.fullmatch(cell)) for cell in filled) > len(filled)

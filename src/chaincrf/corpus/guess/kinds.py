@@ -24,6 +24,7 @@ from chaincrf.corpus.sentence import QUESTION_MARKS
 
 TAG_KINDS = ("span", "io", "pos", "brackets")
 GROBID_TAG = re.compile(r"(?:I-)?<[^<>]+>")
+PATH = re.compile(r"\S*[/\\]\S+\.(?:txt|html?|json|csv|pdf|xml|docx?)(?:\?\S*)?")
 
 _MOST_TAGS = 500
 

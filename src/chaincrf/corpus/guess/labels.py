@@ -12,7 +12,7 @@ from chaincrf.corpus.formats.parsed import Annotated, Content, Rows
 from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, share, span_parts
 from chaincrf.corpus.formats.words import are_characters, vocabulary_of
 from chaincrf.corpus.guess.keys import ENTITY_KEYS
-from chaincrf.corpus.guess.kinds import GROBID_TAG, kind_of
+from chaincrf.corpus.guess.kinds import GROBID_TAG, PATH, kind_of
 from chaincrf.corpus.guess.spans import guess_offsets
 from chaincrf.corpus.guess.tables import RAGGED_SHARE
 from chaincrf.corpus.notices import quote
@@ -26,20 +26,20 @@ _NAME_TYPES = re.compile("per(son)?|loc(ation)?|org(ani[sz]ation)?|misc|gpe", re
 _PKU_NAMES = {"nr", "ns", "nt", "nz"}
 _LANGUAGE = r"^(?:[a-z]{2,3}(?:-[a-z]+){0,2}|simple):(?=.)"
 _POSITION = r"(?<=.)[0-9]{1,3}$"
-_PATH = re.compile(r"(?:/data/|[a-z3-]+://)\S+\.(?:txt|html?|json|csv|pdf)(?:\?\S*)?")
 
 
 def guess_labels(content: Content, spec: Spec, given: Spec, source: Source) -> Spec:
     """The spec, with all that it still leaves open. `given` is what the user said."""
-    if not given.label_columns:
-        _refuse_unread_labels(content, spec, source)
-    if not isinstance(content, Rows):
-        if spec.spans and spec.columns:
-            _refuse_paths(content, source)
-        if spec.offsets is None and ((spec.spans and spec.columns) or spec.format == "bars"):
-            return replace(spec, offsets=guess_offsets(content, spec, source))
+    texts = content.annotated if isinstance(content, Rows) else content
+    if texts and ((spec.spans and spec.columns) or spec.format == "bars"):
+        _refuse_paths(texts, source)
+        spec = replace(spec, offsets=spec.offsets or guess_offsets(texts, spec, source))
+    if not isinstance(rows := content, Rows):
         return spec
-    rows = content
+    is_stated = given.format or given.columns
+    if not is_stated and share(Counter(rows.tokens[:500]), PATH.fullmatch) > 0.5:
+        fault = f"the rows hold paths, such as {quote(rows.tokens[0])}, in place of tokens"
+        raise source.error(None, f"{fault}. Give the texts themselves, or the folder if it is brat")
     _check_widths(rows, spec, given, source)
     columns: list[tuple[str, str]] = []
     for role, column in spec.columns:
@@ -57,29 +57,29 @@ def guess_labels(content: Content, spec: Spec, given: Spec, source: Source) -> S
     return replace(spec, columns=tuple(dict.fromkeys(columns)), scheme=scheme, strip=strip)
 
 
-def _refuse_unread_labels(content: Content, spec: Spec, source: Source) -> None:
+def refuse_unread_labels(content: Content, spec: Spec, source: Source) -> None:
     """Refuse a record that has its labels under another key than those of the sample."""
     if not (keys := spec.named("ner", "tag")):
         return
+    texts = content.annotated if isinstance(content, Rows) else content
+    bare = [(text.line, text.extra) for text in texts if text.spans is None]
     if isinstance(content, Rows):
         columns, extras = [content.tags[key] for key in keys], content.extras
         starts = (row for row in extras if all(tags[row] == spelling.NO_LABEL for tags in columns))
-        bare = [(content.lines[row], extras[row]) for row in starts]
-    else:
-        bare = [(text.line, text.extra) for text in content if text.spans is None]
+        bare += [(content.lines[row], extras[row]) for row in starts]
     for line, extra in bare:
         for key, value in extra.items():
             if value and isinstance(value, list | dict) and key.lower() in ENTITY_KEYS:
                 raise source.error(
                     line,
                     f"the record has its labels under {quote(key)}, and the others under "
-                    f"{quote(keys[0])}. Give all records one shape, or keep them in two files",
+                    f"{quote(keys[0])}. Give all records one shape",
                 )
 
 
 def _refuse_paths(texts: list[Annotated], source: Source) -> None:
     for text in texts:
-        if not text.spans or not _PATH.fullmatch(text.text):
+        if not text.spans or not PATH.fullmatch(text.text):
             continue
         # A real text may be an address, and then its span is all of it or quotes a part.
         span = text.spans[0]

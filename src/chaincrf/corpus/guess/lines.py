@@ -11,7 +11,7 @@ from chaincrf.corpus.formats.inline import items_of, split_item
 from chaincrf.corpus.formats.markup import LEFT_OVER
 from chaincrf.corpus.formats.tags import share
 from chaincrf.corpus.formats.words import is_too_long
-from chaincrf.corpus.guess.kinds import kind_of_lines
+from chaincrf.corpus.guess.kinds import PATH, kind_of_lines
 from chaincrf.corpus.guess.sample import Sample
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import QUESTION_MARKS
@@ -21,12 +21,15 @@ from chaincrf.errors import argument
 from chaincrf.text.tokens import is_unspaced
 
 _TAG_EVIDENCE = (None, "unknown", "span")  # the weakest first
-_MARKS = "/|_#("  # the last two are how the Stanford and CKIP taggers write Chinese
+_RARE_MARKS = ":~^"  # Only a known tag after one of these makes it a mark.
+_MARKS = "/|_#(" + _RARE_MARKS  # The Stanford and CKIP taggers write Chinese with # and (.
 _TAG = re.compile(r"[^\s<>{}[\]()]{1,40}(?:\]/?\w+)*|[][(){}<>]")
 _DATA = re.compile(r"""[\[{(]["'][^"']*["'][,:]|\[[0-9]+, ?[0-9]+[],]|^```""")
 # Letters that touch a bracket or another sign of markup, as no word's do.
 _SIGN = r"[][{}<>|=\\«»\u27e6-\u27ef\u3008-\u301b]"
-_MARKED = re.compile(rf"[A-Za-z]{_SIGN}|{_SIGN}[A-Za-z]|__|[A-Za-z]/\S*/[A-Za-z]")
+_MARKED = re.compile(
+    rf"[A-Za-z]{_SIGN}|{_SIGN}[A-Za-z]|__|[A-Za-z]/\S*/[A-Za-z]|([*@#])\1\w|[(（][A-Z]{{2,}} \w"
+)
 
 
 def guess_paired(sample: Sample) -> Spec | None:
@@ -88,8 +91,10 @@ def _is_tagged(item: str, mark: str) -> bool:
     word, _, tag = item.rpartition(mark)
     if mark == "_" and (word in list("BIMELSU") or word.startswith("__")):  # B_PER, or __label__a
         return False
-    if "{" in word or (mark == "(" and not tag.endswith(")")) or re.search(r"/.*/\w+\.\w", item):
+    if "{" in word or (mark == "(" and not tag.endswith(")")) or PATH.fullmatch(item):
         return False
+    if mark in _RARE_MARKS:
+        return bool(word and (tags.is_known_pos(tag) or tags.is_typed_or_outside(tag)))
     is_plain = tag.isascii() or tag in QUESTION_MARKS or mark not in word
     is_tag = _TAG.fullmatch(tag.removesuffix(")") if mark == "(" else tag) and not tag.isdecimal()
     return bool(word and is_tag and is_plain)

@@ -80,7 +80,9 @@ def _looks_like_xml(lines: list[str]) -> bool:
     if len({match and match[1] for match in wrapped}) > 1:
         return False
     inner = [x[2] for x in wrapped if x and f"<{x[1]}>" not in x[2] and "</" in x[2]]
-    return any(len(lines) > 1 or re.match(rf"{_ELEMENT}\s*<", text) for text in inner)
+    return any(
+        len(lines) > 1 or re.match(rf"{_ELEMENT}(?:\s*<|.*<.*</\1>$)", text) for text in inner
+    )
 
 
 def _is_no_entity(element: Element) -> bool:

@@ -14,7 +14,7 @@ class Tool(NamedTuple):
 TOOLS = {
     "Label Studio": Tool(("annotations.result",), "start,end,labels,text"),
     "Label Studio before 1.0": Tool(("completions.result",), "start,end,labels,text"),
-    "Label Studio's predictions": Tool(("predictions.result",), "start,end,labels,text"),
+    "Label Studio's predictions": Tool(("predictions.result",), "start,end,labels,text,score"),
     "Prodigy": Tool(("spans.label", "_task_hash"), "start,end,label,text,score"),
     "doccano": Tool(("entities.start_offset", "relations"), "start_offset,end_offset,label"),
     "GLiNER": Tool(("ner", "tokenized_text"), "start,end,type", "tokens,inclusive"),
