@@ -102,3 +102,8 @@ def test_a_known_tag_may_follow_a_rare_mark(tmp_path, mark):
 def test_markup_paths_and_classes_are_not_taken_for_words_or_tags(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
         read_text(tmp_path, text)
+
+
+def test_the_flags_can_name_a_key_with_a_comma(tmp_path):
+    text = lines_of([{"text": "Bo ran", "names, checked": [[0, 2, "PER"]]}])
+    assert names(read_text(tmp_path, text, **as_keywords(read_text(tmp_path, text).flags))) == [BO]

@@ -48,7 +48,7 @@ def is_header(cells: Sequence[str]) -> bool:
 
 def parse_columns(text: str) -> Columns:
     """Parse the `columns` option. The role `_` keeps the guesser from using a column."""
-    parts = [part.strip() for part in text.split(",")]
+    parts = [part.strip().replace("\\,", ",") for part in re.split(r"(?<!\\),", text)]
     if len(parts) == 2 and all(part.isdecimal() for part in parts):
         return ("token", parts[0]), ("tag", parts[1])
     chosen: list[tuple[str, str]] = []
@@ -66,6 +66,10 @@ def parse_columns(text: str) -> Columns:
             )
         chosen.append((role, column if equals else str(number)))
     return tuple(chosen)
+
+
+def show_columns(columns: Columns) -> str:
+    return ",".join(f"{role}={column}".replace(",", "\\,") for role, column in columns)
 
 
 def find_column(column: str, names: Sequence[str]) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from chaincrf.corpus.roles import LABEL_ROLES, Columns, parse_columns
+from chaincrf.corpus.roles import LABEL_ROLES, Columns, parse_columns, show_columns
 from chaincrf.corpus.text_files import load
 from chaincrf.errors import InputError, argument
 from chaincrf.tags.labels import SCHEMES, scheme_name
@@ -80,7 +80,7 @@ class Spec:
         stated = {name: getattr(self, name) for name in _PARSERS}
         names = {delimiter: name for name, delimiter in _DELIMITERS.items()}
         stated["delimiter"] = names.get(stated["delimiter"], self.delimiter)
-        stated["columns"] = ",".join(f"{role}={column}" for role, column in self.columns) or None
+        stated["columns"] = show_columns(self.columns) or None
         stated["labels"] = self.labels and ",".join(self.labels)
         stated["flat"] = self.flat or None
         return {name: value for name, value in stated.items() if value is not None}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from chaincrf.corpus.containers import cells
-from chaincrf.corpus.containers.json_values import looks_like_json
+from chaincrf.corpus.containers.json_values import STRINGS, json_values, looks_like_json
 from chaincrf.corpus.containers.records import table
 from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.guess.delimiters import is_quoted_tsv
@@ -41,7 +41,9 @@ def read_term_file(path: str, known: Collection[str], *, is_dictionary: bool) ->
     source.clean_text(keep_marks=False)
     is_csv = path.lower().endswith(".csv")
     is_table = is_csv or source.format is not None
-    if source.records is not None or looks_like_json(source.text) or source.text.startswith('["'):
+    if STRINGS.match(source.text):
+        source.records = [{"term": term} for _, terms in json_values(source) for term in terms]
+    if source.records is not None or looks_like_json(source.text):
         rows = _rows_of_records(source)
     else:
         source.text = _SKIPPED.sub("", source.text)
@@ -49,6 +51,8 @@ def read_term_file(path: str, known: Collection[str], *, is_dictionary: bool) ->
         if not is_table:
             rows = _split_at_spaces(rows, known, is_dictionary=is_dictionary)
     entries = [_entry(row, line, path) for line, row in rows]
+    if entries and _is_header_line(entries[0]):
+        source.note_title(entries[0].line, entries.pop(0).word)
     bare = [x for x in entries if x.tag is None and x.frequency is None]
     if 2 * len(bare) < len(entries) and bare == entries[:_MOST_TITLES][: len(bare)]:
         for entry in bare:
@@ -60,11 +64,18 @@ def read_term_file(path: str, known: Collection[str], *, is_dictionary: bool) ->
     return entries
 
 
+def _is_header_line(first: Entry) -> bool:
+    """Whether a line that was not split is a header, such as `term type`."""
+    names = re.split(r"[\s:：]+", first.word)
+    is_named = all(any(role.fullmatch(name) for role in _HEADER[1:]) for name in names[1:])
+    return bool(not first.tag and names[1:] and is_named and _HEADER[0].fullmatch(names[0]))
+
+
 def _rows(source: Source, *, is_csv: bool) -> Rows:
     """Split the lines at the mark that most of them have, or else at tabs."""
     lines = first_lines(source)
-    # A comma with a space after it is part of a name, as in `Paris, Texas`.
-    sample = lines if is_csv else [re.sub(r', (?![\d"])', "", line) for line in lines]
+    # A comma with a space after it is part of a name, as in `Paris, Texas`. So is a number's.
+    sample = lines if is_csv else [re.sub(r', (?![\d"])|\d,\d{3} ', "", x) for x in lines]
     marks = (x for x in "\t;|,；，" if 2 * sum(x in line for line in sample) > len(sample))
     mark = cells.TAB if source.format == "xlsx" else next(marks, "," if is_csv else cells.TAB)
     quoted = mark != cells.TAB or source.format == "xlsx" or is_quoted_tsv(source.text, lines)

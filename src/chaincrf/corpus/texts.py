@@ -10,7 +10,12 @@ from dataclasses import replace
 from typing import Any
 
 from chaincrf.corpus.containers import cells
-from chaincrf.corpus.containers.json_values import json_values, looks_like_json, unique_keys
+from chaincrf.corpus.containers.json_values import (
+    STRINGS,
+    json_values,
+    looks_like_json,
+    unique_keys,
+)
 from chaincrf.corpus.containers.records import table
 from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.formats.words import is_too_long
@@ -91,15 +96,18 @@ def _plain_texts(source: Source) -> Corpus | None:
     texts: Texts
     if _most(lines, _TAGGED_ROW.search):
         return None
-    if re.match(r'\s*\[\s*"', source.text):
+    if STRINGS.match(source.text):
         texts = enumerate((text for _, texts in json_values(source) for text in texts), 1)
     elif (
         source.records is not None or looks_like_json(source.text) or _most(lines, looks_like_json)
     ):
         names, records = table(source, Spec())
-        if not any(map(_TEXT_NAME.fullmatch, names)):
+        rows = [(line, row) for line, _, row in records]
+        if any(map(_TEXT_NAME.fullmatch, names)):
+            rows.insert(0, (0, names))
+        elif not _most(rows, lambda row: any(_is_text(x) and x[0] not in "[{" for x in row[1])):
             return None
-        texts = _column([(0, names), *((line, row) for line, _, row in records)], source)
+        texts = _column(rows, source)
     elif delimiter := _delimiter(lines, source):
         is_quoted = delimiter != cells.TAB or source.format or is_quoted_tsv(source.text, lines)
         bare = ((number, line.split(delimiter)) for number, line in source.lines())
@@ -117,7 +125,9 @@ def _delimiter(lines: list[str], source: Source) -> str | None:
             return mark
     if source.format == "xlsx" or all(cells.TAB in line.strip() for line in lines):
         return cells.TAB if lines else None
-    return "," if source.name.lower().endswith(".csv") else None
+    # A spreadsheet would have quoted a text with a comma in it.
+    has_prose = any(re.fullmatch('[^",]*(?:, [^",]*)+', line) for line in lines)
+    return "," if source.name.lower().endswith(".csv") and not has_prose else None
 
 
 def _column(table: Iterable[tuple[int, list[str]]], source: Source) -> Texts:
@@ -146,8 +156,11 @@ def _has_tokens(corpus: Corpus) -> bool:
     if len(corpus) == 1 or (corpus.format == "segmented" and not corpus.tasks):
         return False
     tokens = [token for sentence in corpus[:100] for token in sentence.tokens]
-    are_texts = _most(tokens, lambda token: " " in token or is_too_long(token, _LONGEST_WORD))
-    return not are_texts and _most(corpus, lambda sentence: sentence.tokens[1:])
+    return not _most(tokens, _is_text) and _most(corpus, lambda sentence: sentence.tokens[1:])
+
+
+def _is_text(cell: str) -> bool:
+    return " " in cell or (bool(cell) and is_too_long(cell, _LONGEST_WORD))
 
 
 def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:

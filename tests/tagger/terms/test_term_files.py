@@ -99,7 +99,7 @@ def test_a_csv_may_have_one_column(tmp_path):
     [
         ("\n\n", ": it has no terms"),
         ('{"LOC": ["Paris"]}', ": its records have no key such as term"),
-        ('["Paris", "Oslo"]', "is no record"),
+        ('["Paris", "Oslo"]', "'Paris' has no type"),
         ("LOC\tParis\nMISC\tAda\n", ": its second column holds no types"),
         ("Paris\tLOC\n\nOslo\n", "line 3: 'Oslo' has no type"),
         ("Paris\tLOC\n\tLOC\n", "line 2: the term ''"),
@@ -168,3 +168,12 @@ def test_marks_that_few_lines_have_are_part_of_their_words(tmp_path):
 def test_a_first_line_that_alone_has_no_type_is_noted_as_a_likely_title(tmp_path, caplog, row):
     assert read(tmp_path, table(row, "My places\n")) == {"My places": None, **TYPED}
     assert "only 'My places' has no type" in caplog.text
+
+
+def test_a_header_may_be_set_apart_by_spaces(tmp_path, caplog):
+    assert read(tmp_path, table("{} {}", "Term type\n")) == TYPED and "skipped" in caplog.text
+
+
+@pytest.mark.parametrize("text", ["1,000 Islands\n9,000 Oaks\n", '["1,000 Islands", "9,000 Oaks"]'])
+def test_terms_alone_may_hold_a_number_or_be_an_array(tmp_path, text):
+    assert read(tmp_path, text) == {"1,000 Islands": None, "9,000 Oaks": None}

@@ -146,3 +146,14 @@ def test_in_python_a_list_of_texts_stands_for_a_file(tmp_path):
     ):
         with pytest.raises(InputError, match=message):
             texts(given)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("We left, he said.\nIt rained, too.\n", "a.csv"),
+        ('{"n": 1, "body": "We left, he said."}\n{"n": 2, "body": "It rained, too."}', "a.jsonl"),
+    ],
+)
+def test_texts_with_no_known_name_stay_whole(tmp_path, text, name):
+    assert [x.text for x in read(tmp_path, text, name)] == ["We left, he said.", "It rained, too."]

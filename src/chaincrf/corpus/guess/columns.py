@@ -13,7 +13,14 @@ from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, 
 from chaincrf.corpus.formats.token_rows import column_index
 from chaincrf.corpus.guess.kinds import is_mostly_marks, is_plainly_tags, kind_of
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.roles import LABEL_ROLES, find_column, is_header, plain_name, role_of_name
+from chaincrf.corpus.roles import (
+    LABEL_ROLES,
+    find_column,
+    is_header,
+    plain_name,
+    role_of_name,
+    show_columns,
+)
 from chaincrf.corpus.spec import TWO_BLANKS, Spec
 from chaincrf.errors import argument
 from chaincrf.text.tokens import count_unspaced
@@ -50,7 +57,7 @@ def assign_roles(table: Table, spec: Spec, source: Source) -> Spec:
         roles.refuse_whole_sentences()
     if not spec.columns and len(table.columns) > 2 and (roles.free or not table.names):
         unused = ", ".join(str(index + 1) for index in roles.free)
-        used = argument("columns", roles.spec().options()["columns"])
+        used = argument("columns", show_columns(roles.spec().columns))
         source.log.add("columns", f"read as {used}" + (unused and f"; not used: {unused}"))
     return roles.spec()
 

@@ -21,7 +21,7 @@ from chaincrf.corpus.guess.spans import guess_fields
 from chaincrf.corpus.guess.tables import guess_token_records
 from chaincrf.corpus.guess.tools import TOOLS
 from chaincrf.corpus.notices import quote, quote_first
-from chaincrf.corpus.roles import LABEL_ROLES, is_header, role_of_name
+from chaincrf.corpus.roles import LABEL_ROLES, is_header, role_of_name, show_columns
 from chaincrf.corpus.spec import ROW, Spec
 from chaincrf.errors import InputError, argument
 
@@ -209,10 +209,11 @@ class _Keys:
             strings = [x for x in self.keys(self.shapes, "string") if not _ID.search(x)]
             strings.sort(key=lambda key: -len(str(self.values(key))))
             lists = self.keys(self.shapes, "flat")
-            roles = [*(f"token={key}" for key in lists), *(f"text={key}" for key in strings)]
+            roles = [*(("token", key) for key in lists), *(("text", key) for key in strings)]
+            likeliest = min(roles, key=lambda pair: "." in pair[1], default=("text", "KEY"))
             fault = "the records have no known key for a list of tokens or a text; their keys are"
             message = f"{fault} [{quote_first(list(self.sample[0]), 12)}]. Name it"
-            raise self._refusal(message, min(roles, key=lambda x: "." in x, default="text=KEY"))
+            raise self._refusal(message, *likeliest)
 
     def find_labels(self) -> None:
         lists, spans, empty = (self.keys(ENTITY_KEYS, shape) for shape in _LISTS)
@@ -251,7 +252,7 @@ class _Keys:
             if others := [key for key in held if look_up(record, key) != look_up(record, held[0])]:
                 fault = f"both {quote(held[0])} and {quote(others[0])} could hold the spans"
                 message = f"{fault}, and they differ. Name both, or choose one"
-                raise self._refusal(message, f"ner={others[0]}")
+                raise self._refusal(message, "ner", others[0])
         # Label Studio's flat exports have a key for each set of labels.
         more = [x for x in self.shapes if {f"{x}.labels", f"{x}.end"} <= self.shapes.keys()]
         self.found += [("ner", key) for key in dict.fromkeys([*keys, *more])]
@@ -271,13 +272,13 @@ class _Keys:
         elif unread and not known and not self.has("feature"):
             key = (likely or unread)[0]
             message = f"no labels under a known key. If they are under {quote(key)}, say so"
-            raise self._refusal(message, f"tag={key}")
+            raise self._refusal(message, "tag", key)
         self.take("tag", likely if len(likely) == 1 else known)
 
-    def _refusal(self, message: str, remedy: str) -> InputError:
+    def _refusal(self, message: str, role: str, key: str) -> InputError:
         """A refusal whose remedy keeps the roles that the user gave."""
-        known = [f"{role}={key}" for role, key in self.given.columns]
-        return self.source.refusal(message, columns=",".join([*known, remedy]))
+        remedy = show_columns((*self.given.columns, (role, key)))
+        return self.source.refusal(message, columns=remedy)
 
     def _lists(self, key: str) -> list[list[Any]]:
         return [value for value in self.values(key) if _shape_of(value) == "flat"]
@@ -310,9 +311,8 @@ def _are_tokens(sample: list[Record], spec: Spec) -> bool:
     if "text" not in first and any(x == "token" and key[-1] != "s" for key, x in roles.items()):
         return bool(spec.columns) or is_header(list(first))
     body = next(iter(spec.named("token")), "text")
-    if 2 * sum(" " not in str(record.get(body, "no token")).strip() for record in sample) <= len(
-        sample
-    ):
+    words = [x for x in sample if body in x and " " not in str(x[body]).strip()]
+    if 2 * len(words) <= len(sample):
         return False
     labels = (key for key in first if roles[key] in LABEL_ROLES)
     kinds = {kind_of(Counter(str(record.get(key)) for record in sample)) for key in labels}
