@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from numbers import Integral
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 from chaincrf.corpus.features import Features, checked_features
@@ -136,15 +137,7 @@ class Sentence:
         An entity that cuts a unit grows to cover it, unless the previous entity already does. An
         entity that is then left with no unit is dropped.
         """
-        units = self.offsets if offsets is None else offsets
-        starts, stops = [unit[0] for unit in units], [unit[1] for unit in units]
-        spans: list[Span] = []
-        for entity in self.flat().entities or ():
-            start = max(bisect_right(stops, entity.start), spans[-1].stop if spans else 0)
-            stop = bisect_left(starts, entity.stop)
-            if start < stop:
-                spans.append(Span(start, stop, entity.type))
-        return spans
+        return spans_at(self.flat().entities or (), self.offsets if offsets is None else offsets)
 
 
 def _restore(sentence: Sentence, state: Sequence[Any]) -> None:
@@ -173,12 +166,8 @@ def stretches(task: str, places: Iterable[int], offsets: Offsets) -> Stretches:
 
 def unknown_tokens(sentence: Sentence, task: str) -> set[int]:
     """The indices of the tokens that lie in, or reach into, one of the task's unknown stretches."""
-    found: set[int] = set()
-    for name, start, stop in sentence.unknown:
-        if name == task:
-            first = bisect_right(sentence.offsets, start, key=lambda place: place[1])
-            found.update(range(first, bisect_left(sentence.offsets, (stop,))))
-    return found
+    marked = (Entity(start, stop, name) for name, start, stop in sentence.unknown if name == task)
+    return {i for start, stop, _ in spans_at(marked, sentence.offsets) for i in range(start, stop)}
 
 
 def unknown_pos(
@@ -238,12 +227,22 @@ def layers(entities: Sequence[Entity]) -> list[tuple[Entity, ...]]:
 
 
 def _are_apart(entities: Sequence[Entity]) -> bool:
-    return all(a.stop <= b.start for a, b in pairwise(entities))
+    return len(entities) < 2 or all(a.stop <= b.start for a, b in pairwise(entities))
 
 
 def entities_at(spans: Iterable[tuple[int, int, str]], offsets: Offsets) -> tuple[Entity, ...]:
     """Spans of tokens as spans of code points."""
     return tuple(Entity(offsets[a][0], offsets[b - 1][1], type_) for a, b, type_ in spans)
+
+
+def spans_at(entities: Iterable[Entity], units: Offsets) -> list[Span]:
+    """Entities that do not overlap, as spans of the units that they cover or cut."""
+    spans, reach = [], 0
+    for entity in entities:
+        start = bisect_right(units, entity.start, lo=reach, key=itemgetter(1))
+        if start < (stop := bisect_left(units, (entity.stop,))):
+            spans.append(Span(start, reach := stop, entity.type))
+    return spans
 
 
 def has_layer(sentence: Sentence, task: str) -> bool:

@@ -17,6 +17,8 @@ _ESCAPED = {escape: character for character, escape in _ESCAPES.items()}
 
 def spacing_cells(sentence: Sentence) -> list[str]:
     """A cell for each token, from which `spaced_text` makes the sentence's text again."""
+    if sentence.text == " ".join(sentence.tokens):
+        return ["_"] * len(sentence.tokens)
     text, offsets = sentence.text, sentence.offsets
     gaps = [text[stop:start] for (_, stop), (start, _) in pairwise(offsets)]
     cells = [_USUAL.get(gap) or f"SpacesAfter={_escape(gap)}" for gap in gaps]

@@ -37,9 +37,10 @@ def write(
     for sentence in sentences:
         if layout is None and sentence.tokens:
             out.layout = layout = replace(Layout.of([sentence]), is_gold=False)
-        for part in [part for part in unmet if PARTS[part](sentence)]:
-            unmet.remove(part)
-            out.log.add("lost", f"the format has no place for the {part}, which were left out")
+        for part in unmet:
+            if PARTS[part](sentence):
+                unmet = [other for other in unmet if other != part]
+                out.log.add("lost", f"the format has no place for the {part}, which were left out")
         separator = chosen.separator if out.number else ""
         out.number += 1
         stream.write(separator + chosen.render(_with_unknown_spans(sentence), out))
@@ -121,7 +122,8 @@ def _note_columns(format: str, layout: Layout) -> None:
 
 def _with_unknown_spans(sentence: Sentence) -> Sentence:
     """The sentence with an entity of the type `?` wherever its entity tags are unknown."""
-    blanks = [Entity(a, b, UNKNOWN) for task, a, b in sentence.unknown if task == "ner"]
-    if not blanks:
+    if not sentence.unknown:
         return sentence
-    return replace(sentence, entities=in_order([*(sentence.entities or ()), *blanks]))
+    blanks = [Entity(a, b, UNKNOWN) for task, a, b in sentence.unknown if task == "ner"]
+    entities = in_order([*(sentence.entities or ()), *blanks]) if blanks else sentence.entities
+    return replace(sentence, entities=entities)

@@ -3,18 +3,16 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from chaincrf.corpus.builders.from_spans import cut_at_entities
 from chaincrf.corpus.formats.tags import NO_LABEL
 from chaincrf.corpus.notices import NoticeLog
-from chaincrf.corpus.sentence import UNKNOWN, Sentence, layers, unknown_tokens
+from chaincrf.corpus.sentence import UNKNOWN, Sentence, layers, spans_at, unknown_tokens
 from chaincrf.corpus.spacing import spacing_cells
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span, TagSet
-from chaincrf.text.tokens import Offsets, join, split_characters
-
-Columns = dict[str, Sequence[str]]
+from chaincrf.text.tokens import Offsets, joined_text, split_characters
 
 
 @dataclass(frozen=True)
@@ -31,21 +29,23 @@ class Layout:
 
     @classmethod
     def of(cls, sentences: Sequence[Sentence]) -> "Layout":
+        labelled = [entities for x in sentences if (entities := x.entities) is not None]
         return cls(
-            ner=max(len(layers(x.entities)) if x.entities is not None else 0 for x in sentences),
+            ner=max(map(len, map(layers, filter(None, labelled))), default=int(bool(labelled))),
             pos=any(x.pos is not None for x in sentences),
-            seg=any(map(has_unknown_words, sentences)),
+            seg=any(has_unknown_words(x) for x in sentences if x.unknown),
             features=next((len(x.features[0]) for x in sentences if x.features), 0),
             keys=tuple({key: None for x in sentences for key in x.extra}),
-            is_gold=all(entity.score is None for x in sentences for entity in x.entities or ()),
+            is_gold=all(entity.score is None for entities in labelled for entity in entities),
         )
 
-    @property
+    @cached_property
     def roles(self) -> list[str]:
         """The roles of the columns, in their order."""
         features = [f"feature{number + 1}" for number in range(self.features)]
         single = [role for role in ("space", "seg", "pos") if getattr(self, role)]
-        return ["token", *features, *single, *ner_roles(self.ner)]
+        entities = [f"ner{number + 1}" if number else "ner" for number in range(self.ner)]
+        return ["token", *features, *single, *entities]
 
 
 @dataclass
@@ -57,35 +57,36 @@ class Output:
     log: NoticeLog = field(default_factory=NoticeLog)
     number: int = 0
 
-    def columns(self, sentence: Sentence) -> Columns:
+    def columns(self, sentence: Sentence) -> list[Sequence[str]]:
         """The cells of each of the layout's roles."""
-        found: Columns = {}
-        if self.layout.seg:
-            sentence, found["seg"] = _by_character(sentence)
+        layout, seg = self.layout, None
+        if layout.seg:
+            sentence, seg = _by_character(sentence)
         sentence = self.fitted(sentence)
-        count, rows = self.layout.features, sentence.features or [()] * len(sentence.tokens)
-        if count and any(len(row) != count for row in rows):
-            raise InputError(
-                f"sentence {self.number} has {len(rows[0])} features for each token, where the "
-                f"file has {count}: give all as many"
-            )
-        found |= {f"feature{i + 1}": [row[i] for row in rows] for i in range(count)}
-        found["token"] = sentence.tokens
-        found["space"] = spacing_cells(sentence) if self.layout.space else ()
-        found["pos"] = sentence.pos or [NO_LABEL] * len(sentence.tokens)
-        found |= self.entity_tags(sentence, self.layout.ner)
-        return {role: found[role] for role in self.layout.roles}
+        found: list[Sequence[str]] = [sentence.tokens]
+        if layout.features:
+            rows = sentence.features or [()] * len(sentence.tokens)
+            if any(len(row) != layout.features for row in rows):
+                raise InputError(
+                    f"sentence {self.number} has {len(rows[0])} features for each token, where the "
+                    f"file has {layout.features}: give all as many"
+                )
+            found += ([row[i] for row in rows] for i in range(layout.features))
+        if layout.space:
+            found.append(spacing_cells(sentence))
+        if seg is not None:
+            found.append(seg)
+        if layout.pos:
+            found.append(sentence.pos or [NO_LABEL] * len(sentence.tokens))
+        return found + self.entity_tags(sentence, layout.ner)
 
-    def entity_tags(self, sentence: Sentence, count: int) -> Columns:
+    def entity_tags(self, sentence: Sentence, count: int) -> list[Sequence[str]]:
         """The tags of `count` layers of entities, the outermost first."""
         length = len(sentence.tokens)
-        if sentence.entities is None:
-            return dict.fromkeys(ner_roles(count), (NO_LABEL,) * length)
-        found = layers(sentence.entities)
-        parts = [replace(sentence, entities=x) for x in found] if found[1:] else [sentence]
-        spans = [part.spans() for part in parts] + [[]] * count
-        pairs = zip(ner_roles(count), spans, strict=False)
-        return {role: _tags(layer, length, self.scheme) for role, layer in pairs}
+        if not sentence.entities:
+            return [[NO_LABEL if sentence.entities is None else "O"] * length] * count
+        found = (layers(sentence.entities) + [()] * count)[:count]
+        return [_tags(spans_at(layer, sentence.offsets), length, self.scheme) for layer in found]
 
     def fitted(self, sentence: Sentence) -> Sentence:
         """The sentence with each token split where an entity cuts it, so that tags can hold it."""
@@ -93,10 +94,6 @@ class Output:
             message = "sentences in which a token was split because an entity cuts it"
             self.log.add("cut-token", message, sentence.line)
         return cut
-
-
-def ner_roles(count: int) -> list[str]:
-    return ["ner", *(f"ner{number}" for number in range(2, count + 1))][:count]
 
 
 def has_unknown_words(sentence: Sentence) -> bool:
@@ -107,32 +104,33 @@ def needs_spacing(sentence: Sentence) -> bool:
     """Whether joining the tokens, as a reader does, would give another text."""
     tokens = _cut(sentence).tokens
     is_spelt_out = not sentence.has_words and len("".join(tokens)) == len(tokens)
-    if sentence.text.isascii() and not is_spelt_out:
-        return sentence.text != " ".join(tokens)
-    return sentence.text != join(tokens, unspaced=is_spelt_out or None)[0]
-
-
-@lru_cache(maxsize=1024)
-def _tagset(types: frozenset[str], scheme: str) -> TagSet:
-    return TagSet.for_types(types, scheme)
+    return sentence.text != joined_text(tokens, unspaced=is_spelt_out or None)
 
 
 def _tags(spans: list[Span], length: int, scheme: str) -> list[str]:
-    tags = _tagset(frozenset(span.type for span in spans), scheme).tags(spans, length)
-    return [UNKNOWN if tag[2:] == UNKNOWN else tag for tag in tags]
+    tags, before = ["O"] * length, None
+    for start, stop, type_ in spans:
+        tags[start:stop] = _span_tags(stop - start, type_, scheme, follows=before == (start, type_))
+        before = stop, type_
+    return tags
+
+
+@lru_cache(maxsize=4096)
+def _span_tags(length: int, type_: str, scheme: str, *, follows: bool) -> list[str]:
+    """The tags of one span. IOB1 spells it differently if it `follows` one of the same type."""
+    if type_ == UNKNOWN:
+        return [UNKNOWN] * length
+    spans = [(0, 1, type_), (1, length + 1, type_)]
+    return TagSet.for_types([type_], scheme).tags(spans if follows else spans[1:], length + 1)[1:]
 
 
 def _cut(sentence: Sentence) -> Sentence:
-    edges = (edge for entity in sentence.entities or () for edge in entity[:2])
-    if not any(_is_in_a_token(edge, sentence.offsets) for edge in edges):
-        return sentence
-    offsets, origins = cut_at_entities(sentence.offsets, sentence.entities or ())
-    return _recut(sentence, offsets, origins)
-
-
-def _is_in_a_token(edge: int, offsets: Offsets) -> bool:
-    before = bisect_left(offsets, (edge,))
-    return before > 0 and edge < offsets[before - 1][1]
+    for entity in (entities := sentence.entities or ()):
+        for edge in entity[:2]:
+            before = bisect_left(sentence.offsets, (edge,))
+            if before and edge < sentence.offsets[before - 1][1]:
+                return _recut(sentence, *cut_at_entities(sentence.offsets, entities))
+    return sentence
 
 
 def _recut(sentence: Sentence, offsets: Offsets, origins: list[int]) -> Sentence:

@@ -1,17 +1,16 @@
 """The formats with a sentence a line."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 
 from chaincrf.corpus.formats.tags import NO_LABEL
 from chaincrf.corpus.notices import NoticeLog
-from chaincrf.corpus.sentence import Sentence, entities_at, in_order, layers
+from chaincrf.corpus.sentence import Entity, Sentence, spans_at
 from chaincrf.corpus.writers import page
 from chaincrf.corpus.writers.layout import Output
 from chaincrf.errors import InputError
+from chaincrf.tags.schemes import Span
 from chaincrf.terminal import printable
-from chaincrf.text.tokens import join
 
 _SPACES = re.compile("[ \t\r\n\u3000]")
 _LINE_ENDS = re.compile("[\r\n]")
@@ -31,30 +30,34 @@ def tagged(sentence: Sentence, out: Output) -> str:
         tags = sentence.pos or (NO_LABEL,) * len(sentence.tokens)
     elif out.layout.ner:
         sentence = out.fitted(sentence.flat())
-        tags = tuple(out.entity_tags(sentence, 1)["ner"])
+        tags = tuple(out.entity_tags(sentence, 1)[0])
     else:
         raise InputError("there are no tags to write as word/TAG: choose the format segmented")
     if re.search(r"[\s/]", "".join(tags)):
         raise InputError("a tag holds a space or a /, which word/TAG cannot: choose another format")
-    return " ".join(map("{}/{}".format, _words(sentence, out), tags)) + "\n"
+    return " ".join(map("/".join, zip(_words(sentence, out), tags, strict=True))) + "\n"
 
 
 def text(sentence: Sentence, out: Output) -> str:
     """For people: `[Ada Lovelace]PER wrote`, with spaces and /POS where they were predicted."""
     if sentence.pos is not None or page.shows_words(sentence):
         sentence = out.fitted(sentence)
-        words = _words(sentence, out)
+        cells, gap = _words(sentence, out), " "
         if sentence.pos is not None:
-            words = list(map("{}/{}".format, words, sentence.pos))
-        parts = (replace(sentence, entities=x) for x in layers(sentence.entities or ()))
-        spans = [span for part in parts for span in part.spans()]
-        line, offsets = join(words, unspaced=False)
-        sentence = replace(sentence, text=line, entities=in_order(entities_at(spans, offsets)))
-    pieces = (
-        "[" * len(opened) + piece + "".join(f"]{entity.type}" for entity in closed)
-        for opened, piece, closed in page.runs(sentence, out.log)
-    )
-    return printable(_LINE_ENDS.sub(" ", "".join(pieces)), keep="\t") + "\n"
+            cells = list(map("/".join, zip(cells, sentence.pos, strict=True)))
+        nested = page.nested(sentence, out.log)
+        spans: Sequence[Span | Entity] = [
+            x for entity in nested for x in spans_at([entity], sentence.offsets)
+        ]
+    else:
+        spans = page.nested(sentence, out.log)
+        cells, gap = list(sentence.text) if spans else [sentence.text], ""
+    for span in reversed(spans):
+        cells[span.start] = "[" + cells[span.start]
+        cells[span.stop - 1] += "]" + span.type
+    if not (line := gap.join(cells)).isprintable():
+        line = printable(_LINE_ENDS.sub(" ", line), keep="\t")
+    return line + "\n"
 
 
 def raw(sentence: Sentence, out: Output) -> str:

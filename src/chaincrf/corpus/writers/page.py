@@ -1,10 +1,10 @@
-"""Self-contained HTML pages, from Jinja templates that escape every value."""
+"""Self-contained HTML pages. Jinja escapes each value in a template, and `_escaped` any other."""
 
 import zlib
-from bisect import bisect_right
-from collections.abc import Iterator
-from functools import cache
-from itertools import pairwise
+from bisect import bisect_left, bisect_right
+from functools import cache, lru_cache
+from html import escape
+from operator import itemgetter
 from typing import Any
 
 from chaincrf.corpus.notices import NoticeLog
@@ -14,9 +14,6 @@ from chaincrf.text.tokens import count_unspaced
 
 _HUES = {"per": 210, "loc": 130, "org": 32, "misc": 285, "gpe": 165, "date": 55, "time": 55}
 _CONTROL_PICTURES = {code: 0x2400 + code for code in range(32) if chr(code) not in "\t\n\r"}
-
-# The text before a word, the word, whether it goes on in the next run, and its POS tag.
-_Word = tuple[str, str, bool, str | None]
 
 
 @cache
@@ -39,7 +36,7 @@ def template(name: str) -> Any:
     return environment.get_template(name)
 
 
-def _show_control_codes(value: object) -> object:
+def _show_control_codes(value: Any) -> Any:
     if type(value) is str and not value.isprintable():
         return value.translate(_CONTROL_PICTURES)
     return value
@@ -51,26 +48,19 @@ def frame() -> tuple[str, str]:
     return str(macros.opening("Tagged text")), str(macros.closing())
 
 
-def runs(sentence: Sentence, log: NoticeLog) -> Iterator[tuple[list[Entity], str, list[Entity]]]:
-    """The text cut at the entities' edges: each piece, between those that open and close there.
-
-    Brackets cannot cross, so an entity that reaches out of an earlier one is left out.
-    """
-    waiting = list(reversed(sentence.entities or ()))
-    edges = {0, len(sentence.text), *(edge for entity in waiting for edge in entity[:2])}
-    inside: list[Entity] = []
-    for start, stop in pairwise(sorted(edges)):
-        opened, closed = [], []
-        while waiting and waiting[-1].start == start:
-            entity = waiting.pop()
-            if inside and inside[-1].stop < entity.stop:
-                log.add("lost", "entities left out for crossing another's end", sentence.line)
-            else:
-                inside.append(entity)
-                opened.append(entity)
-        while inside and inside[-1].stop == stop:
-            closed.append(inside.pop())
-        yield opened, sentence.text[start:stop], closed
+def nested(sentence: Sentence, log: NoticeLog) -> list[Entity]:
+    """The entities that brackets can mark: all but those that reach out of an earlier one."""
+    kept: list[Entity] = []
+    stops: list[int] = []
+    for entity in sentence.entities or ():
+        while stops and stops[-1] <= entity.start:
+            stops.pop()
+        if stops and stops[-1] < entity.stop:
+            log.add("lost", "entities left out for crossing another's end", sentence.line)
+        else:
+            kept.append(entity)
+            stops.append(entity.stop)
+    return kept
 
 
 def shows_words(sentence: Sentence) -> bool:
@@ -79,30 +69,42 @@ def shows_words(sentence: Sentence) -> bool:
 
 
 def _hides_words(sentence: Sentence) -> bool:
-    return count_unspaced(sentence.text) > 0 or any(" " in word for word in sentence.tokens)
+    return count_unspaced(sentence.text) > 0 or " " in "".join(sentence.tokens)
 
 
 def html(sentence: Sentence, out: Output) -> str:
     """A paragraph with the entities highlighted, and the words marked where that helps."""
     with_words = sentence.pos is not None or shows_words(sentence)
-    pieces = []
-    at = 0
-    for opened, text, closed in runs(sentence, out.log):
-        words, rest = _words_within(sentence, at, at + len(text)) if with_words else ([], text)
-        pieces.append((opened, words, rest, closed))
-        at += len(text)
-    return str(template("page.html").module.sentence(pieces, not _hides_words(sentence)))
+    tags = {len(sentence.text): ""}  # the markup at each offset
+    for start, stop, type_, score in reversed(nested(sentence, out.log)):
+        tags[start] = _mark(type_, score) + tags.get(start, "")
+        tags[stop] = "</mark>" + tags.get(stop, "")
+    pieces, at = list[str](), 0
+    for edge in sorted(tags):
+        text = _words_within(sentence, at, edge) if with_words else _escaped(sentence.text[at:edge])
+        pieces += text, tags[at := edge]
+    kind = "sentence" if with_words and _hides_words(sentence) else "sentence spaced"
+    return f'<p class="{kind}" dir="auto">{"".join(pieces)}</p>\n'
 
 
-def _words_within(sentence: Sentence, at: int, end: int) -> tuple[list[_Word], str]:
-    """The words of the text from `at` to `end`, and the text that is left after them."""
-    words = []
-    index = bisect_right(sentence.offsets, at, key=lambda offset: offset[1])
-    while at < end and index < len(sentence.offsets) and sentence.offsets[index][0] < end:
-        start, stop = sentence.offsets[index]
-        is_cut = stop > end  # an entity may stop inside a word
-        pos = None if sentence.pos is None or is_cut else sentence.pos[index]
-        word = sentence.text[max(at, start) : min(stop, end)]
-        words.append((sentence.text[at:start], word, is_cut, pos))
-        at, index = min(stop, end), index + 1
-    return words, sentence.text[at:end]
+@lru_cache(maxsize=1024)
+def _mark(type_: str, score: float | None) -> str:
+    return str(template("page.html").module.mark(type_, score))
+
+
+def _escaped(text: str) -> str:
+    return escape(_show_control_codes(text))
+
+
+def _words_within(sentence: Sentence, at: int, end: int) -> str:
+    """The text from `at` to `end`, with an element around each word."""
+    text, offsets, pieces = sentence.text, sentence.offsets, []
+    for index in range(bisect_right(offsets, at, key=itemgetter(1)), bisect_left(offsets, (end,))):
+        start, stop = offsets[index]
+        attributes = 'class="word cut"' if stop > end else 'class="word"'  # by an entity's edge
+        if sentence.pos is not None and stop <= end:
+            attributes += f' data-pos="{_escaped(sentence.pos[index])}"'
+        word = _escaped(text[max(at, start) : min(stop, end)])
+        pieces.append(f"{_escaped(text[at:start])}<span {attributes}>{word}</span>")
+        at = stop
+    return "".join(pieces) + _escaped(text[at:end])

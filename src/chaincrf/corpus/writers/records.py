@@ -15,7 +15,7 @@ _encode = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str
 
 
 def tags(sentence: Sentence, out: Output) -> str:
-    columns = out.columns(sentence)
+    columns = dict(zip(out.layout.roles, out.columns(sentence), strict=True))
     record: Record = {"text": sentence.text, "tokens": columns.pop("token")}
     if features := [columns.pop(f"feature{i + 1}") for i in range(out.layout.features)]:
         record["features"] = list(zip(*features, strict=True))
@@ -73,6 +73,8 @@ def label_studio(sentence: Sentence, out: Output) -> str:
 
 def merged(extra: Mapping[str, Any], record: Record, log: NoticeLog, line: int) -> Record:
     """The record after a sentence's other keys, with a note for each key that both have."""
+    if not extra:
+        return record
     for key in sorted(extra.keys() & record.keys()):
         log.add("key", f"records whose own {quote(key)} gave way to the output's", line)
     return {**extra, **record}
@@ -81,9 +83,8 @@ def merged(extra: Mapping[str, Any], record: Record, log: NoticeLog, line: int) 
 def json_line(value: object) -> str:
     line = _encode(value)
     # JSON allows these raw, but many readers of JSON Lines break a line at them.
-    for character in "\x85\u2028\u2029":
-        line = line.replace(character, f"\\u{ord(character):04x}")
-    return line + "\n"
+    line = line.replace("\x85", r"\u0085").replace("\u2028", r"\u2028")
+    return line.replace("\u2029", r"\u2029") + "\n"
 
 
 def _score(score: float | None) -> Record:
