@@ -38,7 +38,7 @@ _LONGEST_SPLIT = 1000  # The patterns take quadratic time, and no term is this l
 def read_term_file(path: str, known: Collection[str], *, is_dictionary: bool) -> list[Entry]:
     """The file's entries, by the rules of docs/little-data.md. `known` has the model's types."""
     source = open_source(path)
-    source.clean_text(keep_marks=False)
+    source.clean_text()
     is_csv = path.lower().endswith(".csv")
     is_table = is_csv or source.format is not None
     if STRINGS.match(source.text):

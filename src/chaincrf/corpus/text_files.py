@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from itertools import chain
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import chardet
 
@@ -21,7 +21,6 @@ TOO_LONG = f"the line is longer than the limit of {MAX_LINE:,} characters. Break
 MAX_BYTES = 2**30  # a corpus is held in memory; this also stops a zip or gzip bomb
 
 _BLOCK = 2**18
-_LEFT_BY_JOINING = re.compile("^\ufeff+|\x1a+$", re.MULTILINE)  # Windows' copy adds the Ctrl-Z
 # JSON and XML are often a single line of any length, and Parquet and Arrow have no lines.
 _HAS_NO_LINES = re.compile(rb"[^!-~]{0,64}[\[{<]|PAR1|ARROW1|\xff{4}")
 # Binary files that people take for corpora, by their first bytes.
@@ -40,17 +39,6 @@ _ENCODINGS = (
 )
 
 
-class Decoded(NamedTuple):
-    text: str
-    encoding: str
-    guess: str | None = None  # what to tell the user, if the encoding was guessed
-
-
-def load(path: str, encoding: str | None = None) -> Decoded:
-    """The text of a file, with its line ends as they are and no byte-order mark."""
-    return decode(load_bytes(path), path, encoding)
-
-
 def load_bytes(path: str) -> bytes:
     """The bytes of a file, unpacked if it is gzipped or alone in a zip archive."""
     try:
@@ -64,7 +52,8 @@ def is_workbook(data: bytes) -> bool:
     return data.startswith(b"PK\x03\x04") and b"xl/workbook.xml" in data
 
 
-def decode(data: bytes, path: str, encoding: str | None = None) -> Decoded:
+def decode(data: bytes, path: str, encoding: str | None = None) -> tuple[str, str, str | None]:
+    """The text with no byte-order mark, its encoding, and a note if that was guessed."""
     encoding, guess = _encoding_of(data, encoding, path)
     try:
         text = data.decode(encoding)
@@ -72,13 +61,7 @@ def decode(data: bytes, path: str, encoding: str | None = None) -> Decoded:
         raise _undecodable(error, encoding, path, 0) from None
     if 4 * text.count("\0") > len(text):
         raise error_at(path, None, f"much of this is NUL bytes, not text. {_name_the_encoding()}")
-    return Decoded(text.removeprefix("\ufeff"), encoding, guess)
-
-
-def load_list(path: str, encoding: str | None = None) -> Decoded:
-    """Like `load`, but with plain line ends and without the marks left by joining files."""
-    decoded = load(path, encoding)
-    return decoded._replace(text=_LEFT_BY_JOINING.sub("", unify_line_ends(decoded.text)))
+    return text.removeprefix("\ufeff"), encoding, guess
 
 
 def stream_blocks(

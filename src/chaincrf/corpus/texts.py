@@ -91,7 +91,7 @@ def text_record(line: str, name: str, number: int, log: NoticeLog) -> dict[str, 
 
 def _plain_texts(source: Source) -> Corpus | None:
     """The texts of records, of a table or of lines. None if the file can only be a corpus."""
-    source.clean_text(keep_marks=False)
+    source.clean_text()
     lines = first_lines(source)
     texts: Texts
     if _most(lines, _TAGGED_ROW.search):

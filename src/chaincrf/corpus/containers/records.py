@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 
 from chaincrf.corpus.containers import cells
 from chaincrf.corpus.containers.json_values import LIST, json_values, list_in_cell
-from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.roles import find_column
 from chaincrf.corpus.spec import ROW, Spec
-from chaincrf.corpus.text_files import load_list
 
 Record = dict[str, Any]
 Records = Iterator[tuple[int, Record]]
@@ -89,8 +88,8 @@ def _paired_records(source: Source) -> Records:
     if not (paths := partners(source.name)):
         raise source.error(None, "no file beside it is its other half, as seq.out is of seq.in")
     source.log.add("format", f"the file was read with {paths[0].name}")
-    other = load_list(str(paths[0]), None if source.encoding == "utf-8" else source.encoding)
-    pairs = zip_longest(source.text.split("\n"), other.text.split("\n"), fillvalue="")
+    other = open_source(paths[0], None if source.encoding == "utf-8" else source.encoding)
+    pairs = zip_longest(source.text.split("\n"), other.clean_text().split("\n"), fillvalue="")
     for number, pair in enumerate(pairs, 1):
         first, second = (" ".join(cells.split(line, cells.SPACES)) for line in pair)
         if first or second:

@@ -38,7 +38,7 @@ class Source:
     def note_title(self, number: int, line: str) -> None:
         self.log.add("title", f"line {number}, {quote(line)}, was skipped as a title or header")
 
-    def clean_text(self, *, keep_marks: bool) -> None:
+    def clean_text(self, *, keep_marks: bool = False) -> str:
         """Unify the line ends, and drop what joining files has left behind."""
         self.text = unify_line_ends(self.text)
         if "\0" in self.text:
@@ -52,6 +52,7 @@ class Source:
             self.text, marks = re.subn("\n\ufeff(?![\t ])", "\n", self.text)
             if marks:
                 self.log.add("mark", "byte-order marks left by joining files were dropped")
+        return self.text
 
     def blocks(self) -> Iterator[tuple[int, str, list[str]]]:
         """The text in blocks, each with its first line's number and its lines."""
@@ -84,8 +85,8 @@ def open_source(data: Any, encoding: str | None = None) -> Source:
         return Source(path, tables.sheet_as_tsv(content, path), format=format)
     if format:
         return Source(path, format=format, records=tables.arrow_records(content, format, path))
-    decoded = decode(content, path, encoding)
-    source = Source(path, decoded.text, decoded.encoding)
-    if decoded.guess:
-        source.log.add("encoding", decoded.guess)
+    text, encoding, guess = decode(content, path, encoding)
+    source = Source(path, text, encoding)
+    if guess:
+        source.log.add("encoding", guess)
     return source

@@ -36,7 +36,7 @@ class Rows:
     width: int = 0  # the usual number of columns
     uneven: list[int] = field(default_factory=list)  # lines with an unusual number of columns
     first_uneven: str = ""
-    # Where only some records have tags: the others, and the place of each of these among all.
+    # Where only some records have tags: the others, and each tagged one's place among all.
     annotated: "list[Annotated]" = field(default_factory=list)
     places: list[int] = field(default_factory=list)
     _counts: dict[str, Counter[str]] = field(default_factory=dict)

@@ -21,6 +21,8 @@ from chaincrf.corpus.text_files import MAX_LINE
 from chaincrf.errors import InputError, argument
 from chaincrf.text.tokens import align, count_unspaced, joined_text, raw_tokens
 
+_WHOLE_TEXT = "the label {} is for the whole text. Give a list of spans or of tags"
+
 
 def read_text_records(source: Source, spec: Spec) -> Content:
     reader = _Reader(source, spec)
@@ -61,9 +63,8 @@ class _Reader:
             if self.unseen:
                 self.unseen = [key for key in self.unseen if look_up(record, key) is None]
             text, tokens = self._first(record, "text"), self._first(record, "token")
-            if not isinstance(text, str | None) or not isinstance(tokens, list | str | None):
-                raise self._error(self._why_no_body(record))
-            if text is None and tokens is None:
+            is_typed = isinstance(text, str | None) and isinstance(tokens, list | str | None)
+            if not is_typed or (text is None and tokens is None):
                 raise self._error(self._why_no_body(record))
             if len(text or "") > MAX_LINE or len(tokens or "") > MAX_LINE:
                 raise self._error(
@@ -97,9 +98,8 @@ class _Reader:
                 raise self._error("a sentence with no tags, or tags with no sentence. Mend it")
             lists |= {key: tag_list(x.strip(" ")) for key, x in lists.items() if isinstance(x, str)}
         for labels in lists.values():
-            if labels is not None and not isinstance(labels, list):
-                fault = f"the label {quote(labels)} is for the whole text"
-                raise self._error(f"{fault}. Give a list of spans or of tags")
+            if not isinstance(labels, list | None):
+                raise self._error(_WHOLE_TEXT.format(quote(labels)))
         if not tokens or isinstance(tokens, str):
             given = (*lists.values(), *(look_up(record, key) for key in self._keys["feature"]))
             per_token = next((x for x in given if x and isinstance(x, list)), None)
@@ -163,8 +163,7 @@ class _Reader:
         for key in self._keys["spans"]:
             items = look_up(record, key)
             if not isinstance(items, list | dict | None):
-                fault = f"the label {quote(items)} is for the whole text"
-                raise self._error(f"{fault}. Give a list of spans or of tags")
+                raise self._error(_WHOLE_TEXT.format(quote(items)))
             if items and isinstance(items, list) and exports.are_label_studios(items):
                 field = "".join(self._keys["text"][:1]).removeprefix("data.")
                 items = exports.label_studio_spans(record, key, field, self.source, self.line)

@@ -231,7 +231,7 @@ class _Keys:
             # `chaincrf convert` numbers the lists of further layers.
             self.found += [("ner", x) for x in self.shapes if re.fullmatch("ner[0-9]+_tags", x)]
             # `labels` names one layer, and data sets often hold numbered POS tags beside entities.
-            if pos and kind_of(Counter(map(str, chain(*self._lists(pos[0]))))) == "number":
+            if pos and kind_of(self._tags(pos[0])) == "number":
                 message = f"the POS tags are integers and were not read; see {argument('columns')}"
                 self.source.log.add("columns", message)
                 pos = []
@@ -280,16 +280,15 @@ class _Keys:
         remedy = show_columns((*self.given.columns, (role, key)))
         return self.source.refusal(message, columns=remedy)
 
-    def _lists(self, key: str) -> list[list[Any]]:
-        return [value for value in self.values(key) if _shape_of(value) == "flat"]
+    def _tags(self, key: str) -> Counter[str]:
+        return Counter(str(tag) for x in self.values(key) if _shape_of(x) == "flat" for tag in x)
 
     def _holds_spans(self, key: str) -> bool:
         is_label_studios = key == "predictions" and self.values("predictions.result")
         return bool(is_label_studios or ((spans := self.spans([key])) and guess_fields(spans)))
 
     def _holds_span_tags(self, key: str) -> bool:
-        tags = count_known(map(str, chain(*self._lists(key))))
-        return bool(self._lists(key)) and all(map(is_typed_or_outside, tags))
+        return bool(tags := self._tags(key)) and all(map(is_typed_or_outside, count_known(tags)))
 
 
 def _shape_of(value: Any) -> str:

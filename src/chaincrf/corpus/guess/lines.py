@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from chaincrf.corpus.containers.records import partners
+from chaincrf.corpus.containers.source import open_source
 from chaincrf.corpus.formats import tags
 from chaincrf.corpus.formats.inline import items_of, split_item
 from chaincrf.corpus.formats.markup import LEFT_OVER
@@ -16,7 +17,6 @@ from chaincrf.corpus.guess.sample import Sample
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import QUESTION_MARKS
 from chaincrf.corpus.spec import BLANK, ROW, Spec
-from chaincrf.corpus.text_files import load_list
 from chaincrf.errors import argument
 from chaincrf.text.tokens import is_unspaced
 
@@ -37,7 +37,7 @@ def guess_paired(sample: Sample) -> Spec | None:
     spec, paths = sample.spec, partners(sample.source.name)
     if not paths or (not spec.format and sample.shape.labelled and not sample.holds_only_tags):
         return None
-    other = load_list(str(paths[0]), spec.encoding).text[:20_000].split("\n")
+    other = open_source(paths[0], spec.encoding).clean_text()[:20_000].split("\n")
     ours, theirs = (_TAG_EVIDENCE.index(kind_of_lines(x)) for x in (sample.lines, other))
     tokens, labels = "21" if ours > theirs else "12"
     columns = ("token", tokens), (spec.label_role, labels)

@@ -74,7 +74,7 @@ def _fields_of_objects(spans: Sequence[tuple[Any, str]]) -> str | None:
     found = {field: _first_key(names, values) for field, names in FIELD_NAMES.items()}
     numbers = [key for key, x in values.items() if type(x) is int and "id" not in key.lower()[-2:]]
     if isinstance(inner, list) and not found["start"]:
-        if any(len(x) != 2 for x in _places(spans, str(places))):
+        if any(look_up(span, f"{places}.3") is not None for span, _ in spans):
             return None
         found |= {"start": f"{places}.1", "end": f"{places}.2"}
     elif found["length"] and not found["end"]:
@@ -91,12 +91,6 @@ def _fields_of_objects(spans: Sequence[tuple[Any, str]]) -> str | None:
         return None
     found["length"] = None if found["end"] else found["length"]
     return ",".join(f"{field}={key}" for field, key in found.items() if key)
-
-
-def _places(spans: Sequence[tuple[Any, str]], key: str) -> list[list[Any]]:
-    """The lists of numbers under a key, which may hold one such list or several."""
-    held = [span[key] for span, _ in spans if span.get(key) and isinstance(span[key], list)]
-    return [x[0] if isinstance(x[0], list) else x for x in held]
 
 
 def _first_key(names: str, values: Iterable[str]) -> str | None:
