@@ -19,6 +19,7 @@ RESULT = {"value": {"start": 0, "end": 2, "text": "Bo", "labels": ["PER"]}, "sco
     [
         (TAGS, SPANS, [ADA, BO, ADA]),
         (SPANS, TAGS, [BO, ADA, BO]),
+        (SPANS, TAGS | {"entities": [[0, 3, "PER"]]}, [BO, ADA, BO]),
         (SPANS, {"text": "Ada left", "labels": ["S-PER", "O"]}, [BO, ADA, BO]),
         (TAGS, {"tokens": ["Bo"], "ner_tags": ["B-PER"]}, [ADA, BO, ADA]),
         (SPANS, {"text": "Ada left", "label": [[0, 3, "PER"]]}, [BO, ADA, BO]),
@@ -107,3 +108,11 @@ def test_markup_paths_and_classes_are_not_taken_for_words_or_tags(tmp_path, text
 def test_the_flags_can_name_a_key_with_a_comma(tmp_path):
     text = lines_of([{"text": "Bo ran", "names, checked": [[0, 2, "PER"]]}])
     assert names(read_text(tmp_path, text, **as_keywords(read_text(tmp_path, text).flags))) == [BO]
+
+
+def test_a_task_that_only_one_record_far_down_has_is_read(tmp_path):
+    pos = {"tokens": ["Ada", "left"], "pos": ["PROPN", "VERB"]}
+    for usual in (TAGS, pos):
+        text = lines_of([*[usual] * 3000, TAGS | pos, *[usual] * 77])
+        corpus = read_text(tmp_path, text)
+        assert (names(corpus)[3000], corpus[3000].pos) == (ADA, ("PROPN", "VERB"))

@@ -80,7 +80,7 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
             spec = guess_layout(source, spec)
         try:
             content = FORMATS[str(spec.format)].read(source, spec)
-            if guessing and not given.label_columns:
+            if spec.label_columns and not given.label_columns:
                 refuse_unread_labels(content, spec, source)
             source.text = ""
             name_tags(content, spec, source)
@@ -90,8 +90,8 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
         except InputError as error:
             if not guessing or spec.format in ("brat", "pubtator"):
                 raise
-            if spec.format in ("json", "jsonl") and source.text and not given.all_keys:
-                with suppress(InputError):  # The keys may change below the sample.
+            if spec.may_hide_keys and (source.text or source.records):
+                with suppress(InputError):
                     return read_source(replace(source, log=log), replace(given, all_keys=True))
             raise InputError(f"{error}. The likeliest options were: {spec.shown()}") from None
 

@@ -75,6 +75,11 @@ class Spec:
         """The role that the user gave the labels, or else `tag`."""
         return next((role for role in LABEL_ROLES if self.named(role)), "tag")
 
+    @property
+    def may_hide_keys(self) -> bool:
+        """Whether records below the guesser's sample may have other keys."""
+        return self.format in ("json", "jsonl", "records") and not self.all_keys
+
     def options(self) -> dict[str, Any]:
         """The `ReadingOptions` that state this spec."""
         stated = {name: getattr(self, name) for name in _PARSERS}

@@ -104,7 +104,7 @@ def _delimited_records(source: Source, spec: Spec, delimiter: str) -> Records:
     names, rows = _below(rows, spec.skip_lines)
     keys = ((role, x if x in names else x.partition(".")[0]) for role, x in spec.columns)
     named = [(at, key, role) for role, key in keys if (at := find_column(key, names)) is not None]
-    lists = {key for _, key, role in named if role != "text"}
+    lists = list(dict.fromkeys(key for _, key, role in named if role != "text"))
     # Labels in the last named column show that no comma in a text has moved the cells.
     may_slip = names and named and max(named)[2] in ("text", "token")
     for number, row in rows:

@@ -27,11 +27,11 @@ _WHOLE_TEXT = "the label {} is for the whole text. Give a list of spans or of ta
 def read_text_records(source: Source, spec: Spec) -> Content:
     reader = _Reader(source, spec)
     has_tags = not spec.spans and bool(spec.named("token", "feature", *LABEL_ROLES))
-    rows, texts = reader.rows, reader.texts
+    rows, texts, keys = reader.rows, reader.texts, spec.named("ner", "tag")
     for record, text, tokens in reader.bodies():
         if has_tags:
             reader.add_tags(record, text, tokens)
-        elif reader.holds_tags(record):
+        elif any(_are_tags(look_up(record, key)) for key in keys):
             rows.places.append(len(texts) + len(rows.starts))
             reader.add_tags(record, text, tokens)
         else:
@@ -40,6 +40,11 @@ def read_text_records(source: Source, spec: Spec) -> Content:
         key = reader.unseen[0]
         raise source.error(None, f"{argument('columns')} names {key!r}, a key that no record has")
     return replace(rows, annotated=texts) if rows.starts else texts
+
+
+def _are_tags(labels: Any) -> bool:
+    first = labels[0] if isinstance(labels, list) and labels else None
+    return isinstance(first, str) and (first in QUESTION_MARKS or bool(span_parts(first)))
 
 
 class _Reader:
@@ -83,16 +88,11 @@ class _Reader:
             else:
                 self._note("empty", "empty records, which were skipped")
 
-    def holds_tags(self, record: Record) -> bool:
-        for key in self._keys["spans"]:
-            match look_up(record, key):
-                case [str(first), *_] if span_parts(first) or first in QUESTION_MARKS:
-                    return True
-        return False
-
     def add_tags(self, record: Record, text: str | None, tokens: Any) -> None:
         rows, start = self.rows, len(self.rows.tokens)
         lists = {key: look_up(record, key) for key in rows.tags}
+        if self.spec.spans:  # Spans beside the tags say the same again.
+            lists |= {key: None for key in self._keys["spans"] if not _are_tags(lists[key])}
         if isinstance(tokens, str):
             if not tokens or not all(lists.values()):
                 raise self._error("a sentence with no tags, or tags with no sentence. Mend it")

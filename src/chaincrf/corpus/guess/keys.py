@@ -1,6 +1,5 @@
 """The spec of records: which key holds the text, the tokens and the labels."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -16,7 +15,7 @@ from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats.span_fields import span_items
 from chaincrf.corpus.formats.tags import count_known, is_typed_or_outside
 from chaincrf.corpus.guess.kinds import kind_of
-from chaincrf.corpus.guess.sample import Sample, later_lines
+from chaincrf.corpus.guess.sample import Sample
 from chaincrf.corpus.guess.spans import guess_fields
 from chaincrf.corpus.guess.tables import guess_token_records
 from chaincrf.corpus.guess.tools import TOOLS
@@ -112,16 +111,12 @@ def guess_records(source: Source, spec: Spec) -> Spec:
 
 
 def _sample(source: Source, spec: Spec) -> list[Record]:
-    """The first records, some from further down, and the first that have labels."""
+    """The first records and the first that have labels, and on request one of each other kind."""
     found = records(source, replace(spec, columns=()) if spec.delimiter else spec)
     rest = (record for _, record in found if record)
     sample = list(islice(rest, _SAMPLE))
     if spec.all_keys:
         sample += {tuple(key for key in x if x[key]): x for x in rest}.values()
-    if spec.format == "jsonl" and len(sample) == _SAMPLE:
-        for line in later_lines(source.text, 0, 600):
-            with suppress(ValueError, RecursionError):
-                sample += [x] if isinstance(x := json.loads(line), dict) else []
     known = {*chain(*LABEL_KEYS.values()), *map(str.lower, spec.label_columns)}
 
     def has_labels(record: Record) -> bool:

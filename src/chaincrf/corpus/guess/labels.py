@@ -11,7 +11,7 @@ from chaincrf.corpus.formats import tags as spelling
 from chaincrf.corpus.formats.parsed import Annotated, Content, Rows
 from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, share, span_parts
 from chaincrf.corpus.formats.words import are_characters, vocabulary_of
-from chaincrf.corpus.guess.keys import ENTITY_KEYS
+from chaincrf.corpus.guess.keys import ENTITY_KEYS, LABEL_KEYS
 from chaincrf.corpus.guess.kinds import GROBID_TAG, PATH, kind_of
 from chaincrf.corpus.guess.spans import guess_offsets
 from chaincrf.corpus.guess.tables import RAGGED_SHARE
@@ -59,21 +59,24 @@ def guess_labels(content: Content, spec: Spec, given: Spec, source: Source) -> S
 
 def refuse_unread_labels(content: Content, spec: Spec, source: Source) -> None:
     """Refuse a record that has its labels under another key than those of the sample."""
-    if not (keys := spec.named("ner", "tag")):
-        return
+    keys = spec.named("ner", "tag")
     texts = content.annotated if isinstance(content, Rows) else content
-    bare = [(text.line, text.extra) for text in texts if text.spans is None]
+    found = [(text.line, text.extra, text.spans is None) for text in texts if text.extra]
     if isinstance(content, Rows):
-        columns, extras = [content.tags[key] for key in keys], content.extras
-        starts = (row for row in extras if all(tags[row] == spelling.NO_LABEL for tags in columns))
-        bare += [(content.lines[row], extras[row]) for row in starts]
-    for line, extra in bare:
+        for row, extra in content.extras.items():
+            is_bare = all(content.tags[key][row] == spelling.NO_LABEL for key in keys)
+            found.append((content.lines[row], extra, is_bare))
+    pos_keys = LABEL_KEYS["pos"] if spec.may_hide_keys and not spec.named("pos") else ()
+    for line, extra, is_bare in found:
         for key, value in extra.items():
-            if value and isinstance(value, list | dict) and key.lower() in ENTITY_KEYS:
+            if not value or not isinstance(value, list | dict):
+                continue
+            is_pos = key.lower() in pos_keys and is_known_pos(str(next(iter(value))))
+            if is_pos or (is_bare and key.lower() in ENTITY_KEYS):
                 raise source.error(
                     line,
                     f"the record has its labels under {quote(key)}, and the others under "
-                    f"{quote(keys[0])}. Give all records one shape",
+                    f"{quote(spec.label_columns[0])}. Give all records one shape",
                 )
 
 
