@@ -1,7 +1,8 @@
 """What the readers return and the writers take: `Sentence`, `Corpus` and their parts."""
 
+import re
 from bisect import bisect_left, bisect_right
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby, pairwise
@@ -14,7 +15,7 @@ from chaincrf.corpus.notices import Notice, quote
 from chaincrf.corpus.tasks import TASKS
 from chaincrf.errors import InputError
 from chaincrf.tags.schemes import Span
-from chaincrf.text.tokens import Offsets, is_unspaced, join, locate, raw_tokens
+from chaincrf.text.tokens import Offsets, is_unspaced, join, joined_text, locate, raw_tokens
 
 # The tag of a token that nobody has labelled, and its full-width form.
 UNKNOWN = "?"
@@ -79,10 +80,9 @@ class Sentence:
 
         def __getattr__(self, name: str) -> Any:
             """Work out a field that was left to `defer`."""
-            if name not in ("tokens", "offsets"):
+            if name not in _DEFERRED:
                 raise AttributeError(f"'Sentence' object has no attribute {name!r}")
-            found = raw_tokens(self.text) if name == "tokens" else locate(self.text, self.tokens)
-            object.__setattr__(self, name, found := tuple(found))
+            object.__setattr__(self, name, found := _DEFERRED[name](self))
             return found
 
     @classmethod
@@ -111,11 +111,7 @@ class Sentence:
         unknown: Stretches = ()
         if spans is not None:
             checked = [_checked_span(span, len(tokens)) for span in spans]
-            known = [span for span in checked if span.type not in QUESTION_MARKS]
-            entities = in_order(entities_at(known, offsets))
-            places = {i for a, b, type_ in checked if type_ in QUESTION_MARKS for i in range(a, b)}
-            places.difference_update(*(range(a, b) for a, b, _ in known))
-            unknown = stretches("ner", sorted(places), offsets)
+            entities, unknown = settle_spans(entities_at(checked, offsets), text)
         if tags is not None:
             tags, blanks = unknown_pos(tokens, tags)
             unknown += stretches("pos", blanks, offsets)
@@ -148,10 +144,17 @@ def _restore(sentence: Sentence, state: Sequence[Any]) -> None:
 Sentence.__setstate__ = _restore  # type: ignore[attr-defined]
 
 
-def defer(sentence: Sentence, *names: str) -> Sentence:
-    """Drop a new sentence's `offsets`, or its `tokens` too, to be found in its text on first use.
+_DEFERRED: dict[str, Callable[[Sentence], Any]] = {
+    "text": lambda sentence: joined_text(sentence.tokens),
+    "tokens": lambda sentence: tuple(raw_tokens(sentence.text)),
+    "offsets": lambda sentence: locate(sentence.text, sentence.tokens),
+}
 
-    That is much of the work of reading raw text, and many callers never ask for them.
+
+def defer(sentence: Sentence, *names: str) -> Sentence:
+    """Drop these fields of a new sentence, to be worked out from the others on first use.
+
+    That is much of the work of reading a text a line, and many callers never ask for them.
     """
     for name in names:
         object.__delattr__(sentence, name)
@@ -205,6 +208,20 @@ def in_order(entities: Iterable[Entity]) -> tuple[Entity, ...]:
     for entity in entities:
         distinct.setdefault(entity[:3], entity)
     return tuple(sorted(distinct.values(), key=lambda entity: (entity.start, -entity.stop)))
+
+
+def settle_spans(spans: Sequence[Entity], text: str) -> tuple[tuple[Entity, ...], Stretches]:
+    """The entities in order, and the rest of what spans of the type `?` cover."""
+    known = [span for span in spans if span.type not in QUESTION_MARKS]
+    entities = in_order(known) if len(known) > 1 else tuple(known)
+    if len(known) == len(spans):
+        return entities, ()
+    marks = ["."] * len(text)
+    for mark, group in (("?", spans), ("e", entities)):
+        for span in group:
+            marks[span.start : span.stop] = mark * (span.stop - span.start)
+    spaced = "".join(" " if x.isspace() else mark for x, mark in zip(text, marks, strict=True))
+    return entities, tuple(("ner", *run.span()) for run in re.finditer(r"\?(?: *\?)*", spaced))
 
 
 def layers(entities: Sequence[Entity]) -> list[tuple[Entity, ...]]:

@@ -192,7 +192,7 @@ def locate(text: str, tokens: Sequence[str], gap: int = 0) -> Offsets:
     """The offsets of tokens that are known to make up `text`, at least `gap` characters apart."""
     offsets, at = [], 0
     for token in tokens:
-        while token and text[at] != token[0]:
+        while token and text[at] != token[0] and text[at].isspace():
             at += 1
         place = _SHARED[at][len(token)] if at < _SHARED_BELOW else (at, at + len(token))
         offsets.append(place)
@@ -202,15 +202,16 @@ def locate(text: str, tokens: Sequence[str], gap: int = 0) -> Offsets:
 
 def align(text: str, tokens: Sequence[str]) -> Offsets | None:
     """The offsets of `tokens` in `text`, or None if the two differ by more than white space."""
-    if text.split() == list(tokens):
-        return locate(text, tokens)
+    if text.strip() and "".join(text.split()) == "".join(tokens):
+        found = locate(text, tokens)
+        # A token that a space parts in the text leaves the last one short of the end.
+        return found if found[-1][1] == len(text.rstrip()) else None
     offsets, at = [], 0
     for token in tokens:
         start = text.find(token, at)
-        if start != at and (start < 0 or not text[at:start].isspace()):
+        if start < 0 or text[at:start].strip():
             return None
-        at = start + len(token)
-        offsets.append(_SHARED[start][len(token)] if at < _SHARED_BELOW else (start, at))
+        offsets.append((start, at := start + len(token)))
     return None if text[at:].strip() else tuple(offsets)
 
 

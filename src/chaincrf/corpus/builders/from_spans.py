@@ -1,8 +1,7 @@
 """Building sentences from texts and their spans."""
 
-import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import groupby, islice, pairwise
 
 from chaincrf.corpus.containers.source import Source
@@ -10,7 +9,7 @@ from chaincrf.corpus.formats.counting import Locator
 from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.formats.words import are_characters, are_clauses, vocabulary_of
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.sentence import QUESTION_MARKS, Entity, Sentence, Stretches, defer, in_order
+from chaincrf.corpus.sentence import Entity, Sentence, Stretches, defer, settle_spans
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError
 from chaincrf.text.tokens import Offsets, cuts_raw_token, is_unspaced, locate, raw_tokens
@@ -73,20 +72,6 @@ class _Finder:
                 start, stop = stop - len(held.lstrip()), start + len(held.rstrip())
             found.append(Entity(start, stop, type_, score))
         return found
-
-
-def settle_spans(spans: Sequence[Entity], text: str) -> tuple[tuple[Entity, ...], Stretches]:
-    """The entities in order, and the rest of what spans of the type `?` cover."""
-    known = [span for span in spans if span.type not in QUESTION_MARKS]
-    entities = in_order(known) if len(known) > 1 else tuple(known)
-    if len(known) == len(spans):
-        return entities, ()
-    marks = ["."] * len(text)
-    for mark, group in (("?", spans), ("e", entities)):
-        for span in group:
-            marks[span.start : span.stop] = mark * (span.stop - span.start)
-    spaced = "".join(" " if x.isspace() else mark for x, mark in zip(text, marks, strict=True))
-    return entities, tuple(("ner", *run.span()) for run in re.finditer(r"\?(?: *\?)*", spaced))
 
 
 def cut_at_entities(offsets: Offsets, entities: Iterable[Entity]) -> tuple[Offsets, list[int]]:

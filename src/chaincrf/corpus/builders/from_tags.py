@@ -16,6 +16,7 @@ from chaincrf.corpus.formats.tags import (
     PLACEHOLDERS,
     are_joint_tags,
     best_scheme,
+    share,
     span_parts,
 )
 from chaincrf.corpus.formats.words import are_characters, are_clauses, vocabulary_of
@@ -24,7 +25,7 @@ from chaincrf.corpus.sentence import Entity, Sentence, defer, in_order, stretche
 from chaincrf.corpus.spacing import spaced_text
 from chaincrf.corpus.spec import OTHER_SCHEMES, Spec
 from chaincrf.errors import argument
-from chaincrf.text.tokens import align, count_unspaced, is_unspaced, join, joined_text
+from chaincrf.text.tokens import align, count_unspaced, is_unspaced, join
 
 _LONG_SENTENCE = 2000
 
@@ -41,8 +42,9 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
     pos = [_pos_tags(rows, column, are_cut=bool(segs)) for column in poses]
     seg = [TagColumn(rows.tags[x], rows.counts(x), "seg", rows, source) for x in segs[:1]]
     ner = [TagColumn(rows.tags[x], rows.counts(x), "ner", rows, source) for x in ners]
-    for tags in rows.inner_tags if ner else ():
-        tags[:] = ("O" if tag in PLACEHOLDERS else tag for tag in tags)
+    for layer in range(max(map(len, rows.inner_tags), default=0) if ner else 0):
+        cells = (row[layer] if layer < len(row) else "" for row in rows.inner_tags)
+        tags = ["O" if tag in PLACEHOLDERS else tag for tag in cells]
         ner.append(TagColumn(tags, Counter(tags), "ner", rows, source))
     cuts = seg[0].spans(best_scheme(seg[0].counts, has_outside=False)) if seg else repeat(None)
     names = _all_layers([x.spans(spec.scheme or "BIO", strict=spec.strict) for x in ner])
@@ -51,12 +53,13 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
     are_words = not seg and (rows.are_words or (bool(pos) and len(rows.tokens) > 99))
     characters = are_characters(vocabulary, said_to_be_words=are_words)
     # In a file of Chinese characters, even a foreign sentence is not known to be in words.
-    unspaced = sum(count for token, count in vocabulary.items() if count_unspaced(token))
-    has_words = not (characters and 2 * unspaced > vocabulary.total())
+    has_words = not (characters and share(vocabulary, count_unspaced) > 0.5)
     has_words = has_words and (spec.format == "segmented" or not are_clauses(vocabulary, source))
 
     # Where spaces part the tokens in the file, none starts with one, so each can be found again.
-    defers = spec.format in ("segmented", "tagged") and not (seg or ner or rows.compounds)
+    defers = spec.format in ("segmented", "tagged") and not (
+        seg or ner or rows.compounds or characters
+    )
     sentences = []
     partial = [column for column in ner[:1] if column.unknown_tags]
     for (start, stop), words, spans in zip(rows.bounds(), cuts, names, strict=False):
@@ -71,7 +74,7 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
             if rows.spacing:
                 text, offsets = spaced_text(tokens, rows.spacing[start:stop])
             elif defers:
-                text, offsets = joined_text(tokens, unspaced=spelt or None), ()
+                text, offsets = "", ()
             else:
                 text, offsets = join(tokens, unspaced=spelt or None)
         entities = None
@@ -89,14 +92,14 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
             lines[0],
             lines,
             stretches("ner", _unknown_rows(ner[0], start, stop), offsets) if partial else (),
-            tuple(rows.features[start:stop]) or None,
+            tuple(rows.features[start:stop]) if rows.features else None,
             rows.extras.get(start, NO_EXTRA),
         )
         if words is not None:
             sentence = _joined_into(words, _unknown_rows(seg[0], start, stop), sentence, source)
         elif rows.compounds and not ner:
             sentence = with_names(sentence, rows.compounds.get(start, []), source)
-        sentences.append(defer(sentence, "offsets") if defers else sentence)
+        sentences.append(defer(sentence, "text", "offsets") if defers else sentence)
         if len(tokens) > _LONG_SENTENCE:
             message = f"sentences of over {_LONG_SENTENCE} tokens, where breaks may be missing"
             source.log.add("long-sentence", message, lines[0])
@@ -136,8 +139,7 @@ def _pos_of(
     """A sentence's POS tags, from the first column that has them all."""
     for column in columns:
         tags = tuple(column[start : start + len(tokens)])
-        pairs = zip(tags, tokens, strict=True)
-        if NO_LABEL not in tags or all(tag != NO_LABEL or tag == token for tag, token in pairs):
+        if NO_LABEL not in tags or all(tokens[i] == x for i, x in enumerate(tags) if x == NO_LABEL):
             return tags
     source.log.add("unlabelled", "sentences that lack POS tags, left out of that layer", line)
     return None

@@ -3,9 +3,8 @@
 import re
 from dataclasses import replace
 
-from chaincrf.corpus.builders.from_spans import settle_spans
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.sentence import UNKNOWN, Sentence, entities_at, unknown_pos
+from chaincrf.corpus.sentence import UNKNOWN, Sentence, entities_at, settle_spans, unknown_pos
 from chaincrf.tags.schemes import Span
 
 _NAME_TAG = re.compile("(nr)[fgj12]?|(ns)f?|(nt)[a-z]{0,2}|(nz)")  # later editions have finer tags

@@ -2,13 +2,13 @@
 
 import re
 from bisect import bisect_right
+from collections.abc import Iterator
 from pathlib import Path
 
 from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.formats.counting import Locator
 from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.sentence import Entity
 from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.text_files import MAX_LINE, TOO_LONG, unify_line_ends
 
@@ -58,67 +58,48 @@ def partner(path: str, suffix: str) -> str | None:
 def _read_document(source: Source, annotations: Source) -> list[Annotated]:
     """A sentence for each line of text. A span that crosses a line end keeps the lines together."""
     text = source.text
-    entities = sorted(_read_spans(text, annotations), key=lambda entity: entity[:2])
+    spans = sorted(_read_spans(text, annotations), key=lambda span: span[:2])
     sentences = []
     line, counted, taken, start, reach = 1, 0, 0, None, 0
     for match in re.finditer(r"[^\r\n]+", text):
-        start = match.start() if start is None else start
-        upto = bisect_right(entities, (match.end(),))
-        reach = max([reach, *(entity.stop for entity in entities[taken:upto])])
-        if text[match.end() : reach].strip():
+        start, stop = match.start() if start is None else start, match.end()
+        upto = bisect_right(spans, (stop,))
+        reach = max([reach, *(span.stop for span in spans[taken:upto])])
+        if text[stop:reach].strip():
             continue
         line += len(re.findall(r"\r\n?|\n", text[counted:start]))
-        counted, stop = start, max(match.end(), reach)
         if stop - start > MAX_LINE:
             raise source.error(line, TOO_LONG)
-        inside = [GivenSpan(max(0, a - start), b - start, x) for a, b, x, _ in entities[taken:upto]]
+        # A line end at the edge of a span belongs to no sentence.
+        inside = ((max(a, start), min(b, stop), type_) for a, b, type_, *_ in spans[taken:upto])
+        held = [GivenSpan(a - start, b - start, x) for a, b, x in inside if text[a:b].strip()]
         if text[start:stop].strip():
-            sentences.append(Annotated(text[start:stop], inside, line))
-        taken, start = upto, None
+            sentences.append(Annotated(text[start:stop], held, line))
+        counted, taken, start = start, upto, None
     return sentences
 
 
-def _read_spans(text: str, annotations: Source) -> list[Entity]:
-    locator = Locator(text, annotations)
-    log = annotations.log
-    entities = []
+def _read_spans(text: str, annotations: Source) -> Iterator[GivenSpan]:
+    locator, log = Locator(text, annotations), annotations.log
     for number, line in annotations.lines():
         if not (match := SPAN_LINE.fullmatch(line.strip())):
             if _OTHER_LINE.match(line):
                 log.add("relation", "relations, events and notes in the .ann, not read", number)
             elif line.strip():
-                raise annotations.error(
-                    number,
-                    f"{quote(line)} is not like 'T1<tab>PER 0 4<tab>John'. Mend or remove it",
-                )
+                fault = f"{quote(line)} is not like 'T1<tab>PER 0 4<tab>John'. Mend or remove it"
+                raise annotations.error(number, fault)
             continue
-        pieces = [tuple(map(int, piece.split())) for piece in match[2].split(";")]
-        quoted = match[3]
-        if len(pieces) == 1:
-            entities.append(
-                Entity(*locator.find(pieces[0][0], pieces[0][1], quoted, number), match[1])
-            )
-            continue
-        found: list[Entity] = []
+        type_, places, quoted = match.groups()
+        found: list[GivenSpan] = []
         at = 0
-        for start, stop in pieces:
-            piece = quoted and quoted[at : at + stop - start]
+        for start, stop in (map(int, place.split()) for place in places.split(";")):
+            piece = quoted[at : at + stop - start] if quoted and ";" in places else quoted
             at += stop - start + 1
             start, stop = locator.find(start, stop, piece, number)
             # brat stores a span that crosses a line end as two fragments.
             if found and found[-1].stop <= start and not text[found[-1].stop : start].strip():
                 start = found.pop().start
-            found.append(Entity(start, stop, match[1]))
+            found.append(GivenSpan(start, stop, type_))
         if len(found) > 1:
             log.add("fragments", "spans with gaps in the .ann, read as one entity a piece", number)
-        entities += found
-    return [
-        _trimmed(entity, text) for entity in entities if text[entity.start : entity.stop].strip()
-    ]
-
-
-def _trimmed(entity: Entity, text: str) -> Entity:
-    """The entity without the line ends at its edges, which belong to no sentence."""
-    held = text[entity.start : entity.stop]
-    start = entity.stop - len(held.lstrip("\r\n"))
-    return Entity(start, start + len(held.strip("\r\n")), entity.type)
+        yield from found

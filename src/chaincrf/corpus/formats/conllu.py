@@ -58,7 +58,7 @@ class _Reader:
         self.says_spacing = bool(_NO_SPACE.search(source.text))
         self.has_layers = "NE2=" in source.text and MISC in map(self.places.get, spec.named("ner"))
         self.has_line_ends = bool(re.search(r"Spaces[AB][a-z]+=[^|\n]*\\[trn]", source.text))
-        self.entity_tag = cache(_entity_tag)
+        self.entity_tag, self.inner_tags = cache(_entity_tag), cache(_inner_tags)
         self.words: list[list[str]] = []
         self.groups: list[tuple[int, int, list[str], int]] = []  # multiword tokens and their lines
         self.comments: dict[str, str] = {}
@@ -114,7 +114,7 @@ class _Reader:
             if self.comments:
                 rows.extras[len(rows.tokens)] = self.comments
             if self.has_layers:
-                self._add_inner_tags()
+                rows.inner_tags += map(self.inner_tags, map(itemgetter(MISC), words))
             rows.tokens += forms
             for column, tags in rows.tags.items():
                 index = self.places[column]
@@ -125,15 +125,6 @@ class _Reader:
                 rows.features += (tuple(intern(word[i]) for i in places) for word in words)
         words.clear()
         self.groups, self.comments = [], {}
-
-    def _add_inner_tags(self) -> None:
-        """Add the further layers of entities, which are under the keys NE2, NE3 and so on."""
-        layers = self.rows.inner_tags
-        found = [dict(_INNER.findall(word[MISC])) for word in self.words]
-        while len(layers) + 1 < max((int(number) for tags in found for number in tags), default=0):
-            layers.append([""] * len(self.rows.tokens))
-        for number, layer in enumerate(layers, 2):
-            layer += (intern(tags.get(str(number), "")) for tags in found)
 
     def _text(self, forms: list[str], given: str | None) -> str | None:
         """The given text, unless a multiword token in it does not spell its words."""
@@ -155,6 +146,12 @@ class _Reader:
             else:
                 glued.update(range(start, stop - 1))
         return "".join(x if i in glued else x + " " for i, x in enumerate(forms[:-1])) + forms[-1]
+
+
+def _inner_tags(misc: str) -> tuple[str, ...]:
+    """The tags of the further layers of entities, which are under the keys NE2, NE3 and so on."""
+    tags = {int(number): tag for number, tag in _INNER.findall(misc)}
+    return tuple(tags.get(number, "") for number in range(2, max(tags, default=0) + 1))
 
 
 def _entity_tag(misc: str) -> str:

@@ -1,8 +1,8 @@
 """One sentence a line: segmented text, and `word/TAG` with the People's Daily forms."""
 
 import re
-from array import array
 from collections.abc import Iterator
+from functools import cache, partial
 from operator import itemgetter
 from sys import intern
 
@@ -25,19 +25,21 @@ _SPAN_TAG_LAST = re.compile(r"(.+)_([BIMELSU]_[^_]+)")
 
 def items_of(line: str) -> list[str]:
     """The runs of a line between spaces, tabs and ideographic spaces."""
+    if line.isprintable():  # so it has no white space but spaces
+        return line.split()
     return list(filter(None, line.replace("\t", " ").replace("\u3000", " ").split(" ")))
 
 
 def _items_by_line(source: Source, spec: Spec) -> Iterator[tuple[int, list[str]]]:
     is_numbered, skipped = bool(spec.named("sentence")), spec.skip_lines or 0
+    marker = None if spec.sentence_end in (ROW, BLANK) else spec.sentence_end
     for number, line in source.lines():
         if is_numbered and (match := LINE_NUMBER.match(line)):
             source.log.add("line-id", "line numbers, which were dropped", number)
             line = line[match.end() :]
-        if number <= skipped or line.strip() == spec.sentence_end not in (ROW, BLANK):
-            line = ""
-        items = items_of(line) if line.strip() else []
-        if len(items) == 1 and "\xa0" in line.strip() and count_unspaced(line) > 1:
+        is_blank = (stripped := line.strip()) in ("", marker) or number <= skipped
+        items = [] if is_blank else items_of(line)
+        if len(items) == 1 and "\xa0" in stripped and count_unspaced(line) > 1:
             source.log.add("space", "lines whose words are set apart by no-break spaces", number)
             items = list(filter(None, items[0].split("\xa0")))
         if items and LINE_ID.fullmatch(items[0]):
@@ -55,8 +57,7 @@ def read_segmented(source: Source, spec: Spec) -> Rows:
     for number, items in _items_by_line(source, spec):
         if items:
             rows.starts.append(len(rows.tokens))
-            rows.tokens += map(intern, items)
-            rows.lines.extend(array("I", [number]) * len(items))
+            rows.add(map(intern, items), number)
     return rows
 
 
@@ -67,7 +68,7 @@ def read_tagged(source: Source, spec: Spec) -> Rows:
         fault = f"{argument('columns')} numbers the parts of word{mark}TAG, as in token=1,pos=2"
         raise source.error(None, fault)
     rows = Rows(tags={column: [] for column in columns}, are_words=True)
-    parts = _Parts(mark, max(map(int, columns), default=2))
+    parts = cache(partial(_parts, mark, max(map(int, columns), default=2)))
     inside = False
     for number, items in _items_by_line(source, spec):
         if items and items[0] == "#":
@@ -86,16 +87,13 @@ def read_tagged(source: Source, spec: Spec) -> Rows:
         has_brackets = mark == "/" and spec.sentence_end == ROW and ("[" in line or "]" in line)
         if has_brackets and (spans := _open_compounds(items, number, source)):
             rows.compounds[len(rows.tokens)] = spans
-        try:
-            found = list(map(parts.__getitem__, items))
-        except KeyError as error:
+        if not all(found := list(map(parts, items))):
             raise source.error(
                 number,
-                f"{quote(error.args[0])} has no tag, where the others are word{mark}TAG. Add one, "
-                f"or pass {argument('format', 'segmented')} if the file has no tags",
-            ) from None
-        rows.tokens += map(itemgetter(0), found)
-        rows.lines.extend(array("I", [number]) * len(items))
+                f"{quote(items[found.index(())])} has no tag, where the others are word{mark}TAG. "
+                f"Add one, or pass {argument('format', 'segmented')} if the file has no tags",
+            )
+        rows.add(map(itemgetter(0), found), number)
         for column, tags in rows.tags.items():
             tags += map(itemgetter(int(column) - 1), found)
     if rows.compounds and not spec.named("ner"):
@@ -104,21 +102,14 @@ def read_tagged(source: Source, spec: Spec) -> Rows:
     return rows
 
 
-class _Parts(dict[str, tuple[str, ...]]):
-    """The word and the tags of each item. An item that lacks a tag raises `KeyError`."""
-
-    def __init__(self, mark: str, size: int) -> None:
-        self._mark, self._size = mark, size
-
-    def __missing__(self, item: str) -> tuple[str, ...]:
-        word, tags = item, []
-        for _ in range(self._size - 1):
-            if not (pair := split_item(word, self._mark)):
-                raise KeyError(item)
-            word = pair[0]
-            tags.append(intern(pair[1]))
-        self[item] = (intern(word), *reversed(tags))
-        return self[item]
+def _parts(mark: str, size: int, item: str) -> tuple[str, ...]:
+    """The word and the tags of an item, or nothing if it has fewer than `size` parts."""
+    parts = [item]
+    while len(parts) < size:
+        if not (pair := split_item(parts[0], mark)):
+            return ()
+        parts[:1] = pair
+    return tuple(map(intern, parts))
 
 
 def split_item(item: str, mark: str) -> tuple[str, str] | None:

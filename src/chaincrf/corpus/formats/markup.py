@@ -39,9 +39,9 @@ def marks_of(template: str) -> re.Pattern[str]:
     def pattern(mark: str, group: str) -> str:
         # In `TYPE="TYPE"` the first is the attribute's name.
         before, found, after = (_literal(part) for part in mark.rpartition("TYPE"))
-        return f"{before}(?P<{group}>{type_}){after}" if found else after
+        return f"{before}(?P<{group}>{type_}){after}" if found else f"{after}(?P<{group}>)"
 
-    return re.compile(f"(?P<closes>{pattern(closing, 'last')})|{pattern(opening, 'first')}")
+    return re.compile(f"{pattern(closing, 'last')}|{pattern(opening, 'first')}")
 
 
 def _literal(mark: str) -> str:
@@ -56,14 +56,13 @@ def unmarked(line: str, template: str) -> tuple[str, list[GivenSpan]]:
     opened: list[re.Match[str]] = []
     pairs = []
     for mark in marks_of(template).finditer(line):
-        if not mark["closes"]:
+        if mark["last"] is None:
             opened.append(mark)
             continue
-        last = mark.groupdict().get("last")
         for index in reversed(range(max(0, len(opened) - 9), len(opened))):
-            first = opened[index].groupdict().get("first")
-            if first == last or None in (first, last):
-                if template[0] != "<" or not HTML_TAGS.fullmatch(first or ""):
+            first, last = opened[index]["first"], mark["last"]
+            if first == last or not (first and last):
+                if template[0] != "<" or not HTML_TAGS.fullmatch(first):
                     pairs.append((opened[index], mark, first or last or _UNTYPED))
                 del opened[index]
                 break

@@ -2,7 +2,7 @@
 
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -25,7 +25,7 @@ class Rows:
     lines: "array[int]" = field(default_factory=lambda: array("I"))
     starts: list[int] = field(default_factory=list)
     tags: dict[str, list[str]] = field(default_factory=dict)
-    inner_tags: list[list[str]] = field(default_factory=list)  # the rest of a range such as `2-`
+    inner_tags: list[tuple[str, ...]] = field(default_factory=list)  # each row's nested layers
     features: list[tuple[str, ...]] = field(default_factory=list)
     spacing: list[str] = field(default_factory=list)
     texts: dict[int, str] = field(default_factory=dict)
@@ -40,6 +40,11 @@ class Rows:
     annotated: "list[Annotated]" = field(default_factory=list)
     places: list[int] = field(default_factory=list)
     _counts: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def add(self, tokens: Iterable[str], line: int) -> None:
+        """Add tokens that are all on one line."""
+        self.tokens += tokens
+        self.lines += array("I", [line]) * (len(self.tokens) - len(self.lines))
 
     def bounds(self) -> Iterator[tuple[int, int]]:
         return pairwise([*self.starts, len(self.tokens)])

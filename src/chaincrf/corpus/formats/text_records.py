@@ -107,8 +107,7 @@ class _Reader:
                 rows.raw.add(start)
             tokens = self._cut(tokens or text or "", per_token, is_listed=text is None)
         rows.starts.append(start)
-        rows.tokens += tokens
-        rows.lines.extend([self.line] * len(tokens))
+        rows.add(tokens, self.line)
         for key, labels in lists.items():
             tags = [NO_LABEL] * len(tokens) if labels is None else self._tags(labels, len(tokens))
             rows.tags[key] += tags

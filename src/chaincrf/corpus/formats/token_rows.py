@@ -79,13 +79,13 @@ class _Reader:
         ranges = [self.places[column] for column in spec.named("ner") if column.endswith("-")]
         self.inner_from = ranges[0] + 1 if ranges else None
         self.inside = False  # of a sentence
-        self.last_row = 0
 
     def read(self, lines: Iterator[Row]) -> None:
         """Collect the named cells. Only a row that may be more than a token leaves this loop."""
         rows, width = self.rows, self.width if self.width >= self.least else -1
         token = self.places[self.spec.named("token")[0]]
         special = {"", DOCUMENT_MARK, self.word, *self.names[token:][:1]}
+        shared: dict[tuple[str, ...], tuple[str, ...]] = {}
         while batch := list(islice(lines, _BATCH)):
             kept = []
             for number, line, cells in batch:
@@ -101,7 +101,8 @@ class _Reader:
             if self.others:
                 self._add_other_keys(kept)
             if self.inner_from is not None:
-                self._add_inner_tags(kept, self.inner_from)
+                inner = (tuple(cells[self.inner_from :]) for cells in kept)
+                rows.inner_tags += (shared.setdefault(tags, tags) for tags in inner)
 
     def finish(self) -> Rows:
         rows, spec, columns = self.rows, self.spec, self.columns
@@ -204,13 +205,6 @@ class _Reader:
             if extra := {key: _unguarded(cell) for key, cell in given.items() if cell}:
                 self.rows.extras[row] = extra
 
-    def _add_inner_tags(self, batch: list[list[str]], first: int) -> None:
-        layers, before = self.rows.inner_tags, len(self.rows.lines) - len(batch)
-        while first + len(layers) < max(map(len, batch), default=0):
-            layers.append([""] * before)
-        for index, layer in enumerate(layers, first):
-            layer += [intern(cells[index]) if index < len(cells) else "" for cells in batch]
-
     def _starts_by_id(self, ids: list[str], documents: Sequence[str] = ()) -> list[int]:
         """The rows where the sentence's id changes. An empty cell continues the id above it."""
         if not any(ids):
@@ -223,10 +217,8 @@ class _Reader:
         current = ("", "")
         for row in sorted(changes):
             document = documents[row] if documents else ""
-            key = (
-                document or current[0],
-                "".join(normalize("NFKC", ids[row]).split()) or current[1],
-            )
+            name = "".join(normalize("NFKC", ids[row]).split())
+            key = document or current[0], name or current[1]
             if key != current or not row:
                 if key in seen:
                     message = "sentence ids that come again later, each time read as a new sentence"

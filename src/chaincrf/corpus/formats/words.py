@@ -41,7 +41,8 @@ def are_clauses(vocabulary: Counter[str], source: Source) -> bool:
 
 def is_too_long(token: str, longest: int) -> bool:
     # Thai and its neighbours spell a word with many more characters than Chinese does.
-    return count_unspaced(token) > longest * (3 if "\u0e00" <= token[0] <= "\u17ff" else 1)
+    longest *= 3 if "\u0e00" <= token[0] <= "\u17ff" else 1
+    return len(token) > longest and count_unspaced(token) > longest
 
 
 def _is_clause(token: str) -> bool:

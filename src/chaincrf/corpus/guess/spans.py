@@ -28,7 +28,7 @@ _UNQUOTED_UNITS = {
     "composed": "[\u0300-\u036f\u3099\u309a]",
     "graphemes": r"[\p{M}\u200d\p{Emoji_Modifier}\p{Regional_Indicator}]",
 }
-_UNUSUAL = re.compile(f"[^{SIMPLE}]|\r")
+_UNUSUAL = re.compile(f"[^{SIMPLE}]")
 _NO_EDGE = re.compile(r"[\s,;，。、；]")
 _ENOUGH_SPANS = 20
 
@@ -142,7 +142,7 @@ def _unit_by_vote(texts: list[Annotated], beyond: int, source: Source) -> str:
     entity. One file comes from one tool, so the majority decides for all.
     """
     spans = [(x, span.start, span.stop, span.quoted) for x in texts for span in x.spans or ()]
-    unusual = [row for row in spans if row[3] is None and _UNUSUAL.search(row[0].text)]
+    unusual = [row for row in spans if row[3] is None and _is_unusual(row[0].text)]
     leads: dict[str, int] = {}
     undecided: dict[int, str] = {}
     for unit, pattern in _UNQUOTED_UNITS.items():
@@ -165,6 +165,10 @@ def _unit_by_vote(texts: list[Annotated], beyond: int, source: Source) -> str:
         message = f"records read in code points, whose spans are shifted if the tool counted {name}"
         source.log.add("offsets", message, line)
     return max(leads, key=leads.__getitem__, default="characters")
+
+
+def _is_unusual(text: str) -> bool:
+    return "\r" in text or (not text.isascii() and bool(_UNUSUAL.search(text)))
 
 
 def _likeness(text: str, start: int, stop: int, known: set[str]) -> int:

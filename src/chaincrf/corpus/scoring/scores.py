@@ -7,7 +7,7 @@ space, so two files agree on them however each has split or spaced its tokens.
 from bisect import bisect_right, insort
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Sequence
-from itertools import accumulate
+from itertools import accumulate, zip_longest
 from typing import Any
 
 from chaincrf.corpus.sentence import Corpus, Sentence, has_layer, squeezed, unknown_tokens
@@ -119,8 +119,7 @@ def _check_alignment(gold: Sequence[Sentence], predicted: Sequence[Sentence]) ->
             continue
         a, b = map(squeezed, pair)
         if a != b:
-            shared = min(len(a), len(b))
-            at = next((i for i in range(shared) if a[i] != b[i]), shared)
+            at = next(i for i, (x, y) in enumerate(zip_longest(a, b)) if x != y)
             places = [_describe(name, s, at) for name, s in zip(names, pair, strict=True)]
             raise InputError(f"{places[1]} where {places[0]}. {remedy}")
     if len(gold) != len(predicted):
@@ -218,16 +217,12 @@ def _count_overlaps(truth: list[Item], guess: list[Item]) -> int:
 def _recall_by_vocabulary(
     pairs: Sequence[tuple[Sentence, Sentence]], known_words: Container[str]
 ) -> Scores:
-    total, found = [0, 0], [0, 0]
+    found: dict[bool, list[bool]] = {False: [], True: []}  # for the unknown and the known words
     for gold, predicted in pairs:
         truth, guess = map(set, scored_items(gold, predicted, "cws"))
         for word, item in zip(gold.tokens, items(gold, "cws"), strict=True):
             if item in truth:
-                known = word in known_words
-                total[known] += 1
-                found[known] += item in guess
-    return {
-        "oov_rate": total[0] / max(1, sum(total)),
-        "oov_recall": found[0] / total[0] if total[0] else None,
-        "iv_recall": found[1] / total[1] if total[1] else None,
-    }
+                found[word in known_words].append(item in guess)
+    unseen, seen = (sum(hits) / len(hits) if hits else None for hits in found.values())
+    rate = len(found[False]) / max(1, len(found[False]) + len(found[True]))
+    return {"oov_rate": rate, "oov_recall": unseen, "iv_recall": seen}
