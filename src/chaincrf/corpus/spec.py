@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from chaincrf.corpus.containers.source import open_source
 from chaincrf.corpus.roles import LABEL_ROLES, Columns, parse_columns, show_columns
+from chaincrf.corpus.text_files import decode, load_bytes
 from chaincrf.errors import InputError, argument
 from chaincrf.tags.labels import SCHEMES, scheme_name
 
@@ -147,7 +147,9 @@ def _pattern(text: str) -> str:
 def _label_names(labels: Labels) -> tuple[str, ...]:
     if not isinstance(labels, str | os.PathLike):
         return tuple(labels)
-    text = open_source(labels).text if os.path.isfile(labels) else os.fspath(labels)
+    text = os.fspath(labels)
+    if os.path.isfile(text):
+        text = decode(load_bytes(text), text)[0]
     if text.lstrip().startswith("{"):
         raise InputError(
             f"{argument('labels')} takes names in order, not a mapping: write one name a line"
