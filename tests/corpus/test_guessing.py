@@ -83,7 +83,7 @@ def test_a_remedy_keeps_the_columns_that_were_named(tmp_path):
         read_text(tmp_path, text, columns="text=body")
 
 
-@pytest.mark.parametrize("mark", ":~^")
+@pytest.mark.parametrize("mark", ":~^-@=\\／")
 def test_a_known_tag_may_follow_a_rare_mark(tmp_path, mark):
     corpus = read_text(tmp_path, "北京/ns 很/d 大/a\n我/r 来/v\n".replace("/", mark))
     assert (corpus[1].tokens, corpus[1].pos) == (("我", "来"), ("r", "v"))
@@ -94,6 +94,9 @@ def test_a_known_tag_may_follow_a_rare_mark(tmp_path, mark):
     [
         ("**Ada** left the town .\nwe met **Al**\n", "markup"),
         ("（PER 李明） 来 了\n我们 去 了 （LOC 北京）\n", "markup"),
+        ("{李明|人名} 来 了\n我们 去 了 {北京|地名}\n", "markup"),
+        ("[人名 李明] 来 了\n我们 去 了 [地名 北京]\n", "markup"),
+        ("李明 nr 来 v 了 u\n我们 r 去 v\n他 r 很 d 好 a 啊 y\n", "holds tags"),
         ("docs/a.txt\t0\t4\tPER\ndocs/a.txt\t9\t14\tLOC\ndocs/b.txt\t2\t4\tPER\n", "paths"),
         ('{"text": "docs/a.txt", "label": [[0, 4, "PER"]]}', "path"),
         ("good film here\tPOS\nbad film\tNEG\nok film I say\tPOS\n", "whole sentences"),
@@ -116,3 +119,8 @@ def test_a_task_that_only_one_record_far_down_has_is_read(tmp_path):
         text = lines_of([*[usual] * 3000, TAGS | pos, *[usual] * 77])
         corpus = read_text(tmp_path, text)
         assert (names(corpus)[3000], corpus[3000].pos) == (ADA, ("PROPN", "VERB"))
+
+
+def test_emoticons_and_titles_in_brackets_are_words(tmp_path):
+    lines = [["《红楼梦》", "很", "好", "[哈哈][赞]"], ["【转发】", "我们", "看"]]
+    assert words(read_text(tmp_path, "\n".join(map(" ".join, lines)))) == lines

@@ -18,18 +18,22 @@ from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import QUESTION_MARKS
 from chaincrf.corpus.spec import BLANK, ROW, Spec
 from chaincrf.errors import argument
-from chaincrf.text.tokens import is_unspaced
+from chaincrf.text.tokens import count_unspaced, is_unspaced
 
 _TAG_EVIDENCE = (None, "unknown", "span")  # the weakest first
-_RARE_MARKS = ":~^"  # Only a known tag after one of these makes it a mark.
+_RARE_MARKS = ":~^-@=\\／"  # Only a known tag after one of these makes it a mark.
 _MARKS = "/|_#(" + _RARE_MARKS  # The Stanford and CKIP taggers write Chinese with # and (.
 _TAG = re.compile(r"[^\s<>{}[\]()]{1,40}(?:\]/?\w+)*|[][(){}<>]")
 _DATA = re.compile(r"""[\[{(]["'][^"']*["'][,:]|\[[0-9]+, ?[0-9]+[],]|^```""")
 # Letters that touch a bracket or another sign of markup, as no word's do.
-_SIGN = r"[][{}<>|=\\«»\u27e6-\u27ef\u3008-\u301b]"
+_SIGN = r"[][{}<>|=\\【】\u27e6-\u27ef]"
+_QUOTE = r"[«»\u3008-\u301b]"  # These may touch a Chinese word, as in a title.
 _MARKED = re.compile(
-    rf"[A-Za-z]{_SIGN}|{_SIGN}[A-Za-z]|__|[A-Za-z]/\S*/[A-Za-z]|([*@#])\1\w|[(（][A-Z]{{2,}} \w"
+    rf"[^\W\d]{_SIGN}|{_SIGN}[^\W\d]|[A-Za-z]{_QUOTE}|{_QUOTE}[A-Za-z]"
+    r"|__|[A-Za-z]/\S*/[A-Za-z]|([*@#])\1\w|[(（][A-Z]{2,} \w"
 )
+# Addresses, and Weibo's emoticons, such as `[哈哈]`.
+_NO_MARKUP = re.compile(r"https?://\S+|(?<!\S)(?:[\[【][^\0-\x7f]+[]】])+(?!\S)")
 
 
 def guess_paired(sample: Sample) -> Spec | None:
@@ -89,7 +93,7 @@ def _mark(lines: list[str]) -> str | None:
 
 def _is_tagged(item: str, mark: str) -> bool:
     word, _, tag = item.rpartition(mark)
-    if mark == "_" and (word in list("BIMELSU") or word.startswith("__")):  # B_PER, or __label__a
+    if mark in "_-" and (word in list("BIMELSU") or word.startswith("__")):  # B_PER, or __label__a
         return False
     if "{" in word or (mark == "(" and not tag.endswith(")")) or PATH.fullmatch(item):
         return False
@@ -115,9 +119,11 @@ def _why_not_segmented(lines: list[str]) -> str | None:
     items = Counter(item for line in lines for item in line.split())
     bare = Counter({item: n for item, n in items.items() if tags.is_bare(item) and item.isupper()})
     is_bare = len(bare) > 1 and 3 * bare.total() > items.total()
-    if is_bare or share(items, tags.is_typed_or_outside) > 0.15:
+    pos = share(items, lambda item: item.isalpha() and tags.is_known_pos(item))
+    has_pos = pos > 0.45 and items.total() > 9 and any(map(count_unspaced, items))
+    if is_bare or has_pos or share(items, tags.is_typed_or_outside) > 0.15:
         return "the file holds tags, but not in regular columns. Give a token and its tag a line"
-    plain = (re.sub(r"https?://\S+", "", line) for line in lines)
+    plain = (_NO_MARKUP.sub("", line) for line in lines)
     marked = [x for x in plain if LEFT_OVER.search(x) or _DATA.search(x) or _MARKED.search(x)]
     if 10 * len(marked) > len(lines):
         return (
