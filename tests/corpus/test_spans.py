@@ -322,3 +322,9 @@ def test_spans_that_are_labelled_as_tags_are_reported(tmp_path):
 def test_a_notice_names_five_different_lines(tmp_path, records, ending):
     export = lines_of([{"text": "Rome ", "label": [[0, 5, "LOC"]] * 6}] * records)
     assert str(kinds(read_text(tmp_path, export))["trimmed-span"]).endswith(ending)
+
+
+def test_an_address_that_one_span_covers_up_to_an_inclusive_end_is_a_text(tmp_path):
+    address = "http://example.org/a.html"
+    corpus = read_text(tmp_path, f"{address}|||0 {len(address) - 1} URL|||\n")
+    assert names(corpus) == [[(address, "URL")]]

@@ -3,7 +3,7 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from chaincrf.text.tokens import is_unspaced, tokenize
+from chaincrf.text.tokens import align, cuts_raw_token, is_unspaced, join, raw_tokens, tokenize
 
 
 @pytest.mark.parametrize(
@@ -49,3 +49,30 @@ def test_no_token_cuts_a_grapheme(text):
 )
 def test_which_scripts_are_unspaced(text, unspaced):
     assert is_unspaced(text) == unspaced
+
+
+@given(st.text(" \tab1'.,@é\u0301", max_size=20))
+def test_raw_text_is_cut_run_by_run_as_it_is_whole(text):
+    offsets = tokenize(text)
+    assert raw_tokens(text) == [text[start:stop] for start, stop in offsets]
+    inside = {at for start, stop in offsets for at in range(start + 1, stop)}
+    assert {at for at in range(len(text) + 1) if cuts_raw_token(text, at)} == inside
+
+
+@given(st.lists(st.text("ab中文 ", min_size=1, max_size=4), max_size=6), st.sampled_from([1, 900]))
+def test_joined_tokens_lie_at_their_offsets(tokens, copies):
+    text, offsets = join(tokens * copies)
+    assert [text[start:stop] for start, stop in offsets] == tokens * copies
+
+
+@pytest.mark.parametrize(
+    ("text", "tokens", "offsets"),
+    [
+        (" a,\tab ", ["a", ",", "ab"], ((1, 2), (2, 3), (4, 6))),
+        ("New York!", ["New York", "!"], ((0, 8), (8, 9))),
+        ("a aa", ["aa", "a"], None),
+        ("a b c", ["a", "c"], None),
+    ],
+)
+def test_tokens_are_aligned_only_across_white_space(text, tokens, offsets):
+    assert align(text, tokens) == offsets

@@ -5,7 +5,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby, pairwise
+from itertools import groupby
 from numbers import Integral
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
@@ -213,7 +213,7 @@ def in_order(entities: Iterable[Entity]) -> tuple[Entity, ...]:
 def settle_spans(spans: Sequence[Entity], text: str) -> tuple[tuple[Entity, ...], Stretches]:
     """The entities in order, and the rest of what spans of the type `?` cover."""
     known = [span for span in spans if span.type not in QUESTION_MARKS]
-    entities = in_order(known) if len(known) > 1 else tuple(known)
+    entities = tuple(known) if _are_apart(known) else in_order(known)
     if len(known) == len(spans):
         return entities, ()
     marks = ["."] * len(text)
@@ -244,7 +244,12 @@ def layers(entities: Sequence[Entity]) -> list[tuple[Entity, ...]]:
 
 
 def _are_apart(entities: Sequence[Entity]) -> bool:
-    return len(entities) < 2 or all(a.stop <= b.start for a, b in pairwise(entities))
+    reach = 0
+    for entity in entities:
+        if entity.start < reach:
+            return False
+        reach = entity.stop
+    return True
 
 
 def entities_at(spans: Iterable[tuple[int, int, str]], offsets: Offsets) -> tuple[Entity, ...]:

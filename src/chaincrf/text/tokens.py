@@ -4,7 +4,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from sys import intern
 from typing import Any
 
@@ -133,12 +133,12 @@ def raw_tokens(text: str) -> list[str]:
 
 def cuts_raw_token(text: str, at: int) -> bool:
     """Whether the offset `at` lies inside a token of `tokenize`, found without the other tokens."""
-    start = text.rfind(" ", 0, at) + 1
-    if at == start or text[at : at + 1] in " ":
+    if " " in text[at - 1 : at + 1] or not 0 < at < len(text):
         return False
-    stop = text.find(" ", at)
+    start, stop = text.rfind(" ", 0, at) + 1, text.find(" ", at)
     run = text[start : None if stop < 0 else stop]
-    return any(a < at - start < b for a, b in locate(run, _run_tokens(run)))
+    before = "".join(run[: at - start].split())
+    return len(before) not in accumulate(map(len, _run_tokens(run)), initial=0)
 
 
 @functools.lru_cache(maxsize=2**14)

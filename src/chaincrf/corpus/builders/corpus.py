@@ -71,7 +71,14 @@ def build(content: Content, spec: Spec, source: Source) -> Corpus:
         sentences = list(_with_unknown_pos(sentences))
     if spec.flat:
         sentences = list(_flattened(sentences, source))
-    _note_look_alikes({x.type for s in sentences for x in s.entities or ()}, source)
+    types = {entity.type for sentence in sentences for entity in sentence.entities or ()}
+    if inner := sorted(x for x in types if x.startswith("I-") and f"B-{x[2:]}" in types):
+        source.log.add(
+            "look-alike",
+            f"span labels such as {quote('B' + inner[0][1:])} and {quote(inner[0])} were kept as "
+            "separate types. To get whole entities, give each one span with the bare type",
+        )
+    _note_look_alikes(types, source)
     _note_look_alikes(tags.difference(QUESTION_MARKS), source)
     # Tab-separated rows with sentence ids are TSV, though only `conll` takes their quotes as text.
     is_tsv = spec.format == "conll" and spec.delimiter == "\t" and spec.named("sentence")

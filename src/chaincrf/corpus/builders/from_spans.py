@@ -1,14 +1,13 @@
 """Building sentences from texts and their spans."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby, islice, pairwise
 
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats.counting import Locator
 from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
 from chaincrf.corpus.formats.words import are_characters, are_clauses, vocabulary_of
-from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import Entity, Sentence, Stretches, defer, settle_spans
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError
@@ -35,7 +34,6 @@ def sentences_from_spans(texts: list[Annotated], spec: Spec, source: Source) -> 
             sentences.append(defer(Sentence(text, (), (), *fields), "tokens", "offsets"))
     if spec.columns:
         _note_unlabelled(sentences, source)
-    _note_tags_as_types(sentences, source)
     return sentences
 
 
@@ -86,11 +84,12 @@ def cut_at_entities(offsets: Offsets, entities: Iterable[Entity]) -> tuple[Offse
 
 
 def _cut_tokens(
-    text: str, entities: Iterable[Entity], unknown: Stretches, line: int, source: Source
+    text: str, entities: Sequence[Entity], unknown: Stretches, line: int, source: Source
 ) -> Offsets:
     """The offsets of the text's tokens if a span cuts one of them, which is then split."""
-    spans = [*entities, *(Entity(start, stop, "?") for _, start, stop in unknown)]
-    if is_unspaced(text) or not any(cuts_raw_token(text, at) for x in spans for at in x[:2]):
+    spans = [*entities, *(Entity(a, b, "?") for _, a, b in unknown)] if unknown else entities
+    is_cut = (cuts_raw_token(text, x.start) or cuts_raw_token(text, x.stop) for x in spans)
+    if is_unspaced(text) or not any(is_cut):
         return ()
     offsets, origins = cut_at_entities(locate(text, raw_tokens(text)), spans)
     for _ in {a for a, b in pairwise(origins) if a == b}:
@@ -111,14 +110,4 @@ def _note_unlabelled(sentences: list[Sentence], source: Source) -> None:
             "unlabelled",
             f"{len(longest)} records in a row, from line {longest[0].line} on, have no spans. If "
             "nobody has labelled them yet, leave them out: they teach a model to find nothing",
-        )
-
-
-def _note_tags_as_types(sentences: list[Sentence], source: Source) -> None:
-    types = sorted({entity.type for sentence in sentences for entity in sentence.entities or ()})
-    if tags := [x for x in types if x.startswith("I-") and f"B-{x[2:]}" in types]:
-        source.log.add(
-            "look-alike",
-            f"span labels such as {quote('B' + tags[0][1:])} and {quote(tags[0])} were kept as "
-            "separate types. To get whole entities, give each one span with the bare type",
         )

@@ -1,8 +1,8 @@
 """brat's standoff format: a .txt with the text and an .ann with the spans."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Iterator
+from operator import itemgetter
 from pathlib import Path
 
 from chaincrf.corpus.containers.source import Source, open_source
@@ -58,28 +58,28 @@ def partner(path: str, suffix: str) -> str | None:
 def _read_document(source: Source, annotations: Source) -> list[Annotated]:
     """A sentence for each line of text. A span that crosses a line end keeps the lines together."""
     text = source.text
-    spans = sorted(_read_spans(text, annotations), key=lambda span: span[:2])
-    sentences = []
-    line, counted, taken, start, reach = 1, 0, 0, None, 0
-    for match in re.finditer(r"[^\r\n]+", text):
-        start, stop = match.start() if start is None else start, match.end()
-        upto = bisect_right(spans, (stop,))
-        reach = max([reach, *(span.stop for span in spans[taken:upto])])
-        if text[stop:reach].strip():
+    waiting = sorted(_read_spans(text, annotations), key=itemgetter(0, 1))[::-1]
+    sentences: list[Annotated] = []
+    start = stop = reach = 0
+    for number, line in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n)?", text), 1):
+        if not line[1]:
             continue
-        line += len(re.findall(r"\r\n?|\n", text[counted:start]))
+        if not text[stop:reach].strip():
+            first, start, held = number, line.start(), []
+        stop = line.end(1)
+        while waiting and waiting[-1][0] < stop:
+            held.append(span := waiting.pop())
+            reach = max(reach, span[1])
         if stop - start > MAX_LINE:
-            raise source.error(line, TOO_LONG)
-        # A line end at the edge of a span belongs to no sentence.
-        inside = ((max(a, start), min(b, stop), type_) for a, b, type_, *_ in spans[taken:upto])
-        held = [GivenSpan(a - start, b - start, x) for a, b, x in inside if text[a:b].strip()]
-        if text[start:stop].strip():
-            sentences.append(Annotated(text[start:stop], held, line))
-        counted, taken, start = start, upto, None
+            raise source.error(first, TOO_LONG)
+        if not text[stop:reach].strip() and (own := text[start:stop]).strip():
+            # A line end at the edge of a span belongs to no sentence.
+            spans = [GivenSpan(max(0, a - start), min(b, stop) - start, x) for a, b, x in held]
+            sentences.append(Annotated(own, spans, first))
     return sentences
 
 
-def _read_spans(text: str, annotations: Source) -> Iterator[GivenSpan]:
+def _read_spans(text: str, annotations: Source) -> Iterator[tuple[int, int, str]]:
     locator, log = Locator(text, annotations), annotations.log
     for number, line in annotations.lines():
         if not (match := SPAN_LINE.fullmatch(line.strip())):
@@ -90,16 +90,17 @@ def _read_spans(text: str, annotations: Source) -> Iterator[GivenSpan]:
                 raise annotations.error(number, fault)
             continue
         type_, places, quoted = match.groups()
-        found: list[GivenSpan] = []
+        found: list[tuple[int, int, str]] = []
         at = 0
-        for start, stop in (map(int, place.split()) for place in places.split(";")):
+        for place in places.split(";"):
+            start, stop = map(int, place.split())
             piece = quoted[at : at + stop - start] if quoted and ";" in places else quoted
             at += stop - start + 1
             start, stop = locator.find(start, stop, piece, number)
             # brat stores a span that crosses a line end as two fragments.
-            if found and found[-1].stop <= start and not text[found[-1].stop : start].strip():
-                start = found.pop().start
-            found.append(GivenSpan(start, stop, type_))
+            if found and (last := found[-1][1]) <= start and not text[last:start].strip():
+                start = found.pop()[0]
+            found.append((start, stop, type_))
         if len(found) > 1:
             log.add("fragments", "spans with gaps in the .ann, read as one entity a piece", number)
-        yield from found
+        yield from [span for span in found if text[span[0] : span[1]].strip()]

@@ -39,6 +39,9 @@ class Locator:
 
     def find(self, start: int, stop: int, quoted: str | None, line: int) -> tuple[int, int]:
         """Code points for `start` and `stop`. A `quoted` text outranks the unit."""
+        is_plain = self._unit == "characters" and 0 <= start < stop <= len(self._text)
+        if is_plain and (quoted is None or quoted == self._text[start:stop]):
+            return start, stop
         if self._unit == "tokens":
             if (place := self.counted(start, stop, "tokens"))[0] >= 0:
                 return place

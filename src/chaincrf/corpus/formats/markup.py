@@ -96,9 +96,9 @@ def read_xml(source: Source, spec: Spec) -> list[Annotated]:
             text = _with_spans(record, "", spans).rstrip()
         except RecursionError:
             raise source.error(lines[record], "the element is nested too deeply") from None
-        kept = [x._replace(stop=min(x.stop, len(text))) for x in reversed(spans)]
         if text:
-            filled = [span for span in kept if span.start < span.stop]
+            clipped = ((x.start, min(x.stop, len(text)), x.type) for x in reversed(spans))
+            filled = [GivenSpan(*span) for span in clipped if span[0] < span[1]]
             texts.append(Annotated(text, filled, lines[record], extra=record.attrib))
     if not texts:
         raise source.error(None, f"no element {quote(', '.join(names))} holds a text")
@@ -117,5 +117,8 @@ def _with_spans(element: Element, text: str, spans: list[GivenSpan]) -> str:
 
 
 def _joined(text: str, more: str | None) -> str:
-    more = re.sub(r"\s*\n\s*", " ", more or "")
+    if not more:
+        return text
+    if "\n" in more:
+        more = re.sub(r"\s*\n\s*", " ", more)
     return text + (more.lstrip() if not text or text[-1] == " " else more)

@@ -9,6 +9,7 @@ from chaincrf.corpus.spec import Spec
 
 BAR_SPAN = re.compile(r"\s*([0-9]{1,9})\s+([0-9]{1,9})\s+(\S.*)")
 PASSAGE = re.compile(r"([^|\s]+) ?\|([ta])\|(.*)")
+_RELATION = re.compile(r"(\S*)\t[^\W\d]")
 _MENTION = re.compile(r"(\S+)\t([0-9]{1,9})\t([0-9]{1,9})\t([^\t]*)\t([^\t]+).*")
 
 
@@ -42,7 +43,7 @@ def read_pubtator(source: Source, spec: Spec) -> list[Annotated]:
     spans: list[GivenSpan] = []
     document = None
     for number, line in source.lines():
-        if passage := PASSAGE.fullmatch(line):
+        if "|" in line and (passage := PASSAGE.fullmatch(line)):
             if passage[2] == "t" or passage[1] != document:
                 texts.append(Annotated(passage[3], spans := [], number))
             else:
@@ -50,11 +51,13 @@ def read_pubtator(source: Source, spec: Spec) -> list[Annotated]:
             document = passage[1]
         elif (mention := _MENTION.fullmatch(line)) and mention[1] == document:
             spans.append(GivenSpan(int(mention[2]), int(mention[3]), mention[5], mention[4]))
-        elif re.match(rf"{re.escape(document or '')}\t[^\W\d]", line):
+        elif not line.strip():
+            continue
+        elif (relation := _RELATION.match(line)) and relation[1] == (document or ""):
             source.log.add("relation", "relations, which were not read", number)
-        elif line.strip() and not texts:
+        elif not texts:
             source.note_title(number, line)
-        elif line.strip():
+        else:
             raise source.error(
                 number,
                 f"{quote(line)} is no mention in document {document}: an id, a start, an end, the "

@@ -86,7 +86,8 @@ def _refuse_paths(texts: list[Annotated], source: Source) -> None:
             continue
         # A real text may be an address, and then its span is all of it or quotes a part.
         span = text.spans[0]
-        if span.stop - span.start != len(text.text) and (span.quoted or "\0") not in text.text:
+        is_whole = len(text.text) - (span.stop - span.start) in (0, 1)  # its end may be inclusive
+        if not is_whole and (span.quoted or "\0") not in text.text:
             raise source.error(
                 text.line,
                 f"the record holds the path {quote(text.text)} in place of its text. Put each "
