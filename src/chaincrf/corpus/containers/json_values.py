@@ -34,6 +34,7 @@ def json_values(source: Source, *, breaks: bool = False) -> Iterator[tuple[int, 
     """The records. With `breaks`, an empty one comes wherever an array of records opens."""
     decoder = json.JSONDecoder(object_pairs_hook=unique_keys, strict=False)
     text, start, end, line, unclosed = source.text, 0, 0, 1, 0
+    may_be_halved = "\\u" in text
     while between := _BETWEEN.match(text, end):
         line += text.count("\n", start, between.end())
         if between[0] != "\n":
@@ -55,7 +56,7 @@ def json_values(source: Source, *, breaks: bool = False) -> Iterator[tuple[int, 
             ) from None
         except (ValueError, RecursionError) as error:
             raise source.error(line, f"{error}. Mend the record") from None
-        if _ESCAPED_SURROGATE.search(text, start, end):
+        if may_be_halved and _ESCAPED_SURROGATE.search(text, start, end):
             _refuse_surrogates(value, source, line)
         yield line, value
     if unclosed:

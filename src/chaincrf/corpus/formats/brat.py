@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from io import StringIO
 from operator import itemgetter
 from pathlib import Path
 
@@ -60,19 +61,22 @@ def _read_document(source: Source, annotations: Source) -> list[Annotated]:
     text = source.text
     waiting = sorted(_read_spans(text, annotations), key=itemgetter(0, 1))[::-1]
     sentences: list[Annotated] = []
-    start = stop = reach = 0
-    for number, line in enumerate(re.finditer(r"([^\r\n]*)(?:\r\n?|\n)?", text), 1):
-        if not line[1]:
+    at, reach, is_open = 0, 0, False
+    for number, line in enumerate(StringIO(text, newline=""), 1):
+        if not is_open:
+            first, start, held = number, at, []
+        stop, at = at + len(line.rstrip("\r\n")), at + len(line)
+        if stop == start:
             continue
-        if not text[stop:reach].strip():
-            first, start, held = number, line.start(), []
-        stop = line.end(1)
         while waiting and waiting[-1][0] < stop:
-            held.append(span := waiting.pop())
-            reach = max(reach, span[1])
+            span = waiting.pop()
+            if not text[span[0] : span[1]].isspace():
+                held.append(span)
+                reach = max(reach, span[1])
         if stop - start > MAX_LINE:
             raise source.error(first, TOO_LONG)
-        if not text[stop:reach].strip() and (own := text[start:stop]).strip():
+        is_open = reach > stop and not text[stop:reach].isspace()
+        if not is_open and (own := text[start:stop]).strip():
             # A line end at the edge of a span belongs to no sentence.
             spans = [GivenSpan(max(0, a - start), min(b, stop) - start, x) for a, b, x in held]
             sentences.append(Annotated(own, spans, first))
@@ -103,4 +107,4 @@ def _read_spans(text: str, annotations: Source) -> Iterator[tuple[int, int, str]
             found.append((start, stop, type_))
         if len(found) > 1:
             log.add("fragments", "spans with gaps in the .ann, read as one entity a piece", number)
-        yield from [span for span in found if text[span[0] : span[1]].strip()]
+        yield from found
