@@ -23,8 +23,6 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from xml.etree import ElementTree
-from xml.sax.saxutils import escape
 
 from chaincrf.corpus import Entity, read
 
@@ -83,6 +81,9 @@ def plain_bars(file):
 
 
 def plain_xml(file):
+    # More imports at the top would bring a full garbage collection into the other plain loops.
+    from xml.etree import ElementTree
+
     texts = ElementTree.parse(file).getroot()
     return [("".join(x.itertext()).split(), [(y.tag, y.text) for y in x]) for x in texts]
 
@@ -103,6 +104,8 @@ def as_bars(sentences):
 
 
 def as_xml(sentences):
+    from xml.sax.saxutils import escape
+
     yield "<corpus>\n"
     for x in sentences:
         cells = list(map(escape, x.text))

@@ -56,6 +56,19 @@ def read_with(data: Data, spec: "Spec") -> Corpus:
     return read_source(open_source(data, spec.encoding), spec)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes many small tuples and no cycles. Searching them would take a third longer."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()  # around the call, so that its locals are gone before the next search
 def read_source(source: "Source", given: "Spec") -> Corpus:
     """The corpus in a source that is already open. This uses the source up."""
     from chaincrf.corpus.builders.corpus import build, name_tags
@@ -75,34 +88,21 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
         # The offsets of the format bars count a byte-order mark.
         source.clean_text(keep_marks=spec.format == "bars")
     log = deepcopy(source.log)
-    with _collector_paused():
-        if guessing := not is_full(spec):
-            spec = guess_layout(source, spec)
-        try:
-            content = FORMATS[str(spec.format)].read(source, spec)
-            if spec.label_columns and not given.label_columns:
-                refuse_unread_labels(content, spec, source)
-            source.text = ""
-            name_tags(content, spec, source)
-            if guessing:
-                spec = guess_labels(content, spec, given, source)
-            return build(content, spec, source)
-        except InputError as error:
-            if not guessing or spec.format in ("brat", "pubtator"):
-                raise
-            if spec.may_hide_keys and (source.text or source.records):
-                with suppress(InputError):
-                    return read_source(replace(source, log=log), replace(given, all_keys=True))
-            raise InputError(f"{error}. The likeliest options were: {spec.shown()}") from None
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Reading makes many small tuples and no cycles. Searching them would take a third longer."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if guessing := not is_full(spec):
+        spec = guess_layout(source, spec)
     try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+        content = FORMATS[str(spec.format)].read(source, spec)
+        if spec.label_columns and not given.label_columns:
+            refuse_unread_labels(content, spec, source)
+        source.text = ""
+        name_tags(content, spec, source)
+        if guessing:
+            spec = guess_labels(content, spec, given, source)
+        return build(content, spec, source)
+    except InputError as error:
+        if not guessing or spec.format in ("brat", "pubtator"):
+            raise
+        if spec.may_hide_keys and (source.text or source.records):
+            with suppress(InputError):
+                return read_source(replace(source, log=log), replace(given, all_keys=True))
+        raise InputError(f"{error}. The likeliest options were: {spec.shown()}") from None

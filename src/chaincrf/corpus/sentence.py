@@ -151,13 +151,13 @@ _DEFERRED: dict[str, Callable[[Sentence], Any]] = {
 }
 
 
-def defer(sentence: Sentence, *names: str) -> Sentence:
-    """Drop these fields of a new sentence, to be worked out from the others on first use.
+def defer(sentence: Sentence, first: str, second: str) -> Sentence:
+    """Drop two fields of a new sentence, to be worked out from the others on first use.
 
     That is much of the work of reading a text a line, and many callers never ask for them.
     """
-    for name in names:
-        object.__delattr__(sentence, name)
+    object.__delattr__(sentence, first)
+    object.__delattr__(sentence, second)
     return sentence
 
 

@@ -23,11 +23,13 @@ def sentences_from_spans(texts: list[Annotated], spec: Spec, source: Source) -> 
     for text, spans, line, words, pos, features, extra in texts:
         entities: tuple[Entity, ...] | None = None if spans is None else ()
         unknown: Stretches = ()
+        offsets = words
         if spans:
             entities, unknown = settle_spans(finder.entities(text, spans, words, line), text)
+            offsets = words or _cut_tokens(text, entities, unknown, line, source)
         in_words = has_words and words is not None
         fields = (entities, pos, in_words, line, (), unknown, features, extra)
-        if offsets := words or (spans and _cut_tokens(text, entities or (), unknown, line, source)):
+        if offsets:
             tokens = tuple([text[start:stop] for start, stop in offsets])
             sentences.append(Sentence(text, tokens, offsets, *fields))
         else:
