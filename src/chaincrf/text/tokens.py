@@ -95,7 +95,11 @@ def is_unspaced(text: str) -> bool:
 
 def count_unspaced(text: str) -> int:
     """How many characters of `text` belong to an unspaced script."""
-    return 0 if text.isascii() else len("".join(_compiled(_UNSPACED_RUN).findall(text)))
+    if text.isascii():
+        return 0
+    if _re_compiled(_HAN_RUN).fullmatch(text):  # a quick answer for a Chinese word
+        return len(text)
+    return len("".join(_compiled(_UNSPACED_RUN).findall(text)))
 
 
 def tokenize(text: str) -> Offsets:

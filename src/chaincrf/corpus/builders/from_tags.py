@@ -39,7 +39,7 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
         stripped = {token: pattern.sub("", token) or token for token in set(rows.tokens)}
         rows.tokens = list(map(stripped.__getitem__, rows.tokens))
     segs, ners, poses = (_labelled(role, rows, spec, source) for role in ("seg", "ner", "pos"))
-    pos = [tuple(_pos_tags(rows, column, are_cut=bool(segs))) for column in poses]
+    pos = [_pos_tags(rows, column, are_cut=bool(segs)) for column in poses]
     seg = [TagColumn(rows.tags[x], rows.counts(x), "seg", rows, source) for x in segs[:1]]
     ner = [TagColumn(rows.tags[x], rows.counts(x), "ner", rows, source) for x in ners]
     for layer in range(max(map(len, rows.inner_tags), default=0) if ner else 0):
@@ -60,10 +60,10 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
     defers = spec.format in ("segmented", "tagged") and not (
         seg or ner or rows.compounds or characters
     )
-    sentences, all_tokens = [], tuple(rows.tokens)
+    sentences = []
     partial = [column for column in ner[:1] if column.unknown_tags]
     for (start, stop), words, spans in zip(rows.bounds(), cuts, names, strict=False):
-        tokens, lines = all_tokens[start:stop], rows.lines[start:stop]
+        tokens, lines = tuple(rows.tokens[start:stop]), rows.lines[start:stop]
         spelt = characters and _is_spelt_out(tokens)
         text = rows.texts.get(start)
         offsets = None if text is None else align(text, tokens)
@@ -134,11 +134,11 @@ def _pos_tags(rows: Rows, column: str, *, are_cut: bool) -> list[str]:
 
 
 def _pos_of(
-    columns: list[tuple[str, ...]], start: int, tokens: Sequence[str], source: Source, line: int
+    columns: list[list[str]], start: int, tokens: Sequence[str], source: Source, line: int
 ) -> tuple[str, ...] | None:
     """A sentence's POS tags, from the first column that has them all."""
     for column in columns:
-        tags = column[start : start + len(tokens)]
+        tags = tuple(column[start : start + len(tokens)])
         if NO_LABEL not in tags or all(tokens[i] == x for i, x in enumerate(tags) if x == NO_LABEL):
             return tags
     source.log.add("unlabelled", "sentences that lack POS tags, left out of that layer", line)

@@ -42,7 +42,7 @@ def _items_by_line(source: Source, spec: Spec) -> Iterator[tuple[int, list[str]]
         if len(items) == 1 and "\xa0" in stripped and count_unspaced(line) > 1:
             source.log.add("space", "lines whose words are set apart by no-break spaces", number)
             items = list(filter(None, items[0].split("\xa0")))
-        if items and LINE_ID.fullmatch(items[0]):
+        if "-" in line and items and LINE_ID.fullmatch(items[0]):
             source.log.add("line-id", "People's Daily line ids, which were dropped", number)
             items = items[1:]
             if "{" in line and _PINYIN.search(line):
