@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.brat import read_brat
 from chaincrf.corpus.formats.conllu import read_conllu
 from chaincrf.corpus.formats.inline import read_segmented, read_tagged
 from chaincrf.corpus.formats.markup import read_markup, read_xml
-from chaincrf.corpus.formats.offset_lines import read_bars, read_pubtator
 from chaincrf.corpus.formats.parsed import Content
+from chaincrf.corpus.formats.standoff import read_bars, read_brat, read_pubtator
 from chaincrf.corpus.formats.text_records import read_text_records
 from chaincrf.corpus.formats.token_rows import read_token_rows
 from chaincrf.corpus.formats.webanno import read_webanno

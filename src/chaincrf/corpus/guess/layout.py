@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from chaincrf.corpus.containers.json_values import looks_like_json
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats import brat, offset_lines
+from chaincrf.corpus.formats import standoff
 from chaincrf.corpus.guess import keys, lines, markup, standards, tables
 from chaincrf.corpus.guess.sample import Sample
 from chaincrf.corpus.spec import Spec
@@ -59,9 +59,13 @@ def format_of_raw_text(source: Source) -> str | None:
     head = [line for line in re.split("[\r\n]", source.text[:10_000]) if line.strip()]
     # Neither the text nor an empty .ann shows what it is: only the file beside it does.
     other = {".txt": ".ann", ".ann": ".txt"}.get(source.name.lower().removesuffix(".gz")[-4:])
-    has_partner = other and brat.partner(source.name, other)
-    if os.path.isdir(source.name) or has_partner or any(map(brat.SPAN_LINE.fullmatch, head[:20])):
+    has_partner = other and standoff.partner(source.name, other)
+    if (
+        os.path.isdir(source.name)
+        or has_partner
+        or any(map(standoff.SPAN_LINE.fullmatch, head[:20]))
+    ):
         return "brat"
     barred = [line.partition("|||")[2] for line in head if "|||" in line]
-    is_bars = 2 * len(barred) >= len(head) and any(map(offset_lines.BAR_SPAN.match, barred))
+    is_bars = 2 * len(barred) >= len(head) and any(map(standoff.BAR_SPAN.match, barred))
     return "bars" if is_bars else None

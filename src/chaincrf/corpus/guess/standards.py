@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 
-from chaincrf.corpus.formats import conllu, offset_lines, webanno
+from chaincrf.corpus.formats import conllu, standoff, webanno
 from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_typed_or_outside, share
 from chaincrf.corpus.formats.token_rows import column_index
 from chaincrf.corpus.guess.sample import Sample, later_lines
@@ -17,7 +17,7 @@ _BUILT_IN = ("de.tudarmstadt.", "org.dkpro.")
 
 
 def guess_pubtator(sample: Sample) -> Spec | None:
-    has_title = any((x := offset_lines.PASSAGE.match(y)) and x[2] == "t" for y in sample.lines[:5])
+    has_title = any((x := standoff.PASSAGE.match(y)) and x[2] == "t" for y in sample.lines[:5])
     return replace(sample.spec, format="pubtator") if has_title or sample.spec.format else None
 
 

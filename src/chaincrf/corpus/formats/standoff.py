@@ -1,4 +1,4 @@
-"""brat's standoff format: a .txt with the text and an .ann with the spans."""
+"""Texts with the offsets of their spans beside them: brat, PubTator, and the bars of CHIP."""
 
 import re
 from collections.abc import Iterator
@@ -16,6 +16,10 @@ from chaincrf.corpus.text_files import MAX_LINE, TOO_LONG, unify_line_ends
 _RANGE = r"[0-9]{1,12}\s[0-9]{1,12}"
 SPAN_LINE = re.compile(rf"T[A-Za-z]*[0-9]\S*\s+(\S+)\s({_RANGE}(?:;{_RANGE})*)(?:\s(.*))?")
 _OTHER_LINE = re.compile(r"(?:[REAMN#][A-Za-z]*[0-9]\S*|\*)\s")
+BAR_SPAN = re.compile(r"\s*([0-9]{1,9})\s+([0-9]{1,9})\s+(\S.*)")
+PASSAGE = re.compile(r"([^|\s]+) ?\|([ta])\|(.*)")
+_RELATION = re.compile(r"(\S*)\t[^\W\d]")
+_MENTION = re.compile(r"(\S+)\t([0-9]{1,9})\t([0-9]{1,9})\t([^\t]*)\t([^\t]+).*")
 
 
 def read_brat(source: Source, spec: Spec) -> list[Annotated]:
@@ -108,3 +112,56 @@ def _read_spans(text: str, annotations: Source) -> Iterator[tuple[int, int, str]
         if len(found) > 1:
             log.add("fragments", "spans with gaps in the .ann, read as one entity a piece", number)
         yield from found
+
+
+def read_bars(source: Source, spec: Spec) -> list[Annotated]:
+    """Read lines like `text|||0 1 PER|||`."""
+    texts: list[Annotated] = []
+    for number, line in source.lines():
+        if not line.strip():
+            continue
+        text, *fields = line.split("|||")
+        if not fields and not texts:
+            source.note_title(number, line)
+            continue
+        spans = []
+        for field in filter(str.strip, fields):
+            if not (match := BAR_SPAN.fullmatch(field)):
+                raise source.error(number, f"{quote(field)} is not like '0 1 PER'. Mend it")
+            start, last = int(match[1]), int(match[2])
+            if start <= last < len(text):
+                spans.append(GivenSpan(start, last, match[3].strip()))
+            else:
+                message = "spans that are empty or outside the text, left out"
+                source.log.add("offsets", message, number)
+        texts.append(Annotated(text, spans, number))
+    return texts
+
+
+def read_pubtator(source: Source, spec: Spec) -> list[Annotated]:
+    """Read PubTator, joining each title and its abstract with a space."""
+    texts: list[Annotated] = []
+    spans: list[GivenSpan] = []
+    document = None
+    for number, line in source.lines():
+        if "|" in line and (passage := PASSAGE.fullmatch(line)):
+            if passage[2] == "t" or passage[1] != document:
+                texts.append(Annotated(passage[3], spans := [], number))
+            else:
+                texts[-1] = texts[-1]._replace(text=f"{texts[-1].text} {passage[3]}")
+            document = passage[1]
+        elif (mention := _MENTION.fullmatch(line)) and mention[1] == document:
+            spans.append(GivenSpan(int(mention[2]), int(mention[3]), mention[5], mention[4]))
+        elif not line.strip():
+            continue
+        elif (relation := _RELATION.match(line)) and relation[1] == (document or ""):
+            source.log.add("relation", "relations, which were not read", number)
+        elif not texts:
+            source.note_title(number, line)
+        else:
+            raise source.error(
+                number,
+                f"{quote(line)} is no mention in document {document}: an id, a start, an end, the "
+                "text and a type, set apart by tabs. Mend or remove it",
+            )
+    return texts
