@@ -9,7 +9,7 @@ import pytest
 from tests.gpu.running import ON_GPU
 
 ABSENT = [
-    *("numpy", "click", "safetensors", "chardet", "pooch", "regex"),
+    *("numpy", "click", "safetensors", "chardet", "regex"),
     *("hypothesis", "transformers", "keras", "onnx", "onnxruntime", "torch_struct"),
 ]
 

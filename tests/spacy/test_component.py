@@ -35,7 +35,7 @@ def entities(doc):
 def test_other_pipelines_work_where_our_dependencies_are_missing():
     code = """
 import sys
-sys.modules.update(dict.fromkeys(["chardet", "filelock", "pooch", "regex", "safetensors", "torch"]))
+sys.modules.update(dict.fromkeys(["chardet", "filelock", "regex", "safetensors", "torch"]))
 import spacy
 assert spacy.blank("en").has_factory("chaincrf")
 print(*(name for name in sys.modules if name.startswith("chaincrf.")))

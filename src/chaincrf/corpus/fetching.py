@@ -3,14 +3,17 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
+from hashlib import sha256
+from http.client import HTTPException
 from importlib.resources import files
 from pathlib import Path, PurePosixPath
+from urllib.request import urlopen
 
-import pooch
-
+from chaincrf import atomic
 from chaincrf.errors import InputError, argument
 
 SOURCE = "https://raw.githubusercontent.com"
+_TIMEOUT_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -48,28 +51,39 @@ def fetch(corpus: OpenCorpus, folder: Path, source: str = SOURCE) -> Iterator[tu
 
     A file gets its name only after its SHA-256 has matched, so a broken run can simply be repeated.
     """
-    mirror = argument("mirror")
     if not source.startswith(("https://", "http://")):
-        raise InputError(f"{mirror} must start with https:// or http://, got {source!r}")
-    pooch.get_logger().setLevel("WARNING")
+        raise InputError(
+            f"{argument('mirror')} must start with https:// or http://, got {source!r}"
+        )
+    folder.mkdir(parents=True, exist_ok=True)
     for file in corpus.files:
         path = folder / file.name
-        if (is_there := path.exists()) and pooch.file_hash(str(path)) != file.sha256:
+        is_new = not path.exists()
+        if is_new:
+            url = f"{source.rstrip('/')}/{corpus.repository}/{corpus.commit}/{file.path}"
+            data = _download(url, file.sha256)
+            with atomic.replacing(path) as draft:
+                draft.write_bytes(data)
+        elif sha256(path.read_bytes()).hexdigest() != file.sha256:
             raise InputError(
                 f"{path} is there but differs from the corpus's file. Move it away, or choose "
                 f"another folder with {argument('out')}"
             )
-        url = f"{source.rstrip('/')}/{corpus.repository}/{corpus.commit}/{file.path}"
-        try:
-            pooch.retrieve(url, f"sha256:{file.sha256}", file.name, folder)
-        except OSError as error:
-            raise InputError(
-                f"cannot download {url}: {error}. Check the connection, or name a copy of the "
-                f"source with {mirror}"
-            ) from None
-        except ValueError:
-            raise InputError(
-                f"{url} does not have the SHA-256 {file.sha256}, so it was not saved. It was cut "
-                f"short or changed on the way: try again, or try another {mirror}"
-            ) from None
-        yield path, not is_there
+        yield path, is_new
+
+
+def _download(url: str, digest: str) -> bytes:
+    try:
+        with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+            data: bytes = response.read()
+    except (OSError, HTTPException, ValueError) as error:
+        raise InputError(
+            f"cannot download {url}: {error}. Check the connection, or name a copy of the source "
+            f"with {argument('mirror')}"
+        ) from None
+    if sha256(data).hexdigest() != digest:
+        raise InputError(
+            f"{url} does not have the SHA-256 {digest}, so it was not saved. It was cut short or "
+            f"changed on the way: try again, or try another {argument('mirror')}"
+        )
+    return data
