@@ -49,9 +49,12 @@ PARTS = {
     "tagger": Part(
         "tagger/train/test_training* tagger/features/test_templates* tagger/test_saved* "
         "tagger/test_model_folder* tagger/test_api* cli/test_*_commands* cli/test_fetch* "
-        "corpus/test_text_files* corpus/test_spec* text/test_tokens*",
+        "corpus/test_spec* text/test_tokens*",
         f"{ONE_BACKEND} and not hugging_face",
+        # NumPy 1.24 cannot open the arrays that NumPy 2 pickled.
+        oldest_keywords=f"{ONE_BACKEND} and not hugging_face and not pickled_tagger_tags_as",
     ),
+    "tables": Part("corpus/test_text_files* corpus/test_containers* corpus/test_inputs*"),
     "crfsuite": Part("crfsuite/test_estimator*", tools=("sklearn-crfsuite",)),
     "hf": Part(
         "hf/test_model* hf/test_trainer* tagger/network/test_pretrained_tagger*",
