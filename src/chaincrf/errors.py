@@ -5,6 +5,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
 from chaincrf.terminal import printable
 
@@ -27,6 +28,12 @@ class MissingExtraError(ImportError):
             f"{purpose} needs the '{extra}' extra. "
             f'Install it from the chaincrf folder with: pip install ".[{extra}]"'
         )
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raise `MissingExtraError` unless each of the extra's `modules` is installed."""
+    if not all(map(find_spec, modules)):
+        raise MissingExtraError(purpose, extra)
 
 
 class BackendError(RuntimeError):

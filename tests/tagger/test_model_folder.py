@@ -1,6 +1,9 @@
 import json
+import math
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -63,12 +66,17 @@ def test_a_newer_format_asks_for_an_upgrade(folder):
     "changes",
     [
         {"format_version": "one"},
+        {"format_version": True},
+        {"encoder": "linear"},
+        {"encoder": "cnn"},
         {"unit": "byte"},
         {"unit": "word"},
         {"heads": {}},
         {"heads": {"ner": {"labels": ["PER"]}}},
         {"heads": {"ner": {}}},
         {"passages": {"longest": "all"}},
+        {"passages": {"longest": math.nan}},
+        {"passages": {"size": 2.5}},
         {"passages": {"crossed": "x"}},
         {"parts": None},
         {"parts": {"weights": "../weights.safetensors"}},
@@ -79,6 +87,38 @@ def test_a_manifest_that_does_not_fit_is_damage(folder, changes):
     edit_manifest(folder, **changes)
     with pytest.raises(InputError, match="is damaged"):
         Tagger.load(folder)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        *(("calibration", [1, x]) for x in (math.nan, math.inf, 1e308, 10**400, "1", None)),
+        *(("calibration", [x, 0]) for x in (math.nan, math.inf, 1e308, 0, -1)),
+        *(("calibration", x) for x in ([], [1], [1, 2, 3], "12", 0)),
+        *(("labels", x) for x in ("AB", ["A", "A"], [1, 2], ["A", None], {"A": 0, "B": 1})),
+    ],
+    ids=lambda x: str(x)[:20],
+)
+def test_a_head_with_an_impossible_value_is_damage(folder, key, value):
+    heads = json.loads((folder / "model.json").read_bytes())["heads"]
+    heads["ner"][key] = value
+    edit_manifest(folder, heads=heads)
+    with pytest.raises(InputError, match=f"is damaged.*{key}"):
+        Tagger.load(folder)
+
+
+@pytest.mark.parametrize("backend", ["native", "portable"])
+def test_a_loaded_tagger_outlives_the_overwriting_of_its_files(folder, backend, monkeypatch):
+    monkeypatch.setenv("CHAINCRF_BACKEND", backend)
+    code = """
+import pathlib, sys, chaincrf
+tagger = chaincrf.Tagger.load(sys.argv[1], device="cpu")
+before = tagger.tag(["李华去北京。"])
+for path in pathlib.Path(sys.argv[1]).rglob("*.*"):
+    path.write_bytes(b"")
+assert tagger.tag(["李华去北京。"]) == before
+"""
+    subprocess.run([sys.executable, "-c", code, folder], check=True)
 
 
 def test_a_pickle_in_place_of_the_weights_is_not_unpickled(folder, tmp_path):

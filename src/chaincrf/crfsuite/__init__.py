@@ -1,14 +1,13 @@
 """The interfaces of python-crfsuite and sklearn-crfsuite, on chaincrf's engine."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from chaincrf.crfsuite import utils
 from chaincrf.crfsuite.items import ItemSequence
 from chaincrf.crfsuite.tagger import Tagger
 from chaincrf.crfsuite.trainer import BaseTrainer, CRFSuiteError, Trainer
-from chaincrf.errors import MissingExtraError
+from chaincrf.errors import require_extra
 
 if TYPE_CHECKING:
     from chaincrf.crfsuite import metrics, scorers
@@ -27,8 +26,7 @@ def __getattr__(name: str) -> Any:
     """Import `CRF`, `metrics` and `scorers` on first use, since only they need scikit-learn."""
     if name not in ("CRF", "metrics", "scorers"):
         raise AttributeError(f"module 'chaincrf.crfsuite' has no attribute {name!r}")
-    if find_spec("sklearn") is None:
-        raise MissingExtraError(f"chaincrf.crfsuite.{name}", "crfsuite")
+    require_extra("crfsuite", f"chaincrf.crfsuite.{name}", "sklearn")
     if name == "CRF":
         return import_module(f"{__name__}.estimator").CRF
     return import_module(f"{__name__}.{name}")

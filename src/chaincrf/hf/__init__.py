@@ -1,11 +1,9 @@
 """A CRF over any Hugging Face encoder. Importing this registers it with the Auto classes."""
+# ruff: noqa: E402
 
-from importlib.util import find_spec
+from chaincrf.errors import require_extra
 
-from chaincrf.errors import MissingExtraError
-
-if find_spec("transformers") is None:
-    raise MissingExtraError("chaincrf.hf", "hf")
+require_extra("hf", "chaincrf.hf", "transformers")
 
 from transformers import AutoConfig, AutoModel, AutoModelForTokenClassification
 

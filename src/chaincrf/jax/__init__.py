@@ -1,11 +1,9 @@
 """The linear-chain distribution on JAX's arrays. It needs neither Keras nor torch."""
+# ruff: noqa: E402
 
-from importlib.util import find_spec
+from chaincrf.errors import require_extra
 
-from chaincrf.errors import MissingExtraError
-
-if find_spec("jax") is None:
-    raise MissingExtraError("chaincrf.jax", "jax")
+require_extra("jax", "chaincrf.jax", "jax")
 
 from chaincrf.jax.distribution import LinearChain
 

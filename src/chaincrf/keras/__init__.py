@@ -1,11 +1,9 @@
 """The CRF for Keras 3, on TensorFlow, JAX and torch. Each needs only its own framework."""
+# ruff: noqa: E402
 
-from importlib.util import find_spec
+from chaincrf.errors import require_extra
 
-from chaincrf.errors import MissingExtraError
-
-if find_spec("keras") is None or find_spec("keras.ops") is None:
-    raise MissingExtraError("chaincrf.keras, which is for Keras 3,", "keras")
+require_extra("keras", "chaincrf.keras, which is for Keras 3,", "keras", "keras.ops")
 
 from chaincrf.keras import text
 from chaincrf.keras.layer import CRF

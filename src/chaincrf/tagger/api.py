@@ -62,7 +62,7 @@ class Tagger:
         from chaincrf.tagger.pickling import unpacked
 
         with unpacked(state) as (folder, device):
-            Tagger.__init__(self, _load(folder, device, mapped=False))
+            Tagger.__init__(self, _load(folder, device))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
@@ -71,7 +71,7 @@ class Tagger:
         By default a built-in encoder runs on the CPU, without torch, and a pretrained one on a GPU
         if there is one. Tagging is always in float32.
         """
-        return cls(_load(Path(folder), device, mapped=True))
+        return cls(_load(Path(folder), device))
 
     @classmethod
     @with_keywords(TrainingOptions)
@@ -235,10 +235,10 @@ def _not_for(tasks: tuple[str, ...], option: str, needed: str) -> str:
     return f"{argument(option)} is for the task {needed}, and the tasks are {', '.join(tasks)}."
 
 
-def _load(folder: Path, device: Device, *, mapped: bool) -> Model | Predictor:
+def _load(folder: Path, device: Device) -> Model | Predictor:
     def build(stored: Stored) -> Model | Predictor:
         if stored.info.kind in BUILT_IN and device in (None, "cpu") and native.runs():
-            return native.NativePredictor.load(stored, mapped=mapped)
+            return native.NativePredictor.load(stored)
         from chaincrf.tagger.network.storage import build_model
 
         return build_model(stored)

@@ -16,6 +16,8 @@ _LEAST = 1e-6
 _BINS = 10
 _PRIOR = (0.6, -0.5)
 """The prior mean of the Platt slope and intercept. Most models are overconfident."""
+_MOST_SLOPE, _MOST_INTERCEPT = 40, 100
+"""Far beyond any fit, and low enough that the calibrated odds cannot overflow."""
 
 
 class Calibration(NamedTuple):
@@ -27,6 +29,14 @@ class Calibration(NamedTuple):
     def __call__(self, score: float) -> float:
         odds = math.exp(self.slope * _log_odds(score) + self.intercept)
         return float(f"{odds / (1 + odds):.6g}")
+
+    @classmethod
+    def from_json(cls, saved: object) -> Calibration:
+        match saved:
+            case [int() | float() as slope, int() | float() as intercept]:
+                if 0 < slope <= _MOST_SLOPE and abs(intercept) <= _MOST_INTERCEPT:
+                    return cls(slope, intercept)
+        raise ValueError(f"no model has the calibration {saved!r}")
 
     @classmethod
     def fit(cls, outcomes: Outcomes) -> Calibration:

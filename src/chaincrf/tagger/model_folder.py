@@ -2,20 +2,19 @@
 
 import hashlib
 import json
-import mmap
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
+from safetensors.numpy import load
 
 from chaincrf import __version__
 from chaincrf.errors import BackendError, InputError
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.text.passages import Passages
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "model.json"
 PART = re.compile(r"(weights|words|encoder)-[0-9a-f]{12}(\.safetensors|\.json)?")
 
@@ -58,21 +57,10 @@ def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
                 raise
 
 
-def map_weights(path: Path) -> dict[str, Any]:
-    """Map a safetensors file's arrays into memory, so that processes share them.
-
-    The safetensors library would copy them. Arrays in float16 are still copied, to float32.
-    """
-    with path.open("rb") as file:
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    start = 8 + int.from_bytes(data[:8], "little")
-    arrays = {}
-    for name, entry in json.loads(data[8:start]).items():
-        if size := {"F32": 4, "F16": 2}.get(entry.get("dtype")):
-            first, stop = entry["data_offsets"]
-            values = np.frombuffer(data, f"<f{size}", (stop - first) // size, start + first)
-            arrays[name] = values.astype("<f4", copy=False).reshape(entry["shape"])
-    return arrays
+def read_arrays(path: Path) -> dict[str, Any]:
+    """A safetensors file's arrays, in memory."""
+    # `load_file` maps the file, and a process dies if a mapped file is overwritten.
+    return load(path.read_bytes())
 
 
 def checksum(path: Path) -> str:
@@ -97,7 +85,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise _damaged(folder, f"{MANIFEST} is not JSON ({error})") from None
     version = manifest.get("format_version") if isinstance(manifest, dict) else None
-    if not isinstance(version, int) or version < 1:
+    if type(version) is not int or version < 1:
         raise _damaged(folder, f"{MANIFEST} has no valid format_version")
     if version > FORMAT_VERSION:
         raise InputError(
@@ -115,10 +103,10 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
         info = ModelInfo(
             manifest["encoder"],
             manifest["unit"],
-            {task: head["labels"] for task, head in manifest["heads"].items()},
+            {task: _labels(task, head["labels"]) for task, head in manifest["heads"].items()},
             json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else [],
             Passages(**manifest.get("passages", {})),
-            Calibration(*map(float, calibration)) if calibration else None,
+            None if calibration is None else Calibration.from_json(calibration),
         )
         return build(Stored(info, folder / parts["encoder"], folder / parts["weights"]))
     except (InputError, BackendError, ImportError, MemoryError, PermissionError):
@@ -128,6 +116,12 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
     except Exception as error:
         # Parsers and constructors of several libraries read these files, each with its own errors.
         raise _damaged(folder, " ".join(str(error).split())[:300].rstrip(".")) from error
+
+
+def _labels(task: str, labels: object) -> list[str]:
+    if not isinstance(labels, list) or len({x for x in labels if isinstance(x, str)}) < len(labels):
+        raise ValueError(f"the labels of {task} are not a list of distinct strings")
+    return labels
 
 
 def _verify(folder: Path, manifest: dict[str, Any]) -> None:

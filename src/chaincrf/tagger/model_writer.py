@@ -78,7 +78,7 @@ def replace_model(folder: Path, write: Callable[[Path], object]) -> None:
         publish(draft / MANIFEST, folder / MANIFEST)
     for path in folder.iterdir():
         if PART.fullmatch(path.name) and path.name not in parts:
-            # Windows cannot delete a file that a tagger has mapped. The next save tries again.
+            # Windows cannot delete a file that is being read. The next save tries again.
             with suppress(OSError):
                 remove(path, wait=False)
 

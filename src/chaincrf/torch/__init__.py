@@ -1,8 +1,5 @@
 """The layer and the distribution for torch."""
 
-from importlib.util import find_spec
+from chaincrf.errors import require_extra
 
-from chaincrf.errors import MissingExtraError
-
-if find_spec("torch") is None:
-    raise MissingExtraError("The PyTorch layer", "torch")
+require_extra("torch", "The PyTorch layer", "torch")

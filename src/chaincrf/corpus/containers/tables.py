@@ -10,7 +10,7 @@ from typing import Any
 
 from chaincrf.corpus.notices import error_at, note, quote, quote_first
 from chaincrf.corpus.text_files import is_workbook
-from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.errors import InputError, require_extra
 
 _ARROW_FILE, _ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
 
@@ -108,10 +108,8 @@ def _with_names(value: Any, feature: Any) -> Any:
 
 
 def _library(module: str) -> Any:
-    try:
-        return import_module(module)
-    except ImportError:
-        raise MissingExtraError("Reading Parquet, Arrow and xlsx", "tables") from None
+    require_extra("tables", "Reading Parquet, Arrow and xlsx", module)
+    return import_module(module)
 
 
 def _damaged(name: str, format: str, error: Exception) -> InputError:

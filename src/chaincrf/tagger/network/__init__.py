@@ -1,9 +1,6 @@
 """The model in torch: its encoders and heads, the device that it runs on, and saving it."""
 
-from chaincrf.errors import MissingExtraError
+from chaincrf.errors import require_extra
 
 # Whatever the tagger does in torch imports this package first.
-try:
-    import torch  # noqa: F401
-except ModuleNotFoundError as error:
-    raise MissingExtraError("Training, a pretrained encoder or a GPU", "torch") from error
+require_extra("torch", "Training, a pretrained encoder or a GPU", "torch")

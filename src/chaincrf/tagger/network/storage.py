@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load, save_file
 from torch import Tensor
 
 from chaincrf.tagger.model_folder import Stored, open_model
@@ -35,11 +35,12 @@ def load_model(folder: Path) -> Model:
 
 def build_model(stored: Stored) -> Model:
     info = stored.info
+    weights = load(stored.weights.read_bytes())  # not mapped: see `read_arrays`
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         model = Model(load_encoder(info.kind, stored.encoder), info.unit, info.labels, info.words)
     model.passages, model.calibration = info.passages, info.calibration
-    model.load_state_dict(load_file(stored.weights))
+    model.load_state_dict(weights)
     return model.eval()
 
 

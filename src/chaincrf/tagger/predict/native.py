@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.engine import library, structs
@@ -20,7 +20,7 @@ from chaincrf.engine.interface import NOT_FINITE
 from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import Features, by_column
-from chaincrf.tagger.model_folder import ModelInfo, Stored, map_weights
+from chaincrf.tagger.model_folder import ModelInfo, Stored, read_arrays
 from chaincrf.tagger.predict.native_weights import PackedWeights
 from chaincrf.tagger.predict.predictor import (
     Array,
@@ -78,12 +78,12 @@ class NativePredictor(Predictor):
         self._segmenter = self._packed.tagger(("cws",)) if segments_text else None
 
     @classmethod
-    def load(cls, stored: Stored, *, mapped: bool) -> NativePredictor:
-        """With `mapped`, the weights stay in their file, which must then not change."""
+    def load(cls, stored: Stored) -> NativePredictor:
         spec = EncoderSpec.load(stored.info.kind, stored.encoder)
-        if spec.recipe.unit != stored.info.unit:
-            raise ValueError(f"the encoder's unit is not {stored.info.unit!r}")
-        return cls(stored.info, spec, (map_weights if mapped else load_file)(stored.weights))
+        is_linear = not spec.recipe.width
+        if spec.recipe.unit != stored.info.unit or is_linear != (spec.kind == "linear"):
+            raise ValueError(f"the encoder is no {spec.kind} with the unit {stored.info.unit!r}")
+        return cls(stored.info, spec, read_arrays(stored.weights))
 
     def write(self, folder: Path) -> None:
         from chaincrf.tagger.model_writer import write_model

@@ -37,7 +37,8 @@ class Passages:
     """Those of the `kept` breaks that may lie inside a word or an entity."""
 
     def __post_init__(self) -> None:
-        if min(self.longest, self.size) < 0 or not {*self.crossed} <= {*self.kept} <= {*_KINDS}:
+        has_lengths = all(type(x) is int and x >= 0 for x in (self.longest, self.size))
+        if not has_lengths or not {*self.crossed} <= {*self.kept} <= {*_KINDS}:
             raise ValueError(f"no model has {self}")
 
     @classmethod

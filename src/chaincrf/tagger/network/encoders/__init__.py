@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 
-from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.errors import InputError, require_extra
 from chaincrf.tagger.features.recipe import BUILT_IN, recipe_for
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.network.encoders.base import Encoder
@@ -43,9 +42,8 @@ def build_encoder(
             f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "
             "its own. Leave out the vectors, or choose one of those encoders."
         )
-    if not find_spec("transformers"):
-        purpose = f"The encoder '{name}' is not bilstm, cnn or linear, and a Hugging Face encoder"
-        raise MissingExtraError(purpose, "hf")
+    purpose = f"The encoder '{name}' is not bilstm, cnn or linear, and a Hugging Face encoder"
+    require_extra("hf", purpose, "transformers")
     from chaincrf.tagger.network.encoders.pretrained import PretrainedEncoder
 
     return PretrainedEncoder.build(name, unit=unit, dropout=dropout)
@@ -59,8 +57,7 @@ def load_encoder(kind: str, folder: Path) -> Encoder:
         return BuiltInEncoder(kind, spec.recipe, spec.features, vectors)
     if kind != "pretrained":
         raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
-    if not find_spec("transformers"):
-        raise MissingExtraError(f"The model in {folder} has a Hugging Face encoder, which", "hf")
+    require_extra("hf", f"The model in {folder} has a Hugging Face encoder, which", "transformers")
     from chaincrf.tagger.network.encoders.pretrained import PretrainedEncoder
 
     return PretrainedEncoder.load(folder)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from chaincrf.corpus.notices import note
-from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.errors import InputError, require_extra
 from chaincrf.keywords import PathName
 from chaincrf.tagger.features.vector_files import read_vectors
 from chaincrf.tagger.features.vector_rows import VectorRows
@@ -71,8 +70,7 @@ class FixedVectors(nn.Module):
         in_bfloat16: bool,
     ) -> FixedVectors:
         """Make vectors by running a Hugging Face encoder on the sentences."""
-        if not find_spec("transformers"):
-            raise MissingExtraError(f"'{name}' is no file, and a Hugging Face encoder", "hf")
+        require_extra("hf", f"'{name}' is no file, and a Hugging Face encoder", "transformers")
         from chaincrf.tagger.network.encoders.static_vectors import make_vectors
 
         tokens, values = make_vectors(name, sentences, unit, device, in_bfloat16)
