@@ -1,9 +1,11 @@
 import random
+import re
 
 import pytest
 from seqscore.conll import LineSpec, ingest_conll_file
 from seqscore.scoring import compute_scores
 
+from chaincrf.cli._printing import print_scores
 from chaincrf.corpus import Sentence, read
 from chaincrf.corpus.scoring.report import render_report
 from chaincrf.corpus.scoring.scores import score
@@ -135,6 +137,19 @@ def test_every_span_counts_on_both_sides():
     # The inner gold span takes the outer prediction, and leaves an inner one to the outer span.
     assert [found["relaxed"][x]["correct"] for x in ("overlap", "boundary")] == [2, 2]
     assert score([gold.flat()], [junk.flat()], ["ner"])["ner"]["f1"] == 1
+
+
+def test_inner_entities_have_their_own_recall(capsys):
+    outer = [(0, 4, "X"), (4, 5, "X")]
+    gold = Sentence.from_tokens(list("abcde"), [*outer, (0, 4, "Y"), (0, 2, "X"), (1, 2, "Y")])
+    guess = Sentence.from_tokens(list("abcde"), [(0, 2, "X"), (2, 3, "X"), (4, 5, "X")])
+    scores = score([gold], [guess], ["ner"])
+    assert scores["ner"]["inner"] == {"recall": 1 / 3, "gold": 3, "correct": 1}
+    assert "inner" not in score([gold.flat()], [guess], ["ner"])["ner"]
+    print_scores(scores)
+    assert "inner entities 33.33 3 1" in " ".join(capsys.readouterr().out.split())
+    page = render_report([gold], [guess], scores, transitions={}, title="")
+    assert "inner entities 33.33 3 1" in " ".join(re.sub("<.*?>", " ", page).split())
 
 
 def test_the_report_stays_small_with_hundreds_of_types():

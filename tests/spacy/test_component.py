@@ -65,7 +65,9 @@ def test_a_character_model_tags_the_raw_text(pipeline):
 def test_an_earlier_components_entities_stay(pipeline):
     nlp = pipeline("en")
     nlp.add_pipe("entity_ruler", first=True).add_patterns([{"label": "CITY", "pattern": "York"}])
-    assert [entity.label_ for entity in nlp("Grace visits New York.").ents] == ["PER", "CITY"]
+    doc = nlp("Grace visits New York.")
+    assert [entity.label_ for entity in doc.ents] == ["PER", "CITY"]
+    assert [span.text for span in doc.spans["chaincrf"]] == ["Grace", "New York"]
 
 
 def test_blocked_tokens_get_no_entity(pipeline):

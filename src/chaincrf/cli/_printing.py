@@ -35,6 +35,8 @@ def print_scores(scores: Scores) -> None:
             rows += [("micro", result), ("macro", result["macro"])]
         else:
             rows.append(("words", result))
+        if "inner" in result:
+            rows.append(("inner entities", result["inner"]))
         rows += [(f"by {name}", rates) for name, rates in result.get("relaxed", {}).items()]
         _print_table(task, rows)
         if "thresholds" in result:
@@ -117,5 +119,5 @@ def _width(text: str) -> int:
 
 
 def _cells(rates: Scores) -> list[str]:
-    counts = [str(rates.get(key, "")) for key in ("gold", "predicted", "correct")]
-    return [f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")] + counts
+    shares = [f"{100 * rates[x]:.2f}" if x in rates else "" for x in ("precision", "recall", "f1")]
+    return shares + [str(rates.get(key, "")) for key in ("gold", "predicted", "correct")]

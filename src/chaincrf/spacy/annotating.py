@@ -30,24 +30,30 @@ def _view(span: Doc | Span, first: int, unit: str) -> View:
     return view_words(span.text, tuple(words), unit)
 
 
-def annotate(doc: Doc, found: Sequence[tuple[int, Prediction]], *, segment: bool) -> None:
-    """Write the predictions, each given with its sentence's offset, into the `Doc`."""
+def annotate(doc: Doc, found: Sequence[tuple[int, Prediction]], key: str, *, segment: bool) -> None:
+    """Write the predictions, each given with its sentence's offset, into the `Doc`.
+
+    `doc.spans[key]` gets all the entities, and `doc.ents` the outermost.
+    """
     words = [(at + start, at + stop) for at, x in found for start, stop in x.words or ()]
     entities = [(at + e.start, at + e.stop, e.type) for at, x in found for e in x.entities or ()]
     # What an earlier component set or blocked stays, as under spaCy's own recogniser.
+    free = entities
     if has_earlier := doc.has_annotation("ENT_IOB"):
-        entities = [x for x in entities if not any(map(_is_taken, _widened(doc, *x)))]
+        free = [x for x in entities if not any(map(_is_taken, _widened(doc, *x)))]
     if segment:
         places = [
             *words,
-            *(x[:2] for x in entities),
+            *(x[:2] for x in free),
             *((x.start_char, x.end_char) for x in doc.ents),
         ]
         _retokenize(doc, sorted({edge for place in places for edge in place}))
     if tags := [tag for _, x in found for tag in x.pos or ()]:
         _set_tags(doc, [start for start, _ in words], tags)
     if any(x.entities is not None for _, x in found):
-        spans = filter_spans(filter(len, (_widened(doc, *entity) for entity in entities)))
+        widened = {entity: _widened(doc, *entity) for entity in entities}
+        doc.spans[key] = list(dict.fromkeys(filter(len, widened.values())))
+        spans = filter_spans(filter(len, map(widened.__getitem__, free)))
         blocked = []
         if has_earlier:
             spans += doc.ents

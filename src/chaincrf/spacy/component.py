@@ -89,7 +89,8 @@ class Component:
         views = [view for own in sentences for view in own.values()]
         found = iter(predict(model, views, Query(model.tasks)))
         for doc, own in zip(docs, sentences, strict=True):
-            annotate(doc, [(offset, next(found)) for offset in own], segment=self._segment)
+            placed = [(offset, next(found)) for offset in own]
+            annotate(doc, placed, self.name, segment=self._segment)
 
     def score(self, examples: Iterable[Example], **settings: Any) -> dict[str, Any]:
         """spaCy's own scores for the heads that the model has."""

@@ -44,6 +44,8 @@ def score(
             result[task]["unknown"] = unknown
         if task == "ner":
             result[task]["mode"] = "strict" if strict else "conlleval"
+            if inner := _inner_recall(pairs):
+                result[task]["inner"] = inner
             if relaxed:
                 result[task]["relaxed"] = _relaxed_scores(pairs)
         elif task == "cws" and known_words is not None:
@@ -179,6 +181,17 @@ def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Score
         }
         scores["types"] = types
     return scores
+
+
+def _inner_recall(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores | None:
+    """The recall of the gold entities that are not outermost, or None if there are none."""
+    gold = correct = 0
+    for sentence, predicted in pairs:
+        if (outer := sentence.flat()) is not sentence:
+            truth, guess = map(set, scored_items(sentence, predicted, "ner"))
+            inner = truth.difference(items(outer, "ner"))
+            gold, correct = gold + len(inner), correct + len(inner & guess)
+    return {"recall": correct / gold, "gold": gold, "correct": correct} if gold else None
 
 
 def _relaxed_scores(pairs: Sequence[tuple[Sentence, Sentence]]) -> Scores:
