@@ -139,6 +139,9 @@ class ModelOptions(TypedDict, total=False):
         PathName | None,
         Option("bilstm (the default), cnn, linear, or a Hugging Face name or folder."),
     ]
+    layers: Annotated[
+        int | None, Option("Keep only a pretrained encoder's first N layers.", bounds=_FROM_1)
+    ]
     unit: Annotated[
         str | None, Option("What gets a tag. Default: from the script.", choices=("char", "word"))
     ]

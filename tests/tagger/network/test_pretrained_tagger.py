@@ -7,9 +7,11 @@ import random
 import shutil
 
 import pytest
+from safetensors.numpy import load_file
 
 from chaincrf import Tagger
 from chaincrf.corpus import Sentence
+from chaincrf.errors import InputError
 
 pytest.importorskip("transformers")
 
@@ -69,3 +71,23 @@ def test_a_tagger_pickles_after_its_tokenizer_s_files_are_gone(tmp_path):
     for tagger in taggers:
         twice = pickle.loads(pickle.dumps(pickle.loads(pickle.dumps(tagger))))
         assert twice.tag(["我住在北京。"], top_k=2) == expected
+
+
+def test_layers_keeps_the_first_ones_and_learns_from_a_teacher(tmp_path):
+    source = save_tiny("bert", tmp_path / "source", num_hidden_layers=2)
+    data = [sentence([clause]) for clause in CLAUSES]
+    options = {"tasks": ["cws", "ner"], "encoder": str(source), "epochs": 1, "lr": 0}
+    Tagger.train(data, tmp_path / "whole", **options)
+    raw = ["我住在北京。", "他去了上海。"]
+    Tagger.train(
+        data, tmp_path / "cut", layers=1, teacher=tmp_path / "whole", unlabelled=raw, **options
+    )
+    whole, cut = (load_file(*(tmp_path / x).glob("weights-*")) for x in ("whole", "cut"))
+    assert {name for name in whole if ".layer.1." not in name} == {*cut} != {*whole}
+    assert all((cut[name] == whole[name]).all() for name in cut if ".layer.0." in name)
+    assert Tagger.load(tmp_path / "cut").segment("我") == ["我"]
+
+    with pytest.raises(InputError, match="has 2 layers, so it cannot keep 3"):
+        Tagger.train(data, tmp_path / "more", layers=3, **options)
+    with pytest.raises(InputError, match="is for a Hugging Face encoder"):
+        Tagger.train(data, tmp_path / "built-in", layers=1)

@@ -80,7 +80,13 @@ def _new_encoder(
     if is_student and dropout is None:
         dropout = DROPOUT_OF_STUDENT.get(unit)
     encoder = build_encoder(
-        kind, sentences, unit=unit, vectors=vectors, dropout=dropout, evidence=evidence
+        kind,
+        sentences,
+        unit=unit,
+        vectors=vectors,
+        dropout=dropout,
+        evidence=evidence,
+        layers=options["layers"],
     )
     if is_student:
         epochs = max(encoder.defaults.epochs, LEAST_EPOCHS_OF_STUDENT)

@@ -12,6 +12,7 @@ from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
 from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import Dataset, how_to_reread, labels_of
+from chaincrf.tagger.features.recipe import BUILT_IN
 from chaincrf.tagger.network.encoders.fixed_vectors import is_encoder
 from chaincrf.tagger.text.units import view_text
 from chaincrf.tagger.train.plan import Plan
@@ -50,12 +51,17 @@ def check_options(options: TrainingOptions, out: Path, *, has_unlabelled: bool) 
                 f"{argument(name)} is for a network, which the linear encoder lacks: leave it "
                 f"out. That encoder's learning rate is {argument('head_lr')}."
             )
-    for name in ("encoder", "vectors", "dropout"):
+    for name in ("encoder", "layers", "vectors", "dropout"):
         if options["init_from"] and given[name] is not None:
             raise InputError(
                 f"{argument('init_from')} brings its encoder as it was built: "
                 f"leave out {argument(name)}."
             )
+    if options["layers"] and options["encoder"] in (None, *BUILT_IN):
+        raise InputError(
+            f"{argument('layers')} is for a Hugging Face encoder: name one with "
+            f"{argument('encoder')}."
+        )
     weights: dict[str, float] = {}
     for task, weight in (options["loss_weights"] or {}).items():
         if not (isinstance(weight, Real) and 0 < weight < math.inf):

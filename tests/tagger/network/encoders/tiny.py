@@ -105,10 +105,10 @@ KINDS = {
 }
 
 
-def save_tiny(kind, folder):
+def save_tiny(kind, folder, **other_sizes):
     model_type, sizes, save_tokenizer = KINDS[kind]
     torch.manual_seed(0)
-    config = transformers.AutoConfig.for_model(model_type, **sizes)
+    config = transformers.AutoConfig.for_model(model_type, **sizes | other_sizes)
     transformers.AutoModel.from_config(config).save_pretrained(folder)
     save_tokenizer(folder)
     return folder

@@ -21,6 +21,7 @@ def build_encoder(
     vectors: FixedVectors | Path | None = None,
     dropout: float | None = None,
     evidence: Evidence | None = None,
+    layers: int | None = None,
 ) -> Encoder:
     """A new encoder for these training sentences, whose `unit` is "char" or "word".
 
@@ -46,7 +47,7 @@ def build_encoder(
     require_extra("hf", purpose, "transformers")
     from chaincrf.tagger.network.encoders.pretrained import PretrainedEncoder
 
-    return PretrainedEncoder.build(name, unit=unit, dropout=dropout)
+    return PretrainedEncoder.build(name, unit=unit, dropout=dropout, layers=layers)
 
 
 def load_encoder(kind: str, folder: Path) -> Encoder:

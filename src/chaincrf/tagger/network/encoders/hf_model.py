@@ -22,18 +22,20 @@ _DROPOUT = re.compile(r"dropout|pdrop|layerdrop|drop_path")
 
 
 def fetch(
-    name: str, dropout: float | None, share_of_layers: float = 1.0
+    name: str, dropout: float | None, layers: int | None = None, *, lower_half: bool = False
 ) -> tuple[encoder.Pretrained, Any]:
-    """A pretrained encoder, or its lower layers, and its tokenizer."""
+    """A pretrained encoder and its tokenizer. It may keep only its first `layers`, or half."""
     try:
         with _quiet():
             config = encoder.read_config(name)
             inner = config.text_config if config.model_type == "chaincrf" else config
             if dropout is not None:
                 _set_dropout(inner, dropout)
-            if share_of_layers < 1:
-                with contextlib.suppress(AttributeError, NotImplementedError):  # no such setting
-                    inner.num_hidden_layers = math.ceil(share_of_layers * inner.num_hidden_layers)
+            if layers:
+                _keep_layers(name, inner, layers)
+            elif lower_half:
+                with contextlib.suppress(AttributeError, InputError):  # Then all of them run.
+                    _keep_layers(name, inner, math.ceil(inner.num_hidden_layers / 2))
             tokenizer = AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False)
             pretrained = encoder.load_encoder(name, {"config": config})
     except InputError:
@@ -80,6 +82,17 @@ def probe(model: Any, ids: list[int], padding: int) -> Probed:
     with torch.no_grad():
         leak = (run(model, row, mask)[:, : len(ids)] - bare).abs().max()
         return Probed(bare.shape[-1], unused, bool(leak <= 1e-5 * bare.abs().max()))
+
+
+def _keep_layers(name: str, config: Any, count: int) -> None:
+    try:
+        whole, config.num_hidden_layers = config.num_hidden_layers, count
+    except (AttributeError, NotImplementedError):
+        raise InputError(f"{name} cannot be cut to its first layers.") from None
+    if count > whole:
+        raise InputError(f"{name} has {whole} layers, so it cannot keep {count}.")
+    if getattr(config, "layer_types", None):  # transformers wants exactly one for each layer
+        config.layer_types = config.layer_types[:count]
 
 
 def _set_dropout(config: Any, dropout: float) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -125,9 +125,11 @@ class PretrainedEncoder(Encoder):
         self.train()
 
     @classmethod
-    def build(cls, name: str, *, unit: str, dropout: float | None = None) -> PretrainedEncoder:
+    def build(
+        cls, name: str, *, unit: str, dropout: float | None = None, layers: int | None = None
+    ) -> PretrainedEncoder:
         """Load pretrained weights from a folder or the hub. `unit` is "char" or "word"."""
-        (model, config, missing), tokenizer = hf_model.fetch(name, dropout)
+        (model, config, missing), tokenizer = hf_model.fetch(name, dropout, layers)
         padding = tokenizer.pad_token_id or 0
         try:
             prefix, suffix = special_frame(tokenizer)
@@ -156,7 +158,12 @@ class PretrainedEncoder(Encoder):
             config=architecture(json.loads(config.to_json_string(use_diff=False))),
             **probed._asdict(),
         )
-        return cls(model, splitter_for(tokenizer), settings)
+        built = cls(model, splitter_for(tokenizer), settings)
+        if layers:
+            # Fewer layers stay stable at a higher rate, and have more to learn.
+            rate = cls.defaults.encoder_lr * min(max(12 / layers, 1), 3)
+            built.defaults = replace(cls.defaults, encoder_lr=rate)
+        return built
 
     def save(self, folder: Path) -> None:
         (folder / _FILE).write_text(json.dumps(asdict(self._settings)), encoding="utf-8")

@@ -29,7 +29,7 @@ def make_vectors(
 ) -> tuple[list[str], Tensor]:
     """The tokens and their vectors. A word model's tokens are sub-word pieces."""
     # The upper layers say more about the context than about the piece, so only the lower half run.
-    (model, _, _), tokenizer = hf_model.fetch(name, None, share_of_layers=0.5)
+    (model, _, _), tokenizer = hf_model.fetch(name, None, lower_half=True)
     splitter, model = splitter_for(tokenizer), model.to(device).eval()
     sample = sentences[:: 1 + sum(map(len, sentences)) // _MOST_UNITS]
     texts = [pieces.ids for pieces in splitter.split(sample, " " if unit == "word" else "")]
