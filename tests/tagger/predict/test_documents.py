@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from dataclasses import replace
 
 import pytest
@@ -52,17 +53,62 @@ def test_a_long_text_is_cut_into_its_sentences(sentences):
         assert passages(text, unit) == [text]
 
 
-def test_a_model_of_documents_gets_as_many_sentences_as_fit():
-    assert passages("一二。三。四五六七八九。十。", longest=9, size=6) == [
-        "一二。三。",
-        "四五六七八九。",
-        "十。",
-    ]
+def test_a_line_is_not_cut_at_the_marks_that_spans_cross_or_for_a_model_of_paragraphs():
+    assert passages("一！二。三？四", longest=5, crossed_marks="!") == ["一！二。", "三？", "四"]
+    assert passages("一！二。三？四", longest=5, size=3) == ["一！二。三？四"]
 
 
-def test_a_sentence_that_runs_on_is_cut_at_a_pause_or_between_graphemes():
-    assert passages("一" * 1500 + "，" + "二" * 900) == ["一" * 1500 + "，", "二" * 900]
-    assert list(map(len, passages("一" + "🇫🇷" * 1100))) == [1999, 202]
+def quotations(count, seed, share):
+    """Texts of which `share` have a quotation of several sentences, which is their one entity."""
+    rng = random.Random(seed)
+
+    def sentence(characters="东南西北"):
+        return "".join(rng.choices(characters, k=rng.randint(3, 9))) + "。"
+
+    for _ in range(count):
+        before, quoted = sentence(), f"“{''.join(sentence('山水') for _ in range(3))}”"
+        if rng.random() < share:
+            entity = Entity(len(before), len(before + quoted), "SAID")
+            yield Sentence(before + quoted + sentence(), (), (), (entity,), has_words=False)
+        else:
+            yield Sentence(before, (), (), (), has_words=False)
+
+
+@pytest.mark.parametrize("share", [0.3, 1])
+def test_spans_that_cross_sentence_ends_survive_in_a_long_text(tmp_path, monkeypatch, share):
+    Tagger.train(list(quotations(150, 0, share)), tmp_path, encoder="linear", batch_size=16)
+    text = "".join(x.text for x in quotations(200, 1, share))
+    for size in (pipeline._UNITS_A_CHAIN, 200):
+        monkeypatch.setattr(pipeline, "_UNITS_A_CHAIN", size)
+        found = Tagger.load(tmp_path).tag([text])[0]["entities"]
+        assert [x["text"] for x in found] == regex.findall("“.*?”", text)
+
+
+@pytest.mark.parametrize("unit", ["char", "word"])
+def test_windows_change_no_result_of_an_encoder_that_sees_less_than_their_overlap(unit):
+    model, results = random_model("linear", unit), []
+    text = " ".join(toy_text.text for toy_text in toy.sentences("en", 30))
+    for longest in (256, len(text)):
+        model.passages = Passages(longest, size=1)
+        results.append(Tagger(model).tag(["Oslo", text, "", "Ada"], top_k=3, entropy=True))
+    assert len(text) > 600 and results[0] == results[1]
+
+
+@pytest.mark.parametrize("unit", ["char", "word"])
+def test_a_line_with_no_end_is_decoded_in_parts_that_cut_nothing(monkeypatch, unit):
+    monkeypatch.setattr(pipeline, "_UNITS_A_CHAIN", 130)
+    tagger, lengths = eager(unit, False), []
+    chain = tagger._predictor.chain
+
+    def measured(task, emissions, *rest):
+        lengths.append(emissions.shape[1])
+        return chain(task, emissions, *rest)
+
+    monkeypatch.setattr(tagger._predictor, "chain", measured)
+    pieces = ["北", "🇫🇷", "http://a.org/1,2", "京", "大", "桥"] * 150
+    (result,) = tagger.tag(["".join(pieces)], entities={"京大桥": "LOC"}, top_k=1)
+    assert words(result) == pieces and 100 < max(lengths) < 260
+    assert [x["text"] for x in result["entities"]].count("京大桥") == 150
 
 
 @pytest.mark.parametrize("language", ["zh", "en"])
@@ -117,6 +163,10 @@ def test_training_records_what_its_texts_were_like(tmp_path):
     assert Passages.of(sentences) == Passages()
     abstract = Sentence("李华去上海。\t书。" * 50, (), (), (), has_words=False)
     assert Passages.of([abstract] * 3) == Passages(900, 450, "\t", "")
+    titles = [Sentence("看你好！李华。", (), (), (Entity(1, 6, "FILM"),), has_words=False)]
+    assert Passages.of(sentences + titles) == Passages(crossed_marks="!")
+    untitled = Sentence("看李华。", (), (), (Entity(1, 3, "FILM"),), has_words=False)
+    assert Passages.of(titles + [untitled] * 99) == Passages()
     broken = replace(abstract, text="南京\n大桥", entities=(Entity(0, 5, "LOC"),))
     Tagger.train([*sentences, broken], tmp_path, dev=sentences, tasks="ner", **toy.QUICK)
     assert Tagger.load(tmp_path)._predictor.passages == Passages(kept="\n", crossed="\n")
@@ -172,6 +222,6 @@ def test_a_dictionary_word_may_hold_an_end_mark_in_a_long_text(choppers):
 
 @pytest.mark.parametrize("url", ["https://a.org/1,2/x", "Http://a.org/" + "x" * 20, "WWW.A.ORG"])
 def test_a_url_stays_whole_in_any_case_and_where_a_sentence_runs_on(choppers, url):
-    for tagger, count in itertools.product(choppers, (1, 1982, 1995)):
+    for tagger, count in itertools.product(choppers, (1, 8180, 8190)):
         assert url in words(tagger.tag(["一" * count + url + "二" * 99])[0])
     assert url in choppers[0].segment(f"见{url}")

@@ -9,10 +9,13 @@ from chaincrf.corpus.sentence import Entity
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
+from chaincrf.tagger.predict.windows import decode_passages, split_between_spans
 from chaincrf.tagger.text.units import View
 
 # The units decoded in one call. This bounds the memory, and the wait after Ctrl-C.
 _UNITS_AT_ONCE = 32768
+# The units that one CRF runs over. Its memory grows with them and with `top_k`.
+_UNITS_A_CHAIN, _UNITS_A_CHAIN_OF_MANY_PATHS, _MANY_PATHS = 8192, 2048, 16
 
 # One alternative for each passage so far, as a linked list: the total log-probability, the last
 # passage's alternative, and the `_Choices` before it.
@@ -26,11 +29,7 @@ def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Predi
     listed = query.entities.mark(views) if query.entities else [[]] * len(views)
     ranked: dict[tuple[int, str], list[_Choices]] = {}
     for owners, passages in _batches(model, views, query):
-        parts = model.best(passages, query)
-        if parts is None:
-            from chaincrf.tagger.predict.decoding import decode
-
-            parts = decode(model, passages, query)
+        parts = decode_passages(model, passages, query)
         for index, part in zip(owners, parts, strict=True):
             wholes[index].extend(part)
             for task, options in part.alternatives.items():
@@ -93,14 +92,16 @@ def _batches(
 ) -> Iterator[tuple[list[int], list[View]]]:
     """Yield some passages at a time, with the index of the view that each is from."""
     straddles = query.dictionary.straddles if query.dictionary else None
+    size = _UNITS_A_CHAIN if (query.top_k or 1) <= _MANY_PATHS else _UNITS_A_CHAIN_OF_MANY_PATHS
     owners, passages, room = [], [], 0
     for index, view in enumerate(views):
         for passage in model.passages.cut(view, straddles):
-            owners.append(index)
-            passages.append(passage)
-            if (room := room + len(passage.units) * (query.top_k or 1)) >= _UNITS_AT_ONCE:
-                yield owners, passages
-                owners, passages, room = [], [], 0
+            for part in split_between_spans(model, passage, query, size):
+                owners.append(index)
+                passages.append(part)
+                if (room := room + len(part.units) * (query.top_k or 1)) >= _UNITS_AT_ONCE:
+                    yield owners, passages
+                    owners, passages, room = [], [], 0
     if passages:
         yield owners, passages
 

@@ -1,23 +1,24 @@
-"""Cuts a document into passages like the texts that the model was trained on."""
+"""Cuts a document into passages, at the breaks and sentence ends that no span is to cross."""
 
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from chaincrf.corpus.sentence import Sentence
-from chaincrf.tagger.text.units import View
-from chaincrf.text.sentences import LINE_BREAKS, last_pause, sentence_ends
+from chaincrf.tagger.text.units import View, fold
+from chaincrf.text.sentences import LINE_BREAKS, sentence_ends
 
 Straddles = Callable[[str, int], bool]
 """Whether an offset of a text lies inside a word that must stay whole."""
 
 _KINDS = {"\n": LINE_BREAKS, "\t": "\t"}
 BREAK = re.compile(f"[\t{LINE_BREAKS}]")
-_RUN_ON = 2000
-"""Characters after which a sentence is cut, if the training texts were no longer."""
+_CROSSING_SHARE = 0.02
+"""The share of a type's spans that must cross an end mark for it to end no passage."""
 
 
 @dataclass(frozen=True)
@@ -28,17 +29,23 @@ class Passages:
     """
 
     longest: int = 256
-    """A text or line of up to this length is tagged whole."""
+    """A text or line of up to this length is read whole."""
     size: int = 0
-    """A longer one is cut into runs of whole sentences, of up to this length or one sentence."""
+    """The usual length of the training texts if most had several sentences, and otherwise 0.
+
+    With 0, a long line is cut into sentences. Otherwise it is read in windows of this length.
+    """
     kept: str = ""
     """The breaks at which a text is not cut, since the training texts hold them."""
     crossed: str = ""
     """Those of the `kept` breaks that may lie inside a word or an entity."""
+    crossed_marks: str = ""
+    """The end marks at which a line is not cut, since spans in the training texts cross them."""
 
     def __post_init__(self) -> None:
         has_lengths = all(type(x) is int and x >= 0 for x in (self.longest, self.size))
-        if not has_lengths or not {*self.crossed} <= {*self.kept} <= {*_KINDS}:
+        has_breaks = {*self.crossed} <= {*self.kept} <= {*_KINDS}
+        if not (has_lengths and has_breaks and isinstance(self.crossed_marks, str)):
             raise ValueError(f"no model has {self}")
 
     @classmethod
@@ -46,9 +53,9 @@ class Passages:
         """The rules for a model that is trained on these texts."""
         lengths = sorted(len(s.text) for s in texts)
         sample = [s.text.strip() for s in texts[:: 1 + len(texts) // 500]]
-        of_paragraphs = sum(next(sentence_ends(t, 0, len(t)), len(t)) < len(t) for t in sample)
+        of_paragraphs = sum(any(_inner_ends(text)) for text in sample)
         broken = [s for s in texts if BREAK.search(s.text.strip())]
-        spans = [s.text[a:b] for s in broken for a, b in _labelled_spans(s)]
+        spans = [s.text[a:b] for s in broken for a, b, _ in _labelled_spans(s)]
         crossed = [kind for kind in _KINDS if any(_holds(span, kind) for span in spans)]
         common = [k for k in _KINDS if 20 * sum(_holds(s.text, k) for s in broken) > len(texts)]
         return cls(
@@ -56,6 +63,7 @@ class Passages:
             lengths[len(lengths) // 2] if 2 * of_paragraphs > len(sample) else 0,
             "".join(sorted({*crossed, *common})),
             "".join(sorted(crossed)),
+            _crossed_marks(texts),
         )
 
     def cut(self, view: View, straddles: Straddles | None = None) -> Iterator[View]:
@@ -68,32 +76,29 @@ class Passages:
         start = 0
         for stop in self._cuts(text, straddles):
             if view.can_cut_at(stop):
-                passage = view.between(start, stop)
-                if passage.units:
-                    yield self._with_breaks(passage) if self.kept else passage
+                yield from self.part(view, start, stop)
                 start = stop
+
+    def part(self, view: View, start: int, stop: int) -> Iterator[View]:
+        """The passage from `start` to `stop` of the text, unless that is only white space."""
+        passage = view.between(start, stop)
+        if passage.units:
+            yield self._with_breaks(passage) if self.kept else passage
 
     def _cuts(self, text: str, straddles: Straddles | None) -> Iterator[int]:
         breaks = (found.start() for found in _breaks(text, 0, len(text), but=self.kept))
         for start, stop in pairwise([0, *breaks, len(text)]):
-            if stop - start > self.longest + 1:
-                yield from self._between_sentences(text, start, stop, straddles)
+            if stop - start > self.longest + 1 and not self.size:
+                yield from sorted(self._between_sentences(text, start, stop, straddles))
             yield stop
 
     def _between_sentences(
         self, text: str, start: int, stop: int, straddles: Straddles | None
     ) -> Iterator[int]:
-        ends = sentence_ends(text, start, stop)
-        if straddles is not None:
-            ends = (end for end in ends if not straddles(text, end))
-        breaks = (found.start() for found in _breaks(text, start, stop, but=self.crossed))
-        most, previous = max(_RUN_ON, self.longest), start
-        for end in sorted({*ends, *breaks, stop}):
-            if previous > start and end - start > self.size:
-                yield (start := previous)
-            while end - start > most:
-                yield (start := last_pause(text, start, start + most))
-            previous = end
+        for end, mark in sentence_ends(text, start, stop):
+            if fold(mark) not in self.crossed_marks and not (straddles and straddles(text, end)):
+                yield end
+        yield from (found.start() for found in _breaks(text, start, stop, but=self.crossed))
 
     def _with_breaks(self, view: View) -> View:
         found = _breaks(view.text, *view.locate(0, len(view.units)), but=self.crossed)
@@ -110,6 +115,24 @@ def _holds(text: str, kind: str) -> bool:
     return not set(_KINDS[kind]).isdisjoint(text.strip())
 
 
-def _labelled_spans(sentence: Sentence) -> list[tuple[int, int]]:
-    entities = [(entity.start, entity.stop) for entity in sentence.flat().entities or ()]
-    return [*entities, *(sentence.offsets if sentence.has_words else ())]
+def _inner_ends(text: str) -> list[tuple[int, str]]:
+    return [(end, mark) for end, mark in sentence_ends(text, 0, len(text)) if end < len(text)]
+
+
+def _crossed_marks(texts: Sequence[Sentence]) -> str:
+    """The end marks that lie inside enough of the words, or of one type's entities."""
+    totals, crossing = Counter[str | None](), Counter[tuple[str | None, str]]()
+    for sentence in texts:
+        ends = _inner_ends(sentence.text)
+        for start, stop, kind in _labelled_spans(sentence):
+            totals[kind] += 1
+            if ends:
+                crossing.update({(kind, fold(mark)) for end, mark in ends if start < end < stop})
+    marks = {mark for (kind, mark), n in crossing.items() if n > _CROSSING_SHARE * totals[kind]}
+    return "".join(sorted(marks))
+
+
+def _labelled_spans(sentence: Sentence) -> list[tuple[int, int, str | None]]:
+    """The entities with their types, and the words with None."""
+    words = sentence.offsets if sentence.has_words else ()
+    return [*(entity[:3] for entity in sentence.entities or ()), *((a, b, None) for a, b in words)]

@@ -78,7 +78,7 @@ class Teacher:
             return plan
         taught = self._tasks_to_teach(plan)
         # Training on the teacher's labels for a dev text would flatter the student.
-        dev, raw = plan.dev, [in_passages(x, plan.unit, self.model.passages) for x in raw]
+        dev, raw = plan.dev, [in_passages(x, self.model) for x in raw]
         in_dev = {squeezed(sentence) for dataset in dev for sentence in dataset.corpus}
         raw = [replace(without_texts(x, in_dev), tasks=taught) for x in raw]
         if unscored := tuple(task for task in taught if not any(task in x.tasks for x in dev)):

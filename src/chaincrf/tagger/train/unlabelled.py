@@ -11,7 +11,8 @@ from chaincrf.corpus import Sentence
 from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.texts import corpus_of_texts, read_texts
 from chaincrf.tagger.datasets import Dataset, File, Files, each_file, read_datasets
-from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.predict.predictor import Predictor, Query
+from chaincrf.tagger.predict.windows import split_between_spans
 from chaincrf.tagger.text.units import view_sentence
 
 
@@ -39,11 +40,12 @@ def read_unlabelled(files: Files, reading: Spec) -> list[Dataset]:
     ]
 
 
-def in_passages(dataset: Dataset, unit: str, passages: Passages) -> Dataset:
-    """The dataset split into the passages that the teacher would tag."""
-    sentences = []
+def in_passages(dataset: Dataset, teacher: Predictor) -> Dataset:
+    """The dataset split into the passages that the teacher would tag, and long ones into parts."""
+    sentences, query = [], Query(teacher.tasks)
     for whole in dataset.corpus:
-        for part in passages.cut(view_sentence(replace(whole, features=None), unit)):
+        passages = teacher.passages.cut(view_sentence(replace(whole, features=None), teacher.unit))
+        for part in (x for one in passages for x in split_between_spans(teacher, one, query, 0)):
             start, stop = part.locate(0, len(part.units))
             offsets = tuple((a - start, b - start) for a, b in part.offsets or ())
             text = whole.text[start:stop]
