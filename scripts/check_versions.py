@@ -55,6 +55,7 @@ PARTS = {
         oldest_keywords=f"{ONE_BACKEND} and not hugging_face and not pickled_tagger_tags_as",
     ),
     "tables": Part("corpus/test_text_files* corpus/test_containers* corpus/test_inputs*"),
+    "hub": Part("tagger/test_model_names*"),
     "crfsuite": Part("crfsuite/test_estimator*", tools=("sklearn-crfsuite",)),
     "hf": Part(
         "hf/test_model* hf/test_trainer* tagger/network/test_pretrained_tagger*",

@@ -1,6 +1,5 @@
 """`chaincrf evaluate`"""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,15 +9,15 @@ from chaincrf.options import DeviceOptions, EvaluationOptions
 
 
 @click.command()
-@click.argument("model", type=Path)
+@click.argument("model")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True)
 @json_flag
 @with_flags(EvaluationOptions, DeviceOptions)
-def command(model: Path, files: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def command(model: str, files: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Score a model on labelled files.
 
-    MODEL is the model's folder. Each FILE scores the heads that it has labels for, or those named
-    after it, as in test.conllu:pos.
+    MODEL is a model's folder or name. Each FILE scores the heads that it has labels for, or those
+    named after it, as in test.conllu:pos.
     """
     from chaincrf.cli._printing import print_json, print_scores
     from chaincrf.tagger import Tagger

@@ -15,7 +15,7 @@ from chaincrf.terminal import data_output
 
 
 @click.command()
-@click.argument("model", type=Path)
+@click.argument("model")
 @click.argument("file", type=Path, required=False)
 @click.option(
     "--format",
@@ -29,7 +29,7 @@ from chaincrf.terminal import data_output
 @click.option("--encoding", help="The input's encoding. The output is always UTF-8.")
 @with_flags(TaggingOptions, DeviceOptions)
 def command(
-    model: Path,
+    model: str,
     file: Path | None,
     format: str,
     jsonl: bool,
@@ -39,7 +39,7 @@ def command(
 ) -> None:
     """Tag raw text: one line in, one result out.
 
-    MODEL is the model's folder. Without FILE, the text comes from standard input.
+    MODEL is a model's folder or name. Without FILE, the text comes from standard input.
     """
     from chaincrf.corpus.text_files import stream_blocks
     from chaincrf.tagger import Tagger

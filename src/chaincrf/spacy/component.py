@@ -13,10 +13,11 @@ from spacy.tokens import Doc
 from spacy.training import Example
 from spacy.util import minibatch, raise_error
 
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, MissingExtraError
 from chaincrf.spacy.annotating import annotate, sentence_views
 from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.model_folder import read_manifest
+from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.model_writer import replace_model
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Query
@@ -42,7 +43,7 @@ class Component:
         if isinstance(model, Tagger):
             self.tagger = model
         else:
-            self._folder = Path(model).absolute()
+            self._folder = os.path.abspath(model) if os.path.isdir(model) else model
 
     @cached_property
     def tagger(self) -> Tagger:
@@ -56,11 +57,10 @@ class Component:
             labels = self.tagger._predictor.labels
         else:
             try:
-                labels = {
-                    task: x["labels"] for task, x in read_manifest(self._folder)["heads"].items()
-                }
-            except InputError:
+                heads = read_manifest(locate(self._folder, may_download=False))["heads"]
+            except (InputError, MissingExtraError):
                 return ()
+            labels = {task: head["labels"] for task, head in heads.items()}
         return (*labels.get("ner", ()), *labels.get("pos", ()))
 
     def __call__(self, doc: Doc) -> Doc:
@@ -131,4 +131,5 @@ class Component:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "tagger": self.tagger}
+        """The model itself, and not the path that it came from."""
+        return {**vars(self), "tagger": self.tagger, "_folder": ""}

@@ -16,6 +16,7 @@ from chaincrf.keywords import with_keywords
 from chaincrf.options import EvaluationOptions, TaggingOptions, TrainingOptions
 from chaincrf.tagger.features.recipe import BUILT_IN
 from chaincrf.tagger.model_folder import Stored, open_model
+from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.predict import native
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
@@ -66,12 +67,12 @@ class Tagger:
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
-        """Load a model folder.
+        """Load a model: a folder, the installed `zh`, or `hf://ORG/NAME[@REVISION]`.
 
         By default a built-in encoder runs on the CPU, without torch, and a pretrained one on a GPU
         if there is one. Tagging is always in float32.
         """
-        return cls(_load(Path(folder), device))
+        return cls(_load(locate(folder), device))
 
     @classmethod
     @with_keywords(TrainingOptions)

@@ -13,6 +13,7 @@ from chaincrf.errors import InputError, argument
 from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import Dataset, how_to_reread, labels_of
 from chaincrf.tagger.features.recipe import BUILT_IN
+from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.network.encoders.fixed_vectors import is_encoder
 from chaincrf.tagger.text.units import view_text
 from chaincrf.tagger.train.plan import Plan
@@ -24,7 +25,7 @@ _EPOCHS_TO_NOTE, _EPOCHS_TO_STOP, _STEPS_TO_STOP = 3, 5, 250
 
 
 def check_options(options: TrainingOptions, out: Path, *, has_unlabelled: bool) -> TrainingOptions:
-    """Refuse options that conflict, and return them with the names of tasks parsed."""
+    """Refuse options that conflict, and return them with tasks parsed and models located."""
     if options["resume"] and options["overwrite"]:
         raise InputError(
             f"{argument('resume')} keeps the run in the folder and {argument('overwrite')} drops "
@@ -67,7 +68,13 @@ def check_options(options: TrainingOptions, out: Path, *, has_unlabelled: bool) 
         if not (isinstance(weight, Real) and 0 < weight < math.inf):
             raise InputError(f"The loss weight of {task} must be above 0, not {weight!r}.")
         weights |= dict.fromkeys(parse_tasks(task), float(weight))
-    return {**options, "tasks": parse_tasks(options["tasks"] or ()), "loss_weights": weights}
+    return {
+        **options,
+        "tasks": parse_tasks(options["tasks"] or ()),
+        "loss_weights": weights,
+        "init_from": options["init_from"] and str(locate(options["init_from"])),
+        "teacher": options["teacher"] and str(locate(options["teacher"])),
+    }
 
 
 def check_plan(plan: Plan) -> None:
