@@ -17,7 +17,9 @@ _WHERE = (
     "cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"
 )  # fmt: skip
 # Some of these entries make transformers fetch code from the hub.
-_NOT_ARCHITECTURE = re.compile(r"_.*|auto_map|.*_implementation|quantization_config|(torch_)?dtype")
+_NOT_ARCHITECTURE = re.compile(
+    r"_.*|auto_map|.*_implementation|quantization_config|(torch_)?dtype|.*_(path|dir|file)"
+)
 # Attributes that say how a model is placed and quantised. `Trainer` and PEFT look for these on the
 # outermost model, and read only the devices of the map.
 _PLACEMENT = (
@@ -35,7 +37,7 @@ class Pretrained(NamedTuple):
 
 
 def architecture(entries: dict[str, Any]) -> dict[str, Any]:
-    """A config's entries, without those that choose code to run or a number format."""
+    """A config's entries, without those that choose code to run or a number format, or a path."""
     return {
         key: architecture(value) if isinstance(value, dict) else value
         for key, value in entries.items()

@@ -3,14 +3,13 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
-from safetensors.numpy import load
-
 from chaincrf import __version__
 from chaincrf.errors import BackendError, InputError
+from chaincrf.tagger.arrays import read_arrays as read_arrays
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.text.passages import Passages
 
@@ -30,8 +29,8 @@ class ModelInfo(NamedTuple):
     unit: str
     labels: Mapping[str, Sequence[str]]
     """By task."""
-    words: Collection[str]
-    """The words that the segmenter was trained on."""
+    words: Mapping[str, int]
+    """The words that the segmenter was trained on, and how many sentences held each."""
     passages: Passages
     calibration: Calibration | None
 
@@ -55,12 +54,6 @@ def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
             stale, manifest = manifest, read_manifest(folder)
             if manifest == stale:
                 raise
-
-
-def read_arrays(path: Path) -> dict[str, Any]:
-    """A safetensors file's arrays, in memory."""
-    # `load_file` maps the file, and a process dies if a mapped file is overwritten.
-    return load(path.read_bytes())
 
 
 def checksum(path: Path) -> str:
@@ -100,11 +93,13 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
         _verify(folder, manifest)
         parts = manifest["parts"]
         calibration = manifest["heads"].get("ner", {}).get("calibration")
+        # Versions 1 and 2 list all words with no counts, so any of them may be rare.
+        words = json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else {}
         info = ModelInfo(
             manifest["encoder"],
             manifest["unit"],
             {task: _labels(task, head["labels"]) for task, head in manifest["heads"].items()},
-            json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else [],
+            words if isinstance(words, dict) else dict.fromkeys(words, 1),
             Passages(**manifest.get("passages", {})),
             None if calibration is None else Calibration.from_json(calibration),
         )

@@ -27,7 +27,8 @@ def write_model(
     save_encoder(paths["encoder"])
     if info.words:
         paths["words"] = folder / "words.json"
-        paths["words"].write_bytes(json.dumps(sorted(info.words), ensure_ascii=False).encode())
+        words = json.dumps(info.words, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
+        paths["words"].write_bytes(words.encode())
 
     # Each part is named after its contents, so a new model's parts never overwrite an old one's.
     names, parts = {}, {}

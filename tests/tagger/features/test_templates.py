@@ -11,12 +11,22 @@ from hypothesis import strategies as st
 from chaincrf.tagger.features import templates as features_module
 from chaincrf.tagger.features.attributes import describe
 from chaincrf.tagger.features.templates import Features, Template
+from chaincrf.tagger.text import rarity
 
 NAMES = ["form 0", "lower -2", "lower 2", "lower -1 0", "lower 1 2", "lower -1 1", "outline -1 0 1"]
 TEMPLATES = [Template.parse(name) for name in [*NAMES, "suffix2 0"]]
 
 UNITS = st.sampled_from(["a", "A", "ab", "b1", "b2", "北", " ", "\n", "\x00", "\ud800", "😀"])
 SENTENCES = st.lists(st.lists(UNITS, max_size=6), max_size=5)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def nothing_is_rare():
+    """Forgetting is tested in tests/tagger/train/test_privacy.py."""
+    with pytest.MonkeyPatch.context() as patch:
+        for module in (rarity, features_module):
+            patch.setattr(module, "LEAST_SENTENCES", 1)
+        yield
 
 
 def spelled_out(sentences, template):
@@ -67,12 +77,12 @@ def test_an_unseen_unit_makes_every_feature_that_reads_it_unseen():
     assert (features.extract(["axb"]) > 0).tolist() == [[True, False], [False, False], [True, True]]
 
 
-def test_features_are_numbered_by_falling_count():
+def test_features_are_numbered_by_falling_count_of_sentences():
     template = Template.parse("lower 0 1")
     text = ["abababcd", "abcd"]
     features = Features.collect([template], text)
     counts = features.counts(template)
-    expected = Counter(spelled_out(text, template))
+    expected = Counter(value for line in text for value in set(spelled_out([line], template)))
     assert (np.diff(counts) <= 0).all()
     assert counts[features.extract(text)[:, 0] - 1].tolist() == [
         expected[value] for value in spelled_out(text, template)
@@ -96,12 +106,12 @@ def test_look_up_agrees_with_a_dict_where_keys_collide():
 
 
 def test_a_full_table_leaves_out_the_rarest():
-    features = Features.collect([Template.parse("lower 0")], ["cbbaaa"], most=2)
+    features = Features.collect([Template.parse("lower 0")], ["cba", "ba", "a"], most=2)
     assert features.extract(["abc"]).ravel().tolist() == [1, 2, 0]
 
 
 def test_saved_features_give_the_same_numbers(tmp_path):
-    text = [["Ab", "\ud800", "北", "\n"], ["ab", "北"]] * 2
+    text = [["Ab", "\ud800", "北", "\n", last] for last in "xy"]
     features = Features.collect(TEMPLATES, text)
     features.save(tmp_path)
     assert np.array_equal(Features.load(tmp_path).extract(text), features.extract(text))
@@ -113,9 +123,10 @@ def test_features_do_not_depend_on_the_process(tmp_path):
         "from chaincrf.tagger.features.templates import Features, Template\n"
         f"templates = [Template.parse(name) for name in {NAMES!r}]\n"
         "text = [s.split() for s in ['The cat sat on 2 mats .', 'A dog , the Dog !']]\n"
+        "text = [[*words, last] for words in text for last in 'xyz']\n"
         f"Features.collect(templates, text).save(Path({str(tmp_path)!r}))"
     )
-    exec(script, {})
+    subprocess.run([sys.executable, "-c", script], check=True)
     here = {path.name: path.read_bytes() for path in tmp_path.iterdir()}
     environment = {**os.environ, "PYTHONHASHSEED": "random"}
     subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -12,6 +12,7 @@ from chaincrf import Tagger
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.errors import InputError
 from chaincrf.tagger.datasets import Dataset
+from chaincrf.tagger.features.templates import UNIT
 from chaincrf.tagger.network.storage import load_model
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
 from chaincrf.tagger.train import building
@@ -143,7 +144,7 @@ def test_a_student_keeps_only_its_commonest_words(tmp_path_factory, tmp_path, mo
     teacher, raw = toy.model_folder(tmp_path_factory, "en"), raw_text(tmp_path / "raw", "en", 30)
     student = Tagger.train(None, tmp_path / "out", teacher=teacher, unlabelled=raw, epochs=1)
     model, texts = load_model(tmp_path / "out"), ["Nobody likes Oslo .", "Grace sees 15 zebras ."]
-    assert len(model.encoder.features.values("lower")) == 12
+    assert len(model.encoder.features.counts(UNIT)) == 12
     assert student.tag(texts, top_k=1) == near(Tagger(TorchPredictor(model)).tag(texts, top_k=1))
 
 
@@ -161,7 +162,7 @@ def test_another_teacher_is_noticed(tmp_path_factory, tmp_path):
     Tagger.train(sentences, tmp_path / "student", **options)
     people = only("PER", sentences)
     Tagger.train(people, teacher, overwrite=True, epochs=1, encoder="linear")
-    with pytest.raises(InputError, match=r"`teacher` was .*\(model \w+\). and is now"):
+    with pytest.raises(InputError, match=r"`teacher` was .*checksum \w+. and is now"):
         Tagger.train(sentences, tmp_path / "student", resume=True, **options)
     with pytest.raises(InputError, match="would unlearn 'LOC'"):
         Tagger.train(people, tmp_path / "grown", init_from=base, **options)

@@ -7,22 +7,28 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain, count, pairwise, repeat
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
+from chaincrf.tagger.arrays import narrowest, read_arrays
 from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
 from chaincrf.tagger.features.recipe import MOST_FEATURES
 from chaincrf.tagger.terms.lexicon import TERM_ATTRIBUTES, Lexicon
 from chaincrf.tagger.text.numbering import Integers, KeyTable, distinct, lengths_of
+from chaincrf.tagger.text.rarity import (
+    LEAST_SENTENCES,
+    common_keys,
+    is_long_number,
+    sentence_numbers,
+)
 from chaincrf.tagger.text.units import Columns, Units
 
 _UNSEEN, _OUTSIDE, _FIRST_VALUE = range(3)
@@ -62,22 +68,19 @@ UNIT = Template("lower")
 
 
 class _Table(KeyTable):
-    """The keys of one gram's features, the commonest first, and their counts."""
+    """The keys of one gram's features, the commonest first, and how many sentences held each."""
 
     def __init__(self, keys: Integers, counts: Integers) -> None:
         super().__init__(keys)
         self.counts = counts
 
     @classmethod
-    def count(cls, keys: Integers, most: int, earlier: _Table | None) -> _Table:
-        weights = np.ones(len(keys))
-        if earlier is not None:
-            keys, weights = np.append(keys, earlier.keys), np.append(weights, earlier.counts)
-            most = max(most, len(earlier.keys))
+    def commonest(cls, keys: Integers, counts: Integers, most: int) -> _Table:
+        """Add up the counts of equal keys, and keep the `most` commonest."""
         different, which = np.unique(keys, return_inverse=True)
-        counts = np.bincount(which, weights).astype(np.int64)
-        commonest = np.argsort(-counts, kind="stable")[:most]
-        return cls(different[commonest], counts[commonest])
+        counts = np.bincount(which, counts).astype(np.int64)
+        order = np.argsort(-counts, kind="stable")[:most]
+        return cls(different[order], counts[order])
 
 
 class _Text:
@@ -85,6 +88,7 @@ class _Text:
 
     def __init__(self, sentences: Sequence[Units], columns: Columns, margin: int) -> None:
         self.units, self.which = distinct(sentences)
+        self.margin = margin
         self._spelling, self._columns = describe(self.units), by_column(columns)
         self.places = np.arange(len(self.which)) + margin * np.repeat(
             np.arange(1, len(sentences) + 1), lengths_of(sentences)
@@ -103,16 +107,16 @@ class _Text:
         spread[self.places] = numbers
         return spread
 
-    def commonest(self, attribute: str) -> list[str]:
-        counts: Counter[str] = Counter()
+    def common_values(self, attribute: str, numbers: Integers, most: int) -> list[str]:
+        """The `most` commonest values that are not rare, given each unit's `sentence_numbers`."""
         values, which = self.read(attribute)
-        for value, times in zip(values, np.bincount(which), strict=True):
-            counts[value] += int(times)
-        return [value for value, _ in counts.most_common()]
+        different, index = distinct([tuple(values)])
+        table = _Table.commonest(*common_keys(index[which], numbers), most)
+        return [different[key] for key in table.keys]
 
 
 class Features:
-    """The features seen in a training text, and their look-up in any other."""
+    """The features that are not rare in a training text, and their look-up in any other."""
 
     def __init__(
         self,
@@ -140,20 +144,63 @@ class Features:
         most: int = MOST_FEATURES,
         earlier: Features | None = None,
     ) -> Features:
-        """Count the sentences' features, and add the `most` commonest of each gram to `earlier`."""
+        """The `most` commonest features of each gram, with those of `earlier`. None is rare."""
         text = _Text(sentences, columns, _margin(templates))
-        known, tables = (earlier._values, earlier.tables) if earlier else ({}, {})
+        numbers, lengths = sentence_numbers(sentences), lengths_of(sentences)
+        # Earlier releases kept rare features.
+        earlier = earlier and earlier.pruned(LEAST_SENTENCES)
+        known = earlier._values if earlier else {}
         values = {}
         for name in dict.fromkeys(
             x.attribute for x in templates if x.attribute not in TERM_ATTRIBUTES
         ):
+            own = text.common_values(name, numbers.repeat(lengths), most)
             # The earlier values keep their numbers, which the earlier keys are made of.
-            listed = dict.fromkeys([*known.get(name, ()), *text.commonest(name)[:most]])
+            listed = dict.fromkeys([*known.get(name, ()), *own])
             values[name] = list(listed)[: _MOST_VALUES - _FIRST_VALUE]
         features = cls(templates, values, {}, lexicon)
-        for gram, keys in features._keys(text, to_train=True).items():
-            features.tables[gram] = _Table.count(keys, most, tables.get(gram))
+        # A gram that starts in a margin reaches into the sentence after it.
+        by_place = np.append(numbers.repeat(lengths + text.margin), [0] * text.margin)
+        for gram, found in features._keys(text, to_train=True).items():
+            keys, counts = common_keys(found, by_place[: len(found)].astype(np.int64))
+            is_known = (_unpack(keys, gram) != _UNSEEN).all(1)
+            keys, counts, room = keys[is_known], counts[is_known], most
+            if earlier and (old := earlier.tables.get(gram)):
+                keys, counts = np.append(keys, old.keys), np.append(counts, old.counts)
+                room = max(most, len(old.keys))
+            features.tables[gram] = _Table.commonest(keys, counts, room)
+        return features.pruned(LEAST_SENTENCES)
+
+    def pruned(self, least: int) -> Features:
+        """Without the features whose count is below `least`, long numbers, and unused values.
+
+        The values are sorted, so that no order shows which of them stood together in the text.
+        """
+        kept = {gram: table.counts >= least for gram, table in self.tables.items()}
+        used: dict[str, set[int]] = {attribute: set() for attribute in self._values}
+        for gram, table in self.tables.items():
+            if known := self._values.get(gram.attribute):
+                numbers = _unpack(table.keys, gram)
+                banned = [n for value, n in known.items() if is_long_number(value)]
+                kept[gram] &= ~np.isin(numbers, banned).any(1)
+                used[gram.attribute].update(numbers[kept[gram]].ravel().tolist())
+        values = {
+            attribute: sorted(value for value, n in known.items() if n in used[attribute])
+            for attribute, known in self._values.items()
+        }
+        features = Features(self.templates, values, {}, self.lexicon)
+        for gram, table in self.tables.items():
+            keys, counts = features._keys_from(self, gram)[kept[gram]], table.counts[kept[gram]]
+            features.tables[gram] = _Table.commonest(keys, counts, len(keys))
         return features
+
+    def _keys_from(self, other: Features, gram: Template) -> Integers:
+        """The keys of the other's table, remade of our numbers for their values."""
+        keys, name = other.tables[gram].keys, gram.attribute
+        if name in TERM_ATTRIBUTES:
+            return keys
+        ours = np.append([_UNSEEN, _OUTSIDE], self.numbers(name, other._values[name]))
+        return _pack(ours[_unpack(keys, gram)].T)
 
     def with_lexicon(self, lexicon: Lexicon) -> Features:
         other = copy(self)
@@ -165,14 +212,13 @@ class Features:
         return sum(attribute not in ATTRIBUTES for attribute in self._values)
 
     def counts(self, template: Template) -> Integers:
-        """How often each of the template's features was seen, the commonest first."""
+        """How many sentences held each of the template's features, the commonest first."""
         return self.tables[template.gram].counts
 
     def rows(self, template: Template) -> int:
         """The number of the template's embeddings. The first is for unknown features.
 
-        A feature that was seen once counts as unknown, unless it is the unit itself. That saves
-        most of the rows, and most of the optimiser's work.
+        Versions 1 and 2 kept features that were seen once, with a row only for the unit itself.
         """
         return 1 + int((self.counts(template) > (template != UNIT)).sum())
 
@@ -181,7 +227,7 @@ class Features:
         return list(self._values)
 
     def values(self, attribute: str) -> list[str]:
-        """The attribute's values in the training text, the commonest first."""
+        """The attribute's values, in the order of their numbers."""
         return list(self._values[attribute])
 
     def numbers(self, attribute: str, values: Iterable[str]) -> Integers:
@@ -189,8 +235,8 @@ class Features:
 
     def earlier_rows(self, template: Template, earlier: Features) -> NDArray[np.int32]:
         """For each of a template's rows, the same feature's row among the earlier ones, or 0."""
-        found = earlier.tables[template.gram].find(self.tables[template.gram].keys)
-        return np.append(0, found * (found < earlier.rows(template)))[: self.rows(template)]
+        found = earlier.tables[template.gram].find(earlier._keys_from(self, template.gram))
+        return np.append(0, found * (found < earlier.rows(template)))
 
     def extract(
         self, sentences: Sequence[Units], columns: Columns = None, *, to_train: bool = False
@@ -218,10 +264,7 @@ class Features:
         keys = {}
         for gram in dict.fromkeys(self._grams):
             fits = text.size - gram.offsets[-1]
-            key = np.zeros(fits, np.int64)
-            for offset in gram.offsets:
-                key = key * _MOST_VALUES + numbers[gram.attribute][offset : offset + fits]
-            keys[gram] = key
+            keys[gram] = _pack([numbers[gram.attribute][at : at + fits] for at in gram.offsets])
         return keys
 
     def save(self, folder: Path) -> None:
@@ -230,10 +273,10 @@ class Features:
             "values": {attribute: list(known) for attribute, known in self._values.items()},
         }
         (folder / "features.json").write_text(json.dumps(listed), encoding="ascii")
-        arrays: dict[str, Integers] = {}
+        arrays = {}
         for gram, table in self.tables.items():
-            kept = _with_vectors(gram, table.counts)
-            arrays |= {f"{gram}/keys": table.keys[kept], f"{gram}/counts": table.counts[kept]}
+            arrays[f"{gram}/keys"] = narrowest(_unpack(table.keys, gram))
+            arrays[f"{gram}/counts"] = narrowest(table.counts)
         (folder / "features.safetensors").write_bytes(save(arrays))
         if self.lexicon is not None:
             self.lexicon.save(folder)
@@ -242,12 +285,15 @@ class Features:
     def load(cls, folder: Path) -> Features:
         listed = json.loads((folder / "features.json").read_text(encoding="utf-8"))
         templates = [Template.parse(text) for text in listed["templates"]]
-        arrays = load_file(folder / "features.safetensors")
+        arrays = read_arrays(folder / "features.safetensors")
         tables = {}
         for gram in dict.fromkeys(template.gram for template in templates):
             keys, counts = arrays[f"{gram}/keys"], arrays[f"{gram}/counts"]
-            kept = _with_vectors(gram, counts)  # Version 1 stored the others too.
-            tables[gram] = _Table(keys[kept].astype(np.int64), counts[kept].copy())
+            if keys.ndim > 1:
+                keys = _pack(keys.astype(np.int64).T)
+            elif gram != UNIT:  # Versions 1 and 2 packed the keys. Version 1 stored unused ones.
+                keys, counts = keys[counts > 1], counts[counts > 1]
+            tables[gram] = _Table(keys.astype(np.int64), counts.astype(np.int64))
         has_lexicon = any(template.attribute in TERM_ATTRIBUTES for template in templates)
         return cls(
             templates, listed["values"], tables, Lexicon.load(folder) if has_lexicon else None
@@ -266,9 +312,14 @@ def by_sentence(rows: NDArray[np.int32], sentences: Sequence[Units]) -> list[NDA
     return [rows[start:stop] for start, stop in pairwise(ends)]
 
 
-def _with_vectors(gram: Template, counts: Integers) -> slice:
-    """The features that have an embedding of their own, as in `Features.rows`."""
-    return slice(None if gram == UNIT else int((counts > 1).sum()))
+def _pack(numbers: Iterable[Integers]) -> Integers:
+    """The keys of a gram's features, from the numbers of their first values, second, and so on."""
+    return reduce(lambda keys, more: keys * _MOST_VALUES + more, numbers)
+
+
+def _unpack(keys: Integers, gram: Template) -> Integers:
+    """The numbers (keys, offsets) of the values that make up the keys."""
+    return keys[:, None] // _MOST_VALUES ** np.arange(len(gram.offsets))[::-1] % _MOST_VALUES
 
 
 def _margin(templates: Sequence[Template]) -> int:

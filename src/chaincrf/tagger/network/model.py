@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 import torch
@@ -28,7 +28,7 @@ class Model(nn.Module):
         encoder: Encoder,
         unit: str,
         labels: Mapping[str, Sequence[str]],
-        words: Iterable[str] = (),
+        words: Mapping[str, int] | None = None,
     ) -> None:
         super().__init__()
         self.encoder = encoder
@@ -38,7 +38,7 @@ class Model(nn.Module):
         self.heads = nn.ModuleDict(
             {task: build_head(task, encoder, unit, labels[task]) for task in self.tasks}
         )
-        self.words = frozenset(words)
+        self.words = dict(words or {})
 
     @property
     def device(self) -> torch.device:

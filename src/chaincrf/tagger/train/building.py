@@ -24,6 +24,7 @@ from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.terms.sources import WordList, name_of
 from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.rarity import LEAST_SENTENCES, common, is_long_number
 from chaincrf.tagger.text.units import Columns, Units, columns_of, view_sentence
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.parallel import Group
@@ -39,8 +40,6 @@ def build_model(
 ) -> Model:
     """A new model, or `base` grown to the features and labels of these examples."""
     labels = {task: plan.labels(task) for task in plan.tasks}
-    words = {word for sentence in plan.sentences("cws") for word in sentence.tokens}
-    words |= plan.inherited_words
     sentences = [example.view.units for example in examples]
     built_in = base.encoder if base and isinstance(base.encoder, BuiltInEncoder) else None
     kind = base.encoder.kind if base else str(options["encoder"] or "bilstm")
@@ -53,12 +52,20 @@ def build_model(
     evidence = Evidence(columns, lexicon, most)
     if base is None:
         encoder = _new_encoder(kind, sentences, evidence, plan, options, group)
-        model = Model(encoder, plan.unit, labels, words)
+        model = Model(encoder, plan.unit, labels)
     else:
         encoder = built_in.grown(sentences, evidence) if built_in else base.encoder
-        model = _build_on(base, encoder, labels, words, options)
+        model = _build_on(base, encoder, labels, options)
+    encoder.freeze_rare(sentences)
     model.passages = Passages.of([example.sentence for example in examples])
     return model
+
+
+def common_words(examples: Sequence[Example]) -> dict[str, int]:
+    """The segmenter's words that are not rare, whether a file or the teacher marked them."""
+    own = [example for example in examples if "cws" in example.tasks]
+    words = common([e.view.units for e in own], (e.sentence.tokens for e in own))
+    return {word: times for word, times in words.items() if not is_long_number(word)}
 
 
 def _new_encoder(
@@ -123,7 +130,6 @@ def _build_on(
     base: Model,
     encoder: Encoder,
     labels: dict[str, list[str]],
-    words: set[str],
     options: TrainingOptions,
 ) -> Model:
     """A model with the weights of `base`, in the encoder and each head that shares a label."""
@@ -142,6 +148,7 @@ def _build_on(
             kept.append(task)
         else:
             note(f"the {task} head starts afresh: it shares no label with {source}")
-    model = Model(encoder, base.unit, labels, words | base.words if "cws" in kept else words)
+    words = {word: times for word, times in base.words.items() if times >= LEAST_SENTENCES}
+    model = Model(encoder, base.unit, labels, words if "cws" in kept else None)
     model.inherit(base, kept)
     return model

@@ -15,6 +15,7 @@ from chaincrf.options import TrainingOptions
 from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.network.devices import memory_errors, seed_generators, trains_in_bfloat16
 from chaincrf.tagger.network.encoders.base import Batch
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.heads import Target
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.train.batches import TrainingBatches, TrainingSet
@@ -98,6 +99,7 @@ class Learner:
 
     def state(self) -> dict[str, Tensor]:
         parts = {"model": self.model.state_dict(), "optimizer": self._optimizer.state()}
+        parts["keys"] = self._feature_keys()
         return {f"{part}/{name}": t for part, state in parts.items() for name, t in state.items()}
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
@@ -105,9 +107,17 @@ class Learner:
         self._optimizer.restore(_section(state, "optimizer/"))
 
     def fits(self, state: Mapping[str, Tensor]) -> bool:
-        """Whether the weights in `state` have the names and shapes of the model's."""
+        """Whether the weights in `state` are for the model's tags and features."""
         saved, own = _section(state, "model/"), self.model.state_dict()
-        return saved.keys() == own.keys() and all(saved[x].shape == own[x].shape for x in own)
+        if saved.keys() != own.keys() or any(saved[x].shape != own[x].shape for x in own):
+            return False
+        keys = _section(state, "keys/")
+        return all(x in keys and own.equal(keys[x]) for x, own in self._feature_keys().items())
+
+    def _feature_keys(self) -> dict[str, Tensor]:
+        encoder = self.model.encoder
+        tables = encoder.features.tables if isinstance(encoder, BuiltInEncoder) else {}
+        return {str(gram): torch.from_numpy(table.keys) for gram, table in tables.items()}
 
     def inherit(self, earlier: Model, state: Mapping[str, Tensor]) -> None:
         """Start from the weights in `state`, which fit `earlier`, as `init_from` would."""

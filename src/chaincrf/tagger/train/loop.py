@@ -76,6 +76,8 @@ class Loop:
             if (epochs and epochs[-1]["step"] != start) or not 0 <= position.step - start <= steps:
                 position = Position(start, {}, epochs)
             if not self.learner.fits(state):
+                if not epochs:  # With no saved model, nothing says what its features were.
+                    return None
                 self.learner.inherit(load_model(self.folder.path), state)
                 state = self.learner.state()
                 self.folder.save_checkpoint(position, state)

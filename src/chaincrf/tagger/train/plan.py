@@ -26,8 +26,6 @@ class Plan:
     """Raw text for the teacher, each with the heads that it trains."""
     inherited: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """By task, the labels that come from the teacher."""
-    inherited_words: frozenset[str] = frozenset()
-    """The words that the teacher's segmenter was trained on."""
     text_for_vectors: Sequence[Dataset] = ()
     """Raw text that is not trained on, but helps to make vectors from an encoder."""
 

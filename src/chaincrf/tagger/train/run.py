@@ -9,13 +9,12 @@ from chaincrf.corpus.spec import Spec
 from chaincrf.keywords import declared
 from chaincrf.options import ModelOptions, TrainingOptions
 from chaincrf.tagger.datasets import Files, read_datasets
-from chaincrf.tagger.model_folder import MANIFEST, checksum
 from chaincrf.tagger.network.devices import choose_device, memory_errors, repeatable
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.network.storage import load_model
 from chaincrf.tagger.train.batches import TrainingSet
-from chaincrf.tagger.train.building import build_model
+from chaincrf.tagger.train.building import build_model, common_words
 from chaincrf.tagger.train.checks import check_options, check_plan
 from chaincrf.tagger.train.examples import gather_examples
 from chaincrf.tagger.train.learner import Learner
@@ -23,7 +22,7 @@ from chaincrf.tagger.train.loop import Loop
 from chaincrf.tagger.train.parallel import join_group
 from chaincrf.tagger.train.plan import Plan, make_plan
 from chaincrf.tagger.train.progress import Display
-from chaincrf.tagger.train.run_folder import RunFolder
+from chaincrf.tagger.train.run_folder import RunFolder, without_paths
 from chaincrf.tagger.train.teacher import Teacher
 from chaincrf.tagger.train.unlabelled import as_files, read_unlabelled
 
@@ -60,12 +59,11 @@ def train(files: Files, out: Path, options: TrainingOptions, *, progress: bool) 
         else:
             if teacher:
                 examples = teacher.label(examples, folder, display)
+            model.words |= common_words(examples)
             data = TrainingSet(examples, model, teacher)
             del teacher  # to free its memory
             Loop(Learner(model, data, options, group), plan, folder, display).run()
-        state, model.calibration = folder.load_best()
-        model.load_state_dict(state)
-        return model.eval()
+        return folder.load_best().to(group.device)
 
 
 def _read_plan(
@@ -88,13 +86,11 @@ def _read_plan(
 def _describe(plan: Plan, options: TrainingOptions, model: Model) -> dict[str, Any]:
     """The record of a run's options and files. The options must match for it to be resumed."""
     files = [
-        {"role": role, "file": s.name, "heads": s.tasks, "sentences": len(s.corpus)}
+        {"role": role, "heads": s.tasks, "sentences": len(s.corpus)}
         for role, datasets in plan.roles
         for s in datasets
     ]
     recorded = {name: value for name, value in options.items() if name in declared(ModelOptions)}
     lexicon = model.encoder.features.lexicon if isinstance(model.encoder, BuiltInEncoder) else None
     recorded["lexicon"] = lexicon and f"the list {lexicon.fingerprint()}"
-    if teacher := options["teacher"]:
-        recorded["teacher"] = f"{teacher} (model {checksum(Path(teacher, MANIFEST))[:12]})"
-    return {"options": recorded, "files": files}
+    return {"options": without_paths(recorded), "files": files}

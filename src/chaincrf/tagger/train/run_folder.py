@@ -1,7 +1,7 @@
 """The files that a run keeps beside its model, so that it can be resumed after any stop."""
 
+import hashlib
 import json
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -19,18 +19,22 @@ from torch import Tensor
 from chaincrf import atomic
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.calibration import Calibration
-from chaincrf.tagger.model_folder import MANIFEST
+from chaincrf.tagger.features.recipe import BUILT_IN
+from chaincrf.tagger.model_folder import MANIFEST, checksum
+from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.network.storage import load_model, write_tensors
 from chaincrf.tagger.train.examples import Emissions
 from chaincrf.tagger.train.parallel import Group, leader_only
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RUN = "training.json"
 CHECKPOINT = "checkpoint.safetensors"
 EMISSIONS = "teacher.safetensors"
 LOG = "metrics.jsonl"
 LOCK = ".lock"
+_DIGITS_AT_END = 4
+"""What a finished run keeps of its data's hash. The whole could confirm a guess at a number."""
+_CONTENTS = "the files with the checksum {:.12}"
 
 
 @dataclass
@@ -118,10 +122,8 @@ class RunFolder:
         return [{task: x[start:stop] for task, x in joined.items()} for start, stop in bounds]
 
     @leader_only
-    def load_best(self) -> tuple[dict[str, Tensor], Calibration | None]:
-        """The weights and the calibration of the best epoch."""
-        model = load_model(self.path)
-        return model.state_dict(), model.calibration
+    def load_best(self) -> Model:
+        return load_model(self.path)
 
     @contextmanager
     def checkpoint_errors(self) -> Iterator[None]:
@@ -144,7 +146,8 @@ class RunFolder:
 
     @leader_only
     def finish(self) -> None:
-        atomic.write_json(self.path / RUN, {**self._run, "finished": True})
+        data = self._run["data"][:_DIGITS_AT_END]
+        atomic.write_json(self.path / RUN, {**self._run, "data": data, "finished": True})
         self._drop_working_files()
 
     def _drop_working_files(self) -> None:
@@ -182,6 +185,10 @@ class RunFolder:
             saved = json.loads((self.path / RUN).read_text(encoding="utf-8"))
             version, options, data = saved["format_version"], dict(saved["options"]), saved["data"]
             finished = bool(saved["finished"])
+            if version < 3:  # It holds paths, and the teacher's as "PATH (model CHECKSUM)".
+                teacher = options.get("teacher")
+                options = without_paths(options)
+                options["teacher"] = teacher and _CONTENTS.format(teacher[-13:-1])
         except (ValueError, TypeError, KeyError):
             raise InputError(
                 f"Cannot resume: {self.path / RUN} is damaged. Start again with "
@@ -194,7 +201,8 @@ class RunFolder:
         ]
         if version not in range(1, FORMAT_VERSION + 1):
             differences = [f"it is in format version {version}, not {FORMAT_VERSION}"]
-        if not differences and data != fingerprint(version):
+        whole = fingerprint(version)
+        if not differences and data not in (whole, whole[:_DIGITS_AT_END]):
             differences = ["the training or dev sentences have changed"]
         if differences:
             raise InputError(
@@ -205,9 +213,24 @@ class RunFolder:
         return finished
 
 
+def without_paths(options: dict[str, Any]) -> dict[str, Any]:
+    """The options, with a checksum of the contents in place of each file or folder."""
+    recorded = dict(options)
+    for name in ("encoder", "vectors", "teacher", "init_from"):
+        if not (value := options.get(name)) or (name == "encoder" and value in BUILT_IN):
+            continue
+        path = Path(value)
+        if (path / MANIFEST).is_file():
+            recorded[name] = _CONTENTS.format(checksum(path / MANIFEST))
+        elif path.exists():
+            files = sorted(filter(Path.is_file, [path, *path.glob("*")]))
+            joined = "".join(map(checksum, files)).encode()
+            recorded[name] = _CONTENTS.format(hashlib.sha256(joined).hexdigest())
+    return recorded
+
+
 def _shown(value: Any) -> str:
-    """An option's value as text, normalised so that equal paths and empty values compare equal."""
+    """An option's value as text. Empty values compare equal."""
     if value in (None, [], {}):
         return "not set"
-    value = os.path.normpath(value) if isinstance(value, str) else value
     return json.dumps(value, ensure_ascii=False, sort_keys=True)

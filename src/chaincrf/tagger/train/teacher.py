@@ -91,8 +91,7 @@ class Teacher:
             raw = [without_texts(x, set(held)) for x in raw]
         if empty := [x.name for x in raw if not x.corpus]:
             raise InputError(f"{empty[0]} has no text left, once the dev texts are taken out.")
-        words = self.model.words if "cws" in taught else frozenset()
-        return replace(plan, dev=dev, unlabelled=raw, inherited_words=words)
+        return replace(plan, dev=dev, unlabelled=raw)
 
     def _tasks_to_teach(self, plan: Plan) -> tuple[str, ...]:
         if self.model.column_count:

@@ -130,15 +130,15 @@ def test_dropout_keeps_the_mean():
     assert float(dropped.mean()) == pytest.approx(1, abs=0.01)
 
 
-def feature_sum(text, names, hiding=0.0, rarity=0.0):
+def feature_sum(texts, names, hiding=0.0, rarity=0.0):
     templates = [Template.parse(name) for name in names]
-    features = Features.collect(templates, [text])
+    features = Features.collect(templates, texts)
     table = FeatureSum(features, Table(names, 2, hiding, rarity), 1.0)
     return table, lambda units: torch.from_numpy(features.extract([units]))[None]
 
 
 def test_a_feature_sum_has_the_true_gradient():
-    table, numbers = feature_sum("abcab", ["lower 0", "lower 0 1"])
+    table, numbers = feature_sum(["abcab", "abc"], ["lower 0", "lower 0 1"])
 
     def summed(weight):
         return torch.func.functional_call(table, {"weight": weight}, numbers("ababx"))
@@ -146,19 +146,19 @@ def test_a_feature_sum_has_the_true_gradient():
     assert torch.autograd.gradcheck(summed, table.weight.detach().double().requires_grad_())
 
 
-@pytest.mark.parametrize(("template", "shared"), [("lower 0", False), ("form 0", True)])
-def test_a_feature_seen_once_is_unknown_unless_it_is_the_unit(template, shared):
-    table, numbers = feature_sum("aab", [template])
+def test_a_feature_of_one_sentence_is_unknown():
+    table, numbers = feature_sum(["abb", "a"], ["lower 0"])
     common, rare, unseen = table(numbers("abx"))[0]
-    assert torch.equal(rare, unseen) == shared
+    assert torch.equal(rare, unseen)
     assert not torch.equal(common, unseen)
 
 
 def test_rare_features_are_hidden_most():
     torch.manual_seed(0)
-    table, numbers = feature_sum("a" * 9 + "b", ["lower 0"], hiding=0.2, rarity=1.0)
+    texts = ["ab", "ba", *("a" * length for length in range(1, 8))]
+    table, numbers = feature_sum(texts, ["lower 0"], hiding=0.2, rarity=1.0)
     shown = (table(numbers("ab" * 5000))[0] != table.weight[0]).all(1).view(-1, 2).float().mean(0)
-    assert shown.tolist() == pytest.approx([0.8 * 0.9, 0.8 * 0.5], abs=0.03)
+    assert shown.tolist() == pytest.approx([0.8 * 0.9, 0.8 * 2 / 3], abs=0.03)
 
 
 @pytest.fixture

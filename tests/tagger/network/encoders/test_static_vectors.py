@@ -41,7 +41,7 @@ def test_a_word_is_spelt_with_its_longest_pieces(word, pieces):
 def test_every_kind_of_tokenizer_gives_vectors_to_units_outside_the_text(kind, tmp_path):
     folder, cpu = str(save_tiny(kind, tmp_path)), torch.device("cpu")
     words = FixedVectors.make(folder, [["the", "new", "river"] * 20], "word", cpu, False)
-    characters = FixedVectors.make(folder, ["北京 2008 年" * 9], "char", cpu, False)
+    characters = FixedVectors.make(folder, ["北京 2008 年" * 9, "北京"], "char", cpu, False)
     for vectors, units in ((words, ["the", "then", "oak", "koa"]), (characters, "北京xy")):
         found = vectors(torch.from_numpy(vectors.find([units]))[None])[0]
         assert found.isfinite().all() and found.norm(dim=1).all() and torch.pdist(found).all()

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from chaincrf.errors import InputError, require_extra
-from chaincrf.tagger.features.recipe import BUILT_IN, recipe_for
+from chaincrf.tagger.features.recipe import BUILT_IN, recipe_for, training_defaults
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.network.encoders.base import Encoder
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder, Evidence, collect_features
@@ -37,7 +37,9 @@ def build_encoder(
         if dropout is not None:
             recipe = recipe.with_dropout(dropout)
         recipe, features = collect_features(recipe, sentences, evidence or Evidence())
-        return BuiltInEncoder(name, recipe, features, vectors)
+        encoder = BuiltInEncoder(name, recipe, features, vectors)
+        encoder.defaults = training_defaults(unit, sum(map(len, sentences)))
+        return encoder
     if vectors is not None:
         raise InputError(
             f"Pretrained vectors are for the bilstm and cnn encoders; '{name}' has embeddings of "

@@ -69,6 +69,9 @@ class Encoder(nn.Module, ABC):
     def forward(self, batch: Batch) -> Tensor:
         """The units' vectors (B, L, width). Those of padding are finite, and never used."""
 
+    def freeze_rare(self, sentences: Sequence[Units]) -> None:
+        """Keep training from marking the embeddings of what is rare in these sentences."""
+
     def auxiliary_loss(self, hidden: Tensor, batch: Batch) -> Tensor:
         """A loss of the encoder's own, summed over the batch, that training adds to the heads'."""
         return hidden.new_zeros((), dtype=torch.float32)

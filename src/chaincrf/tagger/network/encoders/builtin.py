@@ -62,7 +62,6 @@ class BuiltInEncoder(Encoder):
         super().__init__()
         self.kind, self.recipe, self.features, self.vectors = kind, recipe, features, vectors
         self.width = recipe.width
-        self.defaults = training_defaults(recipe.unit, int(features.counts(UNIT).sum()))
         self.inputs = nn.ModuleList(
             FeatureSum(features, table, _EMBEDDING_STD) for table in recipe.inputs
         )

@@ -22,10 +22,11 @@ from chaincrf.keywords import PathName
 from chaincrf.tagger.features.vector_files import read_vectors
 from chaincrf.tagger.features.vector_rows import VectorRows
 from chaincrf.tagger.text.numbering import distinct
+from chaincrf.tagger.text.rarity import common
 from chaincrf.tagger.text.units import Units, fold
 
 _FREQUENT_WORDS = 100_000
-"""Rows taken from the top of the file, besides those of the training text's own words."""
+"""Rows taken from the top of the file, besides those of the training text's common words."""
 _HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _FILE_SUFFIXES = (".txt", ".vec", ".gz", ".bin", ".zip", ".bz2", ".emb")
 _SCALE = 0.3
@@ -49,7 +50,7 @@ class FixedVectors(nn.Module):
     @classmethod
     def read(cls, path: Path, sentences: Sequence[Units], unit: str) -> FixedVectors:
         seen = set(chain.from_iterable(sentences))
-        wanted = seen | {token.lower() for token in seen}
+        wanted = common(sentences, ({*units, *map(str.lower, units)} for units in sentences))
         if unit == "char":
             found = read_vectors(path, 0, lambda token: len(token) == 1)
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from itertools import accumulate
 from pathlib import Path
@@ -27,6 +28,7 @@ from chaincrf.hf.splitters import (
 from chaincrf.tagger.features.recipe import TrainingDefaults
 from chaincrf.tagger.network.encoders import hf_model
 from chaincrf.tagger.network.encoders.base import Batch, Encoder
+from chaincrf.tagger.text.rarity import common
 from chaincrf.tagger.text.units import Columns, Units
 from chaincrf.text.batching import sorted_batches
 from chaincrf.text.subwords import windows
@@ -45,7 +47,6 @@ _DETAIL_WIDTH = 64
 class _Settings:
     """What `encoder.json` holds: all but the tokenizer and the weights."""
 
-    name: str
     unit: str
     width: int
     window: int
@@ -147,7 +148,6 @@ class PretrainedEncoder(Encoder):
                 f"{lacking[0]}. They would be random. Save the model again, with save_pretrained."
             )
         settings = _Settings(
-            name=Path(name).resolve().name if Path(name).is_dir() else name,
             unit=unit,
             window=window,
             prefix=prefix,
@@ -171,7 +171,10 @@ class PretrainedEncoder(Encoder):
 
     @classmethod
     def load(cls, folder: Path) -> PretrainedEncoder:
-        settings = _Settings(**json.loads((folder / _FILE).read_bytes()))
+        saved = json.loads((folder / _FILE).read_bytes())
+        # Versions 1 and 2 named the encoder's folder.
+        saved.pop("name", None)
+        settings = _Settings(**saved | {"config": architecture(saved["config"])})
         model = hf_model.rebuild(settings.config, settings.unused, folder)
         return cls(model, load_splitter(folder, settings.unknown), settings)
 
@@ -181,6 +184,15 @@ class PretrainedEncoder(Encoder):
         except NotImplementedError:  # CANINE hashes characters into several tables.
             tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
             return [weight for table in tables for weight in table.parameters()]
+
+    def freeze_rare(self, sentences: Sequence[Units]) -> None:
+        """A row that differs from the pretrained one would show that its piece was in the text."""
+        settings = self._settings
+        split = self._splitter.split(sentences, " " if settings.unit == "word" else "")
+        pieces = common(sentences, (settings.prefix + x.ids + settings.suffix for x in split))
+        with suppress(NotImplementedError):  # CANINE has no row for each piece.
+            _train_only(self.model.get_input_embeddings().weight, list(pieces))
+        _train_only(self.details.spellings.weight, [*map(_spelling, common(sentences, sentences))])
 
     def prepare(self, sentences: Sequence[Units], columns: Columns = None) -> list[_Prepared]:
         split = self._splitter.split(sentences, " " if self._settings.unit == "word" else "")
@@ -261,4 +273,14 @@ def _details(units: Units, pieces: Pieces, unknown: int | None) -> Iterator[tupl
         else:
             place = _UNKNOWN if pieces.ids[own[-1]] == unknown else _OWN
         rank = rank + 1 if place in (_INSIDE, _CLOSES, _DROPPED) else 0
-        yield place, rank, zlib.crc32(unit.encode(errors="surrogatepass")) % _SPELLINGS
+        yield place, rank, _spelling(unit)
+
+
+def _spelling(unit: str) -> int:
+    return zlib.crc32(unit.encode(errors="surrogatepass")) % _SPELLINGS
+
+
+def _train_only(table: Tensor, rows: list[int]) -> None:
+    is_trained = torch.zeros(len(table), 1)
+    is_trained[rows] = 1
+    table.register_hook(lambda grad: grad * is_trained.to(grad))  # type: ignore[no-untyped-call]

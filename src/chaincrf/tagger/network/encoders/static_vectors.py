@@ -15,6 +15,7 @@ from torch import Tensor
 from chaincrf.hf.splitters import special_frame, splitter_for, window_size
 from chaincrf.tagger.features.vector_rows import CONTINUATION
 from chaincrf.tagger.network.encoders import hf_model
+from chaincrf.tagger.text.rarity import common
 from chaincrf.tagger.text.units import Units, fold
 from chaincrf.text.batching import padded, sorted_batches
 
@@ -33,10 +34,11 @@ def make_vectors(
     splitter, model = splitter_for(tokenizer), model.to(device).eval()
     sample = sentences[:: 1 + sum(map(len, sentences)) // _MOST_UNITS]
     texts = [pieces.ids for pieces in splitter.split(sample, " " if unit == "word" else "")]
-    pieces = {token: [piece] for token, piece in _pieces(tokenizer, {*chain(*texts)})}
+    met = set(common(sample, texts))
+    pieces = {token: [piece] for token, piece in _pieces(tokenizer, met)}
     if unit == "char":
         known = {c for token in pieces if len(c := token.removeprefix(CONTINUATION)) == 1}
-        characters = sorted(known.union(*sentences))
+        characters = sorted(known.union(common(sentences, sentences)))
         spelt = zip(characters, splitter.split(characters, ""), strict=True)
         pieces = {c: x.ids for c, x in spelt if x.ids and splitter.unknown not in x.ids}
     used = sorted({*chain(*pieces.values())})
@@ -45,6 +47,8 @@ def make_vectors(
     with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, in_bfloat16):
         alone, _ = _read(model, tokenizer, [[piece] for piece in used], used)
         sums, counts = _read(model, tokenizer, texts, used)
+    # A rare piece's mean would show that the text had it.
+    counts *= torch.tensor([piece in met for piece in used])
     table = dict(zip(used, _estimate(alone, sums, counts), strict=True))
     means = [torch.stack([table[piece] for piece in ids]).mean(0) for ids in pieces.values()]
     return list(pieces), _reduce(torch.stack(means))
