@@ -91,6 +91,7 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
     if guessing := not is_full(spec):
         spec = guess_layout(source, spec)
     try:
+        source.documents = []  # The guess may have read a sample.
         content = FORMATS[str(spec.format)].read(source, spec)
         if spec.label_columns and not given.label_columns:
             refuse_unread_labels(content, spec, source)

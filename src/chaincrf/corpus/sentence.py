@@ -303,6 +303,7 @@ class Corpus(Sequence[Sentence]):
         notices: a `Notice` for each thing that was guessed, repaired or left out.
         token_count: the tokens as the file has them, so characters if it has one on each line.
         flags: the words of a command line that read the file the same way with no guess.
+        documents: the index of each document's first sentence, if the file marks documents.
         tasks: which of "cws", "pos" and "ner" it can train.
     """
 
@@ -314,6 +315,7 @@ class Corpus(Sequence[Sentence]):
     notices: tuple[Notice, ...] = ()
     token_count: int = 0
     flags: tuple[str, ...] = ()
+    documents: tuple[int, ...] = ()
 
     @overload
     def __getitem__(self, index: int) -> Sentence: ...

@@ -1,6 +1,7 @@
 """Building a corpus from what a reader found."""
 
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -43,8 +44,9 @@ def name_tags(rows: Content, spec: Spec, source: Source) -> None:
 
 
 def build(content: Content, spec: Spec, source: Source) -> Corpus:
-    scheme, token_count = None, 0
+    scheme, token_count, documents = None, 0, source.documents
     if isinstance(content, Rows):
+        documents = [bisect_left(content.starts, row) for row in documents]
         sentences = sentences_from_tags(content, spec, source) if content.tokens else []
         token_count = len(content.tokens)
         if content.annotated:
@@ -86,7 +88,9 @@ def build(content: Content, spec: Spec, source: Source) -> Corpus:
     about = source.name, format, source.encoding, scheme, source.log.notices()
     # The files of a folder may differ in their encodings.
     stated = spec if format == "brat" else replace(spec, encoding=source.encoding or None)
-    return Corpus(tuple(sentences), *about, token_count, stated.flags())
+    return Corpus(
+        tuple(sentences), *about, token_count, stated.flags(), tuple(sorted({*documents}))
+    )
 
 
 def _flattened(sentences: list[Sentence], source: Source) -> Iterator[Sentence]:

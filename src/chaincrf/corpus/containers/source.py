@@ -23,6 +23,7 @@ class Source:
     format: str | None = None  # set where the container tells it: parquet, arrow, xlsx, records
     records: Iterable[Any] | None = None  # in place of `text`; it can be iterated more than once
     log: NoticeLog = field(default_factory=NoticeLog)
+    documents: list[int] = field(default_factory=list)  # the token or text at which each starts
 
     def error(self, line: int | None, message: str) -> InputError:
         return error_at(self.name, line, message)

@@ -9,7 +9,7 @@ from chaincrf.corpus.containers.cells import SPACES, TAB, split
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats.parsed import Rows
 from chaincrf.corpus.formats.tags import NO_LABEL, is_typed_or_outside
-from chaincrf.corpus.formats.token_rows import column_index
+from chaincrf.corpus.formats.token_rows import NEW_DOCUMENT, column_index
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import QUESTION_MARKS
 from chaincrf.corpus.spacing import spaced_text
@@ -66,6 +66,8 @@ class _Reader:
     def other_line(self, number: int, line: str) -> list[str]:
         """Handle a line that is not plainly the next word. Give its cells if it is a word."""
         if line[:1] == "#":
+            if NEW_DOCUMENT.match(line):
+                self.source.documents.append(len(self.rows.lines))
             if match := _COMMENT.match(line):
                 if self.words and match[1] == "text":
                     self.close()

@@ -28,9 +28,10 @@ def read_brat(source: Source, spec: Spec) -> list[Annotated]:
         return _read_pair(source, spec)
     if not (paths := sorted(Path(source.name).rglob("*.ann"))):
         raise source.error(None, "this is a folder with no brat .ann files in it. Name a file")
-    texts, encodings = [], set()
+    texts, encodings = list[Annotated](), set()
     for path in paths:
         document = open_source(path, spec.encoding)
+        source.documents.append(len(texts))
         texts += _read_pair(document, spec)
         source.log.absorb(document.log, str(path.relative_to(source.name).with_suffix("")))
         encodings.add(document.encoding)

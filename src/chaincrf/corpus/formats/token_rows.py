@@ -21,6 +21,7 @@ from chaincrf.corpus.spec import BLANK, TWO_BLANKS, Spec
 from chaincrf.errors import argument
 
 DOCUMENT_MARK = "-DOCSTART-"
+NEW_DOCUMENT = re.compile(r"#\s{0,9}newdoc\b")
 METADATA = re.compile(r"#\s{0,9}(?:newdoc|newpar|([\w.: -]{1,40}?)\s{0,9}=\s?(.*))")
 # A spreadsheet would run such a cell as a formula, so writers put an apostrophe in front of it.
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -117,6 +118,7 @@ class _Reader:
                 self.source.log.add("features", "tokens whose features are all empty", line)
         for column in spec.named("sentence"):
             documents = [columns[x] for x in spec.named("document")]
+            self.source.documents += (n for x in documents for n in _changes(x) if x[n])
             rows.starts = self._starts_by_id(columns[column], *documents) or rows.starts
         for numbers in (columns[x] for x in spec.named("position")):
             rows.starts = list(compress(count(), map(numbers[0].__eq__, numbers)))
@@ -140,6 +142,8 @@ class _Reader:
 
     def _token_cells(self, number: int, line: str, cells: list[str]) -> list[str]:
         """The cells of an unusual row, or none if it is no token."""
+        if DOCUMENT_MARK in line or NEW_DOCUMENT.match(line):
+            self.source.documents.append(len(self.rows.lines))
         if not line or is_break(line, cells) or (cells[0] == self.word and filled(cells) == 1):
             follows_row = self.rows.lines and self.rows.lines[-1] == number - 1
             if line.strip() or not follows_row or self.spec.sentence_end != TWO_BLANKS:
