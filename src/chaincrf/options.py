@@ -12,6 +12,7 @@ from chaincrf.keywords import Option, PathName
 # `chaincrf --help` imports this file, and must not wait for these.
 if TYPE_CHECKING:
     from chaincrf.corpus.spec import Labels
+    from chaincrf.tagger.api import Tagger
     from chaincrf.tagger.datasets import Files
     from chaincrf.tagger.network.devices import Device
     from chaincrf.tagger.terms.sources import WordList
@@ -89,6 +90,9 @@ class ScoringOptions(TypedDict, total=False):
 
 class EvaluationOptions(ScoringOptions, ReadingOptions, total=False):
     pretokenized: Annotated[bool, Option("Give a character model the files' words.", False)]
+    against: Annotated[
+        "Tagger | PathName | None", Option("Another model to compare with.", metavar="MODEL")
+    ]
 
 
 class DeviceOptions(TypedDict, total=False):

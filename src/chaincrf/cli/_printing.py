@@ -39,6 +39,11 @@ def print_scores(scores: Scores) -> None:
             rows.append(("inner entities", result["inner"]))
         rows += [(f"by {name}", rates) for name, rates in result.get("relaxed", {}).items()]
         _print_table(task, rows)
+        low, high = (100 * x for x in result["interval"])
+        print(f"F1's 95% interval: {low:.2f} to {high:.2f}")
+        if difference := result.get("difference"):
+            gain, low, high = (100 * x for x in (difference["f1"], *difference["interval"]))
+            print(f"F1 less the other's: {gain:+.2f}, 95% interval {low:+.2f} to {high:+.2f}")
         if "thresholds" in result:
             print()
             _print_table("--min-score", [(str(x["min_score"]), x) for x in result["thresholds"]])

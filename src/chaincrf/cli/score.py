@@ -22,6 +22,7 @@ from chaincrf.options import ReadingOptions, ScoringOptions
     metavar="FILE",
     help="Training text or a word list, for out-of-vocabulary recall. May be repeated.",
 )
+@click.option("--against", metavar="FILE", help="Other predictions to compare with, in like form.")
 @json_flag
 @click.option("--predicted-columns", help="--columns for the predicted file, where it differs.")
 @with_flags(ScoringOptions, ReadingOptions)
@@ -30,6 +31,7 @@ def command(
     predicted: Path | None,
     task: tuple[str, ...],
     train: tuple[Path, ...],
+    against: str | None,
     as_json: bool,
     predicted_columns: str | None,
     **options: Any,
@@ -48,6 +50,7 @@ def command(
         Spec.parse(options, strict=options["strict"]),
         tasks=task,
         predicted_columns=predicted_columns,
+        against=against,
         training=[str(path) for path in train],
         relaxed=options["relaxed"],
         report=options["report"],

@@ -157,9 +157,13 @@ class Tagger:
             raise InputError("Give at least one file to evaluate on.")
         for dataset in datasets:
             dataset.check_types(self._predictor.labels.get("ner", ()))
+            dataset.note_other_labels(self._predictor.labels)
+        if (other := options["against"]) is not None and not isinstance(other, Tagger):
+            other = Tagger.load(other)
         evaluation = Evaluation(
             self._predictor,
             datasets,
+            against=other and other._predictor,
             keep_words=pretokenized,
             strict=strict,
             relaxed=options["relaxed"],

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from chaincrf.corpus import Corpus, Sentence
-from chaincrf.corpus.notices import quote, quote_first
+from chaincrf.corpus.notices import note, quote, quote_first
 from chaincrf.corpus.read import read_with, tell_notices
 from chaincrf.corpus.sentence import has_layer, unknown_tokens
 from chaincrf.corpus.spec import Spec
@@ -53,6 +53,16 @@ class Dataset:
                 f"{self.name} is named for the type {quote(absent[0])}, but the types are "
                 f"{quote_first(sorted(types), 12)}."
             )
+
+    def note_other_labels(self, known: Mapping[str, Sequence[str]]) -> None:
+        """Give a note if the file has labels that a model lacks, and so can never get right."""
+        for task in self.tasks:
+            found = {label for sentence in self.corpus for label in labels_of(sentence, task)}
+            if others := sorted(found.difference(known[task])):
+                own = quote_first(list(known[task]), 8)
+                note(
+                    f"the model lacks the labels {quote_first(others, 8)}. It has {own}", self.name
+                )
 
 
 def has_labels(sentence: Sentence, task: str, unit: str) -> bool:

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from chaincrf.corpus import Sentence
 from chaincrf.corpus.scoring.report import render_report
-from chaincrf.corpus.scoring.scores import Scores, items, rates, score, scored_in
+from chaincrf.corpus.scoring.scores import Scores, add_differences, items, rates, score, scored_in
 from chaincrf.corpus.sentence import keeping
+from chaincrf.errors import InputError
 from chaincrf.tagger.calibration import Outcomes, calibration_error
 from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.predict.pipeline import predict
@@ -30,6 +31,7 @@ class Evaluation:
         model: Predictor,
         datasets: Sequence[Dataset],
         *,
+        against: Predictor | None = None,
         keep_words: bool = False,
         strict: bool = False,
         relaxed: bool = False,
@@ -48,12 +50,12 @@ class Evaluation:
             for s in dataset.corpus
         ]
         self._types = [dataset.types for dataset in datasets for _ in dataset.corpus]
+        self._other = against and Evaluation(against, datasets, keep_words=keep_words)
         self.outcomes: Outcomes = ()
         """The entities of the last scoring: each one's score, and whether it was right."""
 
     def scores(self) -> Scores:
-        predictions = predict(self.model, self.views, Query(self.model.tasks))
-        return self._score(self._sentences(predictions))
+        return self._score(self._tagged())
 
     def report(self, title: str) -> tuple[Scores, str]:
         """The scores, and the HTML report."""
@@ -74,6 +76,10 @@ class Evaluation:
     def _score(self, predicted: Sequence[Sentence]) -> Scores:
         known = self.model.words or None
         scores = score(self.gold, predicted, self.tasks, known_words=known, **self.modes)
+        if self._other is not None:
+            if not (shared := [task for task in self.tasks if task in self._other.tasks]):
+                raise InputError(f"The other model has no head for {' or '.join(self.tasks)}.")
+            add_differences(scores, self.gold, predicted, self._other._tagged(), shared)
         if "ner" in scores:
             pairs = zip(self.gold, predicted, strict=True)
             self.outcomes = [x for pair in pairs for x in _outcomes(*pair)]
@@ -86,6 +92,9 @@ class Evaluation:
     def _at_threshold(self, least: float, gold: int) -> Scores:
         kept = [is_right for score, is_right in self.outcomes if score >= least]
         return {"min_score": least, **rates(gold, len(kept), sum(kept))}
+
+    def _tagged(self) -> list[Sentence]:
+        return self._sentences(predict(self.model, self.views, Query(self.model.tasks)))
 
     def _sentences(self, predictions: Sequence[Prediction]) -> list[Sentence]:
         pairs = zip(predictions, self._types, strict=True)

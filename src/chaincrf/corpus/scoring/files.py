@@ -11,7 +11,7 @@ from chaincrf.corpus.output import text_output
 from chaincrf.corpus.read import read_source, read_with, tell_notices
 from chaincrf.corpus.roles import LABEL_ROLES, TASK_ROLES, parse_columns
 from chaincrf.corpus.scoring.report import render_report
-from chaincrf.corpus.scoring.scores import Scores, score
+from chaincrf.corpus.scoring.scores import Scores, add_differences, score
 from chaincrf.corpus.sentence import Corpus
 from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.tasks import parse_tasks
@@ -25,6 +25,7 @@ def score_files(
     *,
     tasks: Sequence[str] = (),
     predicted_columns: str | None = None,
+    against: str | None = None,
     training: Sequence[str] = (),
     relaxed: bool = False,
     report: Path | None = None,
@@ -33,7 +34,8 @@ def score_files(
     tasks = parse_tasks(tasks)
     options = replace(options, tasks=tasks)
     if predicted is not None:
-        pair = _read_apart(gold, predicted, options, predicted_columns)
+        truth = read_with(gold, options)
+        pair = truth, _read_predictions(predicted, truth, options, predicted_columns)
     elif predicted_columns is None:
         pair = _read_side_by_side(gold, tasks, options)
     else:
@@ -47,6 +49,13 @@ def score_files(
     scores = score(
         truth, guess, tasks, known_words=known or None, strict=options.strict, relaxed=relaxed
     )
+    if against is not None:
+        if predicted is None:
+            other = _read_side_by_side(against, tasks[:1], options)[1]
+        else:
+            other = _read_predictions(against, truth, options, predicted_columns)
+        add_differences(scores, truth, guess, tell_notices(other), tasks)
+        corpora.append(replace(other, path=against))
     for task in tasks:
         if count := scores[task].get("unknown"):
             note(f"tokens whose {task} tag is unknown, where nothing is scored: {count}", gold)
@@ -59,13 +68,10 @@ def score_files(
     return scores
 
 
-def _read_apart(
-    gold: str, predicted: str, options: Spec, predicted_columns: str | None
-) -> tuple[Corpus, Corpus]:
-    truth = read_with(gold, options)
-    if predicted_columns:
-        options = replace(options, columns=parse_columns(predicted_columns))
-    return truth, _read_like(truth, options, lambda chosen: read_with(predicted, chosen))
+def _read_predictions(path: str, gold: Corpus, options: Spec, columns: str | None) -> Corpus:
+    if columns:
+        options = replace(options, columns=parse_columns(columns))
+    return _read_like(gold, options, lambda chosen: read_with(path, chosen))
 
 
 def _read_side_by_side(path: str, tasks: Sequence[str], options: Spec) -> tuple[Corpus, Corpus]:

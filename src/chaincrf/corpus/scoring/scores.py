@@ -10,6 +10,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import accumulate, zip_longest
 from typing import Any
 
+from chaincrf.corpus.scoring.intervals import Counts, f1_interval
 from chaincrf.corpus.sentence import Corpus, Sentence, has_layer, squeezed, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError
@@ -54,6 +55,22 @@ def score(
             result[task]["accuracy"] = result[task]["recall"]
     result["joint"] = sum(_JOINT_WEIGHTS[task] * scores["f1"] for task, scores in result.items())
     return result
+
+
+def add_differences(
+    scores: Scores,
+    gold: Sequence[Sentence],
+    predicted: Sequence[Sentence],
+    other: Sequence[Sentence],
+    tasks: Iterable[str],
+) -> None:
+    """Add to each task's scores how much higher their F1 is than that of `other` predictions."""
+    _check_alignment(gold, other)
+    for task in tasks:
+        ours, _ = _count(_labelled_pairs(gold, predicted, task), task)
+        theirs, by_type = _count(_labelled_pairs(gold, other, task), task)
+        gain = scores[task]["f1"] - rates(*map(Counter.total, by_type))["f1"]
+        scores[task]["difference"] = {"f1": gain, "interval": f1_interval(ours, less=theirs)}
 
 
 def _labelled_pairs(
@@ -166,13 +183,22 @@ def rates(gold: int, predicted: int, correct: int) -> Scores:
     }
 
 
-def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Scores:
-    counts: tuple[Counter[str], ...] = (Counter(), Counter(), Counter())
+def _count(
+    pairs: Sequence[tuple[Sentence, Sentence]], task: str
+) -> tuple[list[Counts], list[Counter[str]]]:
+    """Each sentence's counts, and the gold, the predicted and the correct items of each type."""
+    by_sentence, by_type = [], [Counter[str]() for _ in range(3)]
     for gold, predicted in pairs:
         truth, guess = map(Counter, scored_items(gold, predicted, task))
-        for count, found in zip(counts, (truth, guess, truth & guess), strict=True):
+        for count, found in zip(by_type, (truth, guess, correct := truth & guess), strict=True):
             count.update(item[2] for item in found.elements())
-    scores = rates(*(count.total() for count in counts))
+        by_sentence.append((truth.total() + guess.total(), correct.total()))
+    return by_sentence, by_type
+
+
+def _score_items(pairs: Sequence[tuple[Sentence, Sentence]], task: str) -> Scores:
+    by_sentence, counts = _count(pairs, task)
+    scores = rates(*map(Counter.total, counts)) | {"interval": f1_interval(by_sentence)}
     if task != "cws":
         types = {x: rates(*(c[x] for c in counts)) for x in sorted(counts[0] | counts[1])}
         scores["macro"] = {
