@@ -26,4 +26,6 @@ class _Terminal(io.TextIOBase):
 
 def data_output() -> TextIO:
     """Standard output, for data: a file or a pipe gets it exactly, and a terminal as printable."""
+    if sys.stdout is None:
+        raise OSError("standard output is closed")
     return cast(TextIO, _Terminal()) if sys.stdout.isatty() else sys.stdout

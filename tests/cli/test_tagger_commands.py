@@ -9,6 +9,8 @@ from functools import partial
 import pytest
 
 from chaincrf.corpus import read
+from chaincrf.corpus.notices import NoticeLog
+from chaincrf.corpus.text_rows import Row, TextRows
 from chaincrf.tagger import Tagger, stream
 from chaincrf.tagger.stream import tag_stream
 from tests.cli import running
@@ -184,10 +186,10 @@ def test_each_block_is_answered_before_the_next_is_read(model, format):
 
     def blocks():
         for word in ("北京", "上海", "杭州"):
-            yield [word]
+            yield [Row(1, word, {"text": word})]
             assert word in raw.getvalue().decode()
 
-    tag_stream(Tagger.load(model), blocks(), out, format=format)
+    tag_stream(Tagger.load(model), TextRows(blocks()), out, NoticeLog(), format=format)
     assert "杭州" in raw.getvalue().decode()
 
 
@@ -204,7 +206,7 @@ def test_each_block_is_answered_before_the_next_is_read(model, format):
         ("tag {model}", b"ok\n\xb1\xb1\xbe\xa9\xff\n", "--encoding"),
         ("tag {model}", b"PK\x03\x04\x14\x00", "zip data is damaged"),
         ("tag {model} --jsonl", b'\n{"text": "a",\n', "line 2: not a JSON record"),
-        ("tag {model} --jsonl", b'{"body": "a"}', 'line 1: a record needs a string under "text"'),
+        ("tag {model} --jsonl", b'{"body": "a"}', "no 'text' among 'body'"),
         ("tag {model} --jsonl", b'{"text": "a", "text": "b"}', "comes twice"),
         ("tag {model} --task chunk", b"", "Unknown task 'chunk'"),
         ("train {tmp}/a --out {tmp}/m --encoder linear --lr 1", b"", "rate is --head-lr"),

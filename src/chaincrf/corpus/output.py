@@ -1,7 +1,7 @@
 """Writing a file that the user named, so that a failure leaves the old file as it was."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import TextIO
 
@@ -14,17 +14,25 @@ from chaincrf.errors import InputError
 @contextmanager
 def text_output(path: Path, inputs: Iterable[Corpus]) -> Iterator[TextIO]:
     """A UTF-8 stream to `path`, which must not be a file that `inputs` came from."""
+    with output_path(path, _files_of(inputs)) as draft, open_text(draft) as stream:
+        yield stream
+
+
+def output_path(path: Path, inputs: Iterable[Path]) -> AbstractContextManager[Path]:
+    """A path to write to, which becomes `path` in one step. That must not be one of `inputs`."""
     if path.is_dir() or not path.parent.is_dir():
         raise InputError(f"cannot write {path}: name a file in a folder that exists")
-    if path.exists() and any(x.exists() and path.samefile(x) for x in _files_of(inputs)):
+    if path.exists() and any(x.exists() and path.samefile(x) for x in inputs):
         raise InputError(f"{path} is the input, and would be overwritten. Choose another name")
     # A device or a pipe must be written to and not replaced, and so must /dev/stdout, a link.
-    in_place = path.is_symlink() or (path.exists() and not path.is_file())
-    with (
-        nullcontext(path) if in_place else replacing(path) as draft,
-        open(draft, "w", encoding="utf-8", newline="\n") as stream,
-    ):
-        yield stream
+    is_stream = path.is_symlink() and path.parts[1:2] in (("dev",), ("proc",))
+    if is_stream or (path.exists() and not path.is_file()):
+        return nullcontext(path)
+    return replacing(path.resolve())
+
+
+def open_text(path: Path) -> TextIO:
+    return open(path, "w", encoding="utf-8", newline="\n")
 
 
 def _files_of(corpora: Iterable[Corpus]) -> Iterator[Path]:

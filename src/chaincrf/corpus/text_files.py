@@ -29,6 +29,7 @@ _BINARY = {
         "zlib data, such as a .spacy file. Export its documents as JSON, with Doc.to_json"
     ),
     rb"\x80[\x02-\x05]": "a Python pickle. Load it, and pass its records to chaincrf.corpus.read",
+    rb"PAR1\x15|ARROW1\0": "a Parquet or Arrow table. To tag it, give its path and --text-key",
     rb"\xd0\xcf\x11\xe0": "an old Office file, such as .xls. Save it as .xlsx or CSV",
 }
 _WESTERN = ("cp1252", "latin-1")
@@ -70,7 +71,7 @@ def stream_blocks(
     """Yield lines without their ends, in constant memory, as one list for each read.
 
     So a file comes in large batches, and a terminal line by line. The encoding is settled by the
-    first read, and a guess gives a note.
+    first read, and a guess gives a note. The lines before a bad one come before its error.
     """
     with _unpacked(source, name) as stream:
         blocks = iter(lambda: stream.read1(_BLOCK), b"")
@@ -82,21 +83,37 @@ def stream_blocks(
         decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), True)
         number, rest = 0, ""
         for block in chain([head], blocks, [b""]):
-            try:
-                text = rest + decoder.decode(block, final=not block)
-            except UnicodeDecodeError as error:
-                raise _undecodable(error, encoding, name, number) from None
-            except UnicodeError as error:
-                raise error_at(name, 1, f"{error}. Name the byte order, as in utf-16-le") from None
-            *lines, rest = (text if number else text.removeprefix("\ufeff")).split("\n")
-            for offset, line in enumerate([*lines, rest], 1):
+            text, fault = _decoded(decoder, block, encoding, name, number)
+            *lines, rest = (rest + text if number else (rest + text).removeprefix("\ufeff")).split(
+                "\n"
+            )
+            for index, line in enumerate([*lines, rest]):
                 if len(line) > MAX_LINE:
-                    raise error_at(name, number + offset, TOO_LONG)
+                    lines, fault = lines[:index], error_at(name, number + index + 1, TOO_LONG)
+                    break
             number += len(lines)
             if lines:
                 yield lines
+            if fault:
+                raise fault
     if rest:
         yield [rest]
+
+
+def _decoded(
+    decoder: io.IncrementalNewlineDecoder, block: bytes, encoding: str, name: str, lines: int
+) -> tuple[str, InputError | None]:
+    """The block's text up to any bad byte, and that byte's error. An empty block is the last."""
+    state = decoder.getstate()
+    try:
+        return decoder.decode(block, final=not block), None
+    except UnicodeDecodeError as error:
+        decoder.setstate(state)
+        good = len(block) - len(error.object[error.start :])
+        text = decoder.decode(block[:good], final=True) if good >= 0 else ""
+        return text, _undecodable(error, encoding, name, lines)
+    except UnicodeError as error:
+        return "", error_at(name, 1, f"{error}. Name the byte order, as in utf-16-le")
 
 
 def unify_line_ends(text: str) -> str:

@@ -1,7 +1,5 @@
 """Reading texts with no labels: from a corpus, a table's column, or the lines of a file."""
 
-import json
-import math
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -10,18 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from chaincrf.corpus.containers import cells
-from chaincrf.corpus.containers.json_values import (
-    STRINGS,
-    json_values,
-    looks_like_json,
-    unique_keys,
-)
+from chaincrf.corpus.containers.json_values import STRINGS, json_values, looks_like_json
 from chaincrf.corpus.containers.records import table
 from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.formats.words import is_too_long
 from chaincrf.corpus.guess.delimiters import is_quoted_tsv
 from chaincrf.corpus.guess.sample import first_lines
-from chaincrf.corpus.notices import NoticeLog, error_at, note, quote
+from chaincrf.corpus.notices import NoticeLog, note, quote
 from chaincrf.corpus.read import read_source, read_with, tell_notices
 from chaincrf.corpus.sentence import Corpus, Sentence
 from chaincrf.corpus.spec import Spec
@@ -31,7 +24,6 @@ Texts = Iterable[tuple[int, Any]]  # each with its line
 
 _TEXT_NAME = re.compile("(?i)texts?|text_a|sentences?|content|review|文本|句子|[内內]容|正文")
 _TAGGED_ROW = re.compile(r"\s(?:O|[BIESLUM]-\S+)$|^\S{1,4}\s\d\d?$|^[!-~]+\s\d\d?$")
-_FLOAT_DIGITS = 17
 _MOST_TITLES = 5  # rows down to the header
 _LONGEST_WORD = 4  # in Chinese characters
 
@@ -67,26 +59,6 @@ def corpus_of_texts(texts: Texts, name: str) -> Corpus:
     if not sentences:
         raise InputError(f"{name} has no text.")
     return Corpus(tuple(sentences), name)
-
-
-def text_record(line: str, name: str, number: int, log: NoticeLog) -> dict[str, Any]:
-    """Parse a stream's line, and note any number that cannot be written back as it was."""
-
-    def to_float(text: str) -> float:
-        if math.isinf(value := float(text)):
-            raise ValueError(f"the number {quote(text)} is too large")
-        if len(text.lower().partition("e")[0].replace(".", "").strip("-0")) > _FLOAT_DIGITS:
-            log.add("number", f"numbers that were rounded to {_FLOAT_DIGITS} digits", number)
-        return value
-
-    try:
-        record = json.loads(line, object_pairs_hook=unique_keys, parse_float=to_float, strict=False)
-    except (ValueError, RecursionError) as error:
-        cause = getattr(error, "msg", error)
-        raise error_at(name, number, f"not a JSON record on one line: {cause}. Mend it") from None
-    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
-        raise error_at(name, number, f'a record needs a string under "text"; got {quote(line)}')
-    return record
 
 
 def _plain_texts(source: Source) -> Corpus | None:

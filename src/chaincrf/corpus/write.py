@@ -34,16 +34,22 @@ def write(
     chosen, out = FORMATS[format], Output(layout or Layout(), scheme_name(scheme))
     (opening, closing), unmet = chosen.frame(), list(chosen.lacks)
     stream.write(opening)
-    for sentence in sentences:
-        if layout is None and sentence.tokens:
-            out.layout = layout = replace(Layout.of([sentence]), is_gold=False)
-        for part in unmet:
-            if PARTS[part](sentence):
-                unmet = [other for other in unmet if other != part]
-                out.log.add("lost", f"the format has no place for the {part}, which were left out")
-        separator = chosen.separator if out.number else ""
-        out.number += 1
-        stream.write(separator + chosen.render(_with_unknown_spans(sentence), out))
+    try:
+        for sentence in sentences:
+            if layout is None and sentence.tokens:
+                out.layout = layout = replace(Layout.of([sentence]), is_gold=False)
+            for part in unmet:
+                if PARTS[part](sentence):
+                    unmet = [other for other in unmet if other != part]
+                    out.log.add(
+                        "lost", f"the format has no place for the {part}, which were left out"
+                    )
+            separator = chosen.separator if out.number else ""
+            out.number += 1
+            stream.write(separator + chosen.render(_with_unknown_spans(sentence), out))
+    except InputError:
+        stream.write(closing)  # so that the sentences before a bad one can be read
+        raise
     stream.write(closing)
     return list(out.log.notices())
 

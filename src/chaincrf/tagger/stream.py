@@ -1,15 +1,21 @@
-"""Tags a stream of lines in constant memory, and writes each block's results at once."""
+"""Tags a stream of rows in constant memory, and writes each block's results at once."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import heapq
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TextIO
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
 
 from chaincrf.corpus.notices import NoticeLog, note
-from chaincrf.corpus.texts import text_record
+from chaincrf.corpus.output import open_text
+from chaincrf.corpus.sentence import Entity, Sentence
+from chaincrf.corpus.text_rows import Row, TextRows
 from chaincrf.corpus.write import write
 from chaincrf.corpus.writers.records import Record, json_line, merged
+from chaincrf.corpus.writers.rows import write_csv, write_parquet
 from chaincrf.errors import InputError, argument
 from chaincrf.options import MAX_TOP_K, TaggingOptions
 from chaincrf.tagger.api import Tagger
@@ -19,63 +25,127 @@ from chaincrf.tagger.predict.results import as_json
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-FORMATS = ("jsonl", "conll", "conllu", "doccano", "label-studio", "text", "html")
+_OF_ROWS = ("jsonl", "csv", "tsv", "parquet")
+_OF_TOOLS = ("doccano", "label-studio")
+FORMATS = (*_OF_ROWS, *_OF_TOOLS, "conll", "conllu", "text", "html")
 
 _RESULTS_AT_ONCE = 4 * MAX_TOP_K
 _WORDS_AT_ONCE = 10_000
+_COST_OF_A_TEXT = 10
+"""The work of opening a text to label it, as a number of characters to read."""
+
+_Results = list[tuple[Row, Prediction]]
 
 
 def tag_stream(
     tagger: Tagger,
-    blocks: Iterable[Sequence[Any]],
-    out: TextIO,
+    rows: TextRows,
+    out: TextIO | Path,
+    log: NoticeLog,
     *,
     format: str = "jsonl",
-    records_of: str | None = None,
+    least_sure: int | None = None,
     **options: Unpack[TaggingOptions],
 ) -> None:
-    """Write one result for each line, in order. `out` is flushed before a block is asked for.
+    """Write one result for each row, in order, or only those of the `least_sure` texts.
 
-    With `records_of`, which names the input, each line is a JSON object that has a `text`. A
-    `Sentence` may stand for a line. `options` are those of `Tagger.tag`.
+    `out` is flushed before a block is asked for. `options` are those of `Tagger.tag`.
     """
     if format not in FORMATS:
         raise InputError(f"unknown format {format!r}: choose from {', '.join(FORMATS)}")
-    for name in ("top_k", "entropy"):
-        if options.get(name) and format != "jsonl":
+    for name, formats in (("top_k", _OF_ROWS), ("entropy", _OF_ROWS + _OF_TOOLS)):
+        if options.get(name) and format not in formats:
             raise InputError(
                 f"The {format} format has no place for {argument(name)}. "
                 f"Use {argument('format', 'jsonl')}."
             )
-    top_k = options.get("top_k")
-    tagger.tag([], **options)  # bad options fail now, not after the first line
+    if least_sure:
+        options["entropy"] = True
+    (empty,) = tagger.tag([""], **options)  # bad options fail now, not after the first row
+    results = _results(tagger, rows, options)
+    if least_sure:
+        results = iter([_least_sure(results, least_sure)])
 
-    def results() -> Iterator[tuple[int, Record, Prediction]]:
-        size, done = _RESULTS_AT_ONCE // (top_k or 1), 0
-        for block in blocks:
-            lines, done = list(enumerate(block, done + 1)), done + len(block)
-            if records_of is None:
-                records = [(number, {"text": line}) for number, line in lines]
-            else:
-                records = [(n, text_record(x, records_of, n, log)) for n, x in lines if x.strip()]
-            for start in range(0, len(records), size):
-                some = records[start : start + size]
-                predictions = tagger._predict([record.pop("text") for _, record in some], options)
-                yield from ((*x, found) for x, found in zip(some, predictions, strict=True))
-            out.flush()
+    def columns(prediction: Prediction) -> Record:
+        own = as_json(prediction, alternatives="alternatives" in empty)
+        del own["text"]
+        return own
 
-    log = NoticeLog()
-    if format == "jsonl":
-        for line, extra, prediction in results():
-            own = as_json(_some_words(prediction), alternatives=top_k is not None)
-            out.writelines(_json_pieces(merged(extra, own, log, line), prediction))
-    else:
-        sentences = (replace(found.sentence(n), extra=extra) for n, extra, found in results())
-        for notice in write(sentences, out, format):
-            note(notice)
-    for notice in log.notices():
-        note(notice)
-    out.flush()
+    def record(row: Row, prediction: Prediction) -> Record:
+        return merged(row.record, columns(prediction), log, row.line)
+
+    sample = columns(_sample(tagger._predict([""], options)[0]))
+    example = dict.fromkeys(rows.names or [rows.key], "") | sample
+    if format == "parquet":
+        if not isinstance(out, Path):
+            raise InputError(f"Parquet goes to a file: name one with {argument('out')}.")
+        blocks = ([record(*result) for result in block] for block in results)
+        write_parquet(blocks, out, example, sample, rows.schema)
+        return
+    with open_text(out) if isinstance(out, Path) else nullcontext(out) as stream:
+        flushed = _flushing(results, stream)
+        if format == "jsonl":
+            for row, found in (result for block in flushed for result in block):
+                stream.writelines(_json_pieces(record(row, _some_words(found)), found))
+        elif format in _OF_ROWS:
+            blocks = ([record(*result) for result in block] for block in flushed)
+            write_csv(blocks, stream, "," if format == "csv" else "\t", example)
+        else:
+            sentences = (
+                _sentence(row, found, rows.key, with_entropy=format in _OF_TOOLS)
+                for block in flushed
+                for row, found in block
+            )
+            for notice in write(sentences, stream, format):
+                note(notice)
+        stream.flush()
+
+
+def _results(tagger: Tagger, rows: TextRows, options: TaggingOptions) -> Iterator[_Results]:
+    size = _RESULTS_AT_ONCE // (options.get("top_k") or 1)
+    for block in rows.blocks:
+        for start in range(0, len(block), size):
+            some = block[start : start + size]
+            yield list(zip(some, tagger._predict([x.text for x in some], options), strict=True))
+
+
+def _flushing(results: Iterable[_Results], stream: TextIO) -> Iterator[_Results]:
+    for block in results:
+        yield block
+        stream.flush()
+
+
+def _least_sure(results: Iterable[_Results], count: int) -> _Results:
+    """The distinct texts with the most entropy for their length: of entities, if there are any."""
+
+    def doubt(result: tuple[Row, Prediction]) -> float:
+        entropy = result[1].entropy or {}
+        return entropy.get("ner", sum(entropy.values())) / (len(result[1].text) + _COST_OF_A_TEXT)
+
+    kept: _Results = []
+    for block in results:
+        distinct = {found.text: (row, found) for row, found in reversed(kept + block)}
+        with_text = (result for text, result in distinct.items() if text.strip())
+        kept = heapq.nlargest(count, with_text, key=doubt)
+    return kept
+
+
+def _sentence(row: Row, prediction: Prediction, key: str, *, with_entropy: bool) -> Sentence:
+    extra = {name: value for name, value in row.record.items() if name != key}
+    if with_entropy and prediction.entropy:
+        extra["entropy"] = as_json(Prediction("", entropy=prediction.entropy))["entropy"]
+    return replace(prediction.sentence(row.line), extra=extra)
+
+
+def _sample(empty: Prediction) -> Prediction:
+    """The empty prediction with an item in each of its lists, to show a table their types."""
+    sample = replace(
+        empty,
+        words=None if empty.words is None else [(0, 0)],
+        pos=None if empty.pos is None else [""],
+        entities=None if empty.entities is None else [Entity(0, 0, "", 0.0)],
+    )
+    return replace(sample, alternatives={"": [(0.0, sample)]})
 
 
 def _some_words(prediction: Prediction, start: int = 0) -> Prediction:

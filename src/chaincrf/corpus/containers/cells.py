@@ -1,10 +1,12 @@
 """Delimited text as rows of cells."""
 
 import csv
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, count, repeat
+from typing import Any
 
 from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.notices import error_at
 
 TAB, SPACES, WIDE_SPACE = "\t", " ", "\u3000"
 CSV_DELIMITERS = (",", ";", "|")
@@ -38,14 +40,22 @@ def rows(source: Source, delimiter: str, *, quoted: bool) -> Iterator[Row]:
 
 def csv_rows(source: Source, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """The rows of CSV whose cells may be whole texts, each with its first line's number."""
-    reader = csv.reader((line + "\n" for _, line in source.lines()), delimiter=delimiter)
-    number = 1
+    return rows_in_lines(source.lines(), source.name, 1, delimiter=delimiter)
+
+
+def rows_in_lines(
+    lines: Iterable[tuple[int, str]], name: str, first: int, **dialect: Any
+) -> Iterator[tuple[int, list[str]]]:
+    """`csv_rows` for numbered lines from the line `first` on. `dialect` goes to `csv.reader`."""
+    reader = csv.reader((line + "\n" for _, line in lines), **dialect)
+    number = first
     try:
         for cells in reader:
             yield number, cells
-            number = reader.line_num + 1
+            number = first + reader.line_num
     except csv.Error as error:
-        raise source.error(number, f"the row cannot be read ({error}). Check its quotes") from None
+        fault = f"the row cannot be read ({error}). Check its quotes"
+        raise error_at(name, number, fault) from None
 
 
 def filled(cells: list[str]) -> int:

@@ -3,16 +3,18 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any
+from typing import IO, Any
 
 from chaincrf.corpus.notices import error_at, note, quote, quote_first
+from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.text_files import is_workbook
 from chaincrf.errors import InputError, require_extra
 
 _ARROW_FILE, _ARROW_STREAM = b"ARROW1\0\0", b"\xff\xff\xff\xff"
+_ROWS_A_BATCH = 1000
 
 
 def format_of(content: bytes) -> str | None:
@@ -38,17 +40,75 @@ class _Records:
 
 
 def arrow_records(content: bytes, format: str, name: str) -> _Records:
-    arrow = _library("pyarrow")
+    schema, _, batches = arrow_batches(content, format, name)
     try:
-        if format == "parquet":
-            table = _library("pyarrow.parquet").ParquetFile(arrow.BufferReader(content)).read()
-        else:
-            is_file = content.startswith(_ARROW_FILE)
-            table = (arrow.ipc.open_file if is_file else arrow.ipc.open_stream)(content).read_all()
-        about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    except (arrow.ArrowException, OSError, ValueError) as error:
+        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    except ValueError as error:
         raise _damaged(name, format, error) from None
-    return _Records(lambda: table.to_batches(1000), about.get("info", {}).get("features", {}))
+    return _Records(list(batches).__iter__, about.get("info", {}).get("features", {}))
+
+
+def arrow_batches(
+    source: IO[bytes] | bytes, format: str, name: str
+) -> tuple[Any, int | None, Iterator[Any]]:
+    """A table's schema, its number of rows if the file gives that, and a stream of its batches."""
+    arrow = _library("pyarrow")
+
+    def parts() -> Iterator[Any]:
+        file = io.BytesIO(source) if isinstance(source, bytes) else source
+        try:
+            if format == "parquet":
+                # By default it would hold a whole row group at once.
+                table = _library("pyarrow.parquet").ParquetFile(
+                    file, buffer_size=2**20, pre_buffer=False
+                )
+                yield table.schema_arrow, table.metadata.num_rows
+                yield from table.iter_batches(_ROWS_A_BATCH)
+                return
+            # An Arrow file is a stream between a mark and a footer.
+            file.seek(len(_ARROW_FILE) if file.read(len(_ARROW_FILE)) == _ARROW_FILE else 0)
+            stream = arrow.ipc.open_stream(file)
+            yield stream.schema, None
+            for batch in stream:
+                yield from arrow.table(batch).to_batches(_ROWS_A_BATCH)
+        except (arrow.ArrowException, OSError, ValueError) as error:
+            raise _damaged(name, format, error) from None
+
+    batches = parts()
+    schema, size = next(batches)
+    return schema, size, batches
+
+
+def json_column(column: Any) -> list[Any]:
+    """An Arrow array's values for JSON or CSV: times and decimals as text, and NaN as None."""
+    types = _library("pyarrow.types")
+    if types.is_temporal(column.type) or types.is_decimal(column.type):
+        column = column.cast("string")
+    return [None if value != value else value for value in column.to_pylist()]
+
+
+def texts_in_memory(texts: Any) -> list[Any]:
+    """The texts of any iterable, such as an Arrow array or a series, as a list."""
+    if isinstance(texts, str | bytes):
+        raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
+    is_table = hasattr(type(texts), "columns") or hasattr(type(texts), "column_names")
+    if is_table or isinstance(texts, Mapping) or getattr(texts, "ndim", 1) != 1:
+        column = "texts.values()" if isinstance(texts, Mapping) else 'texts["text"]'
+        raise InputError(
+            f"Give one column of texts, such as tagger.tag({column}), not a whole "
+            f"{type(texts).__name__}."
+        )
+    listed = texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
+    for row, text in enumerate(listed):
+        if isinstance(text, str | Sentence | Sequence):
+            continue
+        if isinstance(text, Mapping) or not isinstance(text, Iterable):
+            raise InputError(
+                f"A text must be a string or a list of words, and row {row} (counting from 0) is "
+                f"{text!r:.80}. Drop the rows with no text, or give them an empty string."
+            )
+        listed[row] = list(text)  # an array or a series of words
+    return listed
 
 
 def sheet_as_tsv(content: bytes, name: str) -> str:
