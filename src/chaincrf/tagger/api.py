@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from chaincrf.corpus.containers.tables import texts_in_memory
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
@@ -119,8 +120,8 @@ class Tagger:
         """A dict for each text, as `chaincrf tag` prints it: see docs/tagger.md#tagging.
 
         Args:
-            texts: each is a string or a list of words. For a model with feature columns, each is a
-                list of (word, [values]).
+            texts: a list, an Arrow array or a series. Each is a string or a list of words, or for a
+                model with feature columns, a list of (word, [values]).
             dictionary, lexicon, entities: a file, a collection of terms or of (term, type) pairs,
                 or a dict of types.
         """
@@ -181,8 +182,7 @@ class Tagger:
 
     def _predict(self, texts: Texts, options: TaggingOptions) -> list[Prediction]:
         """The predictions, for options whose values have been checked."""
-        if isinstance(texts, str | bytes):
-            raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
+        texts = texts_in_memory(texts)
         dictionary, entities = options.get("dictionary"), options.get("entities")
         lexicon, min_score = options.get("lexicon"), options.get("min_score")
         pretokenized, asked = options.get("pretokenized", False), options.get("tasks")
@@ -210,7 +210,6 @@ class Tagger:
             min_score=min_score or 0.0,
             entropy=options.get("entropy", False),
         )
-        texts = list(texts)
         if self.unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
         views = [view_text(text, self.unit, pretokenized=pretokenized) for text in texts]
