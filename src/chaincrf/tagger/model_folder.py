@@ -11,6 +11,7 @@ from chaincrf import __version__
 from chaincrf.errors import BackendError, InputError
 from chaincrf.tagger.arrays import read_arrays as read_arrays
 from chaincrf.tagger.calibration import Calibration
+from chaincrf.tagger.text.earlier_marks import inner_marks
 from chaincrf.tagger.text.passages import Passages
 
 FORMAT_VERSION = 3
@@ -100,7 +101,7 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
             manifest["unit"],
             {task: _labels(task, head["labels"]) for task, head in manifest["heads"].items()},
             words if isinstance(words, dict) else dict.fromkeys(words, 1),
-            Passages(**manifest.get("passages", {})),
+            _passages(manifest, folder / parts["encoder"]),
             None if calibration is None else Calibration.from_json(calibration),
         )
         return build(Stored(info, folder / parts["encoder"], folder / parts["weights"]))
@@ -111,6 +112,16 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
     except Exception as error:
         # Parsers and constructors of several libraries read these files, each with its own errors.
         raise _damaged(folder, " ".join(str(error).split())[:300].rstrip(".")) from error
+
+
+def _passages(manifest: dict[str, Any], encoder: Path) -> Passages:
+    stored = manifest.get("passages", {})
+    has_bigrams = manifest["encoder"] != "pretrained" and manifest["format_version"] < 3
+    if has_bigrams and "ner" in manifest["heads"]:
+        units = json.loads((encoder / "features.json").read_bytes())["values"]["lower"]
+        marks = inner_marks(units, read_arrays(encoder / "features.safetensors"))
+        stored = {"crossed_marks": marks, **stored}
+    return Passages(**stored)
 
 
 def _labels(task: str, labels: object) -> list[str]:
