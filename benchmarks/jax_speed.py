@@ -7,6 +7,7 @@ import argparse
 import os
 import time
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,7 @@ from timing import duration, medians, print_header, print_machine, print_row
 
 from chaincrf.jax import LinearChain
 
-SHAPES = [(32, 128, 17), (32, 128, 64), (16, 128, 265), (1, 40, 17)]
+SHAPES = [(32, 128, 17), (32, 512, 17), (32, 128, 64), (16, 128, 265), (1, 40, 17)]
 
 
 def softmax(emissions: jax.Array, transitions: jax.Array, tags: jax.Array) -> jax.Array:
@@ -40,9 +41,13 @@ def compiled(loss: Callable, backend: str, arrays: tuple) -> tuple[Callable, flo
     """The job, and the seconds that its first call took."""
     os.environ["CHAINCRF_BACKEND"] = backend
     function = jax.jit(jax.value_and_grad(loss, (0, 1)))
+
+    def job(given: tuple = arrays) -> object:
+        return jax.block_until_ready(function(*given))
+
     start = time.perf_counter()
-    jax.block_until_ready(function(*arrays))
-    return lambda: jax.block_until_ready(function(*arrays)), time.perf_counter() - start
+    job()
+    return job, time.perf_counter() - start
 
 
 def main() -> None:
@@ -56,15 +61,19 @@ def main() -> None:
         print(f"{jax.devices()[0].device_kind}, JAX {jax.__version__}")
         del contestants["native"]
     title = "Loss and gradient, in softmaxes; in brackets the first call"
-    print_header(title, "batch x length x tags", "softmax", *contestants)
+    shares = "traced over lax.scan", "the same, when a row fails the guard"
+    print_header(title, "batch x length x tags", "softmax", *contestants, *shares)
     for shape in SHAPES:
         scores = random.normal(size=shape), random.uniform(-0.1, 0.1, shape[2:] * 2)
         arrays = jax.device_put((*scores, random.integers(shape[2], size=shape[:2])))
         made = {name: compiled(*how, arrays) for name, how in contestants.items()}
         jobs = {name: job for name, (job, _) in made.items()}
         np.testing.assert_allclose([job()[0] for job in jobs.values()], scan(*arrays), 1e-4)
-        t = medians(jobs | {"softmax": compiled(softmax, "", arrays)[0]}, rounds)
+        no_path = arrays[0].at[0, 0].set(-jnp.inf), *arrays[1:]
+        others = {"softmax": compiled(softmax, "", arrays)[0]}
+        t = medians(jobs | others | {"redone": partial(jobs["traced"], no_path)}, rounds)
         cells = [f"{t[name] / t['softmax']:.2f} ({made[name][1]:.2f} s)" for name in jobs]
+        cells += [f"{t[name] / t['lax.scan']:.2f}" for name in ("traced", "redone")]
         print_row([" x ".join(map(str, shape)), duration(t["softmax"]), *cells])
 
 

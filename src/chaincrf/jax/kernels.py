@@ -21,7 +21,7 @@ from chaincrf.engine.interface import Chain, Scores, Spans
 from chaincrf.engine.library import forced_backend
 from chaincrf.errors import BackendError
 from chaincrf.jax import compat, ffi, native, traced
-from chaincrf.jax.scores import auto_sharded, scores_of
+from chaincrf.jax.scores import Ahead, auto_sharded, no_ahead, scores_of
 
 _Arguments = ParamSpec("_Arguments")
 _Results = TypeVar("_Results")
@@ -71,13 +71,13 @@ def likelihood(chain: Chain, tags: Array | None) -> Array:
 
 
 @_kernel
-def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
-    """`likelihood`, and a gradient computed in advance, which `gradient` takes as `ahead`."""
-    return _per_row(chain), scores_of(chain)
+def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Ahead]:
+    """`likelihood`, and work done in advance, which `gradient` takes as `ahead`."""
+    return _per_row(chain), no_ahead(chain)
 
 
 @_kernel
-def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
+def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Ahead | None) -> Scores:
     """The gradient of the weighted sum of `likelihood`."""
     return scores_of(chain)
 

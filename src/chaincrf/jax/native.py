@@ -10,7 +10,7 @@ from chaincrf.engine import divergence
 from chaincrf.engine.interface import Chain, Objective, Scores, Spans
 from chaincrf.engine.kernels import Kernels
 from chaincrf.jax import ffi
-from chaincrf.jax.scores import scores_of, varying_zero
+from chaincrf.jax.scores import Ahead, no_ahead, scores_of, varying_zero
 
 
 class _Engine:
@@ -34,10 +34,10 @@ def likelihood(chain: Chain, tags: Array | None) -> Any:
 def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Any]:
     """The rows, and the gradient of their sum. Scaled, that serves any sum or mean of the rows."""
     result = _engine.likelihood(chain, _objective(tags, None), True)
-    return result.rows, result.gradient
+    return result.rows, no_ahead(chain)._replace(gradient=result.gradient)
 
 
-def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Any:
+def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Ahead | None) -> Any:
     def recompute() -> Any:
         found = _engine.likelihood(chain, _objective(tags, weights), True).gradient
         # Under shard_map this marks them as varying by shard, as the other branch's results are.
@@ -47,7 +47,8 @@ def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | N
         return recompute()
     weight = weights.max(initial=-jnp.inf)
     is_shared = (weights == weight).all() & (weight != 0) & jnp.isfinite(weight)
-    return jax.lax.cond(is_shared, lambda: Scores._make(weight * part for part in ahead), recompute)
+    ready = ahead.gradient
+    return jax.lax.cond(is_shared, lambda: Scores._make(weight * part for part in ready), recompute)
 
 
 def entropy(chain: Chain) -> Array:

@@ -97,6 +97,18 @@ def scores_of(chain: Chain) -> Scores:
     return Scores(chain.emissions, chain.transitions, chain.start, chain.end)
 
 
+class Ahead(NamedTuple):
+    """What the forward pass leaves for the gradient. A back end fills in the parts it needs."""
+
+    gradient: Scores  # of the rows' sum; the traced kernels put the marginals in its emissions
+    counts: Array  # (B, T + 1, T + 1): each row's expected transitions, as in `with_boundary`
+
+
+def no_ahead(chain: Chain) -> Ahead:
+    zeros, size = Scores._make(map(zeros_like, scores_of(chain))), len(chain.start) + 1
+    return Ahead(zeros, jnp.tile(zeros.emissions[:, :0].sum((1, 2), keepdims=True), (size, size)))
+
+
 def mask_of(chain: Chain) -> Array:
     """The chain's mask, which in this package is never None."""
     return cast(Array, chain.mask)

@@ -64,6 +64,10 @@ class Rows:
         """(L + 1, B, n) -> (B, L, n), with `fill` where the mask is off."""
         return jnp.where(self.mask[:, :, None], steps[:-1].swapaxes(0, 1), fill)
 
+    def by_tag(self, steps: Array, fill: float = 0) -> Array:
+        """`by_position`, without the boundary tag."""
+        return self.by_position(steps[:, :, :-1], fill)
+
     def unless_broken(self, values: Array) -> Array:
         """Set to NaN each row whose input held NaN or +inf."""
         return jnp.where(self.broken, jnp.nan, values.T).T
@@ -134,7 +138,19 @@ def _forward(emissions: Array, *rest: Any) -> tuple[Split, Array, Any]:
 def log_partition_by_step(rows: Rows) -> Split:
     """(B, L + 1): terms that add up to the log-partition, less the offset."""
     last, peaks, _ = _forward(rows.emissions, rows.transitions, rows.places, rows.on)
+    return _by_step(last, peaks)
+
+
+def _by_step(last: Split, peaks: Array) -> Split:
     return Split(peaks.T, zeros_like(peaks.T).at[:, -1].set(last.fine[:, -1]))
+
+
+class Expected(NamedTuple):
+    """What the loss and its gradient need of each row."""
+
+    log_partition: Split  # as from `log_partition_by_step`
+    marginals: Array  # (L + 1, B, T + 1)
+    counts: Array  # (B, T + 1, T + 1), of the transitions
 
 
 class Step(NamedTuple):
@@ -151,24 +167,23 @@ class Posterior:
 
     def __init__(self, rows: Rows) -> None:
         # The backward algorithm is the forward one on the mirrored chain, so they share one loop.
-        places = jax.tree.map(
-            lambda own, onward: jnp.stack([own, _mirrored(onward)]), rows.places, rows.next_places()
-        )
-        _, peaks, (before, arriving) = jax.vmap(_forward)(
-            jnp.stack([rows.emissions, _mirrored(rows.emissions)]),
+        def both_ways(forward: Array, backward: Array) -> Array:
+            return jnp.stack([forward, mirrored(backward)], 1)
+
+        last, peaks, (before, arriving) = jax.vmap(_forward, (1, 0, 1, 1), (0, 1, 1))(
+            both_ways(rows.emissions, rows.emissions),
             jnp.stack([rows.transitions, rows.transitions.mT]),
-            places,
-            jnp.stack([rows.on, _mirrored(rows.on)]),
+            jax.tree.map(both_ways, rows.places, rows.next_places()),
+            both_ways(rows.on, rows.on),
         )
-        beta = Split._make(_mirrored(part[1]).at[-1].set(0) for part in arriving)
-        joint = arriving.at(0).plus(Split.of(rows.emissions)).plus(beta).below_peak(2)
+        beta = Split._make(mirrored(part[:, 1]).at[-1].set(0) for part in arriving)
+        before, arriving, peaks = jax.tree.map(lambda x: x[:, 0], (before, arriving, peaks))
+        joint = arriving.plus(Split.of(rows.emissions)).plus(beta).below_peak(2)
         joint -= or_zero(logsumexp(joint, 2))
-        self.transitions = rows.transitions
-        self.alive = (peaks[0] > -jnp.inf).all(0) & ~rows.broken
+        self.transitions, self.log_partition = rows.transitions, _by_step(last.at(0), peaks)
+        self.alive = (peaks > -jnp.inf).all(0) & ~rows.broken
         counts = (rows.on & self.alive)[:, :, None]
-        self.steps = Step(
-            before.at(0), arriving.at(0), jnp.where(counts, joint, -jnp.inf), rows.places
-        )
+        self.steps = Step(before, arriving, jnp.where(counts, joint, -jnp.inf), rows.places)
 
     def log_predecessors(self, step: Step) -> Array:
         """(..., T + 1, T + 1): [i, j] = log P(the step leaves tag i | it enters tag j)."""
@@ -180,7 +195,7 @@ class Posterior:
         return self.log_predecessors(step) + step.log_marginals[..., None, :]
 
 
-def _mirrored(steps: Array) -> Array:
+def mirrored(steps: Array) -> Array:
     return jnp.concatenate([steps[:-1][::-1], steps[-1:]])
 
 

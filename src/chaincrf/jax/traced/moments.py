@@ -10,14 +10,18 @@ from jax import Array
 from chaincrf.engine.checks import out_of_range
 from chaincrf.engine.interface import Chain, Scores
 from chaincrf.jax.scores import (
+    Ahead,
     has_step,
+    no_ahead,
     path_score,
     scores_of,
     step_scores,
     with_boundary,
     zeros_like,
 )
+from chaincrf.jax.traced import scaled
 from chaincrf.jax.traced.forward import (
+    Expected,
     Posterior,
     Rows,
     Step,
@@ -30,43 +34,63 @@ from chaincrf.jax.traced.forward import (
 
 
 def likelihood(chain: Chain, tags: Array | None) -> Array:
-    rows = Rows(chain)
-    log_z = log_partition_by_step(rows)
+    return likelihood_ahead(chain, tags)[0]
+
+
+def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Ahead]:
+    """Fixed transitions give each row's marginals and counts in advance, and others give none."""
+    rows, ahead = Rows(chain), no_ahead(chain)
+    if rows.places is None:
+        log_z, marginals, counts = _expected(rows)
+        ahead = Ahead(ahead.gradient._replace(emissions=rows.by_tag(marginals)), counts)
+    else:
+        log_z = log_partition_by_step(rows)
     if tags is None:
-        return rows.unless_broken(log_z.coarse.sum(1) + log_z.fine.sum(1) + rows.offset)
+        return rows.unless_broken(log_z.coarse.sum(1) + log_z.fine.sum(1) + rows.offset), ahead
     gold = step_scores(rows.scores, tags[:, None], rows.mask).at((slice(None), 0))
-    return rows.unless_broken(jnp.minimum(gold.minus(log_z).rounded().sum(1), 0))
+    coarse, fine = gold.minus(log_z)
+    return rows.unless_broken(jnp.minimum(coarse.sum(1) + fine.sum(1), 0)), ahead
 
 
-def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Scores]:
-    """Gives zeros as the advance gradient: a branch on using it would double the compile time."""
-    return likelihood(chain, tags), Scores._make(map(zeros_like, scores_of(chain)))
+def _expected(rows: Rows) -> Expected:
+    """From scaled probabilities or, if a row fails their guard, from logarithms."""
+
+    def exact() -> Expected:
+        posterior = Posterior(rows)
+        counts = sum_over_steps(lambda x: jnp.exp(posterior.log_pairs(x)), posterior.steps)
+        return Expected(posterior.log_partition, jnp.exp(posterior.steps.log_marginals), counts)
+
+    quick, trusted = scaled.expected(rows)
+    return jax.lax.cond(_everywhere(trusted), lambda: quick, exact)
 
 
-def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Scores | None) -> Scores:
+# It reduces over the axes of `vmap` too. With a mapped condition, `cond` would run both branches.
+_everywhere = jax.custom_batching.custom_vmap(lambda flags: flags.all())
+_everywhere.def_vmap(lambda _, __, flags: (_everywhere(flags), False))
+
+
+def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Ahead | None) -> Scores:
     rows = Rows(chain)
-    posterior, invalid = Posterior(rows), rows.broken
-    live = jnp.where(posterior.alive, weights, 0)
-    marginals = jnp.exp(posterior.steps.log_marginals) * live[:, None]
-    counts = _as_scores(rows, marginals, _transition_counts(posterior, live[:, None, None]))
+    if rows.places is None:
+        ahead = ahead or likelihood_ahead(chain, None)[1]
+        live = jnp.where(ahead.counts[:, -1].any(1) & ~rows.broken, weights, 0)
+        marginals, moved = ahead.gradient.emissions, (ahead.counts * live[:, None, None]).sum(0)
+    else:
+        posterior = Posterior(rows)
+        live = jnp.where(posterior.alive, weights, 0)
+
+        def add(counts: Array, step: Step) -> tuple[Array, None]:
+            pairs = jnp.exp(posterior.log_pairs(step)) * live[:, None, None]
+            return _count(counts, step, pairs), None
+
+        marginals = rows.by_tag(jnp.exp(posterior.steps.log_marginals))
+        moved = jax.lax.scan(add, zeros_like(rows.transitions), posterior.steps)[0]
+    counts, invalid = _as_scores(rows, marginals * live[:, None, None], moved), rows.broken
     if tags is not None:
         (gold,) = jax.vjp(lambda scores: path_score(scores, tags, rows.mask), rows.scores)[1](live)
         counts = Scores._make(map(jnp.subtract, gold, counts))
         invalid |= (rows.mask & out_of_range(tags, len(chain.start))).any(1)
     return _with_nan(rows, counts, invalid & (weights != 0))
-
-
-def _transition_counts(posterior: Posterior, weights: Array) -> Array:
-    def pairs(step: Step) -> Array:
-        return jnp.exp(posterior.log_pairs(step))
-
-    if posterior.steps.place is None:
-        return (sum_over_steps(pairs, posterior.steps) * weights).sum(0)
-
-    def add(counts: Array, step: Step) -> tuple[Array, None]:
-        return _count(counts, step, pairs(step) * weights), None
-
-    return jax.lax.scan(add, zeros_like(posterior.transitions), posterior.steps)[0]
 
 
 def _count(counts: Array, step: Step, pairs: Array) -> Array:
@@ -75,14 +99,14 @@ def _count(counts: Array, step: Step, pairs: Array) -> Array:
 
 def marginals(chain: Chain) -> Array:
     rows = Rows(chain)
-    found = jnp.exp(Posterior(rows).steps.log_marginals[:, :, :-1])
-    return rows.by_position(jnp.where(rows.broken[:, None], jnp.nan, found))
+    found = jnp.exp(Posterior(rows).steps.log_marginals)
+    return rows.by_tag(jnp.where(rows.broken[:, None], jnp.nan, found))
 
 
 def log_marginals(chain: Chain) -> Array:
     rows = Rows(chain)
-    found = Posterior(rows).steps.log_marginals[:, :, :-1]
-    return rows.by_position(jnp.where(rows.broken[:, None], jnp.nan, found), -jnp.inf)
+    found = Posterior(rows).steps.log_marginals
+    return rows.by_tag(jnp.where(rows.broken[:, None], jnp.nan, found), -jnp.inf)
 
 
 def log_marginals_gradient(chain: Chain, weights: Array) -> Scores:
@@ -157,14 +181,15 @@ def covariance(chain: Chain, direction: Scores, weights: Array) -> tuple[Array, 
     _, (*totals, means) = jax.lax.scan(forward, zeros, (steps, local, on))
     state = zeros, zeros_like(along)
     (_, counts), changes = jax.lax.scan(backward, state, (steps, *totals, on), reverse=True)
-    product = _with_nan(rows, _as_scores(rows, changes, counts), rows.broken & (weights != 0))
+    product = _as_scores(rows, rows.by_tag(changes), counts)
+    product = _with_nan(rows, product, rows.broken & (weights != 0))
     return rows.unless_broken(means.sum((0, 2))), product
 
 
 def _as_scores(rows: Rows, by_tag: Array, by_transition: Array) -> Scores:
-    """Convert time-major gradients with the boundary tag to the layout of the scores."""
+    """The gradient, with that of the start and the end taken out of the transitions'."""
     (weights,) = jax.vjp(lambda x: listed(with_boundary(x)), rows.scores)[1](by_transition)
-    return Scores(rows.by_position(by_tag[:, :, :-1]), *weights[1:])
+    return Scores(by_tag, *weights[1:])
 
 
 def _with_nan(rows: Rows, gradient: Scores, invalid: Array) -> Scores:
