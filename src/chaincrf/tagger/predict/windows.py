@@ -19,6 +19,9 @@ _LEAST_WINDOW, _LEAST_OVERLAP = 64, 16  # in units
 
 def decode_passages(model: Predictor, passages: Sequence[View], query: Query) -> list[Prediction]:
     """The prediction for each passage, in order."""
+    # Windows gain nothing for an encoder that sees only the nearest units.
+    if model.kind in ("linear", "cnn") and (best := model.best(passages, query)) is not None:
+        return best
     is_long = [len(x.units) > _LEAST_WINDOW and _is_long(model, x) for x in passages]
     short = [x for x, skipped in zip(passages, is_long, strict=True) if not skipped]
     long = [x for x, chosen in zip(passages, is_long, strict=True) if chosen]
