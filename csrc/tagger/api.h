@@ -16,6 +16,19 @@ struct Gram {
   const int64_t* keys;    // each number's key
 };
 
+// A list of terms, as the trie of src/chaincrf/tagger/terms/matcher.py.
+struct Trie {
+  Gram edges;            // from a node and a unit's number to the next node
+  const int32_t* kinds;  // for each node, the kind of the term that ends there, or 0
+};
+
+// A user's words: see src/chaincrf/tagger/terms/dictionary.py. A banned word's kind is negative.
+struct Dictionary {
+  Trie trie;
+  const int32_t* numbers;     // each code point's number in the trie
+  double per_word, per_unit;  // a listed word's bonus, and what each of its units adds
+};
+
 // An embedding table for one gram. Numbers from `size` on are unknown, and take row 0.
 struct Lookup {
   int64_t gram, offset, size;
@@ -58,8 +71,7 @@ struct Tagger {
   int64_t columns;  // of the table of units
   const Gram* grams;
   int64_t gram_count, margin;  // no lookup reaches further than the margin
-  const Gram* terms;           // the lexicon's trie, or null. Its attributes follow the last column
-  const int32_t* kinds;        // for each trie node, its term's kind, or 0
+  const Trie* lexicon;         // or null. Its attributes follow the last column
   Embedding entry;             // the LSTM's gates, or the first convolution's input
   int64_t width;               // of the encoder's vectors; 0 with no network
   const Dense* recurrent;      // one for each direction, or null
@@ -69,13 +81,15 @@ struct Tagger {
 };
 
 // Sentences laid end to end. Each of `units` is a row of `table`, which holds the unit's allowed
-// tags and then its attributes' values, each plus 1. A row that holds a 0 is not yet filled in.
+// tags, then its attributes' values and last the code point of its normal form, each plus 1. A row
+// that holds a 0 is not yet filled in.
 struct TagArgs {
   const int32_t* table;
   const uint32_t* units;
   const uint16_t* limits;  // each unit's allowed tags, or null for those of the table
   const int64_t* bounds;   // (rows + 1,)
   int64_t rows;
+  const Dictionary* dictionary;  // or null
   // The results, with room for kFoundEach numbers for each unit. Each sentence gets the counts of
   // its words and entities; each word's start, stop and POS tag; and each entity's start, stop,
   // label and log-probability, which is a float.
@@ -91,8 +105,9 @@ constexpr int64_t kFoundEach = 9;
 enum Place { kBegin, kMiddle, kEnd, kSingle };
 enum UnitFlags { kSpace = 1 << 8, kUnusual = 1 << 9 };
 
-// One more Status: a unit's row is not filled in.
-enum TaggerStatus : int64_t { kUnknownUnit = 4 };
+// More values of Status: a unit's row is not filled in; a sentence is left to the reference
+// decoder, since it holds a banned word or its scores are not finite.
+enum TaggerStatus : int64_t { kUnknownUnit = 4, kNotDecoded = 8 };
 
 }  // namespace chaincrf
 
@@ -100,5 +115,11 @@ CHAINCRF_API int64_t chaincrf_tag(const chaincrf::Tagger*, const chaincrf::TagAr
 
 // Segments one sentence. Writes its code points to `out`, which has room for twice as many, with a
 // line feed between words. Returns how many it wrote, or 0 if the sentence needs chaincrf_tag.
-CHAINCRF_API int chaincrf_segment(const chaincrf::Tagger*, const int32_t* table,
-                                  const uint32_t* points, int count, uint32_t* out);
+CHAINCRF_API int chaincrf_segment(const chaincrf::Tagger*, const chaincrf::Dictionary*,
+                                  const int32_t* table, const uint32_t* points, int count,
+                                  uint32_t* out);
+
+// Finds the terms among these units' numbers, shortest first. Writes the start, stop and kind of
+// the first `room` to `out`, and returns how many there are, or -1 if it ran out of memory.
+CHAINCRF_API int chaincrf_match(const chaincrf::Trie*, const int32_t* numbers, int count,
+                                int32_t* out, int room);

@@ -53,22 +53,20 @@ inline bool best_path(const Chain& chain, int32_t* tags) {
 
 // Viterbi for the four places of BMES, each of which has two predecessors. On a short sentence,
 // setting up the engine's Viterbi would take longer than this does.
-CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, const uint16_t* allowed,
-                              int32_t* places) {
-  const auto *moves = static_cast<const float*>(head.scores.transitions.data),
-             *start = static_cast<const float*>(head.scores.start),
-             *end = static_cast<const float*>(head.scores.end);
-  constexpr int kBefore[4][2] = {
-      {kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
-  constexpr double kPenalty[] = {-kInf, 0};
-  double delta[4] = {}, arriving[4] = {start[0], start[1], start[2], start[3]};
-  float nan_check = 0;  // becomes NaN if any score is not finite
-  for (int64_t t = 0; t < emissions.length; ++t) {
-    const float* scores = emissions[t];
-    nan_check += 0 * (scores[0] + scores[1] + scores[2] + scores[3]);
+struct PlaceScores {
+  double arriving[4], delta[4];  // of the best path to each place, before and after its emission
+
+  CHAINCRF_INLINE void emit(const float* scores, int allowed) {
+    constexpr double kPenalty[] = {-kInf, 0};
     CHAINCRF_UNROLL for (int j = 0; j < 4; ++j) {
-      delta[j] = arriving[j] + (scores[j] + kPenalty[allowed[t] >> j & 1]);
+      delta[j] = arriving[j] + (scores[j] + kPenalty[allowed >> j & 1]);
     }
+  }
+
+  // Goes on to the next unit. Returns the best predecessor of each place, in two bits.
+  CHAINCRF_INLINE int32_t move(const float* moves) {
+    constexpr int kBefore[4][2] = {
+        {kEnd, kSingle}, {kBegin, kMiddle}, {kBegin, kMiddle}, {kEnd, kSingle}};
     int32_t choices = 0;
     CHAINCRF_UNROLL for (int j = 0; j < 4; ++j) {
       const auto [a, b] = kBefore[j];
@@ -76,14 +74,115 @@ CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, cons
       arriving[j] = first > second ? first : second;
       choices |= (a + (second > first)) << 2 * j;
     }
-    places[t] = choices;
+    return choices;
   }
-  const double by_end = delta[kEnd] + end[kEnd], by_single = delta[kSingle] + end[kSingle];
+};
+
+struct Moves {
+  const float *between, *start, *end;
+};
+
+// A dictionary's words in one sentence, as further paths for Viterbi. A word scores as the best way
+// to cut its units, plus a bonus. The reference is src/chaincrf/tagger/predict/word_chain.py.
+class ListedWords {
+ public:
+  ListedWords(const Dictionary& dictionary, const int32_t* table, int64_t columns,
+              const uint32_t* units, int64_t length)
+      : dictionary_(dictionary), newest_(length, -1), begins_(length) {
+    const auto point = [=](int32_t t) { return table[(units[t] + 1) * columns - 1] - 1; };
+    const auto splits_run = [=](int32_t at) {
+      if (at == 0 || at == length) return false;
+      const uint32_t a = point(at - 1), b = point(at);
+      return ((a | 32) - 'a' < 26 && (b | 32) - 'a' < 26) || (a - '0' < 10 && b - '0' < 10);
+    };
+    matches_.reserve(length);
+    const auto number_at = [&](int32_t t) { return dictionary.numbers[point(t)]; };
+    walk(dictionary.trie, length, number_at, [&](int32_t first, int32_t last, int32_t kind) {
+      has_banned |= kind < 0;
+      if (kind <= 0 || splits_run(first) || splits_run(last + 1)) return;
+      matches_.push_back({first, std::exchange(newest_[last], int32_t(matches_.size()))});
+    });
+  }
+
+  // Lets each word that ends at unit t compete with the paths in `best`. Returns the length of the
+  // one that wins the place kEnd, or 0.
+  CHAINCRF_INLINE int32_t compete(int32_t t, PlaceScores& best, const Emissions& emissions,
+                                  const uint16_t* allowed, const Moves& moves) const {
+    const auto move = [&](int a, int b) { return double{moves.between[4 * a + b]}; };
+    int32_t winner = 0;
+    begins_[t] = best.arriving[kBegin];
+    for (int32_t n = newest_[t]; n >= 0; n = matches_[n].next) {
+      const int32_t first = matches_[n].first, size = t - first + 1;
+      const double bonus = dictionary_.per_word + dictionary_.per_unit * size;
+      if (size == 1) {
+        best.delta[kSingle] += bonus;
+        continue;
+      }
+      // The most that the moves around the word gain if it starts, or ends, with a single unit.
+      const double entering = first == 0 ? double{moves.start[kSingle]} - moves.start[kBegin]
+                                         : std::max(move(kEnd, kSingle) - move(kEnd, kBegin),
+                                                    move(kSingle, kSingle) - move(kSingle, kBegin));
+      const double leaving = t + 1 == emissions.length
+                                 ? double{moves.end[kSingle]} - moves.end[kEnd]
+                                 : std::max(move(kSingle, kBegin) - move(kEnd, kBegin),
+                                            move(kSingle, kSingle) - move(kEnd, kSingle));
+      PlaceScores inner{{0, -kInf, -kInf, entering}, {}};
+      double whole = 0;
+      for (int32_t at = first, place = kBegin; at <= t; ++at) {
+        const int32_t next = at + 1 == t ? kEnd : kMiddle;
+        inner.emit(emissions[at], allowed[at]);
+        whole += allowed[at] >> place & 1 ? emissions[at][place] : -kInf;
+        if (at < t) inner.move(moves.between), whole += move(place, next), place = next;
+      }
+      const double cut = std::max(inner.delta[kEnd], inner.delta[kSingle] + leaving);
+      const double doubt = kDoubt * std::min(kMostDoubt, cut - whole);
+      const double score = begins_[first] + cut + bonus - doubt;
+      if (score > best.delta[kEnd]) best.delta[kEnd] = score, winner = size;
+    }
+    return winner;
+  }
+
+  bool has_banned = false;
+
+ private:
+  static constexpr double kDoubt = 0.02, kMostDoubt = 25;  // as in word_chain.py
+
+  struct Match {
+    int32_t first, next;  // its first unit; another match with the same last unit, or -1
+  };
+
+  const Dictionary& dictionary_;
+  std::vector<Match> matches_;
+  const Buffer<int32_t> newest_;  // for each unit, a match that ends there, or -1
+  const Buffer<double> begins_;   // for each unit, the score of arriving at the place kBegin
+};
+
+// Writes each unit's place on the best path. `listed` may be null.
+CHAINCRF_HOT bool best_places(const Head& head, const Emissions& emissions, const uint16_t* allowed,
+                              const ListedWords* listed, int32_t* places) {
+  const auto *moves = static_cast<const float*>(head.scores.transitions.data),
+             *start = static_cast<const float*>(head.scores.start),
+             *end = static_cast<const float*>(head.scores.end);
+  PlaceScores best{{start[0], start[1], start[2], start[3]}, {}};
+  float nan_check = 0;  // becomes NaN if any score is not finite
+  for (int32_t t = 0; t < emissions.length; ++t) {
+    const float* scores = emissions[t];
+    nan_check += 0 * (scores[0] + scores[1] + scores[2] + scores[3]);
+    best.emit(scores, allowed[t]);
+    const int32_t size =
+        listed ? listed->compete(t, best, emissions, allowed, {moves, start, end}) : 0;
+    places[t] = size << 8 | best.move(moves);  // until the path is traced back
+  }
+  const double by_end = best.delta[kEnd] + end[kEnd];
+  const double by_single = best.delta[kSingle] + end[kSingle];
   int32_t place = by_single > by_end ? kSingle : kEnd;
-  for (int64_t t = emissions.length - 1; t > 0; --t) {
-    places[t] = std::exchange(place, places[t - 1] >> 2 * place & 3);
+  for (int64_t t = emissions.length - 1; t >= 0; --t) {
+    if (const int32_t size = places[t] >> 8; size && place == kEnd) {
+      places[t] = kEnd, t -= size - 1, place = kBegin;
+      std::fill_n(places + t + 1, size - 2, kMiddle);
+    }
+    places[t] = std::exchange(place, t ? places[t - 1] >> 2 * place & 3 : 0);
   }
-  places[0] = place;
   return std::isfinite(std::max(by_end, by_single) + nan_check);
 }
 

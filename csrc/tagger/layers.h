@@ -51,40 +51,47 @@ CHAINCRF_INLINE void look_up(const Gram gram, int64_t count, Keys key_at, int32_
   }
 }
 
-constexpr int64_t kTermAttributes = 4;
-
-// Computes the lexicon's attributes (kTermAttributes, length), which must start as zeros, as
-// src/chaincrf/tagger/terms/lexicon.py does. A walk down the trie starts at each unit, and all
-// walks take each step together.
-CHAINCRF_HOT void match_terms(const Tagger& model, const int32_t* table, const uint32_t* units,
-                              int64_t length, int32_t* attributes) {
+// Calls visit(first, last, kind) for each term, shortest first, and with the kind 0 for other runs.
+// A walk down the trie starts at each unit, and all walks take each step together.
+template <typename Numbers, typename Visit>
+CHAINCRF_INLINE void walk(const Trie& trie, int64_t length, Numbers number_at, Visit visit) {
   const Buffer<int32_t> memory(4 * length);
   int32_t *const numbers = memory.data(), *const starts = numbers + length;
   int32_t *const parents = starts + length, *const nodes = parents + length;
-  int32_t *const start = attributes, *const stop = start + length, *const inside = stop + length;
-  int32_t* const bits = inside + length;
-  for (int32_t t = 0; t < length; ++t) {
-    numbers[t] = table[units[t] * model.columns + model.terms->column] - 1;
-    starts[t] = t, parents[t] = 0;
-  }
+  for (int32_t t = 0; t < length; ++t) numbers[t] = number_at(t), starts[t] = t, parents[t] = 0;
   for (int64_t depth = 0, active = length; active; ++depth) {
     const auto key_at = [=](int64_t n) {
       return int64_t{parents[n]} << 32 | numbers[starts[n] + depth];
     };
-    look_up(*model.terms, active, key_at, nodes);
-    const int32_t size = int32_t(std::min<int64_t>(depth + 1, 4));
+    look_up(trie.edges, active, key_at, nodes);
     for (int64_t n = 0, walks = std::exchange(active, 0); n < walks; ++n) {
-      const int32_t first = starts[n], last = first + int32_t(depth), kind = model.kinds[nodes[n]];
-      const int32_t is_term = -int32_t(kind != 0), value = (size << 16 | kind) & is_term;
-      start[first] = std::max(start[first], value), stop[last] = std::max(stop[last], value);
-      bits[first] |= 1 << (size - 1) & is_term, bits[last] |= 16 << (size - 1) & is_term;
-      for (int32_t t = first + 1; t < last; ++t) {
-        inside[t] = std::max(inside[t], value), bits[t] |= 256 & is_term;
-      }
+      const int32_t first = starts[n], last = first + int32_t(depth);
+      visit(first, last, trie.kinds[nodes[n]]);
       starts[active] = first, parents[active] = nodes[n];
       active += nodes[n] != 0 && last + 1 < length;
     }
   }
+}
+
+constexpr int64_t kTermAttributes = 4;
+
+// Computes the lexicon's attributes (kTermAttributes, length), which must start as zeros, as
+// src/chaincrf/tagger/terms/lexicon.py does.
+CHAINCRF_HOT void match_terms(const Tagger& model, const int32_t* table, const uint32_t* units,
+                              int64_t length, int32_t* attributes) {
+  int32_t *const start = attributes, *const stop = start + length, *const inside = stop + length;
+  int32_t* const bits = inside + length;
+  const int64_t columns = model.columns, column = model.lexicon->edges.column;
+  const auto number_at = [=](int32_t t) { return table[units[t] * columns + column] - 1; };
+  walk(*model.lexicon, length, number_at, [=](int32_t first, int32_t last, int32_t kind) {
+    const int32_t size = std::min(last - first + 1, 4);
+    const int32_t is_term = -int32_t(kind != 0), value = (size << 16 | kind) & is_term;
+    start[first] = std::max(start[first], value), stop[last] = std::max(stop[last], value);
+    bits[first] |= 1 << (size - 1) & is_term, bits[last] |= 16 << (size - 1) & is_term;
+    for (int32_t t = first + 1; t < last; ++t) {
+      inside[t] = std::max(inside[t], value), bits[t] |= 256 & is_term;
+    }
+  });
 }
 
 // The feature numbers of one sentence and its margins, for each gram and place.
@@ -97,8 +104,8 @@ class Features {
         places_(length + 2 * margin_),
         numbers_((model.gram_count + 1) * places_) {
     int32_t* const values = &numbers_[model.gram_count * places_];
-    const Buffer<int32_t> attributes(model.terms ? kTermAttributes * length : 0, 0);
-    if (model.terms) match_terms(model, table, units, length, attributes.data());
+    const Buffer<int32_t> attributes(model.lexicon ? kTermAttributes * length : 0, 0);
+    if (model.lexicon) match_terms(model, table, units, length, attributes.data());
     for (int64_t g = 0, column = -1; g < model.gram_count; ++g) {
       const Gram& gram = model.grams[g];
       if (gram.column != column) {

@@ -69,6 +69,14 @@ void write_emissions(const Tagger& model, const Group& group, int64_t r, float* 
   }
 }
 
+bool find_words(const Tagger& model, const TagArgs& args, int64_t first, const Emissions& emissions,
+                const uint16_t* allowed, int32_t* places) {
+  if (!args.dictionary) return best_places(*model.cws, emissions, allowed, nullptr, places);
+  const ListedWords listed(*args.dictionary, args.table, model.columns, args.units + first,
+                           emissions.length);
+  return !listed.has_banned && best_places(*model.cws, emissions, allowed, &listed, places);
+}
+
 bool decode_sentence(const Tagger& model, const TagArgs& args, const Group& group, int64_t r,
                      int64_t row) {
   const int64_t first = args.bounds[row], length = args.bounds[row + 1] - first;
@@ -82,7 +90,7 @@ bool decode_sentence(const Tagger& model, const TagArgs& args, const Group& grou
   ResultWriter results(args.found + kFoundEach * first);
   const Buffer<int32_t> places(length);
   if (model.cws) {
-    if (!best_places(*model.cws, group.emissions(*model.cws, r), &allowed[0], &places[0]))
+    if (!find_words(model, args, first, group.emissions(*model.cws, r), &allowed[0], &places[0]))
       return false;
     results.add_words(&places[0], &allowed[0], length);
   }
@@ -114,30 +122,41 @@ int64_t tag(const Tagger& model, const TagArgs& args) {
       const int64_t *members = &rows[starts[g]], count = starts[g + 1] - starts[g];
       const Group group(model, args, members, count);
       for (int64_t r = 0; r < count; ++r) {
-        if (!decode_sentence(model, args, group, r, members[r])) status = kNotFinite;
+        if (!decode_sentence(model, args, group, r, members[r])) status = kNotDecoded;
       }
     }
   });
   return status;
 }
 
-int segment(const Tagger& model, const int32_t* table, const uint32_t* points, int count,
-            uint32_t* out) {
+int segment(const Tagger& model, const Dictionary* dictionary, const int32_t* table,
+            const uint32_t* points, int count, uint32_t* out) {
   const Buffer<uint16_t> allowed(count);
   int flags = 0;
   for (int t = 0; t < count; ++t) flags |= allowed[t] = uint16_t(table[points[t] * model.columns]);
   if (flags & kUnusual || !are_known(model, table, points, count)) return 0;
   const int64_t bounds[] = {0, count}, row = 0;
   const FlushDenormals mode;
-  const Group group(model, {table, points, nullptr, bounds, 1, nullptr, nullptr, {}}, &row, 1);
+  const TagArgs args{table, points, nullptr, bounds, 1, dictionary, nullptr, nullptr, {}};
+  const Group group(model, args, &row, 1);
   const Buffer<int32_t> places(count);
-  if (!best_places(*model.cws, group.emissions(*model.cws, 0), &allowed[0], &places[0])) return 0;
+  if (!find_words(model, args, 0, group.emissions(*model.cws, 0), &allowed[0], &places[0]))
+    return 0;
   int written = 0;
   for (int t = 0; t < count; ++t) {
     out[written] = points[t], out[written + 1] = '\n';
     if (places[t] != kSingle || !(allowed[t] & kSpace)) written += 1 + (places[t] >= kEnd);
   }
   return std::max(written - 1, 0);
+}
+
+int match(const Trie& trie, const int32_t* numbers, int count, int32_t* out, int room) {
+  int found = 0;
+  const auto number_at = [=](int32_t t) { return numbers[t]; };
+  walk(trie, count, number_at, [&](int32_t first, int32_t last, int32_t kind) {
+    if (kind && found++ < room) *out++ = first, *out++ = last + 1, *out++ = kind;
+  });
+  return found;
 }
 
 }  // namespace
@@ -151,11 +170,20 @@ int64_t chaincrf_tag(const chaincrf::Tagger* model, const chaincrf::TagArgs* arg
   }
 }
 
-int chaincrf_segment(const chaincrf::Tagger* model, const int32_t* table, const uint32_t* points,
-                     int count, uint32_t* out) {
+int chaincrf_segment(const chaincrf::Tagger* model, const chaincrf::Dictionary* dictionary,
+                     const int32_t* table, const uint32_t* points, int count, uint32_t* out) {
   try {
-    return count ? chaincrf::tagger::segment(*model, table, points, count, out) : 0;
+    return count ? chaincrf::tagger::segment(*model, dictionary, table, points, count, out) : 0;
   } catch (const std::exception&) {
     return 0;
+  }
+}
+
+int chaincrf_match(const chaincrf::Trie* trie, const int32_t* numbers, int count, int32_t* out,
+                   int room) {
+  try {
+    return chaincrf::tagger::match(*trie, numbers, count, out, room);
+  } catch (const std::exception&) {
+    return -1;
   }
 }

@@ -105,8 +105,9 @@ class DeviceOptions(TypedDict, total=False):
 class TaggingOptions(TypedDict, total=False):
     pretokenized: Annotated[bool, Option("White space separates the words.", False)]
     dictionary: Annotated[
-        "WordList | None", Option("Words that the segmenter keeps whole.", metavar="FILE")
+        "WordList | None", Option("Words for the segmenter to keep whole.", metavar="FILE")
     ]
+    force_dictionary: Annotated[bool, Option("Every match of the dictionary is a word.", False)]
     top_k: Annotated[
         int | None,
         Option(
@@ -123,7 +124,7 @@ class TaggingOptions(TypedDict, total=False):
         "WordList | None", Option("Terms in place of those used in training.", metavar="FILE")
     ]
     entities: Annotated[
-        "WordList | None", Option("Terms with types, which are always entities.", metavar="FILE")
+        "WordList | None", Option("Terms with types, to be found as entities.", metavar="FILE")
     ]
     min_score: Annotated[
         float | None,

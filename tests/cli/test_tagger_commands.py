@@ -81,7 +81,7 @@ def test_tag_reads_a_compressed_file_in_another_encoding(run, model, tmp_path):
 
 def test_tag_takes_a_dictionary_and_gives_alternatives(run, model, tmp_path):
     (tmp_path / "words").write_text("去上海\n", encoding="utf-8")
-    options = ["--dictionary", tmp_path / "words", "--top-k", 2]
+    options = ["--dictionary", tmp_path / "words", "--force-dictionary", "--top-k", 2]
     (result,) = results(run("tag", model, *options, stdin="李华去上海。".encode()))
     tasks = [other["task"] for other in result["alternatives"]]
     assert tasks == ["cws", "cws", "pos", "pos", "ner", "ner"]

@@ -205,3 +205,14 @@ def test_the_manuals_examples_run(tmp_path_factory, tmp_path, monkeypatch, capsy
         shutil.copytree(toy.model_folder(tmp_path_factory, language), name)
     pages.run("docs/spacy.md")
     assert capsys.readouterr().out == "(Ada Lovelace, Paris)\n['李华', '喜欢', '北京', '。']\n"
+
+
+def test_a_taggers_term_lists_are_used_and_saved(pipeline, tmp_path):
+    nlp = pipeline("zh", segment=True)
+    component = nlp.get_pipe("chaincrf")
+    component.tagger = component.tagger.with_terms(dictionary=["喜欢书"], entities={"朋友": "KIN"})
+    nlp.to_disk(tmp_path)
+    from_bytes = pipeline("zh", segment=True).from_bytes(nlp.to_bytes())
+    for each in (nlp, spacy.load(tmp_path), from_bytes):
+        doc = each("朋友喜欢书")
+        assert ([x.text for x in doc], entities(doc)) == (["朋友", "喜欢书"], [("朋友", "KIN")])

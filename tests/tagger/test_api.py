@@ -146,7 +146,7 @@ def test_alternatives_stop_where_the_paths_run_out(untrained):
 
 def test_a_dictionary_holds_the_segmenter_and_pos_follows(chinese):
     text = "王小明喜欢南京大桥。"
-    (result,) = chinese.tag([text], dictionary=["南京大桥", "明喜"])
+    (result,) = chinese.tag([text], dictionary=["南京大桥", "明喜"], force_dictionary=True)
     assert {"南京大桥", "明喜"} <= set(words(result))
     assert "".join(words(result)) == text
     assert result["tokens"][-2]["pos"] == "PROPN"
@@ -156,7 +156,7 @@ def test_a_dictionary_holds_the_segmenter_and_pos_follows(chinese):
 def test_words_may_hold_spaces_where_the_training_words_did(untrained):
     labels, texts = {"cws": []}, ["Hà Nội là thủ đô"]
     for known, expected in (([], texts[0].split()), (["Hà Nội"], texts)):
-        model = Model(untrained.encoder, "char", labels, known).eval()
+        model = Model(untrained.encoder, "char", labels, dict.fromkeys(known, 2)).eval()
         with torch.no_grad():
             model.head("cws").crf.transitions[:2, 1:3] += 100  # words as long as can be
         assert words(Tagger(model).tag(texts)[0]) == expected
@@ -179,7 +179,7 @@ def test_segment_gives_the_words_of_tag(untrained, chinese, english):
     for tagger in (Tagger(untrained), chinese):
         for text in [*AWKWARD, "龘 书\ud800", "a\0b c", "去https://a.org/北京"]:
             assert tagger.segment(text) == words(tagger.tag([text])[0]) == tagger.segment(text)
-    assert "明喜" in chinese.segment("王小明喜欢书", dictionary=["明喜"])
+    assert "明喜" in chinese.segment("王小明喜欢书", dictionary=["明喜"], force_dictionary=True)
     with pytest.raises(InputError, match="one string"):
         chinese.segment(["北京"])
     with pytest.raises(InputError, match="asked for cws"):

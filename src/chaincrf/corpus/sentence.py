@@ -36,13 +36,8 @@ class Entity(NamedTuple):
     score: float | None = None
 
 
-class Entry(NamedTuple):
-    """One line of a list of terms."""
-
-    word: str
-    frequency: float | None = None
-    tag: str | None = None
-    line: int = 0
+Entry = tuple[str, float | None, str | None, int]
+"""One line of a list of terms: the term, its frequency, its tag and the line's number."""
 
 
 @dataclass(frozen=True, slots=True)

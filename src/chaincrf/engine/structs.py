@@ -60,6 +60,10 @@ SpansArgs = Struct(
 
 # Those of csrc/tagger/api.h.
 Gram = Struct("Gram", "column second third bits slots keys")
+Trie = Struct("Trie", "edges kinds", edges=Gram)
+Dictionary = Struct(
+    "Dictionary", "trie numbers per_word per_unit", trie=Trie, per_word="d", per_unit="d"
+)
 Lookup = Struct("Lookup", "gram offset size rows stride width column")
 Dense = Struct("Dense", "weights depth panels width")
 Embedding = Struct("Embedding", "lookups inner count dense", dense=Dense)
@@ -69,12 +73,12 @@ Head = Struct(
 )
 Tagger = Struct(
     "Tagger",
-    "by_character columns grams gram_count margin terms kinds entry width recurrent layers "
+    "by_character columns grams gram_count margin lexicon entry width recurrent layers "
     "layer_count cws pos ner",
     entry=Embedding,
 )
 TagArgs = Struct(
-    "TagArgs", "table units limits bounds rows found emissions threads", threads=Threads
+    "TagArgs", "table units limits bounds rows dictionary found emissions threads", threads=Threads
 )
 
 # Those of csrc/sparse/api.h.

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.model_folder import read_manifest
 from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.model_writer import replace_model
+from chaincrf.tagger.pickling import read_lists, write_with_lists
 from chaincrf.tagger.predict.pipeline import predict
-from chaincrf.tagger.predict.predictor import Query
 
 
 class Component:
@@ -87,7 +87,7 @@ class Component:
             )
         sentences = [sentence_views(doc, model.unit) for doc in docs]
         views = [view for own in sentences for view in own.values()]
-        found = iter(predict(model, views, Query(model.tasks)))
+        found = iter(predict(model, views, model.query))
         for doc, own in zip(docs, sentences, strict=True):
             placed = [(offset, next(found)) for offset in own]
             annotate(doc, placed, self.name, segment=self._segment)
@@ -106,7 +106,7 @@ class Component:
         """Write a model folder, from memory."""
         model = self.tagger._predictor
         Path(path).mkdir(parents=True, exist_ok=True)
-        replace_model(Path(path), model.write)
+        replace_model(Path(path), partial(write_with_lists, model))
 
     def from_disk(
         self, path: str | os.PathLike[str], *, exclude: Iterable[str] = ()
@@ -115,6 +115,7 @@ class Component:
         self.tagger = Tagger.load(
             path if os.path.exists(path) else self._folder, device=self._device
         )
+        read_lists(self.tagger._predictor, Path(path))
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,10 +23,11 @@ from chaincrf.tagger.predict import native
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.predict.results import as_json
+from chaincrf.tagger.predict.with_terms import search_spans
 from chaincrf.tagger.terms.dictionary import Dictionary
 from chaincrf.tagger.terms.entity_list import EntityList
 from chaincrf.tagger.terms.lexicon import UNTYPED, Lexicon
-from chaincrf.tagger.terms.sources import Compiled, WordList
+from chaincrf.tagger.terms.sources import Compiled, WordList, read_dictionary
 from chaincrf.tagger.text.units import Text, view_text
 from chaincrf.text.tokens import is_unspaced
 
@@ -49,9 +51,8 @@ class Tagger:
 
             model = predictor_of(model)
         self._predictor = model
-        tags, types = model.labels.get("pos", ()), model.labels.get("ner", ())
-        self._dictionaries = Compiled(partial(Dictionary, known_tags=tags))
-        self._entity_lists = Compiled(partial(EntityList, unit=model.unit, labels=types))
+        self._dictionaries = Compiled(partial(_dictionary, model))
+        self._entity_lists = Compiled(partial(_entity_list, model))
         self._with_lexicons = Compiled(partial(_with_lexicon, model))
         self._warned_of_script = False
 
@@ -61,10 +62,11 @@ class Tagger:
         return pack(self._predictor)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from chaincrf.tagger.pickling import unpacked
+        from chaincrf.tagger.pickling import read_lists, unpacked
 
         with unpacked(state) as (folder, device):
             Tagger.__init__(self, _load(folder, device))
+            read_lists(self._predictor, folder)
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
@@ -128,14 +130,58 @@ class Tagger:
         alternatives = options["top_k"] is not None
         return [as_json(x, alternatives=alternatives) for x in self._predict(texts, options)]
 
-    def segment(self, text: str, *, dictionary: WordList | None = None) -> list[str]:
-        """The words of one text, as a list of strings. It needs a `cws` head."""
+    def segment(
+        self,
+        text: str,
+        *,
+        dictionary: WordList | None = None,
+        force_dictionary: bool = False,
+        search: bool = False,
+    ) -> list[str]:
+        """The words of one text, as a list of strings. It needs a `cws` head.
+
+        With `search`, it adds the shorter words inside them and the longer words that they make up,
+        from the model's known words, its lexicon and the dictionary.
+        """
         if not isinstance(text, str):
             raise InputError(f"`segment` takes one string, and `tag` takes many; got {text!r:.80}.")
-        if dictionary is None and (words := self._predictor.segment(text)):
+        model, held = self._predictor, self._predictor.query
+        listed = held.dictionary if dictionary is None else self._dictionaries.get(dictionary)
+        is_forced = force_dictionary or held.force_dictionary
+        if not (search or is_forced) and (words := model.segment(text, listed)):
             return words
-        (found,) = self._predict([text], {"dictionary": dictionary, "tasks": "cws"})
-        return [text[start:stop] for start, stop in found.words or ()]
+        query = _checked(Query(self._some_of(("cws",)), listed, force_dictionary=is_forced))
+        view = view_text(text, self.unit)
+        spans = predict(model, [view], query)[0].words or []
+        if search:
+            spans = search_spans(model, view, spans, listed)
+        return [text[start:stop] for start, stop in spans]
+
+    def with_terms(
+        self,
+        *,
+        dictionary: WordList | None = None,
+        entities: WordList | None = None,
+        lexicon: WordList | None = None,
+        force_dictionary: bool = False,
+    ) -> Tagger:
+        """A tagger that shares this one's weights, and uses these lists as `tag` would.
+
+        The lists are read once, so later changes to them have no effect. They go with the tagger
+        into a pickle or a spaCy pipeline. A list that is given here, or to a call, takes the place
+        of the one of its kind that the tagger holds.
+        """
+        held = self._predictor.query
+        model = (
+            copy(self._predictor) if lexicon is None else _with_lexicon(self._predictor, lexicon)
+        )
+        if dictionary is not None:
+            held = held._replace(dictionary=_dictionary(model, dictionary), force_dictionary=False)
+        if entities is not None:
+            held = held._replace(entities=_entity_list(model, entities))
+        is_forced = force_dictionary or held.force_dictionary
+        model.query = _checked(held._replace(force_dictionary=is_forced))
+        return Tagger(model)
 
     @with_keywords(EvaluationOptions)
     def evaluate(self, files: Files, **options: Unpack[EvaluationOptions]) -> dict[str, Any]:
@@ -186,7 +232,8 @@ class Tagger:
         dictionary, entities = options.get("dictionary"), options.get("entities")
         lexicon, min_score = options.get("lexicon"), options.get("min_score")
         pretokenized, asked = options.get("pretokenized", False), options.get("tasks")
-        tasks, words = self.tasks if asked is None else self._some_of(parse_tasks(asked)), None
+        tasks = self.tasks if asked is None else self._some_of(parse_tasks(asked))
+        held = self._predictor.query
         if dictionary is not None:
             if "cws" not in tasks:
                 raise InputError(_not_for(tasks, "dictionary", "cws"))
@@ -195,25 +242,26 @@ class Tagger:
                     f"{argument('pretokenized', True)} fixes the words already: "
                     f"leave out {argument('dictionary')}."
                 )
-            words = self._dictionaries.get(dictionary)
         if "ner" not in tasks and (entities is not None or min_score is not None):
             raise InputError(
                 _not_for(tasks, "min_score" if entities is None else "entities", "ner")
             )
-        listed = None if entities is None else self._entity_lists.get(entities)
         model = self._predictor if lexicon is None else self._with_lexicons.get(lexicon)
         query = Query(
             tasks,
-            dictionary=words,
+            dictionary=held.dictionary
+            if dictionary is None
+            else self._dictionaries.get(dictionary),
             top_k=options.get("top_k"),
-            entities=listed,
+            entities=held.entities if entities is None else self._entity_lists.get(entities),
             min_score=min_score or 0.0,
             entropy=options.get("entropy", False),
+            force_dictionary=options.get("force_dictionary") or held.force_dictionary,
         )
         if self.unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
         views = [view_text(text, self.unit, pretokenized=pretokenized) for text in texts]
-        return predict(model, views, query)
+        return predict(model, views, _checked(query))
 
     def _some_of(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
         """The heads to run for these tasks, which must be the model's."""
@@ -253,6 +301,25 @@ def _load(folder: Path, device: Device) -> Model | Predictor:
     from chaincrf.tagger.network.devices import choose_device
 
     return model.to(choose_device(device))
+
+
+def _checked(query: Query) -> Query:
+    if query.force_dictionary and query.dictionary is None:
+        raise InputError(f"{argument('force_dictionary', True)} needs {argument('dictionary')}.")
+    return query
+
+
+def _dictionary(model: Predictor, source: WordList) -> Dictionary:
+    if "cws" not in model.tasks:
+        raise InputError(_not_for(model.tasks, "dictionary", "cws"))
+    tags = model.labels.get("pos", ())
+    return Dictionary(read_dictionary(source, tags), tags)
+
+
+def _entity_list(model: Predictor, source: WordList) -> EntityList:
+    if "ner" not in model.tasks:
+        raise InputError(_not_for(model.tasks, "entities", "ner"))
+    return EntityList.read(source, model.unit, model.labels["ner"])
 
 
 def _with_lexicon(model: Predictor, source: WordList) -> Predictor:

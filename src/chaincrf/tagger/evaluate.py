@@ -13,7 +13,7 @@ from chaincrf.errors import InputError
 from chaincrf.tagger.calibration import Outcomes, calibration_error
 from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.predict.pipeline import predict
-from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
+from chaincrf.tagger.predict.predictor import Prediction, Predictor
 from chaincrf.tagger.text.tag_sets import tag_set
 from chaincrf.tagger.text.units import view_sentence
 
@@ -59,7 +59,7 @@ class Evaluation:
 
     def report(self, title: str) -> tuple[Scores, str]:
         """The scores, and the HTML report."""
-        predictions = predict(self.model, self.views, Query(self.model.tasks, confidence=True))
+        predictions = predict(self.model, self.views, self.model.query._replace(confidence=True))
         predicted = self._sentences(predictions)
         scores = self._score(predicted)
         heads = {task: tag_set(task, self.model.labels[task]).labels for task in self.tasks}
@@ -94,7 +94,7 @@ class Evaluation:
         return {"min_score": least, **rates(gold, len(kept), sum(kept))}
 
     def _tagged(self) -> list[Sentence]:
-        return self._sentences(predict(self.model, self.views, Query(self.model.tasks)))
+        return self._sentences(predict(self.model, self.views, self.model.query))
 
     def _sentences(self, predictions: Sequence[Prediction]) -> list[Sentence]:
         pairs = zip(predictions, self._types, strict=True)

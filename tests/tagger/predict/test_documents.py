@@ -202,7 +202,8 @@ def test_addresses_stay_whole_and_in_spaced_text_names_and_tags(choppers):
     assert joiner.segment("请见www.a.org或者") == ["请见", "www.a.org", "或者"]
     assert chopper.segment("见www.a.org", dictionary=["见www", "org"]) == ["见", "www.a.org"]
     assert chopper.segment("hi @bob #ok") == ["h", "i", "@bob", "#ok"]
-    assert entities(chopper.tag(["🇫🇷"])[0]) == entities(joiner.tag(["🇫🇷"])[0]) != []
+    for tagger in (chopper, joiner):
+        assert [entity[:2] for entity in entities(tagger.tag(["🇫🇷"])[0])] == [(0, 2)]
 
 
 def test_training_says_where_the_tokeniser_would_cut_otherwise(tmp_path, caplog):

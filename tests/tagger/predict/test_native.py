@@ -79,28 +79,31 @@ def test_it_agrees_with_torch(native_backend, monkeypatch, tmp_path, kind, unit,
 
 @pytest.mark.parametrize("unit", ["char", "word"])
 @pytest.mark.parametrize("kept", ["", "\n"])
-@pytest.mark.parametrize("lists", ["none", "dictionary", "entities", "pretokenized"])
+@pytest.mark.parametrize("lists", ["none", "dictionary", "forced", "entities", "pretokenized"])
 def test_its_decoder_agrees_with_the_reference(native_backend, monkeypatch, unit, kept, lists):
     """Both get the library's emissions, so only the decoders differ."""
     model = random_model("bilstm", unit, types=3)
-    model.passages = Passages(kept=kept)
+    model.passages = Passages(longest=1000, kept=kept)
     texts = [*TEXTS[unit], "\n".join(TEXTS[unit][:4]), " ".join(TEXTS[unit][:30])]
+    listed = ["北京大", "喜欢北", "去", "Lyon", "朋友喜欢", "喜欢", "20", "15书", "w Y"]
     options = {
         "none": {},
-        "dictionary": {"dictionary": ["北京大", "喜欢北", "去", "Lyon"]} if unit == "char" else {},
+        "dictionary": {"dictionary": listed} if unit == "char" else {},
+        "forced": {"dictionary": listed, "force_dictionary": True} if unit == "char" else {},
         "entities": {"entities": {"北京": "T0", "朋友喜欢": "X", "New York": "T1", "sees": "X"}},
         "pretokenized": {"pretokenized": True},
     }[lists]
     tagger = Tagger(model)
 
     def results():
-        words = [tagger.segment(text) for text in texts if unit == "char"]
+        held = {name: value for name, value in options.items() if "dictionary" in name}
+        words = [tagger.segment(text, **held) for text in texts if unit == "char"]
         return words, tagger.tag(texts, **options)
 
     with monkeypatch.context() as patch:
         patch.delattr(decoding, "decode")
         words, tagged = results()
-    for shortcut in ("best", "segment"):
+    for shortcut in ("best", "segment", "find"):
         monkeypatch.delattr(native.NativePredictor, shortcut)
     assert (words, near(tagged)) == results()
     assert sum(len(result["entities"]) for result in tagged) > 30

@@ -1,28 +1,132 @@
-from functools import partial
+import math
+import pickle
+from itertools import combinations, pairwise
 
 import pytest
 
 from chaincrf import Tagger
+from chaincrf.corpus import Sentence
+from chaincrf.corpus.terms import read_term_file
 from chaincrf.errors import InputError
-from chaincrf.tagger.terms.dictionary import Dictionary
 from chaincrf.tagger.terms.sources import Compiled, read_dictionary
+from chaincrf.tagger.text.units import view_text
 from tests.tagger import toy
 from tests.tagger.predict.test_documents import eager
+from tests.tagger.predict.test_native import random_model
 
 CUTTER = eager("char", joins=False)
 
 
-def dictionaries(tags=()):
-    return Compiled(partial(Dictionary, known_tags=tags))
+@pytest.fixture(scope="module")
+def chinese(tmp_path_factory):
+    return Tagger.load(toy.model_folder(tmp_path_factory, "zh"))
 
 
-def found(words, text):
+def found(words, text, **options):
     """The words that a model which would cut everywhere keeps whole."""
-    return [word for word in CUTTER.segment(text, dictionary=words) if len(word) > 1]
+    return [word for word in CUTTER.segment(text, dictionary=words, **options) if len(word) > 1]
 
 
-def test_the_leftmost_word_wins_and_then_the_longest():
-    assert found(["南京", "南京市", "市长", "长江大桥"], "南京市长江大桥") == ["南京市", "长江大桥"]
+def test_when_forced_the_leftmost_word_wins_and_then_the_longest():
+    words = ["南京", "南京市", "市长", "市长江大", "长江大桥"]
+    assert found(words, "南京市长江大桥", force_dictionary=True) == ["南京市", "长江大桥"]
+    words, text = ["南京", "京市长江"], "南京市长江"
+    assert (found(words, text, force_dictionary=True), found(words, text)) == (
+        ["南京"],
+        ["京市长江"],
+    )
+
+
+def test_a_listed_word_joins_words_but_does_not_split_one_that_the_model_is_sure_of(chinese):
+    text = "李华喜欢图书馆"
+    assert chinese.segment(text, dictionary=["李华喜欢"]) == ["李华喜欢", "图书馆"]
+    assert chinese.segment(text, dictionary=["欢图"]) == ["李华", "喜欢", "图书馆"]
+    assert "欢图" in chinese.segment(text, dictionary=["欢图"], force_dictionary=True)
+    with pytest.raises(InputError, match="needs `dictionary`"):
+        chinese.tag([text], force_dictionary=True)
+
+
+def test_a_word_beats_its_listed_parts():
+    assert found(["北", "北京", "大学", "北京大学"], "北京大学") == ["北京大学"]
+
+
+def test_alternatives_and_entropy_are_those_of_all_cuts_with_their_bonuses(tmp_path):
+    tagger, text, path = Tagger(random_model("linear", "char")), "李华喜欢北京", tmp_path / "words"
+    path.write_text("李\n华喜\n华喜欢北\n北京\n喜欢 0\n", "utf-8")
+    model = tagger._predictor
+    scores = model.emissions([view_text(text, "char")], ("cws",))["cws"][0].tolist()
+    moves, first, last = (x.tolist() for x in model.moves["cws"])
+
+    def cuts(start, stop):
+        for count in range(stop - start):
+            for inner in combinations(range(start + 1, stop), count):
+                yield [*pairwise([start, *inner, stop])]
+
+    def places(words):
+        return [x for a, b in words for x in ([3] if b == a + 1 else [0, *[1] * (b - a - 2), 2])]
+
+    def inside(words):
+        own = places(words)
+        emitted = sum(scores[at][x] for at, x in enumerate(own, words[0][0]))
+        return emitted + sum(moves[a][b] for a, b in pairwise(own))
+
+    def framed(words):
+        """With what single characters at the ends can gain from the moves around the words."""
+        own, (start, _), (_, stop) = places(words), words[0], words[-1]
+        before = [first] if start == 0 else moves[2:]
+        after = [last] if stop == len(text) else [[row[x] for row in moves] for x in (0, 3)]
+        entering, leaving = max(x[3] - x[0] for x in before), max(x[3] - x[2] for x in after)
+        return inside(words) + entering * (own[0] == 3) + leaving * (own[-1] == 3)
+
+    weights = {}
+    for words in cuts(0, len(text)):
+        total = first[places(words)[0]] + inside(words) + last[places(words)[-1]]
+        for a, b in words:
+            if text[a:b] in ("李", "华喜", "华喜欢北", "北京"):
+                cost = max(map(framed, cuts(a, b))) - framed([(a, b)])
+                total += 2 * (b - a) - 1 + 0.98 * cost
+        if "喜欢" not in (key := tuple(text[a:b] for a, b in words)):
+            weights[key] = math.exp(total)
+    expected = {key: weight / sum(weights.values()) for key, weight in weights.items()}
+    (result,) = tagger.tag([text], dictionary=path, tasks="cws", top_k=40, entropy=True)
+    ranked = {tuple(x["text"] for x in y["tokens"]): y["score"] for y in result["alternatives"]}
+    assert ranked == pytest.approx(expected, rel=1e-3)
+    entropy = -sum(p * math.log(p) for p in expected.values())
+    assert result["entropy"]["cws"] == pytest.approx(entropy, rel=1e-3)
+    assert tuple(tagger.segment(text, dictionary=path)) == max(expected, key=expected.get)
+
+
+@pytest.mark.parametrize("kind", [set, list, dict])
+def test_a_collection_that_changes_between_calls_is_read_again(kind):
+    words = kind({"北京": 1})
+    assert found(words, "北京上海") == ["北京"]
+    words.clear()
+    words.extend(["上海"]) if kind is list else words.update({"上海": 1})
+    assert found(words, "北京上海") == ["上海"]
+
+
+@pytest.mark.parametrize("is_forced", [False, True])
+def test_a_tagger_holds_its_lists_through_a_pickle(chinese, is_forced):
+    words, text = {"喜欢图书馆", "华去"}, "李华去北京。朋友喜欢图书馆"
+    options = {"dictionary": words, "force_dictionary": is_forced, "entities": {"朋友": "KIN"}}
+    expected, plain = chinese.tag([text], **options), chinese.tag([text])
+    holder = chinese.with_terms(dictionary=words, force_dictionary=is_forced)
+    holder = holder.with_terms(entities=options["entities"])
+    words.clear()
+    for tagger in (holder, pickle.loads(pickle.dumps(holder))):
+        assert tagger.tag([text]) == expected != plain
+        assert tagger.segment(text) == [x["text"] for x in expected[0]["tokens"]]
+        assert "图书馆" in tagger.segment(text, dictionary=["北京"])
+        assert tagger.evaluate([Sentence.from_tokens(["喜欢图书馆"], pos=["X"])])["cws"]["f1"] == 1
+    assert chinese.tag([text]) == plain
+
+
+def test_search_adds_the_words_inside_a_word_but_no_chance_match(chinese):
+    words = ["喜欢图书馆", "书馆", "书"]
+    found = chinese.segment("喜欢图书馆", dictionary=words, search=True)
+    assert found == ["喜欢", "喜欢图书馆", "图书馆", "书馆"]
+    assert chinese.segment("李华去北京", dictionary=["华去"], search=True) == ["李华", "去", "北京"]
+    assert chinese.segment(" ", search=True) == []
 
 
 def test_a_longer_word_does_not_reach_past_the_end():
@@ -67,7 +171,9 @@ def test_a_file_may_give_frequencies_and_tags(tmp_path, encoding):
 )
 def test_a_line_reads_as_in_jieba_or_hanlp(tmp_path, line, entry):
     (tmp_path / "words").write_text(line, "utf-8")
-    assert read_dictionary(tmp_path / "words", ["PROPN"]) == [(*entry, 1)]
+    assert [*read_term_file(str(tmp_path / "words"), ["PROPN"], is_dictionary=True)] == [
+        (*entry, 1)
+    ]
 
 
 def test_a_csv_has_commas_between_its_fields(tmp_path):
@@ -87,7 +193,7 @@ def test_what_is_no_word_is_refused(word):
 
 
 def test_it_is_compiled_again_only_when_it_has_changed(tmp_path):
-    kept, path, words = dictionaries(), tmp_path / "words", ["北京"]
+    kept, path, words = Compiled(lambda source: object()), tmp_path / "words", ["北京"]
     path.write_text("北京", encoding="utf-8")
     first = kept.get(path), kept.get(words)
     assert (kept.get(str(path)), kept.get(words)) == first
@@ -115,8 +221,8 @@ def test_a_csv_reads_as_a_spreadsheet_writes_it(tmp_path, mark):
     path = tmp_path / "words.csv"
     text = "hong kong,,\n台中,n,0.0\n,,\n北京,v,2E+1,n,3.0E+1\n"
     path.write_text(text.replace(",", mark), "utf-8")
-    words = dictionaries(["n", "v"]).get(path)
-    assert (words.banned, words.tags) == ({"台中"}, {"北京": "n"})
+    terms = read_dictionary(path, ["n", "v"])
+    assert [terms.tags[n] if n >= 0 else "banned" for n in terms.tag_of] == [None, "banned", "n"]
     assert found(path, "hong kong台中北京") == ["hong kong", "北京"]
 
 

@@ -22,6 +22,7 @@ from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.text.units import view_text
 from tests.cli.running import run
 from tests.tagger import toy
+from tests.tagger.predict.test_native import TEXTS, random_model
 
 
 def strings(count, longest, seed, letters="abC"):
@@ -94,6 +95,8 @@ def test_the_list_is_weighed_stored_and_replaced(listed, capsys, tmp_path):
     assert labels() == [["PER"], []]
     assert labels(lexicon={"motika": "loc"}) == [[], ["LOC"]]
     assert labels() == [["PER"], []]
+    holder = pickle.loads(pickle.dumps(tagger.with_terms(lexicon={"motika": "loc"})))
+    assert holder.tag(texts) == tagger.tag(texts, lexicon={"motika": "loc"})
     (tmp_path / "terms").write_text("Motika\tLOC\nx\tGPE\n")
     shown = run(capsys, "tag", folder, "--lexicon", tmp_path / "terms", stdin=b"see Motika now")
     assert '"LOC"' in shown.out and "has not learnt count as no type: 'GPE'" in shown.err
@@ -107,6 +110,8 @@ def test_a_model_can_gain_a_list_and_one_without_refuses_it(tmp_path_factory, tm
     Tagger.train(sentences, tmp_path, init_from=base, lexicon=["北京"], epochs=1)
     tagger = Tagger.load(tmp_path)
     assert tagger.segment("李华去北京") == ["李华", "去", "北京"]
+    assert "去北京" not in tagger.segment("李华去北京", search=True)
+    assert "去北京" in tagger.with_terms(lexicon=["去北京"]).segment("李华去北京", search=True)
     assert tagger.tag(["北京"], top_k=2) != tagger.tag(["北京"], top_k=2, lexicon=["上海"])
 
 
@@ -137,12 +142,11 @@ def spans(result):
     [
         ("zh", "李华访问北京图书馆", {"北京图书馆": "ORG", "北京": "PER", "图书馆": "LOC"},
          [("李华", "PER"), ("北京图书馆", "ORG")]),
-        ("zh", "RAID，ＡＩ，e\u0301，e", {"AI": "X", "e": "Y"}, [("ＡＩ", "X"), ("e", "Y")]),
         ("en", "Grace visits Yahoo! Paris, not yahoo! Oslo", {"Yahoo! Paris": "ORG", "Yahoo": "X"},
          [("Grace", "PER"), ("Yahoo! Paris", "ORG"), ("Oslo", "LOC")]),
         ("en", "book\nbook book", {"book book": "X"}, [("book book", "X")]),
     ],
-    ids=range(4),
+    ids=range(3),
 )  # fmt: skip
 def test_listed_terms_are_entities(tmp_path_factory, language, text, terms, expected, top_k):
     tagger = Tagger.load(toy.model_folder(tmp_path_factory, language))
@@ -153,6 +157,39 @@ def test_listed_terms_are_entities(tmp_path_factory, language, text, terms, expe
         assert [x for x in spans(found) if x[1] not in ("PER", "LOC")] == forced
         edges = [at for x in found["entities"] for at in (x["start"], x["end"])]
         assert edges == sorted(edges)
+
+
+@pytest.mark.parametrize("options", [{}, {"tasks": "ner"}, {"top_k": 4, "entropy": True}], ids=str)
+def test_a_term_splits_no_word_and_no_longer_entity_that_is_sure(tmp_path_factory, options):
+    tagger = Tagger.load(toy.model_folder(tmp_path_factory, "zh"))
+    terms = {"书": "ITEM", "欢图": "X", "南京": "CITY", "陈静": "STAR"}
+    texts = ["陈静喜欢图书馆。", "朋友喜欢书。", "李华访问南京大桥。"]
+    results = tagger.tag(texts, entities=terms, **options)
+    assert [*map(spans, results)] == [
+        [("陈静", "STAR")],
+        [("书", "ITEM")],
+        [("李华", "PER"), ("南京大桥", "LOC")],
+    ]
+    assert all(("tokens" in result) == ("tasks" not in options) for result in results)
+
+
+@pytest.mark.parametrize("unit", ["char", "word"])
+def test_the_result_is_the_first_alternative_and_no_entities_overlap(unit):
+    tagger = Tagger(random_model("linear", unit, types=3))
+    terms = dict.fromkeys(["北京", "朋友", "喜欢", "去", "书", "New York", "sees", "book"], "X")
+    plain, ranked = (tagger.tag(TEXTS[unit], entities=terms, top_k=k) for k in (None, 3))
+    assert sum(x[1] == "X" for result in plain for x in spans(result)) > 5
+    for result, other in zip(plain, ranked, strict=True):
+        options = [x["entities"] for x in other["alternatives"] if x["task"] == "ner"]
+        assert options[:1] in ([other["entities"]], [])
+        for entities in (result["entities"], *options):
+            assert all(a["end"] <= b["start"] for a, b in pairwise(entities))
+
+
+def test_without_words_a_term_still_splits_no_latin_run_and_no_grapheme():
+    tagger = Tagger(Model(build_encoder("linear", ["北京"], unit="char"), "char", {"ner": ["A"]}))
+    (result,) = tagger.tag(["RAID，ＡＩ，x\u0301，x"], entities={"AI": "X", "x": "Y"}, min_score=1)
+    assert [x for x in spans(result) if x[1] != "A"] == [("ＡＩ", "X"), ("x", "Y")]
 
 
 def test_a_document_is_not_cut_inside_a_listed_term(tmp_path_factory):

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from chaincrf.corpus.terms import read_term_file
 from chaincrf.errors import InputError
 from chaincrf.tagger.terms.entity_list import EntityList
 from chaincrf.tagger.terms.sources import Compiled, read_dictionary, read_terms
@@ -19,7 +20,12 @@ def table(row, head=""):
 
 def read(tmp_path, text, name="a.txt"):
     (tmp_path / name).write_text(text, "utf-8-sig", newline="")
-    return {x.word: x.tag for x in read_terms(tmp_path / name, TYPES)}
+    return types_of(tmp_path / name)
+
+
+def types_of(source):
+    terms = read_terms(source, TYPES)
+    return {word: terms.tags[n] for word, n in zip(terms.words(), terms.tag_of, strict=True)}
 
 
 @pytest.mark.parametrize("name", ["a.txt", "a.csv"])
@@ -120,20 +126,21 @@ def test_a_csv_may_have_one_column(tmp_path):
 def test_a_bad_list_of_entities_is_refused(tmp_path, text, message):
     (tmp_path / "terms").write_text(text)
     with pytest.raises(InputError, match=f"terms.*{message}"):
-        EntityList(tmp_path / "terms", "word", TYPES)
+        EntityList.read(tmp_path / "terms", "word", TYPES)
 
 
 @pytest.mark.parametrize("unit", ["char", "word"])
 def test_a_term_is_found_however_its_spaces_accents_and_apostrophes_were_typed(unit):
     terms = {"New\xa0York": "ＬＯＣ", "Zu\u0308rich": "LOC", "O’Brien": "MISC", "d'Arc": "MISC"}
     text = "New York, Zürich, O'Brien, d’Arc"
-    (found,) = EntityList(terms, unit, TYPES).mark([view_text(text, unit)])
+    listed, view = EntityList.read(terms, unit, TYPES), view_text(text, unit)
+    found = listed.choose(view, listed.matcher.find([view.units])[0], None, [])
     assert [text[x.start : x.stop] for x in found] == text.split(", ")
     assert [x.type for x in found] == ["LOC", "LOC", "MISC", "MISC"]
 
 
 def test_in_python_terms_may_be_pairs():
-    kept = Compiled(lambda terms: {x.word: x.tag for x in read_terms(terms, TYPES)})
+    kept = Compiled(types_of)
     rows = [[*pair] for pair in TYPED.items()]
     for terms in (TYPED, TYPED.items(), set(TYPED.items()), iter(TYPED.items()), rows):
         assert kept.get(terms) == TYPED
@@ -150,7 +157,7 @@ def test_in_python_terms_may_be_pairs():
 def test_a_dictionary_may_be_a_table(tmp_path, name, mark):
     text = "# words\n词语,词频,词性\n北京,3,ns\nNew York,0,\n".replace(",", mark)
     (tmp_path / name).write_text(text.replace(f"0{mark}", "0"), "utf-8")
-    entries = read_dictionary(tmp_path / name, [])
+    entries = list(read_term_file(str(tmp_path / name), [], is_dictionary=True))
     assert entries == [("北京", 3, "ns", 3), ("New York", 0, None, 4)]
 
 
@@ -161,13 +168,31 @@ def test_marks_that_few_lines_have_are_part_of_their_words(tmp_path):
         ("云 5 n\n台中\t地名\n北京\t\t3\n", ["云", "台中", "北京"]),
     ):
         (tmp_path / "words").write_text(text, "utf-8")
-        assert [entry.word for entry in read_dictionary(tmp_path / "words", [])] == words
+        assert [*read_dictionary(tmp_path / "words", []).words()] == words
 
 
 @pytest.mark.parametrize("row", ["{}\t{}", "{},{}", "{} {}"])
-def test_a_first_line_that_alone_has_no_type_is_noted_as_a_likely_title(tmp_path, caplog, row):
-    assert read(tmp_path, table(row, "My places\n")) == {"My places": None, **TYPED}
-    assert "only 'My places' has no type" in caplog.text
+def test_a_first_line_that_alone_has_no_type_is_a_title(tmp_path, caplog, row):
+    assert read(tmp_path, table(row, "My places\n")) == TYPED
+    assert "line 1, 'My places', was skipped as a title" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("head", "is_kept"),
+    [("地名：\n", False), ("自定义词典\n\n", False), ("云计算\n", True)],
+)
+@pytest.mark.parametrize("fields", ["", " 3 ns"])
+def test_a_dictionary_loses_its_first_line_only_on_a_sign_of_a_title(
+    tmp_path, head, is_kept, fields
+):
+    (tmp_path / "words").write_text(f"{head}北京{fields}\n上海{fields}\n", "utf-8")
+    words = [*read_dictionary(tmp_path / "words", []).words()]
+    assert words == ([head.strip()] if is_kept else []) + ["北京", "上海"]
+
+
+@pytest.mark.parametrize("head", ["新华词典\n", "云计算\n\n"])
+def test_one_sign_of_a_title_is_too_little_in_a_list_of_bare_words(tmp_path, head):
+    assert [*read(tmp_path, f"{head}北京\n上海\n")] == [head.strip(), "北京", "上海"]
 
 
 def test_a_header_may_be_set_apart_by_spaces(tmp_path, caplog):

@@ -3,7 +3,7 @@
 csrc/tagger/heads.h is a faster one for the best paths alone, and is tested against this.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -18,6 +18,9 @@ from chaincrf.tagger.predict.predictor import (
     not_finite,
     rounded,
 )
+from chaincrf.tagger.predict.word_chain import PENALTY, word_chain
+from chaincrf.tagger.terms.dictionary import BANNED, UNTAGGED
+from chaincrf.tagger.terms.matcher import splits_run
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.allowed_tags import BEGIN, END, SINGLE
 from chaincrf.tagger.text.units import View
@@ -61,6 +64,16 @@ class _Batch:
         self.mask = np.arange(lengths.max()) < lengths[:, None]
         self.allowed = np.zeros(self.mask.shape, np.uint16)
         self.allowed[self.mask] = model.allowed_tags(views, query)
+        self.matches: dict[tuple[int, int, int], int] = {}
+        """The kind of each of the dictionary's matches, by its row, start and stop."""
+        if query.dictionary:
+            found = model.find(query.dictionary.matcher, [view.units for view in views])
+            self.matches = {
+                (row, start, stop): kind
+                for row, matches in enumerate(found)
+                for start, stop, kind in matches
+                if not splits_run(views[row].units, start, stop)
+            }
 
     def fill(self, predictions: Sequence[Prediction]) -> None:
         places = self._segment(predictions) if "cws" in self.query.tasks else None
@@ -71,13 +84,22 @@ class _Batch:
 
     def _segment(self, predictions: Sequence[Prediction]) -> Array:
         """Find the words, and return each character's place in its word."""
-        while True:
-            allowed = self.allowed[:, :, None] >> np.arange(4) & 1 != 0
-            chain = self.model.chain("cws", self.emissions["cws"], self.mask, allowed)
-            if not self._cut_banned_words(chain):
-                break
-        tags = self._best("cws", chain, predictions, self._put_words)
-        places = self._places(tags)
+        emissions, moves = self.emissions["cws"], self.model.moves["cws"]
+        allowed = self.allowed[:, :, None] >> np.arange(4) & 1 != 0
+        weighed = [
+            (*span, kind)
+            for span, kind in self.matches.items()
+            if self.views[span[0]].words is None
+            and (kind == BANNED or not self.query.force_dictionary)
+        ]
+        if weighed:
+            matches = np.array(weighed)
+            emissions, moves, place_of = word_chain(emissions, moves, self.mask, allowed, matches)
+        else:
+            place_of = np.arange(4)
+        chain = self.model.chain(moves, emissions, self.mask, None if weighed else allowed)
+        tags = self._best("cws", chain, predictions, partial(self._put_words, place_of))
+        places = self._places(place_of, tags)
         if self.query.confidence:
             spans = _spans(places)
             probabilities = np.exp(chain.span_log_probs(tags, spans))
@@ -87,33 +109,14 @@ class _Batch:
                 prediction.confidence["cws"] = row
         return places
 
-    def _cut_banned_words(self, chain: Any) -> bool:
-        """Cut each banned word of the best paths at its likeliest place. Return whether any was."""
-        banned = self.query.dictionary.banned if self.query.dictionary else None
-        if not banned:
-            return False
-        spans = [x for x, word in self._words(self._places(chain.viterbi()[0])) if word in banned]
-        if not spans:
-            return False
-        starts_word, was_cut = chain.marginals()[:, :, [BEGIN, SINGLE]].sum(2), False
-        for row, start, stop in spans:
-            bits = self.allowed[row, start:stop].tolist()
-            size = stop - start
-            if inner := [at for at in range(1, size) if allowed_tags.can_be_a_word(bits, at, size)]:
-                allowed_tags.cut(bits, inner[starts_word[row, start:stop][inner].argmax()])
-                self.allowed[row, start:stop], was_cut = bits, True
-        return was_cut
+    def _places(self, place_of: Array, tags: Array) -> Array:
+        """The places of the segmenter's tags. Padding and spaces between words are outside."""
+        places = place_of[tags]
+        is_space = (self.allowed & allowed_tags.SPACE != 0) & (places == SINGLE)
+        return np.where(is_space | (tags < 0), _OUTSIDE, places)
 
-    def _places(self, tags: Array) -> Array:
-        """The segmenter's tags, with white space between words marked as outside."""
-        return np.where((self.allowed & allowed_tags.SPACE != 0) & (tags == SINGLE), _OUTSIDE, tags)
-
-    def _words(self, places: Array) -> Iterator[tuple[list[int], str]]:
-        for span in _spans(places).tolist():
-            yield span, cast(str, self.views[span[0]].units[span[1] : span[2]])
-
-    def _put_words(self, predictions: Sequence[Prediction], tags: Array) -> None:
-        spans = _spans(self._places(tags))
+    def _put_words(self, place_of: Array, predictions: Sequence[Prediction], tags: Array) -> None:
+        spans = _spans(self._places(place_of, tags))
         rows = zip(self._by_row(spans, spans[:, 1]), self._by_row(spans, spans[:, 2]), strict=True)
         for prediction, view, (starts, stops) in zip(predictions, self.views, rows, strict=True):
             prediction.words = view.locate_all(starts, stops)
@@ -123,7 +126,7 @@ class _Batch:
         if places is not None:
             emissions, mask = _by_word(emissions, places)
             allowed = self._dictionary_tags(places, emissions.shape)
-        chain = self.model.chain("pos", emissions, mask, allowed)
+        chain = self.model.chain(self.model.moves["pos"], emissions, mask, allowed)
         tags = self._best("pos", chain, predictions, self._put_pos)
         if self.query.confidence:
             chosen = np.take_along_axis(chain.marginals(), tags[:, :, None], 2)[:, :, 0]
@@ -134,12 +137,12 @@ class _Batch:
                 ).tolist()
 
     def _dictionary_tags(self, places: Array, shape: tuple[int, ...]) -> Array | None:
-        if not (self.query.dictionary and (tags := self.query.dictionary.tags)):
+        if not (self.query.dictionary and self.query.dictionary.has_tags):
             return None
-        allowed, labels = np.ones(shape, bool), np.array(self.model.labels["pos"])
-        for (row, start, _), word in self._words(places):
-            if word in tags:
-                allowed[row, start] = labels == tags[word]
+        allowed = np.ones(shape, bool)
+        for row, start, stop in _spans(places).tolist():
+            if (tag := self.matches.get((row, start, stop), 0) - UNTAGGED - 1) >= 0:
+                allowed[row, start] = np.arange(shape[2]) == tag
         return allowed
 
     def _put_pos(self, predictions: Sequence[Prediction], tags: Array) -> None:
@@ -151,7 +154,7 @@ class _Batch:
         tags = np.arange(self.emissions["ner"].shape[2])
         bits = (16 << (tags - 1) % 4).astype(np.uint16)  # each tag's bit in `self.allowed`
         allowed = (tags == 0) | (self.allowed[:, :, None] & bits != 0)
-        chain = self.model.chain("ner", self.emissions["ner"], self.mask, allowed)
+        chain = self.model.chain(self.model.moves["ner"], self.emissions["ner"], self.mask, allowed)
         self._best("ner", chain, predictions, partial(self._put_entities, chain))
 
     def _put_entities(self, chain: Any, predictions: Sequence[Prediction], tags: Array) -> None:
@@ -189,7 +192,7 @@ class _Batch:
                 ]
                 put(others, paths[:, rank])
                 for prediction, other, value in zip(predictions, others, column, strict=True):
-                    if value > -np.inf:
+                    if value > -PENALTY / 2:  # Below that, it is one that is forbidden.
                         prediction.alternatives.setdefault(task, []).append((value, other))
         return cast(Array, paths[:, 0])
 

@@ -6,9 +6,11 @@ import ctypes
 from array import array
 from codecs import utf_32_le_decode, utf_32_le_encode
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.util import find_spec
-from itertools import accumulate
+from itertools import accumulate, repeat
 from pathlib import Path
+from struct import Struct
 from typing import Any, cast
 
 import numpy as np
@@ -16,29 +18,24 @@ from safetensors.numpy import save
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.engine import library, structs
-from chaincrf.engine.interface import NOT_FINITE
 from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import Features, by_column
 from chaincrf.tagger.model_folder import ModelInfo, Stored, read_arrays
 from chaincrf.tagger.predict.native_weights import PackedWeights
-from chaincrf.tagger.predict.predictor import (
-    Array,
-    Prediction,
-    Predictor,
-    Query,
-    not_finite,
-    rounded,
-)
+from chaincrf.tagger.predict.predictor import Array, Prediction, Predictor, Query, rounded
+from chaincrf.tagger.terms.dictionary import Dictionary
 from chaincrf.tagger.terms.lexicon import Lexicon
+from chaincrf.tagger.terms.matcher import Match, Matcher
 from chaincrf.tagger.text import allowed_tags
-from chaincrf.tagger.text.units import View, columns_of, fold
+from chaincrf.tagger.text.units import Units, View, columns_of, fold
 
 _UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
 _FOR_THREADS = 1000  # On fewer units, one thread is as fast as several.
 _MOST_WORDS_KEPT = 100_000
 _SHORT = 256  # No model cuts a line of up to this many characters into passages.
-_Segments: Any = ctypes.c_char * (8 * _SHORT)
+_Output: Any = ctypes.c_char * (8 * _SHORT)
+_MATCH = Struct("3i")
 
 
 def runs() -> bool:
@@ -95,27 +92,52 @@ class NativePredictor(Predictor):
         spec = self._spec._replace(features=self.features.with_lexicon(lexicon))
         return NativePredictor(self.info, spec, self._weights)
 
-    def segment(self, text: str) -> list[str] | None:
+    def segment(self, text: str, dictionary: Dictionary | None = None) -> list[str] | None:
         if self._segmenter is None or len(text) > _SHORT:
             return None
-        points, out = utf_32_le_encode(text, "surrogatepass")[0], _Segments()
+        points, out = utf_32_le_encode(text, "surrogatepass")[0], _Output()
         count = self._library.chaincrf_segment(
-            self._segmenter, self._address, points, len(text), out
+            self._segmenter,
+            dictionary and dictionary.address,
+            self._address,
+            points,
+            len(text),
+            out,
         )
         if not count:
             return None
         return utf_32_le_decode(out[: 4 * count], "surrogatepass")[0].split("\n")
 
+    def find(self, matcher: Matcher, sentences: Sequence[Units]) -> list[list[Match]]:
+        found, out = [], _Output()
+        for units in sentences:
+            numbers = array("i", [*map(matcher.units.get, units, repeat(0))]).tobytes()
+            match = partial(self._library.chaincrf_match, matcher.trie, numbers, len(units))
+            if (count := match(out, len(out) // _MATCH.size)) * _MATCH.size > len(out):
+                match(out := ctypes.create_string_buffer(count * _MATCH.size), count)
+            if count < 0:
+                raise MemoryError(f"no memory to match terms in {len(units):,} units")
+            found.append([*_MATCH.iter_unpack(out[: count * _MATCH.size])])
+        return found
+
     def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
-        dictionary, tasks = query.dictionary, query.tasks
-        needs_distribution = query.top_k or query.confidence or query.entropy
-        if needs_distribution or (dictionary and (dictionary.banned or dictionary.tags)):
+        dictionary, tasks, is_forced = query.dictionary, query.tasks, query.force_dictionary
+        if query.top_k or query.confidence or query.entropy:
+            return None
+        if dictionary and (
+            (dictionary.has_tags and "pos" in tasks)
+            or (dictionary.has_banned and is_forced)
+            or any(view.words is not None for view in views)
+        ):
             return None
         bounds = array("q", accumulate([len(view.units) for view in views], initial=0))
         found, allowed = array("i", bytes(4 * _FOUND_EACH * bounds[-1])), None
-        if dictionary or query.entities or not all(map(allowed_tags.is_plain, views)):
+        has_listed = query.entities and any(view.listed for view in views)
+        if is_forced or has_listed or not all(map(allowed_tags.is_plain, views)):
             allowed = self.allowed_tags(views, query)
-        self._run(views, tasks, bounds, allowed, found=found.buffer_info()[0])
+        words = dictionary.address.value if dictionary and not is_forced else None
+        if not self._run(views, tasks, bounds, allowed, words, found=found.buffer_info()[0]):
+            return None
         pairs = zip(views, bounds, strict=False)
         return [self._prediction(view, tasks, found, _FOUND_EACH * first) for view, first in pairs]
 
@@ -129,10 +151,12 @@ class NativePredictor(Predictor):
         padded[np.arange(lengths.max()) < lengths[:, None]] = flat
         return dict(zip(tasks, np.split(padded, ends[:-1], 2), strict=True))
 
-    def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
+    def chain(
+        self, moves: Sequence[Array], emissions: Array, mask: Array, allowed: Array | None
+    ) -> Any:
         from chaincrf.numpy import LinearChain
 
-        return LinearChain(emissions, *self.moves[task], mask=mask, allowed=allowed)
+        return LinearChain(emissions, *moves, mask=mask, allowed=allowed)
 
     def _run(
         self,
@@ -140,11 +164,12 @@ class NativePredictor(Predictor):
         tasks: Sequence[str],
         bounds: array[int],
         allowed: Array | None,
+        dictionary: int | None = None,
         *,
         found: int = 0,
         emissions: int = 0,
-    ) -> None:
-        """Call the library. It writes to the address `found` or `emissions`: see `TagArgs`."""
+    ) -> bool:
+        """Call the library, with the addresses of `TagArgs`. Return whether it did all views."""
         if self.unit == "char":
             text = "".join([cast(str, view.units) for view in views])
             units = array("I", utf_32_le_encode(text, "surrogatepass")[0])
@@ -169,6 +194,7 @@ class NativePredictor(Predictor):
             limits=0 if allowed is None else allowed.ctypes.data,
             bounds=bounds.buffer_info()[0],
             rows=len(views),
+            dictionary=dictionary or 0,
             found=found,
             emissions=emissions,
             threads=(0, library.own_threads() if len(units) > _FOR_THREADS else 1),
@@ -178,8 +204,7 @@ class NativePredictor(Predictor):
             self._learn_characters(text)
         if status < 0:
             raise MemoryError(f"no memory to tag {len(units):,} units")
-        if status & NOT_FINITE:
-            raise not_finite()
+        return not status
 
     def _prediction(
         self, view: View, tasks: Sequence[str], found: array[int], at: int
@@ -233,4 +258,5 @@ class NativePredictor(Predictor):
             values.append(features.lexicon.numbers(units))
         if self._spec.vector_rows is not None:
             values.append(self._spec.vector_rows.find(units))
+        values.append(np.array([ord(unit[0]) for unit in units]))
         return np.column_stack([allowed, *(column + 1 for column in values)]).astype(np.int32)

@@ -47,8 +47,9 @@ class PackedWeights:
         self._grams = sorted({template.gram for template in features.templates})
         lexicon, vectors = features.lexicon, spec.vector_rows
         first = 1 + len(features.attributes) + (lexicon is not None)
-        self.columns = first + (vectors.rows_a_unit if vectors else 0)
-        grams = [*map(self._gram, self._grams), *map(_gram, range(first, self.columns))]
+        last = first + (vectors.rows_a_unit if vectors else 0)  # the column of code points
+        self.columns = last + 1
+        grams = [*map(self._gram, self._grams), *map(_gram, range(first, last))]
         # Each direction of an LSTM is padded to whole panels of gates.
         self._half = _round_up(recipe.width // 2, _PANEL // 4)
         self._first_layer = structs.flat(bytes(structs.Embedding.size))
@@ -66,8 +67,9 @@ class PackedWeights:
             "grams": self._array(grams),
             "gram_count": len(grams),
             "margin": max(abs(at) for template in features.templates for at in template.offsets),
-            "terms": self._array([_gram(first - 1, lexicon.matcher.table)]) if lexicon else 0,
-            "kinds": self._hold(lexicon.kinds) if lexicon else 0,
+            "lexicon": self._array([lexicon.matcher.pack(lexicon.kinds, first - 1)])
+            if lexicon
+            else 0,
             "entry": self._first_layer,
             **network,
         }

@@ -67,10 +67,12 @@ class TorchPredictor(Predictor):
             found = {task: model.head(task).projection(hidden, batch) for task in tasks}
             return {task: scores.float().cpu().numpy() for task, scores in found.items()}
 
-    def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
+    def chain(
+        self, moves: Sequence[Array], emissions: Array, mask: Array, allowed: Array | None
+    ) -> Any:
         on_cpu = os.environ.get("CHAINCRF_BACKEND") != "triton"
         device = torch.device("cpu") if on_cpu else self._model.device
-        return _OnArrays(device, emissions, *self.moves[task], mask=mask, allowed=allowed)
+        return _OnArrays(device, emissions, *moves, mask=mask, allowed=allowed)
 
     def memory_errors(self, longest: View, query: Query) -> AbstractContextManager[None]:
         remedy = f"Lower {argument('top_k')}" if query.top_k else "Split long texts into sentences"

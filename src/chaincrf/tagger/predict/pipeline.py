@@ -10,6 +10,7 @@ from chaincrf.errors import InputError, argument
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.predict.windows import decode_passages, split_between_spans
+from chaincrf.tagger.predict.with_terms import with_listed_entities
 from chaincrf.tagger.text.units import View
 
 # The units decoded in one call. This bounds the memory, and the wait after Ctrl-C.
@@ -25,8 +26,19 @@ _Choices = tuple[float, Prediction | None, Any]
 def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:
     """The prediction for each view, in order."""
     _check_columns(model, views)
+    if query.entities and "ner" in query.tasks:
+        wholes = with_listed_entities(_predict, model, views, query)
+    else:
+        wholes = _predict(model, views, query)
+    if least := query.min_score:
+        for whole in wholes:
+            whole.entities = [x for x in whole.entities or () if (x.score or 0.0) >= least]
+    return wholes
+
+
+def _predict(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:
+    """The model's own predictions, with calibrated scores."""
     wholes = [_empty(model, view, query) for view in views]
-    listed = query.entities.mark(views) if query.entities else [[]] * len(views)
     ranked: dict[tuple[int, str], list[_Choices]] = {}
     for owners, passages in _batches(model, views, query):
         parts = decode_passages(model, passages, query)
@@ -37,11 +49,9 @@ def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Predi
                 ranked[index, task] = _best_pairs(earlier, options, query.top_k or 1)
     for (index, task), best in ranked.items():
         wholes[index].alternatives[task] = [(x[0], _joined(x, wholes[index], task)) for x in best]
-    if "ner" in query.tasks:
-        for whole, own in zip(wholes, listed, strict=True):
-            _finish_entities(whole, own, model.calibration, query.min_score)
-            for _, other in whole.alternatives.get("ner", ()):
-                _finish_entities(other, own, model.calibration, 0.0)
+    if "ner" in query.tasks and model.calibration:
+        for whole in wholes:
+            _calibrate(whole, model.calibration)
     return wholes
 
 
@@ -58,16 +68,11 @@ def _check_columns(model: Predictor, views: Sequence[View]) -> None:
             )
 
 
-def _finish_entities(
-    prediction: Prediction, listed: list[Entity], calibrated: Calibration | None, least: float
-) -> None:
-    """Calibrate the entities' scores, drop those below `least`, and add the listed entities."""
-    entities = prediction.entities or []
-    if calibrated:
-        entities = [Entity(a, b, label, calibrated(p or 0.0)) for a, b, label, p in entities]
-    if least:
-        entities = [entity for entity in entities if (entity.score or 0.0) >= least]
-    prediction.entities = sorted(entities + listed) if listed else entities
+def _calibrate(prediction: Prediction, calibrated: Calibration) -> None:
+    entities = prediction.entities or ()
+    prediction.entities = [Entity(a, b, label, calibrated(p or 0.0)) for a, b, label, p in entities]
+    for _, other in prediction.alternatives.get("ner", ()):
+        _calibrate(other, calibrated)
 
 
 def _empty(model: Predictor, view: View, query: Query) -> Prediction:

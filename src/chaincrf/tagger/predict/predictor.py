@@ -16,14 +16,15 @@ import numpy as np
 from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.errors import InputError
 from chaincrf.tagger.model_folder import ModelInfo
+from chaincrf.tagger.terms.dictionary import Dictionary, force_words
+from chaincrf.tagger.terms.matcher import Match, Matcher, matcher_of
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.tag_sets import tag_set, tasks_of
-from chaincrf.tagger.text.units import View
+from chaincrf.tagger.text.units import Units, View
 from chaincrf.text.tokens import split_characters
 
 if TYPE_CHECKING:
     from chaincrf.tagger.features.templates import Features
-    from chaincrf.tagger.terms.dictionary import Dictionary
     from chaincrf.tagger.terms.entity_list import EntityList
     from chaincrf.tagger.terms.lexicon import Lexicon
 
@@ -40,6 +41,7 @@ class Query(NamedTuple):
     entities: EntityList | None = None
     min_score: float = 0.0
     entropy: bool = False
+    force_dictionary: bool = False
 
 
 @dataclass(slots=True)
@@ -88,6 +90,8 @@ class Predictor(ABC):
         self.info = info
         self.kind, self.unit, self.labels, words, self.passages, self.calibration = info
         self.tasks = tasks_of(self.unit, self.labels)
+        self.query = Query(self.tasks)
+        """What a call with no options asks for. It holds the lists of `Tagger.with_terms`."""
         # Words may hold spaces, as in Vietnamese, if over 1% of the training words do.
         self.spaces_in_words = 100 * sum(" " in word[1:-1] for word in words) > len(words)
         self.moves = {task: _moves(task, self.labels[task], weights) for task in self.tasks}
@@ -100,6 +104,11 @@ class Predictor(ABC):
     @cached_property
     def words(self) -> frozenset[str]:
         return frozenset(self.info.words)
+
+    @cached_property
+    def word_matcher(self) -> Matcher:
+        """A matcher for the known words of a character model."""
+        return matcher_of("".join([f"{word}\n" for word in self.info.words]), "char")[0]
 
     @abstractmethod
     def write(self, folder: Path) -> None:
@@ -114,21 +123,28 @@ class Predictor(ABC):
         """Each head's scores (B, L, outputs), padded on the right."""
 
     @abstractmethod
-    def chain(self, task: str, emissions: Array, mask: Array, allowed: Array | None) -> Any:
-        """The head's distribution, with the methods of `chaincrf.numpy.LinearChain`."""
+    def chain(
+        self, moves: Sequence[Array], emissions: Array, mask: Array, allowed: Array | None
+    ) -> Any:
+        """The distribution for these `moves`, with the methods of `chaincrf.numpy.LinearChain`."""
 
     def allowed_tags(self, views: Sequence[View], query: Query) -> Array:
         """The tags that the text and the user's lists allow, for all units end to end."""
         allowed = allowed_tags.of_views(views, self.spaces_in_words)
-        if query.dictionary:
-            query.dictionary.force_words(views, allowed)
+        if query.dictionary and query.force_dictionary:
+            found = self.find(query.dictionary.matcher, [view.units for view in views])
+            force_words(views, found, allowed)
         return allowed
+
+    def find(self, matcher: Matcher, sentences: Sequence[Units]) -> list[list[Match]]:
+        """What `matcher.find` gives. A subclass may have a faster way."""
+        return matcher.find(sentences)
 
     def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
         """What `decoding.decode` would give, or None if there is no faster way for this query."""
         return None
 
-    def segment(self, text: str) -> list[str] | None:
+    def segment(self, text: str, dictionary: Dictionary | None = None) -> list[str] | None:
         """The words of one text, or None if they need the whole pipeline."""
         return None
 

@@ -1,52 +1,70 @@
-"""A user's own words, which the segmenter must keep whole."""
+"""A user's own words, which are strong evidence for the segmenter.
 
-from collections.abc import Collection, Sequence
+A listed word scores as much as the model's best way to cut its characters, plus a bonus. So it is
+whole unless the model is sure that a word runs over one of its ends.
+"""
+
+import ctypes
+from collections.abc import Sequence
 from functools import partial
 
-from chaincrf.tagger.terms.matcher import Matcher, leftmost_longest
-from chaincrf.tagger.terms.sources import WordList, read_dictionary
+import numpy as np
+
+from chaincrf.engine import structs
+from chaincrf.tagger.terms.matcher import Match, leftmost_longest, matcher_of
+from chaincrf.tagger.terms.sources import LONGEST_TERM, Terms
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.allowed_tags import Allowed
-from chaincrf.tagger.text.units import Units, View, fold
+from chaincrf.tagger.text.units import View, fold
+
+BANNED, UNTAGGED = -1, 1
+"""The kinds of an entry of frequency 0, and of a word with no POS tag. Tag n is the kind n + 2."""
+
+# In nats. A longer word matches by chance less often, and one word must beat its listed parts.
+BONUS_A_WORD, BONUS_A_UNIT = -1.0, 2.0
 
 
 class Dictionary:
-    def __init__(self, source: WordList, known_tags: Collection[str] = ()) -> None:
-        self.banned: set[str] = set()
-        """The entries of frequency 0, which must never be one word."""
-        self.tags: dict[str, str] = {}
-        """Each word's POS tag, if the model has that tag."""
-        words: dict[Units, int] = {}
-        # A later entry overrules an earlier one.
-        for word, frequency, tag, _ in read_dictionary(source, known_tags):
-            word = fold(word)
-            if frequency == 0:
-                self.banned.add(word)
-                words.pop(word, None)
-            else:
-                self.banned.discard(word)
-                words[word] = 1
-                if tag and tag in known_tags:
-                    self.tags[word] = tag
-        self._matcher, self._longest = Matcher.of(words), max(map(len, words), default=0)
-
-    def force_words(self, views: Sequence[View], allowed: Allowed) -> None:
-        """Change the views' allowed tags so that each listed word is one word."""
-        found, first = self._matcher.find([view.units for view in views]), 0
-        for index, view in enumerate(views):
-            if index in found and view.words is None:
-                own = allowed[first : first + len(view.units)]
-                bits = own.tolist()
-                fits = partial(allowed_tags.can_be_a_word, bits)
-                for start, stop, _ in leftmost_longest(view.units, found[index], fits):
-                    allowed_tags.force_word(bits, start, stop)
-                own[:] = bits
-            first += len(view.units)
+    def __init__(self, terms: Terms, pos_tags: Sequence[str]) -> None:
+        self.terms = terms
+        kind_of: dict[str | None, int] = {tag: n for n, tag in enumerate(pos_tags, UNTAGGED + 1)}
+        kinds = np.array([*(kind_of.get(tag, UNTAGGED) for tag in terms.tags), BANNED], np.int32)
+        self.matcher, _ = matcher_of(terms.text, "char", kinds[terms.tag_of])
+        # The trie's first nodes are single characters, which cannot be cut, and so not banned.
+        singles = self.matcher.terms[: 1 + self.matcher.table.keys.searchsorted(1 << 32)]
+        singles[singles == BANNED] = 0
+        self.has_banned = self.matcher.terms.min() == BANNED
+        self.has_tags = self.matcher.terms.max() > UNTAGGED
+        self._numbers = np.zeros(0x110000, np.int32)  # Only the pages that are written take memory.
+        self._numbers[[*map(ord, self.matcher.units)]] = [*self.matcher.units.values()]
+        self._struct = structs.Dictionary.pack(
+            trie=structs.flat(self.matcher.trie),
+            numbers=self._numbers.ctypes.data,
+            per_word=BONUS_A_WORD,
+            per_unit=BONUS_A_UNIT,
+        )
+        self.address = ctypes.cast(ctypes.c_char_p(self._struct), ctypes.c_void_p)
+        """Of the struct `Dictionary`."""
 
     def straddles(self, text: str, at: int) -> bool:
         """Whether a listed word holds both the character at this offset and the one before."""
-        if not all(unit in self._matcher.units for unit in fold(text[at - 1 : at + 1])):
+        if not all(unit in self.matcher.units for unit in fold(text[at - 1 : at + 1])):
             return False
-        before = min(at, self._longest)
-        matches = self._matcher.find([fold(text[at - before : at + self._longest])]).get(0, [])
-        return any(start < before < stop for start, stop, _ in matches)
+        before = min(at, LONGEST_TERM)
+        (matches,) = self.matcher.find([fold(text[at - before : at + LONGEST_TERM])])
+        return any(start < before < stop for start, stop, kind in matches if kind != BANNED)
+
+
+def force_words(views: Sequence[View], found: Sequence[list[Match]], allowed: Allowed) -> None:
+    """Change the views' allowed tags so that their matches are words, the leftmost and longest."""
+    first = 0
+    for view, matches in zip(views, found, strict=True):
+        if matches and view.words is None:
+            own = allowed[first : first + len(view.units)]
+            bits = own.tolist()
+            fits = partial(allowed_tags.can_be_a_word, bits)
+            words = [match for match in matches if match[2] != BANNED]
+            for start, stop, _ in leftmost_longest(view.units, words, fits):
+                allowed_tags.force_word(bits, start, stop)
+            own[:] = bits
+        first += len(view.units)

@@ -1,45 +1,77 @@
-"""Terms that are entities wherever they stand, whatever the model's scores."""
+"""Terms that are entities, unless they split a word or a longer entity of the model's."""
 
+from __future__ import annotations
+
+from bisect import bisect, bisect_left
 from collections.abc import Sequence
+from itertools import accumulate, compress
 
-from chaincrf.corpus.notices import error_at, note, quote, quote_first
+import numpy as np
+from numpy.typing import NDArray
+
+from chaincrf.corpus.notices import note, quote, quote_first
 from chaincrf.corpus.sentence import Entity
 from chaincrf.tagger.terms.matcher import Match, leftmost_longest, matcher_of
-from chaincrf.tagger.terms.sources import WordList, name_of, read_terms
+from chaincrf.tagger.terms.sources import Terms, WordList, read_terms
 from chaincrf.tagger.text.passages import BREAK
-from chaincrf.tagger.text.units import View
+from chaincrf.tagger.text.units import View, is_inside
 from chaincrf.text.graphemes import joints
+
+_SURE = 0.5
+"""The least score with which the model's entity stands against a shorter term."""
 
 
 class EntityList:
     """Terms with their types. Letter case counts."""
 
-    def __init__(self, source: WordList, unit: str, labels: Sequence[str]) -> None:
-        terms: dict[str, str] = {}
-        for word, _, tag, line in read_terms(source, labels):
-            if not tag:
-                fault = f"{quote(word)} has no type. Follow each term with a tab and its type"
-                more = ", and put `# ` before a title" if line else ", or give a dict or pairs"
-                raise error_at(name_of(source), line, fault + more)
-            if terms.setdefault(word, tag) != tag:
-                fault = f"{quote(word)} is listed as {quote(terms[word])} and as {quote(tag)}"
-                raise error_at(name_of(source), line, f"{fault}. Keep one")
-        if new := sorted(set(terms.values()).difference(labels)):
+    def __init__(self, terms: Terms, unit: str) -> None:
+        self.terms = terms
+        if None in terms.tags:
+            index = int((terms.tag_of == terms.tags.index(None)).argmax())
+            more = "" if terms.lines[index] else ", or give a dict or pairs"
+            raise terms.error(index, f"has no type. Follow each term with a tab and its type{more}")
+        self.matcher, winners = matcher_of(terms.text, unit, terms.tag_of + 1)
+        if (terms.tag_of != terms.tag_of[winners]).any():
+            _refuse_two_types(terms, np.bincount(winners)[winners] > 1)
+
+    @classmethod
+    def read(cls, source: WordList, unit: str, labels: Sequence[str]) -> EntityList:
+        made = cls(read_terms(source, labels), unit)
+        if new := sorted({*filter(None, made.terms.tags)}.difference(labels)):
             note(f"types that only the list has, and not the model: {quote_first(new, 5)}")
-        self._types, self._matcher = list(terms.values()), matcher_of(terms, unit)
+        return made
 
-    def mark(self, views: Sequence[View]) -> list[list[Entity]]:
-        """Each view's entities. This also sets its `listed`, so that the model avoids them."""
-        found = self._matcher.find([view.units for view in views])
-        return [self._choose(view, found[n]) if n in found else [] for n, view in enumerate(views)]
+    def choose(
+        self,
+        view: View,
+        matches: Sequence[Match],
+        words: Sequence[tuple[int, int]] | None,
+        entities: Sequence[Entity],
+    ) -> list[Entity]:
+        """The matches that stand, given the words and entities that the model found, in order."""
+        if not words and isinstance(view.units, str) and (inside := set(joints(view.units))):
+            matches = [match for match in matches if inside.isdisjoint(match[:2])]
+        reach = list(accumulate([entity.stop for entity in entities], max))
 
-    def _choose(self, view: View, matches: list[Match]) -> list[Entity]:
-        in_graphemes = set(joints(view.units)) if isinstance(view.units, str) else set()
+        def fits(first: int, after: int) -> bool:
+            start, stop = view.locate(first, after)
+            if words and (is_inside(words, start) or is_inside(words, stop)):
+                return False
+            for index in range(bisect(reach, start), bisect_left(entities, (stop,))):
+                a, b, _, score = entities[index]
+                if b > start and b - a > stop - start and (score or 0.0) >= _SURE:
+                    return False
+            return not BREAK.search(view.text, start, stop)
 
-        def fits(start: int, stop: int) -> bool:
-            splits_grapheme = start in in_graphemes or stop in in_graphemes
-            return not splits_grapheme and not BREAK.search(view.text, *view.locate(start, stop))
+        chosen, types = leftmost_longest(view.units, matches, fits), self.terms.tags
+        return [Entity(*view.locate(a, b), types[kind - 1] or "", 1.0) for a, b, kind in chosen]
 
-        chosen = leftmost_longest(view.units, matches, fits)
-        view.listed = tuple([(start, stop) for start, stop, _ in chosen])
-        return [Entity(*view.locate(a, b), self._types[term - 1], 1.0) for a, b, term in chosen]
+
+def _refuse_two_types(terms: Terms, are_repeated: NDArray[np.bool_]) -> None:
+    """Raise an error if a term has two types. Terms that only share a normal form may have."""
+    type_of: dict[str, str | None] = {}
+    for index, word in compress(enumerate(terms.words()), are_repeated):
+        own = terms.tags[terms.tag_of[index]]
+        if type_of.setdefault(word, own) != own:
+            fault = f"is listed as {quote(type_of[word])} and as {quote(own)}. Keep one"
+            raise terms.error(index, fault)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors.numpy import load_file, save
 
 from chaincrf.tagger.terms.matcher import Matcher, matcher_of
@@ -33,9 +34,9 @@ _KIND_BITS = 16
 
 
 class Lexicon:
-    def __init__(self, matcher: Matcher, types: Sequence[str], kinds: Integers) -> None:
+    def __init__(self, matcher: Matcher, types: Sequence[str], kinds: NDArray[Any]) -> None:
         self.matcher, self.types = matcher, list(types)
-        self.kinds = kinds.astype(np.int32)
+        self.kinds = kinds.astype(np.int32, copy=False)
         """For each of the matcher's nodes, the kind of the term that ends there, or 0."""
 
     @classmethod
@@ -47,17 +48,21 @@ class Lexicon:
         The types of an `earlier` lexicon keep their numbers, by which a model knows them.
         """
         types = earlier.types if earlier else []
-        terms: dict[str, str | None] = {}
-        for word, _, tag, _ in read_terms(source, [*labels, *types]):
-            if (other := terms.get(term := word.lower())) and tag:
-                tag = "+".join(sorted({*other.split("+"), tag}))
-            terms[term] = tag or other
-        new = sorted({*filter(None, terms.values())}.difference(types))
-        types = [*types, *new][: 2**_KIND_BITS - 2]
+        terms = read_terms(source, [*labels, *types])
+        matcher, winners = matcher_of(terms.text.lower(), unit)
+        tags, tag_of = list(terms.tags), terms.tag_of.copy()
+        joint: dict[int, set[str | None]] = {}
+        for index in (tag_of != tag_of[winners]).nonzero()[0].tolist():
+            winner = int(winners[index])
+            joint.setdefault(winner, {tags[tag_of[winner]]}).add(tags[tag_of[index]])
+        for winner, names in joint.items():
+            tag_of[winner] = len(tags)
+            tags.append("+".join(sorted(filter(None, names))))
+        used = (tags[index] for index in np.unique(tag_of[winners]).tolist())
+        types = [*types, *sorted({*filter(None, used)}.difference(types))][: 2**_KIND_BITS - 2]
         kind_of: dict[str | None, int] = dict(zip(types, count(UNTYPED + 1)))
-        kinds = np.array([0, *(kind_of.get(type_, UNTYPED) for type_ in terms.values())])
-        matcher = matcher_of(terms, unit)
-        return cls(matcher, types, kinds[matcher.terms])
+        kinds = np.array([kind_of.get(tag, UNTYPED) for tag in tags], np.int32)
+        return cls(matcher, types, np.insert(kinds[tag_of[winners]], 0, 0)[matcher.terms])
 
     @property
     def has_untyped(self) -> bool:
@@ -112,14 +117,18 @@ class Lexicon:
         return np.where((times == 1) & (draws < share), 0, self.kinds)
 
     def fingerprint(self) -> str:
-        parts = ascii((self.matcher.units, self.types)).encode(), self.matcher.keys, self.kinds
+        parts = (
+            ascii((self.matcher.units, self.types)).encode(),
+            self.matcher.table.keys,
+            self.kinds,
+        )
         return hashlib.sha256(b"".join(map(bytes, parts))).hexdigest()[:12]
 
     def save(self, folder: Path) -> None:
         listed = {"units": list(self.matcher.units), "types": self.types}
         (folder / "lexicon.json").write_text(json.dumps(listed), encoding="ascii")
         arrays: dict[str, Any] = {
-            "keys": self.matcher.keys,
+            "keys": self.matcher.table.keys,
             "kinds": self.kinds.astype(np.uint16),
         }
         (folder / "lexicon.safetensors").write_bytes(save(arrays))
@@ -132,4 +141,4 @@ class Lexicon:
         if keys.ndim != 1 or kinds.shape != (len(keys) + 1,):  # The native tagger trusts them.
             raise ValueError("the lexicon's keys and kinds do not match")
         terms = np.arange(len(kinds)) * (kinds > 0)
-        return cls(Matcher(listed["units"], keys, terms), listed["types"], kinds.astype(np.int64))
+        return cls(Matcher(listed["units"], keys, terms), listed["types"], kinds)

@@ -4,24 +4,29 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from array import array
 from bisect import bisect
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import accumulate, chain, count, repeat
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from chaincrf.tagger.text.numbering import Integers, KeyTable, distinct, lengths_of
+from chaincrf.engine import structs
+from chaincrf.tagger.text.numbering import Integers, KeyTable
 from chaincrf.tagger.text.units import Units, fold
 from chaincrf.text.tokens import tokenize
 
 Match = tuple[int, int, int]
-"""A term's start and stop in a sentence, and the term's number."""
+"""A term's start and stop in a sentence, and its value in `Matcher.terms`."""
+Numbers = NDArray[np.int32]
 
-_FEW_KEYS = 500  # For fewer, a binary search takes less time than the hash table's NumPy calls.
-_LATIN_OR_DIGITS = re.compile("[A-Za-z]{2,}|[0-9]{2,}")
+_LATIN_OR_DIGITS = re.compile("[A-Za-z]{2}|[0-9]{2}")
+_ODD_CHARACTER = re.compile(r"['’]|[^\S \n]|  ")
 
 
 class Matcher:
@@ -31,31 +36,21 @@ class Matcher:
     not do: a model folder stores these arrays, and csrc/tagger/layers.h walks them too.
     """
 
-    def __init__(self, units: Sequence[str], keys: Integers, terms: Integers) -> None:
+    def __init__(self, units: Iterable[str], keys: Integers, terms: NDArray[Any]) -> None:
         self.units = dict(zip(units, count(1)))
-        self.keys, self._key_of = keys, np.append(-1, keys)
-        self.terms = terms
-        """For each node, the number of the term that ends there, or 0."""
-
-    @classmethod
-    def of(cls, terms: Mapping[Units, int]) -> Matcher:
-        """Build the trie a level at a time. `terms` gives each spelling a number above 0."""
-        (units, which), lengths = distinct(list(terms)), lengths_of(list(terms))
-        starts, nodes = lengths.cumsum() - lengths, np.zeros(len(terms), np.int64)
-        keys, longer = [np.zeros(0, np.int64)], np.arange(len(terms))
-        for depth in range(lengths.max(initial=0)):
-            longer = longer[lengths[longer] > depth]
-            steps = nodes[longer] << 32 | which[starts[longer] + depth] + 1
-            new, numbers = np.unique(steps, return_inverse=True)
-            nodes[longer] = 1 + sum(map(len, keys)) + numbers
-            keys.append(new)
-        by_node = np.zeros(1 + sum(map(len, keys)), np.int64)
-        by_node[nodes] = list(terms.values())
-        return cls(units, np.concatenate(keys), by_node)
+        self.table = KeyTable(keys)
+        self.terms: Numbers = terms.astype(np.int32, copy=False)
+        """For each node, the value of the term that ends there, or 0."""
 
     @cached_property
-    def table(self) -> KeyTable:
-        return KeyTable(self.keys)
+    def trie(self) -> bytes:
+        """The struct `Trie`, which points into this object."""
+        return self.pack(self.terms)
+
+    def pack(self, kinds: Numbers, column: int = 0) -> bytes:
+        table = self.table
+        edges = column, 0, 0, table.bits, table.slots.ctypes.data, table.key_of.ctypes.data
+        return structs.Trie.pack(edges=edges, kinds=kinds.ctypes.data)
 
     def numbers(self, units: Iterable[str]) -> Integers:
         """Each unit's number in the trie, or 0 if no term has it."""
@@ -69,22 +64,19 @@ class Matcher:
         starts = numbers.nonzero()[0]
         keys = numbers[starts]
         for length in count(1):
-            if len(keys) > _FEW_KEYS:
-                nodes = self.table.find(keys).astype(np.int64)
-            else:
-                nodes = self.keys.searchsorted(keys, "right")
-            going = (self._key_of[nodes] == keys).nonzero()[0]
+            nodes = self.table.find(keys).astype(np.int64)
+            going = nodes.nonzero()[0]
             if not len(going):
                 return
             starts, nodes = starts[going], nodes[going]
             yield length, starts, nodes
             keys = nodes << 32 | numbers[length:][starts]
 
-    def find(self, sentences: Sequence[Units]) -> dict[int, list[Match]]:
-        """All matches, shortest first, by the index of their sentence."""
+    def find(self, sentences: Sequence[Units]) -> list[list[Match]]:
+        """Each sentence's matches, shortest first."""
         firsts = list(accumulate([len(units) + 1 for units in sentences], initial=0))
         numbers = self.numbers(chain.from_iterable([(*units, "") for units in sentences]))
-        found = defaultdict(list)
+        found: list[list[Match]] = [[] for _ in sentences]
         for length, starts, nodes in self.walk(numbers):
             for start, term in zip(starts.tolist(), self.terms[nodes].tolist(), strict=True):
                 if term:
@@ -93,38 +85,101 @@ class Matcher:
         return found
 
 
-def matcher_of(terms: Iterable[str], unit: str) -> Matcher:
-    """A matcher for the terms' usual spellings. Terms count from 1, and a later one wins."""
-    numbered = enumerate(map(fold, terms), 1)
-    return Matcher.of({units: n for n, term in numbered for units in _spellings(term, unit)})
+def matcher_of(text: str, unit: str, values: Numbers | None = None) -> tuple[Matcher, Numbers]:
+    """A matcher for the usual spellings of some terms, each of which ends with a line feed.
+
+    The terms' `values` count from 1 by default. Of terms with one spelling the last wins, and for
+    each term the winner's index is returned too.
+    """
+    size = text.count("\n")
+    units, numbers, owners = (_characters if unit == "char" else _words)(fold(text), size)
+    keys, nodes = _trie(numbers)
+    del numbers
+    by_node = np.zeros(len(keys) + 1, np.int32)
+    np.maximum.at(by_node, nodes, owners + 1)
+    winners = np.zeros(size, np.int32)
+    np.maximum.at(winners, owners, by_node[nodes] - 1)
+    if values is not None:
+        by_node = np.insert(values, 0, 0)[by_node]
+    return Matcher(units, keys, by_node), winners
+
+
+def splits_run(units: Units, start: int, stop: int) -> bool:
+    """Whether a span ends inside a run of Latin letters or of digits, as `AI` does in `RAID`."""
+    if not isinstance(units, str):
+        return False
+    at_start = start and _LATIN_OR_DIGITS.match(units, start - 1)
+    return bool(at_start or _LATIN_OR_DIGITS.match(units, stop - 1))
 
 
 def leftmost_longest(
     units: Units, matches: Sequence[Match], fits: Callable[[int, int], bool]
 ) -> list[Match]:
-    """Choose among what `find` gave: from left to right, the longest match that `fits` accepts.
-
-    No match may split a run of Latin letters or of digits, so `AI` is not found in `RAID`.
-    """
-    runs = _LATIN_OR_DIGITS.finditer(units) if isinstance(units, str) else ()
-    inside = {at for run in runs for at in range(run.start() + 1, run.end())}
+    """Choose among what `find` gave: from left to right, the longest match that `fits` accepts."""
     chosen, free = [], 0
     longest_first = reversed(matches)
     for start, stop, term in sorted(longest_first, key=itemgetter(0)):
-        if start >= free and start not in inside and stop not in inside and fits(start, stop):
+        if start >= free and fits(start, stop) and not splits_run(units, start, stop):
             chosen.append((start, stop, term))
             free = stop
     return chosen
 
 
-def _spellings(term: str, unit: str) -> Sequence[Units]:
-    """The term as given, and with plain spaces, composed accents and either apostrophe.
+def _trie(numbers: Numbers) -> tuple[Integers, Numbers]:
+    """The keys of a trie, and each spelling's node. `numbers` has a 0 after each spelling."""
+    at = np.flatnonzero(np.roll(numbers == 0, 1)).astype(np.int32)
+    nodes, going = np.zeros(len(at), np.int32), np.arange(len(at), dtype=np.int32)
+    levels, size = [np.zeros(0, np.int64)], 0
+    while len(going):
+        steps = np.left_shift(nodes[going], 32, dtype=np.int64)
+        steps |= numbers[at]
+        order = steps.argsort()
+        going, at = going[order], at[order] + 1
+        del order  # Each of these arrays takes megabytes in a large list.
+        steps.sort()
+        is_new = np.append(True, steps[1:] != steps[:-1])
+        nodes[going] = size + is_new.cumsum(dtype=np.int32)
+        levels.append(steps[is_new])
+        size, is_longer = size + len(levels[-1]), numbers[at] != 0
+        going, at = going[is_longer], at[is_longer]
+    return np.concatenate(levels), nodes
 
-    For a word model, each of those is split both at its spaces and by the tokeniser.
-    """
+
+# These two give the distinct units; the units' numbers, with a 0 after each spelling; and for each
+# spelling, the index of its term.
+
+
+def _characters(text: str, size: int) -> tuple[Iterable[str], Numbers, Numbers]:
+    others: dict[str, int] = {}
+    if _ODD_CHARACTER.search(text) or not unicodedata.is_normalized("NFC", text):
+        for index, found in enumerate(re.finditer(".+", text)):
+            others |= dict.fromkeys([f"{form}\n" for form in _forms(found[0])[1:]], index)
+    points = np.frombuffer("".join([text, *others]).encode("utf-32-le", "surrogatepass"), "<u4")
+    is_used = np.zeros(points.max(initial=ord("\n")) + 1, bool)
+    is_used[points], is_used[ord("\n")] = True, False
+    numbers = is_used.cumsum(dtype=np.int32) * is_used
+    owners = np.append(np.arange(size, dtype=np.int32), np.array([*others.values()], np.int32))
+    return map(chr, is_used.nonzero()[0].tolist()), numbers[points], owners
+
+
+def _words(text: str, size: int) -> tuple[Iterable[str], Numbers, Numbers]:
+    """Each form of a term is split both at its spaces and by the tokeniser."""
+    number_of: defaultdict[str, int] = defaultdict(count(1).__next__)
+    numbers, owners = array("i"), array("i")
+    for index, found in enumerate(re.finditer(".+", text)):
+        spellings = [found[0].split()]
+        if not (found[0].isascii() and "".join(spellings[0]).isalpha()):
+            forms = _forms(found[0])
+            spellings = [form.split() for form in forms]
+            spellings += ([form[start:stop] for start, stop in tokenize(form)] for form in forms)
+        for spelling in spellings:
+            numbers.extend(map(number_of.__getitem__, spelling))
+            numbers.append(0)
+            owners.append(index)
+    return number_of, np.asarray(numbers), np.asarray(owners)
+
+
+def _forms(term: str) -> list[str]:
+    """The term as given, and with plain spaces, composed accents and either apostrophe."""
     plain = " ".join(unicodedata.normalize("NFC", term).split())
-    forms = list(dict.fromkeys([term, plain.replace("’", "'"), plain.replace("'", "’")]))
-    if unit == "char":
-        return forms
-    tokenized = [tuple(form[start:stop] for start, stop in tokenize(form)) for form in forms]
-    return [tuple(form.split()) for form in forms] + tokenized
+    return list(dict.fromkeys([term, plain.replace("’", "'"), plain.replace("'", "’")]))

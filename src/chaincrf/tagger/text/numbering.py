@@ -12,6 +12,8 @@ from chaincrf.tagger.text.units import Units
 Integers = NDArray[np.int64]
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
+_ROOMY_SLOTS = 2**22  # A table up to this size is at most an eighth full, and a larger one half.
+_KEYS_AT_ONCE = 2**15
 
 
 class KeyTable:
@@ -21,16 +23,19 @@ class KeyTable:
     """
 
     def __init__(self, keys: Integers) -> None:
-        self.keys = keys
-        self.bits = max(1, (8 * len(keys)).bit_length())  # log2 of the number of slots
         self.key_of = np.append(-1, keys)  # by number
+        self.keys = self.key_of[1:]
+        slots = min(8 * len(keys), max(2 * len(keys), _ROOMY_SLOTS - 1))
+        self.bits = max(1, slots.bit_length())  # log2 of the number of slots
         self.slots = np.zeros(2**self.bits, np.int32)  # a key's number, or 0 if free
-        numbers, at = np.arange(1, len(keys) + 1), self._first_slot(keys)
-        while len(numbers):
-            free = self.slots[at] == 0
-            self.slots[at[free]] = numbers[free]
-            waiting = self.slots[at] != numbers
-            numbers, at = numbers[waiting], (at[waiting] + 1) % len(self.slots)
+        for first in range(0, len(keys), _KEYS_AT_ONCE):
+            at = self._first_slot(keys[first : first + _KEYS_AT_ONCE])
+            numbers = np.arange(first + 1, first + 1 + len(at))
+            while len(numbers):
+                free = self.slots[at] == 0
+                self.slots[at[free]] = numbers[free]
+                waiting = self.slots[at] != numbers
+                numbers, at = numbers[waiting], (at[waiting] + 1) % len(self.slots)
 
     def find(self, keys: Integers) -> NDArray[np.int32]:
         at = self._first_slot(keys)

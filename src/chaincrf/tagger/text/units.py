@@ -79,8 +79,8 @@ class View:
     def can_cut_at(self, offset: int) -> bool:
         """Whether a cut at this offset of `text` splits no unit, given word or listed entity."""
         at = self.unit_at(offset)
-        inside = _is_inside(self.words, at) or _is_inside(self.listed, at)
-        return not (inside or _is_inside(self.offsets, offset))
+        inside = is_inside(self.words, at) or is_inside(self.listed, at)
+        return not (inside or is_inside(self.offsets, offset))
 
     def between(self, start: int, stop: int) -> View:
         """The view of text[start:stop], without any white space at its ends."""
@@ -110,7 +110,7 @@ def _shifted(first: int, spans: Offsets) -> Offsets:
     return tuple([(start - first, stop - first) for start, stop in spans])
 
 
-def _is_inside(spans: Offsets | None, at: int) -> bool:
+def is_inside(spans: Offsets | None, at: int) -> bool:
     before = bisect_left(spans or (), (at,))
     return bool(spans and before and spans[before - 1][1] > at)
 

@@ -1,0 +1,72 @@
+"""The segmenter's chain with a dictionary's bonuses, which are for whole words.
+
+Four tags cannot hold such a score, since the last character does not know where its word began. So
+here each tag also counts the word's characters so far, up to the longest match. Each segmentation
+is still one path, and the alternatives, probabilities and entropy are exact.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from chaincrf.tagger.predict.predictor import Array
+from chaincrf.tagger.terms.dictionary import BANNED, BONUS_A_UNIT, BONUS_A_WORD
+from chaincrf.tagger.text.allowed_tags import BEGIN, END, MIDDLE, SINGLE
+
+PENALTY = 1000.0
+"""What a forbidden tag or a banned word costs. It is finite, so that a listed word's bonus can
+make up for a space inside it, and so that a banned word that cannot be cut stays."""
+
+# A listed word still pays this share of the model's doubt of it, up to so many nats. That breaks
+# the ties between listed words that overlap.
+_DOUBT, _MOST_DOUBT = 0.02, 25.0
+
+
+class WordChain(NamedTuple):
+    emissions: Array
+    moves: Sequence[Array]
+    places: Array
+    """For each of the chain's tags, its place in a word."""
+
+
+def word_chain(
+    emissions: Array, moves: Sequence[Array], mask: Array, allowed: Array, matches: Array
+) -> WordChain:
+    """Add the bonuses to a segmenter's scores. Each match is a row, a start, a stop and a kind."""
+    scores = np.where(allowed, emissions, emissions - PENALTY)
+    rows, starts, stops, kinds = matches.T
+    sizes = stops - starts
+    costs = _cost_of_joining(scores, moves, mask, matches)
+    bonuses = BONUS_A_WORD + BONUS_A_UNIT * sizes + costs - _DOUBT * np.minimum(costs, _MOST_DOUBT)
+    longest = sizes.max()
+    places = np.array([BEGIN, SINGLE, *[MIDDLE, END] * longest])
+    before, ends_word = np.divmod(np.arange(len(places)), 2)  # `before` counts characters
+    follows = before == np.where(ends_word, 0, np.minimum(before + 1, longest))[:, None]
+    transitions = np.where(follows, moves[0][np.ix_(places, places)], np.float32(-np.inf))
+    start = np.where(before == 0, moves[1][places], np.float32(-np.inf))
+    scores = scores[:, :, places]
+    scores[rows, stops - 1, 2 * sizes - 1] += np.where(kinds == BANNED, -PENALTY, bonuses)
+    return WordChain(scores, [transitions, start, moves[2][places]], places)
+
+
+def _cost_of_joining(scores: Array, moves: Sequence[Array], mask: Array, matches: Array) -> Array:
+    """How much less each match scores as one word than when it is cut in the best way."""
+    rows, starts, stops, _ = matches.T
+    transitions, start, end = (x.astype(np.float64) for x in moves)
+    # The most that the moves around a match gain if it starts, or ends, with a single character.
+    outer = transitions[np.ix_([END, SINGLE], [BEGIN, SINGLE])]
+    entering = np.where(starts == 0, start[SINGLE] - start[BEGIN], np.diff(outer, axis=1).max())
+    is_last = stops == mask.sum(1)[rows]
+    leaving = np.where(is_last, end[SINGLE] - end[END], np.diff(outer, axis=0).max())
+    sizes, best = stops - starts, scores[rows, starts] + np.array([0, -np.inf, -np.inf, 0])
+    whole = best[:, BEGIN].copy()
+    best[:, SINGLE] += entering
+    for step in range(1, sizes.max()):
+        (longer,) = (sizes > step).nonzero()
+        here = scores[rows[longer], starts[longer] + step]
+        best[longer] = (best[longer, :, None] + transitions).max(1) + here
+        place = np.where(sizes[longer] == step + 1, END, MIDDLE)
+        move = transitions[BEGIN if step == 1 else MIDDLE, place]
+        whole[longer] += move + here[np.arange(len(longer)), place]
+    return np.where(sizes > 1, np.maximum(best[:, END], best[:, SINGLE] + leaving) - whole, 0)
