@@ -25,7 +25,7 @@ _DOUBT, _MOST_DOUBT = 0.02, 25.0
 
 class WordChain(NamedTuple):
     emissions: Array
-    moves: Sequence[Array]
+    moves: list[Array]
     places: Array
     """For each of the chain's tags, its place in a word."""
 
