@@ -185,7 +185,8 @@ def test_growing_changes_no_score(tmp_path_factory, tmp_path, language):
 
 def test_an_earlier_model_learns_new_words(tmp_path_factory, tmp_path):
     pairs = (("鑫淼", "PER"), ("焱垚", "LOC"))
-    new = [Sentence.from_tokens([name], [(0, 1, label)]) for name, label in pairs]
+    # Each name is in two different sentences, or the model would forget it.
+    new = [Sentence.from_tokens([x, end], [(0, 1, label)]) for x, label in pairs for end in "去书"]
     base = toy.model_folder(tmp_path_factory, "zh")
     options = {"init_from": base, "tasks": "ner", "epochs": 3, "batch_size": 4}
-    assert Tagger.train(new * 20, tmp_path, dev=new, **options).evaluate(new)["ner"]["f1"] == 1
+    assert Tagger.train(new * 10, tmp_path, dev=new, **options).evaluate(new)["ner"]["f1"] == 1
