@@ -8,26 +8,26 @@ from spacy.parts_of_speech import IDS
 from spacy.tokens import Doc, Span, Token
 from spacy.util import filter_spans
 
-from chaincrf.tagger.predict.predictor import Prediction
+from chaincrf.tagger.predict.predictor import Prediction, Predictor
 from chaincrf.tagger.text.units import View, view_words
 
 _MERGES_AT_ONCE = 2000
 """The most merges in one `retokenize` block, whose time grows with the square of their number."""
 
 
-def sentence_views(doc: Doc, unit: str) -> dict[int, View]:
+def sentence_views(doc: Doc, model: Predictor) -> dict[int, View]:
     """Each sentence by its offset, or the whole text if no sentence starts are set."""
     if not doc.has_annotation("SENT_START"):
-        return {0: _view(doc, 0, unit)}
-    return {span.start_char: _view(span, span.start_char, unit) for span in doc.sents}
+        return {0: _view(doc, 0, model)}
+    return {span.start_char: _view(span, span.start_char, model) for span in doc.sents}
 
 
-def _view(span: Doc | Span, first: int, unit: str) -> View:
+def _view(span: Doc | Span, first: int, model: Predictor) -> View:
     """A word model gets spaCy's tokens, and a character model the raw text."""
-    if unit == "char":
-        return view_words(span.text, None, unit)
+    if model.unit == "char":
+        return view_words(span.text, None, model.unit, model.rules)
     words = ((x.idx - first, x.idx - first + len(x)) for x in span if not x.is_space)
-    return view_words(span.text, tuple(words), unit)
+    return view_words(span.text, tuple(words), model.unit, model.rules)
 
 
 def annotate(doc: Doc, found: Sequence[tuple[int, Prediction]], key: str, *, segment: bool) -> None:

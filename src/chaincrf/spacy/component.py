@@ -85,7 +85,7 @@ class Component:
             raise InputError(
                 f"`segment` needs a model with the task cws, not only {', '.join(model.tasks)}."
             )
-        sentences = [sentence_views(doc, model.unit) for doc in docs]
+        sentences = [sentence_views(doc, model) for doc in docs]
         views = [view for own in sentences for view in own.values()]
         found = iter(predict(model, views, model.query))
         for doc, own in zip(docs, sentences, strict=True):

@@ -151,10 +151,12 @@ class Tagger:
         if not (search or is_forced) and (words := model.segment(text, listed)):
             return words
         query = _checked(Query(self._some_of(("cws",)), listed, force_dictionary=is_forced))
-        view = view_text(text, self.unit)
-        spans = predict(model, [view], query)[0].words or []
+        view = view_text(text, self.unit, model.rules)
+        spans = predict(model, [replace(view, typed=None)], query)[0].words or []
         if search:
             spans = search_spans(model, view, spans, listed)
+        if view.typed:
+            spans = [view.typed.span(*span) for span in spans]
         return [text[start:stop] for start, stop in spans]
 
     def with_terms(
@@ -260,7 +262,9 @@ class Tagger:
         )
         if self.unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
-        views = [view_text(text, self.unit, pretokenized=pretokenized) for text in texts]
+        views = [
+            view_text(text, self.unit, model.rules, pretokenized=pretokenized) for text in texts
+        ]
         return predict(model, views, _checked(query))
 
     def _some_of(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
@@ -313,13 +317,13 @@ def _dictionary(model: Predictor, source: WordList) -> Dictionary:
     if "cws" not in model.tasks:
         raise InputError(_not_for(model.tasks, "dictionary", "cws"))
     tags = model.labels.get("pos", ())
-    return Dictionary(read_dictionary(source, tags), tags)
+    return Dictionary(read_dictionary(source, tags), tags, model.rules)
 
 
 def _entity_list(model: Predictor, source: WordList) -> EntityList:
     if "ner" not in model.tasks:
         raise InputError(_not_for(model.tasks, "entities", "ner"))
-    return EntityList.read(source, model.unit, model.labels["ner"])
+    return EntityList.read(source, model.unit, model.rules, model.labels["ner"])
 
 
 def _with_lexicon(model: Predictor, source: WordList) -> Predictor:
@@ -329,7 +333,7 @@ def _with_lexicon(model: Predictor, source: WordList) -> Predictor:
             f"This model was trained without {argument('lexicon')}, so it has not learnt to weigh "
             f"one. {argument('entities')} and {argument('dictionary')} need no training."
         )
-    lexicon = Lexicon.as_evidence(source, model.unit, model.labels.get("ner", ()), own)
+    lexicon = Lexicon.as_evidence(source, model.unit, model.rules, model.labels.get("ner", ()), own)
     if new := lexicon.types[len(own.types) :]:
         lexicon.kinds[lexicon.kinds > UNTYPED + len(own.types)] = UNTYPED
         note(f"types that the model has not learnt count as no type: {quote_first(new, 5)}")

@@ -40,7 +40,7 @@ class Evaluation:
         self.modes = {"strict": strict, "relaxed": relaxed}
         self.tasks = [task for task in model.tasks if any(task in s.tasks for s in datasets)]
         self.views = [
-            view_sentence(sentence, model.unit, keep_words=keep_words)
+            view_sentence(sentence, model.unit, model.rules, keep_words=keep_words)
             for dataset in datasets
             for sentence in dataset.corpus
         ]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from chaincrf.tagger.arrays import read_arrays as read_arrays
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.text.earlier_marks import inner_marks
 from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.rules import TextRules, is_chinese
 
 FORMAT_VERSION = 3
 MANIFEST = "model.json"
@@ -34,6 +36,7 @@ class ModelInfo(NamedTuple):
     """The words that the segmenter was trained on, and how many sentences held each."""
     passages: Passages
     calibration: Calibration | None
+    rules: TextRules
 
 
 class Stored(NamedTuple):
@@ -103,6 +106,7 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
             words if isinstance(words, dict) else dict.fromkeys(words, 1),
             _passages(manifest, folder / parts["encoder"]),
             None if calibration is None else Calibration.from_json(calibration),
+            _rules(manifest, folder / parts["encoder"]),
         )
         return build(Stored(info, folder / parts["encoder"], folder / parts["weights"]))
     except (InputError, BackendError, ImportError, MemoryError, PermissionError):
@@ -122,6 +126,23 @@ def _passages(manifest: dict[str, Any], encoder: Path) -> Passages:
         marks = inner_marks(units, read_arrays(encoder / "features.safetensors"))
         stored = {"crossed_marks": marks, **stored}
     return Passages(**stored)
+
+
+def _rules(manifest: dict[str, Any], encoder: Path) -> TextRules:
+    """The rules for text. Versions 1 and 2 store none, and get those that suit their vocabulary."""
+    if manifest["format_version"] >= 3:
+        return TextRules(**manifest.get("text", {}))
+    if manifest["encoder"] == "pretrained":
+        files = [*encoder.rglob("tokenizer.json"), *encoder.rglob("vocab.txt")]
+        pieces = "".join(file.read_text(encoding="utf-8") for file in files[:1])
+        return TextRules(chinese=is_chinese(Counter(pieces)))
+    units = ["", "", *json.loads((encoder / "features.json").read_bytes())["values"]["lower"]]
+    features, counts = read_arrays(encoder / "features.safetensors"), Counter[str]()
+    keys, times = (features[f"lower 0/{name}"].tolist() for name in ("keys", "counts"))
+    for key, count in zip(keys, times, strict=True):
+        for character in units[key]:
+            counts[character] += count
+    return TextRules.for_vocabulary(counts)
 
 
 def _labels(task: str, labels: object) -> list[str]:

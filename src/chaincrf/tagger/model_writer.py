@@ -49,6 +49,7 @@ def write_model(
         "unit": info.unit,
         "encoder": info.kind,
         "heads": heads,
+        "text": asdict(info.rules),
         "passages": asdict(info.passages),
         "parts": {**names, "words": names.get("words")},
         "sha256": {

@@ -68,9 +68,11 @@ def read_lists(predictor: Predictor, folder: Path) -> None:
     try:
         stored = json.loads(path.read_bytes())
         if "dictionary" in stored:
-            dictionary = Dictionary(terms("dictionary"), predictor.labels.get("pos", ()))
+            dictionary = Dictionary(
+                terms("dictionary"), predictor.labels.get("pos", ()), predictor.rules
+            )
         if "entities" in stored:
-            entities = EntityList(terms("entities"), predictor.unit)
+            entities = EntityList(terms("entities"), predictor.unit, predictor.rules)
         is_forced = stored["force_dictionary"]
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path} is damaged ({error}). Save the tagger again.") from error

@@ -8,6 +8,7 @@ from chaincrf.corpus.terms import read_term_file
 from chaincrf.errors import InputError
 from chaincrf.tagger.terms.entity_list import EntityList
 from chaincrf.tagger.terms.sources import Compiled, read_dictionary, read_terms
+from chaincrf.tagger.text.rules import PLAIN
 from chaincrf.tagger.text.units import view_text
 
 TYPES = ["LOC", "MISC", "group"]
@@ -126,14 +127,14 @@ def test_a_csv_may_have_one_column(tmp_path):
 def test_a_bad_list_of_entities_is_refused(tmp_path, text, message):
     (tmp_path / "terms").write_text(text)
     with pytest.raises(InputError, match=f"terms.*{message}"):
-        EntityList.read(tmp_path / "terms", "word", TYPES)
+        EntityList.read(tmp_path / "terms", "word", PLAIN, TYPES)
 
 
 @pytest.mark.parametrize("unit", ["char", "word"])
 def test_a_term_is_found_however_its_spaces_accents_and_apostrophes_were_typed(unit):
     terms = {"New\xa0York": "ＬＯＣ", "Zu\u0308rich": "LOC", "O’Brien": "MISC", "d'Arc": "MISC"}
     text = "New York, Zürich, O'Brien, d’Arc"
-    listed, view = EntityList.read(terms, unit, TYPES), view_text(text, unit)
+    listed, view = EntityList.read(terms, unit, PLAIN, TYPES), view_text(text, unit)
     found = listed.choose(view, listed.matcher.find([view.units])[0], None, [])
     assert [text[x.start : x.stop] for x in found] == text.split(", ")
     assert [x.type for x in found] == ["LOC", "LOC", "MISC", "MISC"]

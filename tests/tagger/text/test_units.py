@@ -1,17 +1,18 @@
 import pytest
 
 from chaincrf.errors import InputError
-from chaincrf.tagger.text.units import fold, view_text
+from chaincrf.tagger.text.rules import PLAIN
+from chaincrf.tagger.text.units import view_text
 
 
 def test_widths_fold_both_ways():
-    assert fold("ＡＢ１２，　ｶﾞ￥") == "AB12, カ\u3099¥"
+    assert PLAIN.fold("ＡＢ１２，　ｶﾞ￥") == "AB12, カ\u3099¥"
 
 
 def test_folding_keeps_the_length_of_any_text():
     everything = "".join(map(chr, range(0x10000)))
-    assert len(fold(everything)) == len(everything)
-    assert fold("ﬁ²①…") == "ﬁ²①…"
+    assert len(PLAIN.fold(everything)) == len(everything)
+    assert PLAIN.fold("ﬁ²①…") == "ﬁ²①…"
 
 
 def test_words_are_folded_while_offsets_point_into_the_text_as_given():

@@ -14,6 +14,7 @@ from chaincrf.tagger.network.encoders.base import Batch, Encoder
 from chaincrf.tagger.network.encoders.embeddings import copy_weights
 from chaincrf.tagger.network.heads import Head, Target, build_head
 from chaincrf.tagger.text.passages import Passages
+from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.text.tag_sets import tasks_of
 
 
@@ -21,6 +22,7 @@ class Model(nn.Module):
     """The network, with the other things that a model folder stores: see `ModelInfo`."""
 
     passages = Passages()
+    rules = TextRules()
     calibration: Calibration | None = None
 
     def __init__(
@@ -48,7 +50,9 @@ class Model(nn.Module):
     def info(self) -> ModelInfo:
         labels = {task: self.head(task).labels for task in self.tasks}
         kind = self.encoder.kind
-        return ModelInfo(kind, self.unit, labels, self.words, self.passages, self.calibration)
+        return ModelInfo(
+            kind, self.unit, labels, self.words, self.passages, self.calibration, self.rules
+        )
 
     def head(self, task: str) -> Head:
         return cast(Head, self.heads[task])

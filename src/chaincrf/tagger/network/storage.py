@@ -39,7 +39,7 @@ def build_model(stored: Stored) -> Model:
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         model = Model(load_encoder(info.kind, stored.encoder), info.unit, info.labels, info.words)
-    model.passages, model.calibration = info.passages, info.calibration
+    model.passages, model.calibration, model.rules = info.passages, info.calibration, info.rules
     model.load_state_dict(weights)
     return model.eval()
 

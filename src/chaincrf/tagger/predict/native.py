@@ -28,7 +28,7 @@ from chaincrf.tagger.terms.dictionary import Dictionary
 from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.terms.matcher import Match, Matcher
 from chaincrf.tagger.text import allowed_tags
-from chaincrf.tagger.text.units import Units, View, columns_of, fold
+from chaincrf.tagger.text.units import Units, View, columns_of
 
 _UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
 _FOR_THREADS = 1000  # On fewer units, one thread is as fast as several.
@@ -70,8 +70,9 @@ class NativePredictor(Predictor):
             self._table = np.zeros((0x110000, self._packed.columns), np.int32)
             self._address = ctypes.c_void_p(self._table.ctypes.data)
             known = "".join(self.features.values("lower")) + bytes(range(128)).decode()
-            self._learn_characters(known + "，：；（）！？")
-        segments_text = "cws" in self.tasks and not self.column_count
+            self._learn_characters(known + "，：；（）！？“”")
+        # `segment` does not decompose text.
+        segments_text = "cws" in self.tasks and not self.column_count and self.rules.form == "NFC"
         self._segmenter = self._packed.tagger(("cws",)) if segments_text else None
 
     @classmethod
@@ -233,7 +234,7 @@ class NativePredictor(Predictor):
         """Fill in the table's rows for those of these characters that have none."""
         points = np.fromiter(map(ord, set(text)), np.int64)
         points = points[~self._table[points].all(1)]
-        if new := fold("".join(map(chr, points.tolist()))):
+        if new := self.rules.fold("".join(map(chr, points.tolist()))):
             own = allowed_tags.of_characters(new, self.spaces_in_words)
             self._table[points] = self._describe(new, own)
 

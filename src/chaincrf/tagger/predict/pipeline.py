@@ -11,6 +11,7 @@ from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.predict.windows import decode_passages, split_between_spans
 from chaincrf.tagger.predict.with_terms import with_listed_entities
+from chaincrf.tagger.text.composing import Typed
 from chaincrf.tagger.text.units import View
 
 # The units decoded in one call. This bounds the memory, and the wait after Ctrl-C.
@@ -33,7 +34,22 @@ def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Predi
     if least := query.min_score:
         for whole in wholes:
             whole.entities = [x for x in whole.entities or () if (x.score or 0.0) >= least]
+    for whole, view in zip(wholes, views, strict=True):
+        if view.typed:
+            _restore(whole, view.typed)
     return wholes
+
+
+def _restore(prediction: Prediction, typed: Typed) -> None:
+    """Move a prediction, and its alternatives, from the composed text to the text as typed."""
+    prediction.text = typed.text
+    if prediction.words:
+        prediction.words = [typed.span(*word) for word in prediction.words]
+    if prediction.entities:
+        prediction.entities = [Entity(*typed.span(*x[:2]), *x[2:]) for x in prediction.entities]
+    for ranked in prediction.alternatives.values():
+        for _, other in ranked:
+            _restore(other, typed)
 
 
 def _predict(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:

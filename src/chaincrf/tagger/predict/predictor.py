@@ -88,7 +88,7 @@ class Predictor(ABC):
 
     def __init__(self, info: ModelInfo, weights: Mapping[str, Array]) -> None:
         self.info = info
-        self.kind, self.unit, self.labels, words, self.passages, self.calibration = info
+        self.kind, self.unit, self.labels, words, self.passages, self.calibration, self.rules = info
         self.tasks = tasks_of(self.unit, self.labels)
         self.query = Query(self.tasks)
         """What a call with no options asks for. It holds the lists of `Tagger.with_terms`."""
@@ -108,7 +108,7 @@ class Predictor(ABC):
     @cached_property
     def word_matcher(self) -> Matcher:
         """A matcher for the known words of a character model."""
-        return matcher_of("".join([f"{word}\n" for word in self.info.words]), "char")[0]
+        return matcher_of("".join([f"{word}\n" for word in self.info.words]), "char", self.rules)[0]
 
     @abstractmethod
     def write(self, folder: Path) -> None:

@@ -15,7 +15,8 @@ from chaincrf.tagger.terms.matcher import Match, leftmost_longest, matcher_of
 from chaincrf.tagger.terms.sources import LONGEST_TERM, Terms
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.allowed_tags import Allowed
-from chaincrf.tagger.text.units import View, fold
+from chaincrf.tagger.text.rules import TextRules
+from chaincrf.tagger.text.units import View
 
 BANNED, UNTAGGED = -1, 1
 """The kinds of an entry of frequency 0, and of a word with no POS tag. Tag n is the kind n + 2."""
@@ -25,11 +26,11 @@ BONUS_A_WORD, BONUS_A_UNIT = -1.0, 2.0
 
 
 class Dictionary:
-    def __init__(self, terms: Terms, pos_tags: Sequence[str]) -> None:
-        self.terms = terms
+    def __init__(self, terms: Terms, pos_tags: Sequence[str], rules: TextRules) -> None:
+        self.terms, self._fold = terms, rules.fold
         kind_of: dict[str | None, int] = {tag: n for n, tag in enumerate(pos_tags, UNTAGGED + 1)}
         kinds = np.array([*(kind_of.get(tag, UNTAGGED) for tag in terms.tags), BANNED], np.int32)
-        self.matcher, _ = matcher_of(terms.text, "char", kinds[terms.tag_of])
+        self.matcher, _ = matcher_of(terms.text, "char", rules, kinds[terms.tag_of])
         # The trie's first nodes are single characters, which cannot be cut, and so not banned.
         singles = self.matcher.terms[: 1 + self.matcher.table.keys.searchsorted(1 << 32)]
         singles[singles == BANNED] = 0
@@ -37,6 +38,7 @@ class Dictionary:
         self.has_tags = self.matcher.terms.max() > UNTAGGED
         self._numbers = np.zeros(0x110000, np.int32)  # Only the pages that are written take memory.
         self._numbers[[*map(ord, self.matcher.units)]] = [*self.matcher.units.values()]
+        self._numbers[: len(rules.table)] = self._numbers[rules.table]  # `segment` does not fold
         self._struct = structs.Dictionary.pack(
             trie=structs.flat(self.matcher.trie),
             numbers=self._numbers.ctypes.data,
@@ -48,10 +50,10 @@ class Dictionary:
 
     def straddles(self, text: str, at: int) -> bool:
         """Whether a listed word holds both the character at this offset and the one before."""
-        if not all(unit in self.matcher.units for unit in fold(text[at - 1 : at + 1])):
+        if not all(unit in self.matcher.units for unit in self._fold(text[at - 1 : at + 1])):
             return False
         before = min(at, LONGEST_TERM)
-        (matches,) = self.matcher.find([fold(text[at - before : at + LONGEST_TERM])])
+        (matches,) = self.matcher.find([self._fold(text[at - before : at + LONGEST_TERM])])
         return any(start < before < stop for start, stop, kind in matches if kind != BANNED)
 
 

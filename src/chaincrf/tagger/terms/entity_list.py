@@ -14,6 +14,7 @@ from chaincrf.corpus.sentence import Entity
 from chaincrf.tagger.terms.matcher import Match, leftmost_longest, matcher_of
 from chaincrf.tagger.terms.sources import Terms, WordList, read_terms
 from chaincrf.tagger.text.passages import BREAK
+from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.text.units import View, is_inside
 from chaincrf.text.graphemes import joints
 
@@ -24,19 +25,21 @@ _SURE = 0.5
 class EntityList:
     """Terms with their types. Letter case counts."""
 
-    def __init__(self, terms: Terms, unit: str) -> None:
+    def __init__(self, terms: Terms, unit: str, rules: TextRules) -> None:
         self.terms = terms
         if None in terms.tags:
             index = int((terms.tag_of == terms.tags.index(None)).argmax())
             more = "" if terms.lines[index] else ", or give a dict or pairs"
             raise terms.error(index, f"has no type. Follow each term with a tab and its type{more}")
-        self.matcher, winners = matcher_of(terms.text, unit, terms.tag_of + 1)
+        self.matcher, winners = matcher_of(terms.text, unit, rules, terms.tag_of + 1)
         if (terms.tag_of != terms.tag_of[winners]).any():
             _refuse_two_types(terms, np.bincount(winners)[winners] > 1)
 
     @classmethod
-    def read(cls, source: WordList, unit: str, labels: Sequence[str]) -> EntityList:
-        made = cls(read_terms(source, labels), unit)
+    def read(
+        cls, source: WordList, unit: str, rules: TextRules, labels: Sequence[str]
+    ) -> EntityList:
+        made = cls(read_terms(source, labels), unit, rules)
         if new := sorted({*filter(None, made.terms.tags)}.difference(labels)):
             note(f"types that only the list has, and not the model: {quote_first(new, 5)}")
         return made

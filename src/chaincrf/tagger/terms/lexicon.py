@@ -16,6 +16,7 @@ from safetensors.numpy import load_file, save
 from chaincrf.tagger.terms.matcher import Matcher, matcher_of
 from chaincrf.tagger.terms.sources import WordList, read_terms
 from chaincrf.tagger.text.numbering import Integers, distinct, lengths_of
+from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.text.units import Units
 
 TERM_ATTRIBUTES = ("term_start", "term_stop", "term_inside", "term_lengths")
@@ -41,7 +42,12 @@ class Lexicon:
 
     @classmethod
     def as_evidence(
-        cls, source: WordList, unit: str, labels: Sequence[str], earlier: Lexicon | None = None
+        cls,
+        source: WordList,
+        unit: str,
+        rules: TextRules,
+        labels: Sequence[str],
+        earlier: Lexicon | None = None,
     ) -> Lexicon:
         """Read a lexicon, in lower case. A term of several types gets a joint one, as in LOC+PER.
 
@@ -49,7 +55,7 @@ class Lexicon:
         """
         types = earlier.types if earlier else []
         terms = read_terms(source, [*labels, *types])
-        matcher, winners = matcher_of(terms.text.lower(), unit)
+        matcher, winners = matcher_of(terms.text.lower(), unit, rules)
         tags, tag_of = list(terms.tags), terms.tag_of.copy()
         joint: dict[int, set[str | None]] = {}
         for index in (tag_of != tag_of[winners]).nonzero()[0].tolist():

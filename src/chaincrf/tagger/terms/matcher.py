@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from array import array
 from bisect import bisect
 from collections import defaultdict
@@ -18,15 +17,15 @@ from numpy.typing import NDArray
 
 from chaincrf.engine import structs
 from chaincrf.tagger.text.numbering import Integers, KeyTable
-from chaincrf.tagger.text.units import Units, fold
-from chaincrf.text.tokens import tokenize
+from chaincrf.tagger.text.rules import TextRules
+from chaincrf.tagger.text.units import Units
 
 Match = tuple[int, int, int]
 """A term's start and stop in a sentence, and its value in `Matcher.terms`."""
 Numbers = NDArray[np.int32]
 
 _LATIN_OR_DIGITS = re.compile("[A-Za-z]{2}|[0-9]{2}")
-_ODD_CHARACTER = re.compile(r"['’]|[^\S \n]|  ")
+_ODD_SPACE = re.compile(r"[^\S \n]|  ")
 
 
 class Matcher:
@@ -85,14 +84,16 @@ class Matcher:
         return found
 
 
-def matcher_of(text: str, unit: str, values: Numbers | None = None) -> tuple[Matcher, Numbers]:
+def matcher_of(
+    text: str, unit: str, rules: TextRules, values: Numbers | None = None
+) -> tuple[Matcher, Numbers]:
     """A matcher for the usual spellings of some terms, each of which ends with a line feed.
 
     The terms' `values` count from 1 by default. Of terms with one spelling the last wins, and for
     each term the winner's index is returned too.
     """
-    size = text.count("\n")
-    units, numbers, owners = (_characters if unit == "char" else _words)(fold(text), size)
+    size, text = text.count("\n"), rules.normal(text)
+    units, numbers, owners = _characters(text, size) if unit == "char" else _words(text, rules)
     keys, nodes = _trie(numbers)
     del numbers
     by_node = np.zeros(len(keys) + 1, np.int32)
@@ -151,9 +152,10 @@ def _trie(numbers: Numbers) -> tuple[Integers, Numbers]:
 
 def _characters(text: str, size: int) -> tuple[Iterable[str], Numbers, Numbers]:
     others: dict[str, int] = {}
-    if _ODD_CHARACTER.search(text) or not unicodedata.is_normalized("NFC", text):
+    if _ODD_SPACE.search(text):
         for index, found in enumerate(re.finditer(".+", text)):
-            others |= dict.fromkeys([f"{form}\n" for form in _forms(found[0])[1:]], index)
+            if (plain := " ".join(found[0].split())) != found[0]:
+                others[f"{plain}\n"] = index
     points = np.frombuffer("".join([text, *others]).encode("utf-32-le", "surrogatepass"), "<u4")
     is_used = np.zeros(points.max(initial=ord("\n")) + 1, bool)
     is_used[points], is_used[ord("\n")] = True, False
@@ -162,24 +164,16 @@ def _characters(text: str, size: int) -> tuple[Iterable[str], Numbers, Numbers]:
     return map(chr, is_used.nonzero()[0].tolist()), numbers[points], owners
 
 
-def _words(text: str, size: int) -> tuple[Iterable[str], Numbers, Numbers]:
-    """Each form of a term is split both at its spaces and by the tokeniser."""
+def _words(text: str, rules: TextRules) -> tuple[Iterable[str], Numbers, Numbers]:
+    """Each term is split both at its spaces and by the tokeniser."""
     number_of: defaultdict[str, int] = defaultdict(count(1).__next__)
     numbers, owners = array("i"), array("i")
     for index, found in enumerate(re.finditer(".+", text)):
         spellings = [found[0].split()]
         if not (found[0].isascii() and "".join(spellings[0]).isalpha()):
-            forms = _forms(found[0])
-            spellings = [form.split() for form in forms]
-            spellings += ([form[start:stop] for start, stop in tokenize(form)] for form in forms)
+            spellings.append([found[0][start:stop] for start, stop in rules.tokenize(found[0])])
         for spelling in spellings:
             numbers.extend(map(number_of.__getitem__, spelling))
             numbers.append(0)
             owners.append(index)
     return number_of, np.asarray(numbers), np.asarray(owners)
-
-
-def _forms(term: str) -> list[str]:
-    """The term as given, and with plain spaces, composed accents and either apostrophe."""
-    plain = " ".join(unicodedata.normalize("NFC", term).split())
-    return list(dict.fromkeys([term, plain.replace("’", "'"), plain.replace("'", "’")]))

@@ -17,7 +17,7 @@ from chaincrf.corpus.notices import Notice, error_at, note, quote
 from chaincrf.corpus.sentence import Entry
 from chaincrf.errors import InputError
 from chaincrf.tagger.text.passages import BREAK
-from chaincrf.tagger.text.units import fold
+from chaincrf.tagger.text.rules import PLAIN
 
 WordList = (
     str | os.PathLike[str] | Iterable[str | tuple[str, str | None]] | Mapping[str, str | None]
@@ -104,7 +104,7 @@ def read_terms(source: WordList, known_types: Collection[str]) -> Terms:
     if is_reversed or len(new) > min(_MOST_TYPES, max(_FEW_TYPES, size // 2)):
         fault = f"its second column holds no types, but {len(new):,} values like {quote(min(new))}"
         raise error_at(terms.name, None, f"{fault}. Name the columns term and type in a header")
-    types = [x and (known.get(x) or known.get(fold(x).casefold(), x)) for x in terms.tags]
+    types = [x and (known.get(x) or known.get(PLAIN.fold(x).casefold(), x)) for x in terms.tags]
     for index, tag in enumerate(x or "" for x in terms.tags):
         is_tag = re.fullmatch("[O?]|[BI][-_].+", tag) or (tag[1:2] == "-" and tag[2:] in known)
         if is_tag and types[index] not in known:

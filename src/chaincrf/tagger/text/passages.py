@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from chaincrf.corpus.sentence import Sentence
-from chaincrf.tagger.text.units import View, fold
+from chaincrf.tagger.text.rules import PLAIN
+from chaincrf.tagger.text.units import View
 from chaincrf.text.sentences import LINE_BREAKS, sentence_ends
 
 Straddles = Callable[[str, int], bool]
@@ -96,7 +97,9 @@ class Passages:
         self, text: str, start: int, stop: int, straddles: Straddles | None
     ) -> Iterator[int]:
         for end, mark in sentence_ends(text, start, stop):
-            if fold(mark) not in self.crossed_marks and not (straddles and straddles(text, end)):
+            if PLAIN.fold(mark) not in self.crossed_marks and not (
+                straddles and straddles(text, end)
+            ):
                 yield end
         yield from (found.start() for found in _breaks(text, start, stop, but=self.crossed))
 
@@ -127,7 +130,9 @@ def _crossed_marks(texts: Sequence[Sentence]) -> str:
         for start, stop, kind in _labelled_spans(sentence):
             totals[kind] += 1
             if ends:
-                crossing.update({(kind, fold(mark)) for end, mark in ends if start < end < stop})
+                crossing.update(
+                    {(kind, PLAIN.fold(mark)) for end, mark in ends if start < end < stop}
+                )
     marks = {mark for (kind, mark), n in crossing.items() if n > _CROSSING_SHARE * totals[kind]}
     return "".join(sorted(marks))
 

@@ -1,9 +1,7 @@
-"""A text as the model sees it: width-folded characters or words, and where each one came from."""
+"""A text as the model sees it: characters or words in its normal form, and where each came from."""
 
 from __future__ import annotations
 
-import re
-import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,9 +10,12 @@ from typing import Any, TypeGuard
 
 from chaincrf.corpus.sentence import Sentence
 from chaincrf.errors import InputError
-from chaincrf.text.tokens import Offsets, join, split_at_spaces, tokenize
+from chaincrf.tagger.text.composing import Typed, compose, compose_sentence, composed_spans, is_cut
+from chaincrf.tagger.text.rules import PLAIN, TextRules
+from chaincrf.text.tokens import Offsets, join, split_at_spaces
 
 UNITS = ("char", "word")
+fold = PLAIN.fold
 
 Text = str | Sequence[str] | Sequence[Sequence[Any]] | Sentence
 Units = Sequence[str]
@@ -25,30 +26,12 @@ Columns = Sequence[Values] | None
 """The `Values` of each of several sentences, or None if there are no feature columns."""
 
 
-def _width_table() -> dict[int, str]:
-    table = {}
-    for point in (0x3000, *range(0xFF00, 0xFFF0)):
-        kind, _, usual = unicodedata.decomposition(chr(point)).partition(" ")
-        if kind in ("<wide>", "<narrow>"):
-            table[point] = chr(int(usual, 16))
-    return table
-
-
-_WIDTHS = _width_table()
-_WIDE = re.compile("[\u3000\uff00-\uffef]")
-
-
-def fold(text: str) -> str:
-    """Replace full-width and half-width forms by the usual ones. Unlike NFKC, it keeps offsets."""
-    # `translate` alone is slow: it raises and catches an error for each other character.
-    return text if text.isascii() else _WIDE.sub(lambda wide: wide[0].translate(_WIDTHS), text)
-
-
 @dataclass(slots=True)
 class View:
     """A text or a passage of it, cut into the units that get a tag each."""
 
     text: str
+    """The whole text, composed but not folded."""
     units: Units
     offsets: Offsets | None = None
     """Each unit's place in `text`. None where the units are its characters, from `first` on."""
@@ -60,6 +43,8 @@ class View:
     values: Values | None = None
     listed: Offsets = ()
     """The spans of units that an entity list matched. The model's entities must avoid them."""
+    typed: Typed | None = None
+    """The text as it was given, if composing changed it."""
 
     def locate(self, start: int, stop: int) -> tuple[int, int]:
         """A span of units as a span of `text`."""
@@ -115,31 +100,54 @@ def is_inside(spans: Offsets | None, at: int) -> bool:
     return bool(spans and before and spans[before - 1][1] > at)
 
 
-def view_text(text: Text, unit: str, *, pretokenized: bool = False) -> View:
+def view_text(
+    text: Text, unit: str, rules: TextRules = PLAIN, *, pretokenized: bool = False
+) -> View:
     """The view of raw text, of text with spaces between its words, or of a list of words."""
     if isinstance(text, Sentence):
-        return view_sentence(text, unit, keep_words=pretokenized)
+        return view_sentence(text, unit, rules, keep_words=pretokenized)
     if not isinstance(text, str):
         if not _is_words(text):
-            return _with_values(text, unit, pretokenized)
+            return _with_values(text, unit, rules, pretokenized)
         joined, offsets = join(text)
-        if unit == "char":
-            return View(joined, fold(joined), None, offsets)
-        return View(joined, text if joined.isascii() else [*map(fold, text)], offsets)
-    if unit == "word":
-        return _by_word(text, split_at_spaces(text) if pretokenized else None)
-    return _without_spaces(text, split_at_spaces(text)) if pretokenized else View(text, fold(text))
+        if unit == "word" and rules.keeps(joined):
+            return View(joined, text, offsets)
+        return view_words(joined, offsets, unit, rules)
+    if pretokenized and unit == "char":
+        return _without_spaces(text, rules)
+    return view_words(text, split_at_spaces(text) if pretokenized else None, unit, rules)
 
 
-def view_sentence(sentence: Sentence, unit: str, *, keep_words: bool = False) -> View:
+def view_sentence(
+    sentence: Sentence, unit: str, rules: TextRules = PLAIN, *, keep_words: bool = False
+) -> View:
     """The view of a corpus's sentence. A character model gets its words only with `keep_words`."""
-    is_cut = sentence.has_words or sentence.pos is not None or sentence.features is not None
-    words = sentence.offsets if is_cut and (keep_words or unit == "word") else None
-    view = view_words(sentence.text, words, unit)
+    sentence, typed = compose_sentence(sentence, rules.form)
+    words = sentence.offsets if is_cut(sentence) and (keep_words or unit == "word") else None
+    view = _folded(sentence.text, typed, words, unit, rules)
     view.values = sentence.features
     if sentence.features and unit == "char":
         view.values = _by_character(sentence, sentence.features)
     return view
+
+
+def view_words(text: str, words: Offsets | None, unit: str, rules: TextRules) -> View:
+    """The view of a text and, if they are given, the offsets of its words."""
+    text, typed = compose(text, rules.form, words)
+    if typed and words:
+        words = composed_spans(words, typed)
+    return _folded(text, typed, words, unit, rules)
+
+
+def _folded(
+    text: str, typed: Typed | None, words: Offsets | None, unit: str, rules: TextRules
+) -> View:
+    """The view of a composed text."""
+    folded = rules.fold(text)
+    if unit == "char":
+        return View(text, folded, None, words, typed=typed)
+    words = rules.tokenize(folded) if words is None else words
+    return View(text, [folded[start:stop] for start, stop in words], words, typed=typed)
 
 
 def _by_character(sentence: Sentence, features: Values) -> Values:
@@ -152,7 +160,7 @@ def _by_character(sentence: Sentence, features: Values) -> Values:
     return values
 
 
-def _with_values(text: Any, unit: str, pretokenized: bool) -> View:
+def _with_values(text: Any, unit: str, rules: TextRules, pretokenized: bool) -> View:
     """The view of a list of rows, each (word, [values]) or (word, value, ...)."""
     rows: Sequence[Any] = text if isinstance(text, Sequence) else [None]
     if not all(isinstance(row, list | tuple) and len(row) > 1 for row in rows):
@@ -164,30 +172,21 @@ def _with_values(text: Any, unit: str, pretokenized: bool) -> View:
     sentence = Sentence.from_tokens([row[0] for row in rows], features=values)
     # Rows of one character each are characters, and not words that the model must keep.
     if unit == "char" and len(joined := "".join(sentence.tokens)) == len(rows) and not pretokenized:
-        return View(joined, fold(joined), values=sentence.features)
-    return view_sentence(sentence, unit, keep_words=True)
-
-
-def view_words(text: str, words: Offsets | None, unit: str) -> View:
-    """The view of a text and, if they are given, the offsets of its words."""
-    return _by_word(text, words) if unit == "word" else View(text, fold(text), None, words)
+        return View(joined, rules.fold(joined), values=sentence.features)
+    return view_sentence(sentence, unit, rules, keep_words=True)
 
 
 def _is_words(text: object) -> TypeGuard[Sequence[str]]:
     return isinstance(text, Sequence) and all(map(isinstance, text, repeat(str))) and all(text)
 
 
-def _by_word(text: str, offsets: Offsets | None) -> View:
-    folded = fold(text)
-    offsets = tokenize(folded) if offsets is None else offsets
-    return View(text, [folded[start:stop] for start, stop in offsets], offsets)
-
-
-def _without_spaces(text: str, words: Offsets) -> View:
+def _without_spaces(text: str, rules: TextRules) -> View:
     """The character view of pretokenized text, without the spaces that raw text would not have."""
+    text, typed = compose(text, rules.form)
+    words = split_at_spaces(text)
     joined, spans = join([text[start:stop] for start, stop in words])
     offsets: list[tuple[int, int]] = []
     for (start, stop), (first, _) in zip(words, spans, strict=True):
         offsets += [(start - 1, start)] * (first - len(offsets))
         offsets += [(at, at + 1) for at in range(start, stop)]
-    return View(text, fold(joined), tuple(offsets), spans)
+    return View(text, rules.fold(joined), tuple(offsets), spans, typed=typed)

@@ -25,7 +25,7 @@ from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.terms.sources import WordList, name_of
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.rarity import LEAST_SENTENCES, common, is_long_number
-from chaincrf.tagger.text.units import Columns, Units, columns_of, view_sentence
+from chaincrf.tagger.text.units import Columns, Units, columns_of
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
@@ -57,6 +57,7 @@ def build_model(
         encoder = built_in.grown(sentences, evidence) if built_in else base.encoder
         model = _build_on(base, encoder, labels, options)
     encoder.freeze_rare(sentences)
+    model.rules = plan.rules
     model.passages = Passages.of([example.sentence for example in examples])
     return model
 
@@ -79,7 +80,7 @@ def _new_encoder(
     source, unit = options["vectors"], plan.unit
     vectors: FixedVectors | Path | None = Path(source) if source else None
     if kind in BUILT_IN and is_encoder(source):
-        more = [view_sentence(s, unit).units for x in plan.text_for_vectors for s in x.corpus]
+        more = [plan.view(s).units for x in plan.text_for_vectors for s in x.corpus]
         fast = reads_in_bfloat16(options["precision"], group.device)
         make = partial(FixedVectors.make, str(source), sentences + more, unit, group.device, fast)
         vectors = group.on_leader(make)
@@ -92,6 +93,7 @@ def _new_encoder(
         unit=unit,
         vectors=vectors,
         dropout=dropout,
+        rules=plan.rules,
         evidence=evidence,
         layers=options["layers"],
     )
@@ -116,7 +118,7 @@ def _lexicon(
     terms: WordList, sentences: Sequence[Units], plan: Plan, earlier: BuiltInEncoder | None
 ) -> Lexicon:
     own = earlier.features.lexicon if earlier else None
-    lexicon = Lexicon.as_evidence(terms, plan.unit, plan.labels("ner"), own)
+    lexicon = Lexicon.as_evidence(terms, plan.unit, plan.rules, plan.labels("ner"), own)
     # A term that is listed with two types has the type `A+B`, which the user never wrote.
     listed = sorted({part for type_ in lexicon.types for part in type_.split("+")})
     types = f"the types {quote_first(listed, 6)}" if listed else "no types"

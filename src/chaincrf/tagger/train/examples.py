@@ -9,7 +9,8 @@ from chaincrf.corpus.notices import note
 from chaincrf.tagger.datasets import Dataset, has_labels
 from chaincrf.tagger.network.heads import entity_spans
 from chaincrf.tagger.predict.predictor import Array
-from chaincrf.tagger.text.units import View, view_sentence
+from chaincrf.tagger.text.composing import compose_sentence
+from chaincrf.tagger.text.units import View
 from chaincrf.tagger.train.plan import Plan
 
 _MOST_COPIES = 20
@@ -34,8 +35,8 @@ class Example:
 
 def gather_examples(plan: Plan) -> list[Example]:
     """The labelled sentences, then the raw ones. A note tells of any that cannot be used whole."""
-    return _united([example for x in plan.train for example in _gather(x, plan.unit)]) + [
-        Example(dataset.name, s, view_sentence(s, plan.unit), dataset.tasks, is_labelled=False)
+    return _united([example for x in plan.train for example in _gather(x, plan)]) + [
+        Example(dataset.name, s, plan.view(s), dataset.tasks, is_labelled=False)
         for dataset in plan.unlabelled
         for s in dataset.corpus
     ]
@@ -70,12 +71,12 @@ def _union(a: Example, b: Example) -> Example | None:
     return replace(a, sentence=replace(a.sentence, entities=tuple(entities)), types=types)
 
 
-def _gather(dataset: Dataset, unit: str) -> list[Example]:
+def _gather(dataset: Dataset, plan: Plan) -> list[Example]:
     examples, skipped, moved, nested = [], [], [], []
     for whole in dataset.corpus:
-        sentence = whole.flat()
-        view = view_sentence(sentence, unit)
-        tasks = tuple(task for task in dataset.tasks if has_labels(sentence, task, unit))
+        sentence, _ = compose_sentence(whole.flat(), plan.rules.form)
+        view = plan.view(sentence)
+        tasks = tuple(task for task in dataset.tasks if has_labels(sentence, task, plan.unit))
         if not tasks or not view.units:
             skipped.append(sentence.line)
             continue

@@ -13,6 +13,8 @@ from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import Dataset, assign, has_labels, labels_of, lacks
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.predict.predictor import Predictor
+from chaincrf.tagger.text.rules import PLAIN, TextRules
+from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.entity_types import settle_types
 
 
@@ -28,10 +30,14 @@ class Plan:
     """By task, the labels that come from the teacher."""
     text_for_vectors: Sequence[Dataset] = ()
     """Raw text that is not trained on, but helps to make vectors from an encoder."""
+    rules: TextRules = PLAIN
 
     @property
     def roles(self) -> list[tuple[str, Sequence[Dataset]]]:
         return [("train", self.train), ("raw", self.unlabelled), ("dev", self.dev)]
+
+    def view(self, sentence: Sentence) -> View:
+        return view_sentence(sentence, self.unit, self.rules)
 
     def sentences(self, task: str) -> Iterator[Sentence]:
         """The training sentences of one head."""
@@ -84,7 +90,11 @@ def make_plan(
     inherited = {task: known[task] for task in known if task in taught or task == "ner" in tasks}
     source = str(options["teacher"] or options["init_from"])
     train, dev = settle_types(_without_blank_copies(train), dev, inherited.get("ner", ()), source)
-    return Plan(unit, tasks, *_hold_out(train, dev, unit, options), inherited=inherited)
+    # A teacher reads the student's own views.
+    earlier = base or teacher
+    rules = earlier.rules if earlier else TextRules.of([s for x in train for s in x.corpus])
+    train, dev = _hold_out(train, dev, unit, options)
+    return Plan(unit, tasks, train, dev, inherited=inherited, rules=rules)
 
 
 def _default_tasks(train: Sequence[Dataset], base: Model | None) -> tuple[str, ...]:

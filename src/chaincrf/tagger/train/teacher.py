@@ -84,7 +84,7 @@ class Teacher:
         if unscored := tuple(task for task in taught if not any(task in x.tasks for x in dev)):
             texts = {squeezed(sentence): sentence for x in raw for sentence in x.corpus}
             held = held_out_texts(texts, options)[:_MOST_HELD_OUT]
-            views = [view_sentence(texts[key], plan.unit) for key in held]
+            views = [view_sentence(texts[key], plan.unit, self.model.rules) for key in held]
             tagged = tuple(x.sentence() for x in predict(self.model, views, Query(taught)))
             corpus = Corpus(tagged, "the unlabelled text, as the teacher tags it")
             dev = [*dev, Dataset(corpus, unscored, held_out=True, is_model_labelled=True)]

@@ -44,11 +44,12 @@ def in_passages(dataset: Dataset, teacher: Predictor) -> Dataset:
     """The dataset split into the passages that the teacher would tag, and long ones into parts."""
     sentences, query = [], Query(teacher.tasks)
     for whole in dataset.corpus:
-        passages = teacher.passages.cut(view_sentence(replace(whole, features=None), teacher.unit))
+        view = view_sentence(replace(whole, features=None), teacher.unit, teacher.rules)
+        passages = teacher.passages.cut(view)
         for part in (x for one in passages for x in split_between_spans(teacher, one, query, 0)):
             start, stop = part.locate(0, len(part.units))
             offsets = tuple((a - start, b - start) for a, b in part.offsets or ())
-            text = whole.text[start:stop]
+            text = view.text[start:stop]
             tokens = tuple(text[a:b] for a, b in offsets)
             sentences.append(Sentence(text, tokens, offsets, None, None, bool(tokens), whole.line))
     return replace(dataset, corpus=replace(dataset.corpus, sentences=tuple(sentences)))

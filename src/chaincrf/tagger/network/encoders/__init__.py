@@ -10,6 +10,7 @@ from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.network.encoders.base import Encoder
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder, Evidence, collect_features
 from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors
+from chaincrf.tagger.text.rules import PLAIN, TextRules
 from chaincrf.tagger.text.units import Units
 
 
@@ -20,6 +21,7 @@ def build_encoder(
     unit: str,
     vectors: FixedVectors | Path | None = None,
     dropout: float | None = None,
+    rules: TextRules = PLAIN,
     evidence: Evidence | None = None,
     layers: int | None = None,
 ) -> Encoder:
@@ -32,7 +34,7 @@ def build_encoder(
         if not any(sentences):
             raise InputError("There is no text to train on: every sentence is empty.")
         if isinstance(vectors, Path):
-            vectors = FixedVectors.read(vectors, sentences, unit)
+            vectors = FixedVectors.read(vectors, sentences, unit, rules)
         recipe = replace(recipe_for(unit, name), linear_reads_vectors=vectors is not None)
         if dropout is not None:
             recipe = recipe.with_dropout(dropout)

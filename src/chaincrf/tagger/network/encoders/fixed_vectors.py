@@ -23,7 +23,8 @@ from chaincrf.tagger.features.vector_files import read_vectors
 from chaincrf.tagger.features.vector_rows import VectorRows
 from chaincrf.tagger.text.numbering import distinct
 from chaincrf.tagger.text.rarity import common
-from chaincrf.tagger.text.units import Units, fold
+from chaincrf.tagger.text.rules import PLAIN, TextRules
+from chaincrf.tagger.text.units import Units
 
 _FREQUENT_WORDS = 100_000
 """Rows taken from the top of the file, besides those of the training text's common words."""
@@ -48,16 +49,18 @@ class FixedVectors(nn.Module):
         self.weight = nn.Parameter(torch.zeros(len(rows.tokens) + 1, width), requires_grad=False)
 
     @classmethod
-    def read(cls, path: Path, sentences: Sequence[Units], unit: str) -> FixedVectors:
+    def read(
+        cls, path: Path, sentences: Sequence[Units], unit: str, rules: TextRules = PLAIN
+    ) -> FixedVectors:
         seen = set(chain.from_iterable(sentences))
         wanted = common(sentences, ({*units, *map(str.lower, units)} for units in sentences))
         if unit == "char":
             found = read_vectors(path, 0, lambda token: len(token) == 1)
         else:
-            found = read_vectors(path, _FREQUENT_WORDS, lambda token: fold(token) in wanted)
+            found = read_vectors(path, _FREQUENT_WORDS, lambda token: rules.normal(token) in wanted)
         first: dict[str, NDArray[np.float32]] = {}
         for token, vector in found.items():
-            first.setdefault(fold(token), vector)
+            first.setdefault(rules.normal(token), vector)
         values = torch.from_numpy(np.array(list(first.values())))
         return cls._of(str(path), VectorRows(list(first), pieces=False), values, seen, unit)
 
