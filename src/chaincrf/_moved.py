@@ -16,11 +16,12 @@ if TYPE_CHECKING:
 _MOVED = {
     "chaincrf.constraints": "chaincrf.torch.constraints",
     "chaincrf.distribution": "chaincrf.torch.distribution",
+    "chaincrf.hf.splitters": "chaincrf.text.splitters",
     "chaincrf.kernels": "chaincrf.torch",
     "chaincrf.kernels.interface": "chaincrf.engine.interface",
     "chaincrf.layer": "chaincrf.torch.layer",
     "chaincrf.schemes": "chaincrf.tags.schemes",
-    "chaincrf.splitters": "chaincrf.hf.splitters",
+    "chaincrf.splitters": "chaincrf.text.splitters",
 }
 _GONE = {
     f"chaincrf.tagger.{name}"

@@ -133,6 +133,23 @@ class TaggingOptions(TypedDict, total=False):
     entropy: Annotated[bool, Option("Add how unsure each head is of the text, in nats.", False)]
 
 
+class _ExportOptions(TypedDict, total=False):
+    dev: Annotated[
+        "Files", Option("A labelled file to try int8 on.", (), metavar="FILE", repeats=True)
+    ]
+    precision: Annotated[
+        str | None,
+        Option(
+            "Default: int8 if no head loses over 0.3 F1 on `dev`, and otherwise float32.",
+            choices=("float32", "int8"),
+        ),
+    ]
+
+
+class ExportOptions(_ExportOptions, ReadingOptions, total=False):
+    pass
+
+
 class ModelOptions(TypedDict, total=False):
     """The options that a run records, and that must be the same when it is resumed."""
 

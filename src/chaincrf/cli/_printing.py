@@ -99,6 +99,17 @@ def print_comparison(found: Mapping[str, Any]) -> None:
     _print_block(f"{found['path']} against {found['against']}", rows)
 
 
+def print_export(result: Mapping[str, Any]) -> None:
+    if trials := result["dev"]:
+        table = [["dev", *(f"{x} F1" for x in trials["float32"]["f1"]), "ms a text", "MB"]]
+        for name, trial in trials.items():
+            scores = [f"{100 * f1:.2f}" for f1 in trial["f1"].values()]
+            costs = f"{trial['milliseconds']:.2f}", f"{trial['megabytes']:.1f}"
+            table.append([name, *scores, *costs])
+        _print_columns(table)
+    print(f"exported in {result['precision']}: {result['megabytes']:.1f} MB")
+
+
 def _print_block(title: str, rows: Iterable[tuple[str, str]]) -> None:
     print(printable(title))
     for name, value in rows:
@@ -107,8 +118,11 @@ def _print_block(title: str, rows: Iterable[tuple[str, str]]) -> None:
 
 
 def _print_table(title: str, rows: Iterable[tuple[str, Scores]]) -> None:
-    table = [[title, "precision", "recall", "F1", "gold", "predicted", "correct"]]
-    table += [[printable(name), *_cells(rates)] for name, rates in rows]
+    header = [title, "precision", "recall", "F1", "gold", "predicted", "correct"]
+    _print_columns([header, *([printable(name), *_cells(rates)] for name, rates in rows)])
+
+
+def _print_columns(table: list[list[str]]) -> None:
     first, *others = (max(map(_width, column)) for column in zip(*table, strict=True))
     header, *lines = (
         "   ".join([name + " " * (first - _width(name)), *map(str.rjust, cells, others)]).rstrip()

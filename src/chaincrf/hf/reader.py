@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from chaincrf.errors import InputError
-from chaincrf.hf import splitters
 from chaincrf.hf.config import pooling_of
 from chaincrf.hf.pooling import NO_WORD
-from chaincrf.text import subwords
+from chaincrf.text import splitters, subwords
 
 
 class Reader:
@@ -39,23 +38,8 @@ class Reader:
         self.room = max_length - specials
 
     def pieces(self, words: Sequence[str]) -> tuple[list[int], list[range]]:
-        """The ids of the words' pieces, and each word's indices into those.
-
-        Every word gets a piece of its own: the unknown token if the tokenizer dropped the word,
-        and a copy of the shared piece if it merged the word with the one before.
-        """
-        [(found, of_words)] = self._splitter.split([words], " ")
-        ids: list[int] = []
-        places = []
-        done = 0
-        for own in of_words:
-            start = max(own.start, done)
-            ids += found[done:start]
-            first = len(ids)
-            ids += found[start : own.stop] or [found[own[-1]] if own else self._stand_in]
-            places.append(range(first, len(ids)))
-            done = max(done, own.stop)
-        return ids, places
+        """The ids of the words' pieces, and each word's indices into those."""
+        return self._splitter.split_apart(words, self._stand_in)
 
     def windows(
         self, ids: list[int], words: Sequence[range], overlap: int | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -13,11 +13,17 @@ from typing import TYPE_CHECKING, Any
 from chaincrf.corpus.containers.tables import texts_in_memory
 from chaincrf.corpus.notices import note, quote_first
 from chaincrf.corpus.tasks import parse_tasks
-from chaincrf.errors import InputError, argument
+from chaincrf.errors import InputError, argument, require_extra
 from chaincrf.keywords import with_keywords
-from chaincrf.options import EvaluationOptions, TaggingOptions, TrainingOptions
+from chaincrf.options import (
+    EvaluationOptions,
+    ExportOptions,
+    ReadingOptions,
+    TaggingOptions,
+    TrainingOptions,
+)
 from chaincrf.tagger.features.recipe import BUILT_IN
-from chaincrf.tagger.model_folder import Stored, open_model
+from chaincrf.tagger.model_folder import Stored, is_hf_model, open_model
 from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.predict import native
 from chaincrf.tagger.predict.pipeline import predict
@@ -35,7 +41,7 @@ from chaincrf.text.tokens import is_unspaced
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from chaincrf.tagger.datasets import Files
+    from chaincrf.tagger.datasets import Dataset, Files
     from chaincrf.tagger.network.devices import Device
     from chaincrf.tagger.network.model import Model
 
@@ -189,8 +195,6 @@ class Tagger:
     def evaluate(self, files: Files, **options: Unpack[EvaluationOptions]) -> dict[str, Any]:
         """Score the model on labelled files. For the resulting dict, see docs/scoring.md#json."""
         from chaincrf.corpus.output import text_output
-        from chaincrf.corpus.spec import Spec
-        from chaincrf.tagger.datasets import assign, read_datasets
         from chaincrf.tagger.evaluate import Evaluation
 
         pretokenized, strict, report = options["pretokenized"], options["strict"], options["report"]
@@ -200,13 +204,7 @@ class Tagger:
                 f"With {argument('pretokenized', True)} a segmenter has nothing to do: "
                 "leave it out."
             )
-        spec = Spec.parse(options, strict=strict)
-        datasets = assign(read_datasets(files, replace(spec, tasks=self.tasks)), tasks, self.unit)
-        if not datasets:
-            raise InputError("Give at least one file to evaluate on.")
-        for dataset in datasets:
-            dataset.check_types(self._predictor.labels.get("ner", ()))
-            dataset.note_other_labels(self._predictor.labels)
+        datasets = self._datasets(files, tasks, options, strict=strict)
         if (other := options["against"]) is not None and not isinstance(other, Tagger):
             other = Tagger.load(other)
         evaluation = Evaluation(
@@ -227,6 +225,38 @@ class Tagger:
             )
             stream.write(page)
         return scores
+
+    @with_keywords(ExportOptions)
+    def export(
+        self, out: str | os.PathLike[str], **options: Unpack[ExportOptions]
+    ) -> dict[str, Any]:
+        """Write a model folder that tags without torch. It holds no lists from `with_terms`.
+
+        The result gives its `precision` and `megabytes`. Under `dev`, each precision that was tried
+        has its `f1` by task, its `milliseconds` a text and its `megabytes`.
+        """
+        from chaincrf.tagger.export.run import export
+
+        files = options["dev"]
+        has_dev = not (isinstance(files, tuple) and not files)
+        dev = self._datasets(files, self.tasks, options) if has_dev else []
+        return export(self._predictor, Path(out), dev, options["precision"])
+
+    def _datasets(
+        self, files: Files, tasks: Sequence[str], options: ReadingOptions, *, strict: bool = False
+    ) -> list[Dataset]:
+        """Read labelled files to score these heads on."""
+        from chaincrf.corpus.spec import Spec
+        from chaincrf.tagger.datasets import assign, read_datasets
+
+        spec = replace(Spec.parse(options, strict=strict), tasks=self.tasks)
+        datasets = assign(read_datasets(files, spec), tasks, self.unit)
+        if not datasets:
+            raise InputError("Give at least one file to evaluate on.")
+        for dataset in datasets:
+            dataset.check_types(self._predictor.labels.get("ner", ()))
+            dataset.note_other_labels(self._predictor.labels)
+        return datasets
 
     def _predict(self, texts: Texts, options: TaggingOptions) -> list[Prediction]:
         """The predictions, for options whose values have been checked."""
@@ -295,11 +325,23 @@ def _load(folder: Path, device: Device) -> Model | Predictor:
     def build(stored: Stored) -> Model | Predictor:
         if stored.info.kind in BUILT_IN and device in (None, "cpu") and native.runs():
             return native.NativePredictor.load(stored)
+        if stored.info.kind == "onnx":
+            require_extra("serve", f"The exported model in {folder}", "onnxruntime", "tokenizers")
+            from chaincrf.tagger.predict.on_onnx import Exported, OnnxPredictor
+
+            return OnnxPredictor(Exported.read(stored), device)
         from chaincrf.tagger.network.storage import build_model
 
         return build_model(stored)
 
-    model = open_model(folder, build)
+    model: Model | Predictor
+    if is_hf_model(folder):
+        require_extra("hf", f"The model in {folder}, from chaincrf.hf,", "torch", "transformers")
+        from chaincrf.tagger.network.from_hf import load_hf_model
+
+        model = load_hf_model(folder)
+    else:
+        model = open_model(folder, build)
     if isinstance(model, Predictor):
         return model
     from chaincrf.tagger.network.devices import choose_device

@@ -60,6 +60,15 @@ def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
                 raise
 
 
+def is_hf_model(folder: Path) -> bool:
+    """Whether `chaincrf.hf` saved this folder, and it holds no tagger."""
+    try:
+        config = json.loads((folder / "config.json").read_bytes())
+        return config["model_type"] == "chaincrf" and not (folder / MANIFEST).exists()
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+
+
 def checksum(path: Path) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

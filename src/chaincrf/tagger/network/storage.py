@@ -10,7 +10,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save_file
 from torch import Tensor
 
-from chaincrf.tagger.model_folder import Stored, open_model
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.model_folder import Stored, is_hf_model, open_model
 from chaincrf.tagger.model_writer import replace_model, write_model
 from chaincrf.tagger.network.encoders import load_encoder
 from chaincrf.tagger.network.model import Model
@@ -29,8 +30,14 @@ def save_model(model: Model, folder: Path, training: dict[str, Any], *, half: bo
 
 
 def load_model(folder: Path) -> Model:
-    """The folder's model, on the CPU and in evaluation mode."""
-    return open_model(folder, build_model)
+    """The folder's model for training to use, on the CPU and in evaluation mode."""
+    model = None if is_hf_model(folder) else open_model(folder, build_model)
+    if model is None or model.rules.form is None:
+        raise InputError(
+            f"The model in {folder} is from chaincrf.hf, so training can use only its encoder: "
+            f"give the folder that chaincrf.hf saved as {argument('encoder')}."
+        )
+    return model
 
 
 def build_model(stored: Stored) -> Model:

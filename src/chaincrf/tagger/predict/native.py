@@ -152,13 +152,6 @@ class NativePredictor(Predictor):
         padded[np.arange(lengths.max()) < lengths[:, None]] = flat
         return dict(zip(tasks, np.split(padded, ends[:-1], 2), strict=True))
 
-    def chain(
-        self, moves: Sequence[Array], emissions: Array, mask: Array, allowed: Array | None
-    ) -> Any:
-        from chaincrf.numpy import LinearChain
-
-        return LinearChain(emissions, *moves, mask=mask, allowed=allowed)
-
     def _run(
         self,
         views: Sequence[View],

@@ -36,27 +36,27 @@ def predictor_of(model: Model) -> Predictor:
 class TorchPredictor(Predictor):
     def __init__(self, model: Model) -> None:
         heads = model.heads.state_dict(prefix="heads.").items()
-        weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
-        super().__init__(model.info, weights)
-        self._model, self.device, self.in_bfloat16 = model, str(model.device), False
+        self.crf_weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
+        super().__init__(model.info, self.crf_weights)
+        self.model, self.device, self.in_bfloat16 = model, str(model.device), False
         if isinstance(model.encoder, BuiltInEncoder):
             self.features = model.encoder.features
         if model.device.type == "cuda":
             self.budget *= 2
 
     def write(self, folder: Path) -> None:
-        save_weights = partial(write_tensors, tensors=self._model.state_dict())
-        write_model(folder, self.info, self._model.encoder.save, save_weights)
+        save_weights = partial(write_tensors, tensors=self.model.state_dict())
+        write_model(folder, self.info, self.model.encoder.save, save_weights)
 
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
         # `to` puts an LSTM's copied weights back into the one block of memory that cuDNN needs.
-        model = deepcopy(self._model).to(self._model.device)
+        model = deepcopy(self.model).to(self.model.device)
         encoder = cast(BuiltInEncoder, model.encoder)
         encoder.features = encoder.features.with_lexicon(lexicon)
         return TorchPredictor(model)
 
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
-        model, encoder = self._model, self._model.encoder
+        model, encoder = self.model, self.model.encoder
         # Even when off, autocast refuses a device that it does not know: MPS, in older torch.
         kind = model.device.type if self.in_bfloat16 or model.device.type == "cuda" else "cpu"
         autocast = torch.autocast(kind, torch.bfloat16, self.in_bfloat16)
@@ -71,7 +71,7 @@ class TorchPredictor(Predictor):
         self, moves: Sequence[Array], emissions: Array, mask: Array, allowed: Array | None
     ) -> Any:
         on_cpu = os.environ.get("CHAINCRF_BACKEND") != "triton"
-        device = torch.device("cpu") if on_cpu else self._model.device
+        device = torch.device("cpu") if on_cpu else self.model.device
         return _OnArrays(device, emissions, *moves, mask=mask, allowed=allowed)
 
     def memory_errors(self, longest: View, query: Query) -> AbstractContextManager[None]:

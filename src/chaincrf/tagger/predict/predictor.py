@@ -114,19 +114,21 @@ class Predictor(ABC):
     def write(self, folder: Path) -> None:
         """Write the model into an empty folder."""
 
-    @abstractmethod
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
-        """A copy of the model that has this lexicon in place of its own."""
+        """For a model with `features`: a copy that has this lexicon in place of its own."""
+        raise NotImplementedError
 
     @abstractmethod
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         """Each head's scores (B, L, outputs), padded on the right."""
 
-    @abstractmethod
     def chain(
         self, moves: Sequence[Array], emissions: Array, mask: Array, allowed: Array | None
     ) -> Any:
         """The distribution for these `moves`, with the methods of `chaincrf.numpy.LinearChain`."""
+        from chaincrf.numpy import LinearChain
+
+        return LinearChain(emissions, *moves, mask=mask, allowed=allowed)
 
     def allowed_tags(self, views: Sequence[View], query: Query) -> Array:
         """The tags that the text and the user's lists allow, for all units end to end."""

@@ -82,7 +82,7 @@ def _of_view(view: View, spaces_in_words: bool) -> Allowed:
     words: Sequence[tuple[int, int]] = ()
     if view.words is not None:
         bits, words = [own & ~WORD | _S for own in bits], view.words
-    elif isinstance(view.units, str):
+    elif isinstance(view.units, str) and view.offsets is None:
         # Not the folded text, in which a full-width comma would pass for part of an address.
         typed = view.text[slice(*view.locate(0, len(bits)))]
         words = [span for span in addresses(typed) if can_be_a_word(bits, *span)]

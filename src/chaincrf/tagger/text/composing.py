@@ -13,7 +13,7 @@ from chaincrf.corpus.sentence import Sentence
 from chaincrf.text.graphemes import joints
 from chaincrf.text.tokens import Offsets
 
-Form = Literal["NFC", "NFD"]
+Form = Literal["NFC", "NFD", None]
 
 
 class Typed(NamedTuple):
@@ -32,7 +32,9 @@ class Typed(NamedTuple):
 
 def compose(text: str, form: Form, words: Offsets | None = None) -> tuple[str, Typed | None]:
     """The text in this form, and the way back if that changed it. No word joins its neighbour."""
-    if text.isascii() or (unicodedata.is_normalized(form, text) and not _has_narrow_mark(text)):
+    if form is None or text.isascii():
+        return text, None
+    if unicodedata.is_normalized(form, text) and not _has_narrow_mark(text):
         return text, None
     inside = set(joints(text)).difference(chain.from_iterable(words or ()))
     graphemes, places = [], list[int]()

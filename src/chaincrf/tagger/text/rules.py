@@ -29,11 +29,12 @@ _FAR_COMMONER = 4
 class TextRules:
     """Which spellings are the same to a model. Saved models need these rules never to change.
 
-    Every model takes composed and decomposed letters, wide and narrow forms, and straight and curly
+    A tagger takes composed and decomposed letters, wide and narrow forms, and straight and curly
     quotes for the same.
     """
 
     form: Form = "NFC"
+    """None for a model from `chaincrf.hf`: it reads text as typed, and skips all white space."""
     chinese: bool = False
     """Whether traditional characters are read as simplified ones, and corner brackets as quotes."""
     spellings: Mapping[str, str] = field(default_factory=dict)
@@ -92,7 +93,8 @@ class TextRules:
         """For each code point of the basic plane, the one that `fold` puts in its place."""
         # A dict would be several times slower: `translate` raises an error for each missing key.
         table = list(range(_BASIC_PLANE))
-        for character, usual in (_replacements(self.chinese) | dict(self.spellings)).items():
+        replaced = _replacements(self.chinese) | dict(self.spellings) if self.form else {}
+        for character, usual in replaced.items():
             if ord(character) < _BASIC_PLANE:
                 table[ord(character)] = ord(usual)
         return table

@@ -12,7 +12,7 @@ from chaincrf.corpus.sentence import Sentence
 from chaincrf.errors import InputError
 from chaincrf.tagger.text.composing import Typed, compose, compose_sentence, composed_spans, is_cut
 from chaincrf.tagger.text.rules import PLAIN, TextRules
-from chaincrf.text.tokens import Offsets, join, split_at_spaces
+from chaincrf.text.tokens import Offsets, join, split_at_spaces, split_characters
 
 UNITS = ("char", "word")
 fold = PLAIN.fold
@@ -113,7 +113,7 @@ def view_text(
         if unit == "word" and rules.keeps(joined):
             return View(joined, text, offsets)
         return view_words(joined, offsets, unit, rules)
-    if pretokenized and unit == "char":
+    if pretokenized and unit == "char" and rules.form:
         return _without_spaces(text, rules)
     return view_words(text, split_at_spaces(text) if pretokenized else None, unit, rules)
 
@@ -144,6 +144,10 @@ def _folded(
 ) -> View:
     """The view of a composed text."""
     folded = rules.fold(text)
+    if unit == "char" and rules.form is None:
+        view = View(text, "".join(text.split()), split_characters(text))
+        view.words = words and tuple([(view.unit_at(a), view.unit_at(b)) for a, b in words])
+        return view
     if unit == "char":
         return View(text, folded, None, words, typed=typed)
     words = rules.tokenize(folded) if words is None else words

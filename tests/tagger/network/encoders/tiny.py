@@ -103,10 +103,15 @@ KINDS = {
     "has-decoder": ("t5", {**SIZES, "d_ff": 32, "d_kv": 8}, save_fast(sentencepiece)),
     "no-specials": ("gpt2", {**SIZES, "n_positions": WINDOW}, save_fast(unframed)),
 }
+# These differ from the above only inside the model, so only the tests of exporting use them.
+MORE_KINDS = {
+    "xlm-roberta": ("xlm-roberta", KINDS["roberta"][1], save_fast(sentencepiece)),
+    "distilbert": ("distilbert", {**BERT, "hidden_dim": 32}, save_fast(wordpiece)),
+}
 
 
 def save_tiny(kind, folder, **other_sizes):
-    model_type, sizes, save_tokenizer = KINDS[kind]
+    model_type, sizes, save_tokenizer = (KINDS | MORE_KINDS)[kind]
     torch.manual_seed(0)
     config = transformers.AutoConfig.for_model(model_type, **sizes | other_sizes)
     transformers.AutoModel.from_config(config).save_pretrained(folder)

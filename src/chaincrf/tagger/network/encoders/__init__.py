@@ -60,6 +60,10 @@ def load_encoder(kind: str, folder: Path) -> Encoder:
         spec = EncoderSpec.load(kind, folder)
         vectors = FixedVectors(spec.vector_rows, spec.vector_width) if spec.vector_rows else None
         return BuiltInEncoder(kind, spec.recipe, spec.features, vectors)
+    if kind == "onnx":
+        raise InputError(
+            f"{folder.parent} is an exported model. Give the one that it was made from."
+        )
     if kind != "pretrained":
         raise InputError(f"{folder}: unknown encoder '{kind}'. A newer chaincrf may read it.")
     require_extra("hf", f"The model in {folder} has a Hugging Face encoder, which", "transformers")

@@ -16,8 +16,6 @@ from transformers.utils import logging
 from chaincrf.errors import InputError
 from chaincrf.hf import encoder
 
-# Models that pool along the text (CANINE, Funnel) fail on fewer positions.
-SHORTEST_PASS = 8
 _DROPOUT = re.compile(r"dropout|pdrop|layerdrop|drop_path")
 
 

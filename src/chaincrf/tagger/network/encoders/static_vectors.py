@@ -12,12 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from chaincrf.hf.splitters import special_frame, splitter_for, window_size
+from chaincrf.tagger.features.pieces import SHORTEST_PASS
 from chaincrf.tagger.features.vector_rows import CONTINUATION
 from chaincrf.tagger.network.encoders import hf_model
 from chaincrf.tagger.text.rarity import common
 from chaincrf.tagger.text.units import Units, fold
 from chaincrf.text.batching import padded, sorted_batches
+from chaincrf.text.splitters import special_frame, splitter_for, window_size
 
 _WIDTH = 96
 _MOST_UNITS, _MOST_PIECES, _PIECES_A_PASS = 1_000_000, 50_000, 4096
@@ -61,7 +62,7 @@ def _read(
     prefix, suffix = special_frame(tokenizer)
     room = window_size(model, tokenizer) - len(prefix) - len(suffix)
     windows = [prefix + x[at : at + room] + suffix for x in texts for at in range(0, len(x), room)]
-    least = hf_model.SHORTEST_PASS if model.config.model_type in ("canine", "funnel") else 0
+    least = SHORTEST_PASS if model.config.model_type in ("canine", "funnel") else 0
     sums, counts, wanted = torch.zeros(0), torch.zeros(len(used)), torch.tensor(used)
     for indices in sorted_batches([len(window) for window in windows], _PIECES_A_PASS):
         ids = torch.from_numpy(padded([np.array(windows[n]) for n in indices], -1, least))

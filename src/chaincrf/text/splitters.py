@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
-from transformers import AutoTokenizer
 
 from chaincrf.text.subwords import align, join
 
@@ -42,6 +41,8 @@ class Pieces(NamedTuple):
 class Splitter(ABC):
     """Splits sentences into pieces. "[SEP]" in a sentence is text, never a special token."""
 
+    needs_transformers = False
+
     def __init__(self, tokenizer: Any, unknown: int | None) -> None:
         self._tokenizer = tokenizer
         self.unknown = unknown
@@ -55,6 +56,25 @@ class Splitter(ABC):
             self._without_specials(self._with_fewer_unknowns(units, pieces, separator))
             for units, pieces in zip(sentences, first_try, strict=True)
         ]
+
+    def split_apart(self, words: Sequence[str], stand_in: int) -> Pieces:
+        """Split one sentence so that every word has a piece of its own.
+
+        That is `stand_in` if the tokenizer dropped the word, and a copy of the shared piece if it
+        merged the word with the one before.
+        """
+        [(found, of_words)] = self.split([words], " ")
+        ids: list[int] = []
+        places = []
+        done = 0
+        for own in of_words:
+            start = max(own.start, done)
+            ids += found[done:start]
+            first = len(ids)
+            ids += found[start : own.stop] or [found[own[-1]] if own else stand_in]
+            places.append(range(first, len(ids)))
+            done = max(done, own.stop)
+        return Pieces(ids, places)
 
     def _without_specials(self, pieces: Pieces) -> Pieces:
         """Replace special ids by the unknown one: XLM-RoBERTa gives them for a literal "</s>"."""
@@ -106,6 +126,7 @@ class _ByOffsets(Splitter):
 class _UnitByUnit(Splitter):
     """Tokenises each unit alone, for Python tokenizers (BERTweet, PhoBERT) that give no offsets."""
 
+    needs_transformers = True
     files: dict[str, bytes] | None = None
     """The saved tokenizer. Some save by copying the files that they read, which may be gone."""
 
@@ -151,6 +172,8 @@ def splitter_for(tokenizer: Any) -> Splitter:
 def load_splitter(folder: Path, unknown: int | None) -> Splitter:
     """Load the splitter that `Splitter.save` wrote to `folder`."""
     if (folder / _FOLDER).is_dir():
+        from transformers import AutoTokenizer
+
         options = {"local_files_only": True, "trust_remote_code": False}
         splitter = _UnitByUnit(AutoTokenizer.from_pretrained(folder / _FOLDER, **options), unknown)
         splitter.files = _read_files(folder / _FOLDER)

@@ -1,0 +1,1 @@
+"""Exporting a model, so that it tags with neither torch nor transformers."""

@@ -1,0 +1,140 @@
+"""The predictor for an exported model: its encoder runs in ONNX Runtime, and needs no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnxruntime
+from safetensors.numpy import save
+
+from chaincrf.engine.library import own_threads
+from chaincrf.errors import InputError, argument
+from chaincrf.tagger.arrays import read_arrays
+from chaincrf.tagger.features.pieces import PieceReader
+from chaincrf.tagger.model_folder import ModelInfo, Stored
+from chaincrf.tagger.model_writer import write_model
+from chaincrf.tagger.predict.predictor import Array, Predictor
+from chaincrf.tagger.text.units import View
+
+# On a CPU, larger passes take more memory and are no faster.
+_PIECES_A_PASS, _PIECES_A_PASS_ON_A_GPU = 1024, 8192
+# By the name of the device: the provider, and its options.
+_GPUS = {
+    "cuda": ("CUDAExecutionProvider", {"use_tf32": 0}),
+    "migraphx": ("MIGraphXExecutionProvider", {}),
+    "dml": ("DmlExecutionProvider", {}),
+}
+
+
+class Graph(NamedTuple):
+    """An ONNX model in memory, since a process dies if a file that it has mapped is overwritten."""
+
+    name: str
+    nodes: bytes
+    weights: bytes
+
+    @classmethod
+    def read(cls, folder: Path, name: str) -> Graph:
+        return cls(name, *((folder / f"{name}.{end}").read_bytes() for end in ("onnx", "data")))
+
+    def write(self, folder: Path) -> None:
+        (folder / f"{self.name}.onnx").write_bytes(self.nodes)
+        (folder / f"{self.name}.data").write_bytes(self.weights)
+
+    def session(self, device: str = "cpu") -> Any:
+        """It reads the weights in place, so this graph must outlive it."""
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = own_threads()
+        options.log_severity_level = 3  # errors only
+        # Without this, int8 products overflow on an x86 CPU that lacks VNNI.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.add_session_config_entry(
+            "session.use_external_initializer_file_buffers_directly", "1"
+        )
+        options.add_external_initializers_from_files_in_memory(
+            [f"{self.name}.data"], [self.weights], [len(self.weights)]
+        )
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device != "cpu":
+            kind, _, index = device.partition(":")
+            provider, settings = _GPUS[kind]
+            providers.insert(0, (provider, {"device_id": int(index or 0), **settings}))
+        return onnxruntime.InferenceSession(self.nodes, options, providers)
+
+
+class Exported(NamedTuple):
+    """All of an exported model."""
+
+    info: ModelInfo
+    reader: PieceReader
+    encoder: Graph
+    """From windows of ids to the pieces' vectors. Its name is its precision: float32 or int8."""
+    heads: Graph
+    """From the pieces' vectors to each task's emissions."""
+    crf_weights: Mapping[str, Array]
+
+    @classmethod
+    def read(cls, stored: Stored) -> Exported:
+        folder = stored.encoder
+        precision = "int8" if (folder / "int8.onnx").exists() else "float32"
+        graphs = Graph.read(folder, precision), Graph.read(folder, "heads")
+        return cls(stored.info, PieceReader.load(folder), *graphs, read_arrays(stored.weights))
+
+
+class OnnxPredictor(Predictor):
+    budget = 4096
+
+    def __init__(self, model: Exported, device: object = None) -> None:
+        super().__init__(model.info, model.crf_weights)
+        self.model, self.device = model, _choose_device(device, model.encoder.name)
+        self._encoder = model.encoder.session(self.device)
+        self._heads = model.heads.session(self.device)
+        # ONNX Runtime falls back to the CPU if a provider cannot start, and has said why.
+        if self.device != "cpu" and len(self._encoder.get_providers()) == 1:
+            if device is not None:
+                raise InputError(f"ONNX Runtime cannot start on the device '{device}'.")
+            self.device = "cpu"
+
+    def write(self, folder: Path) -> None:
+        info, reader, encoder, heads, crf_weights = self.model
+
+        def save_encoder(to: Path) -> None:
+            reader.save(to)
+            encoder.write(to)
+            heads.write(to)
+
+        write_model(folder, info, save_encoder, lambda to: to.write_bytes(save(dict(crf_weights))))
+
+    def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
+        reader = self.model.reader
+        batch = reader.collate(reader.prepare([view.units for view in views]))
+        ids, mask = batch.pop("ids"), batch.pop("mask")
+        pieces = np.zeros((*ids.shape, reader.settings.width), np.float32)
+        # Padding would change a window's last digits, and rounding to int8 magnifies such changes.
+        may_pad = self.device != "cpu" and self.model.encoder.name != "int8"
+        budget = _PIECES_A_PASS_ON_A_GPU if may_pad else _PIECES_A_PASS
+        for part in reader.passes(mask.sum(1).tolist(), budget, pad=may_pad):
+            (pieces[part],) = self._encoder.run(None, {"ids": ids[part], "mask": mask[part]})
+        found = self._heads.run(list(tasks), {"pieces": pieces, **batch})
+        return dict(zip(tasks, found, strict=True))
+
+
+def _choose_device(asked: object, precision: str) -> str:
+    providers = onnxruntime.get_available_providers()
+    gpus = [name for name, (provider, _) in _GPUS.items() if provider in providers]
+    if asked is None:
+        # GPUs lack the int8 operators, so each layer would be copied to the CPU and back.
+        return gpus[0] if gpus and precision == "float32" else "cpu"
+    kind, _, index = str(asked).partition(":")
+    if kind == "cpu":
+        return kind
+    if kind not in gpus or not (index or "0").isdecimal():
+        raise InputError(
+            f"Cannot use the device '{asked}': this build of ONNX Runtime has only "
+            f"{', '.join(['cpu', *gpus])}. Try {argument('device', 'cpu')}, or for NVIDIA's GPUs "
+            "install onnxruntime-gpu in place of onnxruntime."
+        )
+    return str(asked)

@@ -1,0 +1,118 @@
+"""`Tagger.export` and `chaincrf export`: what is written, and what is refused."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from transformers.models.bert.modeling_bert import BertEmbeddings
+
+from chaincrf import Tagger
+from chaincrf.errors import InputError, MissingExtraError
+from chaincrf.tagger.export import rewriting
+from tests.tagger import toy
+from tests.tagger.export.comparing import TEXTS, approximately
+
+
+@pytest.mark.parametrize(
+    ("kind", "language"), [("roberta", "en"), ("xlm-roberta", "zh"), ("distilbert", "en")]
+)
+def test_each_architecture_keeps_its_tags(trained, tmp_path, kind, language):
+    original, dev = Tagger.load(trained(kind, language)), toy.sentences(language, 30, seed=1)
+    original.export(tmp_path / "float32")
+    exported = Tagger.load(tmp_path / "float32")
+    texts = [*TEXTS, *(sentence.text for sentence in dev)]
+    assert exported.tag(texts) == approximately(original.tag(texts))
+    scores = exported.export(tmp_path / "int8", dev=dev, precision="int8")["dev"]
+    assert scores["float32"]["f1"]["ner"] == original.evaluate(dev)["ner"]["f1"] > 0.5
+    assert scores["int8"]["f1"] == pytest.approx(scores["float32"]["f1"], abs=0.03)
+
+
+def test_the_dev_set_keeps_int8_if_it_is_as_good(in_float32, tmp_path):
+    dev = toy.sentences("zh", 30, seed=1)
+    result = Tagger.load(in_float32).export(tmp_path, dev=dev)
+    assert result["precision"] == "int8" and list(tmp_path.glob("encoder-*/int8.onnx"))
+    assert result["megabytes"] == result["dev"]["int8"]["megabytes"]
+    scores = Tagger.load(tmp_path).evaluate(dev)
+    assert result["dev"]["int8"]["f1"] == {x: scores[x]["f1"] for x in ("cws", "pos", "ner")}
+
+
+@pytest.mark.parametrize(("asked", "kept"), [(None, "float32"), ("int8", "int8")])
+def test_int8_that_scores_worse_is_kept_only_if_asked(
+    in_float32, tmp_path, monkeypatch, asked, kept
+):
+    monkeypatch.setattr(rewriting, "_TOP", 0.4)  # Every weight then rounds to zero.
+    dev = toy.sentences("zh", 30, seed=1)
+    result = Tagger.load(in_float32).export(tmp_path, dev=dev, precision=asked)
+    assert result["dev"]["int8"]["f1"]["ner"] < result["dev"]["float32"]["f1"]["ner"] - 0.003
+    assert result["precision"] == kept
+    assert Tagger.load(tmp_path).evaluate(dev)["ner"]["f1"] == result["dev"][kept]["f1"]["ner"]
+
+
+def test_without_a_dev_set_it_stays_in_float32(in_float32, in_int8):
+    (large,), (small,) = in_float32.glob("*/float32.data"), in_int8.glob("*/int8.data")
+    assert small.stat().st_size < large.stat().st_size / 3
+
+
+def test_the_folder_holds_no_path(in_float32, in_int8):
+    files = [x for folder in (in_float32, in_int8) for x in folder.rglob("*") if x.is_file()]
+    for place in (in_float32.parent, Path(torch.__file__).parent.parent):
+        assert not [x.name for x in files if str(place).encode() in x.read_bytes()]
+
+
+def test_a_built_in_model_is_copied_without_its_training_files(tmp_path_factory, tmp_path):
+    original = Tagger.load(toy.model_folder(tmp_path_factory, "zh"))
+    with pytest.raises(InputError, match="A bilstm model has no int8"):
+        original.export(tmp_path, precision="int8")
+    assert original.export(tmp_path, dev=toy.sentences("zh", 5))["precision"] == "float32"
+    assert Tagger.load(tmp_path).tag(TEXTS) == original.tag(TEXTS)
+    assert not (tmp_path / "metrics.jsonl").exists()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda x: torch.linalg.eigvalsh(x.mT @ x)[:, None] + x, "linalg"),
+        (lambda x: x * 2 if torch.compiler.is_exporting() else x, "gives other numbers"),
+        (lambda x: x if torch.compiler.is_exporting() or len(x[0]) < 20 else -x, "other numbers"),
+    ],
+    ids=["no such operator", "other numbers", "other numbers in a long window"],
+)
+def test_an_architecture_that_does_not_export_is_refused(
+    trained, tmp_path, monkeypatch, capfd, change, cause
+):
+    original, forward = Tagger.load(trained()), BertEmbeddings.forward
+    monkeypatch.setattr(BertEmbeddings, "forward", lambda *a, **k: change(forward(*a, **k)))
+    with pytest.raises(InputError, match=f"^This bert encoder cannot be exported: .*{cause}.*$"):
+        original.export(tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_tokenizer_that_needs_transformers_is_refused(trained, tmp_path):
+    with pytest.raises(InputError, match="its tokenizer is written in Python"):
+        Tagger.load(trained("no-offsets")).export(tmp_path)
+
+
+def test_bad_requests_are_refused_and_change_nothing(in_float32, in_int8, tmp_path):
+    tagger, manifest = Tagger.load(in_float32), (in_int8 / "model.json").read_bytes()
+    for out in (in_int8, in_int8 / "model.json"):
+        with pytest.raises(InputError, match="is in use"):
+            tagger.export(out)
+    with pytest.raises(InputError, match="must be float32 or int8"):
+        tagger.export(tmp_path, precision="float16")
+    with pytest.raises(InputError, match=r"absent\.conll"):
+        tagger.export(tmp_path, dev=tmp_path / "absent.conll")
+    with pytest.raises(InputError, match="in int8 already"):
+        Tagger.load(in_int8).export(tmp_path)
+    assert (in_int8 / "model.json").read_bytes() == manifest and not list(tmp_path.iterdir())
+    with pytest.raises(InputError, match="is an exported model"):
+        Tagger.train(toy.sentences("zh", 20), tmp_path, init_from=in_float32)
+
+
+def test_a_missing_extra_gives_the_install_command(trained, in_int8, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(MissingExtraError, match=r"\[onnx\]"):
+        Tagger.load(trained()).export(tmp_path)
+    with pytest.raises(MissingExtraError, match=r"\[serve\]"):
+        Tagger.load(in_int8)
