@@ -21,7 +21,8 @@ _BASIC_PLANE = 0x10000
 _SAMPLE = 2000
 """The training sentences that show a corpus's language."""
 _LEAST_CHINESE_SHARE = 0.003
-_CHINESE_A_KANA = 5
+_CHINESE_A_KANA = 3
+"""Characters that Japanese lacks, for each kana. The vocabulary of bert-base-chinese has 4."""
 _FAR_COMMONER = 4
 
 
