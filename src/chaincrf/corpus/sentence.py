@@ -118,7 +118,7 @@ class Sentence:
 
         Of two that overlap the longer stays, or else the earlier, or else the one listed first.
         """
-        if not self.entities or _are_apart(self.entities):
+        if not self.entities or are_apart(self.entities):
             return self
         return replace(self, entities=layers(self.entities)[0])
 
@@ -208,7 +208,7 @@ def in_order(entities: Iterable[Entity]) -> tuple[Entity, ...]:
 def settle_spans(spans: Sequence[Entity], text: str) -> tuple[tuple[Entity, ...], Stretches]:
     """The entities in order, and the rest of what spans of the type `?` cover."""
     known = [span for span in spans if span.type not in QUESTION_MARKS]
-    entities = tuple(known) if _are_apart(known) else in_order(known)
+    entities = tuple(known) if are_apart(known) else in_order(known)
     if len(known) == len(spans):
         return entities, ()
     marks = ["."] * len(text)
@@ -224,13 +224,13 @@ def layers(entities: Sequence[Entity]) -> list[tuple[Entity, ...]]:
 
     The longest entities are placed first, each in the first layer that has room for it.
     """
-    if _are_apart(entities):
+    if are_apart(entities):
         return [tuple(entities)]
     found: list[list[Entity]] = []
     for entity in sorted(entities, key=lambda entity: (entity.start - entity.stop, entity.start)):
         for layer in found:
             at = bisect_left(layer, entity[:1])
-            if _are_apart([*layer[max(0, at - 1) : at], entity, *layer[at : at + 1]]):
+            if are_apart([*layer[max(0, at - 1) : at], entity, *layer[at : at + 1]]):
                 layer.insert(at, entity)
                 break
         else:
@@ -238,7 +238,8 @@ def layers(entities: Sequence[Entity]) -> list[tuple[Entity, ...]]:
     return [tuple(layer) for layer in found]
 
 
-def _are_apart(entities: Sequence[Entity]) -> bool:
+def are_apart(entities: Sequence[Entity]) -> bool:
+    """Whether each entity ends before the next one starts."""
     reach = 0
     for entity in entities:
         if entity.start < reach:

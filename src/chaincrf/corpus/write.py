@@ -24,10 +24,12 @@ def write(
     *,
     scheme: str = "BIO",
     layout: Layout | None = None,
+    layers: int = 1,
 ) -> list[Notice]:
     """Write each sentence as it comes, and return notices of what the format could not hold.
 
     Without a `layout` the sentences are a model's, and the first with tokens decides the columns.
+    Entities then get one for each of the model's `layers`.
     """
     if scheme_name(scheme) == "none":
         raise InputError("entities need a scheme: choose BIO, IOB1, BIOES, BILOU or BMES")
@@ -37,7 +39,8 @@ def write(
     try:
         for sentence in sentences:
             if layout is None and sentence.tokens:
-                out.layout = layout = replace(Layout.of([sentence]), is_gold=False)
+                first = Layout.of([sentence])
+                out.layout = layout = replace(first, ner=first.ner and layers, is_gold=False)
             for part in unmet:
                 if PARTS[part](sentence):
                     unmet = [other for other in unmet if other != part]

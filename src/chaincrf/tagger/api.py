@@ -212,6 +212,7 @@ class Tagger:
             datasets,
             against=other and other._predictor,
             keep_words=pretokenized,
+            flat=options["flat"],
             strict=strict,
             relaxed=options["relaxed"],
         )

@@ -33,10 +33,11 @@ class Evaluation:
         *,
         against: Predictor | None = None,
         keep_words: bool = False,
+        flat: bool = False,
         strict: bool = False,
         relaxed: bool = False,
     ) -> None:
-        self.model = model
+        self.model, self._flat = model, flat
         self.modes = {"strict": strict, "relaxed": relaxed}
         self.tasks = [task for task in model.tasks if any(task in s.tasks for s in datasets)]
         self.views = [
@@ -50,7 +51,7 @@ class Evaluation:
             for s in dataset.corpus
         ]
         self._types = [dataset.types for dataset in datasets for _ in dataset.corpus]
-        self._other = against and Evaluation(against, datasets, keep_words=keep_words)
+        self._other = against and Evaluation(against, datasets, keep_words=keep_words, flat=flat)
         self.outcomes: Outcomes = ()
         """The entities of the last scoring: each one's score, and whether it was right."""
 
@@ -98,7 +99,8 @@ class Evaluation:
 
     def _sentences(self, predictions: Sequence[Prediction]) -> list[Sentence]:
         pairs = zip(predictions, self._types, strict=True)
-        return [_of_types(prediction.sentence(), types) for prediction, types in pairs]
+        found = [_of_types(prediction.sentence(), types) for prediction, types in pairs]
+        return [sentence.flat() for sentence in found] if self._flat else found
 
 
 def _outcomes(gold: Sentence, predicted: Sentence) -> Outcomes:

@@ -13,6 +13,7 @@ from chaincrf.errors import BackendError, InputError
 from chaincrf.tagger.arrays import read_arrays as read_arrays
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.text.earlier_marks import inner_marks
+from chaincrf.tagger.text.nesting import FLAT, Nesting
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.rules import TextRules, is_chinese
 
@@ -37,6 +38,7 @@ class ModelInfo(NamedTuple):
     passages: Passages
     calibration: Calibration | None
     rules: TextRules
+    nesting: Nesting = FLAT
 
 
 class Stored(NamedTuple):
@@ -105,7 +107,7 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
     try:
         _verify(folder, manifest)
         parts = manifest["parts"]
-        calibration = manifest["heads"].get("ner", {}).get("calibration")
+        calibration, nesting = map(manifest["heads"].get("ner", {}).get, ("calibration", "nesting"))
         # Versions 1 and 2 list all words with no counts, so any of them may be rare.
         words = json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else {}
         info = ModelInfo(
@@ -116,6 +118,7 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
             _passages(manifest, folder / parts["encoder"]),
             None if calibration is None else Calibration.from_json(calibration),
             _rules(manifest, folder / parts["encoder"]),
+            FLAT if nesting is None else Nesting.from_json(nesting),
         )
         return build(Stored(info, folder / parts["encoder"], folder / parts["weights"]))
     except (InputError, BackendError, ImportError, MemoryError, PermissionError):

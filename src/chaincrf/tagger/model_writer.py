@@ -42,6 +42,11 @@ def write_model(
     heads: dict[str, dict[str, Any]] = {task: {"labels": x} for task, x in info.labels.items()}
     if info.calibration:
         heads["ner"]["calibration"] = info.calibration
+    if info.nesting.layers > 1:
+        heads["ner"]["nesting"] = {
+            "layers": info.nesting.layers,
+            "pairs": sorted(info.nesting.pairs),
+        }
     manifest = {
         "format": "chaincrf-tagger",
         "format_version": FORMAT_VERSION,

@@ -96,7 +96,7 @@ def tag_stream(
                 for block in flushed
                 for row, found in block
             )
-            for notice in write(sentences, stream, format):
+            for notice in write(sentences, stream, format, layers=tagger._predictor.nesting.layers):
                 note(notice)
         stream.flush()
 

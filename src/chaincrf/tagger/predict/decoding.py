@@ -27,6 +27,10 @@ from chaincrf.tagger.text.units import View
 from chaincrf.text.batching import padded, sorted_batches
 
 _OUTSIDE = -1  # the place of a unit that is in no word, or no entity
+# For each place in an entity and then for none: the places of an entity inside it, as bits.
+_PLACES_INSIDE = np.array(
+    [1 << BEGIN | 1 << SINGLE, 0b1111, 1 << END | 1 << SINGLE, 1 << SINGLE, 0], np.uint16
+)
 
 
 def decode(
@@ -151,23 +155,38 @@ class _Batch:
             prediction.pos = [labels[tag] for tag in row if tag >= 0]
 
     def _find_entities(self, predictions: Sequence[Prediction]) -> None:
-        tags = np.arange(self.emissions["ner"].shape[2])
-        bits = (16 << (tags - 1) % 4).astype(np.uint16)  # each tag's bit in `self.allowed`
-        allowed = (tags == 0) | (self.allowed[:, :, None] & bits != 0)
-        chain = self.model.chain(self.model.moves["ner"], self.emissions["ner"], self.mask, allowed)
-        self._best("ner", chain, predictions, partial(self._put_entities, chain))
+        chain = self._entity_chain(0, self.allowed >> 4)
+        self._best("ner", chain, predictions, partial(self._put_layers, chain))
 
-    def _put_entities(self, chain: Any, predictions: Sequence[Prediction], tags: Array) -> None:
-        spans = _spans(np.where(tags > 0, (tags - 1) % 4, _OUTSIDE))
-        # BIOES marks both ends, so the probability of a span's tags is that of the entity.
-        log_probs = chain.span_log_probs(tags, spans).tolist() if len(spans) else []
+    def _entity_chain(self, layer: int, places: Array) -> Any:
+        """One layer's distribution. `places` has a bit for each place that a unit may take."""
+        emissions = np.split(self.emissions["ner"], self.model.nesting.layers, 2)[layer]
+        tags = np.arange(emissions.shape[2])
+        allowed = (tags == 0) | (places[:, :, None] & (1 << (tags - 1) % 4).astype(np.uint16) != 0)
+        return self.model.chain(self.model.moves["ner"], emissions, self.mask, allowed)
+
+    def _put_layers(self, chain: Any, predictions: Sequence[Prediction], tags: Array) -> None:
+        """Write the entities of these outermost tags, and then the best ones inside them."""
         for prediction in predictions:
             prediction.entities = []
+        places = self._add_entities(chain, predictions, tags)
+        for layer in range(1, self.model.nesting.layers):
+            chain = self._entity_chain(layer, self.allowed >> 4 & _PLACES_INSIDE[places])
+            places = self._add_entities(chain, predictions, _top_k(chain, 1)[0][:, 0])
+            self._add_entropy("ner", chain, predictions)
+
+    def _add_entities(self, chain: Any, predictions: Sequence[Prediction], tags: Array) -> Array:
+        """Append the entities of one layer's tags, and return each unit's place in them."""
+        places = np.where(tags > 0, (tags - 1) % 4, _OUTSIDE)
+        spans = _spans(places)
+        # BIOES marks both ends, so the probability of a span's tags is that of the entity.
+        log_probs = chain.span_log_probs(tags, spans).tolist() if len(spans) else []
         for (row, start, stop), log_prob in zip(spans.tolist(), log_probs, strict=True):
             label = self.model.labels["ner"][(tags[row, start] - 1) // 4]
             start, stop = self.views[row].locate(start, stop)
             entity = Entity(start, stop, label, rounded(log_prob))
             cast(list[Entity], predictions[row].entities).append(entity)
+        return places
 
     def _best(
         self,
@@ -177,13 +196,9 @@ class _Batch:
         put: Callable[[Sequence[Prediction], Array], None],
     ) -> Array:
         """Find and return the best paths. `put` writes them, and any alternatives, as results."""
-        paths, scores = chain.top_k(self.query.top_k or 1)
-        if not np.isfinite(scores[:, 0]).all():
-            raise not_finite()
+        paths, scores = _top_k(chain, self.query.top_k or 1)
         put(predictions, paths[:, 0])
-        if self.query.entropy:
-            for prediction, value in zip(predictions, chain.entropy().tolist(), strict=True):
-                prediction.entropy = {**(prediction.entropy or {}), task: value}
+        self._add_entropy(task, chain, predictions)
         if self.query.top_k:
             log_probs = np.minimum(scores - chain.log_partition()[:, None], 0).T.tolist()
             for rank, column in enumerate(log_probs):
@@ -196,10 +211,23 @@ class _Batch:
                         prediction.alternatives.setdefault(task, []).append((value, other))
         return cast(Array, paths[:, 0])
 
+    def _add_entropy(self, task: str, chain: Any, predictions: Sequence[Prediction]) -> None:
+        if self.query.entropy:
+            for prediction, value in zip(predictions, chain.entropy().tolist(), strict=True):
+                known = prediction.entropy or {}
+                prediction.entropy = {**known, task: known.get(task, 0.0) + value}
+
     def _by_row(self, spans: Array, values: Array) -> list[Any]:
         """Split an array with a value for each span into a list for each row."""
         ends = np.bincount(spans[:, 0], minlength=len(self.views)).cumsum()
         return [part.tolist() for part in np.split(values, ends[:-1])]
+
+
+def _top_k(chain: Any, k: int) -> tuple[Array, Array]:
+    paths, scores = chain.top_k(k)
+    if not np.isfinite(scores[:, 0]).all():
+        raise not_finite()
+    return paths, scores
 
 
 def _by_word(emissions: Array, places: Array) -> tuple[Array, Array]:

@@ -7,7 +7,6 @@ from typing import Any
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import Entity
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.predict.windows import decode_passages, split_between_spans
 from chaincrf.tagger.predict.with_terms import with_listed_entities
@@ -65,9 +64,9 @@ def _predict(model: Predictor, views: Sequence[View], query: Query) -> list[Pred
                 ranked[index, task] = _best_pairs(earlier, options, query.top_k or 1)
     for (index, task), best in ranked.items():
         wholes[index].alternatives[task] = [(x[0], _joined(x, wholes[index], task)) for x in best]
-    if "ner" in query.tasks and model.calibration:
+    if "ner" in query.tasks:
         for whole in wholes:
-            _calibrate(whole, model.calibration)
+            _finish_entities(whole, model)
     return wholes
 
 
@@ -84,11 +83,16 @@ def _check_columns(model: Predictor, views: Sequence[View]) -> None:
             )
 
 
-def _calibrate(prediction: Prediction, calibrated: Calibration) -> None:
-    entities = prediction.entities or ()
-    prediction.entities = [Entity(a, b, label, calibrated(p or 0.0)) for a, b, label, p in entities]
+def _finish_entities(prediction: Prediction, model: Predictor) -> None:
+    """Merge the entities of all layers, and calibrate their scores."""
+    entities = prediction.entities or []
+    if model.nesting.layers > 1:
+        entities = model.nesting.select(entities)
+    if calibrated := model.calibration:
+        entities = [Entity(a, b, label, calibrated(p or 0.0)) for a, b, label, p in entities]
+    prediction.entities = entities
     for _, other in prediction.alternatives.get("ner", ()):
-        _calibrate(other, calibrated)
+        _finish_entities(other, model)
 
 
 def _empty(model: Predictor, view: View, query: Query) -> Prediction:

@@ -88,7 +88,9 @@ class Predictor(ABC):
 
     def __init__(self, info: ModelInfo, weights: Mapping[str, Array]) -> None:
         self.info = info
-        self.kind, self.unit, self.labels, words, self.passages, self.calibration, self.rules = info
+        self.kind, self.unit, self.labels, words = info.kind, info.unit, info.labels, info.words
+        self.passages, self.calibration = info.passages, info.calibration
+        self.rules, self.nesting = info.rules, info.nesting
         self.tasks = tasks_of(self.unit, self.labels)
         self.query = Query(self.tasks)
         """What a call with no options asks for. It holds the lists of `Tagger.with_terms`."""
