@@ -39,7 +39,7 @@ _NAMES_A_LIST = re.compile(
     r"\b(list|dictionary|lexicon|glossary|terms|words)\b|[词詞][典表库庫]|名[单單]|列表",
     re.IGNORECASE,
 )
-_MOST_TITLES, _SAMPLE_SIZE, _MOST_CACHED = 4, 1000, 2**13
+_MOST_TITLES, _SAMPLE_SIZE, _MOST_CACHED = 4, 1000, 2**14
 _LONGEST_SPLIT = 1000  # The patterns take quadratic time, and no term is this long.
 
 

@@ -236,3 +236,10 @@ def test_a_csv_row_without_a_word_is_refused(tmp_path, row):
 def test_an_empty_file_gives_a_note(tmp_path, caplog):
     (tmp_path / "words").touch()
     assert found(tmp_path / "words", "北京") == [] and "has no words" in caplog.text
+
+
+def test_segment_matches_in_the_normal_form_as_tag_does(chinese):
+    for words in (["喜歡圖書館"], ["喜欢图书馆"]):
+        for text in ("喜歡圖書館", "喜欢图书馆"):
+            assert chinese.segment(text, dictionary=words) == [text]
+    assert found(["AI"], "ＲＡＩＤ和ＡＩ") == ["ＡＩ"]

@@ -8,7 +8,7 @@ from codecs import utf_32_le_decode, utf_32_le_encode
 from collections.abc import Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
-from itertools import accumulate, repeat
+from itertools import accumulate
 from pathlib import Path
 from struct import Struct
 from typing import Any, cast
@@ -112,7 +112,7 @@ class NativePredictor(Predictor):
     def find(self, matcher: Matcher, sentences: Sequence[Units]) -> list[list[Match]]:
         found, out = [], _Output()
         for units in sentences:
-            numbers = array("i", [*map(matcher.units.get, units, repeat(0))]).tobytes()
+            numbers = matcher.packed_numbers(units)
             match = partial(self._library.chaincrf_match, matcher.trie, numbers, len(units))
             if (count := match(out, len(out) // _MATCH.size)) * _MATCH.size > len(out):
                 match(out := ctypes.create_string_buffer(count * _MATCH.size), count)

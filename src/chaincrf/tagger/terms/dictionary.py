@@ -36,12 +36,9 @@ class Dictionary:
         singles[singles == BANNED] = 0
         self.has_banned = self.matcher.terms.min() == BANNED
         self.has_tags = self.matcher.terms.max() > UNTAGGED
-        self._numbers = np.zeros(0x110000, np.int32)  # Only the pages that are written take memory.
-        self._numbers[[*map(ord, self.matcher.units)]] = [*self.matcher.units.values()]
-        self._numbers[: len(rules.table)] = self._numbers[rules.table]  # `segment` does not fold
         self._struct = structs.Dictionary.pack(
             trie=structs.flat(self.matcher.trie),
-            numbers=self._numbers.ctypes.data,
+            numbers=self.matcher.number_of_point.ctypes.data,
             per_word=BONUS_A_WORD,
             per_unit=BONUS_A_UNIT,
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from array import array
 from bisect import bisect
+from codecs import utf_32_le_encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -26,6 +27,8 @@ Numbers = NDArray[np.int32]
 
 _LATIN_OR_DIGITS = re.compile("[A-Za-z]{2}|[0-9]{2}")
 _ODD_SPACE = re.compile(r"[^\S \n]|  ")
+_CHARACTERS_AT_ONCE = 2**16
+_POINT = np.dtype("<u4")
 
 
 class Matcher:
@@ -54,6 +57,20 @@ class Matcher:
     def numbers(self, units: Iterable[str]) -> Integers:
         """Each unit's number in the trie, or 0 if no term has it."""
         return np.fromiter(map(self.units.get, units, repeat(0)), np.int64)
+
+    @cached_property
+    def number_of_point(self) -> Numbers:
+        """For a trie over characters, each code point's number."""
+        numbers = np.zeros(0x110000, np.int32)  # Only the pages that are written take memory.
+        numbers[[*map(ord, self.units)]] = [*self.units.values()]
+        return numbers
+
+    def packed_numbers(self, units: Units) -> bytes:
+        """The `numbers` of one sentence, as the native library takes them."""
+        if isinstance(units, str):
+            points = np.frombuffer(utf_32_le_encode(units, "surrogatepass")[0], _POINT)
+            return self.number_of_point.take(points).tobytes()
+        return array("i", [*map(self.units.get, units, repeat(0))]).tobytes()
 
     def walk(self, numbers: Integers) -> Iterator[tuple[int, Integers, Integers]]:
         """For each length, yield it with the starts and nodes of the term prefixes in the text.
@@ -94,12 +111,14 @@ def matcher_of(
     """
     size, text = text.count("\n"), rules.normal(text)
     units, numbers, owners = _characters(text, size) if unit == "char" else _words(text, rules)
+    del text  # Each `del` lowers the peak memory of a large list.
     keys, nodes = _trie(numbers)
     del numbers
     by_node = np.zeros(len(keys) + 1, np.int32)
     np.maximum.at(by_node, nodes, owners + 1)
     winners = np.zeros(size, np.int32)
     np.maximum.at(winners, owners, by_node[nodes] - 1)
+    del nodes, owners
     if values is not None:
         by_node = np.insert(values, 0, 0)[by_node]
     return Matcher(units, keys, by_node), winners
@@ -130,20 +149,21 @@ def _trie(numbers: Numbers) -> tuple[Integers, Numbers]:
     """The keys of a trie, and each spelling's node. `numbers` has a 0 after each spelling."""
     at = np.flatnonzero(np.roll(numbers == 0, 1)).astype(np.int32)
     nodes, going = np.zeros(len(at), np.int32), np.arange(len(at), dtype=np.int32)
-    levels, size = [np.zeros(0, np.int64)], 0
+    # Only the pages that are written take memory.
+    keys, steps, size = np.empty(len(numbers), np.int64), np.empty(len(at), np.int64), 0
     while len(going):
-        steps = np.left_shift(nodes[going], 32, dtype=np.int64)
+        steps = np.left_shift(nodes[going], 32, out=steps[: len(going)], dtype=np.int64)
         steps |= numbers[at]
         order = steps.argsort()
         going, at = going[order], at[order] + 1
-        del order  # Each of these arrays takes megabytes in a large list.
+        del order
         steps.sort()
         is_new = np.append(True, steps[1:] != steps[:-1])
         nodes[going] = size + is_new.cumsum(dtype=np.int32)
-        levels.append(steps[is_new])
-        size, is_longer = size + len(levels[-1]), numbers[at] != 0
+        keys[size : (size := size + np.count_nonzero(is_new))] = steps[is_new]
+        is_longer = numbers[at] != 0
         going, at = going[is_longer], at[is_longer]
-    return np.concatenate(levels), nodes
+    return keys[:size], nodes
 
 
 # These two give the distinct units; the units' numbers, with a 0 after each spelling; and for each
@@ -156,12 +176,22 @@ def _characters(text: str, size: int) -> tuple[Iterable[str], Numbers, Numbers]:
         for index, found in enumerate(re.finditer(".+", text)):
             if (plain := " ".join(found[0].split())) != found[0]:
                 others[f"{plain}\n"] = index
-    points = np.frombuffer("".join([text, *others]).encode("utf-32-le", "surrogatepass"), "<u4")
-    is_used = np.zeros(points.max(initial=ord("\n")) + 1, bool)
-    is_used[points], is_used[ord("\n")] = True, False
-    numbers = is_used.cumsum(dtype=np.int32) * is_used
+    text = "".join([text, *others])
+
+    def pieces() -> Iterator[NDArray[np.uint32]]:
+        for at in range(0, len(text), _CHARACTERS_AT_ONCE):
+            piece = text[at : at + _CHARACTERS_AT_ONCE]
+            yield np.frombuffer(utf_32_le_encode(piece, "surrogatepass")[0], _POINT)
+
+    is_used = np.zeros(0x110000, bool)
+    for points in pieces():
+        is_used[points] = points != ord("\n")
+    (used,) = is_used.nonzero()
+    table = np.zeros(len(is_used), np.min_scalar_type(len(used)))
+    table[used] = np.arange(1, len(used) + 1)
+    numbers = np.concatenate([table[:0], *map(table.take, pieces())])
     owners = np.append(np.arange(size, dtype=np.int32), np.array([*others.values()], np.int32))
-    return map(chr, is_used.nonzero()[0].tolist()), numbers[points], owners
+    return map(chr, used.tolist()), numbers, owners
 
 
 def _words(text: str, rules: TextRules) -> tuple[Iterable[str], Numbers, Numbers]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from copy import copy, deepcopy
@@ -70,9 +71,9 @@ class Compiled(Generic[T]):
         if isinstance(source, str | os.PathLike):
             status = os.stat(source)
             state = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, str(source)
-        elif isinstance(source, list | tuple | set | frozenset | dict):
+        elif isinstance(source, list | tuple | frozenset | dict):
             state = source
-        else:
+        else:  # A set too: listing it and comparing the lists takes half the time of `==`.
             state = source = dict(source) if isinstance(source, Mapping) else list(source)
         for known, compiled in self._kept:
             if type(known) is type(state) and known == state:
@@ -130,7 +131,7 @@ def _read(source: WordList, known: Collection[str], *, is_dictionary: bool) -> T
     if not is_dictionary:
         entries = _without_zeros(entries, name)
     numbers: defaultdict[str | None, int] = defaultdict(count().__next__)
-    texts, columns = [], [np.zeros((2, 0), np.int32)]
+    texts, tag_of, line_of = [], array("i"), array("i")
     while some := list(islice(entries, _ENTRIES_AT_ONCE)):
         words, frequencies, tags, lines = zip(*some, strict=True)
         if _fault(words, tags):
@@ -138,11 +139,13 @@ def _read(source: WordList, known: Collection[str], *, is_dictionary: bool) -> T
             kind = "dictionary word" if is_dictionary else "term"
             raise error_at(name, line, f"the {kind} {quote(word)} {_fault((word,), (tag,))}")
         texts.append("\n".join(words) + "\n")
-        columns.append(np.array([[*map(numbers.__getitem__, tags)], lines], np.int32))
-        if 0 in frequencies:
-            columns[-1][0, np.equal(frequencies, 0)] = -1
-    tag_of, line_of = np.hstack(columns)
-    return Terms("".join(texts), [tag or None for tag in numbers], tag_of, line_of, name)
+        indices = [*map(numbers.__getitem__, tags)]
+        if 0.0 in frequencies:
+            indices = [-1 if x == 0 else n for n, x in zip(indices, frequencies, strict=True)]
+        tag_of.fromlist(indices)
+        line_of.fromlist([*lines])
+    tag_names = [tag or None for tag in numbers]
+    return Terms("".join(texts), tag_names, np.asarray(tag_of), np.asarray(line_of), name)
 
 
 def _entry(item: Any) -> Entry:
@@ -164,8 +167,11 @@ def _without_zeros(entries: Iterator[Entry], name: str) -> Iterator[Entry]:
 
 def _fault(words: tuple[Any, ...], tags: tuple[Any, ...]) -> str | None:
     """What is wrong with any of these words or tags."""
-    are_text = all(issubclass(kind, str) for kind in set(map(type, words))) and all(words)
-    if not are_text or tuple(map(str.strip, words)) != words or BREAK.search("".join(words)):
+    try:
+        are_words = all(words) and tuple(map(str.strip, words)) == words
+    except TypeError:
+        are_words = False
+    if not are_words or BREAK.search("".join(words)):
         return "must be text with no white space at its ends, and no tab or line break"
     if max(map(len, words)) > LONGEST_TERM:
         return f"has over {LONGEST_TERM} characters. Put each term on a line of its own"

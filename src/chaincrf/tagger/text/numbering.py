@@ -12,7 +12,7 @@ from chaincrf.tagger.text.units import Units
 Integers = NDArray[np.int64]
 
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
-_ROOMY_SLOTS = 2**22  # A table up to this size is at most an eighth full, and a larger one half.
+_ROOMY_SLOTS = 2**22  # From this size on, a table may be two thirds full, and not an eighth.
 _KEYS_AT_ONCE = 2**15
 
 
@@ -25,7 +25,7 @@ class KeyTable:
     def __init__(self, keys: Integers) -> None:
         self.key_of = np.append(-1, keys)  # by number
         self.keys = self.key_of[1:]
-        slots = min(8 * len(keys), max(2 * len(keys), _ROOMY_SLOTS - 1))
+        slots = min(8 * len(keys), max(3 * len(keys) // 2, _ROOMY_SLOTS - 1))
         self.bits = max(1, slots.bit_length())  # log2 of the number of slots
         self.slots = np.zeros(2**self.bits, np.int32)  # a key's number, or 0 if free
         for first in range(0, len(keys), _KEYS_AT_ONCE):
