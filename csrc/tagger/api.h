@@ -32,7 +32,8 @@ struct Dictionary {
 // An embedding table for one gram. Numbers from `size` on are unknown, and take row 0.
 struct Lookup {
   int64_t gram, offset, size;
-  const float* rows;
+  const void* rows;    // floats, or with `scale` signed bytes
+  const float* scale;  // null, or each column's factor
   int64_t stride, width;
   int64_t column;  // the output column from which its vectors are added
 };
@@ -75,6 +76,7 @@ struct Tagger {
   Embedding entry;             // the LSTM's gates, or the first convolution's input
   int64_t width;               // of the encoder's vectors; 0 with no network
   const Dense* recurrent;      // one for each direction, or null
+  const Dense* paired;         // or null: the same, with two bfloat16 weights in each float
   const Convolution* layers;
   int64_t layer_count;
   const Head *cws, *pos, *ner;  // null for a head that is not wanted

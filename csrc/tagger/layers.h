@@ -33,14 +33,29 @@ inline void multiply(const Dense& dense, const float* in, int64_t in_pitch, int6
   }
 }
 
+// to += scale * row, for the columns from `j` on that fill vectors of W. Returns the next column.
+template <int W>
+CHAINCRF_INLINE int add_bytes(float* to, const int8_t* row, const float* scale, int j, int width) {
+  using Y = Simd<float, W>;
+  for (; j + W <= width; j += W) {
+    // GCC makes one instruction of this loop, and dozens of __builtin_convertvector on bytes.
+    Vec<int32_t, W> wide;
+    CHAINCRF_UNROLL for (int i = 0; i < W; ++i) wide[i] = row[j + i];
+    const auto values = __builtin_convertvector(wide, typename Y::V);
+    Y::store(to + j, Y::load(to + j) + values * Y::load(scale + j));
+  }
+  return j;
+}
+
 // Looks each key_at(n) up in the gram's hash table. A key that is not there gets the number 0.
 template <typename Keys>
 CHAINCRF_INLINE void look_up(const Gram gram, int64_t count, Keys key_at, int32_t* numbers) {
   const auto slot_of = [=](int64_t key) {
     return uint64_t(key) * 0x9E3779B97F4A7C15 >> (64 - gram.bits);
   };
-  // A loop of its own for the first probe, so that its cache misses overlap.
+  // Loops of their own for the first probe, so that its cache misses overlap.
   for (int64_t n = 0; n < count; ++n) numbers[n] = gram.slots[slot_of(key_at(n))];
+  for (int64_t n = 0; n < count; ++n) __builtin_prefetch(gram.keys + numbers[n]);
   for (int64_t n = 0; n < count; ++n) {
     const int64_t key = key_at(n);
     // One branch covers both a hit and a free slot, as the CPU cannot predict which it is.
@@ -64,6 +79,7 @@ CHAINCRF_INLINE void walk(const Trie& trie, int64_t length, Numbers number_at, V
       return int64_t{parents[n]} << 32 | numbers[starts[n] + depth];
     };
     look_up(trie.edges, active, key_at, nodes);
+    for (int64_t n = 0; n < active; ++n) __builtin_prefetch(trie.kinds + nodes[n]);
     for (int64_t n = 0, walks = std::exchange(active, 0); n < walks; ++n) {
       const int32_t first = starts[n], last = first + int32_t(depth);
       visit(first, last, trie.kinds[nodes[n]]);
@@ -152,19 +168,33 @@ class Features {
 
   CHAINCRF_HOT void add(const Lookup lookup, float* out, int64_t pitch) const {
     const int32_t* numbers = &numbers_[lookup.gram * places_ + margin_ + lookup.offset];
-    const auto each_row = [&, length = length_](auto body) {
-      for (int64_t t = 0; t < length; ++t) {
-        const int64_t row = numbers[t] & -int64_t(numbers[t] < lookup.size);
-        body(out + t * pitch + lookup.column, lookup.rows + row * lookup.stride);
-      }
+    const auto each_row = [&, length = length_](auto* rows, auto body) {
+      const auto row_at = [&](int64_t t) {
+        return rows + (numbers[t] & -int64_t(numbers[t] < lookup.size)) * lookup.stride;
+      };
+      for (int64_t t = 0; t < length; ++t) __builtin_prefetch(row_at(t));
+      for (int64_t t = 0; t < length; ++t) body(out + t * pitch + lookup.column, row_at(t));
     };
+    if (const float* const scale = lookup.scale) {
+      const auto* const bytes = static_cast<const int8_t*>(lookup.rows);
+      const int width = int(lookup.width);
+      if (width == 4) {
+        return each_row(bytes, [=](float* to, auto* row) { add_bytes<4>(to, row, scale, 0, 4); });
+      }
+      return each_row(bytes, [=](float* to, const int8_t* row) {
+        int j = add_bytes<X::kWidth>(to, row, scale, 0, width);
+        for (j = add_bytes<4>(to, row, scale, j, width); j < width; ++j) to[j] += row[j] * scale[j];
+      });
+    }
+    const auto* const floats = static_cast<const float*>(lookup.rows);
     using Four = Simd<float, 4>;
     if (lookup.width == 4) {
-      return each_row(
-          [](float* to, const float* row) { Four::store(to, Four::load(to) + Four::load(row)); });
+      return each_row(floats, [](float* to, const float* row) {
+        Four::store(to, Four::load(to) + Four::load(row));
+      });
     }
     const int whole = int(lookup.width / X::kWidth * X::kWidth), rest = int(lookup.width) - whole;
-    each_row([=](float* to, const float* row) {
+    each_row(floats, [=](float* to, const float* row) {
       for (int j = 0; j < whole; j += X::kWidth)
         X::store(to + j, X::load(to + j) + X::load(row + j));
       if (!rest) return;

@@ -36,6 +36,29 @@ CHAINCRF_HOT void activate(int64_t size, const float* input, float* gates, float
   }
 }
 
+// out = in @ weights, for one row. Each float of `paired` holds a weight of the first half of the
+// columns in its low 16 bits, and one of the second half in its high ones. So it fits the L1 cache.
+CHAINCRF_HOT void multiply_paired(const Dense& paired, const float* in, float* out) {
+  using Bits = Vec<uint32_t, X::kWidth>;
+  constexpr int kVectors = 4;
+  const int64_t half = outputs_of(paired), width = paired.width, depth = paired.depth;
+  for (int64_t j = 0; j < half; j += kVectors * X::kWidth) {
+    const float* weights = paired.weights + j / width * depth * width + j % width;
+    V low[kVectors] = {}, high[kVectors] = {};
+    for (int64_t k = 0; k < depth; ++k, weights += width) {
+      CHAINCRF_UNROLL for (int n = 0; n < kVectors; ++n) {
+        const Bits both = Bits(X::load(weights + n * X::kWidth));
+        low[n] += in[k] * V(both << 16);
+        high[n] += in[k] * V(both & 0xFFFF0000);
+      }
+    }
+    CHAINCRF_UNROLL for (int n = 0; n < kVectors; ++n) {
+      X::store(out + j + n * X::kWidth, low[n]);
+      X::store(out + half + j + n * X::kWidth, high[n]);
+    }
+  }
+}
+
 // One sentence of a group: the first layer's output, and room for the encoder's vectors.
 struct Sequence {
   int64_t length;
@@ -52,8 +75,12 @@ inline void bilstm(const Tagger& model, const Sequence* rows, int64_t count) {
     std::fill_n(states, 2 * count * size, 0.0f);
     for (int64_t t = 0, running = count; t < rows[0].length; ++t) {
       while (rows[running - 1].length <= t) --running;
-      // The weights exceed the L1 cache, so each step starts with the panel that was used last.
-      multiply(model.recurrent[direction], states, size, running, gates, pitch, t % 2);
+      if (running == 1 && model.paired) {
+        multiply_paired(model.paired[direction], states, gates);
+      } else {
+        // The weights exceed the L1 cache, so each step starts with the panel that was used last.
+        multiply(model.recurrent[direction], states, size, running, gates, pitch, t % 2);
+      }
       for (int64_t r = 0; r < running; ++r) {
         const int64_t at = (2 * (direction ? rows[r].length - 1 - t : t) + direction) * size;
         activate(size, rows[r].inputs + 4 * at, gates + r * pitch, cells + r * size,

@@ -64,7 +64,7 @@ Trie = Struct("Trie", "edges kinds", edges=Gram)
 Dictionary = Struct(
     "Dictionary", "trie numbers per_word per_unit", trie=Trie, per_word="d", per_unit="d"
 )
-Lookup = Struct("Lookup", "gram offset size rows stride width column")
+Lookup = Struct("Lookup", "gram offset size rows scale stride width column")
 Dense = Struct("Dense", "weights depth panels width")
 Embedding = Struct("Embedding", "lookups inner count dense", dense=Dense)
 Convolution = Struct("Convolution", "gap gain shift bias dense", dense=Dense)
@@ -73,7 +73,7 @@ Head = Struct(
 )
 Tagger = Struct(
     "Tagger",
-    "by_character columns grams gram_count margin lexicon entry width recurrent layers "
+    "by_character columns grams gram_count margin lexicon entry width recurrent paired layers "
     "layer_count cws pos ner",
     entry=Embedding,
 )

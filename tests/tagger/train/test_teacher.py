@@ -61,7 +61,7 @@ def test_a_student_learns_every_head_from_raw_text_alone(
     manifest = json.loads((out / "model.json").read_bytes())
     assert "calibration" not in manifest["heads"]["ner"]
     with safe_open(out / manifest["parts"]["weights"], "pt") as file:
-        assert file.get_tensor("encoder.inputs.0.weight").dtype == torch.float16
+        assert file.get_tensor("encoder.inputs.0.weight").dtype == torch.int8
 
 
 def test_the_teacher_reads_each_text_once_even_if_the_run_is_resumed(

@@ -11,6 +11,7 @@ from safetensors.torch import load, save_file
 from torch import Tensor
 
 from chaincrf.errors import InputError, argument
+from chaincrf.tagger.arrays import SCALE, quantized
 from chaincrf.tagger.model_folder import Stored, is_hf_model, open_model
 from chaincrf.tagger.model_writer import replace_model, write_model
 from chaincrf.tagger.network.encoders import load_encoder
@@ -18,11 +19,11 @@ from chaincrf.tagger.network.model import Model
 
 
 def save_model(model: Model, folder: Path, training: dict[str, Any], *, half: bool = False) -> None:
-    """Replace the folder's model. With `half`, tables and matrices are stored in float16."""
-    weights = {
-        name: x.half() if half and x.dim() > 1 and ".crf." not in name else x
-        for name, x in model.state_dict().items()
-    }
+    """Replace the folder's model. `half` is for a built-in encoder's tables."""
+    weights: Mapping[str, Tensor] = model.state_dict()
+    if half:
+        arrays = quantized({name: x.cpu().numpy() for name, x in weights.items()})
+        weights = {name: torch.from_numpy(x) for name, x in arrays.items()}
     save = partial(write_tensors, tensors=weights)
     replace_model(
         folder, lambda to: write_model(to, model.info, model.encoder.save, save, training)
@@ -43,6 +44,8 @@ def load_model(folder: Path) -> Model:
 def build_model(stored: Stored) -> Model:
     info = stored.info
     weights = load(stored.weights.read_bytes())  # not mapped: see `read_arrays`
+    for name in [name for name, x in weights.items() if x.dtype == torch.int8]:
+        weights[name] = weights[name] * weights.pop(name + SCALE)
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         model = Model(load_encoder(info.kind, stored.encoder), info.unit, info.labels, info.words)

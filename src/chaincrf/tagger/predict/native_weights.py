@@ -3,12 +3,14 @@
 The library trusts these structs, so each weight's shape is checked here.
 """
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from chaincrf.engine import structs
+from chaincrf.tagger.arrays import SCALE, in_float32
 from chaincrf.tagger.features.recipe import DILATIONS, Table
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import Template
@@ -33,6 +35,8 @@ class _Rows(NamedTuple):
     """Where they start in the concatenated input."""
     piece: int = 0
     """For pretrained vectors: which of a unit's pieces looks them up."""
+    scale: Array | None = None
+    """For values in 8 bits: each column's factor."""
 
 
 class PackedWeights:
@@ -53,7 +57,7 @@ class PackedWeights:
         # Each direction of an LSTM is padded to whole panels of gates.
         self._half = _round_up(recipe.width // 2, _PANEL // 4)
         self._first_layer = structs.flat(bytes(structs.Embedding.size))
-        network = {"width": 0, "recurrent": 0, "layers": 0, "layer_count": 0}
+        network = {"width": 0, "recurrent": 0, "paired": 0, "layers": 0, "layer_count": 0}
         if spec.kind != "linear":
             network |= self._bilstm() if spec.kind == "bilstm" else self._cnn()
         self.outputs = {
@@ -105,8 +109,13 @@ class PackedWeights:
             return [np.pad(gates, padding).reshape(-1, depth).T for gates in by_gate]
 
         self._first_layer = self._entry(inputs, np.hstack(matrices("ih", depth)), [])
-        recurrent = (np.pad(x, ((0, self._half - size), (0, 0))) for x in matrices("hh", size))
-        return {"width": 2 * self._half, "recurrent": self._array([*map(self._dense, recurrent)])}
+        recurrent = [np.pad(x, ((0, self._half - size), (0, 0))) for x in matrices("hh", size)]
+        fields = {"width": 2 * self._half, "recurrent": self._array([*map(self._dense, recurrent)])}
+        bits = np.stack(recurrent).view(np.uint32)
+        if not (bits << 16).any():  # They are bfloat16 numbers, as `quantized` leaves them.
+            low, high = np.split(bits, 2, 2)
+            fields["paired"] = self._array([*map(self._dense, (low >> 16 | high).view(np.float32))])
+        return fields
 
     def _cnn(self) -> dict[str, int]:
         width, inputs = self._spec.recipe.width, self._inputs()
@@ -156,7 +165,9 @@ class PackedWeights:
             if rows.template is None and self._spec.recipe.unit == "char":
                 most *= 2  # A text touches only a few thousand rows of pretrained characters.
             if is_alone and len(rows.values) <= most:
-                outer.append(_Rows(rows.template, _aligned(rows.values @ matrix[own])))
+                values = rows.values if rows.scale is None else rows.values * rows.scale
+                product = _empty((len(values), matrix.shape[1]), np.float32)
+                outer.append(_Rows(rows.template, np.matmul(values, matrix[own], out=product)))
                 kept[own] = False
             else:
                 inner.append(rows._replace(column=int(kept[: rows.column].sum())))
@@ -196,10 +207,13 @@ class PackedWeights:
         if not templates or not {*templates} <= {*self._spec.features.templates}:
             raise ValueError(f"{name} is for features that the model lacks")
         ends = np.cumsum([self._spec.features.rows(one) for one in templates])
-        parts = np.split(self._weight(name, ends[-1], width), ends[:-1])
-        return [
-            _Rows(template, part, column) for template, part in zip(templates, parts, strict=True)
-        ]
+        values, scale = self._weights[name], None
+        if values.dtype == np.int8 and values.shape == (ends[-1], width):
+            scale = self._weight(name + SCALE, width)
+        else:
+            values = self._weight(name, ends[-1], width)
+        parts = zip(templates, np.split(values, ends[:-1]), strict=True)
+        return [_Rows(template, part, column, scale=scale) for template, part in parts]
 
     def _bias(self, values: Array) -> _Rows:
         """A bias, as a table of one row. Every feature of any template looks that row up."""
@@ -212,11 +226,12 @@ class PackedWeights:
                 offset=template.offsets[0] if template else 0,
                 size=len(values),
                 rows=self._hold(values),
+                scale=0 if scale is None else self._hold(scale),
                 stride=values.strides[0] // values.itemsize,
                 width=values.shape[1],
                 column=column,
             )
-            for template, values, column, piece in (*inner, *outer)
+            for template, values, column, piece, scale in (*inner, *outer)
         ]
         dense = structs.flat(self._dense(matrix))
         return self._array(lookups), len(inner), len(lookups), *dense
@@ -231,7 +246,7 @@ class PackedWeights:
     def _weight(self, name: str, *shape: int) -> Array:
         if (weight := self._weights[name]).shape != shape or not weight.size:
             raise ValueError(f"{name} has the shape {weight.shape}, not {tuple(map(int, shape))}")
-        return np.require(weight, np.float32, ["C", "A"])
+        return in_float32(self._weights, name)
 
     def _array(self, packed: list[bytes]) -> int:
         return self._hold(np.frombuffer(b"".join(packed), np.int64).copy())
@@ -269,9 +284,14 @@ def _round_up(size: int, step: int) -> int:
     return -(-size // step) * step
 
 
+def _empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An array that starts on a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def _aligned(values: Array) -> Array:
-    """A contiguous copy that starts on a cache line."""
-    room = np.empty(values.size + _LANES, np.float32)
-    copy = room[-room.ctypes.data % 64 // 4 :][: values.size].reshape(values.shape)
+    copy = _empty(values.shape, values.dtype)
     copy[...] = values
     return copy

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from safetensors.numpy import load_file, save
+from safetensors.numpy import save
 
+from chaincrf.tagger.arrays import narrowest, read_arrays
 from chaincrf.tagger.terms.matcher import Matcher, matcher_of
 from chaincrf.tagger.terms.sources import WordList, read_terms
 from chaincrf.tagger.text.numbering import Integers, distinct, lengths_of
@@ -133,18 +134,24 @@ class Lexicon:
     def save(self, folder: Path) -> None:
         listed = {"units": list(self.matcher.units), "types": self.types}
         (folder / "lexicon.json").write_text(json.dumps(listed), encoding="ascii")
-        arrays: dict[str, Any] = {
-            "keys": self.matcher.table.keys,
-            "kinds": self.kinds.astype(np.uint16),
-        }
+        keys = self.matcher.table.keys
+        # The keys are sorted, so each node's count of children says which are its own.
+        parts = {"children": np.bincount(keys >> 32), "units": keys % 2**32, "kinds": self.kinds}
+        arrays = {name: narrowest(part) for name, part in parts.items()}
         (folder / "lexicon.safetensors").write_bytes(save(arrays))
 
     @classmethod
     def load(cls, folder: Path) -> Lexicon:
         listed = json.loads((folder / "lexicon.json").read_bytes())
-        arrays = load_file(folder / "lexicon.safetensors")
-        keys, kinds = arrays["keys"].astype(np.int64), arrays["kinds"].astype(np.uint16)
+        arrays = read_arrays(folder / "lexicon.safetensors")
+        kinds = arrays["kinds"].astype(np.uint16)
+        if "keys" in arrays:  # version 2
+            keys = arrays["keys"].astype(np.int64)
+        else:
+            children = arrays["children"]
+            keys = (np.arange(len(children), dtype=np.int64) << 32).repeat(children)
+            keys |= arrays["units"]
         if keys.ndim != 1 or kinds.shape != (len(keys) + 1,):  # The native tagger trusts them.
             raise ValueError("the lexicon's keys and kinds do not match")
-        terms = np.arange(len(kinds)) * (kinds > 0)
+        terms = np.arange(len(kinds), dtype=np.int32) * (kinds > 0)
         return cls(Matcher(listed["units"], keys, terms), listed["types"], kinds)
