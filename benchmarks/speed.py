@@ -101,17 +101,26 @@ def derivatives(options: argparse.Namespace) -> None:
         print_row([p.name, *(f"{t[name] / t['loss']:.1f}" for name in ("entropy", "kl"))])
 
 
+def operators(job: Job) -> int:
+    """How many of torch's operators a call runs. On an accelerator, nearly each is a launch."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        job()
+    calls = [event for event in profile.events() if event.name.startswith("aten::")]
+    return sum(not (x.cpu_parent and x.cpu_parent.name.startswith("aten::")) for x in calls)
+
+
 def portable(options: argparse.Namespace) -> None:
     print_header(
-        "The portable back end, times faster than pytorch-crf",
-        "batch x length x tags", "loss and backward", "`decode`",
+        "The portable back end's time over pytorch-crf's, and its count of operators",
+        "batch x length x tags", "loss and backward", "operators", "`decode`", "operators",
     )  # fmt: skip
     os.environ["CHAINCRF_BACKEND"] = "portable"
     for shape in SHAPES[::2]:
-        p = Problem(*shape)
-        jobs = [p.ours(), p.pytorch_crf(), p.decode(p.crf), p.decode(p.peer)]
-        t = list(medians(dict(zip("abcd", jobs, strict=True)), options.rounds).values())
-        print_row([p.name, f"{t[1] / t[0]:.1f}", f"{t[3] / t[2]:.1f}"])
+        p, cells = Problem(*shape), []
+        for ours, peer in [(p.ours(), p.pytorch_crf()), (p.decode(p.crf), p.decode(p.peer))]:
+            t = medians({"ours": ours, "peer": peer}, options.rounds)
+            cells += [f"{t['ours'] / t['peer']:.2f}", operators(ours)]
+        print_row([p.name, *cells])
     del os.environ["CHAINCRF_BACKEND"]
 
 

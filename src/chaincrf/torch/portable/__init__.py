@@ -4,8 +4,6 @@ import torch
 from torch import Tensor
 
 from chaincrf.engine.interface import (
-    ANYTHING,
-    LATE_START,
     NOT_FINITE,
     Chain,
     Likelihood,
@@ -15,8 +13,8 @@ from chaincrf.engine.interface import (
 )
 from chaincrf.torch.chains import positions_on
 from chaincrf.torch.portable import log_marginals, moments, search
-from chaincrf.torch.portable.posterior import Posterior
 from chaincrf.torch.portable.rows import Rows
+from chaincrf.torch.portable.scaled import posterior_of
 from chaincrf.torch.portable.spans import span_gradient, span_log_probs
 
 
@@ -32,7 +30,7 @@ class Portable:
 
     def marginals(self, chain: Chain) -> Tensor:
         rows = _rows(chain)
-        marginals = Posterior(rows).marginals.to(rows.dtype)
+        marginals = posterior_of(rows, tolerated=1e-20).marginals.to(rows.dtype)
         return rows.scatter(marginals.masked_fill(rows.broken[:, None], torch.nan), 0)
 
     def log_marginals(self, chain: Chain) -> Tensor:
@@ -56,9 +54,8 @@ class Portable:
     @torch.no_grad()
     def decode(self, chain: Chain) -> tuple[list[list[int]], int]:
         rows = _rows(chain)
-        paths, scores = search.top_k(rows, 1)
+        paths, suspect = search.best_paths(rows)
         padded, lengths = paths[:, :, 0].T.tolist(), rows.lengths.tolist()
-        suspect = LATE_START if scores.isfinite().all() else ANYTHING
         return [path[:length] for path, length in zip(padded, lengths, strict=True)], suspect
 
     @torch.no_grad()

@@ -6,18 +6,20 @@ from torch import Tensor
 from chaincrf.engine.interface import ANYTHING, Likelihood, Objective, Scores
 from chaincrf.torch.portable.posterior import Posterior
 from chaincrf.torch.portable.rows import Rows
+from chaincrf.torch.portable.scaled import Scaled, posterior_of
 
 
 def likelihood(rows: Rows, objective: Objective, with_gradient: bool) -> Likelihood:
-    posterior = Posterior(rows)
+    posterior = posterior_of(rows)
     path = None
     if objective.tags is None:
         values = posterior.log_partition + rows.offset
     else:
         tags = rows.gather(objective.tags)
         path = tags.clamp(0, rows.num_tags - 1)
-        gold = rows.path_scores(path).sum(0) + rows.scores.end[rows.at_last(path)]
-        values = (gold - posterior.log_partition).clamp(max=0)
+        # Step by step, since in float32 the two totals would cancel most of their digits.
+        values = (rows.path_scores(path) - posterior.terms).sum(0)
+        values = (values + rows.scores.end[rows.at_last(path)]).clamp(max=0)
         values = values.where(posterior.alive, posterior.log_partition)
         values = values.masked_fill((path != tags).any(0), torch.nan)
 
@@ -35,11 +37,13 @@ def likelihood(rows: Rows, objective: Objective, with_gradient: bool) -> Likelih
     return Likelihood(values, total, gradient, ANYTHING)
 
 
-def _gradient(posterior: Posterior, path: Tensor | None, weights: Tensor) -> tuple[Tensor, Tensor]:
+def _gradient(
+    posterior: Posterior | Scaled, path: Tensor | None, weights: Tensor
+) -> tuple[Tensor, Tensor]:
     """The expected counts of tags and transitions or, given a path, its counts minus those."""
     sign = 1 if path is None else -1
     emissions = posterior.marginals * (sign * weights[:, None])
-    transitions = posterior.transition_counts(sign * weights)
+    transitions = posterior.transition_counts(emissions)
     if path is not None:
         each = weights.where(posterior.rows.on, 0)
         emissions.scatter_add_(2, path[..., None], each[..., None])
@@ -55,7 +59,7 @@ def _finish(rows: Rows, counts: tuple[Tensor, Tensor], gives_nan: Tensor) -> Sco
 
 
 def expectation(rows: Rows, direction: Scores) -> Tensor:
-    posterior = Posterior(rows)
+    posterior = posterior_of(rows)
     # Taking the same shifts from both terms keeps huge scores from cancelling.
     emissions, transitions, start, end = (
         (part - shift).masked_fill(part.isneginf(), 0).nan_to_num()
@@ -64,7 +68,7 @@ def expectation(rows: Rows, direction: Scores) -> Tensor:
     expected = (
         (posterior.marginals * emissions).sum((0, 2))
         + posterior.expected_transitions(transitions)
-        + (posterior.marginals[0] * start + posterior.last_tag * end).sum(1)
+        + (posterior.marginals[0] * start + rows.at_last(posterior.marginals) * end).sum(1)
     )
     values = (posterior.log_partition - expected).where(posterior.alive, 0)
     return values.masked_fill(rows.broken, torch.nan)
@@ -81,7 +85,7 @@ def covariance(rows: Rows, direction: Scores, weights: Tensor) -> tuple[Tensor, 
     local, along, start, end = rows.gather_scores(direction)
     along = rows.by_step(along)
     local[0] += start
-    local += end * rows.is_last[..., None]
+    local[rows.last, rows.index] += end
     local.masked_fill_(marginals == 0, 0)
 
     prefix = torch.empty_like(local)

@@ -1,20 +1,20 @@
 """Converts a batch to the form that the portable recursions take, and their results back."""
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from chaincrf.engine.interface import Chain, Scores
-from chaincrf.torch.chains import constrained_scores, precise_dtype
+from chaincrf.torch.chains import constrained_scores, precise_dtype, rows_of
 
 
-def peak(scores: Tensor, dim: int | tuple[int, ...] = -1) -> Tensor:
-    """The maximum, as a shift that is safe to subtract: 0 where every score is -inf."""
-    return scores.amax(dim, keepdim=True).nan_to_num_(0.0, 0.0, 0.0)
-
-
-def _unusable(scores: Tensor) -> Tensor:
-    return ~(scores < torch.inf)
+def take(values: Tensor, first: Tensor, second: Tensor) -> Tensor:
+    """values[first, second], which a CPU copies several times as fast by whole lines."""
+    places = second.add(first, alpha=values.shape[1])
+    lines = values.flatten(0, 1).index_select(0, places.flatten())
+    return lines.view(places.shape + values.shape[2:])
 
 
 class Rows:
@@ -32,32 +32,52 @@ class Rows:
         self.dtype, self.given_shape = chain.emissions.dtype, chain.transitions.shape
         self.varies = len(self.given_shape) == 4
         self.precise = precise_dtype(on.device)
-        self.index = torch.arange(self.batch, device=on.device)
-        on = self._at_least_one_step(on)
-        self.order = on.logical_not().to(torch.uint8).argsort(dim=1, stable=True).T  # (L, B)
+        self.index, self._given = torch.arange(self.batch, device=on.device), (chain, on)
+        is_off, order = (~self._at_least_one_step(on)).byte().sort(dim=1, stable=True)
+        self.on, self.order = (is_off == 0).T.contiguous(), order.T.contiguous()  # (L, B)
         self.lengths = on.sum(1)
-        steps = torch.arange(len(self.order), device=on.device)[:, None]
-        self.on = steps < self.lengths
-        self.has_step = self.on & (steps > 0)
-        self.is_last = steps == self.lengths - 1
-        self.last = (self.lengths - 1).clamp(min=0)
-        self.filled = self.lengths > 0
+        self.last, self.filled = (self.lengths - 1).clamp_(min=0), self.lengths > 0
 
         emissions, transitions, *ends = self.gather_scores(constrained_scores(chain))
-        self.broken = _unusable(emissions.amax((0, 2)))
-        self.broken |= self.filled & _unusable(torch.cat(ends)).any()
-        is_read = self.has_step if self.varies else self.on
-        self.broken |= (_unusable(transitions.amax((-2, -1))) & is_read).any(0)
-        emissions.nan_to_num_(0.0, 0.0, -torch.inf)
-        weights = [part.nan_to_num(0.0, 0.0, -torch.inf) for part in (transitions, *ends)]
-        self.shifts = Scores(peak(emissions), peak(weights[0], (-2, -1)), *map(peak, weights[1:]))
-        self.scores = Scores._make(map(Tensor.sub_, (emissions, *weights), self.shifts))
-        self.steps = self.by_step(self.scores.transitions)
-        self.offset = (
-            self.shifts.emissions.sum((0, 2))
-            + self.shifts.transitions[..., 0, 0].where(self.has_step, 0).sum(0)
-            + (self.shifts.start + self.shifts.end).where(self.filled, 0)
+        parts = emissions, transitions.clone(), torch.stack(ends)
+        tops = emissions.amax(2, True), transitions.amax((-2, -1), True), parts[2].amax(1, True)
+        moved = tops[1][..., 0, 0].where(self.has_step, 0) if self.varies else tops[1]
+        highest = tops[0][..., 0].maximum(moved.maximum(tops[2].max())).amax(0)
+        self.broken = self.filled & ~(highest < torch.inf)
+        shifts = [top.nan_to_num_(0.0, 0.0, 0.0) for top in tops]
+        emissions, transitions, both = (
+            part.sub_(shift).nan_to_num_(0.0, 0.0, -torch.inf).clamp_(max=0)
+            for part, shift in zip(parts, shifts, strict=True)
         )
+        self.shifts = Scores(*shifts[:2], *shifts[2].unbind())
+        self.scores = Scores(emissions, transitions, *both.unbind())
+
+    @cached_property
+    def positions(self) -> Tensor:
+        return torch.arange(len(self.on), device=self.on.device)[:, None].expand_as(self.on)
+
+    @cached_property
+    def has_step(self) -> Tensor:
+        return self.on & (self.positions > 0)
+
+    @cached_property
+    def mirror(self) -> Tensor:
+        """(L, B): the steps that reverse each row, and leave what is past its end."""
+        return (self.last - self.positions).where(self.on, self.positions)
+
+    @cached_property
+    def steps(self) -> Tensor:
+        return self.by_step(self.scores.transitions)
+
+    @property
+    def offset(self) -> Tensor:
+        emissions, transitions, start, end = self.shifts
+        moved = transitions[..., 0, 0].where(self.has_step, 0).sum(0)
+        return emissions.sum((0, 2)) + moved + (start + end).where(self.filled, 0)
+
+    def select(self, rows: Tensor) -> "Rows":
+        chain, on = self._given
+        return Rows(rows_of(chain, rows), on[rows])
 
     def by_step(self, transitions: Tensor) -> Tensor:
         return transitions.expand(*self.on.shape, -1, -1)
@@ -67,7 +87,7 @@ class Rows:
 
     def gather(self, values: Tensor) -> Tensor:
         """(B, L, ...) as given -> (L, B, ...) compacted, with 0 past each row's end."""
-        taken = self._at_least_one_step(values)[self.index, self.order]
+        taken = take(self._at_least_one_step(values), self.index, self.order)
         return taken.masked_fill_(~self._spread(self.on, taken), 0)
 
     def gather_scores(self, scores: Scores) -> Scores:
@@ -81,14 +101,14 @@ class Rows:
 
     def scatter(self, values: Tensor, fill: float) -> Tensor:
         """(L, B, ...) compacted -> (B, L, ...) as given, with `fill` where the mask is off."""
-        result = values.new_empty(self.batch, len(values), *values.shape[2:])
-        result[self.index, self.order] = values.where(self._spread(self.on, values), fill)
-        return result if self.width else result[:, :0].clone()
+        on = self._given[1]
+        taken = take(values, (on.cumsum(1) - 1).clamp_(min=0), self.index[:, None])
+        return taken.masked_fill_(self._spread(~on, taken), fill)
 
     def scatter_gradient(self, gradient: Scores, gives_nan: Tensor) -> Scores:
         """The gradient in the caller's layout. Each score that a `gives_nan` row reads gets NaN."""
         emissions, transitions, start, end = gradient
-        emissions = emissions.masked_fill(gives_nan[:, None], torch.nan)
+        emissions = emissions.to(self.dtype).add_(torch.where(gives_nan, torch.nan, 0)[:, None])
         start, end = (part.masked_fill(gives_nan.any(), torch.nan) for part in (start, end))
         if not self.varies:
             transitions = transitions.masked_fill(gives_nan.any(), torch.nan)
@@ -98,7 +118,7 @@ class Rows:
             transitions = transitions.masked_fill(reads[..., None, None], torch.nan)
             transitions = transitions.transpose(0, 1) if is_shared else self.scatter(transitions, 0)
             transitions = transitions.sum_to_size(self.given_shape)
-        parts = self.scatter(emissions.to(self.dtype), 0), transitions, start, end
+        parts = self.scatter(emissions, 0), transitions, start, end
         return Scores._make(part.to(self.dtype) for part in parts)
 
     def no_counts(self) -> Tensor:
@@ -118,6 +138,10 @@ class Rows:
             return path[:-1], path[1:]
         t = torch.arange(1, len(path), device=path.device) % len(self.scores.transitions)
         return t[:, None], self.index, path[:-1], path[1:]
+
+    def total(self, terms: Tensor) -> Tensor:
+        """(L, B) -> (B,): the sums, with NaN for a broken row and 0 for an empty one."""
+        return terms.sum(0).where(self.filled, 0).masked_fill_(self.broken, torch.nan)
 
     def at_last(self, values: Tensor) -> Tensor:
         """(L, B, ...) -> (B, ...): each row's values at its last position."""
