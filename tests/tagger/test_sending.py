@@ -17,6 +17,11 @@ def test_a_chunk_of_work_holds_no_weights_and_is_loaded_once(tmp_path_factory):
     assert first.__self__ is second.__self__ and first("李华去北京。")[:2] == ["李华", "去"]
 
 
+def test_a_process_that_has_the_tagger_already_does_not_load_it(tmp_path_factory):
+    tagger = Tagger.load(toy.model_folder(tmp_path_factory, "zh"))
+    assert pickle.loads(ForkingPickler.dumps(tagger)) is tagger
+
+
 def test_taggers_travel_to_a_pool_and_back(tmp_path_factory):
     folder, texts = toy.model_folder(tmp_path_factory, "zh"), ["李华去北京。", "老师喜欢书。"] * 4
     tagger = Tagger.load(folder)

@@ -22,6 +22,7 @@ from chaincrf.options import (
     TaggingOptions,
     TrainingOptions,
 )
+from chaincrf.tagger import sending
 from chaincrf.tagger.features.recipe import BUILT_IN
 from chaincrf.tagger.model_folder import Stored, is_hf_model, open_model
 from chaincrf.tagger.model_names import locate
@@ -61,6 +62,7 @@ class Tagger:
         self._entity_lists = Compiled(partial(_entity_list, model))
         self._with_lexicons = Compiled(partial(_with_lexicon, model))
         self._warned_of_script = False
+        sending.register(self)
 
     def __getstate__(self) -> dict[str, Any]:
         from chaincrf.tagger.pickling import pack

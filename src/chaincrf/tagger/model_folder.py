@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from chaincrf import __version__
 from chaincrf.errors import BackendError, InputError
-from chaincrf.tagger.arrays import read_arrays as read_arrays
+from chaincrf.tagger.arrays import read_arrays
 from chaincrf.tagger.calibration import Calibration
 from chaincrf.tagger.text.earlier_marks import inner_marks
 from chaincrf.tagger.text.nesting import FLAT, Nesting

@@ -10,14 +10,22 @@ from itertools import count
 from multiprocessing import parent_process
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 _MOST_FILES = 16
 """Each file stays until the program ends, since a worker may yet need it."""
 _MOST_LOADED = 4
 
 _files: WeakKeyDictionary[object, Path] = WeakKeyDictionary()
+_names: WeakKeyDictionary[object, str] = WeakKeyDictionary()
+_named: WeakValueDictionary[str, object] = WeakValueDictionary()
 _numbers = count()
+
+
+def register(tagger: object) -> None:
+    """Name a new tagger, so that a worker that is forked later finds it and loads nothing."""
+    name = _names[tagger] = f"tagger-{os.urandom(8).hex()}"
+    _named[name] = tagger
 
 
 def reduce_for_worker(tagger: object) -> Any:
@@ -26,7 +34,7 @@ def reduce_for_worker(tagger: object) -> Any:
     if parent_process() is None and tagger not in _files and next(_numbers) < _MOST_FILES:
         from multiprocessing.util import get_temp_dir
 
-        path = Path(get_temp_dir(), f"tagger-{os.urandom(8).hex()}")
+        path = Path(get_temp_dir(), _names[tagger])
         with path.open("wb") as file:
             pickle.dump(tagger, file)
         _files[tagger] = path
@@ -37,4 +45,4 @@ def reduce_for_worker(tagger: object) -> Any:
 
 @lru_cache(_MOST_LOADED)
 def _load(path: Path) -> object:
-    return pickle.loads(path.read_bytes())
+    return _named.get(path.name) or pickle.loads(path.read_bytes())

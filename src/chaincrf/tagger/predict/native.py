@@ -18,10 +18,11 @@ from safetensors.numpy import save
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.engine import library, structs
+from chaincrf.tagger.arrays import read_arrays
 from chaincrf.tagger.features.attributes import ATTRIBUTES, describe
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import Features, by_column
-from chaincrf.tagger.model_folder import ModelInfo, Stored, read_arrays
+from chaincrf.tagger.model_folder import ModelInfo, Stored
 from chaincrf.tagger.predict.native_weights import PackedWeights
 from chaincrf.tagger.predict.predictor import Array, Prediction, Predictor, Query, rounded
 from chaincrf.tagger.terms.dictionary import Dictionary
