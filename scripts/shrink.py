@@ -22,7 +22,7 @@ def shrink(source: Path, out: Path, megabytes: float = 14.5) -> int:
 
     def write(least: int, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        save_model(pruned(model, least), folder, training, half=True)
+        save_model(pruned(model, least), folder, training, in_8_bits=True)
 
     def fits(least: int) -> bool:
         with tempfile.TemporaryDirectory() as name:

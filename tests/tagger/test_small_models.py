@@ -27,7 +27,7 @@ def test_8_bits_agree_with_torch(native_backend, monkeypatch, tmp_path, kind, un
     if width == 200:
         monkeypatch.setattr("chaincrf.tagger.predict.native_weights._MOST_FOLDED", 0)
     model = random_model(kind, unit, types)
-    save_model(model, tmp_path, {}, half=True)
+    save_model(model, tmp_path, {}, in_8_bits=True)
     ours, theirs = Tagger.load(tmp_path)._predictor, TorchPredictor(load_model(tmp_path))
     # One text a call, which has a way of its own through the LSTM.
     for text in TEXTS[unit][18:22]:

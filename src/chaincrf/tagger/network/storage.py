@@ -18,10 +18,12 @@ from chaincrf.tagger.network.encoders import load_encoder
 from chaincrf.tagger.network.model import Model
 
 
-def save_model(model: Model, folder: Path, training: dict[str, Any], *, half: bool = False) -> None:
-    """Replace the folder's model. `half` is for a built-in encoder's tables."""
+def save_model(
+    model: Model, folder: Path, training: dict[str, Any], *, in_8_bits: bool = False
+) -> None:
+    """Replace the folder's model. `in_8_bits` is for a built-in encoder's tables."""
     weights: Mapping[str, Tensor] = model.state_dict()
-    if half:
+    if in_8_bits:
         arrays = quantized({name: x.cpu().numpy() for name, x in weights.items()})
         weights = {name: torch.from_numpy(x) for name, x in arrays.items()}
     save = partial(write_tensors, tensors=weights)

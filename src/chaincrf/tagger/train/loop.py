@@ -116,7 +116,7 @@ class Loop:
             if outcomes and not is_by_teacher:
                 model.calibration = Calibration.fit(outcomes)
             is_student = bool(self.plan.unlabelled) and model.encoder.kind in BUILT_IN
-            save_model(model, self.folder.path, summary, half=is_student)
+            save_model(model, self.folder.path, summary, in_8_bits=is_student)
         record["seconds"] = round(time.monotonic() - started, 2)
         position = Position(self.position.step, {}, [*earlier, record])
         self.folder.save_checkpoint(position, self.learner.state())
