@@ -71,9 +71,9 @@ class Compiled(Generic[T]):
         if isinstance(source, str | os.PathLike):
             status = os.stat(source)
             state = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, str(source)
-        elif isinstance(source, list | tuple | frozenset | dict):
+        elif isinstance(source, list | tuple | set | frozenset | dict):
             state = source
-        else:  # A set too: listing it and comparing the lists takes half the time of `==`.
+        else:
             state = source = dict(source) if isinstance(source, Mapping) else list(source)
         for known, compiled in self._kept:
             if type(known) is type(state) and known == state:
