@@ -22,10 +22,14 @@ _ABBREVIATION = r"""(?x) (?<![^\W\d_])
 
 def sentence_ends(text: str, start: int, stop: int) -> Iterator[tuple[int, str]]:
     """The offset after each sentence of text[start:stop] that has an end mark, and that mark."""
-    abbreviation = re.compile(_ABBREVIATION)
+    abbreviation, quotes = re.compile(_ABBREVIATION), 0
     for end in re.compile(_END).finditer(text, start, stop):
-        at = end.start()
+        at, after = end.span()
+        # A straight quote closes the sentence, as a curly one would, if it has been opened.
+        quotes, start = quotes + text.count('"', start, after), after
+        if quotes % 2 and text.startswith('"', after, stop):
+            after += 1
         goes_on = end["spaced"] and end["next"].islower()
         is_abbreviation = end["spaced"] == "." and abbreviation.search(text, max(0, at - 12), at)
-        if not (goes_on or is_abbreviation or joints(text[end.end() - 1 : end.end() + 1])):
-            yield end.end(), text[at]
+        if not (goes_on or is_abbreviation or joints(text[after - 1 : after + 1])):
+            yield after, text[at]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from chaincrf import Tagger
 from chaincrf.corpus import Sentence
+from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.rules import PLAIN, TextRules
 from chaincrf.tagger.text.units import view_text
 from tests.tagger import toy
@@ -125,3 +126,10 @@ def test_each_word_maps_back_to_an_equal_one(text):
     assert view.units == view_text(decomposed(text), "word").units
     spans = [view.typed.span(*span) if view.typed else span for span in view.offsets]
     assert "".join(PLAIN.normal(text[a:b]) for a, b in spans) == "".join(view.units)
+
+
+def test_a_long_text_is_cut_alike_after_straight_and_curly_quotes():
+    curly = "他说：“好。”她走了。“不。”" * 30
+    texts = curly, curly.translate(str.maketrans("“”", '""'))
+    one, other = ([x.units for x in Passages().cut(view_text(text, "char"))] for text in texts)
+    assert one == other and one[0] == '他说:"好。"'

@@ -15,7 +15,6 @@ from chaincrf.tagger.text.rules import PLAIN, TextRules
 from chaincrf.text.tokens import Offsets, join, split_at_spaces, split_characters
 
 UNITS = ("char", "word")
-fold = PLAIN.fold
 
 Text = str | Sequence[str] | Sequence[Sequence[Any]] | Sentence
 Units = Sequence[str]

@@ -16,7 +16,8 @@ from chaincrf.tagger.features.pieces import SHORTEST_PASS
 from chaincrf.tagger.features.vector_rows import CONTINUATION
 from chaincrf.tagger.network.encoders import hf_model
 from chaincrf.tagger.text.rarity import common
-from chaincrf.tagger.text.units import Units, fold
+from chaincrf.tagger.text.rules import PLAIN
+from chaincrf.tagger.text.units import Units
 from chaincrf.text.batching import padded, sorted_batches
 from chaincrf.text.splitters import special_frame, splitter_for, window_size
 
@@ -88,7 +89,8 @@ def _pieces(tokenizer: Any, met: set[int]) -> Iterator[tuple[str, int]]:
         # Decode it after another word: every tokenizer's word-start marker then becomes a space.
         text = tokenizer.convert_tokens_to_string([word, token]).lstrip()[1:]
         if (bare := text.strip()) and "\ufffd" not in bare:
-            yield fold(CONTINUATION + bare if text == bare and bare[0].isalnum() else bare), piece
+            mark = CONTINUATION if text == bare and bare[0].isalnum() else ""
+            yield mark + PLAIN.fold(bare), piece
 
 
 def _estimate(alone: Tensor, sums: Tensor, counts: Tensor) -> Tensor:
