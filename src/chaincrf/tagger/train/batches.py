@@ -1,8 +1,9 @@
-"""A training set's features and targets, computed once, and the batches that are made of them."""
+"""A training set's features and targets, and the batches that are made of them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from chaincrf.tagger.predict.predictor import Array
 from chaincrf.tagger.text.units import columns_of
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.teacher import Teacher, TeacherHead
+from chaincrf.tagger.train.variations import varied
 from chaincrf.text.batching import padded, sorted_batches
 from chaincrf.torch.distribution import LinearChain
 
@@ -33,15 +35,18 @@ class _Labels(NamedTuple):
     competing: Array | None = None
     """(L, T): the tags that the loss normalises over: those that the labels or teacher score."""
 
+    def first(self, length: int) -> "_Labels":
+        """The target for only the first units."""
+        return _Labels._make(None if part is None else part[:length] for part in self)
+
 
 class TrainingSet:
     def __init__(
         self, examples: Sequence[Example], model: Model, teacher: Teacher | None = None
     ) -> None:
         self.examples, self._model = examples, model.train()
-        views = [example.view for example in examples]
-        self.lengths = [len(view.units) for view in views]
-        self._prepared = model.encoder.prepare([view.units for view in views], columns_of(views))
+        self._sentences = [example.view.units for example in examples]
+        self.lengths = list(map(len, self._sentences))
         self._teacher = {
             task: teacher.head_for(model.head(task))
             for task in model.tasks
@@ -51,6 +56,18 @@ class TrainingSet:
             task: [self._labels_of(example, task) for example in examples] for task in model.tasks
         }
 
+    def vary(self, seed: int, epoch: int) -> None:
+        """Change the letter case of some sentences and drop some final stops, for one epoch."""
+        self._sentences = varied(self.examples, np.random.default_rng([seed, epoch, 1]))
+        vars(self).pop("_prepared", None)
+
+    @cached_property
+    def _prepared(self) -> Sequence[Any]:
+        columns = columns_of([example.view for example in self.examples])
+        if columns:
+            columns = [x[: len(units)] for x, units in zip(columns, self._sentences, strict=True)]
+        return self._model.encoder.prepare(self._sentences, columns)
+
     def collate(
         self, indices: Sequence[int], device: torch.device
     ) -> tuple[Batch, dict[str, Target]]:
@@ -59,7 +76,7 @@ class TrainingSet:
         targets = {
             task: _target(
                 self._model.head(task),
-                [labels[index] for index in indices],
+                [labels[index].first(len(self._sentences[index])) for index in indices],
                 self._teacher.get(task),
                 batch.mask.size(1),
                 device,
