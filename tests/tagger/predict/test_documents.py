@@ -206,15 +206,6 @@ def test_addresses_stay_whole_and_in_spaced_text_names_and_tags(choppers):
         assert [entity[:2] for entity in entities(tagger.tag(["🇫🇷"])[0])] == [(0, 2)]
 
 
-def test_training_says_where_the_tokeniser_would_cut_otherwise(tmp_path, caplog):
-    sentences = toy.sentences("en", 20)
-    Tagger.train(sentences, tmp_path / "same", **toy.QUICK)
-    assert "tokeniser" not in caplog.text
-    other = Sentence.from_tokens(["Grace", "e-mails", "Oslo"], [(0, 1, "PER")], ["PROPN"] * 3)
-    Tagger.train([*sentences, other], tmp_path / "other", dev=sentences, **toy.QUICK)
-    assert "the tokeniser would cut 0." in caplog.text and "such as 'e-mails'" in caplog.text
-
-
 def test_a_dictionary_word_may_hold_an_end_mark_in_a_long_text(choppers):
     text = "Yahoo！奇摩和St. X. Li。" * 30 + "好。"
     found = choppers[0].segment(text, dictionary=["Yahoo!奇摩", "X. Li", "好。了"])

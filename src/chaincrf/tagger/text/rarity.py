@@ -10,9 +10,7 @@ from itertools import chain, count
 from typing import TypeVar
 
 import numpy as np
-
-from chaincrf.tagger.text.numbering import Integers
-from chaincrf.tagger.text.units import Units
+from numpy.typing import NDArray
 
 LEAST_SENTENCES = 2
 """What fewer distinct sentences hold is rare. At 3, a small corpus loses over a point of F1."""
@@ -32,7 +30,7 @@ def is_long_number(word: str) -> bool:
     return len(digits) > _MOST_DIGITS and bool(digits.strip("01"))
 
 
-def sentence_numbers(sentences: Sequence[Units]) -> Integers:
+def sentence_numbers(sentences: Sequence[Sequence[str]]) -> NDArray[np.int64]:
     """A number for each sentence. Copies share one, even in other case, spacing or punctuation."""
     numbers: defaultdict[str, int] = defaultdict(count().__next__)
     # Upper case first, since it merges letters that lower case keeps apart, such as i and ı.
@@ -40,7 +38,9 @@ def sentence_numbers(sentences: Sequence[Units]) -> Integers:
     return np.fromiter(map(numbers.__getitem__, texts), np.int64, len(sentences))
 
 
-def common(sentences: Sequence[Units], items: Iterable[Iterable[_Item]]) -> dict[_Item, int]:
+def common(
+    sentences: Sequence[Sequence[str]], items: Iterable[Iterable[_Item]]
+) -> dict[_Item, int]:
     """Those of the sentences' `items` that are not rare, each with its count of sentences."""
     held: defaultdict[int, set[_Item]] = defaultdict(set)
     for number, own in zip(sentence_numbers(sentences).tolist(), items, strict=True):
@@ -49,7 +49,9 @@ def common(sentences: Sequence[Units], items: Iterable[Iterable[_Item]]) -> dict
     return {item: times for item, times in counts.items() if times >= LEAST_SENTENCES}
 
 
-def common_keys(keys: Integers, numbers: Integers) -> tuple[Integers, Integers]:
+def common_keys(
+    keys: NDArray[np.int64], numbers: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """The same for integer keys, given the `sentence_numbers` of each: the keys, and the counts."""
     different, which = np.unique(keys, return_inverse=True)
     pairs = np.sort(which << 32 | numbers)

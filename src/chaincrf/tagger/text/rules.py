@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib.util import find_spec
@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import get_args
 
 from chaincrf.corpus.sentence import Sentence
-from chaincrf.tagger.text.composing import Form, compose
+from chaincrf.tagger.text.composing import Form, compose, compose_sentence, is_cut
+from chaincrf.tagger.text.word_cuts import Cutter, learn_cuts
 from chaincrf.text.tokens import Offsets, tokenize
 
 _QUOTES = dict.fromkeys("‘’‚‛", "'") | dict.fromkeys("“”„‟", '"')
@@ -40,10 +41,13 @@ class TextRules:
     """Whether traditional characters are read as simplified ones, and corner brackets as quotes."""
     spellings: Mapping[str, str] = field(default_factory=dict)
     """Characters that are read as another than the usual one, since the model knows that one."""
+    cuts: Mapping[str, bool] = field(default_factory=dict)
+    """Where a word model's corpus cuts words unlike the fixed tokeniser: see word_cuts.py."""
 
     def __post_init__(self) -> None:
         lengths = {len(x) for pair in self.spellings.items() for x in pair}
-        if self.form not in get_args(Form) or type(self.chinese) is not bool or lengths - {1}:
+        flags = {type(flag) for flag in (self.chinese, *self.cuts.values())}
+        if self.form not in get_args(Form) or flags - {bool} or lengths - {1}:
             raise ValueError("the rules for text are not valid")
 
     @classmethod
@@ -73,6 +77,11 @@ class TextRules:
                     spellings[character] = spelling
         return replace(rules, spellings=spellings)
 
+    def with_cuts_of(self, sentences: Iterable[Sentence]) -> TextRules:
+        """These rules, with raw text cut into words as these sentences are."""
+        composed = (compose_sentence(s, self.form)[0] for s in sentences if is_cut(s))
+        return replace(self, cuts=learn_cuts([(self.fold(s.text), s.offsets) for s in composed]))
+
     def normal(self, text: str) -> str:
         """The text in the normal form."""
         return self.fold(compose(text, self.form)[0])
@@ -87,7 +96,11 @@ class TextRules:
 
     def tokenize(self, text: str) -> Offsets:
         """The words of a text that is in the normal form."""
-        return tokenize(text)
+        return self._cutter(text) if self.cuts else tokenize(text)
+
+    @cached_property
+    def _cutter(self) -> Cutter:
+        return Cutter(self.cuts)
 
     @cached_property
     def table(self) -> list[int]:

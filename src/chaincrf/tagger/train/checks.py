@@ -15,7 +15,6 @@ from chaincrf.tagger.datasets import Dataset, how_to_reread, labels_of
 from chaincrf.tagger.features.recipe import BUILT_IN
 from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.network.encoders.fixed_vectors import is_encoder
-from chaincrf.tagger.text.units import view_text
 from chaincrf.tagger.train.plan import Plan
 
 _MOST_UNSEEN_LABELS = 0.9
@@ -88,9 +87,6 @@ def check_plan(plan: Plan) -> None:
     for dataset in given:
         for task in dataset.tasks:
             _check_labels(dataset, task, plan)
-    if plan.unit == "word":
-        for dataset in plan.train:
-            _note_other_tokens(dataset)
 
 
 def _check_labels(dev: Dataset, task: str, plan: Plan) -> None:
@@ -105,24 +101,6 @@ def _check_labels(dev: Dataset, task: str, plan: Plan) -> None:
     if unseen:
         lacking = ", ".join(sorted(unseen))
         note(f"the dev data has {task} labels that the training data lacks: {lacking}")
-
-
-def _note_other_tokens(dataset: Dataset) -> None:
-    """Give a note if the tokeniser splits raw text unlike the file, which no score would show."""
-    given = [s for s in dataset.corpus if s.has_words or s.pos is not None]
-    sample, missed = given[:: 1 + len(given) // 2000], Counter[str]()
-    for sentence in sample:
-        ours = set(view_text(sentence.text, "word").offsets or ())
-        missed.update(sentence.text[a:b] for a, b in sentence.offsets if (a, b) not in ours)
-    if missed:
-        share = missed.total() / sum(len(sentence.offsets) for sentence in sample)
-        commonest = quote_first([token for token, _ in missed.most_common(5)], 4)
-        note(
-            f"in raw text, the tokeniser would cut {share:.2%} of these tokens differently, "
-            f"such as {commonest}. To keep to the file's rules, cut your text by them and tag "
-            f"it with {argument('pretokenized', True)}",
-            dataset.name,
-        )
 
 
 def check_dev_scores(records: Sequence[dict[str, Any]], *, may_stop: bool) -> None:
