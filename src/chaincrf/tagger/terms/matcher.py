@@ -200,7 +200,7 @@ def _words(text: str, rules: TextRules) -> tuple[Iterable[str], Numbers, Numbers
     numbers, owners = array("i"), array("i")
     for index, found in enumerate(re.finditer(".+", text)):
         spellings = [found[0].split()]
-        if not (found[0].isascii() and "".join(spellings[0]).isalpha()):
+        if rules.cutter.joins or not (found[0].isascii() and "".join(spellings[0]).isalpha()):
             spellings.append([found[0][start:stop] for start, stop in rules.tokenize(found[0])])
         for spelling in spellings:
             numbers.extend(map(number_of.__getitem__, spelling))

@@ -96,10 +96,10 @@ class TextRules:
 
     def tokenize(self, text: str) -> Offsets:
         """The words of a text that is in the normal form."""
-        return self._cutter(text) if self.cuts else tokenize(text)
+        return self.cutter(text) if self.cuts else tokenize(text)
 
     @cached_property
-    def _cutter(self) -> Cutter:
+    def cutter(self) -> Cutter:
         return Cutter(self.cuts)
 
     @cached_property

@@ -36,7 +36,8 @@ class Cutter:
 
     def __init__(self, rules: Mapping[str, bool]) -> None:
         self._rules = rules
-        self._joins = {tuple(context.split()) for context in rules if "|" not in context}
+        self.joins = {tuple(context.split()) for context in rules if "|" not in context}
+        """The pairs of words that are one, or part of one, though a space stands between them."""
         self._spelt = {word for context in rules for word in _PIECE.findall(context)}
         self._cut_run = lru_cache(_RUNS_KEPT)(self._words_of_run)
 
@@ -48,7 +49,7 @@ class Cutter:
             else:
                 first = found.start()
                 words += [(first + start, first + stop) for start, stop in self._cut_run(run)]
-        return tuple(self._joined(text, words) if self._joins else words)
+        return tuple(self._joined(text, words) if self.joins else words)
 
     def _words_of_run(self, run: str) -> Offsets:
         # Most runs are a word that no rule names and a sign, and all of those are cut alike.
@@ -69,7 +70,7 @@ class Cutter:
         """Join the words that the corpus has as one with a space inside, as Vietnamese does."""
         joined = words[:1]
         for (a, b), (c, d) in pairwise(words):
-            if text[b:c] == " " and (text[a:b].lower(), text[c:d].lower()) in self._joins:
+            if text[b:c] == " " and (text[a:b].lower(), text[c:d].lower()) in self.joins:
                 c = joined.pop()[0]
             joined.append((c, d))
         return joined
