@@ -14,6 +14,7 @@ Outcomes = Sequence[tuple[float, bool]]
 # Scores have six digits, so their odds are clipped at a million.
 _LEAST = 1e-6
 _BINS = 10
+_LEAST_OUTCOMES = 30
 _PRIOR = (0.6, -0.5)
 """The prior mean of the Platt slope and intercept. Most models are overconfident."""
 _MOST_SLOPE, _MOST_INTERCEPT = 40, 100
@@ -39,8 +40,13 @@ class Calibration(NamedTuple):
         raise ValueError(f"no model has the calibration {saved!r}")
 
     @classmethod
-    def fit(cls, outcomes: Outcomes) -> Calibration:
-        """Fit by logistic regression, with a weak prior that steadies it on a small dev set."""
+    def fit(cls, outcomes: Outcomes, earlier: Calibration | None = None) -> Calibration:
+        """Fit by logistic regression, with a weak prior that steadies it on a small dev set.
+
+        A handful of outcomes gives the `earlier` calibration, or else the prior's.
+        """
+        if len(outcomes) < _LEAST_OUTCOMES:
+            return earlier or cls(*_PRIOR)
         inputs = np.array([(_log_odds(score), 1.0) for score, _ in outcomes]).reshape(-1, 2)
         right = np.array([is_right for _, is_right in outcomes], float)
         prior, precision, line = np.array(_PRIOR), np.diag([10.0, 3.0]), np.zeros(2)

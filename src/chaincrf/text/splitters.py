@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from pathlib import Path
+from random import Random
 from typing import Any, NamedTuple
 
 from tokenizers import Tokenizer
@@ -75,6 +76,11 @@ class Splitter(ABC):
             places.append(range(first, len(ids)))
             done = max(done, own.stop)
         return Pieces(ids, places)
+
+    def random_texts(self, count: int, length: int, random: Random) -> list[str]:
+        """Texts that are each of `length` pieces, drawn from the whole vocabulary."""
+        ids = sorted({*self._tokenizer.get_vocab().values()} - self._special_ids())
+        return [self._tokenizer.decode(random.choices(ids, k=length)) for _ in range(count)]
 
     def _without_specials(self, pieces: Pieces) -> Pieces:
         """Replace special ids by the unknown one: XLM-RoBERTa gives them for a literal "</s>"."""

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from chaincrf.corpus import Sentence
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError
 from chaincrf.keywords import checked
@@ -118,7 +119,7 @@ def test_bad_options_are_named(options, message):
 
 def test_too_little_data_is_refused():
     with pytest.raises(InputError, match="Give a dev file"):
-        plan(CHINESE[:1])
+        plan([Sentence.from_tokens(["北京", "和"] * 600)], tasks=["cws"]).without_handful()
     with pytest.raises(InputError, match="nothing to learn"):
         plan([s for s in CHINESE if not s.entities], tasks=["ner"])
 

@@ -215,6 +215,12 @@ class Features:
         """How many sentences held each of the template's features, the commonest first."""
         return self.tables[template.gram].counts
 
+    def listed(self, gram: Template) -> list[tuple[list[str], int]]:
+        """Each feature's values, with "" for a place outside the sentence, and its count."""
+        table, values = self.tables[gram], [""] * _FIRST_VALUE + self.values(gram.attribute)
+        features = ([values[n] for n in numbers] for numbers in _unpack(table.keys, gram).tolist())
+        return list(zip(features, table.counts.tolist(), strict=True))
+
     def rows(self, template: Template) -> int:
         """The number of the template's embeddings. The first is for unknown features.
 

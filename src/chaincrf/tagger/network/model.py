@@ -63,9 +63,16 @@ class Model(nn.Module):
         losses = [self.head(task).loss(hidden, batch, gold[task], miss_cost) for task in self.tasks]
         return torch.stack([*losses, self.encoder.auxiliary_loss(hidden, batch).float()])
 
-    def inherit(self, old: Model, tasks: Sequence[str]) -> None:
-        """Copy the encoder's weights and these heads' from `old`. New labels must come last."""
-        for task in tasks:
+    def tasks_from(self, old: Model) -> list[str]:
+        """The tasks whose heads go on from those of `old`, and so start with its labels."""
+        shared = (
+            (x, self.head(x).labels, old.head(x).labels) for x in self.tasks if x in old.tasks
+        )
+        return [task for task, own, earlier in shared if own[: len(earlier)] == earlier]
+
+    def inherit(self, old: Model) -> None:
+        """Copy from `old` the weights of the encoder, and of the heads that go on from its own."""
+        for task in self.tasks_from(old):
             copy_weights(self.head(task), old.head(task))
         if self.encoder is not old.encoder:
             copy_weights(self.encoder, old.encoder)

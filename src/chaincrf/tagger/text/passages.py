@@ -67,6 +67,16 @@ class Passages:
             _crossed_marks(texts),
         )
 
+    def merged(self, other: Passages) -> Passages:
+        """The rules for a model of both kinds of text, which cut only where both of these do."""
+        return Passages(
+            max(self.longest, other.longest),
+            max(self.size, other.size),
+            "".join(sorted({*self.kept, *other.kept})),
+            "".join(sorted({*self.crossed, *other.crossed})),
+            "".join(sorted({*self.crossed_marks, *other.crossed_marks})),
+        )
+
     def cut(self, view: View, straddles: Straddles | None = None) -> Iterator[View]:
         """The passages in order. None is empty, and together they hold all but white space."""
         text = view.text

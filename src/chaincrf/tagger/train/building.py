@@ -58,7 +58,8 @@ def build_model(
         model = _build_on(base, encoder, labels, options)
     encoder.freeze_rare(sentences)
     model.rules = plan.rules
-    model.passages = Passages.of([example.sentence for example in examples])
+    passages = Passages.of([example.sentence for example in examples])
+    model.passages = base.passages.merged(passages) if base else passages
     return model
 
 
@@ -139,7 +140,7 @@ def _build_on(
     for task in base.tasks:
         old = base.head(task).labels
         if task not in labels:
-            note(f"the {task} head of {source} is left out, as nothing trains it now")
+            note(f"the {task} head of {source} is left out, as {argument('tasks')} lacks it")
         elif task == "cws" or set(old) & set(labels[task]):
             if task == "ner" and teacher and (lost := sorted({*old} - {*labels[task]})):
                 raise InputError(
@@ -152,5 +153,6 @@ def _build_on(
             note(f"the {task} head starts afresh: it shares no label with {source}")
     words = {word: times for word, times in base.words.items() if times >= LEAST_SENTENCES}
     model = Model(encoder, base.unit, labels, words if "cws" in kept else None)
-    model.inherit(base, kept)
+    model.inherit(base)
+    model.calibration = base.calibration if "ner" in kept else None
     return model

@@ -19,15 +19,18 @@ from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.heads import Target
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.train.batches import TrainingBatches, TrainingSet
+from chaincrf.tagger.train.further import Start
 from chaincrf.tagger.train.optimizer import Optimizer
 from chaincrf.tagger.train.parallel import Group
+from chaincrf.tagger.train.rehearsal import Rehearsal
 
 _STEPS_AN_EPOCH = 50
 """The fewest steps that an epoch should have. A small corpus gets smaller batches to reach it."""
+_LEAST_FURTHER_BATCH, _LEAST_FURTHER_STEPS = 8, 100
 
 
 def choose_settings(
-    options: TrainingOptions, defaults: TrainingDefaults, sentences: int
+    options: TrainingOptions, defaults: TrainingDefaults, sentences: int, start: Start | None = None
 ) -> TrainingDefaults:
     """The encoder's training defaults, overridden by the options that the user gave."""
     # A user who asks for larger batches has the memory for them.
@@ -36,6 +39,13 @@ def choose_settings(
         "batch_size": min(defaults.batch_size, max(2, sentences // _STEPS_AN_EPOCH)),
         "batch_positions": round(defaults.batch_positions * growth),
     }
+    if start:
+        settings |= {name: start.pace * settings[name] for name in ("encoder_lr", "head_lr")}
+    if start and options["epochs"] is None:
+        # Every step also rehearses, so smaller batches would mostly cost time.
+        settings["batch_size"] = size = max(settings["batch_size"], _LEAST_FURTHER_BATCH)
+        epochs = math.ceil(_LEAST_FURTHER_STEPS / math.ceil(sentences / size))
+        settings["epochs"] = max(defaults.epochs, epochs)
     given = {**options, "encoder_lr": options["lr"]}
     settings |= {name: given[name] for name in settings if given.get(name) is not None}
     return TrainingDefaults(**settings)
@@ -48,9 +58,16 @@ class Learner:
     """
 
     def __init__(
-        self, model: Model, data: TrainingSet, options: TrainingOptions, group: Group
+        self,
+        model: Model,
+        data: TrainingSet,
+        options: TrainingOptions,
+        group: Group,
+        start: Start | None = None,
+        rehearsal: Rehearsal | None = None,
     ) -> None:
-        settings = choose_settings(options, model.encoder.defaults, len(data.lengths))
+        settings = choose_settings(options, model.encoder.defaults, len(data.lengths), start)
+        self.start, self.rehearsal = start, rehearsal
         self.model, self.data, self.settings, self.group = model, data, settings, group
         self.seed, self.loss_weights = options["seed"], options["loss_weights"] or {}
         self.batches = TrainingBatches(
@@ -74,6 +91,7 @@ class Learner:
         scale = self.group.size / self.settings.batch_size if share else 0.0
         with memory_errors(lambda: self._too_large(share or indices[:1])):
             batch, gold = self.data.collate(share or indices[:1], self.group.device)
+            self._rehearse(number)
             losses = self._backward(batch, gold, scale)
             if size := self.settings.adversarial:
                 with _perturbed(self.model.encoder.embedding_parameters(), size):
@@ -122,13 +140,20 @@ class Learner:
     def inherit(self, earlier: Model, state: Mapping[str, Tensor]) -> None:
         """Start from the weights in `state`, which fit `earlier`, as `init_from` would."""
         earlier.load_state_dict(_section(state, "model/"))
-        self.model.inherit(earlier, self.model.tasks)
+        self.model.inherit(earlier)
 
     def _backward(self, batch: Batch, gold: Mapping[str, Target], scale: float) -> Tensor:
         with torch.autocast(self.group.device.type, torch.bfloat16, enabled=self._bfloat16):
             losses: Tensor = self._network(batch, gold, self.settings.miss_cost)
         torch.autograd.backward((losses * self._weights).sum() * scale)
         return losses.detach()
+
+    def _rehearse(self, number: int) -> None:
+        """Add the rehearsal's gradient. The next backward pass averages it over the processes."""
+        if self.start and self.rehearsal:
+            with torch.autocast(self.group.device.type, torch.bfloat16, enabled=self._bfloat16):
+                loss = self.rehearsal.loss(lambda: self._reseed(-1 - number))
+            torch.autograd.backward(loss * self.start.weight)
 
     def _reseed(self, number: int) -> None:
         digest = hashlib.sha256(f"{self.seed} {number} {self.group.rank}".encode()).digest()

@@ -6,9 +6,12 @@ from typing import Any
 
 from torch import Tensor
 
+from chaincrf.corpus.notices import note
+from chaincrf.corpus.scoring.scores import Scores
 from chaincrf.tagger.calibration import Calibration, Outcomes
 from chaincrf.tagger.evaluate import Evaluation
 from chaincrf.tagger.features.recipe import BUILT_IN
+from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.network.storage import load_model, save_model
 from chaincrf.tagger.predict.on_torch import predictor_of
 from chaincrf.tagger.train.checks import check_dev_scores, heads_at_zero
@@ -36,14 +39,24 @@ class Loop:
     def group(self) -> Group:
         return self.learner.group
 
+    @property
+    def chooses(self) -> bool:
+        """Whether the dev set chooses the epoch to keep. If not, the last is kept."""
+        return self.learner.start.trusts_dev if self.learner.start else bool(self.plan.dev)
+
     def run(self) -> None:
         """Train from the last checkpoint, if there is one, to the end."""
         settings = self.learner.settings
         self.display.show_model(self.learner.model, self.group)
+        if self.learner.start:
+            self.display.show_start(self.learner.start)
+        if not self.chooses:
+            self.display.say("no dev set here can tell the best epoch, so the last will be kept")
+        patience = settings.patience if self.chooses else 0
         self._resume()
         while len(self.position.epochs) < settings.epochs:
-            if settings.patience and _stale_epochs(self.position.epochs) >= settings.patience:
-                self.display.say(f"stopping early: no better in {settings.patience} epochs")
+            if patience and _stale_epochs(self.position.epochs) >= patience:
+                self.display.say(f"stopping early: no better in {patience} epochs")
                 break
             started = time.monotonic()
             self._train_epoch()
@@ -52,6 +65,8 @@ class Loop:
         if stuck := " and ".join(heads_at_zero(self.position.epochs)):
             fault = f"its {stuck} dev score is zero"
             self.display.say(f"a model is in {self.folder.path}, but do not rely on it: {fault}")
+        elif not any(record["best"] for record in self.position.epochs):
+            note(f"no epoch did as well as the earlier model, which is kept in {self.folder.path}")
         else:
             self.display.say(f"the best model is in {self.folder.path}")
 
@@ -105,25 +120,46 @@ class Loop:
     @leader_only
     def _close_epoch(self, started: float) -> Position:
         """Score the epoch and write its results. A kill between two writes only repeats work."""
-        model, earlier = self.learner.model, self.position.epochs
+        learner, earlier = self.learner, self.position.epochs
         record, outcomes = self._record()
+        rivals = [other["joint"] for other in earlier]
+        if learner.start and learner.start.competes:
+            rivals.append(learner.start.on_dev["joint"])
         # A tie goes to the later epoch, whose gain a small dev set may be unable to show.
-        record["best"] = all(record["joint"] >= other["joint"] for other in earlier)
+        record["best"] = not self.chooses or all(record["joint"] >= joint for joint in rivals)
         if record["best"]:
-            summary = {name: record[name] for name in ("epoch", "dev", "joint")}
-            summary["settings"] = {"seed": self.learner.seed, **asdict(self.learner.settings)}
-            is_by_teacher = any(x.is_model_labelled and "ner" in x.tasks for x in self.plan.dev)
-            if outcomes and not is_by_teacher:
-                model.calibration = Calibration.fit(outcomes)
-            is_student = bool(self.plan.unlabelled) and model.encoder.kind in BUILT_IN
-            save_model(model, self.folder.path, summary, in_8_bits=is_student)
+            self._calibrate(outcomes if self.chooses else ())
+            self._save(learner.model, record)
+        elif not earlier and learner.start and learner.rehearsal:
+            self._save(learner.rehearsal.earlier, {"epoch": 0, **_logged(learner.start.on_dev)})
         record["seconds"] = round(time.monotonic() - started, 2)
         position = Position(self.position.step, {}, [*earlier, record])
         self.folder.save_checkpoint(position, self.learner.state())
         self.folder.write_log(position)
         self.display.show_epoch(record, self.learner.settings.epochs)
-        check_dev_scores(position.epochs, may_stop=self.learner.settings.patience > 0)
+        if self.chooses:
+            check_dev_scores(position.epochs, may_stop=self.learner.settings.patience > 0)
         return position
+
+    def _calibrate(self, outcomes: Outcomes) -> None:
+        model, rehearsal = self.learner.model, self.learner.rehearsal
+        model.calibration = rehearsal.earlier.calibration if rehearsal else None
+        is_by_teacher = any(x.is_model_labelled and "ner" in x.tasks for x in self.plan.dev)
+        if "ner" in model.tasks and not is_by_teacher:
+            model.calibration = Calibration.fit(outcomes, model.calibration)
+
+    def _save(self, model: Model, record: dict[str, Any]) -> None:
+        learner, start = self.learner, self.learner.start
+        summary = {
+            "epoch": record["epoch"],
+            "sentences": start.sentences if start else len(learner.data.lengths),
+            # A later run measures its new sentences against these scores.
+            "dev": (start.recorded if start else {}) | (record["dev"] if self.chooses else {}),
+            "joint": record["joint"],
+            "settings": {"seed": learner.seed, **asdict(learner.settings)},
+        }
+        is_student = bool(self.plan.unlabelled) and model.encoder.kind in BUILT_IN
+        save_model(model, self.folder.path, summary, in_8_bits=is_student)
 
     def _record(self) -> tuple[dict[str, Any], Outcomes]:
         learner, position = self.learner, self.position
@@ -137,12 +173,14 @@ class Loop:
             "lr": learner.settings.encoder_lr * learner.rate(position.step - 1),
             "loss": sum(learner.loss_weights.get(t, 1) * losses[t] for t in learner.model.tasks),
             "losses": losses,
-            "dev": {
-                task: {name: scores[task][name] for name in _LOGGED if name in scores[task]}
-                for task in evaluation.tasks
-            },
-            "joint": scores["joint"],
+            **_logged(scores),
         }, evaluation.outcomes
+
+
+def _logged(scores: Scores) -> dict[str, Any]:
+    heads = {task: own for task, own in scores.items() if task != "joint"}
+    dev = {task: {x: own[x] for x in _LOGGED if x in own} for task, own in heads.items()}
+    return {"dev": dev, "joint": scores["joint"]}
 
 
 def _stale_epochs(records: list[dict[str, Any]]) -> int:

@@ -1,5 +1,7 @@
 """The plan of a run: its tasks, unit and labels, and which sentences train and which score it."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,6 +19,9 @@ from chaincrf.tagger.text.rules import PLAIN, TextRules
 from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.entity_types import settle_types
 
+_HANDFUL = {"ner": 100, "cws": 1000, "pos": 1000}
+"""With fewer entities or words than this, chance moves a dev score more than an epoch does."""
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -24,6 +29,8 @@ class Plan:
     tasks: tuple[str, ...]
     train: list[Dataset]
     dev: list[Dataset]
+    whole: Sequence[Dataset] = ()
+    """The training files, with any sentences that are held out."""
     unlabelled: Sequence[Dataset] = ()
     """Raw text for the teacher, each with the heads that it trains."""
     inherited: Mapping[str, Sequence[str]] = field(default_factory=dict)
@@ -47,6 +54,20 @@ class Plan:
         held_out = [dataset for dataset in self.dev if dataset.held_out]
         own = labels_in([*self.train, *held_out], task, self.unit)
         return sorted(own.union(self.inherited.get(task, ())))
+
+    def without_handful(self) -> Plan:
+        """The plan, with its held-out sentences trained on if they are too few to judge a model."""
+        held = [x for x in self.dev if x.held_out and not x.is_model_labelled]
+        if held and is_handful(held, self.unit):
+            dev = [x for x in self.dev if x.is_model_labelled or not x.held_out]
+            return replace(self, train=list(self.whole), dev=dev)
+        if empty := [dataset.name for dataset in self.train if not dataset.corpus]:
+            raise InputError(
+                f"{empty[0]} has too few different sentences to hold some out for choosing the "
+                f"best epoch. Give a dev file with {argument('dev')}, or add any sentence breaks "
+                "that it lacks."
+            )
+        return self
 
     def fingerprint(self, version: int) -> str:
         """A hash of the sentences and their roles, as this version of a run's record holds it."""
@@ -73,7 +94,8 @@ def make_plan(
     if not train and not has_raw_text:
         raise InputError("Give at least one training file.")
     offered = teacher.tasks if teacher and has_raw_text else ()
-    tasks = tuple(options["tasks"]) or parse_tasks([*_default_tasks(train, base), *offered])
+    learnt = base.tasks if base else ()
+    tasks = tuple(options["tasks"]) or parse_tasks([*_default_tasks(train), *offered, *learnt])
     unit = _choose_unit(train, tasks, options["unit"], {"init_from": base, "teacher": teacher})
     if unit == "char" and "pos" in tasks:
         tasks = parse_tasks([*tasks, "cws"])
@@ -84,20 +106,23 @@ def make_plan(
     train, dev = assign(train, tasks, unit), assign(dev, tasks, unit)
     taught = tuple(task for task in tasks if task in offered)
     for task in tasks:
-        if task not in taught:
+        if task not in (*taught, *learnt):
             _check_trainable(train, task, unit, has_teacher=teacher is not None)
     known = teacher.labels if teacher else {}
     inherited = {task: known[task] for task in known if task in taught or task == "ner" in tasks}
+    if base:
+        unfed = (task for task in tasks if task in learnt and not labels_in(train, task, unit))
+        inherited = {task: base.head(task).labels for task in unfed} | inherited
     source = str(options["teacher"] or options["init_from"])
     train, dev = settle_types(_without_blank_copies(train), dev, inherited.get("ner", ()), source)
     # A teacher reads the student's own views.
     earlier = base or teacher
     rules = earlier.rules if earlier else TextRules.of([s for x in train for s in x.corpus])
-    train, dev = _hold_out(train, dev, unit, options)
-    return Plan(unit, tasks, train, dev, inherited=inherited, rules=rules)
+    kept, dev = _hold_out(train, dev, unit, options)
+    return Plan(unit, tasks, kept, dev, whole=train, inherited=inherited, rules=rules)
 
 
-def _default_tasks(train: Sequence[Dataset], base: Model | None) -> tuple[str, ...]:
+def _default_tasks(train: Sequence[Dataset]) -> tuple[str, ...]:
     tasks: list[str] = []
     for dataset in train:
         found = dataset.corpus.tasks
@@ -105,8 +130,6 @@ def _default_tasks(train: Sequence[Dataset], base: Model | None) -> tuple[str, .
             raise InputError(lacks(dataset, ["ner", "pos"], "word"))
         # A file of tagged words is there for its tags; its word boundaries come as a by-product.
         tasks += dataset.tasks or [task for task in found if task != "cws"] or found
-        if base is not None and not dataset.tasks:
-            tasks += [task for task in found if task in base.tasks]
     return parse_tasks(tasks)
 
 
@@ -196,14 +219,17 @@ def _hold_out(
     # What one file holds out, no other file may train on.
     keys = {squeezed(sentence) for dataset in held for sentence in dataset.corpus}
     kept = [without_texts(dataset, keys) if keys else dataset for dataset in train]
-    for dataset in kept:
-        if not dataset.corpus:
-            raise InputError(
-                f"{dataset.name} has too few different sentences to hold some out for choosing the "
-                f"best epoch. Give a dev file with {argument('dev')}, or add any sentence breaks "
-                "that it lacks."
-            )
     return kept, [*dev, *held]
+
+
+def is_handful(datasets: Sequence[Dataset], unit: str) -> bool:
+    """Whether the datasets have too few labels, for every head, to tell close models apart."""
+
+    def count(task: str) -> int:
+        sentences = _labelled(datasets, task, unit)
+        return sum(len((s.entities or ()) if task == "ner" else s.tokens) for s in sentences)
+
+    return all(count(task) < least for task, least in _HANDFUL.items())
 
 
 def _dev_texts(dataset: Dataset, task: str, unit: str, options: TrainingOptions) -> list[str]:

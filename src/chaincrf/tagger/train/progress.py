@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from chaincrf.corpus.scoring.scores import Scores
 from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.train.further import Start
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
 from chaincrf.terminal import printable
@@ -35,19 +37,21 @@ class Display:
         where = f"{group.device} in {group.size} processes" if group.size > 1 else group.device
         self.say(f"model {model.encoder.kind} by {model.unit}, {count:,} parameters, on {where}")
 
+    def show_start(self, start: Start) -> None:
+        for name, scores in (("the new sentences", start.on_training), ("dev", start.on_dev)):
+            if figures := _figures(scores):
+                self.say(f"the earlier model on {name}: {figures}")
+
     def show_epoch(self, record: dict[str, Any], epochs: int) -> None:
-        figures = [
-            f"{task} {name} {100 * value:.2f}"
-            for task, scores in record["dev"].items()
-            for name, value in scores.items()
-            if name == ("accuracy" if "accuracy" in scores else "f1")
-        ]
-        if len(figures) > 1:
-            figures.append(f"joint {record['joint']:.4f}")
+        dev = (
+            f"dev {_figures({**record['dev'], 'joint': record['joint']})}  "
+            if record["dev"]
+            else ""
+        )
         saved = "  saved" if record["best"] else ""
         self.say(
             f"epoch {record['epoch']:{len(str(epochs))}}/{epochs}  loss {record['loss']:7.3f}  "
-            f"dev {'  '.join(figures)}  {record['seconds']:.0f} s{saved}"
+            f"{dev}{record['seconds']:.0f} s{saved}"
         )
 
     @contextmanager
@@ -60,3 +64,14 @@ class Display:
             yield bar.update
         # The epoch's scores take the place of the finished bar.
         click.echo("\x1b[F\x1b[K", nl=False, err=True)
+
+
+def _figures(scores: Scores) -> str:
+    figures = []
+    for task, own in scores.items():
+        if task != "joint":
+            name = "accuracy" if "accuracy" in own else "f1"
+            figures.append(f"{task} {name} {100 * own[name]:.2f}")
+    if len(figures) > 1:
+        figures.append(f"joint {scores['joint']:.4f}")
+    return "  ".join(figures)

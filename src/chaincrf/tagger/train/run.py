@@ -17,11 +17,13 @@ from chaincrf.tagger.train.batches import TrainingSet
 from chaincrf.tagger.train.building import build_model, common_words
 from chaincrf.tagger.train.checks import check_options, check_plan
 from chaincrf.tagger.train.examples import gather_examples
+from chaincrf.tagger.train.further import Start
 from chaincrf.tagger.train.learner import Learner
 from chaincrf.tagger.train.loop import Loop
 from chaincrf.tagger.train.parallel import join_group
 from chaincrf.tagger.train.plan import Plan, make_plan
 from chaincrf.tagger.train.progress import Display
+from chaincrf.tagger.train.rehearsal import Rehearsal
 from chaincrf.tagger.train.run_folder import RunFolder, without_paths
 from chaincrf.tagger.train.teacher import Teacher
 from chaincrf.tagger.train.unlabelled import as_files, read_unlabelled
@@ -48,13 +50,14 @@ def train(files: Files, out: Path, options: TrainingOptions, *, progress: bool) 
         base = load_model(Path(options["init_from"])) if options["init_from"] else None
         teacher = Teacher.load(options, group.device)
 
-        plan = _read_plan(files, unlabelled, options, base, teacher)
+        proposed = _read_plan(files, unlabelled, options, base, teacher)
+        plan = proposed.without_handful()
         display.show_plan(plan)
         check_plan(plan)
         examples = gather_examples(plan)
         model = build_model(plan, examples, options, base, group).to(group.device)
 
-        if folder.open(_describe(plan, options, model), plan.fingerprint):
+        if folder.open(_describe(plan, options, model), proposed.fingerprint):
             display.say(f"this run has finished already, and its best model is in {out}")
         else:
             if teacher:
@@ -62,7 +65,10 @@ def train(files: Files, out: Path, options: TrainingOptions, *, progress: bool) 
             model.words |= common_words(examples)
             data = TrainingSet(examples, model, teacher)
             del teacher  # to free its memory
-            Loop(Learner(model, data, options, group), plan, folder, display).run()
+            start = base and group.on_leader(lambda: Start.of(model, base, plan, options))
+            rehearsal = base and Rehearsal(model, base, examples, options["seed"])
+            learner = Learner(model, data, options, group, start, rehearsal)
+            Loop(learner, plan, folder, display).run()
         return folder.load_best().to(group.device)
 
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
@@ -68,6 +69,10 @@ class Encoder(nn.Module, ABC):
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
         """The units' vectors (B, L, width). Those of padding are finite, and never used."""
+
+    @abstractmethod
+    def make_up(self, count: int, longest: int, random: Random) -> Sequence[Units]:
+        """Up to `count` random sentences from the encoder's vocabulary, none empty."""
 
     def freeze_rare(self, sentences: Sequence[Units]) -> None:
         """Keep training from marking the embeddings of what is rare in these sentences."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -18,6 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from chaincrf.tagger.features.recipe import MOST_FEATURES, Recipe, training_defaults
+from chaincrf.tagger.features.sampling import sample_sentences
 from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import UNIT, Features, Template, by_sentence
 from chaincrf.tagger.network.encoders.base import Batch, Encoder, Projection
@@ -83,6 +85,9 @@ class BuiltInEncoder(Encoder):
         defaults = training_defaults(self.recipe.unit, sum(map(len, sentences)))
         grown.defaults = replace(defaults, weight_decay=0.0)
         return grown
+
+    def make_up(self, count: int, longest: int, random: Random) -> Sequence[Units]:
+        return sample_sentences(self.features, count, longest, random)
 
     def prepare(
         self, sentences: Sequence[Units], columns: Columns = None

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
@@ -29,6 +30,7 @@ from chaincrf.tagger.network.encoders.base import Batch, Encoder
 from chaincrf.tagger.text.rarity import common
 from chaincrf.tagger.text.units import Columns, Units
 from chaincrf.text.splitters import special_frame, splitter_for, window_size
+from chaincrf.text.tokens import join
 
 _PIECES_A_PASS = 8192
 _DETAIL_WIDTH = 64
@@ -147,6 +149,11 @@ class PretrainedEncoder(Encoder):
         except NotImplementedError:  # CANINE hashes characters into several tables.
             tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
             return [weight for table in tables for weight in table.parameters()]
+
+    def make_up(self, count: int, longest: int, random: Random) -> Sequence[Units]:
+        texts = self.reader.splitter.random_texts(count, longest, random)
+        sentences = (text.split() for text in texts if text.strip())
+        return [x if self.reader.settings.unit == "word" else join(x)[0] for x in sentences]
 
     def freeze_rare(self, sentences: Sequence[Units]) -> None:
         """A row that differs from the pretrained one would show that its piece was in the text."""

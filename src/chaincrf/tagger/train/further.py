@@ -1,0 +1,142 @@
+"""Training further: how far the earlier model may move, and whether a dev set can judge that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from chaincrf.corpus.scoring.scores import Scores
+from chaincrf.options import TrainingOptions
+from chaincrf.tagger.datasets import Dataset
+from chaincrf.tagger.evaluate import Evaluation
+from chaincrf.tagger.model_folder import read_manifest
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
+from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.predict.on_torch import predictor_of
+from chaincrf.tagger.predict.predictor import Predictor
+from chaincrf.tagger.train.plan import Plan, is_handful, labels_in
+
+_FASTEST = 0.6
+"""The largest share of the usual learning rates. More forgets more, and learns no better."""
+_PACE_FOR_NEW = 0.4
+"""The least share of them when there are new labels or inputs, whose weights start from nothing."""
+_WEIGHT_FOR_NEW = 3.0
+"""The rehearsal's weight then. New labels contradict nothing, so the old are held more firmly."""
+_MOST_SENTENCES = 2000
+"""The most sentences that an earlier model counts for, and that are scored of a new file."""
+_UNRECORDED_F1 = 0.5
+"""What is expected of a model that never had a dev set, and so had little data."""
+
+
+@dataclass(frozen=True)
+class Start:
+    """What is known of the earlier model before the first step."""
+
+    sentences: int
+    """How many sentences it has been trained on, with the new ones."""
+    recorded: Scores
+    """Its own dev scores, by task."""
+    weight: float
+    """The weight of the rehearsal's loss."""
+    pace: float
+    """The share of the usual learning rates to train at."""
+    on_training: Scores
+    on_dev: Scores
+    trusts_dev: bool
+    """Whether the dev set can tell a better model from a worse one."""
+    competes: bool
+    """Whether the earlier model is kept if no epoch does as well on the dev set."""
+
+    @classmethod
+    def of(cls, model: Model, base: Model, plan: Plan, options: TrainingOptions) -> Start:
+        """Score `model`, which is `base`, grown and not yet trained."""
+        seen, recorded = _read_record(Path(str(options["init_from"])))
+        taught = plan.unlabelled if options["teacher"] else ()
+        count = sum(len(dataset.corpus) for dataset in (*plan.train, *taught))
+        share = count / (count + min(seen, _MOST_SENTENCES))
+
+        new, kept = _new_labels(model, base), model.tasks_from(base)
+        # The weights of new tags are still random.
+        predictor = predictor_of(base.to(model.device) if new else model.eval())
+        on_training = _scores(predictor, [*map(_sample, plan.train)])
+        on_dev = _scores(predictor, plan.dev)
+        errors = {x: 1 - recorded.get(x, {}).get("f1", _UNRECORDED_F1) for x in kept}
+        # The pace is the new sentences' share of the evidence, unless they are of another kind.
+        paces = [share, _PACE_FOR_NEW if new or _gains_inputs(model, base) else 0.0]
+        paces += [
+            _excess_error(on_training[task], errors[task])
+            for task in kept
+            if task in on_training and task not in new
+        ]
+
+        # A file that has grown since may hold out sentences that the earlier model was trained on.
+        held_out = {task for x in plan.dev if x.held_out for task in x.tasks if task in kept}
+        is_learnt = any(1 - on_dev[task]["f1"] < errors[task] / 2 for task in held_out)
+        shows_new = all(_shows(plan, task, labels) for task, labels in new.items())
+        trusts_dev = not is_handful(plan.dev, plan.unit) and shows_new and not is_learnt
+        return cls(
+            sentences=seen + count,
+            recorded=recorded,
+            weight=(1 - share) * (_WEIGHT_FOR_NEW if new else 1.0),
+            pace=min(max(paces), _FASTEST),
+            on_training=on_training,
+            on_dev=on_dev,
+            trusts_dev=trusts_dev,
+            competes=trusts_dev and not new,
+        )
+
+
+def _read_record(folder: Path) -> tuple[int, Scores]:
+    """The count of a model's training sentences, and its dev F1s, as far as its folder has them."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        training = read_manifest(folder)["training"]
+        f1s = {task: min(max(0.0, x["f1"]), 1.0) for task, x in training["dev"].items()}
+        seen = max(1, int(training.get("sentences", _MOST_SENTENCES)))
+        return seen, {task: {"f1": f1} for task, f1 in f1s.items()}
+    return _MOST_SENTENCES, {}
+
+
+def _sample(dataset: Dataset) -> Dataset:
+    sentences = dataset.corpus.sentences[:: 1 + len(dataset.corpus) // _MOST_SENTENCES]
+    return replace(dataset, corpus=replace(dataset.corpus, sentences=sentences))
+
+
+def _scores(predictor: Predictor, datasets: Sequence[Dataset]) -> Scores:
+    evaluation = Evaluation(predictor, datasets)
+    if not predictor.column_count:
+        evaluation.views = [replace(view, values=None) for view in evaluation.views]
+    return evaluation.scores()
+
+
+def _excess_error(scores: Scores, usual: float) -> float:
+    """The share of the errors that is beyond the `usual` rate, and two standard errors of it."""
+    if not (items := max(scores["gold"], scores["predicted"])):
+        return 0.0
+    # One more error than usual, so that a model that was perfect is not surprised by its first.
+    error = 1 - scores["f1"] - 2 * math.sqrt((usual * (1 - usual) + 1 / items) / items)
+    return float(1 - usual / error) if error > usual else 0.0
+
+
+def _new_labels(model: Model, base: Model) -> dict[str, Sequence[str]]:
+    """The heads that are new or have gained labels, each with its new labels."""
+    known = {task: len(base.head(task).labels) for task in model.tasks_from(base)}
+    new = {task: model.head(task).labels[known.get(task, 0) :] for task in model.tasks}
+    return {task: labels for task, labels in new.items() if labels or task not in known}
+
+
+def _gains_inputs(model: Model, base: Model) -> bool:
+    """Whether the model has gained a lexicon or feature columns."""
+    new, old = model.encoder, base.encoder
+    if isinstance(new, BuiltInEncoder) and isinstance(old, BuiltInEncoder):
+        return new.recipe != old.recipe
+    return False
+
+
+def _shows(plan: Plan, task: str, labels: Sequence[str]) -> bool:
+    """Whether the dev set scores this head, and has any of these labels if there are some."""
+    if labels:
+        return not labels_in(plan.dev, task, plan.unit).isdisjoint(labels)
+    return any(task in dataset.tasks for dataset in plan.dev)
