@@ -74,7 +74,7 @@ def test_the_manuals_python_examples_run(tmp_path_factory, tmp_path, monkeypatch
 def test_an_earlier_model_gains_a_column_and_keeps_its_types(tmp_path_factory, tmp_path):
     base = toy.model_folder(tmp_path_factory, "en")
     path = write(tmp_path / "a", ["can", "fish"], 60, 0)
-    options = {"init_from": base, "columns": COLUMNS, "tasks": "ner", "epochs": 3, "epochs": 4}
+    options = {"init_from": base, "columns": COLUMNS, "tasks": "ner", "epochs": 4}
     tagger = Tagger.train(f"{path}:ner=NP+LOC+PER", tmp_path / "model", **options)
     results = tagger.tag([[("can", "NN"), ("can", "VB")], [("Grace", "VB"), ("visits", "VB")]])
     assert [e["start"] for e in results[0]["entities"] if e["label"] == "NP"] == [0]
