@@ -20,7 +20,7 @@ from chaincrf import Tagger
 from chaincrf.corpus import Sentence, read
 from chaincrf.corpus.write import write
 
-ROWS = ("teacher", "vectors", "lexicon", "partial", "new-type", "calibration", "speed")
+ROWS = ("teacher", "vectors", "lexicon", "partial", "calibration", "speed")
 ENCODERS = {"zh": "google-bert/bert-base-chinese", "en": "google-bert/bert-base-uncased"}
 JIEBA = Path(jieba.__file__).with_name("dict.txt")
 
@@ -96,20 +96,11 @@ class Benchmark:
                 self.show(name, job, list(files))
                 self.show(f"{name}-with-types", job, list(files.values()))
 
-    def new_type(self) -> None:
-        for job in self.jobs("zh-ner", "en-medical"):
-            dev = read(self.file(JOBS[job].corpus, "dev"))
-            (old, first), (new, second) = self.parts(job, 2)
-            self.show("old-types", job, first, dev=only(old, dev))
-            base = self.models / f"{job}-old-types"
-            self.show("new-type", job, second, dev=only(new, dev), init_from=base)
-
     def calibration(self) -> None:
         for job in self.jobs("zh-ner", "en-ner", "zh-medical"):
             sentences = read(self.file(JOBS[job].corpus, "train"))[:300]
             self.show("default", job)
             self.show("300", job, sentences)
-            self.show("300-held-out", job, sentences, dev=())
 
     def speed(self) -> None:
         """Of the models that the other rows left, in CPU time, against the default's."""
@@ -148,7 +139,7 @@ def main() -> None:
     arguments = parser.parse_args()
     arguments.models.mkdir(parents=True, exist_ok=True)
     for row in arguments.rows:
-        getattr(Benchmark(arguments), row.replace("-", "_"))()
+        getattr(Benchmark(arguments), row)()
 
 
 if __name__ == "__main__":
