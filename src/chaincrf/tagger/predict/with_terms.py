@@ -75,9 +75,9 @@ def _around(view: View, listed: Sequence[Entity]) -> View:
 def search_spans(
     model: Predictor, view: View, words: Sequence[tuple[int, int]], dictionary: Dictionary | None
 ) -> list[tuple[int, int]]:
-    """The words, and each known or listed word that lies inside one or is made of several.
+    """The words, each known or listed word that is made of several, and each inside any of those.
 
-    One that takes only a part of a word and runs on into the next is a chance match.
+    Any other match takes only a part of a word and runs on into the next, and is there by chance.
     """
     units = view.units
     (matches,) = model.find(model.word_matcher, [units])
@@ -87,11 +87,14 @@ def search_spans(
     if dictionary:
         matches += model.find(dictionary.matcher, [units])[0]
         banned = {(start, stop) for start, stop, kind in matches if kind == BANNED}
-    spans = set(words)
-    for first, after in {match[:2] for match in matches} - banned:
-        if after - first > 1 and not splits_run(units, first, after):
-            start, stop = view.locate(first, after)
-            in_one_word = words[bisect_left(words, (start + 1,)) - 1][1] >= stop
-            if in_one_word or not (is_inside(words, start) or is_inside(words, stop)):
-                spans.add((start, stop))
+    candidates = {
+        view.locate(first, after)
+        for first, after in {match[:2] for match in matches} - banned
+        if after - first > 1 and not splits_run(units, first, after)
+    }
+    spans, reach = [], 0
+    for start, stop in sorted(candidates.union(words), key=lambda span: (span[0], -span[1])):
+        if stop <= reach or not (is_inside(words, start) or is_inside(words, stop)):
+            spans.append((start, stop))
+            reach = max(reach, stop)
     return sorted(spans)

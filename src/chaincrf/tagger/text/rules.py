@@ -84,6 +84,8 @@ class TextRules:
 
     def normal(self, text: str) -> str:
         """The text in the normal form."""
+        if self.form:  # That leaves `compose`, which keeps offsets and is slow, little to do.
+            text = unicodedata.normalize(self.form, text)
         return self.fold(compose(text, self.form)[0])
 
     def fold(self, text: str) -> str:
