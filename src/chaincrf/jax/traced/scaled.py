@@ -25,7 +25,8 @@ def expected(rows: Rows) -> tuple[Expected, Array]:
     emitted, peaks = _exponentials(rows.emissions, 2)
     moves, shift = _exponentials(rows.transitions, (0, 1))
     lanes = [(emitted, on, moves), (mirrored(emitted), mirrored(on), moves.T)]
-    is_long = limits.bits == 32 and (jax.export.is_symbolic_dim(length) or length > _SHORT_ROW)
+    # An export's length may be a symbol.
+    is_long = limits.bits == 32 and (not isinstance(length, int) or length > _SHORT_ROW)
     if is_long:  # a third lane runs forward with disturbances, which the row must forget
         seen = on.cumsum(0)
         noise = jnp.sin(seen * jnp.arange(1, len(moves) + 1)).astype(limits.dtype) / 2
