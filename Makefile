@@ -67,7 +67,7 @@ benchmark: .venv/installed
 clean:
 	rm -rf .venv .venv-demo build
 
-.venv/installed: TARGET = ".[crfsuite,hf,hub,jax,keras,onnx,tables,torch,dev]"
+.venv/installed: TARGET = ".[crfsuite,hf,hub,jax,keras,onnx,serve,tables,torch,dev]"
 .venv-demo/installed: TARGET = ".[torch]"
 .venv/installed .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(@D)

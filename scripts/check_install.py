@@ -1,6 +1,6 @@
 """Install the committed project in each way, in a new environment, and run `chaincrf demo` or tag.
 
-    python scripts/check_install.py [wheel] [sdist] [git] [no-compiler] [light]
+    python scripts/check_install.py [wheel] [sdist] [git] [no-compiler] [light] [serve]
 
 All of it happens in a temporary folder, on a clone of HEAD. It needs git, a C++ compiler and a
 package index.
@@ -9,6 +9,7 @@ package index.
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-WAYS = ("wheel", "sdist", "git", "no-compiler", "light")
+WAYS = ("wheel", "sdist", "git", "no-compiler", "light", "serve")
 MOST_MEGABYTES = 100  # of a plain install, with its dependencies
 # With these set, the environment would not be a new user's.
 UNSET = re.compile(r"CHAINCRF_.*|PYTHONPATH|VIRTUAL_ENV")
@@ -79,6 +80,27 @@ def megabytes(folder: Path) -> float:
     return sum(path.stat().st_size for path in files) / 1e6
 
 
+def check_tags(programs: Path, model: Path, results: Path, work: Path) -> None:
+    expected = list(map(json.loads, results.read_bytes().splitlines()))
+    (work / "raw").write_text("".join(f"{x['text']}\n" for x in expected), "utf-8")
+    lines = run(programs / "chaincrf", "tag", model, "raw", cwd=work).splitlines()
+    same = [json.loads(line)["tokens"] for line in lines] == [x["tokens"] for x in expected]
+    expect(same, f"{model.name} tags otherwise", lines)
+
+
+def check_serve(clone: Path, work: Path) -> str:
+    programs, constraints = new_environment(work / "environment"), clone / "constraints.txt"
+    empty = megabytes(programs.parent)
+    run(programs / "pip", "install", "--constraint", constraints, f"{clone}[serve]", cwd=work)
+    size, installed = megabytes(programs.parent) - empty, run(programs / "pip", "list", cwd=work)
+    expect(not re.search("torch|transformers", installed), "torch or transformers came", installed)
+    saved = clone / "tests" / "tagger" / "saved"
+    shutil.unpack_archive(saved / "v3-exported.zip", work)
+    for precision in ("float32", "int8"):
+        check_tags(programs, work / precision, saved / "v1-bert-char" / "expected.jsonl", work)
+    return f"serve: {size:.0f} MB. With neither torch nor transformers, exported models tag"
+
+
 def check_light(clone: Path, work: Path) -> str:
     programs = new_environment(work / "environment")
     empty, started = megabytes(programs.parent), time.monotonic()
@@ -89,11 +111,7 @@ def check_light(clone: Path, work: Path) -> str:
     expect("torch" not in run(programs / "pip", "list", cwd=work), "torch was installed")
     for name in ("v1-bilstm-char", "v1-cnn-word"):
         model = clone / "tests" / "tagger" / "saved" / name
-        expected = list(map(json.loads, (model / "expected.jsonl").read_bytes().splitlines()))
-        (work / "raw").write_text("".join(f"{x['text']}\n" for x in expected), "utf-8")
-        lines = run(programs / "chaincrf", "tag", model, "raw", cwd=work).splitlines()
-        same = [json.loads(line)["tokens"] for line in lines] == [x["tokens"] for x in expected]
-        expect(same, f"{name} tags otherwise", lines)
+        check_tags(programs, model, model / "expected.jsonl", work)
     gold = clone / "src" / "chaincrf" / "tagger" / "demo" / "en-test.conll"
     scores = run(programs / "chaincrf", "evaluate", model, gold, cwd=work)
     expect("PER" in scores, "it did not score", scores)
@@ -105,6 +123,8 @@ def check_light(clone: Path, work: Path) -> str:
 def check(way: str, clone: Path, work: Path) -> str:
     if way == "light":
         return check_light(clone, work)
+    if way == "serve":
+        return check_serve(clone, work)
     bare = way == "no-compiler"
     source: str | Path = f"git+{clone.as_uri()}" if way == "git" else clone
     if way in ("wheel", "sdist"):

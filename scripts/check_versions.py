@@ -73,6 +73,7 @@ PARTS = {
         keras_backend="torch",
     ),
     "onnx": Part("torch/export/test_onnx*", "holes or broken"),
+    "serve": Part("tagger/test_saved*", "exported"),
 }
 
 

@@ -57,6 +57,16 @@ def test_it_tags_as_it_did(folder):
     assert_tags_as(Tagger.load(folder, device="cpu"), folder)
 
 
+def test_the_exported_folders_tag_as_the_model_that_they_came_from(tmp_path):
+    pytest.importorskip("onnxruntime")
+    pytest.importorskip("tokenizers")
+    shutil.unpack_archive(SAVED / "v3-exported.zip", tmp_path)
+    exact, rounded = (Tagger.load(tmp_path / name, device="cpu") for name in ("float32", "int8"))
+    assert_tags_as(exact, SAVED / "v1-bert-char")
+    texts = [sentence.text for sentence in toy.sentences("zh", 5)]
+    assert list(map(rounded.segment, texts)) == list(map(exact.segment, texts))
+
+
 @pytest.mark.parametrize("path", PICKLES, ids=lambda path: path.name)
 def test_a_pickled_tagger_tags_as_it_did(path):
     name = path.name.partition(".")[0]

@@ -63,7 +63,7 @@ class Evaluation:
         predictions = predict(self.model, self.views, self.model.query._replace(confidence=True))
         predicted = self._sentences(predictions)
         scores = self._score(predicted)
-        heads = {task: tag_set(task, self.model.labels[task]).labels for task in self.tasks}
+        heads = {task: tag_set(task, self.model.info.labels[task]).labels for task in self.tasks}
         page = render_report(
             self.gold,
             predicted,

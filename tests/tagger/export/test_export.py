@@ -1,5 +1,6 @@
 """`Tagger.export` and `chaincrf export`: what is written, and what is refused."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from transformers.models.bert.modeling_bert import BertEmbeddings
 from chaincrf import Tagger
 from chaincrf.errors import InputError, MissingExtraError
 from chaincrf.tagger.export import rewriting
+from tests.cli.running import run
 from tests.tagger import toy
 from tests.tagger.export.comparing import TEXTS, approximately
 
@@ -49,8 +51,21 @@ def test_int8_that_scores_worse_is_kept_only_if_asked(
     assert Tagger.load(tmp_path).evaluate(dev)["ner"]["f1"] == result["dev"][kept]["f1"]["ner"]
 
 
+def test_the_command_prints_each_precision_s_scores_time_and_size(in_float32, tmp_path, capsys):
+    dev = toy.write_entities(tmp_path / "dev.conll", toy.sentences("zh", 10))
+    printed = run(capsys, "export", in_float32, "--out", tmp_path / "a", "--dev", f"{dev}:ner").out
+    header, _, first, second, last = printed.splitlines()
+    assert header.split() == ["dev", "ner", "F1", "ms", "a", "text", "MB"]
+    f1 = f"{100 * Tagger.load(in_float32).evaluate(dev)['ner']['f1']:.2f}"
+    assert first.split()[:2] == ["float32", f1] and second.split()[:2] == ["int8", f1]
+    assert last == f"exported in int8: {second.split()[-1]} MB"
+    printed = run(capsys, "export", in_float32, "--out", tmp_path / "b", "--json").out
+    assert json.loads(printed).keys() == {"precision", "megabytes", "dev"}
+
+
 def test_without_a_dev_set_it_stays_in_float32(in_float32, in_int8):
-    (large,), (small,) = in_float32.glob("*/float32.data"), in_int8.glob("*/int8.data")
+    (large,) = in_float32.glob("*/float32.safetensors")
+    (small,) = in_int8.glob("*/int8.safetensors")
     assert small.stat().st_size < large.stat().st_size / 3
 
 

@@ -69,7 +69,7 @@ for command, file in ("tag", "raw"), ("evaluate", "gold.conll"):
 def test_it_tags_and_pickles_after_its_files_are_overwritten(in_float32, tmp_path):
     tagger = Tagger.load(shutil.copytree(in_float32, tmp_path / "copy"))
     expected = tagger.tag(TEXTS)
-    for path in tmp_path.rglob("*.data"):
+    for path in tmp_path.rglob("*.safetensors"):
         path.write_bytes(b"")
     assert tagger.tag(TEXTS) == pickle.loads(pickle.dumps(tagger)).tag(TEXTS) == expected
     with pytest.raises(InputError, match="is damaged"):

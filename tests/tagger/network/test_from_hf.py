@@ -29,6 +29,7 @@ TEXTS = {
         "我在北京的大学住了2008年，他去上海。" * 20,
     ],
 }
+SCHEMES = "BIO", "IOB1", "BILOU", "BMES", "BIOS", "IOE", "IOE1"
 TYPES = ["LOC", "PER"]
 
 
@@ -58,7 +59,7 @@ def assert_same_entities(tagger, pipeline, texts):
 @pytest.mark.parametrize(
     "labels",
     [
-        *(TagSet.for_types(TYPES, scheme) for scheme in ("BIO", "BILOU", "BMES", "BIOS", "IOE")),
+        *(TagSet.for_types(TYPES, scheme) for scheme in SCHEMES),
         ["I-PER", "[PAD]", "B-LOC", "O", "B-PER", "X"],
         TagSet(["O", "I-LOC", "I-PER"], "IOB1"),
         TagSet(["O", "B-LOC", "E-LOC", "S-PER"], "BIOES"),
@@ -104,18 +105,11 @@ def test_it_pickles_and_exports(tmp_path, unit, pooling):
     assert_same_entities(Tagger.load(tmp_path / "out"), pipeline, TEXTS[unit])
 
 
-@pytest.mark.parametrize("unit", ["word"])
+@pytest.mark.parametrize("unit", TEXTS)
 def test_the_first_release_s_folders_load(unit):
     folder = Path(__file__).parents[2] / "hf" / "saved" / f"v1-{unit}"
     pipeline = transformers.pipeline("ner", model=str(folder), pipeline_class=CRFPipeline)
     assert_same_entities(Tagger.load(folder), pipeline, TEXTS[unit])
-
-
-@pytest.mark.parametrize("scheme", ["IOB1", "IOE1"])
-def test_a_scheme_whose_tags_depend_on_the_next_span_is_refused(tmp_path, scheme):
-    saved(tmp_path, TagSet.for_types(TYPES, scheme))
-    with pytest.raises(InputError, match=f"scheme is {scheme}"):
-        Tagger.load(tmp_path)
 
 
 def test_training_is_told_to_take_only_its_encoder(tmp_path):

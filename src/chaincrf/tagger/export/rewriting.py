@@ -4,34 +4,41 @@ ONNX Runtime's own quantiser gives a whole batch one scale, so a text's tags wou
 other texts. Here each piece has its own scale, which also halves the rounding error.
 """
 
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from functools import cache
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass, RemoveUnusedNodesPass
 
 from chaincrf.tagger.predict.on_onnx import Graph
-from chaincrf.tagger.predict.predictor import Array
 
-_TOP = 127
+_RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
+_TOP, _ZERO = 127, np.uint8(128)
 _LEAST_SCALE = np.float32(1e-20)  # for a row of zeros
+_MOST_IN_NODES = 256  # bytes. ONNX Runtime reads shapes and axes before it has the weights.
 
 
 def to_graph(name: str, model: ir.Model) -> Graph:
+    """Take the weights out of the model, since an ONNX file holds at most 2 GB."""
     ClearMetadataAndDocStringPass()(model)  # They hold stack traces, with this machine's paths.
-    with TemporaryDirectory() as folder:
-        ir.save(model, Path(folder, f"{name}.onnx"), external_data=f"{name}.data")
-        return Graph.read(Path(folder), name)
+    weights = {}
+    for key, value in model.graph.initializers.items():
+        if (tensor := value.const_value) is not None and tensor.nbytes > _MOST_IN_NODES:
+            weights[key] = np.ascontiguousarray(tensor.numpy())
+            value.const_value = ir.ExternalTensor(
+                "in-memory", None, None, tensor.dtype, shape=tensor.shape, name=key
+            )
+    return Graph(name, ir.to_proto(model).SerializeToString(), weights)
 
 
 def quantise(graph: Graph) -> Graph:
     """The graph with its matrices and embedding tables in int8."""
-    with TemporaryDirectory() as folder:
-        graph.write(Path(folder))
-        model = ir.external_data.load_to_model(ir.load(Path(folder, f"{graph.name}.onnx")))
-    model.opset_imports["com.microsoft"] = 1
+    model = ir.from_proto(onnx.load_from_string(graph.nodes))
+    for key, array in graph.weights.items():
+        model.graph.initializers[key].const_value = ir.tensor(array, name=key)
+    model.opset_imports[_RUNTIME] = 1
     rewriter = _Rewriter(model.graph)
     for node in list(model.graph):
         rewriter.rewrite(node)
@@ -43,6 +50,8 @@ class _Rewriter:
     def __init__(self, graph: ir.Graph) -> None:
         self._graph, self._new = graph, list[ir.Node]()
         self._last_axis = self._value(np.array([-1], np.int64))
+        # Queries, keys and values read the same rows, and ALBERT's layers share their matrices.
+        self._round_rows, self._round_weights = cache(self._new_rows), cache(self._new_weights)
 
     def rewrite(self, node: Any) -> None:
         self._new = []
@@ -58,21 +67,31 @@ class _Rewriter:
             self._graph, node, [node], self._new, node.outputs[:1], [result]
         )
 
-    def _product(self, rows: ir.Value, matrix: Any) -> ir.Value:
-        op, zero = self._op, np.uint8(128)
+    def _product(self, rows: ir.Value, matrix: ir.Value) -> ir.Value:
+        rounded, scales = self._round_rows(rows)
+        weights, weight_scales = self._round_weights(matrix, 0)
+        inputs = rounded, weights, scales, weight_scales, _ZERO
+        return self._op("MatMulIntegerToFloat", *inputs, domain=_RUNTIME)
+
+    def _look_up(self, table: ir.Value, ids: ir.Value) -> ir.Value:
+        op = self._op
+        rows, scales = self._round_weights(table, 1)
+        found = op("Cast", op("Gather", rows, ids), to=ir.DataType.FLOAT)
+        return op("Mul", found, op("Gather", scales, ids))
+
+    def _new_rows(self, rows: ir.Value) -> tuple[ir.Value, ir.Value]:
+        """Activations in 8 bits, and the scale of each row."""
+        op = self._op
         top = op("ReduceMax", op("Abs", rows), self._last_axis)
         scales = op("Max", op("Mul", top, np.float32(1 / _TOP)), _LEAST_SCALE)
         scaled = op("Mul", rows, op("Reciprocal", scales))
-        rounded = op("QuantizeLinear", scaled, np.float32(1), zero)
-        weights, weight_scales = _rounded(matrix.const_value.numpy(), axis=0)
-        inputs = rounded, weights, scales, weight_scales[0], zero
-        return op("MatMulIntegerToFloat", *inputs, domain="com.microsoft")
+        return op("QuantizeLinear", scaled, np.float32(1), _ZERO, domain=_RUNTIME), scales
 
-    def _look_up(self, table: Any, ids: ir.Value) -> ir.Value:
-        op = self._op
-        rows, scales = _rounded(table.const_value.numpy(), axis=1)
-        found = op("Cast", op("Gather", rows, ids), to=ir.DataType.FLOAT)
-        return op("Mul", found, op("Gather", scales, ids))
+    def _new_weights(self, value: Any, axis: int) -> tuple[ir.Value, ir.Value]:
+        """A matrix in 8 bits, and the scale of each column (axis 0) or row (axis 1)."""
+        matrix = value.const_value.numpy()
+        scales = np.maximum(np.abs(matrix).max(axis, keepdims=axis == 1) / _TOP, _LEAST_SCALE)
+        return self._value(np.rint(matrix / scales).astype(np.int8)), self._value(scales)
 
     def _normalise(self, epsilon: float, rows: Any, scale: Any, shift: Any = None) -> ir.Value:
         """Layer normalisation in small operators, which a CPU runs faster than the fused one."""
@@ -102,9 +121,3 @@ def _is_matrix(value: ir.Value) -> bool:
 
 def _axis(node: ir.Node, default: int) -> int:
     return node.attributes.get_int("axis", default)
-
-
-def _rounded(matrix: Array, axis: int) -> tuple[Array, Array]:
-    """The matrix in int8, and its scales, each of which holds along the axis."""
-    scales = np.maximum(np.abs(matrix).max(axis, keepdims=True) / _TOP, _LEAST_SCALE)
-    return np.rint(matrix / scales).astype(np.int8), scales

@@ -20,6 +20,7 @@ from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.text.allowed_tags import BEGIN, END, MIDDLE, SINGLE
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.rules import TextRules
+from chaincrf.tagger.text.tag_sets import TOUCHING
 from chaincrf.tags.schemes import TagSet
 
 _NEVER = -1e4
@@ -63,35 +64,34 @@ def _head_of(tagset: TagSet, unit: str) -> tuple[str, list[str], list[_Source]]:
     with suppress(InputError):
         (outside,) = tagset.tags([], 1)
     spans = (span for label in tagset.labels if label != outside for span in tagset.spans([label]))
-    types = list(dict.fromkeys(span.type for span in spans))
-    sources = [source for type_ in types for source in _places(tagset, type_)]
-    if unit == "char" and types == [""] and outside is None:
+    types: dict[str, list[_Source]] = {}
+    for type_ in dict.fromkeys(span.type for span in spans):
+        types[type_] = _places(tagset, type_)
+        # IOB1 and IOE1 spell a span otherwise where it touches another of its type.
+        touching = _places(tagset, type_, touching=True)
+        if touching != types[type_] and any(label for label, _ in touching):
+            types[type_ + TOUCHING] = touching
+    sources = [source for places in types.values() for source in places]
+    if unit == "char" and list(types) == [""] and outside is None:
         return "cws", [], sources
-    return "ner", types, [_Source(outside), *sources]
+    return "ner", list(types), [_Source(outside), *sources]
 
 
-def _places(tagset: TagSet, type_: str) -> list[_Source]:
+def _places(tagset: TagSet, type_: str, *, touching: bool = False) -> list[_Source]:
     """The labels of a type's four places in a span. None where it has no span that long."""
     labels: dict[int, str] = {}
     shapes = [SINGLE], [BEGIN, END], [BEGIN, MIDDLE, END]
     for places in shapes[:1] if tagset.scheme == "none" else shapes:
+        size, count = len(places), 3 if touching else 1
         with suppress(InputError):
-            spelt = tagset.tags([(0, len(places), type_)], len(places))
-            labels.update(zip(places, spelt, strict=True))
-    try:
-        touching = tagset.tags([(0, 1, type_), (1, 2, type_)], 2)
-    except InputError:
-        touching = []
-    if len(set(touching)) > 1:
-        raise InputError(
-            f"A tagger cannot run a model whose scheme is {tagset.scheme}, in which a span's tags "
-            "depend on its neighbour. Use chaincrf.hf.CRFPipeline, or train on BIO or BIOES."
-        )
+            spans = [(start, start + size, type_) for start in range(0, count * size, size)]
+            middle = tagset.tags(spans, count * size)[count // 2 * size :][:size]
+            labels.update(zip(places, middle, strict=True))
     return [_Source(labels.get(place), place in (END, SINGLE)) for place in range(4)]
 
 
 def _head_weights(folder: Path) -> list[torch.Tensor]:
-    found = {}
+    found: dict[str, torch.Tensor] = {}
     for path in folder.glob("model*.safetensors"):
         with safe_open(path, "pt") as file:
             found |= {name: file.get_tensor(name) for name in _HEAD if name in file.keys()}  # noqa: SIM118
@@ -110,12 +110,13 @@ def _copy_head(
     weight, bias, transitions, start, end = weights
     index = [0 if label is None else tagset.labels.index(label) for label, _ in sources]
     exists = torch.tensor([label is not None for label, _ in sources])
-    # Without a B label, as in IO, two spans of one type cannot touch: they would be read as one.
-    may_follow = torch.tensor([tagset.borders(tag, tag)[1] for tag in index])[:, index]
-    may_follow[[not source.ends_span for source in sources]] = True
-    may_follow &= exists & exists[:, None]
+    may_follow, may_start, may_end = (torch.tensor(x)[index] for x in tagset.allowed_moves())
+    may_follow = may_follow[:, index] & exists & exists[:, None]
+    # After a span's end, a label that would be read as going on with that span cannot follow.
+    ends = [source.ends_span for source in sources]
+    may_follow[ends] &= torch.tensor([tagset.borders(x, x)[1] for x in index])[ends][:, index]
     head.projection.linear.weight.copy_(weight[index])
     head.projection.linear.bias.copy_(bias[index])
     head.crf.transitions.copy_(transitions[index][:, index].where(may_follow, _NEVER))
-    head.crf.start_transitions.copy_(start[index].where(exists, _NEVER))
-    head.crf.end_transitions.copy_(end[index])
+    head.crf.start_transitions.copy_(start[index].where(may_start & exists, _NEVER))
+    head.crf.end_transitions.copy_(end[index].where(may_end, _NEVER))

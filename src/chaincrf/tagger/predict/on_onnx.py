@@ -34,29 +34,26 @@ class Graph(NamedTuple):
 
     name: str
     nodes: bytes
-    weights: bytes
+    weights: Mapping[str, Array]
 
     @classmethod
     def read(cls, folder: Path, name: str) -> Graph:
-        return cls(name, *((folder / f"{name}.{end}").read_bytes() for end in ("onnx", "data")))
+        weights = read_arrays(folder / f"{name}.safetensors")
+        return cls(name, (folder / f"{name}.onnx").read_bytes(), weights)
 
     def write(self, folder: Path) -> None:
         (folder / f"{self.name}.onnx").write_bytes(self.nodes)
-        (folder / f"{self.name}.data").write_bytes(self.weights)
+        (folder / f"{self.name}.safetensors").write_bytes(save(dict(self.weights)))
 
     def session(self, device: str = "cpu") -> Any:
-        """It reads the weights in place, so this graph must outlive it."""
+        """It may read the weights in place, so this graph must outlive it."""
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = own_threads()
         options.log_severity_level = 3  # errors only
         # Without this, int8 products overflow on an x86 CPU that lacks VNNI.
         options.add_session_config_entry("session.x64quantprecision", "1")
-        options.add_session_config_entry(
-            "session.use_external_initializer_file_buffers_directly", "1"
-        )
-        options.add_external_initializers_from_files_in_memory(
-            [f"{self.name}.data"], [self.weights], [len(self.weights)]
-        )
+        values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, self.weights.values()))
+        options.add_external_initializers(list(self.weights), values)
         providers: list[Any] = ["CPUExecutionProvider"]
         if device != "cpu":
             kind, _, index = device.partition(":")

@@ -19,7 +19,7 @@ from chaincrf.tagger.model_folder import ModelInfo
 from chaincrf.tagger.terms.dictionary import Dictionary, force_words
 from chaincrf.tagger.terms.matcher import Match, Matcher, matcher_of
 from chaincrf.tagger.text import allowed_tags
-from chaincrf.tagger.text.tag_sets import tag_set, tasks_of
+from chaincrf.tagger.text.tag_sets import TOUCHING, tag_set, tasks_of
 from chaincrf.tagger.text.units import Units, View
 from chaincrf.text.tokens import split_characters
 
@@ -88,7 +88,11 @@ class Predictor(ABC):
 
     def __init__(self, info: ModelInfo, weights: Mapping[str, Array]) -> None:
         self.info = info
-        self.kind, self.unit, self.labels, words = info.kind, info.unit, info.labels, info.words
+        self.kind, self.unit, words = info.kind, info.unit, info.words
+        self.labels = {
+            task: [label.removesuffix(TOUCHING) for label in labels]
+            for task, labels in info.labels.items()
+        }
         self.passages, self.calibration = info.passages, info.calibration
         self.rules, self.nesting = info.rules, info.nesting
         self.tasks = tasks_of(self.unit, self.labels)
@@ -96,7 +100,7 @@ class Predictor(ABC):
         """What a call with no options asks for. It holds the lists of `Tagger.with_terms`."""
         # Words may hold spaces, as in Vietnamese, if over 1% of the training words do.
         self.spaces_in_words = 100 * sum(" " in word[1:-1] for word in words) > len(words)
-        self.moves = {task: _moves(task, self.labels[task], weights) for task in self.tasks}
+        self.moves = {task: _moves(task, info.labels[task], weights) for task in self.tasks}
         """Each head's transition, start and end scores, with -inf for what is forbidden."""
 
     @property

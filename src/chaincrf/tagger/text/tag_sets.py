@@ -6,6 +6,9 @@ from chaincrf.corpus.tasks import TASKS
 from chaincrf.tagger.text.units import UNITS
 from chaincrf.tags.schemes import TagSet
 
+TOUCHING = " (touching)"
+"""Ends a label that has its own tags, but whose entities are reported without this ending."""
+
 
 def tasks_of(unit: str, labels: Mapping[str, Sequence[str]]) -> tuple[str, ...]:
     """The tasks that have labels, in decoding order. Raises if no model can have them together."""
