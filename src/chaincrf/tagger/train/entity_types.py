@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from chaincrf.corpus.notices import note, quote_first
-from chaincrf.errors import argument
 from chaincrf.tagger.datasets import Dataset
 
 # A file that lacks a type gets a note if another file's rate predicts this many entities of it.
@@ -36,8 +35,7 @@ def settle_types(
     if kept and found:
         note(
             f"no training file has {quote_first(kept, 8)}, so {source} labels the files for "
-            f"those. If the files seldom mention them, add {argument('unlabelled')} text that "
-            "does. If they were looked for and there are none, name them after the file, as in "
+            "those. If they were looked for and there are none, name them after the file, as in "
             f"FILE:ner={'+'.join(sorted({*found, *kept}))}"
         )
 
