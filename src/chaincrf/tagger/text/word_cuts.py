@@ -25,6 +25,7 @@ _LEAST_RATIO = 2
 _RUNS_KEPT = 2**16
 _PIECE = re.compile(r"[^\W\d_]+|\d+|.")
 _MAY_BE_UNSPACED = re.compile("[^\0-\u0dff\u1e00-\u1fff\uac00-\ud7a3]")
+_DIGIT = re.compile("[1-9]")
 _RUN = re.compile(r"\S+")
 _ATTACHED_LEFT = ",.;:!?"
 _ANY_WORD = "zzzz"
@@ -42,17 +43,23 @@ class Cutter:
         self._cut_run = lru_cache(_RUNS_KEPT)(self._words_of_run)
 
     def __call__(self, text: str) -> Offsets:
-        words = []
-        for found in _RUN.finditer(text):
-            if _is_plain(run := found[0]):
-                words.append(found.span())
+        words, after = [], 0
+        for run in text.split():
+            first = text.find(run, after)
+            after = first + len(run)
+            if run.isalpha() and run.isascii():
+                words.append((first, after))
             else:
-                first = found.start()
-                words += [(first + start, first + stop) for start, stop in self._cut_run(run)]
+                for start, stop in self._cut_run(run):
+                    words.append((first + start, first + stop))
         return tuple(self._joined(text, words) if self.joins else words)
 
     def _words_of_run(self, run: str) -> Offsets:
-        # Most runs are a word that no rule names and a sign, and all of those are cut alike.
+        if _is_plain(run):
+            return ((0, len(run)),)
+        # Numbers of one shape are cut alike, and so are words that no rule names before a sign.
+        if (zeros := _DIGIT.sub("0", run)) != run:
+            return self._cut_run(zeros)
         word = run.rstrip(_ATTACHED_LEFT)
         extra = len(word) - len(_ANY_WORD)
         if extra > 0 and _is_plain(word) and word.lower() not in self._spelt:
@@ -151,11 +158,14 @@ def _gaps(run: str, cuts: set[int]) -> Iterator[tuple[int, bool, Contexts]]:
         kind if kind in ("N", "X") else piece for piece, kind in zip(spelt, kinds, strict=True)
     ]
     for n, at in enumerate(places[1:-1], 1):
-        sign = "|" if at in cuts else "||"
-        lefts = [_beside(x, n, -1) + x[n] for x in (kinds, spelt)]
-        rights = [x[n + 1] + _beside(x, n + 1, 1) for x in (kinds, spelt)]
-        general, right, left, both = (f"{a} {sign} {b}" for a in lefts for b in rights)
-        yield at, at in cuts, (general, right, left, both)
+        sign = " | " if at in cuts else " || "
+        # A sign is taken together with the word or number beyond it.
+        first = n - (kinds[n - 1].isalpha() and not kinds[n].isalpha())
+        last = n + 2 + (kinds[n + 2].isalpha() and not kinds[n + 1].isalpha())
+        left_kind, left = "".join(kinds[first : n + 1]) + sign, "".join(spelt[first : n + 1]) + sign
+        right_kind, right = "".join(kinds[n + 1 : last]), "".join(spelt[n + 1 : last])
+        contexts = left_kind + right_kind, left_kind + right, left + right_kind, left + right
+        yield at, at in cuts, contexts
 
 
 def _kind(piece: str) -> str:
@@ -167,12 +177,9 @@ def _kind(piece: str) -> str:
     return "W" if piece[0].isalpha() and not addresses(piece) else "X"
 
 
-def _beside(pieces: Sequence[str], index: int, step: int) -> str:
-    """For a sign, the word or number beyond it."""
-    beyond = pieces[index + step]
-    return beyond if not pieces[index][0].isalnum() and beyond[:1].isalnum() else ""
-
-
 def _decide(rules: Mapping[str, bool], contexts: Contexts, default: bool) -> bool:
     """The most specific rule's answer."""
-    return next((rules[context] for context in reversed(contexts) if context in rules), default)
+    for context in reversed(contexts):
+        if context in rules:
+            return rules[context]
+    return default
