@@ -140,7 +140,7 @@ def _typed(words: Sequence[str]) -> tuple[str, Offsets]:
     """A likely text for a file that gives only words: signs touch the words beside them."""
     text, offsets = "", []
     for before, word in pairwise(["", *words]):
-        if not before.strip(_ATTACHED_LEFT) or (before[-1:] + word[0]).isalnum():
+        if before[-1:] in _ATTACHED_LEFT or (before[-1:] + word[0]).isalnum():
             text += "" if word.lower() == "n't" else " "
         offsets.append((len(text), len(text := text + word)))
     return text, tuple(offsets)

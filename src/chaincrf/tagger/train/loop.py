@@ -106,6 +106,7 @@ class Loop:
         done = position.step - epoch * len(batches)
         saved = time.monotonic()
         learner.model.train()
+        learner.data.vary(learner.seed, epoch)
         with self.display.bar(f"epoch {epoch + 1}", done, len(batches)) as advance:
             for indices in batches[done:]:
                 losses = learner.step(position.step, indices)

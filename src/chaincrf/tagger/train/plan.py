@@ -116,8 +116,10 @@ def make_plan(
     source = str(options["teacher"] or options["init_from"])
     train, dev = settle_types(_without_blank_copies(train), dev, inherited.get("ner", ()), source)
     # A teacher reads the student's own views.
-    earlier = base or teacher
-    rules = earlier.rules if earlier else TextRules.of([s for x in train for s in x.corpus])
+    earlier, sentences = base or teacher, [s for dataset in train for s in dataset.corpus]
+    rules = earlier.rules if earlier else TextRules.of(sentences)
+    if unit == "word" and not rules.cuts:
+        rules = rules.with_cuts_of(sentences)
     kept, dev = _hold_out(train, dev, unit, options)
     return Plan(unit, tasks, kept, dev, whole=train, inherited=inherited, rules=rules)
 

@@ -9,10 +9,12 @@ from chaincrf.corpus.spec import Spec
 from chaincrf.keywords import declared
 from chaincrf.options import ModelOptions, TrainingOptions
 from chaincrf.tagger.datasets import Files, read_datasets
+from chaincrf.tagger.model_folder import MANIFEST, open_model
 from chaincrf.tagger.network.devices import choose_device, memory_errors, repeatable
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.network.storage import load_model
+from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.train.batches import TrainingSet
 from chaincrf.tagger.train.building import build_model, common_words
 from chaincrf.tagger.train.checks import check_options, check_plan
@@ -52,6 +54,8 @@ def train(files: Files, out: Path, options: TrainingOptions, *, progress: bool) 
 
         proposed = _read_plan(files, unlabelled, options, base, teacher)
         plan = proposed.without_handful()
+        if resume:
+            plan = replace(plan, rules=group.on_leader(lambda: _saved_rules(out)) or plan.rules)
         display.show_plan(plan)
         check_plan(plan)
         examples = gather_examples(plan)
@@ -70,6 +74,11 @@ def train(files: Files, out: Path, options: TrainingOptions, *, progress: bool) 
             learner = Learner(model, data, options, group, start, rehearsal)
             Loop(learner, plan, folder, display).run()
         return folder.load_best().to(group.device)
+
+
+def _saved_rules(out: Path) -> TextRules | None:
+    """The rules that a stopped run's weights were trained under, perhaps by an earlier release."""
+    return open_model(out, lambda x: x.info.rules) if (out / MANIFEST).is_file() else None
 
 
 def _read_plan(
