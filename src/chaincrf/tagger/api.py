@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -93,6 +93,7 @@ class Tagger:
         out: str | os.PathLike[str],
         *,
         progress: bool = False,
+        on_epoch: Callable[[dict[str, Any]], object] | None = None,
         **options: Unpack[TrainingOptions],
     ) -> Tagger:
         """Train a model, save its best epoch in the folder `out`, and return it.
@@ -107,10 +108,13 @@ class Tagger:
             unlabelled: may be a list of texts.
             lexicon: may be a collection of terms or of (term, type) pairs, or a dict of types.
             progress: whether to print progress.
+            on_epoch: is called with each new line of `metrics.jsonl`, as a dict. If it returns
+                True, the run ends there with its best model so far.
         """
         from chaincrf.tagger.train.run import train
 
-        return cls(train(() if files is None else files, Path(out), options, progress=progress))
+        files = () if files is None else files
+        return cls(train(files, Path(out), options, progress=progress, on_epoch=on_epoch))
 
     @property
     def tasks(self) -> tuple[str, ...]:

@@ -1,9 +1,12 @@
 """The epochs of a run: train, score, keep the best, and leave a checkpoint to go on from."""
 
 import time
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from chaincrf.corpus.notices import note
@@ -24,6 +27,8 @@ from chaincrf.tagger.train.run_folder import Position, RunFolder
 # Besides the checkpoint after each epoch, a long epoch gets one this often.
 CHECKPOINT_SECONDS = 300.0
 
+OnEpoch = Callable[[dict[str, Any]], object]
+
 _LOGGED = ("precision", "recall", "f1", "accuracy")
 
 
@@ -33,6 +38,7 @@ class Loop:
     plan: Plan
     folder: RunFolder
     display: Display
+    on_epoch: OnEpoch | None
     position: Position = field(default_factory=Position)
 
     @property
@@ -61,6 +67,8 @@ class Loop:
             started = time.monotonic()
             self._train_epoch()
             self.position = self._close_epoch(started)
+            if self._is_told_to_stop():
+                break
         self.folder.finish()
         if stuck := " and ".join(heads_at_zero(self.position.epochs)):
             fault = f"its {stuck} dev score is zero"
@@ -141,6 +149,12 @@ class Loop:
         if self.chooses:
             check_dev_scores(position.epochs, may_stop=self.learner.settings.patience > 0)
         return position
+
+    @leader_only
+    def _is_told_to_stop(self) -> bool:
+        answer = self.on_epoch and self.on_epoch(deepcopy(self.position.epochs[-1]))
+        # A logger's call may return some other true value, such as the length that it wrote.
+        return answer is True or answer is np.True_
 
     def _calibrate(self, outcomes: Outcomes) -> None:
         model, rehearsal = self.learner.model, self.learner.rehearsal

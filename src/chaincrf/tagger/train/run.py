@@ -21,7 +21,7 @@ from chaincrf.tagger.train.checks import check_options, check_plan
 from chaincrf.tagger.train.examples import gather_examples
 from chaincrf.tagger.train.further import Start
 from chaincrf.tagger.train.learner import Learner
-from chaincrf.tagger.train.loop import Loop
+from chaincrf.tagger.train.loop import Loop, OnEpoch
 from chaincrf.tagger.train.parallel import join_group
 from chaincrf.tagger.train.plan import Plan, make_plan
 from chaincrf.tagger.train.progress import Display
@@ -33,7 +33,9 @@ from chaincrf.tagger.train.unlabelled import as_files, read_unlabelled
 _TOO_LARGE = "with this corpus and model. Train on fewer sentences, or with a smaller encoder"
 
 
-def train(files: Files, out: Path, options: TrainingOptions, *, progress: bool) -> Model:
+def train(
+    files: Files, out: Path, options: TrainingOptions, *, progress: bool, on_epoch: OnEpoch | None
+) -> Model:
     """Train into the folder `out`, and return the best epoch's model.
 
     Under `torchrun`, every process runs this. `options` has a value for every option.
@@ -72,7 +74,7 @@ def train(files: Files, out: Path, options: TrainingOptions, *, progress: bool) 
             start = base and group.on_leader(lambda: Start.of(model, base, plan, options))
             rehearsal = base and Rehearsal(model, base, examples, options["seed"])
             learner = Learner(model, data, options, group, start, rehearsal)
-            Loop(learner, plan, folder, display).run()
+            Loop(learner, plan, folder, display, on_epoch).run()
         return folder.load_best().to(group.device)
 
 
