@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -71,8 +72,10 @@ def train(
             model.words |= common_words(examples)
             data = TrainingSet(examples, model, teacher)
             del teacher  # to free its memory
-            start = base and group.on_leader(lambda: Start.of(model, base, plan, options))
-            rehearsal = base and Rehearsal(model, base, examples, options["seed"])
+            start, rehearsal = None, None
+            if base:
+                start = group.on_leader(partial(Start.of, model, base, plan, options))
+                rehearsal = Rehearsal(model, base, examples, options["seed"])
             learner = Learner(model, data, options, group, start, rehearsal)
             Loop(learner, plan, folder, display, on_epoch).run()
         return folder.load_best().to(group.device)
