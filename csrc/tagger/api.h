@@ -59,7 +59,8 @@ struct Convolution {
 };
 
 // The emissions are the mean of two scores: one from the window features, and one from the
-// network's vectors. A model with no network has only the first.
+// network's vectors. A model with no network has only the first. For nested entities, the outputs
+// are the emissions of one layer after another.
 struct Head {
   Embedding window;
   Dense network;
@@ -92,15 +93,18 @@ struct TagArgs {
   const int64_t* bounds;   // (rows + 1,)
   int64_t rows;
   const Dictionary* dictionary;  // or null
-  // The results, with room for kFoundEach numbers for each unit. Each sentence gets the counts of
-  // its words and entities; each word's start, stop and POS tag; and each entity's start, stop,
+  // The results, with room for `found_each` numbers for each unit. Each sentence gets the counts
+  // of its words and entities; each word's start, stop and POS tag; and each entity's start, stop,
   // label and log-probability, which is a float.
   int32_t* found;
   float* emissions;  // if not null, all heads' emissions are written here instead
   Threads threads;
 };
 
-constexpr int64_t kFoundEach = 9;
+// The numbers in TagArgs::found for each unit: 5, and 4 for each layer of entities.
+inline int64_t found_each(const Tagger& model) {
+  return 5 + (model.ner ? 4 * model.ner->outputs / model.ner->tags : 0);
+}
 
 // A unit's place in a word or an entity. Its allowed tags (`limits`) are a bit for each place that
 // it may take in a word, the same four for an entity, and these flags: see allowed_tags.py.

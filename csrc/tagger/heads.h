@@ -223,23 +223,54 @@ class ResultWriter {
     return true;
   }
 
-  // Tag 0 is O, and the others are 1 + 4 * label + place.
+  // Finds the outermost entities, and then those of each further layer inside the one before.
   bool find_entities(const Head& head, const Emissions& emissions, const uint16_t* allowed) {
-    const int64_t length = emissions.length;
-    for (int64_t t = 0; t < length; ++t) {
-      const int places = allowed[t] >> 4 & 15;
-      for (int64_t tag = 1; places != 15 && tag < head.tags; ++tag) {
-        if (!(places >> (tag - 1) % 4 & 1)) emissions[t][tag] += float(-kInf);
-      }
+    constexpr int kPlacesInside[] = {1 << kBegin | 1 << kSingle, 15, 1 << kEnd | 1 << kSingle,
+                                     1 << kSingle};
+    int64_t length = emissions.length;
+    // For each position of a layer's chain: its unit, its best tag, and that of the layer before.
+    const Buffer<int32_t> units(length), path(length), outer(length, 0);
+    for (int32_t t = 0; t < length; ++t) {
+      units[t] = t;
+      keep_places(emissions[t], head.tags, allowed[t] >> 4);
     }
-    const Chain chain = chain_of(head, emissions, length);
-    const Buffer<int32_t> path(length);
-    if (!best_path(chain, path.data())) return false;
-    const Buffer<int64_t> tags(length), bounds(3 * length);
+    for (int64_t column = head.tags;; column += head.tags) {
+      const Chain chain = chain_of(head, emissions, length);
+      if (!best_path(chain, path.data())) return false;
+      if (!add_entities(chain, units.data(), path.data(), outer.data())) return false;
+      if (column == head.outputs) return true;
+      // The next chain takes the first rows and columns of the emissions. Between entities it can
+      // only stay in O, so one unit stands for each such run.
+      int64_t kept = 0;
+      for (int64_t t = 0; t < length; ++t) {
+        if (t && !path[t] && !path[t - 1]) continue;
+        const int32_t unit = units[kept] = units[t];
+        std::copy_n(emissions[unit] + column, head.tags, emissions[kept]);
+        const int places = path[t] ? kPlacesInside[(path[t] - 1) % 4] : 0;
+        keep_places(emissions[kept], head.tags, allowed[unit] >> 4 & places);
+        outer[kept++] = path[t];
+      }
+      length = kept;
+    }
+  }
+
+ private:
+  // Forbids the tags whose place has no bit. Tag 0 is O, and the others are 1 + 4 * label + place.
+  static void keep_places(float* scores, int64_t tags, int places) {
+    for (int place = 0; (places & 15) != 15 && place < 4; ++place) {
+      if (places >> place & 1) continue;
+      for (int64_t tag = 1 + place; tag < tags; tag += 4) scores[tag] += float(-kInf);
+    }
+  }
+
+  // Appends the entities of a chain's path, except those that the `outer` path has too.
+  bool add_entities(const Chain& chain, const int32_t* units, const int32_t* path,
+                    const int32_t* outer) {
+    const Buffer<int64_t> tags(chain.length), bounds(3 * chain.length);
     int64_t count = 0;
-    for (int64_t t = 0, start = 0; t < length; ++t) {
+    for (int64_t t = 0, start = 0; t < chain.length; ++t) {
       if ((tags[t] = path[t]) && (path[t] - 1) % 4 < kEnd) continue;
-      if (path[t])
+      if (path[t] && (path[start] != outer[start] || path[t] != outer[t]))
         bounds[3 * count] = 0, bounds[3 * count + 1] = start, bounds[3 * count++ + 2] = t + 1;
       start = t + 1;
     }
@@ -249,16 +280,16 @@ class ResultWriter {
     const SpansArgs args{{tags.data(), 0, 1}, count, bounds.data(), nullptr, nullptr,
                          log_probs.data()};
     if (!succeeded(chaincrf_spans(&chain, &args))) return false;
-    int32_t* entity = word(numbers_[0]);
+    int32_t* entity = word(numbers_[0]) + 4 * numbers_[1];
     for (int64_t n = 0; n < count; ++n, entity += 4) {
-      entity[0] = int32_t(bounds[3 * n + 1]), entity[1] = int32_t(bounds[3 * n + 2]);
-      entity[2] = (path[entity[0]] - 1) / 4, entity[3] = bit_cast<int32_t>(log_probs[n]);
+      const int64_t first = bounds[3 * n + 1], last = bounds[3 * n + 2] - 1;
+      entity[0] = units[first], entity[1] = units[last] + 1;
+      entity[2] = (path[first] - 1) / 4, entity[3] = bit_cast<int32_t>(log_probs[n]);
     }
-    numbers_[1] = int32_t(count);
+    numbers_[1] += int32_t(count);
     return true;
   }
 
- private:
   int32_t* word(int64_t index) const { return numbers_ + 2 + 3 * index; }
 
   int32_t* const numbers_;

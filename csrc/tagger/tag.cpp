@@ -87,7 +87,7 @@ bool decode_sentence(const Tagger& model, const TagArgs& args, const Group& grou
     allowed[t] =
         args.limits ? args.limits[at] : uint16_t(args.table[args.units[at] * model.columns]);
   }
-  ResultWriter results(args.found + kFoundEach * first);
+  ResultWriter results(args.found + found_each(model) * first);
   const Buffer<int32_t> places(length);
   if (model.cws) {
     if (!find_words(model, args, first, group.emissions(*model.cws, r), &allowed[0], &places[0]))

@@ -31,7 +31,7 @@ from chaincrf.tagger.terms.matcher import Match, Matcher
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.units import Units, View, columns_of
 
-_UNKNOWN_UNIT, _FOUND_EACH = 4, 9  # as in csrc/tagger/api.h
+_UNKNOWN_UNIT, _FOUND_EACH, _FOUND_A_LAYER = 4, 5, 4  # as in csrc/tagger/api.h
 _FOR_THREADS = 1000  # On fewer units, one thread is as fast as several.
 _MOST_WORDS_KEPT = 100_000
 _SHORT = 256  # No model cuts a line of up to this many characters into passages.
@@ -64,7 +64,7 @@ class NativePredictor(Predictor):
         super().__init__(info, weights)
         self._spec, self._weights, self.features = spec, weights, spec.features
         self._library = library.load()[1]
-        self._packed = PackedWeights(spec, self.moves, weights)
+        self._packed = PackedWeights(spec, self.moves, weights, self.nesting.layers)
         self._word_rows: dict[str, bytes] = {}
         if self.unit == "char":
             # A row for each code point. Only the pages that are written take memory.
@@ -133,7 +133,8 @@ class NativePredictor(Predictor):
         ):
             return None
         bounds = array("q", accumulate([len(view.units) for view in views], initial=0))
-        found, allowed = array("i", bytes(4 * _FOUND_EACH * bounds[-1])), None
+        each = _FOUND_EACH + _FOUND_A_LAYER * (self.nesting.layers if "ner" in tasks else 0)
+        found, allowed = array("i", bytes(4 * each * bounds[-1])), None
         has_listed = query.entities and any(view.listed for view in views)
         if is_forced or has_listed or not all(map(allowed_tags.is_plain, views)):
             allowed = self.allowed_tags(views, query)
@@ -141,7 +142,7 @@ class NativePredictor(Predictor):
         if not self._run(views, tasks, bounds, allowed, words, found=found.buffer_info()[0]):
             return None
         pairs = zip(views, bounds, strict=False)
-        return [self._prediction(view, tasks, found, _FOUND_EACH * first) for view, first in pairs]
+        return [self._prediction(view, tasks, found, each * first) for view, first in pairs]
 
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         lengths = np.array([len(view.units) for view in views])

@@ -43,7 +43,11 @@ class PackedWeights:
     """Holds the structs, and keeps alive the arrays that they point to."""
 
     def __init__(
-        self, spec: EncoderSpec, moves: Mapping[str, list[Array]], weights: Mapping[str, Array]
+        self,
+        spec: EncoderSpec,
+        moves: Mapping[str, list[Array]],
+        weights: Mapping[str, Array],
+        layers: int,
     ) -> None:
         self._spec, self._weights, self._held = spec, weights, list[Array]()
         recipe, features = spec.recipe, spec.features
@@ -60,10 +64,8 @@ class PackedWeights:
         network = {"width": 0, "recurrent": 0, "paired": 0, "layers": 0, "layer_count": 0}
         if spec.kind != "linear":
             network |= self._bilstm() if spec.kind == "bilstm" else self._cnn()
-        self.outputs = {
-            task: len(parts[1]) * (4 if (task, recipe.unit) == ("pos", "char") else 1)
-            for task, parts in moves.items()
-        }
+        each_tag = {"cws": 1, "pos": 4 if recipe.unit == "char" else 1, "ner": layers}
+        self.outputs = {task: len(parts[1]) * each_tag[task] for task, parts in moves.items()}
         self._heads = {task: self._array([self._head(task, moves[task])]) for task in moves}
         self._common = {
             "by_character": recipe.unit == "char",
