@@ -17,6 +17,7 @@ FILES = {
     "uner_zh_gsdsimp": "zh_gsdsimp-ud-{}.iob2",
     "ud_zh_gsd_r1.4": "zh-ud-{}.conllu",
     "ud_en_ewt": "en_ewt-ud-{}.conllu",
+    "litbank": "{}.tsv",
 }
 WNUT = {
     "train": "wnut17train.conll",

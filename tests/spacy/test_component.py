@@ -70,6 +70,14 @@ def test_an_earlier_components_entities_stay(pipeline):
     assert [span.text for span in doc.spans["chaincrf"]] == ["Grace", "New York"]
 
 
+def test_ents_has_the_outermost_entities_and_spans_has_all(tmp_path_factory):
+    nlp, folder = spacy.blank("en"), toy.model_folder(tmp_path_factory, "en", toy.nested)
+    nlp.add_pipe("chaincrf", config={"model": str(folder)})
+    doc = nlp("New York library likes Grace friend.")
+    assert entities(doc) == [("New York library", "ORG"), ("Grace", "PER")]
+    assert [x.text for x in doc.spans["chaincrf"]] == ["New York library", "New York", "Grace"]
+
+
 def test_blocked_tokens_get_no_entity(pipeline):
     nlp = pipeline("en")
     doc = nlp.make_doc("Grace sees Oslo.")

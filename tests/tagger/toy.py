@@ -50,6 +50,21 @@ def sentences(language, count, seed=0):
     return made
 
 
+def nested(language, count, seed=0):
+    """`sentences` in which a place and the noun after it are an ORG, and a number is a TIME too.
+
+    A number is first of all a YEAR, but some sentences list its two types in the other order.
+    """
+    made = []
+    for index, sentence in enumerate(sentences(language, count, seed)):
+        spans, pos = sentence.spans(), sentence.pos
+        spans += [(a, b + 1, "ORG") for a, b, x in spans if x == "LOC" and pos[b] == "NOUN"]
+        types = ("YEAR", "TIME") if index % 3 else ("TIME", "YEAR")
+        spans += [(at, at + 1, x) for at, tag in enumerate(pos) if tag == "NUM" for x in types]
+        made.append(Sentence.from_tokens(sentence.tokens, spans, pos))
+    return made
+
+
 def without(made, *layers):
     return [replace(sentence, **dict.fromkeys(layers)) for sentence in made]
 
@@ -84,11 +99,11 @@ def write_pos(path, made):
 _folders = {}
 
 
-def model_folder(tmp_path_factory, language):
+def model_folder(tmp_path_factory, language, corpus=sentences):
     """A model with every head that the language has, trained once for all tests. Do not change."""
-    if language not in _folders:
+    if (language, corpus) not in _folders:
         folder = tmp_path_factory.mktemp(f"model-{language}")
-        train, dev = sentences(language, 120), sentences(language, 20, seed=1)
+        train, dev = corpus(language, 120), corpus(language, 20, seed=1)
         Tagger.train(train, folder, dev=dev, epochs=6, batch_size=8, dropout=0.1, device="cpu")
-        _folders[language] = folder
-    return _folders[language]
+        _folders[language, corpus] = folder
+    return _folders[language, corpus]

@@ -71,9 +71,9 @@ def has_labels(sentence: Sentence, task: str, unit: str) -> bool:
 
 
 def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
-    """The types of a sentence's outer entities, or its known POS tags."""
+    """The types of a sentence's entities, or its known POS tags."""
     if task == "ner":
-        return [entity.type for entity in sentence.flat().entities or ()]
+        return [entity.type for entity in sentence.entities or ()]
     if task != "pos" or not sentence.pos:
         return ()
     unknown = set(unknown_tokens(sentence, task))

@@ -1,9 +1,13 @@
 """The heads. Each turns its task's labels into tags, and has a CRF over those tags.
 
 Tags are numbered label by label, so a new label adds tags at the end and renumbers none.
+
+For nested entities, the projection gives the emissions of one layer after another. The layers share
+the CRF, and in training each is one more row of the batch.
 """
 
 from collections.abc import Collection, Sequence
+from itertools import count
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -13,7 +17,9 @@ from torch import Tensor, nn
 
 from chaincrf.corpus import Sentence
 from chaincrf.tagger.network.encoders.base import Batch, Encoder
+from chaincrf.tagger.network.encoders.embeddings import copy_weights
 from chaincrf.tagger.text.allowed_tags import BEGIN, END, MIDDLE, SINGLE
+from chaincrf.tagger.text.nesting import FLAT, Nesting
 from chaincrf.tagger.text.tag_sets import tag_set
 from chaincrf.tagger.text.units import View
 from chaincrf.text.tokens import split_characters
@@ -27,7 +33,7 @@ Flags = NDArray[np.bool_]
 
 
 class Target(NamedTuple):
-    """One head's training target for a batch.
+    """One head's training target for a batch. It has the batch's rows once for each layer.
 
     A row is fully labelled in `tags`, unless it is listed as `partial` or as `taught` by a teacher.
     """
@@ -50,30 +56,50 @@ class Head(nn.Module):
     task: ClassVar[str]
     scores_a_tag = 1
 
-    def __init__(self, encoder: Encoder, labels: Sequence[str]) -> None:
+    def __init__(self, encoder: Encoder, labels: Sequence[str], nesting: Nesting = FLAT) -> None:
         super().__init__()
-        self.labels = list(labels)
+        self.labels, self.nesting = list(labels), nesting
         self.tags = tag_set(self.task, labels)
-        self.projection = encoder.projection(len(self.tags) * self.scores_a_tag)
+        self.projection = encoder.projection(nesting.layers * len(self.tags) * self.scores_a_tag)
         constraints = None if self.tags.scheme == "none" else self.tags
         self.crf = CRF(len(self.tags), batch_first=True, constraints=constraints)
+
+    def inherit(self, old: "Head") -> None:
+        """Copy the weights of `old`. A layer that it lacks starts as a copy of its last one."""
+        copy_weights(self, old)
+        if self.nesting.layers > 1:
+            size, last = len(old.tags), old.nesting.layers - 1
+            unused = count(size * old.nesting.layers)
+            sources = [
+                min(layer, last) * size + tag if tag < size else next(unused)
+                for layer in range(self.nesting.layers)
+                for tag in range(len(self.tags))
+            ]
+            self.projection.rearrange(sources)
 
     def gold(self, sentence: Sentence, view: View) -> Tags:
         """Each unit's gold tag. Where it is unknown, this gives a legal stand-in."""
         raise NotImplementedError
 
     def allowed(
-        self, sentence: Sentence, view: View, gold: Tags, types: Collection[str] | None
+        self, sentence: Sentence, view: View, gold: Tags, types: Collection[str] | None, layer: int
     ) -> Flags | None:
         """(L, T): the tags that fit a partly labelled sentence. None if it is fully labelled."""
         stretches = [span for task, *span in sentence.unknown if task == self.task]
         # In a file that was labelled for only some `types`, an O may really be any other type.
         others = set(self.labels).difference(types) if types and self.task == "ner" else ()
-        unlabelled = [1 + 4 * self.labels.index(x) + place for x in others for place in range(4)]
+        unlabelled = [tag for label in others for tag in self._tags_of(label)]
         if not stretches and not unlabelled:
             return None
         allowed: Flags = np.arange(len(self.tags)) == gold[:, None] // self.scores_a_tag
         allowed[np.ix_(gold == 0, unlabelled)] = True
+        # An entity may also lie inside one of another type, or hold one.
+        for outer, inner, _ in self.nesting.pairs:
+            if outer in others and inner not in others and layer + 1 < self.nesting.layers:
+                allowed[np.ix_(np.isin(gold, self._tags_of(inner)), self._tags_of(outer))] = True
+            if inner in others and outer not in others and layer > 0:
+                tags = [0, *self._tags_of(inner)]
+                allowed[np.ix_(np.isin(gold, self._tags_of(outer)), tags)] = True
         for start, stop in stretches:
             # A span that reaches into the unknown stretch may hold the white space beside it.
             start = len(sentence.text[:start].rstrip()) if view.offsets is None else start
@@ -89,6 +115,9 @@ class Head(nn.Module):
                 after[:, END::4] |= after[:, SINGLE::4]
                 after[:, MIDDLE::4] |= after[:, BEGIN::4]
         return allowed
+
+    def _tags_of(self, entity_type: str) -> list[int]:
+        return [n for n in range(1, len(self.tags)) if self.labels[(n - 1) // 4] == entity_type]
 
     def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The emissions, tags and mask that the CRF gets."""
@@ -130,7 +159,10 @@ class EntityHead(Head):
     def _loss(self, emissions: Tensor, target: Target, miss_cost: float) -> Tensor:
         # Softmax-margin: O scores more inside gold entities, so missing one costs more.
         margins = nn.functional.pad((target.tags > 0)[:, :, None], (0, len(self.tags) - 1))
-        return super()._loss(emissions.float() + miss_cost * margins, target, miss_cost)
+        # In an inner layer, that would only split long entities, which the first layer has found.
+        margins[len(emissions) :] = False
+        by_layer = torch.cat(emissions.float().chunk(self.nesting.layers, 2))
+        return super()._loss(by_layer + miss_cost * margins, target, miss_cost)
 
 
 class SegmentHead(Head):
@@ -186,9 +218,11 @@ class CharacterPosHead(WordPosHead):
         return summed, gold // 4, opens
 
 
-def build_head(task: str, encoder: Encoder, unit: str, labels: Sequence[str]) -> Head:
+def build_head(
+    task: str, encoder: Encoder, unit: str, labels: Sequence[str], nesting: Nesting
+) -> Head:
     if task == "ner":
-        return EntityHead(encoder, labels)
+        return EntityHead(encoder, labels, nesting)
     if task == "pos":
         return (WordPosHead if unit == "word" else CharacterPosHead)(encoder, labels)
     return SegmentHead(encoder, [])

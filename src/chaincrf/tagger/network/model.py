@@ -13,6 +13,7 @@ from chaincrf.tagger.model_folder import ModelInfo
 from chaincrf.tagger.network.encoders.base import Batch, Encoder
 from chaincrf.tagger.network.encoders.embeddings import copy_weights
 from chaincrf.tagger.network.heads import Head, Target, build_head
+from chaincrf.tagger.text.nesting import FLAT, Nesting
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.text.tag_sets import tasks_of
@@ -31,14 +32,16 @@ class Model(nn.Module):
         unit: str,
         labels: Mapping[str, Sequence[str]],
         words: Mapping[str, int] | None = None,
+        nesting: Nesting = FLAT,
     ) -> None:
         super().__init__()
         self.encoder = encoder
         self.unit = unit
+        self.nesting = nesting if "ner" in labels else FLAT
         self.tasks = tasks_of(unit, labels)
         self.loss_names = (*self.tasks, "encoder")
         self.heads = nn.ModuleDict(
-            {task: build_head(task, encoder, unit, labels[task]) for task in self.tasks}
+            {task: build_head(task, encoder, unit, labels[task], nesting) for task in self.tasks}
         )
         self.words = dict(words or {})
 
@@ -49,9 +52,15 @@ class Model(nn.Module):
     @property
     def info(self) -> ModelInfo:
         labels = {task: self.head(task).labels for task in self.tasks}
-        kind = self.encoder.kind
         return ModelInfo(
-            kind, self.unit, labels, self.words, self.passages, self.calibration, self.rules
+            self.encoder.kind,
+            self.unit,
+            labels,
+            self.words,
+            self.passages,
+            self.calibration,
+            self.rules,
+            self.nesting,
         )
 
     def head(self, task: str) -> Head:
@@ -73,6 +82,6 @@ class Model(nn.Module):
     def inherit(self, old: Model) -> None:
         """Copy from `old` the weights of the encoder, and of the heads that go on from its own."""
         for task in self.tasks_from(old):
-            copy_weights(self.head(task), old.head(task))
+            self.head(task).inherit(old.head(task))
         if self.encoder is not old.encoder:
             copy_weights(self.encoder, old.encoder)

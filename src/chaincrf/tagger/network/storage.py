@@ -50,7 +50,8 @@ def build_model(stored: Stored) -> Model:
         weights[name] = weights[name] * weights.pop(name + SCALE)
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
-        model = Model(load_encoder(info.kind, stored.encoder), info.unit, info.labels, info.words)
+        encoder = load_encoder(info.kind, stored.encoder)
+        model = Model(encoder, info.unit, info.labels, info.words, info.nesting)
     model.passages, model.calibration, model.rules = info.passages, info.calibration, info.rules
     model.load_state_dict(weights)
     return model.eval()

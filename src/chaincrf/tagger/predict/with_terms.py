@@ -37,8 +37,8 @@ def with_listed_entities(
             result.words = None
         if is_plain and not listed:
             continue
-        if is_plain and (others := _beside(own, listed)) is not None:
-            result.entities = sorted(others + listed)
+        if is_plain and not any(_overlaps(x, listed) and not _is_in(x, listed) for x in own):
+            result.entities = model.nesting.select(listed + own)
         else:
             again[index] = listed
     if again:
@@ -47,22 +47,22 @@ def with_listed_entities(
         for (index, listed), result in zip(again.items(), results, strict=True):
             # An entity keeps its score, so that it has one whichever way it was found.
             scored = {entity[:3]: entity for entity in found[index].entities or ()}
+            inner = [entity for entity in scored.values() if _is_in(entity, listed)]
             for one in (result, *(other for _, other in result.alternatives.get("ner", ()))):
-                one.entities = sorted([scored.get(x[:3], x) for x in one.entities or ()] + listed)
+                others = [scored.get(x[:3], x) for x in one.entities or ()]
+                one.entities = model.nesting.select(listed + inner + others)
             found[index] = result
     return found
 
 
-def _beside(entities: Sequence[Entity], listed: Sequence[Entity]) -> list[Entity] | None:
-    """The entities that lie in no listed one, or None if a listed one takes only a part of any."""
-    others = []
-    for entity in entities:
-        before = bisect_left(listed, (entity.stop,))
-        if not before or (last := listed[before - 1]).stop <= entity.start:
-            others.append(entity)
-        elif last.start > entity.start or last.stop < entity.stop:
-            return None
-    return others
+def _overlaps(entity: Entity, listed: Sequence[Entity]) -> bool:
+    before = bisect_left(listed, (entity.stop,))
+    return before > 0 and listed[before - 1].stop > entity.start
+
+
+def _is_in(entity: Entity, listed: Sequence[Entity]) -> bool:
+    before = bisect_left(listed, (entity.start + 1,))
+    return before > 0 and listed[before - 1].stop >= entity.stop
 
 
 def _around(view: View, listed: Sequence[Entity]) -> View:

@@ -25,7 +25,7 @@ _NOISE = 0.1
 
 
 class _Labels(NamedTuple):
-    """One sentence's target for one head."""
+    """One sentence's target for one layer of one head."""
 
     tags: Array
     allowed: Array | None = None
@@ -53,7 +53,11 @@ class TrainingSet:
             if teacher and any(task in example.emissions for example in examples)
         }
         self._labels = {
-            task: [self._labels_of(example, task) for example in examples] for task in model.tasks
+            task: [
+                [self._labels_of(example, task, layer) for example in examples]
+                for layer in range(model.head(task).nesting.layers)
+            ]
+            for task in model.tasks
         }
 
     def vary(self, seed: int, epoch: int) -> None:
@@ -76,12 +80,12 @@ class TrainingSet:
         targets = {
             task: _target(
                 self._model.head(task),
-                [labels[index].first(len(self._sentences[index])) for index in indices],
+                [x[at].first(len(self._sentences[at])) for x in layers for at in indices],
                 self._teacher.get(task),
                 batch.mask.size(1),
                 device,
             )
-            for task, labels in self._labels.items()
+            for task, layers in self._labels.items()
         }
         return batch.to(device), targets
 
@@ -95,11 +99,17 @@ class TrainingSet:
         longest = max(self.lengths[index] for index in indices)
         return f"{what} {longest:,} units ({chosen[0].file}, {where})"
 
-    def _labels_of(self, example: Example, task: str) -> _Labels:
+    def _labels_of(self, example: Example, task: str, layer: int) -> _Labels:
         if task not in example.tasks:
             return _Labels(np.zeros(0, np.int64))
-        head, sentence, view = self._model.head(task), example.sentence, example.view
+        head, view = self._model.head(task), example.view
+        sentence = head.nesting.layer(example.sentence, layer)
         tags, taught = head.gold(sentence, view), example.emissions.get(task)
+        if taught is not None:
+            known = np.split(taught, self._teacher[task].layers, 1)
+            if layer >= len(known) and not example.is_labelled:
+                return _Labels(np.zeros(0, np.int64))  # The teacher sees no entities this deep.
+            taught = known[min(layer, len(known) - 1)]
         if not example.is_labelled:
             has = np.broadcast_to(self._teacher[task].has, (len(tags), len(head.tags)))
             if task != "ner":
@@ -107,7 +117,7 @@ class TrainingSet:
             # Where the teacher finds an entity, the types that it lacks are ruled out. The tags
             # are all O, so that `miss_cost` does not pull the student away from its teacher.
             return _Labels(np.zeros_like(tags), has, taught, has | (tags > 0)[:, None])
-        allowed = head.allowed(sentence, view, tags, example.types)
+        allowed = head.allowed(sentence, view, tags, example.types, layer)
         if allowed is None or taught is None:
             return _Labels(tags, allowed)
         # A tag that the teacher lacks competes only if it is gold, or the labels rule it out.

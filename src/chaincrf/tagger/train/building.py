@@ -23,12 +23,16 @@ from chaincrf.tagger.network.encoders.fixed_vectors import FixedVectors, is_enco
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.terms.sources import WordList, name_of
+from chaincrf.tagger.text.nesting import Nesting
 from chaincrf.tagger.text.passages import Passages
 from chaincrf.tagger.text.rarity import LEAST_SENTENCES, common, is_long_number
 from chaincrf.tagger.text.units import Columns, Units, columns_of
 from chaincrf.tagger.train.examples import Example
 from chaincrf.tagger.train.parallel import Group
 from chaincrf.tagger.train.plan import Plan
+
+_NESTED_MISS_COST = 0.6
+"""The share of the usual miss cost that a nested model has, since its inner layers add recall."""
 
 
 def build_model(
@@ -52,10 +56,13 @@ def build_model(
     evidence = Evidence(columns, lexicon, most)
     if base is None:
         encoder = _new_encoder(kind, sentences, evidence, plan, options, group)
-        model = Model(encoder, plan.unit, labels)
+        model = Model(encoder, plan.unit, labels, nesting=plan.nesting)
     else:
         encoder = built_in.grown(sentences, evidence) if built_in else base.encoder
-        model = _build_on(base, encoder, labels, options)
+        model = _build_on(base, encoder, labels, plan.nesting, options)
+    if model.nesting.layers > 1:
+        miss_cost = _NESTED_MISS_COST * encoder.defaults.miss_cost
+        encoder.defaults = replace(encoder.defaults, miss_cost=miss_cost)
     encoder.freeze_rare(sentences)
     model.rules = plan.rules
     passages = Passages.of([example.sentence for example in examples])
@@ -133,6 +140,7 @@ def _build_on(
     base: Model,
     encoder: Encoder,
     labels: dict[str, list[str]],
+    nesting: Nesting,
     options: TrainingOptions,
 ) -> Model:
     """A model with the weights of `base`, in the encoder and each head that shares a label."""
@@ -147,12 +155,15 @@ def _build_on(
                     f"{source} would unlearn {quote_first(lost, 8)}, which neither the files nor "
                     f"{teacher} have. Leave out {argument('teacher')}, and it is its own teacher."
                 )
+            if task == "ner" and nesting.layers < base.nesting.layers:
+                flat = argument("flat", True)
+                raise InputError(f"{source} would unlearn its nested entities. Leave out {flat}.")
             labels[task] = [*old, *(label for label in labels[task] if label not in old)]
             kept.append(task)
         else:
             note(f"the {task} head starts afresh: it shares no label with {source}")
     words = {word: times for word, times in base.words.items() if times >= LEAST_SENTENCES}
-    model = Model(encoder, base.unit, labels, words if "cws" in kept else None)
+    model = Model(encoder, base.unit, labels, words if "cws" in kept else None, nesting)
     model.inherit(base)
     model.calibration = base.calibration if "ner" in kept else None
     return model

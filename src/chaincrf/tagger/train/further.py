@@ -121,10 +121,11 @@ def _excess_error(scores: Scores, usual: float) -> float:
 
 
 def _new_labels(model: Model, base: Model) -> dict[str, Sequence[str]]:
-    """The heads that are new or have gained labels, each with its new labels."""
+    """The heads that are new or have gained labels or layers, each with its new labels."""
     known = {task: len(base.head(task).labels) for task in model.tasks_from(base)}
+    deeper = ["ner"] if model.nesting.layers > base.nesting.layers else []
     new = {task: model.head(task).labels[known.get(task, 0) :] for task in model.tasks}
-    return {task: labels for task, labels in new.items() if labels or task not in known}
+    return {x: labels for x, labels in new.items() if labels or x in deeper or x not in known}
 
 
 def _gains_inputs(model: Model, base: Model) -> bool:

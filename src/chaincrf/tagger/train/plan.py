@@ -15,6 +15,7 @@ from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import Dataset, assign, has_labels, labels_of, lacks
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.predict.predictor import Predictor
+from chaincrf.tagger.text.nesting import FLAT, Nesting
 from chaincrf.tagger.text.rules import PLAIN, TextRules
 from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.entity_types import settle_types
@@ -38,6 +39,7 @@ class Plan:
     text_for_vectors: Sequence[Dataset] = ()
     """Raw text that is not trained on, but helps to make vectors from an encoder."""
     rules: TextRules = PLAIN
+    nesting: Nesting = FLAT
 
     @property
     def roles(self) -> list[tuple[str, Sequence[Dataset]]]:
@@ -51,9 +53,13 @@ class Plan:
         return _labelled(self.train, task, self.unit)
 
     def labels(self, task: str) -> list[str]:
+        """The head's labels. Types that only inner entities have come last, as new ones do."""
         held_out = [dataset for dataset in self.dev if dataset.held_out]
-        own = labels_in([*self.train, *held_out], task, self.unit)
-        return sorted(own.union(self.inherited.get(task, ())))
+        sentences = list(_labelled([*self.train, *held_out], task, self.unit))
+        outer = {x for s in sentences for x in labels_of(s.flat(), task)}
+        outer.update(self.inherited.get(task, ()))
+        inner = {x for s in sentences for x in labels_of(self.nesting.learnable(s), task)} - outer
+        return [*sorted(outer), *sorted(inner)]
 
     def without_handful(self) -> Plan:
         """The plan, with its held-out sentences trained on if they are too few to judge a model."""
@@ -120,8 +126,14 @@ def make_plan(
     rules = earlier.rules if earlier else TextRules.of(sentences)
     if unit == "word" and not rules.cuts:
         rules = rules.with_cuts_of(sentences)
+    nesting = FLAT
+    if "ner" in tasks and not options["flat"]:
+        models = [model.nesting for model in (base, teacher) if model]
+        nesting = Nesting.of(_labelled(train, "ner", unit), models)
     kept, dev = _hold_out(train, dev, unit, options)
-    return Plan(unit, tasks, kept, dev, whole=train, inherited=inherited, rules=rules)
+    return Plan(
+        unit, tasks, kept, dev, whole=train, inherited=inherited, rules=rules, nesting=nesting
+    )
 
 
 def _default_tasks(train: Sequence[Dataset]) -> tuple[str, ...]:

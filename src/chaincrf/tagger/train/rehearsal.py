@@ -6,6 +6,7 @@ penalised where its distribution over paths has moved from the earlier model's.
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
+from itertools import islice
 from random import Random
 
 import torch
@@ -28,6 +29,7 @@ class Rehearsal:
         self.earlier = deepcopy(model).to(model.device).requires_grad_(False).train()
         self._model = model
         self._known = {task: len(base.head(task).tags) for task in model.tasks_from(base)}
+        self._layers = {task: base.head(task).nesting.layers for task in self._known}
         sentences = base.encoder.make_up(_SENTENCES, _LONGEST[model.unit], Random(seed))
         self._prepared = self.earlier.encoder.prepare(sentences, _columns(sentences, examples))
 
@@ -49,8 +51,10 @@ class Rehearsal:
         places = self._places(before, batch)
         for task, known in self._known.items():
             heads = self.earlier.head(task), self._model.head(task)
-            for scores in zip(before[task], after[task], strict=True):
-                loss = loss + _divergence(heads, scores, places, known) / len(before[task])
+            for both in zip(before[task], after[task], strict=True):
+                layers = zip(*(x.chunk(heads[0].nesting.layers, 2) for x in both), strict=True)
+                for scores in islice(layers, self._layers[task]):
+                    loss = loss + _divergence(heads, scores, places, known) / len(before[task])
         return loss
 
     def _experts(self, model: Model, batch: Batch) -> dict[str, list[Tensor]]:

@@ -47,6 +47,7 @@ class TeacherHead(NamedTuple):
     """(T,): whether the teacher has the tag."""
     moves: Sequence[Array]
     """The transition, start and end scores."""
+    layers: int
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,8 @@ class Teacher:
             texts = {squeezed(sentence): sentence for x in raw for sentence in x.corpus}
             held = held_out_texts(texts, options)[:_MOST_HELD_OUT]
             views = [view_sentence(texts[key], plan.unit, self.model.rules) for key in held]
-            tagged = tuple(x.sentence() for x in predict(self.model, views, Query(taught)))
+            found = predict(self.model, views, Query(taught))
+            tagged = tuple(plan.nesting.learnable(x.sentence()) for x in found)
             corpus = Corpus(tagged, "the unlabelled text, as the teacher tags it")
             dev = [*dev, Dataset(corpus, unscored, held_out=True, is_model_labelled=True)]
             raw = [without_texts(x, set(held)) for x in raw]
@@ -160,6 +162,7 @@ class Teacher:
             best = decode(self.model, views, Query(raw[0][0].tasks), known)
             for (example, own), found in zip(raw, best, strict=True):
                 found.words = list(example.view.offsets or ()) or found.words
+                found.entities = found.entities and self.model.nesting.select(found.entities)
                 sentence = found.sentence(example.sentence.line)
                 done.append(replace(example, sentence=sentence, emissions=own))
         return done
@@ -176,4 +179,5 @@ class Teacher:
             (order[:, None] * student.scores_a_tag + np.arange(student.scores_a_tag)).ravel(),
             np.array([label in own for label in labels]),
             [np.where(a, b, np.float32(-np.inf)) for a, b in zip(legal, moves, strict=True)],
+            self.model.nesting.layers if task == "ner" else 1,
         )

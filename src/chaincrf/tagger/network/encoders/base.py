@@ -45,6 +45,12 @@ class Projection(nn.Module):
         """Emissions that are each trained on their own loss. `forward` gives their mean."""
         return [self(hidden, batch)]
 
+    def rearrange(self, sources: list[int]) -> None:
+        """Make each output compute what the output that `sources` lists for it does now."""
+        if hasattr(self, "linear"):
+            for weight in self.linear.parameters():
+                weight.data = weight.data[sources]
+
 
 class Encoder(nn.Module, ABC):
     """Turns each unit of a sentence into a vector that does not depend on the rest of the batch.

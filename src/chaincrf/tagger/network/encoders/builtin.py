@@ -173,5 +173,11 @@ class _TwoExperts(Projection):
         window = window if self.mixing is None else window @ self.mixing
         return [self.linear(hidden), window] if hidden.size(-1) else [window]
 
+    def rearrange(self, sources: list[int]) -> None:
+        super().rearrange(sources)
+        unmixed = [self.window.weight, self.of_vectors] if self._vectors else [self.window.weight]
+        for weight in unmixed if self.mixing is None else [self.mixing]:
+            weight.data = weight.data[:, sources].contiguous()
+
     def forward(self, hidden: Tensor, batch: Batch) -> Tensor:
         return torch.stack(self.experts(hidden, batch)).mean(0)
