@@ -4,8 +4,10 @@ import json
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 import torch
+from safetensors.numpy import load_file
 from transformers.models.bert.modeling_bert import BertEmbeddings
 
 from chaincrf import Tagger
@@ -43,7 +45,7 @@ def test_the_dev_set_keeps_int8_if_it_is_as_good(in_float32, tmp_path):
 def test_int8_that_scores_worse_is_kept_only_if_asked(
     in_float32, tmp_path, monkeypatch, asked, kept
 ):
-    monkeypatch.setattr(rewriting, "_TOP", 0.4)  # Every weight then rounds to zero.
+    monkeypatch.setattr(rewriting, "_TOP", 0.4)  # Every embedding then rounds to zero.
     dev = toy.sentences("zh", 30, seed=1)
     result = Tagger.load(in_float32).export(tmp_path, dev=dev, precision=asked)
     assert result["dev"]["int8"]["f1"]["ner"] < result["dev"]["float32"]["f1"]["ner"] - 0.003
@@ -67,6 +69,14 @@ def test_without_a_dev_set_it_stays_in_float32(in_float32, in_int8):
     (large,) = in_float32.glob("*/float32.safetensors")
     (small,) = in_int8.glob("*/int8.safetensors")
     assert small.stat().st_size < large.stat().st_size / 3
+
+
+def test_int8_products_cannot_overflow_on_a_cpu_without_vnni(in_int8):
+    (folder,) = in_int8.glob("encoder-*")
+    weights = load_file(folder / "int8.safetensors")
+    nodes = onnx.load(folder / "int8.onnx", load_external_data=False).graph.node
+    factors = [weights[x.input[1]] for x in nodes if x.op_type == "MatMulIntegerToFloat"]
+    assert len(factors) == 6 and all(2 * 255 * int(abs(x).max()) < 2**15 for x in factors)
 
 
 def test_the_folder_holds_no_path(in_float32, in_int8):

@@ -16,6 +16,9 @@ from chaincrf.tagger.predict.on_onnx import Graph
 
 _RUNTIME = "com.microsoft"  # the domain of ONNX Runtime's own operators
 _TOP, _ZERO = 127, np.uint8(128)
+# Without VNNI, an x86 CPU adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
+# ONNX Runtime's own remedy halves the speed, even with VNNI.
+_TOP_OF_FACTORS = 64
 _LEAST_SCALE = np.float32(1e-20)  # for a row of zeros
 _MOST_IN_NODES = 256  # bytes. ONNX Runtime reads shapes and axes before it has the weights.
 
@@ -69,13 +72,13 @@ class _Rewriter:
 
     def _product(self, rows: ir.Value, matrix: ir.Value) -> ir.Value:
         rounded, scales = self._round_rows(rows)
-        weights, weight_scales = self._round_weights(matrix, 0)
+        weights, weight_scales = self._round_weights(matrix, 0, _TOP_OF_FACTORS)
         inputs = rounded, weights, scales, weight_scales, _ZERO
         return self._op("MatMulIntegerToFloat", *inputs, domain=_RUNTIME)
 
     def _look_up(self, table: ir.Value, ids: ir.Value) -> ir.Value:
         op = self._op
-        rows, scales = self._round_weights(table, 1)
+        rows, scales = self._round_weights(table, 1, _TOP)
         found = op("Cast", op("Gather", rows, ids), to=ir.DataType.FLOAT)
         return op("Mul", found, op("Gather", scales, ids))
 
@@ -87,10 +90,10 @@ class _Rewriter:
         scaled = op("Mul", rows, op("Reciprocal", scales))
         return op("QuantizeLinear", scaled, np.float32(1), _ZERO, domain=_RUNTIME), scales
 
-    def _new_weights(self, value: Any, axis: int) -> tuple[ir.Value, ir.Value]:
+    def _new_weights(self, value: Any, axis: int, top: int) -> tuple[ir.Value, ir.Value]:
         """A matrix in 8 bits, and the scale of each column (axis 0) or row (axis 1)."""
         matrix = value.const_value.numpy()
-        scales = np.maximum(np.abs(matrix).max(axis, keepdims=axis == 1) / _TOP, _LEAST_SCALE)
+        scales = np.maximum(np.abs(matrix).max(axis, keepdims=axis == 1) / top, _LEAST_SCALE)
         return self._value(np.rint(matrix / scales).astype(np.int8)), self._value(scales)
 
     def _normalise(self, epsilon: float, rows: Any, scale: Any, shift: Any = None) -> ir.Value:

@@ -50,8 +50,6 @@ class Graph(NamedTuple):
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = own_threads()
         options.log_severity_level = 3  # errors only
-        # Without this, int8 products overflow on an x86 CPU that lacks VNNI.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         values = list(map(onnxruntime.OrtValue.ortvalue_from_numpy, self.weights.values()))
         options.add_external_initializers(list(self.weights), values)
         providers: list[Any] = ["CPUExecutionProvider"]
