@@ -4,6 +4,7 @@
 
 DATA holds the folders uner_zh_gsdsimp, ud_zh_gsd_r1.4, ud_en_ewt, wnut17, cmeee and ncbi_disease.
 A time covers all of training: reading, features, every epoch with its dev score, and saving.
+Only the outermost entities count, as CRFsuite finds no others: see nested.py for those.
 """
 
 import argparse
@@ -49,7 +50,7 @@ class Benchmark:
             [f"{self.file(corpus, split)}:{tasks}" for corpus, tasks in datasets.items()]
             for split in ("train", "dev")
         )
-        options |= {"tasks": list(datasets.values()), "seed": self.arguments.seed}
+        options |= {"tasks": list(datasets.values()), "seed": self.arguments.seed, "flat": True}
         with self.timed():
             return Tagger.train(train, self.models / name, dev=dev, overwrite=True, **options)
 
@@ -58,13 +59,13 @@ class Benchmark:
         model.unlink(missing_ok=True)
         with self.timed():
             tagger = Crfsuite(job, self.arguments.data, model)
-        gold = read(self.file(job.corpus))
+        gold = read(self.file(job.corpus), flat=True)
         scores = score(gold, [tagger.annotate(sentence) for sentence in gold], [job.task])
         self.show("CRFsuite", job.corpus, job.task, scores)
 
     def built_in(self, encoder: str, name: str, job: Job) -> None:
         tagger = self.train(f"{encoder}-{name}", {job.corpus: job.task}, encoder=encoder)
-        self.show(encoder, job.corpus, job.task, tagger.evaluate(self.file(job.corpus)))
+        self.show(encoder, job.corpus, job.task, tagger.evaluate(self.file(job.corpus), flat=True))
 
     def three_heads(self) -> None:
         """The two corpora hold the same sentences, in simplified and in traditional script."""

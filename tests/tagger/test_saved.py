@@ -41,7 +41,7 @@ def near(value):
 
 def test_none_has_gone():
     released = {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word", "v1-linear-char"}
-    released |= {"v2-columns-word", "v2-student-char"}
+    released |= {"v2-columns-word", "v2-student-char", "v3-nested-word"}
     assert released <= {folder.name for folder in FOLDERS}
     assert len(PICKLES) >= 9
 

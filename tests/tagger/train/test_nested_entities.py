@@ -17,7 +17,6 @@ from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.text.nesting import Nesting
 from tests.cli.running import run
 from tests.tagger import toy
-from tests.tagger.network.encoders.tiny import save_tiny
 from tests.tagger.test_saved import near
 from tests.tagger.train.test_partial_labels import labellings
 
@@ -92,11 +91,9 @@ def test_they_are_learnt_with_no_option(tmp_path_factory, monkeypatch, language,
         assert order == sorted(order)
 
 
-@pytest.mark.parametrize("encoder", ["cnn", "linear", "bert"])
-def test_every_encoder_learns_them(tmp_path, encoder):
+@pytest.mark.parametrize("encoder", ["cnn", "linear"])
+def test_the_other_built_in_encoders_learn_them(tmp_path, encoder):
     options = toy.QUICK | {"encoder": encoder, "tasks": ["ner"], "epochs": 5}
-    if encoder == "bert":
-        options |= {"encoder": str(save_tiny("bert", tmp_path / "bert")), "lr": 0.01}
     assert inner_recall(Tagger.train(toy.nested("en", 120), tmp_path / "model", **options)) > 0.9
 
 

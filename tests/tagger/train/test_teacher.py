@@ -38,7 +38,7 @@ def test_the_loss_is_the_cross_entropy_over_all_paths_whatever_the_order_of_labe
     whole = [Sentence.from_tokens("甲乙丙", spans) for spans in labellings(0, 3)]
     expected = sum(math.exp(-loss_of(model, s, "ner")) * loss_of(student, s, "ner") for s in whole)
     teacher = Teacher("teacher", predictor_of(model.eval()))
-    plan = Plan("char", ("ner",), [], [], [Dataset(Corpus((whole[0],)), ("ner",))])
+    plan = Plan("char", ("ner",), [], [], unlabelled=[Dataset(Corpus((whole[0],)), ("ner",))])
     examples = gather_examples(plan)
     readings = teacher.read([examples[0].view], ("ner",), lambda _: None)
     data = TrainingSet(teacher.attach(examples, readings), student, teacher)
@@ -132,7 +132,7 @@ def test_where_the_teacher_sees_an_entity_a_type_that_it_lacks_is_denied():
     student, model = (untrained("char", {"ner": list(labels)}) for labels in ("AB", "A"))
     teacher = Teacher("teacher", predictor_of(model.eval()))
     raw = Dataset(Corpus((Sentence.from_tokens("甲乙丙"),)), ("ner",))
-    examples = gather_examples(Plan("char", ("ner",), [], [], [raw]))
+    examples = gather_examples(Plan("char", ("ner",), [], [], unlabelled=[raw]))
     emissions = 30 * torch.eye(5)[[0, 4, 0]].half().numpy()  # O, S-A, O
     data = TrainingSet(teacher.attach(examples, [{"ner": emissions}]), student, teacher)
     competing = data.collate([0], torch.device("cpu"))[1]["ner"].competing
