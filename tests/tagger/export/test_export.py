@@ -11,11 +11,13 @@ from safetensors.numpy import load_file
 from transformers.models.bert.modeling_bert import BertEmbeddings
 
 from chaincrf import Tagger
+from chaincrf.corpus import Sentence
 from chaincrf.errors import InputError, MissingExtraError
 from chaincrf.tagger.export import rewriting
 from tests.cli.running import run
 from tests.tagger import toy
 from tests.tagger.export.comparing import TEXTS, approximately
+from tests.tagger.network.encoders.tiny import save_tiny
 
 
 @pytest.mark.parametrize(
@@ -30,6 +32,18 @@ def test_each_architecture_keeps_its_tags(trained, tmp_path, kind, language):
     scores = exported.export(tmp_path / "int8", dev=dev, precision="int8")["dev"]
     assert scores["float32"]["f1"]["ner"] == original.evaluate(dev)["ner"]["f1"] > 0.5
     assert scores["int8"]["f1"] == pytest.approx(scores["float32"]["f1"], abs=0.03)
+
+
+def test_nested_entities_are_kept(tmp_path):
+    words = ["我", "在", "北京", "大学", "。"]
+    data = [Sentence.from_tokens(words, [(2, 4, "ORG"), (2, 3, "LOC")])] * 32
+    options = {"epochs": 4, "batch_size": 4, "lr": 5e-3, "head_lr": 2e-2}
+    encoder = save_tiny("bert", tmp_path / "encoder")
+    original = Tagger.train(data, tmp_path / "model", dev=data, encoder=encoder, **options)
+    original.export(tmp_path / "out")
+    found = Tagger.load(tmp_path / "out").tag(["我在北京大学。", *TEXTS])
+    assert {entity["text"] for entity in found[0]["entities"]} == {"北京", "北京大学"}
+    assert found == approximately(original.tag(["我在北京大学。", *TEXTS]))
 
 
 def test_the_dev_set_keeps_int8_if_it_is_as_good(in_float32, tmp_path):

@@ -1,6 +1,7 @@
 """An exported model is a tagger like any other."""
 
 import json
+import os
 import pickle
 import shutil
 import subprocess
@@ -64,6 +65,27 @@ for command, file in ("tag", "raw"), ("evaluate", "gold.conll"):
     assert json.loads(unpickled) == tagger.tag(TEXTS)
     assert list(map(json.loads, lines[:2])) == tagger.tag(TEXTS[:2])
     assert f"{100 * tagger.evaluate(dev)['ner']['f1']:.2f}" in "".join(lines[2:]), done.stderr
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_server_tags_and_exits_and_nothing_is_reported(in_int8):
+    code = """
+import os, signal, sys
+from chaincrf import Tagger
+def check_import(event, arguments):
+    if event == "import" and arguments[0] == "onnxruntime":
+        assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+sys.addaudithook(check_import)
+tagger = Tagger.load(sys.argv[1])
+expected = tagger.tag(["\\u6211" * 50])
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+signal.alarm(60)
+assert tagger.tag(["\\u6211" * 50]) == expected
+"""
+    variables = {name: x for name, x in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    command = [sys.executable, "-c", code, str(in_int8)]
+    subprocess.run(command, env=variables | {"OMP_NUM_THREADS": "2"}, check=True)
 
 
 def test_it_tags_and_pickles_after_its_files_are_overwritten(in_float32, tmp_path):

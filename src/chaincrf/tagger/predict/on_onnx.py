@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import numpy as np
-import onnxruntime
 from safetensors.numpy import save
 
 from chaincrf.engine.library import own_threads
@@ -19,6 +21,10 @@ from chaincrf.tagger.model_writer import write_model
 from chaincrf.tagger.predict.predictor import Array, Predictor
 from chaincrf.tagger.text.units import View
 
+# Otherwise ONNX Runtime reports to Microsoft, from the moment that it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+import onnxruntime
+
 # On a CPU, larger passes take more memory and are no faster.
 _PIECES_A_PASS, _PIECES_A_PASS_ON_A_GPU = 1024, 8192
 # By the name of the device: the provider, and its options.
@@ -27,6 +33,17 @@ _GPUS = {
     "migraphx": ("MIGraphXExecutionProvider", {}),
     "dml": ("DmlExecutionProvider", {}),
 }
+_sessions: WeakSet[Any] = WeakSet()
+
+
+def _never_close_sessions() -> None:
+    """Closing a session waits for its threads. A forked process has none, and would never exit."""
+    for session in _sessions:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_close_sessions)
 
 
 class Graph(NamedTuple):
@@ -57,7 +74,9 @@ class Graph(NamedTuple):
             kind, _, index = device.partition(":")
             provider, settings = _GPUS[kind]
             providers.insert(0, (provider, {"device_id": int(index or 0), **settings}))
-        return onnxruntime.InferenceSession(self.nodes, options, providers)
+        session = onnxruntime.InferenceSession(self.nodes, options, providers)
+        _sessions.add(session)
+        return session
 
 
 class Exported(NamedTuple):
