@@ -102,6 +102,13 @@ class ListedWords {
       if (kind <= 0 || splits_run(first) || splits_run(last + 1)) return;
       matches_.push_back({first, std::exchange(newest_[last], int32_t(matches_.size()))});
     });
+    // Each unit's list starts with its longest match.
+    for (int32_t t = int32_t(length) - 1, earliest = int32_t(length); t >= 0; --t) {
+      if (newest_[t] < 0) continue;
+      Match& longest = matches_[newest_[t]];
+      longest.is_outermost = longest.first < earliest;
+      earliest = std::min(earliest, longest.first);
+    }
   }
 
   // Lets each word that ends at unit t compete with the paths in `best`. Returns the length of the
@@ -113,7 +120,9 @@ class ListedWords {
     begins_[t] = best.arriving[kBegin];
     for (int32_t n = newest_[t]; n >= 0; n = matches_[n].next) {
       const int32_t first = matches_[n].first, size = t - first + 1;
-      const double bonus = dictionary_.per_word + dictionary_.per_unit * size;
+      const bool is_outermost = matches_[n].is_outermost;
+      const double bonus = is_outermost ? dictionary_.per_word + dictionary_.per_unit * size
+                                        : kInnerBonus * (size - 1);
       if (size == 1) {
         best.delta[kSingle] += bonus;
         continue;
@@ -135,7 +144,8 @@ class ListedWords {
         if (at < t) inner.move(moves.between), whole += move(place, next), place = next;
       }
       const double cut = std::max(inner.delta[kEnd], inner.delta[kSingle] + leaving);
-      const double doubt = kDoubt * std::min(kMostDoubt, cut - whole);
+      const double cost = std::min(kMostCost, cut - whole);
+      const double doubt = is_outermost ? kDoubt * cost / (cost + kDoubt) : 0;
       const double score = begins_[first] + cut + bonus - doubt;
       if (score > best.delta[kEnd]) best.delta[kEnd] = score, winner = size;
     }
@@ -145,10 +155,11 @@ class ListedWords {
   bool has_banned = false;
 
  private:
-  static constexpr double kDoubt = 0.02, kMostDoubt = 25;  // as in word_chain.py
+  static constexpr double kInnerBonus = 0.2, kDoubt = 3, kMostCost = 25;  // as in word_chain.py
 
   struct Match {
     int32_t first, next;  // its first unit; another match with the same last unit, or -1
+    bool is_outermost = false;
   };
 
   const Dictionary& dictionary_;

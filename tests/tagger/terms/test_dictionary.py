@@ -82,9 +82,11 @@ def test_alternatives_and_entropy_are_those_of_all_cuts_with_their_bonuses(tmp_p
     for words in cuts(0, len(text)):
         total = first[places(words)[0]] + inside(words) + last[places(words)[-1]]
         for a, b in words:
-            if text[a:b] in ("李", "华喜", "华喜欢北", "北京"):
-                cost = max(map(framed, cuts(a, b))) - framed([(a, b)])
-                total += 2 * (b - a) - 1 + 0.98 * cost
+            cost = max(map(framed, cuts(a, b))) - framed([(a, b)])
+            if text[a:b] in ("李", "华喜欢北", "北京"):
+                total += cost + 1.5 + (b - a) - 3 * cost / (cost + 3)
+            elif text[a:b] == "华喜":  # It lies inside a longer match.
+                total += cost + 0.2
         if "喜欢" not in (key := tuple(text[a:b] for a, b in words)):
             weights[key] = math.exp(total)
     expected = {key: weight / sum(weights.values()) for key, weight in weights.items()}
@@ -127,6 +129,15 @@ def test_search_adds_the_words_inside_a_word_but_no_chance_match(chinese):
     assert found == ["喜欢", "喜欢图书馆", "图书馆", "书馆"]
     assert chinese.segment("李华去北京", dictionary=["华去"], search=True) == ["李华", "去", "北京"]
     assert chinese.segment(" ", search=True) == []
+
+
+def test_search_adds_the_words_across_others_and_those_inside_these():
+    model = random_model("linear", "char")
+    model.words = dict.fromkeys(["中国科学院", "科学院", "学院", "院士"], 2)
+    tagger, text = Tagger(model), "中国科学院士兵"
+    options = {"dictionary": ["中国", "科学", "院", "士兵"], "force_dictionary": True}
+    expected = ["中国", "中国科学院", "科学", "科学院", "学院", "院", "士兵"]
+    assert tagger.segment(text, search=True, **options) == expected
 
 
 def test_a_longer_word_does_not_reach_past_the_end():

@@ -18,9 +18,10 @@ PENALTY = 1000.0
 """What a forbidden tag or a banned word costs. It is finite, so that a listed word's bonus can
 make up for a space inside it, and so that a banned word that cannot be cut stays."""
 
-# A listed word still pays this share of the model's doubt of it, up to so many nats. That breaks
-# the ties between listed words that overlap.
-_DOUBT, _MOST_DOUBT = 0.02, 25.0
+# Up to this many nats of a bonus go, the more so the more the model doubts that it is one word.
+_DOUBT, _MOST_COST = 3.0, 25.0
+# For each joint of a match that lies inside a longer one: too little for parts to beat their whole.
+_INNER_BONUS = 0.2
 
 
 class WordChain(NamedTuple):
@@ -38,7 +39,9 @@ def word_chain(
     rows, starts, stops, kinds = matches.T
     sizes = stops - starts
     costs = _cost_of_joining(scores, moves, mask, matches)
-    bonuses = BONUS_A_WORD + BONUS_A_UNIT * sizes + costs - _DOUBT * np.minimum(costs, _MOST_DOUBT)
+    capped = np.minimum(costs, _MOST_COST)
+    full = BONUS_A_WORD + BONUS_A_UNIT * sizes - _DOUBT * capped / (capped + _DOUBT)
+    bonuses = costs + np.where(_are_inner(matches, mask), _INNER_BONUS * (sizes - 1), full)
     longest = sizes.max()
     places = np.array([BEGIN, SINGLE, *[MIDDLE, END] * longest])
     before, ends_word = np.divmod(np.arange(len(places)), 2)  # `before` counts characters
@@ -48,6 +51,16 @@ def word_chain(
     scores = scores[:, :, places]
     scores[rows, stops - 1, 2 * sizes - 1] += np.where(kinds == BANNED, -PENALTY, bonuses)
     return WordChain(scores, [transitions, start, moves[2][places]], places)
+
+
+def _are_inner(matches: Array, mask: Array) -> Array:
+    """Whether each match lies inside a longer one that is not banned."""
+    rows, starts, stops, kinds = matches.T
+    reach = np.zeros((len(mask), 1 + mask.shape[1]), np.int64)  # of the matches that start before
+    np.maximum.at(reach, (rows, starts + 1), np.where(kinds == BANNED, 0, stops))
+    reach = np.maximum.accumulate(reach, axis=1)
+    are_inner: Array = (reach[rows, starts] >= stops) | (reach[rows, starts + 1] > stops)
+    return are_inner
 
 
 def _cost_of_joining(scores: Array, moves: Sequence[Array], mask: Array, matches: Array) -> Array:

@@ -21,8 +21,8 @@ from chaincrf.tagger.text.units import View
 BANNED, UNTAGGED = -1, 1
 """The kinds of an entry of frequency 0, and of a word with no POS tag. Tag n is the kind n + 2."""
 
-# In nats. A longer word matches by chance less often, and one word must beat its listed parts.
-BONUS_A_WORD, BONUS_A_UNIT = -1.0, 2.0
+# In nats, chosen on dev sets. A longer word matches by chance less often.
+BONUS_A_WORD, BONUS_A_UNIT = 1.5, 1.0
 
 
 class Dictionary:
