@@ -88,18 +88,19 @@ class Head(nn.Module):
         stretches = [span for task, *span in sentence.unknown if task == self.task]
         # In a file that was labelled for only some `types`, an O may really be any other type.
         others = set(self.labels).difference(types) if types and self.task == "ner" else ()
-        unlabelled = [tag for label in others for tag in self._tags_of(label)]
-        if not stretches and not unlabelled:
+        if not stretches and not others:
             return None
         allowed: Flags = np.arange(len(self.tags)) == gold[:, None] // self.scores_a_tag
-        allowed[np.ix_(gold == 0, unlabelled)] = True
-        # An entity may also lie inside one of another type, or hold one.
+        if others:
+            allowed[gold == 0] |= self._tags_of(*others)
+        # An entity may also lie inside one of those types, or hold one.
         for outer, inner, _ in self.nesting.pairs:
             if outer in others and inner not in others and layer + 1 < self.nesting.layers:
-                allowed[np.ix_(np.isin(gold, self._tags_of(inner)), self._tags_of(outer))] = True
+                allowed[self._tags_of(inner)[gold]] |= self._tags_of(outer)
             if inner in others and outer not in others and layer > 0:
-                tags = [0, *self._tags_of(inner)]
-                allowed[np.ix_(np.isin(gold, self._tags_of(outer)), tags)] = True
+                units = self._tags_of(outer)[gold]
+                allowed[units] |= self._tags_of(inner)
+                allowed[units, 0] = True
         for start, stop in stretches:
             # A span that reaches into the unknown stretch may hold the white space beside it.
             start = len(sentence.text[:start].rstrip()) if view.offsets is None else start
@@ -116,8 +117,9 @@ class Head(nn.Module):
                 after[:, MIDDLE::4] |= after[:, BEGIN::4]
         return allowed
 
-    def _tags_of(self, entity_type: str) -> list[int]:
-        return [n for n in range(1, len(self.tags)) if self.labels[(n - 1) // 4] == entity_type]
+    def _tags_of(self, *types: str) -> Flags:
+        """(T,): whether each tag is for an entity of one of these types."""
+        return np.array([False, *(label in types for label in self.labels for _ in range(4))])
 
     def positions(self, emissions: Tensor, gold: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The emissions, tags and mask that the CRF gets."""
