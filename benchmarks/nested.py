@@ -34,6 +34,9 @@ def tagging_seconds(taggers: list[Tagger], texts: list[str]) -> list[float]:
 def compare(corpus: str, arguments: argparse.Namespace, models: Path) -> None:
     train, dev, test = (corpus_file(arguments.data, corpus, x) for x in ("train", "dev", "test"))
     options = {name: getattr(arguments, name) for name in ("encoder", "epochs", "lr", "seed")}
+    # Untimed, so that the first model does not pay for the imports.
+    warm_up = options | {"epochs": 1, "overwrite": True}
+    Tagger.train(list(read(dev)[:100]), models / "warm-up", **warm_up)
     names, taggers, training = ("flat", "nested"), [], []
     for name in names:
         start, folder = time.process_time(), models / f"{corpus}-{name}"
