@@ -19,8 +19,8 @@ from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.model_folder import read_manifest
 from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.model_writer import replace_model
-from chaincrf.tagger.pickling import read_lists, write_with_lists
 from chaincrf.tagger.predict.pipeline import predict
+from chaincrf.tagger.storage import write_predictor
 
 
 class Component:
@@ -106,7 +106,7 @@ class Component:
         """Write a model folder, from memory."""
         model = self.tagger._predictor
         Path(path).mkdir(parents=True, exist_ok=True)
-        replace_model(Path(path), partial(write_with_lists, model))
+        replace_model(Path(path), partial(write_predictor, model))
 
     def from_disk(
         self, path: str | os.PathLike[str], *, exclude: Iterable[str] = ()
@@ -115,7 +115,6 @@ class Component:
         self.tagger = Tagger.load(
             path if os.path.exists(path) else self._folder, device=self._device
         )
-        read_lists(self.tagger._predictor, Path(path))
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:

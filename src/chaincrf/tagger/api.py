@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaincrf.corpus.containers.tables import texts_in_memory
-from chaincrf.corpus.notices import note, quote_first
+from chaincrf.corpus.notices import note
 from chaincrf.corpus.tasks import parse_tasks
-from chaincrf.errors import InputError, argument, require_extra
+from chaincrf.errors import InputError, argument
 from chaincrf.keywords import with_keywords
 from chaincrf.options import (
     EvaluationOptions,
@@ -22,19 +22,14 @@ from chaincrf.options import (
     TaggingOptions,
     TrainingOptions,
 )
-from chaincrf.tagger import sending
-from chaincrf.tagger.features.recipe import BUILT_IN
-from chaincrf.tagger.model_folder import Stored, is_hf_model, open_model
+from chaincrf.tagger import lists, sending
 from chaincrf.tagger.model_names import locate
-from chaincrf.tagger.predict import native
 from chaincrf.tagger.predict.pipeline import predict
-from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
+from chaincrf.tagger.predict.predictor import Prediction, Predictor
 from chaincrf.tagger.predict.results import as_json
 from chaincrf.tagger.predict.with_terms import search_spans
-from chaincrf.tagger.terms.dictionary import Dictionary
-from chaincrf.tagger.terms.entity_list import EntityList
-from chaincrf.tagger.terms.lexicon import UNTYPED, Lexicon
-from chaincrf.tagger.terms.sources import Compiled, WordList, read_dictionary
+from chaincrf.tagger.storage import load_predictor
+from chaincrf.tagger.terms.sources import Compiled, WordList
 from chaincrf.tagger.text.units import Text, view_text
 from chaincrf.text.tokens import is_unspaced
 
@@ -58,9 +53,9 @@ class Tagger:
 
             model = predictor_of(model)
         self._predictor = model
-        self._dictionaries = Compiled(partial(_dictionary, model))
-        self._entity_lists = Compiled(partial(_entity_list, model))
-        self._with_lexicons = Compiled(partial(_with_lexicon, model))
+        self._dictionaries = Compiled(partial(lists.dictionary_for, model))
+        self._entity_lists = Compiled(partial(lists.entity_list_for, model))
+        self._with_lexicons = Compiled(partial(lists.with_lexicon, model))
         self._warned_of_script = False
         sending.register(self)
 
@@ -70,11 +65,9 @@ class Tagger:
         return pack(self._predictor)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from chaincrf.tagger.pickling import read_lists, unpacked
+        from chaincrf.tagger.pickling import unpack
 
-        with unpacked(state) as (folder, device):
-            Tagger.__init__(self, _load(folder, device))
-            read_lists(self._predictor, folder)
+        Tagger.__init__(self, unpack(state))
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str], *, device: Device = None) -> Tagger:
@@ -83,7 +76,7 @@ class Tagger:
         By default a built-in encoder runs on the CPU, without torch, and a pretrained one on a GPU
         if there is one. Tagging is always in float32.
         """
-        return cls(_load(locate(folder), device))
+        return cls(load_predictor(locate(folder), device))
 
     @classmethod
     @with_keywords(TrainingOptions)
@@ -157,16 +150,16 @@ class Tagger:
         """
         if not isinstance(text, str):
             raise InputError(f"`segment` takes one string, and `tag` takes many; got {text!r:.80}.")
-        model, held = self._predictor, self._predictor.query
-        listed = held.dictionary if dictionary is None else self._dictionaries.get(dictionary)
-        is_forced = force_dictionary or held.force_dictionary
-        if not (search or is_forced) and (words := model.segment(text, listed)):
+        model = self._predictor
+        query = model.query.with_lists(self._dictionaries.get(dictionary), force=force_dictionary)
+        needs_pipeline = search or query.force_dictionary
+        if not needs_pipeline and (words := model.segment(text, query.dictionary)):
             return words
-        query = _checked(Query(self._some_of(("cws",)), listed, force_dictionary=is_forced))
+        query = query._replace(tasks=self._some_of(("cws",)))
         view = view_text(text, self.unit, model.rules)
         spans = predict(model, [replace(view, typed=None)], query)[0].words or []
         if search:
-            spans = search_spans(model, view, spans, listed)
+            spans = search_spans(model, view, spans, query.dictionary)
         if view.typed:
             spans = [view.typed.span(*span) for span in spans]
         return [text[start:stop] for start, stop in spans]
@@ -182,19 +175,16 @@ class Tagger:
         """A tagger that shares this one's weights, and uses these lists as `tag` would.
 
         The lists are read once, so later changes to them have no effect. They go with the tagger
-        into a pickle or a spaCy pipeline. A list that is given here, or to a call, takes the place
-        of the one of its kind that the tagger holds.
+        into a pickle, an export or a spaCy pipeline. A list that is given here, or to a call, takes
+        the place of the one of its kind that the tagger holds.
         """
-        held = self._predictor.query
-        model = (
-            copy(self._predictor) if lexicon is None else _with_lexicon(self._predictor, lexicon)
+        own = self._predictor
+        model = copy(own) if lexicon is None else lists.with_lexicon(own, lexicon)
+        model.query = own.query.with_lists(
+            None if dictionary is None else lists.dictionary_for(model, dictionary),
+            None if entities is None else lists.entity_list_for(model, entities),
+            force=force_dictionary,
         )
-        if dictionary is not None:
-            held = held._replace(dictionary=_dictionary(model, dictionary), force_dictionary=False)
-        if entities is not None:
-            held = held._replace(entities=_entity_list(model, entities))
-        is_forced = force_dictionary or held.force_dictionary
-        model.query = _checked(held._replace(force_dictionary=is_forced))
         return Tagger(model)
 
     @with_keywords(EvaluationOptions)
@@ -237,7 +227,7 @@ class Tagger:
     def export(
         self, out: str | os.PathLike[str], **options: Unpack[ExportOptions]
     ) -> dict[str, Any]:
-        """Write a model folder that tags without torch. It holds no lists from `with_terms`.
+        """Write a model folder that tags without torch.
 
         The result gives its `precision` and `megabytes`. Under `dev`, each precision that was tried
         has its `f1` by task, its `milliseconds` a text and its `megabytes`.
@@ -269,40 +259,35 @@ class Tagger:
         """The predictions, for options whose values have been checked."""
         texts = texts_in_memory(texts)
         dictionary, entities = options.get("dictionary"), options.get("entities")
-        lexicon, min_score = options.get("lexicon"), options.get("min_score")
+        min_score = options.get("min_score")
         pretokenized, asked = options.get("pretokenized", False), options.get("tasks")
         tasks = self.tasks if asked is None else self._some_of(parse_tasks(asked))
-        held = self._predictor.query
         if dictionary is not None:
-            if "cws" not in tasks:
-                raise InputError(_not_for(tasks, "dictionary", "cws"))
+            lists.require_task("dictionary", "cws", tasks)
             if pretokenized:
                 raise InputError(
                     f"{argument('pretokenized', True)} fixes the words already: "
                     f"leave out {argument('dictionary')}."
                 )
-        if "ner" not in tasks and (entities is not None or min_score is not None):
-            raise InputError(
-                _not_for(tasks, "min_score" if entities is None else "entities", "ner")
-            )
-        model = self._predictor if lexicon is None else self._with_lexicons.get(lexicon)
-        query = Query(
-            tasks,
-            dictionary=held.dictionary
-            if dictionary is None
-            else self._dictionaries.get(dictionary),
+        if entities is not None or min_score is not None:
+            lists.require_task("min_score" if entities is None else "entities", "ner", tasks)
+        model = self._with_lexicons.get(options.get("lexicon")) or self._predictor
+        query = self._predictor.query.with_lists(
+            self._dictionaries.get(dictionary),
+            self._entity_lists.get(entities),
+            force=options.get("force_dictionary", False),
+        )._replace(
+            tasks=tasks,
             top_k=options.get("top_k"),
-            entities=held.entities if entities is None else self._entity_lists.get(entities),
             min_score=min_score or 0.0,
             entropy=options.get("entropy", False),
-            force_dictionary=options.get("force_dictionary") or held.force_dictionary,
         )
         if self.unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
         views = [
             view_text(text, self.unit, model.rules, pretokenized=pretokenized) for text in texts
         ]
-        return predict(model, views, _checked(query))
+        return predict(model, views, query)
 
     def _some_of(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
         """The heads to run for these tasks, which must be the model's."""
@@ -322,70 +307,3 @@ class Tagger:
                 "each character is taken for one. Segment it first and use "
                 f"{argument('pretokenized', True)}."
             )
-
-
-def _not_for(tasks: tuple[str, ...], option: str, needed: str) -> str:
-    return f"{argument(option)} is for the task {needed}, and the tasks are {', '.join(tasks)}."
-
-
-def _load(folder: Path, device: Device) -> Model | Predictor:
-    def build(stored: Stored) -> Model | Predictor:
-        if stored.info.kind in BUILT_IN and device in (None, "cpu") and native.runs():
-            return native.NativePredictor.load(stored)
-        if stored.info.kind == "onnx":
-            require_extra("serve", f"The exported model in {folder}", "onnxruntime", "tokenizers")
-            from chaincrf.tagger.predict.on_onnx import Exported, OnnxPredictor
-
-            return OnnxPredictor(Exported.read(stored), device)
-        from chaincrf.tagger.network.storage import build_model
-
-        return build_model(stored)
-
-    model: Model | Predictor
-    if is_hf_model(folder):
-        require_extra("hf", f"The model in {folder}, from chaincrf.hf,", "torch", "transformers")
-        from chaincrf.tagger.network.from_hf import load_hf_model
-
-        model = load_hf_model(folder)
-    else:
-        model = open_model(folder, build)
-    if isinstance(model, Predictor):
-        return model
-    from chaincrf.tagger.network.devices import choose_device
-
-    return model.to(choose_device(device))
-
-
-def _checked(query: Query) -> Query:
-    if query.force_dictionary and query.dictionary is None:
-        raise InputError(f"{argument('force_dictionary', True)} needs {argument('dictionary')}.")
-    return query
-
-
-def _dictionary(model: Predictor, source: WordList) -> Dictionary:
-    if "cws" not in model.tasks:
-        raise InputError(_not_for(model.tasks, "dictionary", "cws"))
-    tags = model.labels.get("pos", ())
-    return Dictionary(read_dictionary(source, tags), tags, model.rules)
-
-
-def _entity_list(model: Predictor, source: WordList) -> EntityList:
-    if "ner" not in model.tasks:
-        raise InputError(_not_for(model.tasks, "entities", "ner"))
-    return EntityList.read(source, model.unit, model.rules, model.labels["ner"])
-
-
-def _with_lexicon(model: Predictor, source: WordList) -> Predictor:
-    """A copy of the model with another lexicon in place of the one that it was trained with."""
-    if not (own := model.features and model.features.lexicon):
-        raise InputError(
-            f"This model was trained without {argument('lexicon')}, so it has not learnt to weigh "
-            f"one. {argument('entities')} and {argument('dictionary')} need no training."
-        )
-    lexicon = Lexicon.as_evidence(source, model.unit, model.rules, model.labels.get("ner", ()), own)
-    if new := lexicon.types[len(own.types) :]:
-        lexicon.kinds[lexicon.kinds > UNTYPED + len(own.types)] = UNTYPED
-        note(f"types that the model has not learnt count as no type: {quote_first(new, 5)}")
-    if not own.has_untyped and lexicon.has_untyped:
-        note("terms with no type count for little, since all that the model was trained on had one")
-    return model.with_lexicon(lexicon)

@@ -75,7 +75,7 @@ class Evaluation:
         return scores, page
 
     def _score(self, predicted: Sequence[Sentence]) -> Scores:
-        known = self.model.words or None
+        known = self.model.info.words or None
         scores = score(self.gold, predicted, self.tasks, known_words=known, **self.modes)
         if self._other is not None:
             if not (shared := [task for task in self.tasks if task in self._other.tasks]):

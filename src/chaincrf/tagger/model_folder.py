@@ -19,7 +19,7 @@ from chaincrf.tagger.text.rules import TextRules, is_chinese
 
 FORMAT_VERSION = 3
 MANIFEST = "model.json"
-PART = re.compile(r"(weights|words|encoder)-[0-9a-f]{12}(\.safetensors|\.json)?")
+PART = re.compile(r"(weights|words|terms|encoder)-[0-9a-f]{12}(\.safetensors|\.json)?")
 
 _REMEDY = "Copy the folder again from its source, or train the model again."
 _Built = TypeVar("_Built")
@@ -29,7 +29,7 @@ class ModelInfo(NamedTuple):
     """All of a model but its encoder and its weights."""
 
     kind: str
-    """The encoder's: "bilstm", "cnn", "linear" or "pretrained"."""
+    """The encoder's: "bilstm", "cnn", "linear", "pretrained" or "onnx"."""
     unit: str
     labels: Mapping[str, Sequence[str]]
     """By task."""
@@ -47,6 +47,8 @@ class Stored(NamedTuple):
     info: ModelInfo
     encoder: Path
     weights: Path
+    terms: dict[str, Any]
+    """The lists of `Tagger.with_terms`."""
 
 
 def open_model(folder: Path, build: Callable[[Stored], _Built]) -> _Built:
@@ -120,7 +122,8 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
             _rules(manifest, folder / parts["encoder"]),
             FLAT if nesting is None else Nesting.from_json(nesting),
         )
-        return build(Stored(info, folder / parts["encoder"], folder / parts["weights"]))
+        terms = json.loads((folder / parts["terms"]).read_bytes()) if "terms" in parts else {}
+        return build(Stored(info, folder / parts["encoder"], folder / parts["weights"], terms))
     except (InputError, BackendError, ImportError, MemoryError, PermissionError):
         raise
     except KeyError as error:

@@ -19,6 +19,7 @@ def write_model(
     save_encoder: Callable[[Path], object],
     save_weights: Callable[[Path], object],
     training: dict[str, Any] | None = None,
+    terms: dict[str, Any] | None = None,
 ) -> None:
     """Write a model into an empty folder. `training` tells people where the model came from."""
     paths = {"weights": folder / "weights.safetensors", "encoder": folder / "encoder"}
@@ -29,6 +30,9 @@ def write_model(
         paths["words"] = folder / "words.json"
         words = json.dumps(info.words, ensure_ascii=False, separators=(",", ":"), sort_keys=True)
         paths["words"].write_bytes(words.encode())
+    if terms:
+        paths["terms"] = folder / "terms.json"
+        paths["terms"].write_text(json.dumps(terms), encoding="ascii")
 
     # Each part is named after its contents, so a new model's parts never overwrite an old one's.
     names, parts = {}, {}

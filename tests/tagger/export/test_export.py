@@ -108,6 +108,18 @@ def test_a_built_in_model_is_copied_without_its_training_files(tmp_path_factory,
     assert not (tmp_path / "metrics.jsonl").exists()
 
 
+@pytest.mark.parametrize("is_built_in", [True, False])
+def test_an_export_keeps_its_term_lists(in_float32, tmp_path_factory, tmp_path, is_built_in):
+    plain = Tagger.load(toy.model_folder(tmp_path_factory, "zh") if is_built_in else in_float32)
+    holder = plain.with_terms(dictionary=["欢图"], force_dictionary=True, entities={"朋友": "KIN"})
+    holder.export(tmp_path)
+    texts = ["李华喜欢图书馆", "朋友"]
+    assert Tagger.load(tmp_path).tag(texts) == holder.tag(texts) != plain.tag(texts)
+    # The lists belong to that model, and go with it.
+    Tagger.train(toy.sentences("zh", 9), tmp_path, overwrite=True, **toy.QUICK)
+    assert not list(tmp_path.glob("terms*"))
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,6 +14,7 @@ from chaincrf.tagger.evaluate import Evaluation
 from chaincrf.tagger.features.recipe import BUILT_IN
 from chaincrf.tagger.model_writer import replace_model
 from chaincrf.tagger.predict.predictor import Predictor
+from chaincrf.tagger.storage import write_predictor
 
 _MOST_LOSS = 0.003
 """How far int8 may lower the dev F1 of any head."""
@@ -31,11 +33,13 @@ def export(
     else:
         note(f"a {model.kind} model tags without torch as it is, so its export is a copy")
         candidates = {"float32": model}
+    for candidate in candidates.values():
+        candidate.query = model.query
     trials = {name: _trial(candidate, dev) for name, candidate in candidates.items() if dev}
     if precision is None:
         precision = "int8" if "int8" in trials and _is_as_good(**trials) else "float32"
     out.mkdir(parents=True, exist_ok=True)
-    replace_model(out, candidates[precision].write)
+    replace_model(out, partial(write_predictor, candidates[precision]))
     return {"precision": precision, "megabytes": _megabytes(out), "dev": trials}
 
 
@@ -60,7 +64,7 @@ def _trial(model: Predictor, dev: Sequence[Dataset]) -> dict[str, Any]:
     scores = evaluation.scores()
     milliseconds = 1000 * (time.perf_counter() - started) / len(evaluation.views)
     with TemporaryDirectory() as folder:
-        model.write(Path(folder))
+        write_predictor(model, Path(folder))
         megabytes = _megabytes(Path(folder))
     f1 = {task: scores[task]["f1"] for task in evaluation.tasks}
     return {"f1": f1, "milliseconds": milliseconds, "megabytes": megabytes}

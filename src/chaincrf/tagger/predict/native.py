@@ -14,7 +14,6 @@ from struct import Struct
 from typing import Any, cast
 
 import numpy as np
-from safetensors.numpy import save
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.engine import library, structs
@@ -62,7 +61,7 @@ class NativePredictor(Predictor):
 
     def __init__(self, info: ModelInfo, spec: EncoderSpec, weights: Mapping[str, Array]) -> None:
         super().__init__(info, weights)
-        self._spec, self._weights, self.features = spec, weights, spec.features
+        self._spec, self.features = spec, spec.features
         self._library = library.load()[1]
         self._packed = PackedWeights(spec, self.moves, weights, self.nesting.layers)
         self._word_rows: dict[str, bytes] = {}
@@ -84,15 +83,12 @@ class NativePredictor(Predictor):
             raise ValueError(f"the encoder is no {spec.kind} with the unit {stored.info.unit!r}")
         return cls(stored.info, spec, read_arrays(stored.weights))
 
-    def write(self, folder: Path) -> None:
-        from chaincrf.tagger.model_writer import write_model
-
-        data = save(dict(self._weights))  # `save_file` would make a file that only we can read
-        write_model(folder, self.info, self._spec.save, lambda path: path.write_bytes(data))
+    def save_encoder(self, folder: Path) -> None:
+        self._spec.save(folder)
 
     def with_lexicon(self, lexicon: Lexicon) -> NativePredictor:
         spec = self._spec._replace(features=self.features.with_lexicon(lexicon))
-        return NativePredictor(self.info, spec, self._weights)
+        return NativePredictor(self.info, spec, self.weights)
 
     def segment(self, text: str, dictionary: Dictionary | None = None) -> list[str] | None:
         if self._segmenter is None or len(text) > _SHORT:

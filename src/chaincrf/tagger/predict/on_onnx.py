@@ -17,7 +17,6 @@ from chaincrf.errors import InputError, argument
 from chaincrf.tagger.arrays import read_arrays
 from chaincrf.tagger.features.pieces import PieceReader
 from chaincrf.tagger.model_folder import ModelInfo, Stored
-from chaincrf.tagger.model_writer import write_model
 from chaincrf.tagger.predict.predictor import Array, Predictor
 from chaincrf.tagger.text.units import View
 
@@ -112,15 +111,10 @@ class OnnxPredictor(Predictor):
                 raise InputError(f"ONNX Runtime cannot start on the device '{device}'.")
             self.device = "cpu"
 
-    def write(self, folder: Path) -> None:
-        info, reader, encoder, heads, crf_weights = self.model
-
-        def save_encoder(to: Path) -> None:
-            reader.save(to)
-            encoder.write(to)
-            heads.write(to)
-
-        write_model(folder, info, save_encoder, lambda to: to.write_bytes(save(dict(crf_weights))))
+    def save_encoder(self, folder: Path) -> None:
+        self.model.reader.save(folder)
+        self.model.encoder.write(folder)
+        self.model.heads.write(folder)
 
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         reader = self.model.reader

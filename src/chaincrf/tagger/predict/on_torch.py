@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from copy import deepcopy
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +11,6 @@ import numpy as np
 import torch
 
 from chaincrf.errors import argument
-from chaincrf.tagger.model_writer import write_model
 from chaincrf.tagger.network.devices import memory_errors, without_tf32
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
@@ -44,9 +42,11 @@ class TorchPredictor(Predictor):
         if model.device.type == "cuda":
             self.budget *= 2
 
-    def write(self, folder: Path) -> None:
-        save_weights = partial(write_tensors, tensors=self.model.state_dict())
-        write_model(folder, self.info, self.model.encoder.save, save_weights)
+    def save_encoder(self, folder: Path) -> None:
+        self.model.encoder.save(folder)
+
+    def save_weights(self, path: Path) -> None:
+        write_tensors(path, self.model.state_dict())
 
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
         # `to` puts an LSTM's copied weights back into the one block of memory that cuDNN needs.

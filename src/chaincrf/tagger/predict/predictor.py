@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from safetensors.numpy import save
 
 from chaincrf.corpus.sentence import Entity, Sentence
-from chaincrf.errors import InputError
+from chaincrf.errors import InputError, argument
 from chaincrf.tagger.model_folder import ModelInfo
 from chaincrf.tagger.terms.dictionary import Dictionary, force_words
 from chaincrf.tagger.terms.matcher import Match, Matcher, matcher_of
@@ -42,6 +43,18 @@ class Query(NamedTuple):
     min_score: float = 0.0
     entropy: bool = False
     force_dictionary: bool = False
+
+    def with_lists(
+        self, dictionary: Dictionary | None, entities: EntityList | None = None, *, force: bool
+    ) -> Query:
+        """The query with any of these lists in place of its own. `force` is for the dictionary."""
+        query = self._replace(entities=entities) if entities else self
+        if dictionary:
+            return query._replace(dictionary=dictionary, force_dictionary=force)
+        if force and not self.dictionary:
+            forced = argument("force_dictionary", True)
+            raise InputError(f"{forced} needs {argument('dictionary')}.")
+        return query._replace(force_dictionary=True) if force else query
 
 
 @dataclass(slots=True)
@@ -87,7 +100,7 @@ class Predictor(ABC):
     """The features of a built-in encoder."""
 
     def __init__(self, info: ModelInfo, weights: Mapping[str, Array]) -> None:
-        self.info = info
+        self.info, self.weights = info, weights
         self.kind, self.unit, words = info.kind, info.unit, info.words
         self.labels = {
             task: [label.removesuffix(TOUCHING) for label in labels]
@@ -108,17 +121,16 @@ class Predictor(ABC):
         return self.features.column_count if self.features else 0
 
     @cached_property
-    def words(self) -> frozenset[str]:
-        return frozenset(self.info.words)
-
-    @cached_property
     def word_matcher(self) -> Matcher:
         """A matcher for the known words of a character model."""
         return matcher_of("".join([f"{word}\n" for word in self.info.words]), "char", self.rules)[0]
 
     @abstractmethod
-    def write(self, folder: Path) -> None:
-        """Write the model into an empty folder."""
+    def save_encoder(self, folder: Path) -> None:
+        """Write the encoder's part of a model folder."""
+
+    def save_weights(self, path: Path) -> None:
+        path.write_bytes(save(dict(self.weights)))  # `save_file` would make the file private.
 
     def with_lexicon(self, lexicon: Lexicon) -> Predictor:
         """For a model with `features`: a copy that has this lexicon in place of its own."""

@@ -63,7 +63,9 @@ class Compiled(Generic[T]):
         self._build = build
         self._kept: list[tuple[object, T]] = []
 
-    def get(self, source: WordList) -> T:
+    def get(self, source: WordList | None) -> T | None:
+        if source is None:
+            return None
         for known, compiled in self._kept:
             if known is source:  # The copy of what cannot change is the thing itself.
                 return compiled
