@@ -95,6 +95,19 @@ def test_a_handful_is_not_held_out(tmp_path, count, is_held_out):
     assert manifest(tmp_path)["training"]["sentences"] == (0.9 * count if is_held_out else count)
 
 
+def test_a_pretrained_model_that_gains_a_label_is_first_scored_without_dropout(tmp_path, capsys):
+    pytest.importorskip("transformers")
+    from tests.tagger.network.encoders.tiny import save_tiny
+
+    encoder, dev = save_tiny("bert", tmp_path / "encoder"), toy.sentences("en", 40)
+    options = {"dev": dev, "epochs": 1, "device": "cpu"}
+    first = Tagger.train(dev, tmp_path / "a", encoder=encoder, dropout=0.5, lr=0.01, **options)
+    accuracy = first.evaluate(dev)["pos"]["accuracy"]
+    new = named("product")
+    Tagger.train(new, tmp_path / "b", init_from=tmp_path / "a", progress=True, **options)
+    assert f"the earlier model on dev: pos accuracy {100 * accuracy:.2f}" in capsys.readouterr().err
+
+
 def test_the_rules_for_documents_are_kept(tmp_path):
     text = ["Ada", "sees", "St", ".", "Paul", "!", "It", "rains", "."] * 10
     paragraphs = [Sentence.from_tokens([*text, str(n)], [(2, 5, "LOC")]) for n in range(4)]

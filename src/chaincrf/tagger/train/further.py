@@ -1,4 +1,4 @@
-"""Training further: how far the earlier model may move, and whether a dev set can judge that."""
+"""Training further: the learning rates, and whether the dev set may choose the epoch to keep."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ from chaincrf.tagger.train.plan import Plan, is_handful, labels_in
 
 _FASTEST = 0.6
 """The largest share of the usual learning rates. More forgets more, and learns no better."""
-_PACE_FOR_NEW = 0.4
+_SLOWEST_FOR_NEW = 0.4
 """The least share of them when there are new labels or inputs, whose weights start from nothing."""
 _WEIGHT_FOR_NEW = 3.0
-"""The rehearsal's weight then. New labels contradict nothing, so the old are held more firmly."""
+"""Multiplies the rehearsal's weight if there are new labels, which contradict no old ones."""
 _MOST_SENTENCES = 2000
-"""The most sentences that an earlier model counts for, and that are scored of a new file."""
+"""Caps the earlier model's count of sentences, and the sample that is scored of each new file."""
 _UNRECORDED_F1 = 0.5
-"""What is expected of a model that never had a dev set, and so had little data."""
+"""The F1 assumed for a model that had no dev set, and so had little data."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ class Start:
         share = count / (count + min(seen, _MOST_SENTENCES))
 
         new, kept = _new_labels(model, base), model.tasks_from(base)
-        # The weights of new tags are still random.
-        predictor = predictor_of(base.to(model.device) if new else model.eval())
+        # With new tags, `base` is scored instead, since their weights are still random.
+        predictor = predictor_of((base.to(model.device) if new else model).eval())
         on_training = _scores(predictor, [*map(_sample, plan.train)])
         on_dev = _scores(predictor, plan.dev)
         errors = {x: 1 - recorded.get(x, {}).get("f1", _UNRECORDED_F1) for x in kept}
-        # The pace is the new sentences' share of the evidence, unless they are of another kind.
-        paces = [share, _PACE_FOR_NEW if new or _gains_inputs(model, base) else 0.0]
+        # The pace is the new sentences' share of all, or more if the model does badly on them.
+        paces = [share, _SLOWEST_FOR_NEW if new or _gains_inputs(model, base) else 0.0]
         paces += [
             _excess_error(on_training[task], errors[task])
             for task in kept
@@ -112,7 +112,7 @@ def _scores(predictor: Predictor, datasets: Sequence[Dataset]) -> Scores:
 
 
 def _excess_error(scores: Scores, usual: float) -> float:
-    """The share of the errors that is beyond the `usual` rate, and two standard errors of it."""
+    """The share of the errors that neither the `usual` rate nor two standard errors explain."""
     if not (items := max(scores["gold"], scores["predicted"])):
         return 0.0
     # One more error than usual, so that a model that was perfect is not surprised by its first.
