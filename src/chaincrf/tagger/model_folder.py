@@ -3,19 +3,17 @@
 import hashlib
 import json
 import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple, TypeVar
 
 from chaincrf import __version__
 from chaincrf.errors import BackendError, InputError
-from chaincrf.tagger.arrays import read_arrays
+from chaincrf.tagger import earlier_versions
 from chaincrf.tagger.calibration import Calibration
-from chaincrf.tagger.text.earlier_marks import inner_marks
 from chaincrf.tagger.text.nesting import FLAT, Nesting
 from chaincrf.tagger.text.passages import Passages
-from chaincrf.tagger.text.rules import TextRules, is_chinese
+from chaincrf.tagger.text.rules import TextRules
 
 FORMAT_VERSION = 3
 MANIFEST = "model.json"
@@ -109,20 +107,8 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
     try:
         _verify(folder, manifest)
         parts = manifest["parts"]
-        calibration, nesting = map(manifest["heads"].get("ner", {}).get, ("calibration", "nesting"))
-        # Versions 1 and 2 list all words with no counts, so any of them may be rare.
-        words = json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else {}
-        info = ModelInfo(
-            manifest["encoder"],
-            manifest["unit"],
-            {task: _labels(task, head["labels"]) for task, head in manifest["heads"].items()},
-            words if isinstance(words, dict) else dict.fromkeys(words, 1),
-            _passages(manifest, folder / parts["encoder"]),
-            None if calibration is None else Calibration.from_json(calibration),
-            _rules(manifest, folder / parts["encoder"]),
-            FLAT if nesting is None else Nesting.from_json(nesting),
-        )
         terms = json.loads((folder / parts["terms"]).read_bytes()) if "terms" in parts else {}
+        info = _info(folder, manifest)
         return build(Stored(info, folder / parts["encoder"], folder / parts["weights"], terms))
     except (InputError, BackendError, ImportError, MemoryError, PermissionError):
         raise
@@ -133,31 +119,26 @@ def _build(folder: Path, manifest: dict[str, Any], build: Callable[[Stored], _Bu
         raise _damaged(folder, " ".join(str(error).split())[:300].rstrip(".")) from error
 
 
-def _passages(manifest: dict[str, Any], encoder: Path) -> Passages:
-    stored = manifest.get("passages", {})
-    has_bigrams = manifest["encoder"] != "pretrained" and manifest["format_version"] < 3
-    if has_bigrams and "ner" in manifest["heads"]:
-        units = json.loads((encoder / "features.json").read_bytes())["values"]["lower"]
-        marks = inner_marks(units, read_arrays(encoder / "features.safetensors"))
-        stored = {"crossed_marks": marks, **stored}
-    return Passages(**stored)
-
-
-def _rules(manifest: dict[str, Any], encoder: Path) -> TextRules:
-    """The rules for text. Versions 1 and 2 store none, and get those that suit their vocabulary."""
-    if manifest["format_version"] >= 3:
-        return TextRules(**manifest.get("text", {}))
-    if manifest["encoder"] == "pretrained":
-        files = [*encoder.rglob("tokenizer.json"), *encoder.rglob("vocab.txt")]
-        pieces = "".join(file.read_text(encoding="utf-8") for file in files[:1])
-        return TextRules(chinese=is_chinese(Counter(pieces)))
-    units = ["", "", *json.loads((encoder / "features.json").read_bytes())["values"]["lower"]]
-    features, counts = read_arrays(encoder / "features.safetensors"), Counter[str]()
-    keys, times = (features[f"lower 0/{name}"].tolist() for name in ("keys", "counts"))
-    for key, count in zip(keys, times, strict=True):
-        for character in units[key]:
-            counts[character] += count
-    return TextRules.for_vocabulary(counts)
+def _info(folder: Path, manifest: dict[str, Any]) -> ModelInfo:
+    kind, heads, parts = manifest["encoder"], manifest["heads"], manifest["parts"]
+    calibration, nesting = map(heads.get("ner", {}).get, ("calibration", "nesting"))
+    words = json.loads((folder / parts["words"]).read_bytes()) if parts["words"] else {}
+    rules, passages = TextRules(**manifest.get("text", {})), manifest.get("passages", {})
+    if manifest["format_version"] < 3:
+        encoder = folder / parts["encoder"]
+        rules, marks = earlier_versions.infer(kind, encoder, has_entities="ner" in heads)
+        passages = {"crossed_marks": marks, **passages}
+    return ModelInfo(
+        kind,
+        manifest["unit"],
+        {task: _labels(task, head["labels"]) for task, head in heads.items()},
+        # Versions 1 and 2 list all words with no counts, so any of them may be rare.
+        words if isinstance(words, dict) else dict.fromkeys(words, 1),
+        Passages(**passages),
+        None if calibration is None else Calibration.from_json(calibration),
+        rules,
+        FLAT if nesting is None else Nesting.from_json(nesting),
+    )
 
 
 def _labels(task: str, labels: object) -> list[str]:

@@ -99,10 +99,10 @@ def test_a_feature_column_and_the_vectors_lose_their_rare_values(tmp_path, monke
 def test_an_earlier_releases_rare_words_do_not_pass_through(option, tmp_path):
     saved = Path(__file__).parents[1] / "saved/v1-bilstm-char"
     earlier = shutil.copytree(saved, tmp_path / "private-model")
-    # Give it a character that it saw once, in place of its last.
+    # Give it a traditional character that it saw once, in place of its last.
     (values,), (path,) = earlier.glob("*/features.json"), earlier.glob("*/features.safetensors")
     listed, arrays = json.loads(values.read_bytes()), load_file(path)
-    listed["values"]["lower"][arrays["lower 0/keys"][-1] - 2] = "龘"
+    listed["values"]["lower"][arrays["lower 0/keys"][-1] - 2] = "龍"
     assert arrays["lower 0/counts"][-1] == 1
     values.write_text(json.dumps(listed))
     next(earlier.glob("words-*")).write_text(json.dumps(SECRETS["zh"]))
@@ -112,7 +112,7 @@ def test_an_earlier_releases_rare_words_do_not_pass_through(option, tmp_path):
     file = toy.write_pos(tmp_path / "private.conllu", toy.sentences("zh", 30))
     raw = [sentence.text for sentence in corpus("zh", SECRETS["zh"])]
     Tagger.train(file, tmp_path / "out", unlabelled=raw, epochs=1, **{option: earlier})
-    assert_lacks(tmp_path / "out", *SECRETS["zh"], "龘", "private", tmp_path.name)
+    assert_lacks(tmp_path / "out", *SECRETS["zh"], "龘", "龍", "private", tmp_path.name)
 
 
 @pytest.mark.parametrize("kind", ["bert", "no-offsets"])

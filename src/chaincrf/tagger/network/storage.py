@@ -12,10 +12,13 @@ from torch import Tensor
 
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.arrays import SCALE, quantized
+from chaincrf.tagger.features.templates import UNIT
 from chaincrf.tagger.model_folder import Stored, is_hf_model, open_model
 from chaincrf.tagger.model_writer import replace_model, write_model
 from chaincrf.tagger.network.encoders import load_encoder
+from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
+from chaincrf.tagger.text.rarity import LEAST_SENTENCES
 
 
 def save_model(
@@ -40,6 +43,12 @@ def load_model(folder: Path) -> Model:
             f"The model in {folder} is from chaincrf.hf, so training can use only its encoder: "
             f"give the folder that chaincrf.hf saved as {argument('encoder')}."
         )
+    if isinstance(model.encoder, BuiltInEncoder):
+        # Versions 1 and 2 kept rare units, which a new model's spellings must not show.
+        units = model.encoder.features.listed(UNIT)
+        common = {unit: times for (unit,), times in units if times >= LEAST_SENTENCES}
+        if len(common) < len(units):
+            model.rules = model.rules.with_spellings_of(common)
     return model
 
 

@@ -20,10 +20,10 @@ _QUOTES = dict.fromkeys("‘’‚‛", "'") | dict.fromkeys("“”„‟", '"'
 _CHINESE_PUNCTUATION = dict(zip("「」『』‧・", "\"\"''··", strict=True))
 _BASIC_PLANE = 0x10000
 _SAMPLE = 2000
-"""The training sentences that show a corpus's language."""
+"""How many training sentences are read to tell a corpus's language."""
 _LEAST_CHINESE_SHARE = 0.003
 _CHINESE_A_KANA = 3
-"""Characters that Japanese lacks, for each kana. The vocabulary of bert-base-chinese has 4."""
+"""Chinese has over this many non-Japanese characters for each kana. BERT's vocabulary has 4."""
 _FAR_COMMONER = 4
 
 
@@ -40,7 +40,7 @@ class TextRules:
     chinese: bool = False
     """Whether traditional characters are read as simplified ones, and corner brackets as quotes."""
     spellings: Mapping[str, str] = field(default_factory=dict)
-    """Characters that are read as another than the usual one, since the model knows that one."""
+    """Overrides of the usual replacements, for a model that knows other forms of characters."""
     cuts: Mapping[str, bool] = field(default_factory=dict)
     """Where a word model's corpus cuts words unlike the fixed tokeniser: see word_cuts.py."""
 
@@ -57,17 +57,21 @@ class TextRules:
         return cls(chinese=is_chinese(Counter("".join(s.text for s in sample))))
 
     @classmethod
-    def for_vocabulary(cls, counts: Counter[str]) -> TextRules:
-        """The rules for a model that was trained, with none, on characters of these counts.
-
-        Of the characters that are the same, it gets the one that it saw most often. It keeps a
-        Chinese character that it saw nearly as often, as when it was trained on both scripts.
-        """
+    def for_vocabulary(cls, units: Mapping[str, int]) -> TextRules:
+        """The rules for a model that was trained without any, on units of these counts."""
+        counts = _count_characters(units)
         marks = sum(n for x, n in counts.items() if _composes_with_previous(x))
         composed = sum(n for x, n in counts.items() if not unicodedata.is_normalized("NFD", x))
         rules = cls("NFD" if marks > _FAR_COMMONER * composed else "NFC", is_chinese(counts))
-        alike, spellings = defaultdict(list), {}
-        for character, usual in _replacements(rules.chinese).items():
+        return rules.with_spellings_of(units)
+
+    def with_spellings_of(self, units: Mapping[str, int]) -> TextRules:
+        """These rules, with equivalent characters read as the one that is commonest in `units`.
+
+        A Chinese character that is nearly as common stays, as in a vocabulary of both scripts.
+        """
+        counts, alike, spellings = _count_characters(units), defaultdict(list), {}
+        for character, usual in _replacements(self.chinese).items():
             alike[usual].append(character)
         for usual, others in alike.items():
             best = max([usual, *others], key=counts.__getitem__)
@@ -75,7 +79,7 @@ class TextRules:
                 is_known = usual.isalpha() and _FAR_COMMONER * counts[character] > counts[best]
                 if (spelling := character if is_known else best) != usual:
                     spellings[character] = spelling
-        return replace(rules, spellings=spellings)
+        return replace(self, spellings=spellings)
 
     def with_cuts_of(self, sentences: Iterable[Sentence]) -> TextRules:
         """These rules, with raw text cut into words as these sentences are."""
@@ -84,7 +88,7 @@ class TextRules:
 
     def normal(self, text: str) -> str:
         """The text in the normal form."""
-        if self.form:  # That leaves `compose`, which keeps offsets and is slow, little to do.
+        if self.form:  # `compose` tracks offsets and is slow, so it gets only what this leaves.
             text = unicodedata.normalize(self.form, text)
         return self.fold(compose(text, self.form)[0])
 
@@ -93,7 +97,7 @@ class TextRules:
         return text if self.keeps(text) else text.translate(self.table)
 
     def keeps(self, text: str) -> bool:
-        """Whether a glance shows that the text is in the normal form."""
+        """Whether the text is in the normal form, by a quick test that passes only ASCII."""
         return text.isascii() and not self.spellings
 
     def tokenize(self, text: str) -> Offsets:
@@ -125,6 +129,14 @@ def is_chinese(counts: Counter[str]) -> bool:
     chinese = sum(counts[x] for x in han if not x.encode("cp932", "ignore"))
     kana = sum(counts[chr(point)] for point in range(0x3041, 0x30FB))
     return chinese > max(_LEAST_CHINESE_SHARE * counts.total(), _CHINESE_A_KANA * kana)
+
+
+def _count_characters(units: Mapping[str, int]) -> Counter[str]:
+    counts = Counter[str]()
+    for unit, times in units.items():
+        for character in unit:
+            counts[character] += times
+    return counts
 
 
 def _composes_with_previous(character: str) -> bool:

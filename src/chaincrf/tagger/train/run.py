@@ -10,7 +10,7 @@ from chaincrf.corpus.spec import Spec
 from chaincrf.keywords import declared
 from chaincrf.options import ModelOptions, TrainingOptions
 from chaincrf.tagger.datasets import Files, read_datasets
-from chaincrf.tagger.model_folder import MANIFEST, open_model
+from chaincrf.tagger.model_folder import MANIFEST
 from chaincrf.tagger.network.devices import choose_device, memory_errors, repeatable
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
@@ -83,7 +83,7 @@ def train(
 
 def _saved_rules(out: Path) -> TextRules | None:
     """The rules that a stopped run's weights were trained under, perhaps by an earlier release."""
-    return open_model(out, lambda x: x.info.rules) if (out / MANIFEST).is_file() else None
+    return load_model(out).rules if (out / MANIFEST).is_file() else None
 
 
 def _read_plan(

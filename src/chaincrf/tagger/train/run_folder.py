@@ -20,9 +20,9 @@ from chaincrf import atomic
 from chaincrf.corpus.notices import note
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.features.recipe import BUILT_IN
-from chaincrf.tagger.model_folder import MANIFEST, checksum
+from chaincrf.tagger.model_folder import MANIFEST, checksum, open_model
 from chaincrf.tagger.network.model import Model
-from chaincrf.tagger.network.storage import load_model, write_tensors
+from chaincrf.tagger.network.storage import build_model, write_tensors
 from chaincrf.tagger.train.examples import Emissions
 from chaincrf.tagger.train.parallel import Group, leader_only
 
@@ -123,7 +123,7 @@ class RunFolder:
 
     @leader_only
     def load_best(self) -> Model:
-        return load_model(self.path)
+        return open_model(self.path, build_model)
 
     @contextmanager
     def checkpoint_errors(self) -> Iterator[None]:
