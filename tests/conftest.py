@@ -14,8 +14,9 @@ from chaincrf.torch import native
 from tests.engine import oracle
 from tests.gpu.running import ON_GPU, use_triton
 
-# benchmarks/gpu.py runs the Triton tests alone, with no native kernels and no Hypothesis.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import ONNX Runtime themselves.
+
+# benchmarks/gpu.py runs the Triton tests alone, with no native kernels and no Hypothesis.
 ONLY_TRITON = bool(os.environ.get("ONLY_TRITON"))
 
 if ONLY_TRITON:

@@ -45,7 +45,7 @@ def export_graphs(predictor: TorchPredictor) -> Exported:
             body = _export("float32", _Encoder(model), windows, ["pieces"])
             heads = _export("heads", _Heads(model), units, model.tasks)
     except Exception as error:  # torch, onnx and ONNX Runtime share no base class.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300].rstrip(".")
+        cause = str(error.__cause__ or error).strip().partition("\n")[0][:300].rstrip(".:")
         raise InputError(f"{refusal}: {cause}. The model still tags on torch.") from error
     info = model.info._replace(kind="onnx")
     return Exported(info, encoder.reader, body, heads, predictor.crf_weights)
