@@ -31,7 +31,7 @@ def to_graph(name: str, model: ir.Model) -> Graph:
         if (tensor := value.const_value) is not None and tensor.nbytes > _MOST_IN_NODES:
             weights[key] = np.ascontiguousarray(tensor.numpy())
             value.const_value = ir.ExternalTensor(
-                "in-memory", None, None, tensor.dtype, shape=tensor.shape, name=key
+                "in-memory", None, None, tensor.dtype, shape=ir.Shape(weights[key].shape), name=key
             )
     return Graph(name, ir.to_proto(model).SerializeToString(), weights)
 
