@@ -84,9 +84,8 @@ def stream_blocks(
         number, rest = 0, ""
         for block in chain([head], blocks, [b""]):
             text, fault = _decoded(decoder, block, encoding, name, number)
-            *lines, rest = (rest + text if number else (rest + text).removeprefix("\ufeff")).split(
-                "\n"
-            )
+            text = rest + text
+            *lines, rest = (text if number else text.removeprefix("\ufeff")).split("\n")
             for index, line in enumerate([*lines, rest]):
                 if len(line) > MAX_LINE:
                     lines, fault = lines[:index], error_at(name, number + index + 1, TOO_LONG)

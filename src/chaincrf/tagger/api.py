@@ -27,7 +27,7 @@ from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Prediction, Predictor
 from chaincrf.tagger.predict.results import as_json
-from chaincrf.tagger.predict.with_terms import search_spans
+from chaincrf.tagger.predict.search import search_spans
 from chaincrf.tagger.storage import load_predictor
 from chaincrf.tagger.terms.sources import Compiled, WordList
 from chaincrf.tagger.text.units import Text, view_text

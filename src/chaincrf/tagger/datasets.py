@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from chaincrf.corpus import Corpus, Sentence
 from chaincrf.corpus.notices import note, quote, quote_first
 from chaincrf.corpus.read import read_with, tell_notices
-from chaincrf.corpus.sentence import has_layer, unknown_tokens
+from chaincrf.corpus.sentence import has_layer, squeezed, unknown_tokens
 from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
@@ -38,6 +38,13 @@ class Dataset:
     @property
     def name(self) -> str:
         return self.corpus.path
+
+    def with_sentences(self, sentences: Iterable[Sentence]) -> Dataset:
+        return replace(self, corpus=replace(self.corpus, sentences=tuple(sentences)))
+
+    def without(self, texts: Container[str]) -> Dataset:
+        """The dataset less these texts, which are given without their white space."""
+        return self.with_sentences(s for s in self.corpus if squeezed(s) not in texts)
 
     def offers(self, task: str, unit: str) -> bool:
         return any(has_labels(sentence, task, unit) for sentence in self.corpus)
@@ -78,6 +85,16 @@ def labels_of(sentence: Sentence, task: str) -> Sequence[str]:
         return ()
     unknown = set(unknown_tokens(sentence, task))
     return [tag for index, tag in enumerate(sentence.pos) if index not in unknown]
+
+
+def labelled(datasets: Sequence[Dataset], task: str, unit: str) -> Iterator[Sentence]:
+    """The sentences that are labelled for a task, in the datasets that are used for it."""
+    used = (dataset for dataset in datasets if task in dataset.tasks)
+    return (s for dataset in used for s in dataset.corpus if has_labels(s, task, unit))
+
+
+def labels_in(datasets: Sequence[Dataset], task: str, unit: str) -> set[str]:
+    return {label for s in labelled(datasets, task, unit) for label in labels_of(s, task)}
 
 
 def read_datasets(files: Files, reading: Spec) -> list[Dataset]:

@@ -38,7 +38,7 @@ def with_lexicon(model: Predictor, source: WordList) -> Predictor:
             f"This model was trained without {argument('lexicon')}, so it has not learnt to weigh "
             f"one. {argument('entities')} and {argument('dictionary')} need no training."
         )
-    lexicon = Lexicon.as_evidence(source, model.unit, model.rules, model.labels.get("ner", ()), own)
+    lexicon = Lexicon.read(source, model.unit, model.rules, model.labels.get("ner", ()), own)
     if new := lexicon.types[len(own.types) :]:
         lexicon.kinds[lexicon.kinds > UNTYPED + len(own.types)] = UNTYPED
         note(f"types that the model has not learnt count as no type: {quote_first(new, 5)}")

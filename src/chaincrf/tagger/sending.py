@@ -13,7 +13,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 _MOST_FILES = 16
-"""Each file stays until the program ends, since a worker may yet need it."""
+"""The most taggers that are sent by path. A file stays until exit, as a worker may yet need it."""
 _MOST_LOADED = 4
 
 _files: WeakKeyDictionary[object, Path] = WeakKeyDictionary()
@@ -29,7 +29,7 @@ def register(tagger: object) -> None:
 
 
 def reduce_for_worker(tagger: object) -> Any:
-    """The tagger's reduction: to a file that is written once, or else to the whole model."""
+    """Pickle a tagger as the path of a file that is written once, or else as the whole model."""
     # A worker may end, and take its files with it, before its result is read.
     if parent_process() is None and tagger not in _files and next(_numbers) < _MOST_FILES:
         from multiprocessing.util import get_temp_dir

@@ -32,7 +32,7 @@ FORMATS = (*_OF_ROWS, *_OF_TOOLS, "conll", "conllu", "text", "html")
 _RESULTS_AT_ONCE = 4 * MAX_TOP_K
 _WORDS_AT_ONCE = 10_000
 _COST_OF_A_TEXT = 10
-"""The work of opening a text to label it, as a number of characters to read."""
+"""Added to a text's length in ranking, since even a short one takes time to label."""
 
 _Results = list[tuple[Row, Prediction]]
 
@@ -116,7 +116,7 @@ def _flushing(results: Iterable[_Results], stream: TextIO) -> Iterator[_Results]
 
 
 def _least_sure(results: Iterable[_Results], count: int) -> _Results:
-    """The distinct texts with the most entropy for their length: of entities, if there are any."""
+    """The distinct texts with the most entropy a character: the ner head's, or else all heads'."""
 
     def doubt(result: tuple[Row, Prediction]) -> float:
         entropy = result[1].entropy or {}

@@ -38,12 +38,12 @@ def test_the_native_tagger_marks_terms_and_reads_columns_as_torch_does(native_ba
     terms = {gap.join(term): rng.choice(["A", "B", None]) for term in strings(60, 7, 0)}
     texts = [[(x, rng.choice("pq"), rng.random() < 0.5) for x in s] for s in strings(60, 30, 1)]
     views = [view_text(text, unit) for text in texts]
-    evidence = Evidence([x.values for x in views[:40]], Lexicon.as_evidence(terms, unit, PLAIN, []))
+    evidence = Evidence([x.values for x in views[:40]], Lexicon.read(terms, unit, PLAIN, []))
     encoder = build_encoder(kind, [x.units for x in views[:40]], unit=unit, evidence=evidence)
     model = Model(encoder, unit, {"ner": ["A", "B"]}).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.1)
-    other = Lexicon.as_evidence(dict(list(terms.items())[::2]), unit, PLAIN, [], evidence.lexicon)
+    other = Lexicon.read(dict(list(terms.items())[::2]), unit, PLAIN, [], evidence.lexicon)
     on = np.arange(max(map(len, texts))) < np.array([[len(text)] for text in texts])
     ours, theirs = predictor_of(model), TorchPredictor(model)
     found = [
@@ -57,7 +57,7 @@ def test_the_native_tagger_marks_terms_and_reads_columns_as_torch_does(native_ba
 
 def test_a_list_drawn_from_the_training_text_has_its_rare_terms_hidden():
     def marked(terms, to_train):
-        lexicon = Lexicon.as_evidence([*terms], "char", PLAIN, [])
+        lexicon = Lexicon.read([*terms], "char", PLAIN, [])
         starts, *_ = lexicon.attributes(lexicon.numbers("abb "), to_train=to_train)
         return (starts[:3] > 0).tolist()
 
@@ -208,7 +208,7 @@ def test_a_lexicon_is_the_same_in_every_process():
     code = (
         "from chaincrf.tagger.terms.lexicon import Lexicon\n"
         "from chaincrf.tagger.text.rules import PLAIN\n"
-        "print(Lexicon.as_evidence(['Yahoo! X', 'a, b', 'c; d'], 'word', PLAIN, []).fingerprint())"
+        "print(Lexicon.read(['Yahoo! X', 'a, b', 'c; d'], 'word', PLAIN, []).fingerprint())"
     )
     environments = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
     first, second = (

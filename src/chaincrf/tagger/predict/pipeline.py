@@ -7,9 +7,9 @@ from typing import Any
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import Entity
 from chaincrf.errors import InputError, argument
+from chaincrf.tagger.predict.listed_entities import with_listed_entities
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.predict.windows import decode_passages, split_between_spans
-from chaincrf.tagger.predict.with_terms import with_listed_entities
 from chaincrf.tagger.text.composing import Typed
 from chaincrf.tagger.text.units import View
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +22,7 @@ from chaincrf.tagger.terms.matcher import Match, Matcher, matcher_of
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.tag_sets import TOUCHING, tag_set, tasks_of
 from chaincrf.tagger.text.units import Units, View
+from chaincrf.text.batching import sorted_batches
 from chaincrf.text.tokens import split_characters
 
 if TYPE_CHECKING:
@@ -139,6 +140,16 @@ class Predictor(ABC):
     @abstractmethod
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         """Each head's scores (B, L, outputs), padded on the right."""
+
+    def emissions_of_each(
+        self, views: Sequence[View], query: Query
+    ) -> Iterator[tuple[int, dict[str, Array]]]:
+        """Yield each view's index and its scores (L, outputs). They are computed in batches."""
+        for batch in sorted_batches([len(view.units) for view in views], self.budget):
+            with self.memory_errors(views[batch[0]], query):
+                found = self.emissions([views[index] for index in batch], query.tasks)
+            for row, index in enumerate(batch):
+                yield index, {task: x[row, : len(views[index].units)] for task, x in found.items()}
 
     def chain(
         self, moves: Sequence[Array], emissions: Array, mask: Array, allowed: Array | None

@@ -10,7 +10,6 @@ import numpy as np
 
 from chaincrf.tagger.predict.predictor import Array, Prediction, Predictor, Query
 from chaincrf.tagger.text.units import View
-from chaincrf.text.batching import sorted_batches
 from chaincrf.text.graphemes import joints
 from chaincrf.text.subwords import windows
 
@@ -19,7 +18,7 @@ _LEAST_WINDOW, _LEAST_OVERLAP = 64, 16  # in units
 
 def decode_passages(model: Predictor, passages: Sequence[View], query: Query) -> list[Prediction]:
     """The prediction for each passage, in order."""
-    # Windows gain nothing for an encoder that sees only the nearest units.
+    # An encoder that sees only the nearest units gives the same scores without windows.
     if model.kind in ("linear", "cnn") and (best := model.best(passages, query)) is not None:
         return best
     is_long = [len(x.units) > _LEAST_WINDOW and _is_long(model, x) for x in passages]
@@ -95,14 +94,11 @@ def _emissions(model: Predictor, passages: Sequence[View], query: Query) -> list
             views.append(View(passage.text, passage.units[part], values=values))
             kept_parts.append((index, kept, seen.start))
     emissions: list[dict[str, Array]] = [{} for _ in passages]
-    for batch in sorted_batches([len(view.units) for view in views], model.budget):
-        with model.memory_errors(views[batch[0]], query):
-            found = model.emissions([views[n] for n in batch], query.tasks)
-        for task, rows in found.items():
-            for n, row in zip(batch, rows, strict=True):
-                index, kept, first = kept_parts[n]
-                own = emissions[index]
-                if task not in own:
-                    own[task] = np.empty((len(passages[index].units), row.shape[1]), np.float32)
-                own[task][kept.start : kept.stop] = row[kept.start - first : kept.stop - first]
+    for number, found in model.emissions_of_each(views, query):
+        index, kept, first = kept_parts[number]
+        own = emissions[index]
+        for task, row in found.items():
+            if task not in own:
+                own[task] = np.empty((len(passages[index].units), row.shape[1]), np.float32)
+            own[task][kept.start : kept.stop] = row[kept.start - first : kept.stop - first]
     return emissions

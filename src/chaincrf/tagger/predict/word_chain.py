@@ -18,9 +18,9 @@ PENALTY = 1000.0
 """What a forbidden tag or a banned word costs. It is finite, so that a listed word's bonus can
 make up for a space inside it, and so that a banned word that cannot be cut stays."""
 
-# Up to this many nats of a bonus go, the more so the more the model doubts that it is one word.
+# A bonus shrinks by up to `_DOUBT` nats, as the model's cost of making the match one word grows.
 _DOUBT, _MOST_COST = 3.0, 25.0
-# For each joint of a match that lies inside a longer one: too little for parts to beat their whole.
+# The bonus a character, less one, of a match inside a longer one. Parts must not beat their whole.
 _INNER_BONUS = 0.2
 
 

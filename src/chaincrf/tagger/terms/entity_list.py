@@ -19,7 +19,7 @@ from chaincrf.tagger.text.units import View, is_inside
 from chaincrf.text.graphemes import joints
 
 _SURE = 0.5
-"""The least score with which the model's entity stands against a shorter term."""
+"""A model's entity with at least this score overrules a shorter match."""
 
 
 class EntityList:
@@ -51,7 +51,7 @@ class EntityList:
         words: Sequence[tuple[int, int]] | None,
         entities: Sequence[Entity],
     ) -> list[Entity]:
-        """The matches that stand, given the words and entities that the model found, in order."""
+        """The matches to keep, given the words and entities that the model found, in order."""
         if not words and isinstance(view.units, str) and (inside := set(joints(view.units))):
             matches = [match for match in matches if inside.isdisjoint(match[:2])]
         reach = list(accumulate([entity.stop for entity in entities], max))
@@ -71,7 +71,7 @@ class EntityList:
 
 
 def _refuse_two_types(terms: Terms, are_repeated: NDArray[np.bool_]) -> None:
-    """Raise an error if a term has two types. Terms that only share a normal form may have."""
+    """Raise an error if a term has two types. Two spellings of one normal form may differ."""
     type_of: dict[str, str | None] = {}
     for index, word in compress(enumerate(terms.words()), are_repeated):
         own = terms.tags[terms.tag_of[index]]

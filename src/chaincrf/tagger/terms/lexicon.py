@@ -42,7 +42,7 @@ class Lexicon:
         """For each of the matcher's nodes, the kind of the term that ends there, or 0."""
 
     @classmethod
-    def as_evidence(
+    def read(
         cls,
         source: WordList,
         unit: str,

@@ -67,7 +67,7 @@ class Compiled(Generic[T]):
         if source is None:
             return None
         for known, compiled in self._kept:
-            if known is source:  # The copy of what cannot change is the thing itself.
+            if known is source:  # Only an immutable source is kept without a copy.
                 return compiled
         state: Collection[Any]
         if isinstance(source, str | os.PathLike):

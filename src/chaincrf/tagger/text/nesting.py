@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 from chaincrf.corpus.sentence import Entity, Sentence, are_apart
 
 _LEAST_SHARE = 0.005
-"""A depth gets a layer if it has this share of all entities. Fewer are more likely to be slips."""
+"""A depth gets a layer if it has this share of all entities. Rarer ones are likely mistakes."""
 
 Pair = tuple[str, str, bool]
-"""An entity's type, that of one directly inside it, and whether the two have the same span."""
+"""An outer type, the type directly inside it, and whether the two have the same span."""
 
 
 class Nesting(NamedTuple):
@@ -52,7 +52,7 @@ class Nesting(NamedTuple):
         return cls(layers, pairs)
 
     def select(self, entities: Sequence[Entity]) -> list[Entity]:
-        """The entities that nest as the model's may, by their start and the longer first."""
+        """The entities that fit this nesting, sorted by their start and with the longer first."""
         if are_apart(entities):
             return list(entities)
         return [path[-1] for path in self._paths(entities)]
@@ -92,7 +92,7 @@ def _pair(outer: Entity, inner: Entity) -> Pair:
 def _paths(
     entities: Iterable[Entity], fits: Callable[[Sequence[Entity], Entity], bool] = lambda *_: True
 ) -> Iterator[tuple[Entity, ...]]:
-    """Each of the ordered entities, after those around it. One that crosses another is left out."""
+    """For each sorted entity, those that hold it and then itself. Crossing ones are left out."""
     around: list[Entity] = []
     for entity in entities:
         while around and around[-1].stop <= entity.start:

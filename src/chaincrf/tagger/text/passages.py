@@ -19,7 +19,7 @@ Straddles = Callable[[str, int], bool]
 _KINDS = {"\n": LINE_BREAKS, "\t": "\t"}
 BREAK = re.compile(f"[\t{LINE_BREAKS}]")
 _CROSSING_SHARE = 0.02
-"""The share of a type's spans that must cross an end mark for it to end no passage."""
+"""A text is not cut at an end mark that lies inside more than this share of a type's spans."""
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,8 @@ class Passages:
         self, text: str, start: int, stop: int, straddles: Straddles | None
     ) -> Iterator[int]:
         for end, mark in sentence_ends(text, start, stop):
-            if PLAIN.fold(mark) not in self.crossed_marks and not (
-                straddles and straddles(text, end)
-            ):
+            is_crossed = PLAIN.fold(mark) in self.crossed_marks
+            if not is_crossed and not (straddles and straddles(text, end)):
                 yield end
         yield from (found.start() for found in _breaks(text, start, stop, but=self.crossed))
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LEAST_SENTENCES = 2
-"""What fewer distinct sentences hold is rare. At 3, a small corpus loses over a point of F1."""
+"""An item in fewer distinct sentences is rare. At 3, a small corpus loses over a point of F1."""
 _MOST_DIGITS = 5
 
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
@@ -24,7 +24,7 @@ _Item = TypeVar("_Item", bound=Hashable)
 def is_long_number(word: str) -> bool:
     """Whether the word could be a telephone or identity number, which is never kept.
 
-    Zeros and ones alone are none: attributes write 0 for any digit, and word clusters are binary.
+    Zeros and ones alone do not count: attributes write 0 for any digit, and clusters are binary.
     """
     digits = _NOT_DIGITS.sub("", word)
     return len(digits) > _MOST_DIGITS and bool(digits.strip("01"))
@@ -52,7 +52,7 @@ def common(
 def common_keys(
     keys: NDArray[np.int64], numbers: NDArray[np.int64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The same for integer keys, given the `sentence_numbers` of each: the keys, and the counts."""
+    """The keys that are not rare, and their counts. `numbers` has each key's sentence number."""
     different, which = np.unique(keys, return_inverse=True)
     pairs = np.sort(which << 32 | numbers)
     counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] >> 32)

@@ -18,10 +18,10 @@ from chaincrf.text.graphemes import joints
 from chaincrf.text.tokens import Offsets, addresses, is_unspaced, tokenize
 
 Contexts = tuple[str, str, str, str]
-"""A gap's neighbours: by kind, with the right spelt out, with the left, and with both."""
+"""Four ways to write a gap: both sides by kind, the right spelt out, the left, and both."""
 
 _LEAST_RATIO = 2
-"""A rule must set right over this many times as many gaps as it sets wrong."""
+"""A rule is kept if it corrects more than this many gaps for each one that it breaks."""
 _RUNS_KEPT = 2**16
 _PIECE = re.compile(r"[^\W\d_]+|\d+|.")
 _MAY_BE_UNSPACED = re.compile("[^\0-\u0dff\u1e00-\u1fff\uac00-\ud7a3]")
@@ -29,7 +29,7 @@ _DIGIT = re.compile("[1-9]")
 _RUN = re.compile(r"\S+")
 _ATTACHED_LEFT = ",.;:!?"
 _ANY_WORD = "zzzz"
-"""As long as the longest abbreviation that the fixed tokeniser knows."""
+"""Stands for any longer word. No abbreviation that the fixed tokeniser knows is longer."""
 
 
 class Cutter:
@@ -38,7 +38,7 @@ class Cutter:
     def __init__(self, rules: Mapping[str, bool]) -> None:
         self._rules = rules
         self.joins = {tuple(context.split()) for context in rules if "|" not in context}
-        """The pairs of words that are one, or part of one, though a space stands between them."""
+        """The pairs of syllables that belong to one word, though a space stands between them."""
         self._spelt = {word for context in rules for word in _PIECE.findall(context)}
         self._cut_run = lru_cache(_RUNS_KEPT)(self._words_of_run)
 
@@ -57,7 +57,7 @@ class Cutter:
     def _words_of_run(self, run: str) -> Offsets:
         if _is_plain(run):
             return ((0, len(run)),)
-        # Numbers of one shape are cut alike, and so are words that no rule names before a sign.
+        # Share the cache among numbers of one shape, and among words that no rule names.
         if (zeros := _DIGIT.sub("0", run)) != run:
             return self._cut_run(zeros)
         word = run.rstrip(_ATTACHED_LEFT)
@@ -88,7 +88,7 @@ def learn_cuts(texts: Sequence[tuple[str, Offsets]]) -> dict[str, bool]:
     texts = [(text, words) for text, words in texts if not is_unspaced(text)]
     sentences = [[text[start:stop] for start, stop in words] for text, words in texts]
     if not any(b == c for _, words in texts for (_, b), (c, _) in pairwise(words)):
-        texts = [*map(_typed, sentences)]
+        texts = [*map(_likely_text, sentences)]
     # For each gap: its sentence, its contexts, whether the corpus cuts there, and whether we do.
     gaps: list[tuple[int, Contexts, bool, bool]] = []
     of_run = lru_cache(_RUNS_KEPT)(lambda run: [*_gaps(run, {x for x, _ in tokenize(run)})])
@@ -111,7 +111,10 @@ def learn_cuts(texts: Sequence[tuple[str, Offsets]]) -> dict[str, bool]:
 def _winners(
     sentences: Sequence[Sequence[str]], votes: Iterable[tuple[int, str, bool, bool]]
 ) -> dict[str, bool]:
-    """The rules that help. A vote is a sentence, a context, a cut or none, and whether we err."""
+    """The rules that correct enough gaps, in at least two distinct sentences.
+
+    A vote has a sentence's index, a context, whether the corpus cuts there, and whether we differ.
+    """
     mended, right = Counter[tuple[str, bool]](), Counter[tuple[str, bool]]()
     held = defaultdict(list)
     for number, context, cut, is_wrong in votes:
@@ -136,7 +139,7 @@ def _is_plain(run: str) -> bool:
     return run.isalpha() and (run.isascii() or not _MAY_BE_UNSPACED.search(run))
 
 
-def _typed(words: Sequence[str]) -> tuple[str, Offsets]:
+def _likely_text(words: Sequence[str]) -> tuple[str, Offsets]:
     """A likely text for a file that gives only words: signs touch the words beside them."""
     text, offsets = "", []
     for before, word in pairwise(["", *words]):

@@ -126,7 +126,7 @@ def _lexicon(
     terms: WordList, sentences: Sequence[Units], plan: Plan, earlier: BuiltInEncoder | None
 ) -> Lexicon:
     own = earlier.features.lexicon if earlier else None
-    lexicon = Lexicon.as_evidence(terms, plan.unit, plan.rules, plan.labels("ner"), own)
+    lexicon = Lexicon.read(terms, plan.unit, plan.rules, plan.labels("ner"), own)
     # A term that is listed with two types has the type `A+B`, which the user never wrote.
     listed = sorted({part for type_ in lexicon.types for part in type_.split("+")})
     types = f"the types {quote_first(listed, 6)}" if listed else "no types"

@@ -43,7 +43,8 @@ def settle_types(
         if dataset.types is not None or "ner" not in dataset.tasks:
             return dataset
         own = counts[id(dataset)]
-        _note_missing(dataset, own, [(x, counts[id(x)]) for x in train if id(x) in counts])
+        if own:
+            _note_missing(dataset, own, [(x, counts[id(x)]) for x in train if id(x) in counts])
         return replace(dataset, types=tuple(sorted({*labelled, *own}))) if kept else dataset
 
     return [*map(settled, train)], [*map(settled, dev)]
@@ -56,7 +57,7 @@ def _size(dataset: Dataset) -> int:
 def _note_missing(
     dataset: Dataset, own: Collection[str], others: Sequence[tuple[Dataset, Counter[str]]]
 ) -> None:
-    for other, counts in others if own else ():
+    for other, counts in others:
         lacking = {type_: count for type_, count in counts.items() if type_ not in own}
         ratio = _size(dataset) / max(1, _size(other)) if lacking else 0
         if missed := sorted(type_ for type_, n in lacking.items() if n * ratio >= _EXPECTED):

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from chaincrf.corpus.scoring.scores import Scores
 from chaincrf.options import TrainingOptions
-from chaincrf.tagger.datasets import Dataset
+from chaincrf.tagger.datasets import Dataset, labels_in
 from chaincrf.tagger.evaluate import Evaluation
 from chaincrf.tagger.model_folder import read_manifest
 from chaincrf.tagger.network.encoders.builtin import BuiltInEncoder
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.predict.on_torch import predictor_of
 from chaincrf.tagger.predict.predictor import Predictor
-from chaincrf.tagger.train.plan import Plan, is_handful, labels_in
+from chaincrf.tagger.train.holding_out import is_handful
+from chaincrf.tagger.train.plan import Plan
 
 _FASTEST = 0.6
 """The largest share of the usual learning rates. More forgets more, and learns no better."""
@@ -100,8 +101,7 @@ def _read_record(folder: Path) -> tuple[int, Scores]:
 
 
 def _sample(dataset: Dataset) -> Dataset:
-    sentences = dataset.corpus.sentences[:: 1 + len(dataset.corpus) // _MOST_SENTENCES]
-    return replace(dataset, corpus=replace(dataset.corpus, sentences=sentences))
+    return dataset.with_sentences(dataset.corpus[:: 1 + len(dataset.corpus) // _MOST_SENTENCES])
 
 
 def _scores(predictor: Predictor, datasets: Sequence[Dataset]) -> Scores:

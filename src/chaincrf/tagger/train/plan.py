@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from chaincrf.corpus import Sentence
 from chaincrf.corpus.notices import note
-from chaincrf.corpus.sentence import is_mostly_unspaced, squeezed, unknown_tokens
+from chaincrf.corpus.sentence import is_mostly_unspaced, unknown_tokens
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
 from chaincrf.options import TrainingOptions
-from chaincrf.tagger.datasets import Dataset, assign, has_labels, labels_of, lacks
+from chaincrf.tagger.datasets import Dataset, assign, labelled, labels_in, labels_of, lacks
 from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.predict.predictor import Predictor
 from chaincrf.tagger.text.nesting import FLAT, Nesting
 from chaincrf.tagger.text.rules import PLAIN, TextRules
 from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.entity_types import settle_types
-
-_HANDFUL = {"ner": 100, "cws": 1000, "pos": 1000}
-"""With fewer entities or words than this, chance moves a dev score more than an epoch does."""
+from chaincrf.tagger.train.holding_out import hold_out, is_handful
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Plan:
     unlabelled: Sequence[Dataset] = ()
     """Raw text for the teacher, each with the heads that it trains."""
     inherited: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    """By task, the labels that come from the teacher."""
+    """By task, the labels that come from the teacher or the earlier model."""
     text_for_vectors: Sequence[Dataset] = ()
     """Raw text that is not trained on, but helps to make vectors from an encoder."""
     rules: TextRules = PLAIN
@@ -48,21 +46,17 @@ class Plan:
     def view(self, sentence: Sentence) -> View:
         return view_sentence(sentence, self.unit, self.rules)
 
-    def sentences(self, task: str) -> Iterator[Sentence]:
-        """The training sentences of one head."""
-        return _labelled(self.train, task, self.unit)
-
     def labels(self, task: str) -> list[str]:
         """The head's labels. Types that only inner entities have come last, as new ones do."""
         held_out = [dataset for dataset in self.dev if dataset.held_out]
-        sentences = list(_labelled([*self.train, *held_out], task, self.unit))
+        sentences = list(labelled([*self.train, *held_out], task, self.unit))
         outer = {x for s in sentences for x in labels_of(s.flat(), task)}
         outer.update(self.inherited.get(task, ()))
         inner = {x for s in sentences for x in labels_of(self.nesting.learnable(s), task)} - outer
         return [*sorted(outer), *sorted(inner)]
 
     def without_handful(self) -> Plan:
-        """The plan, with its held-out sentences trained on if they are too few to judge a model."""
+        """The plan, with its held-out sentences trained on if too few to choose an epoch."""
         held = [x for x in self.dev if x.held_out and not x.is_model_labelled]
         if held and is_handful(held, self.unit):
             dev = [x for x in self.dev if x.is_model_labelled or not x.held_out]
@@ -117,11 +111,11 @@ def make_plan(
     known = teacher.labels if teacher else {}
     inherited = {task: known[task] for task in known if task in taught or task == "ner" in tasks}
     if base:
-        unfed = (task for task in tasks if task in learnt and not labels_in(train, task, unit))
-        inherited = {task: base.head(task).labels for task in unfed} | inherited
+        untrained = (x for x in tasks if x in learnt and not labels_in(train, x, unit))
+        inherited = {task: base.head(task).labels for task in untrained} | inherited
     source = str(options["teacher"] or options["init_from"])
     train, dev = settle_types(_without_blank_copies(train), dev, inherited.get("ner", ()), source)
-    # A teacher reads the student's own views.
+    # The earlier model's weights, or else the teacher, must get text in the form that they know.
     earlier, sentences = base or teacher, [s for dataset in train for s in dataset.corpus]
     rules = earlier.rules if earlier else TextRules.of(sentences)
     if unit == "word" and not rules.cuts:
@@ -129,8 +123,8 @@ def make_plan(
     nesting = FLAT
     if "ner" in tasks and not options["flat"]:
         models = [model.nesting for model in (base, teacher) if model]
-        nesting = Nesting.of(_labelled(train, "ner", unit), models)
-    kept, dev = _hold_out(train, dev, unit, options)
+        nesting = Nesting.of(labelled(train, "ner", unit), models)
+    kept, dev = hold_out(train, dev, unit, options)
     return Plan(
         unit, tasks, kept, dev, whole=train, inherited=inherited, rules=rules, nesting=nesting
     )
@@ -174,7 +168,7 @@ def _check_trainable(train: Sequence[Dataset], task: str, unit: str, *, has_teac
         raise InputError(
             f"No training file feeds {task}{needed}: add one with {LAYER_NAMES[task]}."
         )
-    if task == "ner" and not any(map(_has_outside, _labelled(train, task, unit))):
+    if task == "ner" and not any(map(_has_outside, labelled(train, task, unit))):
         raise InputError(
             "Every token outside the entities is tagged ?, so nothing shows what is no entity. "
             "Tag some tokens O, or add a file in which they are."
@@ -209,73 +203,10 @@ def _without_blank_copies(train: Sequence[Dataset]) -> list[Dataset]:
         blank = {s.text for s in dataset.corpus if s.entities == () and not s.has_words} & elsewhere
         is_of_spans = dataset.tasks == ("ner",) and dataset.corpus.scheme is None
         if blank and is_of_spans and not dataset.types:
-            rest = tuple(s for s in dataset.corpus if s.text not in blank)
+            rest = [s for s in dataset.corpus if s.text not in blank]
             message = "texts left out for having no spans here but some in another training file"
             note(f"{message}: {len(dataset.corpus) - len(rest)}", dataset.name)
-            dataset = replace(dataset, corpus=replace(dataset.corpus, sentences=rest))
+            dataset = dataset.with_sentences(rest)
         if dataset.corpus:
             kept.append(dataset)
     return kept
-
-
-def _hold_out(
-    train: Sequence[Dataset], dev: Sequence[Dataset], unit: str, options: TrainingOptions
-) -> tuple[list[Dataset], list[Dataset]]:
-    """Take dev sentences from each file that feeds a head with no dev file."""
-    scored = {task for dataset in dev for task in dataset.tasks}
-    held: list[Dataset] = []
-    for dataset in train:
-        if tasks := tuple(task for task in dataset.tasks if task not in scored):
-            chosen = {key for task in tasks for key in _dev_texts(dataset, task, unit, options)}
-            sentences = tuple(s for s in dataset.corpus if squeezed(s) in chosen)
-            corpus = replace(dataset.corpus, sentences=sentences)
-            held.append(replace(dataset, corpus=corpus, tasks=tasks, held_out=True))
-    # What one file holds out, no other file may train on.
-    keys = {squeezed(sentence) for dataset in held for sentence in dataset.corpus}
-    kept = [without_texts(dataset, keys) if keys else dataset for dataset in train]
-    return kept, [*dev, *held]
-
-
-def is_handful(datasets: Sequence[Dataset], unit: str) -> bool:
-    """Whether the datasets have too few labels, for every head, to tell close models apart."""
-
-    def count(task: str) -> int:
-        sentences = _labelled(datasets, task, unit)
-        return sum(len((s.entities or ()) if task == "ner" else s.tokens) for s in sentences)
-
-    return all(count(task) < least for task, least in _HANDFUL.items())
-
-
-def _dev_texts(dataset: Dataset, task: str, unit: str, options: TrainingOptions) -> list[str]:
-    has_entities = {squeezed(s): bool(s.entities) for s in _labelled([dataset], task, unit)}
-    held = held_out_texts(has_entities, options)
-    # With no entity, every epoch would score zero. Training must keep one too.
-    marked = [text for text, has in has_entities.items() if has]
-    if task == "ner" and len(marked) > 1 and not any(map(has_entities.get, held)):
-        held[-1] = held_out_texts(marked, options)[0]
-    return held
-
-
-def held_out_texts(texts: Iterable[str], options: TrainingOptions) -> list[str]:
-    """The `dev_share` of the texts. They are chosen by hash, so files that share texts agree."""
-
-    def rank(text: str) -> bytes:
-        return hashlib.sha256(f"{options['seed']} {text}".encode("utf-8", "surrogatepass")).digest()
-
-    ranked = sorted(texts, key=rank)
-    return ranked[: max(1, round(options["dev_share"] * len(ranked)))]
-
-
-def without_texts(dataset: Dataset, texts: Container[str]) -> Dataset:
-    """The dataset less these texts, which are given without their white space."""
-    sentences = tuple(s for s in dataset.corpus if squeezed(s) not in texts)
-    return replace(dataset, corpus=replace(dataset.corpus, sentences=sentences))
-
-
-def _labelled(datasets: Sequence[Dataset], task: str, unit: str) -> Iterator[Sentence]:
-    fed = (dataset for dataset in datasets if task in dataset.tasks)
-    return (s for dataset in fed for s in dataset.corpus if has_labels(s, task, unit))
-
-
-def labels_in(datasets: Sequence[Dataset], task: str, unit: str) -> set[str]:
-    return {label for s in _labelled(datasets, task, unit) for label in labels_of(s, task)}

@@ -43,11 +43,8 @@ class Display:
                 self.say(f"the earlier model on {name}: {figures}")
 
     def show_epoch(self, record: dict[str, Any], epochs: int) -> None:
-        dev = (
-            f"dev {_figures({**record['dev'], 'joint': record['joint']})}  "
-            if record["dev"]
-            else ""
-        )
+        figures = _figures({**record["dev"], "joint": record["joint"]})
+        dev = f"dev {figures}  " if figures else ""
         saved = "  saved" if record["best"] else ""
         self.say(
             f"epoch {record['epoch']:{len(str(epochs))}}/{epochs}  loss {record['loss']:7.3f}  "

@@ -30,7 +30,7 @@ class Rehearsal:
         self._model = model
         self._known = {task: len(base.head(task).tags) for task in model.tasks_from(base)}
         self._layers = {task: base.head(task).nesting.layers for task in self._known}
-        sentences = base.encoder.make_up(_SENTENCES, _LONGEST[model.unit], Random(seed))
+        sentences = base.encoder.random_sentences(_SENTENCES, _LONGEST[model.unit], Random(seed))
         self._prepared = self.earlier.encoder.prepare(sentences, _columns(sentences, examples))
 
     def loss(self, reseed: Callable[[], None]) -> Tensor:

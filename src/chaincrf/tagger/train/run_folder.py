@@ -33,7 +33,7 @@ EMISSIONS = "teacher.safetensors"
 LOG = "metrics.jsonl"
 LOCK = ".lock"
 _DIGITS_AT_END = 4
-"""What a finished run keeps of its data's hash. The whole could confirm a guess at a number."""
+"""The digits that a finished run keeps of its data's hash, too few to confirm a guessed secret."""
 _CONTENTS = "the files with the checksum {:.12}"
 
 

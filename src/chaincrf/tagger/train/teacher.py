@@ -16,7 +16,7 @@ import torch
 from chaincrf.corpus.sentence import Corpus, squeezed
 from chaincrf.errors import InputError, argument
 from chaincrf.options import TrainingOptions
-from chaincrf.tagger.datasets import Dataset
+from chaincrf.tagger.datasets import Dataset, labels_in
 from chaincrf.tagger.network.devices import reads_in_bfloat16
 from chaincrf.tagger.network.heads import Head
 from chaincrf.tagger.network.model import Model
@@ -28,11 +28,11 @@ from chaincrf.tagger.predict.predictor import Array, Predictor, Query, not_finit
 from chaincrf.tagger.text.tag_sets import tag_set
 from chaincrf.tagger.text.units import View, view_sentence
 from chaincrf.tagger.train.examples import Emissions, Example
-from chaincrf.tagger.train.plan import Plan, held_out_texts, labels_in, make_plan, without_texts
+from chaincrf.tagger.train.holding_out import held_out_texts
+from chaincrf.tagger.train.plan import Plan, make_plan
 from chaincrf.tagger.train.progress import Display
 from chaincrf.tagger.train.run_folder import RunFolder
 from chaincrf.tagger.train.unlabelled import in_passages
-from chaincrf.text.batching import sorted_batches
 
 _MOST_HELD_OUT = 1000
 """Unlabelled texts that are held out, at most, for heads with no other dev data."""
@@ -81,7 +81,7 @@ class Teacher:
         # Training on the teacher's labels for a dev text would flatter the student.
         dev, raw = plan.dev, [in_passages(x, self.model) for x in raw]
         in_dev = {squeezed(sentence) for dataset in dev for sentence in dataset.corpus}
-        raw = [replace(without_texts(x, in_dev), tasks=taught) for x in raw]
+        raw = [replace(x.without(in_dev), tasks=taught) for x in raw]
         if unscored := tuple(task for task in taught if not any(task in x.tasks for x in dev)):
             texts = {squeezed(sentence): sentence for x in raw for sentence in x.corpus}
             held = held_out_texts(texts, options)[:_MOST_HELD_OUT]
@@ -90,7 +90,7 @@ class Teacher:
             tagged = tuple(plan.nesting.learnable(x.sentence()) for x in found)
             corpus = Corpus(tagged, "the unlabelled text, as the teacher tags it")
             dev = [*dev, Dataset(corpus, unscored, held_out=True, is_model_labelled=True)]
-            raw = [without_texts(x, set(held)) for x in raw]
+            raw = [x.without(set(held)) for x in raw]
         if empty := [x.name for x in raw if not x.corpus]:
             raise InputError(f"{empty[0]} has no text left, once the dev texts are taken out.")
         return replace(plan, dev=dev, unlabelled=raw)
@@ -141,16 +141,11 @@ class Teacher:
         if not self.model.column_count:  # a student may have feature columns that its teacher lacks
             views = [replace(view, values=None) for view in views]
         emissions: list[Emissions] = [{} for _ in views]
-        lengths = [len(view.units) for view in views]
-        for indices in sorted_batches(lengths, self.model.budget):
-            with self.model.memory_errors(views[indices[0]], Query(tasks)):
-                found = self.model.emissions([views[index] for index in indices], tasks)
-            for task, rows in found.items():
-                if not np.abs(rows).max() < np.finfo(np.float16).max:
-                    raise not_finite()
-                for index, row in zip(indices, rows, strict=True):
-                    emissions[index][task] = row[: lengths[index]].astype(np.float16)
-            advance(len(indices))
+        for index, found in self.model.emissions_of_each(views, Query(tasks)):
+            if not all(np.abs(x).max() < np.finfo(np.float16).max for x in found.values()):
+                raise not_finite()
+            emissions[index] = {task: x.astype(np.float16) for task, x in found.items()}
+            advance(1)
         return emissions
 
     def attach(self, examples: Sequence[Example], emissions: Sequence[Emissions]) -> list[Example]:

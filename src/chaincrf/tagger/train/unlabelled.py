@@ -52,4 +52,4 @@ def in_passages(dataset: Dataset, teacher: Predictor) -> Dataset:
             text = view.text[start:stop]
             tokens = tuple(text[a:b] for a, b in offsets)
             sentences.append(Sentence(text, tokens, offsets, None, None, bool(tokens), whole.line))
-    return replace(dataset, corpus=replace(dataset.corpus, sentences=tuple(sentences)))
+    return dataset.with_sentences(sentences)

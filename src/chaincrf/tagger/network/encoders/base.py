@@ -77,11 +77,11 @@ class Encoder(nn.Module, ABC):
         """The units' vectors (B, L, width). Those of padding are finite, and never used."""
 
     @abstractmethod
-    def make_up(self, count: int, longest: int, random: Random) -> Sequence[Units]:
+    def random_sentences(self, count: int, longest: int, random: Random) -> Sequence[Units]:
         """Up to `count` random sentences from the encoder's vocabulary, none empty."""
 
     def freeze_rare(self, sentences: Sequence[Units]) -> None:
-        """Keep training from marking the embeddings of what is rare in these sentences."""
+        """Do not train the embeddings of what is rare in these sentences, which would reveal it."""
 
     def auxiliary_loss(self, hidden: Tensor, batch: Batch) -> Tensor:
         """A loss of the encoder's own, summed over the batch, that training adds to the heads'."""

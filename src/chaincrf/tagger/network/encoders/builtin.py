@@ -86,7 +86,7 @@ class BuiltInEncoder(Encoder):
         grown.defaults = replace(defaults, weight_decay=0.0)
         return grown
 
-    def make_up(self, count: int, longest: int, random: Random) -> Sequence[Units]:
+    def random_sentences(self, count: int, longest: int, random: Random) -> Sequence[Units]:
         return sample_sentences(self.features, count, longest, random)
 
     def prepare(

@@ -150,7 +150,7 @@ class PretrainedEncoder(Encoder):
             tables = (m for m in self.model.modules() if isinstance(m, nn.Embedding))
             return [weight for table in tables for weight in table.parameters()]
 
-    def make_up(self, count: int, longest: int, random: Random) -> Sequence[Units]:
+    def random_sentences(self, count: int, longest: int, random: Random) -> Sequence[Units]:
         texts = self.reader.splitter.random_texts(count, longest, random)
         sentences = (text.split() for text in texts if text.strip())
         return [x if self.reader.settings.unit == "word" else join(x)[0] for x in sentences]

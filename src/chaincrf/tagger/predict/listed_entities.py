@@ -1,4 +1,4 @@
-"""What term lists add to a model's own result: listed entities, and more words for an index."""
+"""Adds the matches of an entity list to a model's own entities."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -7,10 +7,8 @@ from typing import cast
 
 from chaincrf.corpus.sentence import Entity
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
-from chaincrf.tagger.terms.dictionary import BANNED, Dictionary
 from chaincrf.tagger.terms.entity_list import EntityList
-from chaincrf.tagger.terms.matcher import splits_run
-from chaincrf.tagger.text.units import View, is_inside
+from chaincrf.tagger.text.units import View
 
 Predict = Callable[[Predictor, Sequence[View], Query], list[Prediction]]
 
@@ -20,8 +18,8 @@ def with_listed_entities(
 ) -> list[Prediction]:
     """The predictions, with the entities of the query's list.
 
-    The model's own words and entities decide which matches stand. Where one takes a part of its
-    entity, or more than the best path is wanted, the model tags the text again around them.
+    The model's words and entities decide which matches are kept. The text is tagged again around
+    those if one takes part of a model's entity, or if more than the best path is wanted.
     """
     terms = cast(EntityList, query.entities)
     needs_words = "cws" in model.tasks and "cws" not in query.tasks
@@ -45,7 +43,7 @@ def with_listed_entities(
         around = [_around(views[index], listed) for index, listed in again.items()]
         results = predict(model, around, query)
         for (index, listed), result in zip(again.items(), results, strict=True):
-            # An entity keeps its score, so that it has one whichever way it was found.
+            # An entity keeps its first score, so that the list changes no other's score.
             scored = {entity[:3]: entity for entity in found[index].entities or ()}
             inner = [entity for entity in scored.values() if _is_in(entity, listed)]
             for one in (result, *(other for _, other in result.alternatives.get("ner", ()))):
@@ -70,31 +68,3 @@ def _around(view: View, listed: Sequence[Entity]) -> View:
     return replace(
         view, listed=tuple([(view.unit_at(x.start), view.unit_at(x.stop)) for x in listed])
     )
-
-
-def search_spans(
-    model: Predictor, view: View, words: Sequence[tuple[int, int]], dictionary: Dictionary | None
-) -> list[tuple[int, int]]:
-    """The words, each known or listed word that is made of several, and each inside any of those.
-
-    Any other match takes only a part of a word and runs on into the next, and is there by chance.
-    """
-    units = view.units
-    (matches,) = model.find(model.word_matcher, [units])
-    if lexicon := model.features and model.features.lexicon:
-        matches += model.find(lexicon.matcher, [[*map(str.lower, units)]])[0]
-    banned = set()
-    if dictionary:
-        matches += model.find(dictionary.matcher, [units])[0]
-        banned = {(start, stop) for start, stop, kind in matches if kind == BANNED}
-    candidates = {
-        view.locate(first, after)
-        for first, after in {match[:2] for match in matches} - banned
-        if after - first > 1 and not splits_run(units, first, after)
-    }
-    spans, reach = [], 0
-    for start, stop in sorted(candidates.union(words), key=lambda span: (span[0], -span[1])):
-        if stop <= reach or not (is_inside(words, start) or is_inside(words, stop)):
-            spans.append((start, stop))
-            reach = max(reach, stop)
-    return sorted(spans)
