@@ -206,7 +206,7 @@ class Tagger:
         evaluation = Evaluation(
             self._predictor,
             datasets,
-            against=other and other._predictor,
+            against=None if other is None else other._predictor,
             keep_words=pretokenized,
             flat=options["flat"],
             strict=strict,

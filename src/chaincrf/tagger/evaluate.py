@@ -51,7 +51,9 @@ class Evaluation:
             for s in dataset.corpus
         ]
         self._types = [dataset.types for dataset in datasets for _ in dataset.corpus]
-        self._other = against and Evaluation(against, datasets, keep_words=keep_words, flat=flat)
+        self._other: Evaluation | None = None
+        if against is not None:
+            self._other = Evaluation(against, datasets, keep_words=keep_words, flat=flat)
         self.outcomes: Outcomes = ()
         """The entities of the last scoring: each one's score, and whether it was right."""
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 import regex
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from chaincrf import Tagger
@@ -178,6 +178,7 @@ def choppers():
 
 
 @given(st.text("a北 \u200d\u0301\ufe0f👩👧🏽🇫🇷นำ\u1100\u1161ｶﾞ", max_size=12))
+@example(text="ำﾞ")
 def test_no_model_cuts_a_grapheme(choppers, text):
     pieces = regex.finditer(r"\X", text)
     inside = {at for x in pieces if " " not in x[0] for at in range(x.start() + 1, x.end())}

@@ -290,7 +290,7 @@ def _empty(shape: tuple[int, ...], dtype: Any) -> Array:
     """An array that starts on a cache line."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.empty(size + 64, np.uint8)
-    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, room, offset=-room.ctypes.data % 64)
 
 
 def _aligned(values: Array) -> Array:

@@ -160,7 +160,7 @@ def _trie(numbers: Numbers) -> tuple[Integers, Numbers]:
         steps.sort()
         is_new = np.append(True, steps[1:] != steps[:-1])
         nodes[going] = size + is_new.cumsum(dtype=np.int32)
-        keys[size : (size := size + np.count_nonzero(is_new))] = steps[is_new]
+        keys[size : (size := size + int(np.count_nonzero(is_new)))] = steps[is_new]
         is_longer = numbers[at] != 0
         going, at = going[is_longer], at[is_longer]
     return keys[:size], nodes

@@ -9,11 +9,13 @@ from dataclasses import replace
 from itertools import chain, pairwise
 from typing import Literal, NamedTuple
 
-from chaincrf.corpus.sentence import Sentence
+from chaincrf.corpus.sentence import Entity, Sentence
 from chaincrf.text.graphemes import joints
 from chaincrf.text.tokens import Offsets
 
 Form = Literal["NFC", "NFD", None]
+
+_WIDE_KANA = {point: unicodedata.normalize("NFKC", chr(point)) for point in range(0xFF66, 0xFFA0)}
 
 
 class Typed(NamedTuple):
@@ -41,7 +43,7 @@ def compose(text: str, form: Form, words: Offsets | None = None) -> tuple[str, T
     for start, stop in pairwise(at for at in range(len(text) + 1) if at not in inside):
         grapheme = text[start:stop]
         if _has_narrow_mark(grapheme):
-            grapheme = unicodedata.normalize("NFKC", grapheme)
+            grapheme = grapheme.translate(_WIDE_KANA)
         graphemes.append(grapheme := unicodedata.normalize(form, grapheme))
         places += [min(at, stop - 1) for at in range(start, start + len(grapheme))]
     return "".join(graphemes), Typed(text, [*places, len(text)])
@@ -60,8 +62,7 @@ def compose_sentence(sentence: Sentence, form: Form) -> tuple[Sentence, Typed | 
     offsets = tuple((a, b) for a, b in composed_spans(sentence.offsets, typed) if a < b)
     move = typed.composed_span
     entities = sentence.entities and tuple(
-        entity._make((*move(entity.start, entity.stop), *entity[2:]))
-        for entity in sentence.entities
+        Entity(*move(entity.start, entity.stop), *entity[2:]) for entity in sentence.entities
     )
     unknown = tuple((task, *move(start, stop)) for task, start, stop in sentence.unknown)
     tokens = tuple(text[start:stop] for start, stop in offsets)
@@ -77,5 +78,5 @@ def is_cut(sentence: Sentence) -> bool:
 
 
 def _has_narrow_mark(text: str) -> bool:
-    """Whether it has a half-width voicing mark, which composes with its kana only under NFKC."""
+    """Whether it has a half-width voicing mark, which composes with its kana only when wide."""
     return "\uff9e" in text or "\uff9f" in text

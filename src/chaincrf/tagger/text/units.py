@@ -94,7 +94,8 @@ def _shifted(first: int, spans: Offsets) -> Offsets:
     return tuple([(start - first, stop - first) for start, stop in spans])
 
 
-def is_inside(spans: Offsets | None, at: int) -> bool:
+def is_inside(spans: Sequence[tuple[int, int]] | None, at: int) -> bool:
+    """Whether a cut at `at` would split one of these sorted spans."""
     before = bisect_left(spans or (), (at,))
     return bool(spans and before and spans[before - 1][1] > at)
 
