@@ -48,7 +48,7 @@ def export_graphs(predictor: TorchPredictor) -> Exported:
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:300].rstrip(".:")
         raise InputError(f"{refusal}: {cause}. The model still tags on torch.") from error
     info = model.info._replace(kind="onnx")
-    return Exported(info, encoder.reader, body, heads, predictor.crf_weights)
+    return Exported(info, encoder.reader, body, heads, predictor.weights)
 
 
 class _Part(nn.Module):

@@ -1,7 +1,7 @@
 """Adds the matches of an entity list to a model's own entities."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -35,7 +35,7 @@ def with_listed_entities(
             result.words = None
         if is_plain and not listed:
             continue
-        if is_plain and not any(_overlaps(x, listed) and not _is_in(x, listed) for x in own):
+        if is_plain and not _splits_any(own, listed):
             result.entities = model.nesting.select(listed + own)
         else:
             again[index] = listed
@@ -43,14 +43,21 @@ def with_listed_entities(
         around = [_around(views[index], listed) for index, listed in again.items()]
         results = predict(model, around, query)
         for (index, listed), result in zip(again.items(), results, strict=True):
-            # An entity keeps its first score, so that the list changes no other's score.
+            # An entity keeps its first score, so that the list does not change it.
             scored = {entity[:3]: entity for entity in found[index].entities or ()}
             inner = [entity for entity in scored.values() if _is_in(entity, listed)]
+            if not query.top_k and not _splits_any(scored.values(), listed):
+                # Asking for entropy or confidence must not change the entities.
+                result.entities = [x for x in scored.values() if not _is_in(x, listed)]
             for one in (result, *(other for _, other in result.alternatives.get("ner", ()))):
                 others = [scored.get(x[:3], x) for x in one.entities or ()]
                 one.entities = model.nesting.select(listed + inner + others)
             found[index] = result
     return found
+
+
+def _splits_any(entities: Iterable[Entity], listed: Sequence[Entity]) -> bool:
+    return any(_overlaps(x, listed) and not _is_in(x, listed) for x in entities)
 
 
 def _overlaps(entity: Entity, listed: Sequence[Entity]) -> bool:

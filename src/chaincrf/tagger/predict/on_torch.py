@@ -34,8 +34,8 @@ def predictor_of(model: Model) -> Predictor:
 class TorchPredictor(Predictor):
     def __init__(self, model: Model) -> None:
         heads = model.heads.state_dict(prefix="heads.").items()
-        self.crf_weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
-        super().__init__(model.info, self.crf_weights)
+        crf_weights = {name: x.float().cpu().numpy() for name, x in heads if ".crf." in name}
+        super().__init__(model.info, crf_weights)
         self.model, self.device, self.in_bfloat16 = model, str(model.device), False
         if isinstance(model.encoder, BuiltInEncoder):
             self.features = model.encoder.features
