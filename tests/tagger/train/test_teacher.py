@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -23,6 +24,7 @@ from chaincrf.tagger.train.teacher import Teacher
 from tests.cli.running import run
 from tests.tagger import toy
 from tests.tagger.network.encoders.tiny import save_tiny
+from tests.tagger.predict.test_documents import quotations
 from tests.tagger.test_saved import near
 from tests.tagger.train.test_partial_labels import labellings, loss_of, only, untrained
 from tests.tagger.train.test_resuming import interrupt_at, outcome
@@ -166,3 +168,10 @@ def test_another_teacher_is_noticed(tmp_path_factory, tmp_path):
         Tagger.train(sentences, tmp_path / "student", resume=True, **options)
     with pytest.raises(InputError, match="would unlearn 'LOC'"):
         Tagger.train(people, tmp_path / "grown", init_from=base, **options)
+
+
+def test_a_student_does_not_cut_texts_at_a_mark_that_its_teachers_spans_cross(tmp_path):
+    teacher = Path(__file__).parents[1] / "text/saved/v2-quotations"
+    raw = [sentence.text for sentence in quotations(60, 1, 0.3)]
+    Tagger.train(None, tmp_path, teacher=teacher, unlabelled=raw, encoder="linear", epochs=1)
+    assert "。" in load_model(tmp_path).passages.crossed_marks

@@ -65,16 +65,16 @@ def build_model(
         encoder.defaults = replace(encoder.defaults, miss_cost=miss_cost)
     encoder.freeze_rare(sentences)
     model.rules = plan.rules
-    passages = Passages.of([example.sentence for example in examples])
-    model.passages = base.passages.merged(passages) if base else passages
     return model
 
 
-def common_words(examples: Sequence[Example]) -> dict[str, int]:
-    """The segmenter's words that are not rare, whether a file or the teacher marked them."""
-    own = [example for example in examples if "cws" in example.tasks]
-    words = common([e.view.units for e in own], (e.sentence.tokens for e in own))
-    return {word: times for word, times in words.items() if not is_long_number(word)}
+def record_labels(model: Model, examples: Sequence[Example], base: Model | None) -> None:
+    """Give the model its common words and its rules for passages, once any teacher has labelled."""
+    segmented = [example for example in examples if "cws" in example.tasks]
+    words = common([e.view.units for e in segmented], (e.sentence.tokens for e in segmented))
+    model.words |= {word: times for word, times in words.items() if not is_long_number(word)}
+    passages = Passages.of([example.sentence for example in examples])
+    model.passages = base.passages.merged(passages) if base else passages
 
 
 def _new_encoder(

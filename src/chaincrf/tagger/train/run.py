@@ -17,7 +17,7 @@ from chaincrf.tagger.network.model import Model
 from chaincrf.tagger.network.storage import load_model
 from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.train.batches import TrainingSet
-from chaincrf.tagger.train.building import build_model, common_words
+from chaincrf.tagger.train.building import build_model, record_labels
 from chaincrf.tagger.train.checks import check_options, check_plan
 from chaincrf.tagger.train.examples import gather_examples
 from chaincrf.tagger.train.further import Start
@@ -69,7 +69,7 @@ def train(
         else:
             if teacher:
                 examples = teacher.label(examples, folder, display)
-            model.words |= common_words(examples)
+            record_labels(model, examples, base)
             data = TrainingSet(examples, model, teacher)
             del teacher  # to free its memory
             start, rehearsal = None, None
