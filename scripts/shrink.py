@@ -43,7 +43,7 @@ def pruned(model: Model, least: int) -> Model:
         raise SystemExit("Only a bilstm, cnn or linear model can be shrunk.")
     encoder = BuiltInEncoder(old.kind, old.recipe, old.features.pruned(least), old.vectors)
     small = Model(encoder, model.unit, model.info.labels)
-    small.inherit(model, model.tasks)
+    small.inherit(model)
     model_fields = {name: x for name, x in vars(model).items() if not name.startswith("_")}
     vars(small).update(model_fields)  # its words, calibration and rules for text
     return small

@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -60,15 +59,13 @@ def test_other_columns_than_in_training_are_refused(chunker, tmp_path_factory, t
         Tagger.train(folder / "1.txt", tmp_path, init_from=folder / "model", columns="token,_,ner")
 
 
-def test_the_manuals_python_examples_run(tmp_path_factory, tmp_path, monkeypatch, capsys):
+def test_the_manuals_python_examples_run(tmp_path, monkeypatch, capsys):
     manual = (Path(__file__).parents[3] / "docs/little-data.md").read_text(encoding="utf-8")
-    shutil.copytree(toy.model_folder(tmp_path_factory, "en"), tmp_path / "model")
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "train.txt", ["can", "fish"], 24, 0)
-    (tmp_path / "raw.txt").write_text("Grace visits Paris .\nZork Paris Grace York\n")
     exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), {})
-    chunks, texts = capsys.readouterr().out.splitlines()
-    assert "'fish'" in chunks and "'can'" not in chunks and texts.startswith("['Zork")
+    chunks = capsys.readouterr().out
+    assert "'fish'" in chunks and "'can'" not in chunks
 
 
 def test_an_earlier_model_gains_a_column_and_keeps_its_types(tmp_path_factory, tmp_path):

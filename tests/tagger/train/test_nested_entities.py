@@ -248,7 +248,7 @@ def test_a_flat_teacher_does_not_talk_its_student_out_of_them(tmp_path):
 def test_a_head_keeps_its_scores_when_it_gains_layers_and_types(old, new, layers):
     earlier = untrained(old, Nesting(layers), "cnn")
     model = Model(earlier.encoder, "char", {"ner": list(new)}, nesting=Nesting(3)).eval()
-    model.inherit(earlier, ["ner"])
+    model.inherit(earlier)
     batch = model.encoder.collate(model.encoder.prepare(["甲乙丙"]))
     before, after = (x.head("ner").projection(x.encoder(batch), batch) for x in (earlier, model))
     before = before.chunk(layers, 2)
