@@ -100,13 +100,14 @@ class ListedWords {
     walk(dictionary.trie, length, number_at, [&](int32_t first, int32_t last, int32_t kind) {
       has_banned |= kind < 0;
       if (kind <= 0 || splits_run(first) || splits_run(last + 1)) return;
-      matches_.push_back({first, std::exchange(newest_[last], int32_t(matches_.size()))});
+      matches_.push_back({first, std::exchange(newest_[last], int32_t(matches_.size())),
+                          (kind & kInLexicon) != 0});
     });
     // Each unit's list starts with its longest match.
     for (int32_t t = int32_t(length) - 1, earliest = int32_t(length); t >= 0; --t) {
       if (newest_[t] < 0) continue;
       Match& longest = matches_[newest_[t]];
-      longest.is_outermost = longest.first < earliest;
+      longest.has_full_bonus = longest.first < earliest && !longest.is_in_lexicon;
       earliest = std::min(earliest, longest.first);
     }
   }
@@ -120,9 +121,9 @@ class ListedWords {
     begins_[t] = best.arriving[kBegin];
     for (int32_t n = newest_[t]; n >= 0; n = matches_[n].next) {
       const int32_t first = matches_[n].first, size = t - first + 1;
-      const bool is_outermost = matches_[n].is_outermost;
-      const double bonus = is_outermost ? dictionary_.per_word + dictionary_.per_unit * size
-                                        : kInnerBonus * (size - 1);
+      const bool is_full = matches_[n].has_full_bonus;
+      const double bonus = is_full ? dictionary_.per_word + dictionary_.per_unit * size
+                                   : kSmallBonus * (size - 1);
       if (size == 1) {
         best.delta[kSingle] += bonus;
         continue;
@@ -145,7 +146,7 @@ class ListedWords {
       }
       const double cut = std::max(inner.delta[kEnd], inner.delta[kSingle] + leaving);
       const double cost = std::min(kMostCost, cut - whole);
-      const double doubt = is_outermost ? kDoubt * cost / (cost + kDoubt) : 0;
+      const double doubt = is_full ? kDoubt * cost / (cost + kDoubt) : 0;
       const double score = begins_[first] + cut + bonus - doubt;
       if (score > best.delta[kEnd]) best.delta[kEnd] = score, winner = size;
     }
@@ -155,11 +156,12 @@ class ListedWords {
   bool has_banned = false;
 
  private:
-  static constexpr double kInnerBonus = 0.2, kDoubt = 3, kMostCost = 25;  // as in word_chain.py
+  static constexpr double kSmallBonus = 0.2, kDoubt = 3, kMostCost = 25;  // as in word_chain.py
+  static constexpr int32_t kInLexicon = 1 << 30;                          // as in dictionary.py
 
   struct Match {
     int32_t first, next;  // its first unit; another match with the same last unit, or -1
-    bool is_outermost = false;
+    bool is_in_lexicon, has_full_bonus = false;
   };
 
   const Dictionary& dictionary_;

@@ -22,8 +22,12 @@ def require_task(option: str, task: str, tasks: tuple[str, ...]) -> None:
 
 def dictionary_for(model: Predictor, source: WordList) -> Dictionary:
     require_task("dictionary", "cws", model.tasks)
-    tags = model.labels.get("pos", ())
-    return Dictionary(read_dictionary(source, tags), tags, model.rules)
+    return _compiled(read_dictionary(source, model.labels.get("pos", ())), model)
+
+
+def _compiled(words: Terms, model: Predictor) -> Dictionary:
+    lexicon = model.features.lexicon if model.features else None
+    return Dictionary(words, model.labels.get("pos", ()), model.rules, lexicon)
 
 
 def entity_list_for(model: Predictor, source: WordList) -> EntityList:
@@ -66,7 +70,7 @@ def from_json(stored: dict[str, Any], model: Predictor) -> Query:
 
     dictionary = entities = None
     if "dictionary" in stored:
-        dictionary = Dictionary(terms("dictionary"), model.labels.get("pos", ()), model.rules)
+        dictionary = _compiled(terms("dictionary"), model)
     if "entities" in stored:
         entities = EntityList(terms("entities"), model.unit, model.rules)
     return model.query.with_lists(dictionary, entities, force="force_dictionary" in stored)

@@ -254,3 +254,17 @@ def test_segment_matches_in_the_normal_form_as_tag_does(chinese):
         for text in ("喜歡圖書館", "喜欢图书馆"):
             assert chinese.segment(text, dictionary=words) == [text]
     assert found(["AI"], "ＲＡＩＤ和ＡＩ") == ["ＡＩ"]
+
+
+@pytest.mark.parametrize("options", [{}, {"entropy": True}], ids=["native", "reference"])
+def test_a_word_of_the_models_lexicon_is_not_counted_twice(tmp_path, options):
+    def words(lexicon):
+        data = toy.sentences("zh", 24)
+        settings = {"encoder": "linear", "epochs": 1, "head_lr": 0.001, "overwrite": True}
+        tagger = Tagger.train(data, tmp_path, tasks="cws", lexicon=lexicon, **settings)
+        (found,) = tagger.tag(["甲乙丙丁戊"], dictionary=["甲乙丙", "丙丁"], **options)
+        return [token["text"] for token in found["tokens"]]
+
+    # The model is nearly untrained, so the larger bonus decides.
+    assert "甲乙丙" in words(["甲乙", "甲乙丙子", "乙丙"])
+    assert "丙丁" in words(["甲乙", "甲乙丙", "乙丙"])

@@ -19,7 +19,7 @@ from chaincrf.tagger.predict.predictor import (
     rounded,
 )
 from chaincrf.tagger.predict.word_chain import PENALTY, word_chain
-from chaincrf.tagger.terms.dictionary import BANNED, UNTAGGED
+from chaincrf.tagger.terms.dictionary import BANNED, IN_LEXICON, UNTAGGED
 from chaincrf.tagger.terms.matcher import splits_run
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.allowed_tags import BEGIN, END, SINGLE
@@ -145,7 +145,8 @@ class _Batch:
             return None
         allowed = np.ones(shape, bool)
         for row, start, stop in _spans(places).tolist():
-            if (tag := self.matches.get((row, start, stop), 0) - UNTAGGED - 1) >= 0:
+            kind = self.matches.get((row, start, stop), 0)
+            if (tag := (kind & ~IN_LEXICON) - UNTAGGED - 1) >= 0:
                 allowed[row, start] = np.arange(shape[2]) == tag
         return allowed
 

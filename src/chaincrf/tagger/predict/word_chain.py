@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from chaincrf.tagger.predict.predictor import Array
-from chaincrf.tagger.terms.dictionary import BANNED, BONUS_A_UNIT, BONUS_A_WORD
+from chaincrf.tagger.terms.dictionary import BANNED, BONUS_A_UNIT, BONUS_A_WORD, IN_LEXICON
 from chaincrf.tagger.text.allowed_tags import BEGIN, END, MIDDLE, SINGLE
 
 PENALTY = 1000.0
@@ -20,8 +20,9 @@ make up for a space inside it, and so that a banned word that cannot be cut stay
 
 # A bonus shrinks by up to `_DOUBT` nats, as the model's cost of making the match one word grows.
 _DOUBT, _MOST_COST = 3.0, 25.0
-# The bonus a character, less one, of a match inside a longer one. Parts must not beat their whole.
-_INNER_BONUS = 0.2
+# The bonus a character, less one, of a match that the model has weighed already as a term of its
+# lexicon, and of a match inside a longer one, since parts must not beat their whole.
+_SMALL_BONUS = 0.2
 
 
 class WordChain(NamedTuple):
@@ -41,7 +42,8 @@ def word_chain(
     costs = _cost_of_joining(scores, moves, mask, matches)
     capped = np.minimum(costs, _MOST_COST)
     full = BONUS_A_WORD + BONUS_A_UNIT * sizes - _DOUBT * capped / (capped + _DOUBT)
-    bonuses = costs + np.where(_are_inner(matches, mask), _INNER_BONUS * (sizes - 1), full)
+    are_small = _are_inner(matches, mask) | (kinds >= IN_LEXICON)
+    bonuses = costs + np.where(are_small, _SMALL_BONUS * (sizes - 1), full)
     longest = sizes.max()
     places = np.array([BEGIN, SINGLE, *[MIDDLE, END] * longest])
     before, ends_word = np.divmod(np.arange(len(places)), 2)  # `before` counts characters

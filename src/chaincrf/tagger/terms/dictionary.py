@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from chaincrf.engine import structs
+from chaincrf.tagger.terms.lexicon import Lexicon
 from chaincrf.tagger.terms.matcher import Match, leftmost_longest, matcher_of
 from chaincrf.tagger.terms.sources import LONGEST_TERM, Terms
 from chaincrf.tagger.text import allowed_tags
@@ -20,13 +21,17 @@ from chaincrf.tagger.text.units import View
 
 BANNED, UNTAGGED = -1, 1
 """The kinds of an entry of frequency 0, and of a word with no POS tag. Tag n is the kind n + 2."""
+IN_LEXICON = 1 << 30
+"""Added to the kind of a word that the model's lexicon has too."""
 
 # In nats, chosen on dev sets. A longer word matches by chance less often.
 BONUS_A_WORD, BONUS_A_UNIT = 1.5, 1.0
 
 
 class Dictionary:
-    def __init__(self, terms: Terms, pos_tags: Sequence[str], rules: TextRules) -> None:
+    def __init__(
+        self, terms: Terms, pos_tags: Sequence[str], rules: TextRules, lexicon: Lexicon | None
+    ) -> None:
         self.terms, self._fold = terms, rules.fold
         kind_of: dict[str | None, int] = {tag: n for n, tag in enumerate(pos_tags, UNTAGGED + 1)}
         kinds = np.array([*(kind_of.get(tag, UNTAGGED) for tag in terms.tags), BANNED], np.int32)
@@ -36,6 +41,10 @@ class Dictionary:
         singles[singles == BANNED] = 0
         self.has_banned = self.matcher.terms.min() == BANNED
         self.has_tags = self.matcher.terms.max() > UNTAGGED
+        if lexicon is not None:
+            is_shared = lexicon.kinds[self.matcher.nodes_in(lexicon.matcher)] > 0
+            is_shared[: len(singles)] = False  # The small bonus of one character would be none.
+            self.matcher.terms[is_shared & (self.matcher.terms > 0)] += IN_LEXICON
         self._struct = structs.Dictionary.pack(
             trie=structs.flat(self.matcher.trie),
             numbers=self.matcher.number_of_point.ctypes.data,

@@ -88,6 +88,17 @@ class Matcher:
             yield length, starts, nodes
             keys = nodes << 32 | numbers[length:][starts]
 
+    def nodes_in(self, other: Matcher) -> Integers:
+        """For each node, the other trie's node for the same units, or 0."""
+        parents, units = np.divmod(self.table.keys, 1 << 32)
+        numbers = np.append(0, other.numbers(self.units))
+        nodes, level = np.zeros(len(self.terms), np.int64), (parents == 0).nonzero()[0]
+        while len(level):
+            nodes[level + 1] = other.table.find(nodes[parents[level]] << 32 | numbers[units[level]])
+            level = ((parents > level[0]) & (parents <= level[-1] + 1)).nonzero()[0]
+            level = level[nodes[parents[level]] > 0]
+        return nodes
+
     def find(self, sentences: Sequence[Units]) -> list[list[Match]]:
         """Each sentence's matches, shortest first."""
         firsts = list(accumulate([len(units) + 1 for units in sentences], initial=0))
