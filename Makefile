@@ -2,7 +2,8 @@ PYTHON ?= python3
 # Some of the pinned versions need Python 3.11.
 PINS = $(shell $(PYTHON) -c 'import sys; sys.version_info < (3, 11) or print("-c constraints.txt")')
 INSTALL = -m pip install --quiet $(PINS)
-BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*.* csrc/*/*)
+BUILD_INPUTS = pyproject.toml constraints.txt CMakeLists.txt $(wildcard csrc/*.* csrc/*/*) \
+	models/zh/chaincrf_zh/model/model.json
 # The tests that catch most mistakes for their time. The kernels run on one instruction set.
 QUICK_TESTS = $(addprefix tests/,corpus crfsuite numpy spacy tags text test_atomic.py test_docs.py \
 	test_options.py cli/test_*_commands.py engine/test_bad_values.py engine/test_enumeration.py \
@@ -72,5 +73,5 @@ clean:
 .venv/installed .venv-demo/installed: $(BUILD_INPUTS)
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(INSTALL) torch==2.13.0
-	$(@D)/bin/python $(INSTALL) --editable $(TARGET)
+	$(@D)/bin/python $(INSTALL) --editable $(TARGET) ./models/zh
 	touch $@

@@ -3,7 +3,8 @@
     python benchmarks/segmenter_speed.py DATA [--models DIR] [--rounds N]
 
 All cut the test sentences of uner_zh_gsdsimp, in turns. jieba and rjieba come with a dictionary of
-their own, and were not trained on this corpus, whose rules for a word differ from theirs.
+their own, and were not trained on this corpus, whose rules for a word differ from theirs and from
+those of the ready model `zh`.
 """
 
 import argparse
@@ -109,6 +110,7 @@ def main() -> None:
         for name, folder in folders.items():
             if not folder.exists():
                 Tagger.train(train, folder, dev=dev, tasks=["cws"], encoder=name)
+        folders["zh"] = "zh"
         crfsuite = Crfsuite(JOB, arguments.data, models / "crfsuite-zh-cws")
         os.environ["OMP_NUM_THREADS"] = "1"
         throughput(list(read(test)), crfsuite, folders, arguments.rounds)

@@ -97,6 +97,8 @@ def check_install(words, flags):
     for word in words[1:]:
         if word.startswith(".["):
             assert all(f"\n{extra} = [" in project for extra in word[2:-1].split(","))
+        elif word.startswith("./"):
+            assert (ROOT / word / "pyproject.toml").exists()
         elif not word.startswith((".", "-")):
             package = re.match(r"[\w-]+", word)[0]
             assert re.search(rf'"{package}["<>;]', project), word

@@ -31,6 +31,11 @@ def test_the_demo_learns_to_tag_new_text(demo):
         assert found in output
 
 
+def test_the_demo_shows_the_ready_model_first(demo):
+    ready, _, rest = demo[0].partition("Training two small taggers")
+    assert "华为 / 手机 /" in ready and "复旦大学 (ORG" in ready and rest
+
+
 def test_the_demo_says_what_its_sample_is_and_leaves_no_model_behind(demo):
     output, folder = demo
     assert "model-written and model-labelled" in output

@@ -1,4 +1,4 @@
-"""`chaincrf demo`: train, score and tag on the small sample in this folder, offline."""
+"""`chaincrf demo`: run the ready model, then train, score and tag on this folder's sample."""
 
 import tempfile
 import time
@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from chaincrf.errors import InputError
 from chaincrf.tagger.api import Tagger
 
 _HERE = Path(__file__).parent
@@ -41,6 +42,8 @@ SAMPLES = (
     ),
 )
 
+_FOR_THE_READY_MODEL = ("王小明从杭州坐高铁去复旦大学开会。", "华为手机壳透明防摔")
+
 _OPENING = """\
 Training two small taggers on a sample that is model-written and model-labelled.
 Its scores show that chaincrf runs here. They say nothing about accuracy on real text."""
@@ -57,11 +60,24 @@ The sample, as an example of one format that they read, is in {_HERE}"""
 
 def run_demo() -> None:
     import_module("chaincrf.tagger.train")  # without torch, fail before anything is printed
+    _show_ready_model()
     print(_OPENING)
     with tempfile.TemporaryDirectory(prefix="chaincrf-demo-") as folder:
         for sample in SAMPLES:
             _show(sample, Path(folder, sample.language))
     print(_CLOSING)
+
+
+def _show_ready_model() -> None:
+    try:
+        tagger = Tagger.load("zh")
+    except InputError as error:
+        print(f"{error}\n")
+        return
+    print("The ready Chinese model, which `chaincrf tag zh` runs:")
+    for result in tagger.tag(_FOR_THE_READY_MODEL):
+        _show_result(result, with_words=True)
+    print()
 
 
 def _show(sample: Sample, folder: Path) -> None:

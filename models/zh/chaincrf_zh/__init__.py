@@ -1,0 +1,1 @@
+"""Holds the folder `model`, which chaincrf finds by the name `zh`."""
