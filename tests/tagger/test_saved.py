@@ -42,8 +42,9 @@ def near(value):
 def test_none_has_gone():
     released = {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word", "v1-linear-char"}
     released |= {"v2-columns-word", "v2-student-char", "v3-nested-word"}
+    released |= {"v3-student-char", "v3-cuts-word"}
     assert released <= {folder.name for folder in FOLDERS}
-    assert len(PICKLES) >= 9
+    assert len(PICKLES) >= 10
 
 
 def assert_tags_as(tagger, folder):
