@@ -42,7 +42,7 @@ SAMPLES = (
     ),
 )
 
-_FOR_THE_READY_MODEL = ("王小明从杭州坐高铁去复旦大学开会。", "华为手机壳透明防摔")
+_FOR_THE_READY_MODEL = ("王小明从杭州去复旦大学开会。", "华为手机壳透明防摔")
 
 _OPENING = """\
 Training two small taggers on a sample that is model-written and model-labelled.
