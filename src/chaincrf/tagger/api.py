@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from chaincrf.corpus.containers.tables import texts_in_memory
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
@@ -30,6 +29,7 @@ from chaincrf.tagger.predict.results import as_json
 from chaincrf.tagger.predict.search import search_spans
 from chaincrf.tagger.storage import load_predictor
 from chaincrf.tagger.terms.sources import Compiled, WordList
+from chaincrf.tagger.text.given import list_texts
 from chaincrf.tagger.text.units import Text, view_text
 from chaincrf.text.tokens import is_unspaced
 
@@ -257,7 +257,7 @@ class Tagger:
 
     def _predict(self, texts: Texts, options: TaggingOptions) -> list[Prediction]:
         """The predictions, for options whose values have been checked."""
-        texts = texts_in_memory(texts)
+        texts = list_texts(texts)
         dictionary, entities = options.get("dictionary"), options.get("entities")
         min_score = options.get("min_score")
         pretokenized, asked = options.get("pretokenized", False), options.get("tasks")

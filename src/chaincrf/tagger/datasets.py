@@ -16,6 +16,7 @@ from chaincrf.corpus.sentence import has_layer, squeezed, unknown_tokens
 from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
+from chaincrf.tagger.text.given import is_table
 
 File = str | os.PathLike[str] | Sequence[Sentence] | Iterable[Mapping[str, Any]]
 Files = File | Iterable[File]
@@ -103,20 +104,15 @@ def read_datasets(files: Files, reading: Spec) -> list[Dataset]:
 
 
 def each_file(files: Files) -> list[File]:
-    is_one = isinstance(files, str | os.PathLike | Corpus) or _is_table(files)
+    is_one = isinstance(files, str | os.PathLike | Corpus) or is_table(files)
     items: list[Any] = [files] if is_one else list(cast("Iterable[Any]", files))
     return [items] if items and (isinstance(items[0], Sentence) or _is_record(items[0])) else items
-
-
-def _is_table(item: object) -> bool:
-    """Whether it is a DataFrame, or a Hugging Face dataset or its mapping of splits."""
-    return hasattr(item, "columns") or hasattr(item, "column_names")
 
 
 def _is_record(item: object) -> bool:
     """Whether it is a mapping, or one of spaCy's pairs of a text and its entities."""
     is_pair = isinstance(item, list | tuple) and [type(x) for x in item[:3]] == [str, dict]
-    return is_pair or (isinstance(item, Mapping) and not _is_table(item))
+    return is_pair or (isinstance(item, Mapping) and not is_table(item))
 
 
 def assign(datasets: Iterable[Dataset], tasks: Sequence[str], unit: str) -> list[Dataset]:
@@ -167,7 +163,7 @@ def _read_dataset(item: object, number: int, reading: Spec) -> Dataset:
     elif isinstance(item, Sequence) and all(isinstance(x, Sentence) for x in item):
         corpus = item if isinstance(item, Corpus) else Corpus(tuple(item))
         corpus = replace(corpus, path=corpus.path or f"<corpus {number}>")
-    elif _is_table(item) or (isinstance(item, Sequence) and _is_record(item[0])):
+    elif is_table(item) or (isinstance(item, Sequence) and _is_record(item[0])):
         corpus = tell_notices(read_with(cast("Iterable[Any]", item), reading))
     else:
         raise InputError(

@@ -170,6 +170,7 @@ from chaincrf import Tagger
 tagger = Tagger.load({str(folder)!r})
 assert tagger.segment("去北京") == ["去", "北京"]
 assert tagger.tag(["去北京"], top_k=2, dictionary=["北京"])[0]["alternatives"]
+assert "chardet" not in sys.modules
 assert tagger.evaluate({str(gold)!r}, report="page.html")["ner"]["f1"] == 1
 assert pickle.load(open("tagger", "rb")).segment("去北京") == ["去", "北京"]
 from chaincrf.cli import main

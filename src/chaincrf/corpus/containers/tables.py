@@ -3,13 +3,12 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib import import_module
 from typing import IO, Any
 
 from chaincrf.corpus.notices import error_at, note, quote, quote_first
-from chaincrf.corpus.sentence import Sentence
 from chaincrf.corpus.text_files import is_workbook
 from chaincrf.errors import InputError, require_extra
 
@@ -85,30 +84,6 @@ def json_column(column: Any) -> list[Any]:
     if types.is_temporal(column.type) or types.is_decimal(column.type):
         column = column.cast("string")
     return [None if value != value else value for value in column.to_pylist()]
-
-
-def texts_in_memory(texts: Any) -> list[Any]:
-    """The texts of any iterable, such as an Arrow array or a series, as a list."""
-    if isinstance(texts, str | bytes):
-        raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
-    is_table = hasattr(type(texts), "columns") or hasattr(type(texts), "column_names")
-    if is_table or isinstance(texts, Mapping) or getattr(texts, "ndim", 1) != 1:
-        column = "texts.values()" if isinstance(texts, Mapping) else 'texts["text"]'
-        raise InputError(
-            f"Give one column of texts, such as tagger.tag({column}), not a whole "
-            f"{type(texts).__name__}."
-        )
-    listed = texts.to_pylist() if hasattr(texts, "to_pylist") else list(texts)
-    for row, text in enumerate(listed):
-        if isinstance(text, str | Sentence | Sequence):
-            continue
-        if isinstance(text, Mapping) or not isinstance(text, Iterable):
-            raise InputError(
-                f"A text must be a string or a list of words, and row {row} (counting from 0) is "
-                f"{text!r:.80}. Drop the rows with no text, or give them an empty string."
-            )
-        listed[row] = list(text)  # an array or a series of words
-    return listed
 
 
 def sheet_as_tsv(content: bytes, name: str) -> str:
