@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -53,3 +54,11 @@ def test_evaluate_compares_the_heads_that_two_models_share(capsys, tmp_path, tmp
 
     assert "lacks the labels 'PER'" in run(capsys, "evaluate", tmp_path / "other", gold).err
     assert "lacks the labels" not in run(capsys, "evaluate", model, gold).err
+
+
+def test_the_other_model_runs_on_the_same_device(capsys, tmp_path, tmp_path_factory):
+    model = toy.model_folder(tmp_path_factory, "zh")
+    gold = toy.write_entities(tmp_path / "gold", toy.sentences("zh", 3))
+    with patch.object(Tagger, "load", wraps=Tagger.load) as load:
+        run(capsys, "evaluate", model, gold, "--against", model, "--device=cpu")
+    assert [call.kwargs for call in load.call_args_list] == [{"device": "cpu"}] * 2

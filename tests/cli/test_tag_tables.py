@@ -209,3 +209,20 @@ def test_python_takes_a_column_and_refuses_a_table(model):
     for column in (pa.array(TEXTS), ["书", float("nan")]):
         with pytest.raises(InputError, match=r"row 1 \(counting from 0\) is (None|nan)"):
             tagger.tag(column)
+
+
+@pytest.mark.parametrize(("format", "delimiter"), [("csv", ","), ("tsv", "\t")])
+def test_no_cell_is_a_formula_and_numbers_stay_numbers(run, format, delimiter):
+    risky = ["=1+1", "+A1", "-1+A1", "@SUM(A1)", "\t=1", "\r=1", "'=1"]
+    safe = ["-5", "+.5", "-1.5e-3", -2, "a=b", "'a"]
+    data = "".join(json.dumps({"=name": x, "text": str(x)}) + "\n" for x in risky + safe)
+    written = run("--jsonl", "--format", format, stdin=data.encode()).out.removeprefix("\ufeff")
+    header, *rows = csv.reader(io.StringIO(written, newline=""), delimiter=delimiter)
+    assert header[:2] == ["'=name", "text"]
+    expected = [f"'{x}" for x in risky] + [str(x) for x in safe]
+    assert [row[:2] for row in rows] == [[x, x] for x in expected]
+
+
+def test_half_of_an_emoji_is_written_to_a_file_as_it_came(run, tmp_path):
+    run("--jsonl", "--out", tmp_path / "out.jsonl", stdin=rb'{"text": "a\ud83d"}')
+    assert load(tmp_path / "out.jsonl")[0]["text"] == "a\ud83d"

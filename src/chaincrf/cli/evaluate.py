@@ -22,5 +22,8 @@ def command(model: str, files: tuple[str, ...], as_json: bool, **options: Any) -
     from chaincrf.cli._printing import print_json, print_scores
     from chaincrf.tagger import Tagger
 
-    scores = Tagger.load(model, device=options.pop("device")).evaluate(files, **options)
+    device, other = options.pop("device"), options.pop("against")
+    tagger = Tagger.load(model, device=device)
+    against = None if other is None else Tagger.load(other, device=device)
+    scores = tagger.evaluate(files, against=against, **options)
     (print_json if as_json else print_scores)(scores)

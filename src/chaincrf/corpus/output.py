@@ -32,7 +32,8 @@ def output_path(path: Path, inputs: Iterable[Path]) -> AbstractContextManager[Pa
 
 
 def open_text(path: Path) -> TextIO:
-    return open(path, "w", encoding="utf-8", newline="\n")
+    # JSON may hold half of a surrogate pair, which UTF-8 cannot.
+    return open(path, "w", encoding="utf-8", errors="backslashreplace", newline="\n")
 
 
 def _files_of(corpora: Iterable[Corpus]) -> Iterator[Path]:

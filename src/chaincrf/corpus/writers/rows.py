@@ -1,6 +1,7 @@
 """Writing records as the rows of a CSV or Parquet table, a block at a time."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from itertools import chain
@@ -9,9 +10,12 @@ from typing import Any, TextIO
 
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.writers.records import Record, json_line
+from chaincrf.corpus.writers.tables import guarded
 from chaincrf.errors import InputError, argument, require_extra
 
 Blocks = Iterable[Sequence[Record]]
+
+_NUMBER = re.compile(r"[+-]([0-9]+|[0-9]*\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def write_csv(blocks: Blocks, out: TextIO, delimiter: str, example: Record) -> None:
@@ -21,7 +25,7 @@ def write_csv(blocks: Blocks, out: TextIO, delimiter: str, example: Record) -> N
     # Without a byte-order mark, Excel decodes a file in the system's code page.
     out.write("\ufeff" if delimiter == "," else "")
     writer = csv.writer(out, delimiter=delimiter)
-    writer.writerow(names)
+    writer.writerow(map(_cell, names))
     for block in _with_columns(blocks, names):
         writer.writerows([_cell(record.get(name)) for name in names] for record in block)
 
@@ -74,8 +78,12 @@ def _with_columns(blocks: Blocks, names: Sequence[str]) -> Iterator[Sequence[Rec
         yield block
 
 
-def _cell(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else json_line(value)[:-1]
+def _cell(value: Any) -> str:
+    """The value as text, or else as JSON. A signed number is no formula, and stays a number."""
+    if value is None:
+        return ""
+    cell = value if isinstance(value, str) else json_line(value)[:-1]
+    return cell if _NUMBER.fullmatch(cell) else guarded(cell)
 
 
 def _misfit(fault: str) -> InputError:

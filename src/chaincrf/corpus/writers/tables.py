@@ -61,6 +61,11 @@ def conllu(sentence: Sentence, out: Output) -> str:
     return "\n".join(lines) + "\n\n"
 
 
+def guarded(cell: str) -> str:
+    """The cell, after an apostrophe if a spreadsheet would run it as a formula."""
+    return "'" + cell if FORMULA.match(cell) else cell
+
+
 def _without_breaks(columns: _Columns, sentence: Sentence, out: Output) -> _Columns:
     cells = "".join(map("".join, columns))
     if cells.isprintable() or not _BREAKS.search(cells):
@@ -83,7 +88,7 @@ def _cell_writer(delimiter: str) -> Callable[[str], str]:
 
 
 def _cell(delimiter: str, cell: str) -> str:
-    cell = "'" + cell if FORMULA.match(cell) else cell
+    cell = guarded(cell)
     # The csv module would leave a space bare, and readers would take it for padding.
     plain = delimiter not in cell and '"' not in cell and cell == cell.strip(" ")
     return cell if plain else in_quotes(cell)

@@ -25,7 +25,7 @@ _MOST_IN_NODES = 256  # bytes. ONNX Runtime reads shapes and axes before it has 
 
 def to_graph(name: str, model: ir.Model) -> Graph:
     """Take the weights out of the model, since an ONNX file holds at most 2 GB."""
-    ClearMetadataAndDocStringPass()(model)  # They hold stack traces, with this machine's paths.
+    ClearMetadataAndDocStringPass()(model)  # Their stack traces would reveal the user's paths.
     weights = {}
     for key, value in model.graph.initializers.items():
         if (tensor := value.const_value) is not None and tensor.nbytes > _MOST_IN_NODES:
