@@ -20,19 +20,35 @@ PREFACE = """\
 
 [reference.md](reference.md) explains the terms, such as B, L and T, and the edge cases.
 """
+READING = list(declared(options.ReadingOptions))
+READING_LINK = "the [reading options](corpora.md#options)"
 
-# Only a member that implements another library's interface may go without a docstring.
+# The library whose interface each implements. Only such a member may go without a docstring.
 INTERFACES = {
     "chaincrf.CRF": "torch",
+    "chaincrf.crfsuite.BaseTrainer": "python-crfsuite",
     "chaincrf.crfsuite.CRF": "sklearn-crfsuite",
+    "chaincrf.crfsuite.Tagger": "python-crfsuite",
     "chaincrf.crfsuite.Trainer": "python-crfsuite",
     "chaincrf.crfsuite.metrics": "sklearn-crfsuite",
     "chaincrf.crfsuite.scorers": "sklearn-crfsuite",
+    "chaincrf.crfsuite.utils": "sklearn-crfsuite",
     "chaincrf.hf.CRFConfig": "transformers",
     "chaincrf.hf.CRFPipeline": "transformers",
     "chaincrf.jax.LinearChain": "JAX",
     "chaincrf.keras.CRF": "Keras",
     "chaincrf.keras.ModelWithCRFLoss": "Keras",
+    "chaincrf.keras.text": "tensorflow-addons",
+}
+# Of a drop-in, the members that add to the original or differ from it. The others are only named.
+DIFFERING = {
+    "chaincrf.crfsuite.BaseTrainer": "append train",
+    "chaincrf.crfsuite.CRF": "fit distribution modelfile",
+    "chaincrf.crfsuite.Tagger": "",
+    "chaincrf.crfsuite.utils": "",
+    "chaincrf.keras.ModelWithCRFLoss": "accuracy_fn distribution crf_loss compute_loss compile "
+    "predict",
+    "chaincrf.keras.text": "crf_log_likelihood crf_marginals crf_decode viterbi_decode",
 }
 # Of these, only what differs from the original is shown.
 ORIGINALS = dict.fromkeys(
@@ -45,11 +61,12 @@ Definition = ast.Module | ast.ClassDef | ast.FunctionDef
 def find(name: str) -> Definition | None:
     """Where a dotted name is defined, following imports. None for a plain value."""
     path = ROOT.joinpath("src", *name.split("."))
+    owner, _, short = name.rpartition(".")
     for file in (path.with_suffix(".py"), path / "__init__.py"):
         # On a file system that ignores case, `Tagger` would pass for `tagger`.
         if name.islower() and file.exists():
-            return ast.parse(file.read_text("utf-8"))
-    owner, _, short = name.rpartition(".")
+            module = ast.parse(file.read_text("utf-8"))
+            return defined_in(module, short) or module  # a function hides a module of its name
     scope = find(owner)
     if found := defined_in(scope, short):
         return found
@@ -68,8 +85,12 @@ def docstring_of(node: Definition) -> str | None:
     text = ast.get_docstring(node)
     for decorator in getattr(node, "decorator_list", ()):
         if match := re.fullmatch(r"with_keywords\((\w+)\)", ast.unparse(decorator)):
-            listed = declared(getattr(options, match[1])).items()
-            text += "\n\nOptions:" + "".join(f"\n    {name}: {x.help}" for name, x in listed)
+            listed = declared(getattr(options, match[1]))
+            own = [f"\n    {name}: {x.help}" for name, x in listed.items() if name not in READING]
+            if own:
+                text += "\n\nOptions:" + "".join(own)
+            if len(own) < len(listed):
+                text += f"\n\nIt takes {READING_LINK}."
     return text
 
 
@@ -107,7 +128,8 @@ def section(
     nodes = {member: defined_in(scope, member) for member in members}
     undocumented = []
     for member in sorted(members, key=lambda member: getattr(nodes[member], "lineno", 0)):
-        if text := nodes[member] and docstring_of(nodes[member]):
+        text = nodes[member] and docstring_of(nodes[member])
+        if text and member in DIFFERING.get(name, member).split():
             yield f"**`{member}{members[member]}`**"
             yield as_markdown(text)
         elif f"`{member}`" not in as_markdown(docstring):
@@ -123,7 +145,9 @@ def commands(lines: list[str]) -> Iterator[str]:
     for _, command, *rest in map(str.split, lines):
         parameters[command] += [(word, "(optional)" not in rest) for word in rest[:1]]
     yield "## Commands"
-    yield "Each command's `--help` explains its options."
+    reading = [f"--{name.replace('_', '-')}" for name in READING]
+    yield f"Each command's `--help` explains its options. Most take {READING_LINK}:"
+    yield f"{quoted(reading)}."
     for command, words in parameters.items():
         usage, flags = ["chaincrf", command], []
         for word, required in words:
@@ -135,7 +159,10 @@ def commands(lines: list[str]) -> Iterator[str]:
                 flags.append(word)
         yield f"**`{' '.join(usage)}`**"
         summary = ast.get_docstring(find(f"chaincrf.cli.{command}.command")).partition("\n")[0]
-        yield f"{summary} Options: {quoted(flags)}." if flags else summary
+        listed = quoted(flags)
+        if set(reading) <= set(flags):
+            listed = quoted([x for x in flags if x not in reading]) + ", and the reading options"
+        yield f"{summary} Options: {listed}." if flags else summary
 
 
 def render() -> str:

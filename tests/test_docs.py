@@ -280,6 +280,7 @@ def test_the_api_reference_has_every_public_name():
         if line.startswith("chaincrf "):
             _, command, *rest = line.split()
             entry = re.search(rf"`chaincrf {command}\b.*\n\n.*", sections["Commands"])[0]
+            entry = entry.replace("the reading options", sections["Commands"].partition("**")[0])
             assert not rest or rest[0] in entry.lower(), line
         elif (name := line.partition("(")[0]) not in sections:
             owner, _, member = name.rpartition(".")
