@@ -78,20 +78,6 @@ def test_text_for_people(sentence, line):
     assert written([sentence], "text")[0] == line + "\n"
 
 
-@pytest.mark.parametrize("format", ["conll", "text", "html"])
-def test_each_sentence_is_written_before_the_next_is_asked_for(format):
-    stream = io.StringIO()
-
-    def sentences():
-        yield Sentence("", (), ())
-        yield Sentence.from_tokens(["first"], [])
-        assert "first" in stream.getvalue()
-        yield Sentence.from_tokens(["second"], [(0, 1, "X")])
-
-    write(sentences(), stream, format)
-    assert "second" in stream.getvalue()
-
-
 def test_a_layer_that_a_format_cannot_hold_is_reported():
     assert written([CUT], "segmented") == ("去 北京市\n", ["lost", "lost"])
 

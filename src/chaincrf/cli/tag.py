@@ -8,7 +8,10 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from select import select
+from stat import S_ISREG
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
@@ -90,7 +93,8 @@ def command(
         fills_terminal = not (out or options["least_sure"]) and os.isatty(1)
         if sys.stderr and sys.stderr.isatty() and not (fills_terminal or source.isatty()):
             rows = replace(rows, blocks=_with_progress(rows.blocks, rows.size, source))
-        tag_stream(tagger, rows, target or data_output(), log, format=format, **options)
+        output, is_ready = target or data_output(), partial(_is_ready, source)
+        tag_stream(tagger, rows, output, log, format=format, is_ready=is_ready, **options)
     for notice in log.notices():
         note(notice)
 
@@ -102,6 +106,14 @@ def _format_of(out: Path | None) -> str:
     if suffix in ("xlsx", "xls", "arrow", "feather", "gz", "zip"):
         raise InputError(f"cannot write a .{suffix} file. Write .parquet, .csv or .jsonl")
     return suffix if suffix in FORMATS else "jsonl"
+
+
+def _is_ready(source: BinaryIO) -> bool:
+    """Whether the source can be read with no wait."""
+    try:
+        return S_ISREG(os.fstat(source.fileno()).st_mode) or any(select([source], [], [], 0))
+    except OSError:  # Windows cannot tell for a pipe.
+        return False
 
 
 def _with_progress(

@@ -1,7 +1,7 @@
 """Writing sentences to a stream or a file, in any format of `writers.FORMATS`."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
@@ -18,43 +18,47 @@ from chaincrf.tags.labels import SCHEMES, scheme_name
 
 
 def write(
-    sentences: Iterable[Sentence],
+    sentences: Sequence[Sentence],
     stream: TextIO,
     format: str,
     *,
     scheme: str = "BIO",
     layout: Layout | None = None,
-    layers: int = 1,
 ) -> list[Notice]:
-    """Write each sentence as it comes, and return notices of what the format could not hold.
-
-    Without a `layout` the sentences are a model's, and the first with tokens decides the columns.
-    Entities then get one for each of the model's `layers`.
-    """
+    """Write the sentences, and return notices of what the format could not hold."""
     if scheme_name(scheme) == "none":
         raise InputError("entities need a scheme: choose BIO, IOB1, BIOES, BILOU or BMES")
-    chosen, out = FORMATS[format], Output(layout or Layout(), scheme_name(scheme))
-    (opening, closing), unmet = chosen.frame(), list(chosen.lacks)
+    out = Output(layout or Layout.of(sentences), scheme_name(scheme))
+    with framed(stream, format):
+        stream.writelines(rendered(sentences, format, out))
+    return list(out.log.notices())
+
+
+@contextmanager
+def framed(stream: TextIO, format: str) -> Iterator[None]:
+    """Write what the format has before and after its sentences."""
+    opening, closing = FORMATS[format].frame()
     stream.write(opening)
     try:
-        for sentence in sentences:
-            if layout is None and sentence.tokens:
-                first = Layout.of([sentence])
-                out.layout = layout = replace(first, ner=first.ner and layers, is_gold=False)
-            for part in unmet:
-                if PARTS[part](sentence):
-                    unmet = [other for other in unmet if other != part]
-                    out.log.add(
-                        "lost", f"the format has no place for the {part}, which were left out"
-                    )
-            separator = chosen.separator if out.number else ""
-            out.number += 1
-            stream.write(separator + chosen.render(_with_unknown_spans(sentence), out))
+        yield
     except InputError:
         stream.write(closing)  # so that the sentences before a bad one can be read
         raise
     stream.write(closing)
-    return list(out.log.notices())
+
+
+def rendered(sentences: Iterable[Sentence], format: str, out: Output) -> Iterator[str]:
+    """The text of each sentence. They follow the `out.number` sentences that are written."""
+    chosen = FORMATS[format]
+    unmet = list(chosen.lacks)
+    for sentence in sentences:
+        for part in unmet:
+            if PARTS[part](sentence):
+                unmet = [other for other in unmet if other != part]
+                out.log.add("lost", f"the format has no place for the {part}, which were left out")
+        separator = chosen.separator if out.number else ""
+        out.number += 1
+        yield separator + chosen.render(_with_unknown_spans(sentence), out)
 
 
 def convert(

@@ -81,10 +81,12 @@ def merged(extra: Mapping[str, Any], record: Record, log: NoticeLog, line: int) 
 
 
 def json_line(value: object) -> str:
-    line = _encode(value)
-    # JSON allows these raw, but many readers of JSON Lines break a line at them.
-    line = line.replace("\x85", r"\u0085").replace("\u2028", r"\u2028")
-    return line.replace("\u2029", r"\u2029") + "\n"
+    return on_one_line(_encode(value)) + "\n"
+
+
+def on_one_line(text: str) -> str:
+    """Escape the characters that JSON allows raw, but at which many readers break a line."""
+    return text.replace("\x85", r"\u0085").replace("\u2028", r"\u2028").replace("\u2029", r"\u2029")
 
 
 def _score(score: float | None) -> Record:
