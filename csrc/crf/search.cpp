@@ -1,4 +1,6 @@
 // The best path as a list, and the k best paths as detours from it (Eppstein 1998).
+#include <queue>
+
 #include "crf/viterbi.h"
 
 namespace chaincrf {
@@ -34,6 +36,13 @@ struct TopK {
     int32_t tag;
   };
 
+  // The next best tag in place of `tag` before `next`. Each step keeps its latest, since the paths
+  // agree at most steps.
+  struct Fork {
+    double loss;
+    int32_t tag, next, other;
+  };
+
   const Chain& chain;
   const TopKArgs& args;
 
@@ -56,9 +65,16 @@ struct TopK {
 
     const auto worse = [&](const Detour& a, const Detour& b) { return ranks_below(row, a, b); };
     std::vector<Detour> heap;
+    std::priority_queue<double> least_losses;  // the k - 1 least so far; no greater one is taken
+    const Buffer<Fork> forks(args.k > 1 ? row.length : 0);
     Detour taken{0, 0, row.length - 1, 0};
     for (int64_t rank = 1; rank < args.k; ++rank) {
-      each_detour(engine, row, rank - 1, taken, [&](const Detour& detour) {
+      each_detour(engine, row, rank - 1, taken, forks.data(), [&](const Detour& detour) {
+        if (int64_t(least_losses.size()) == args.k - 1) {
+          if (detour.loss > least_losses.top()) return;
+          least_losses.pop();
+        }
+        least_losses.push(detour.loss);
         heap.push_back(detour);
         std::push_heap(heap.begin(), heap.end(), worse);
       });
@@ -78,14 +94,17 @@ struct TopK {
 
   template <class Engine, class Offer>
   void each_detour(const Engine& engine, const Row& row, int64_t parent, const Detour& taken,
-                 Offer offer) const {
+                   Fork* forks, Offer offer) const {
     const int64_t* path = tags(row, parent);
     for (int64_t t = 0; t <= taken.step; ++t) {
+      const int32_t tag = int32_t(path[row.positions[t]]);
       const int32_t next = t + 1 < row.length ? int32_t(path[row.positions[t + 1]]) : Engine::kEnd;
-      const auto own = engine.choice(t, next, int32_t(path[row.positions[t]]));
-      const auto other = engine.runner_up(t, next, own);
-      if (other.score == -kInf) continue;
-      offer({taken.loss + (double(own.score) - double(other.score)), parent, t, other.tag});
+      Fork& fork = forks[t];
+      if (parent == 0 || fork.tag != tag || fork.next != next) {
+        const auto own = engine.choice(t, next, tag), other = engine.runner_up(t, next, own);
+        fork = {double(own.score) - double(other.score), tag, next, other.tag};
+      }
+      if (fork.loss < kInf) offer({taken.loss + fork.loss, parent, t, fork.other});
     }
   }
 
