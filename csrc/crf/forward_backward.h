@@ -29,8 +29,8 @@ class Scaled {
         : Shared::Factors(query.chain.threads,
                           exponentials<S>(query.chain.threads, query.transitions)) {
       if (!Query::kFollowsPaths) return;
-      from.emplace(query.chain.threads, this->table, kFrom, 0);
-      into.emplace(query.chain.threads, this->table, kInto, 0);
+      from.emplace(this->table, kFrom, 0);
+      into.emplace(this->table, kInto, 0);
     }
   };
 

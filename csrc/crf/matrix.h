@@ -47,15 +47,23 @@ class Matrix {
   template <class L>
   CHAINCRF_INLINE void apply(L lanes, int64_t t, int64_t rows, const S* in, int64_t in_row, S* out,
                              S* work) const {
+    apply(lanes, t, rows, in, in_row, out, work, [](const Operands<S>&) { return false; });
+  }
+
+  // The same, but shortcut(operands) may compute the block's product, and returns whether it has.
+  template <class L, class Shortcut>
+  CHAINCRF_INLINE void apply(L lanes, int64_t t, int64_t rows, const S* in, int64_t in_row, S* out,
+                             S* work, Shortcut shortcut) const {
     const int64_t size = lanes.size();
     if (dense_) {
       const Operands<S> m{in, in_row, 1, block_.data(), kPacked, out, size, depth_};
-      return product<Ring, S, W>(rows, size / W, m, t & 1);
+      if (!shortcut(m)) product<Ring, S, W>(rows, size / W, m, t & 1);
+      return;
     }
     S* const result = work + rows * size;
     gather.apply(rows, in, in_row, work, size);
     const Operands<S> m{work, size, 1, block_.data(), kPacked, result, size, depth_};
-    product<Ring, S, W>(rows, vectors_, m, t & 1);
+    if (!shortcut(m)) product<Ring, S, W>(rows, vectors_, m, t & 1);
     scatter.apply(rows, result, size, out, size);
     edges.template apply<true>(rows, in, in_row, out, size);
   }

@@ -52,6 +52,7 @@ class Pattern {
     for (size_t k = 0; k < targets.size(); ++k) places_[targets[k]].column = int64_t(k);
     for (const Edge& edge : edges) {
       places_[edge.from].to[places_[edge.from + 1].edge++] = edge.to;
+      places_[edge.to].from[places_[edge.to].edges_in++] = edge.from;
     }
     for (int i = 0; i < tags; ++i) places_[i + 1].edge += places_[i].edge;
   }
@@ -84,6 +85,15 @@ class Pattern {
     }
   }
 
+  // body(i, cell) for each transition into a tag.
+  template <class Body>
+  CHAINCRF_INLINE void each_cell_into(int64_t tag, Body body) const {
+    const Place& place = places_[tag];
+    const int64_t count = place.column < 0 ? 0 : int64_t(sources.size());
+    for (int64_t k = 0; k < count; ++k) body(sources[k], k * pitch + place.column);
+    for (int k = 0; k < place.edges_in; ++k) body(place.from[k], cell(place.from[k], tag));
+  }
+
  private:
   // The most edges from or into one tag. They are few enough to need no Kahan summation.
   static constexpr int kMaxEdges = 4;
@@ -93,7 +103,7 @@ class Pattern {
   struct Place {
     static constexpr int64_t kOutside = -(int64_t{1} << 61);
     int64_t line = kOutside, column = kOutside, edge = 0;
-    int32_t to[kMaxEdges] = {-1, -1, -1, -1};
+    int32_t to[kMaxEdges] = {-1, -1, -1, -1}, from[kMaxEdges] = {}, edges_in = 0;
   };
 
   template <class IO>

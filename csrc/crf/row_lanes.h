@@ -33,9 +33,12 @@ class RowLanes {
         emissions_(query.chain.scores.emissions),
         marginals_(query.marginals),
         factors_(factors),
-        from_(query.chain.threads, factors, kFrom, 0),
-        into_(query.chain.threads, factors, kInto, 0),
-        counts_((tags_ + 2) * tags_) {}
+        from_(factors, kFrom, 0),
+        into_(factors, kInto, 0),
+        counts_((tags_ + 2) * tags_) {
+    from_.write_all();
+    into_.write_all();
+  }
 
   void sweep(const Row* rows, int count, V weights) {
     rows_ = rows;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <mutex>
 
 #include "crf/batch.h"
 #include "crf/pattern.h"
@@ -35,31 +36,49 @@ Table<S> tabulate(const Threads& threads, const Pattern& pattern, Values values)
 enum Side { kFrom, kInto };
 
 // A Table as a dense matrix, for code that follows single paths. Line i has the transitions from
-// tag i, or those into it, with `fill` for the forbidden ones and for padding.
+// tag i, or those into it, with `fill` for the forbidden ones and for padding. Paths meet few of
+// the tags, so a line is written when a thread first asks for it.
 template <class S>
 class Lines {
  public:
-  Lines(const Threads& threads, const Table<S>& table, Side side, S fill)
-      : pitch_(pitch_for(table.pattern.tags)), values_(table.pattern.tags * pitch_) {
-    const int64_t tags = table.pattern.tags, line = side == kFrom ? pitch_ : 1;
-    const int64_t column = side == kFrom ? 1 : pitch_;
-    in_parts(threads, tags, tags, [&](int64_t begin, int64_t end) {
-      std::fill((*this)[begin], (*this)[end], fill);
-    });
-    in_parts(threads, tags, tags, [&](int64_t i, int64_t end) {
-      for (const S* from = table.data(); i < end; ++i) {
-        S* const to = &values_[i * line];
-        table.pattern.each_cell(i, [=](int64_t j, int64_t cell) { to[j * column] = from[cell]; });
-      }
-    });
+  Lines(const Table<S>& table, Side side, S fill)
+      : table_(table),
+        side_(side),
+        fill_(fill),
+        pitch_(pitch_for(table.pattern.tags)),
+        values_(table.pattern.tags * pitch_),
+        is_written_(table.pattern.tags, false) {}
+
+  CHAINCRF_INLINE const S* operator[](int64_t line) const {
+    if (__builtin_expect(!__atomic_load_n(&is_written_[line], __ATOMIC_ACQUIRE), 0)) write(line);
+    return &values_[line * pitch_];
   }
 
+  // After this, any line may be read at its distance from line 0.
+  void write_all() const {
+    for (int line = 0; line < table_.pattern.tags; ++line) write(line);
+  }
   int64_t pitch() const { return pitch_; }
-  S* operator[](int64_t line) const { return values_.data() + line * pitch_; }
 
  private:
-  int64_t pitch_;
-  Buffer<S> values_;
+  __attribute__((noinline)) void write(int64_t line) const {
+    const std::lock_guard lock(locks_[line % std::size(locks_)]);
+    if (is_written_[line]) return;
+    S* const to = &values_[line * pitch_];
+    std::fill_n(to, pitch_, fill_);
+    const auto copy = [to, from = table_.data()](int64_t j, int64_t cell) { to[j] = from[cell]; };
+    if (side_ == kFrom) table_.pattern.each_cell(line, copy);
+    else table_.pattern.each_cell_into(line, copy);
+    __atomic_store_n(&is_written_[line], true, __ATOMIC_RELEASE);
+  }
+
+  const Table<S>& table_;
+  const Side side_;
+  const S fill_;
+  const int64_t pitch_;
+  const Buffer<S> values_;
+  const Buffer<bool> is_written_;
+  mutable std::mutex locks_[16];
 };
 
 // The address of one of the caller's T + 2 lines: the transitions from a tag, the start or the end.

@@ -5,6 +5,7 @@
 
 #include "crf/matrix.h"
 #include "crf/precision.h"
+#include "crf/pruning.h"
 #include "crf/steps.h"
 
 namespace chaincrf {
@@ -33,13 +34,15 @@ class Viterbi {
   struct Shared {
     const Table<S> table;
     const Matrix<MaxSum, S, L::kWidth> forward;
+    const Extremes<S, L::kWidth> extremes;
     const Lines<S> into;
 
     Shared(const Threads& threads, const Table<double>& scores)
         : table(tabulate<S>(threads, scores.pattern,
                             [&](int64_t cell) { return Simd<double>::load(&scores[cell]); })),
           forward(threads, table, kFrom),
-          into(threads, table, kInto, -kInf) {}
+          extremes(threads, table),
+          into(table, kInto, -kInf) {}
   };
 
   const L lanes;
@@ -49,6 +52,7 @@ class Viterbi {
         emissions_(chain.scores.emissions),
         transitions_(transitions),
         shared_(shared),
+        pruned_(shared.extremes),
         scratch_(3 * kMaxGroup * lanes.size()) {
     if constexpr (kVaries) varying_.emplace(chain, lanes);
   }
@@ -145,7 +149,8 @@ class Viterbi {
         product<MaxSum, S, L::kWidth>(1, size / L::kWidth, m);
       }
     } else {
-      shared_.forward.apply(lanes, t, running, line(0, t - 1), row_size_, result, work);
+      shared_.forward.apply(lanes, t, running, line(0, t - 1), row_size_, result, work,
+                            [&](const Operands<S>& m) { return pruned_.apply(running, m); });
     }
   }
 
@@ -161,20 +166,25 @@ class Viterbi {
     return top;
   }
 
-  // Lane by lane, minus the lowest tag whose score is `wanted`. Always a tag in range.
+  // Lane by lane, the highest of scores(j) as in top_of, and minus the lowest tag that has it.
   template <class Candidates>
-  static CHAINCRF_INLINE V first_of(L lanes, Candidates scores, S wanted) {
-    V first = L::splat(S(1 - lanes.tags));
+  static CHAINCRF_INLINE void leaders_of(L lanes, Candidates scores, V& top, V& minus_tags) {
+    V here = minus_tags = -L::lane_numbers();
+    top = L::splat(kLowest);
     lanes.each([&](int j) {
-      first = scores(j) == wanted ? L::max(S(-j) - L::lane_numbers(), first) : first;
+      const V score = scores(j);
+      minus_tags = score > top ? here : minus_tags;
+      top = L::max(score, top);
+      here -= S(L::kWidth);
     });
-    return first;
   }
 
   template <class Candidates>
   CHAINCRF_INLINE Choice best_of(Candidates scores) const {
-    const S highest = L::highest(top_of(lanes, scores));
-    const auto tag = int32_t(-L::highest(first_of(lanes, scores, highest)));
+    V top, minus_tags;
+    leaders_of(lanes, scores, top, minus_tags);
+    const S highest = L::highest(top);
+    const auto tag = int32_t(-L::highest(top == highest ? minus_tags : L::splat(kLowest)));
     return {highest > kLowest ? highest : S(-kInf), tag};
   }
 
@@ -281,12 +291,15 @@ class Viterbi {
         transitions[running] = shared_.table.end();
       }
       for (int r = 0; r < running; r += 4) {
-        V top[4] = {}, first[4] = {};
-        const auto scores = [&](int i) { return candidates(line(r + i, t), transitions[r + i]); };
-        up_to_four(running - r, [&](int i) { top[i] = top_of(lanes, scores(i)); });
+        V top[4] = {}, minus_tags[4] = {};
+        up_to_four(running - r, [&](int i) {
+          leaders_of(lanes, candidates(line(r + i, t), transitions[r + i]), top[i], minus_tags[i]);
+        });
         const Quad highest = L::highests(top);
-        up_to_four(running - r, [&](int i) { first[i] = first_of(lanes, scores(i), highest[i]); });
-        const auto tags = __builtin_convertvector(-L::highests(first), Vec<int32_t, 4>);
+        up_to_four(running - r, [&](int i) {
+          minus_tags[i] = top[i] == highest[i] ? minus_tags[i] : L::splat(kLowest);
+        });
+        const auto tags = __builtin_convertvector(-L::highests(minus_tags), Vec<int32_t, 4>);
         up_to_four(running - r, [&](int i) {
           transitions[r + i] = transitions_into(r + i, t, paths[(r + i) * longest + t] = tags[i]);
         });
@@ -305,6 +318,7 @@ class Viterbi {
   const Grid emissions_;
   const Transitions& transitions_;
   const Shared& shared_;
+  PrunedProduct<S, L::kWidth> pruned_;
   Buffer<S> scratch_, delta_;
   std::optional<Varying> varying_;
   Buffer<int32_t> paths_;

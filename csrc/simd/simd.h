@@ -93,6 +93,26 @@ struct Simd {
   static CHAINCRF_INLINE V max(V a, V b) { return a > b ? a : b; }
   static CHAINCRF_INLINE V abs(V a) { return max(a, -a); }
 
+  // Bit i says whether a[i] >= b[i].
+  static CHAINCRF_INLINE uint64_t at_least(V a, V b) {
+#if defined(__x86_64__)
+    constexpr bool kFloat = std::is_same_v<S, float>;
+    if constexpr (sizeof(V) == 16 && kFloat) return _mm_movemask_ps(V(a >= b));
+    if constexpr (sizeof(V) == 16 && !kFloat) return _mm_movemask_pd(V(a >= b));
+#endif
+#if defined(__AVX2__)
+    if constexpr (sizeof(V) == 32 && kFloat) return _mm256_movemask_ps(V(a >= b));
+    if constexpr (sizeof(V) == 32 && !kFloat) return _mm256_movemask_pd(V(a >= b));
+#endif
+#if defined(__AVX512F__)
+    if constexpr (sizeof(V) == 64 && kFloat) return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+    if constexpr (sizeof(V) == 64 && !kFloat) return _mm512_cmp_pd_mask(a, b, _CMP_GE_OQ);
+#endif
+    uint64_t bits = 0;
+    CHAINCRF_UNROLL for (int i = 0; i < W; ++i) bits |= uint64_t(a[i] >= b[i]) << i;
+    return bits;
+  }
+
   // result[i] = v[lanes[i]]
   static CHAINCRF_INLINE V shuffle(V v, Bits lanes) {
 #if defined(__clang__)
