@@ -256,7 +256,7 @@ class CRF(nn.Module):
         if not self.batch_first:
             emissions, mask = emissions.transpose(0, 1), None if mask is None else mask.T
         constraints = self._moves if constrained else None
-        if constraints is not None and not (emissions.is_cpu and constraints.is_cpu):
+        if constraints is not None:
             constraints = self._copies.beside(constraints, emissions)
         weights = self.transitions, self.start_transitions, self.end_transitions
         return arguments.make_chain(emissions, *weights, mask, constraints)

@@ -21,6 +21,12 @@ def _no_address(values: Tensor) -> int:
     return 0
 
 
+@functools.lru_cache(maxsize=32)
+def _template(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """A tensor for `empty_like`, which is much quicker than the functions that parse a shape."""
+    return torch.empty(shape, dtype=dtype, device="cpu")
+
+
 class Native(Kernels):
     dense = staticmethod(dense)
     empty_like = staticmethod(torch.empty_like)
@@ -48,7 +54,10 @@ class Native(Kernels):
 
     @staticmethod
     def empty(like: Tensor, shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
-        return like.new_empty(shape, dtype=_DTYPES[dtype]) if dtype else like.new_empty(shape)
+        kind = _DTYPES[dtype] if dtype else like.dtype
+        if len(shape) > 1:
+            return like.new_empty(shape, dtype=kind)
+        return torch.empty_like(_template(shape, kind))
 
     def threads(self) -> tuple[int, int]:
         return compat.parallel_for(), torch.get_num_threads()

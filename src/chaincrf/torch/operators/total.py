@@ -97,12 +97,10 @@ def _no_gradient(chain: Chain) -> Tensors:
 
 
 def _divided(objective: Objective, per_row: bool, chain: Chain) -> Objective:
-    if not per_row:
+    if not per_row or (batch := chain.emissions.shape[0]) <= 1:
         return objective
     tags, ignore_index, weights, scale, per_token = objective
-    return Objective(
-        tags, ignore_index, weights, scale / (chain.emissions.shape[0] or 1), per_token
-    )
+    return Objective(tags, ignore_index, weights, scale / batch, per_token)
 
 
 def _recompute(chain: Chain, objective: Objective, grad: Tensor) -> Scores:
