@@ -148,6 +148,19 @@ def scaling(options: argparse.Namespace) -> None:
             print_row([cases["plain"].name, name, *(f"{ratio:.2f}" for ratio in ratios)])
 
 
+def pruning(options: argparse.Namespace) -> None:
+    print_header(
+        "`decode` in softmaxes, by how many tags it can skip",
+        "batch x length x tags", "trained scores", "random scores, where it can skip few",
+    )  # fmt: skip
+    for shape in SHAPES[2], *SHAPES[4:6]:
+        trained, even = Problem.trained(*shape), Problem(*shape)
+        even.constrain(spread=3.0)
+        jobs = {"trained": trained.decode(trained.crf), "even": even.decode(even.crf)}
+        t = medians({"softmax": trained.softmax(), **jobs}, options.rounds)
+        print_row([trained.name, *(f"{t[name] / t['softmax']:.2f}" for name in jobs)])
+
+
 def queries(options: argparse.Namespace) -> None:
     p = Problem(32, 128, 17)
     tagset = p.constrain()
@@ -243,8 +256,10 @@ def print_peak(name: str) -> None:
 
 SECTIONS = {
     f.__name__: f
-    for f in (headline, arithmetic, derivatives, scaling, queries, varying, memory, portable)
-}
+    for f in (
+        headline, arithmetic, derivatives, scaling, pruning, queries, varying, memory, portable,
+    )
+}  # fmt: skip
 
 
 def main() -> None:
