@@ -1,5 +1,6 @@
 """Splits a corpus into train, dev and test files, or into folds."""
 
+import math
 import random
 from bisect import bisect
 from collections import Counter, defaultdict
@@ -66,8 +67,8 @@ def _deal(corpus: Corpus, shares: Sequence[float], seed: int) -> list[list[int]]
     parts: list[list[int]] = [[] for _ in shares]
     held = [Counter[str]() for _ in shares]
 
-    def order(item: tuple[list[int], Counter[str]]) -> tuple[bool, int]:
-        rarest = min(map(totals.__getitem__, item[1]), default=totals.total() + 1)
+    def order(item: tuple[list[int], Counter[str]]) -> tuple[bool, float]:
+        rarest = min(map(totals.__getitem__, item[1]), default=math.inf)
         return len(item[0]) < min(sizes), rarest
 
     for done, (group, labels) in enumerate(sorted(labelled, key=order)):
