@@ -37,6 +37,14 @@ def test_the_difference_is_paired_and_so_shows_a_gain_that_two_intervals_hide(ca
     assert "F1 less the other's: -2.00" in run(capsys, "score", gold, old, "--against", new).out
 
 
+def test_the_other_system_may_also_be_a_last_column(capsys, tmp_path):
+    for name, right in (("new", 3), ("old", 2)):
+        rows = (f"w{n} B-A B-{'A' if n < right else 'B'}\nis O O\n\n" for n in range(4))
+        (tmp_path / name).write_text("".join(rows))
+    shown = run(capsys, "score", tmp_path / "new", "--against", tmp_path / "old", "--json").out
+    assert json.loads(shown)["ner"]["difference"]["f1"] == pytest.approx(0.25)
+
+
 def test_evaluate_compares_the_heads_that_two_models_share(capsys, tmp_path, tmp_path_factory):
     model, made = toy.model_folder(tmp_path_factory, "zh"), toy.sentences("zh", 30, seed=4)
     no_people = [replace(s, entities=tuple(e for e in s.entities if e.type != "PER")) for s in made]

@@ -91,15 +91,14 @@ def read_source(source: "Source", given: "Spec") -> Corpus:
     if guessing := not is_full(spec):
         spec = guess_layout(source, spec)
     try:
-        source.documents = []  # The guess may have read a sample.
-        content = FORMATS[str(spec.format)].read(source, spec)
+        rows = FORMATS[str(spec.format)].read(source, spec)
         if spec.label_columns and not given.label_columns:
-            refuse_unread_labels(content, spec, source)
+            refuse_unread_labels(rows, spec, source)
         source.text = ""
-        name_tags(content, spec, source)
+        name_tags(rows, spec, source)
         if guessing:
-            spec = guess_labels(content, spec, given, source)
-        return build(content, spec, source)
+            spec = guess_labels(rows, spec, given, source)
+        return build(rows, spec, source)
     except InputError as error:
         if not guessing or spec.format in ("brat", "pubtator"):
             raise

@@ -250,7 +250,7 @@ def are_apart(entities: Sequence[Entity]) -> bool:
 
 def entities_at(spans: Iterable[tuple[int, int, str]], offsets: Offsets) -> tuple[Entity, ...]:
     """Spans of tokens as spans of code points."""
-    return tuple(Entity(offsets[a][0], offsets[b - 1][1], type_) for a, b, type_ in spans)
+    return tuple([Entity(offsets[a][0], offsets[b - 1][1], type_) for a, b, type_ in spans])
 
 
 def spans_at(entities: Iterable[Entity], units: Offsets) -> list[Span]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,17 +125,10 @@ def _offsets(name: str) -> str:
     return _one_of("offsets", name, (x + end for x in UNITS for end in ("", ",inclusive")))
 
 
-def _scheme(name: str) -> str | None:
-    if name == "auto":
-        return None
-    try:
+def _scheme(name: str) -> str:
+    with suppress(InputError):
         name = scheme_name(name)
-    except InputError:
-        return _one_of("scheme", name, (*SCHEMES[:-1], *OTHER_SCHEMES))
-    if name == "none":
-        remedy = f"name a column of other tags with {argument('columns', 'pos=N')}"
-        raise InputError(f"entity tags need a scheme; {remedy}")
-    return name
+    return _one_of("scheme", name, (*SCHEMES[:-1], *OTHER_SCHEMES))
 
 
 def _pattern(text: str) -> str:

@@ -6,14 +6,13 @@ from functools import lru_cache
 from itertools import chain, islice, takewhile
 
 from chaincrf.corpus.containers import cells
-from chaincrf.corpus.containers.json_values import STRINGS, json_values, looks_like_json
-from chaincrf.corpus.containers.records import table
+from chaincrf.corpus.containers.records import keyed_rows
 from chaincrf.corpus.containers.source import Source, open_source
+from chaincrf.corpus.formats.words import is_phrase
 from chaincrf.corpus.guess.delimiters import is_quoted_tsv
 from chaincrf.corpus.guess.sample import first_lines, later_lines
 from chaincrf.corpus.notices import note, quote, quote_first
 from chaincrf.corpus.sentence import Entry
-from chaincrf.corpus.spec import Spec
 from chaincrf.text.tokens import count_unspaced
 
 Rows = Iterator[tuple[int, list[str]]]  # each row's line and cells
@@ -48,14 +47,16 @@ def read_term_file(path: str, known: Collection[str], *, is_dictionary: bool) ->
     source = open_source(path)
     source.clean_text()
     is_csv, split = path.lower().endswith(".csv"), None
-    is_table = is_csv or source.format is not None
-    if STRINGS.match(source.text):
-        source.records = [{"term": term} for _, terms in json_values(source) for term in terms]
-    if source.records is not None or looks_like_json(source.text):
-        rows = _rows_of_records(source)
+    if rows := keyed_rows(source):
+        keys = next(rows)
+        if not any(map(_HEADER[0].fullmatch, keys[1])):
+            fault = "its records have no key such as term. Give each a term and a type"
+            raise source.error(None, fault)
+        rows = _below_header(chain([keys], rows), source, is_table=True)
     else:
         if any(mark in source.text for mark in _SKIPPED_MARKS):
             source.text = _SKIPPED.sub("", source.text)
+        is_table = is_csv or source.format is not None
         rows = _below_header(_rows(source, is_csv=is_csv), source, is_table=is_table)
         if not is_table:
             split = _splitter(source, known, is_dictionary=is_dictionary)
@@ -84,12 +85,16 @@ def _count_titles(entries: Sequence[Entry], *, is_dictionary: bool) -> int:
     stand_out = count == sum(are_bare) <= _MOST_TITLES and 2 * count < len(entries)
     count = count if stand_out else 1
     is_set_apart = lines[count] > lines[count - 1] + 1
-    names_list = _NAMES_A_LIST.search(words[0])
-    if stand_out:  # In a dictionary, it is common for only some words to have fields.
-        is_title = not is_dictionary or is_set_apart or names_list
-    else:
-        is_title = is_set_apart and names_list
-    return count if is_title or words[0].endswith((":", "：")) else 0
+    # A phrase at the very top, above the only gap in the list, is a heading.
+    is_heading = lines[0] == 1 and is_phrase(words[0]) and lines[-1] - lines[1] == len(lines) - 2
+    signs = [
+        stand_out,
+        stand_out and not is_dictionary,  # There, it is common for only some words to have fields.
+        is_set_apart,
+        is_set_apart and is_heading and len(lines) > _MOST_TITLES,
+        bool(_NAMES_A_LIST.search(words[0])),
+    ]
+    return count if sum(signs) > 1 or words[0].endswith((":", "：")) else 0
 
 
 def _rows(source: Source, *, is_csv: bool) -> Rows:
@@ -102,16 +107,6 @@ def _rows(source: Source, *, is_csv: bool) -> Rows:
     quoted = mark != cells.TAB or source.format == "xlsx" or is_quoted_tsv(source.text, lines)
     rows = cells.rows(source, mark, quoted=quoted)
     return ((line, row) for line, _, row in rows if row[0].strip() or "".join(row).strip())
-
-
-def _rows_of_records(source: Source) -> Rows:
-    names, records = table(source, Spec())
-    if not any(map(_HEADER[0].fullmatch, names)):
-        raise source.error(
-            None, "its records have no key such as term. Give each a term and a type"
-        )
-    rows = chain([(0, names)], ((line, row) for line, _, row in records if any(row)))
-    return _below_header(rows, source, is_table=True)
 
 
 def _below_header(rows: Rows, source: Source, *, is_table: bool) -> Rows:

@@ -182,10 +182,11 @@ def _encoding_of(data: bytes, named: str | None, name: str) -> tuple[str, str | 
         sample, max_bytes=size, include_encodings=_ENCODINGS, compat_names=False
     )
     found, kind = result["encoding"], result["mime_type"]
-    if found is None and b"\0" in data and kind != "application/octet-stream":
-        raise error_at(name, None, f"this is {kind}. Unpack it, or save it as text or CSV")
-    if found is None and named is None and _is_binary(data):
-        raise error_at(name, None, "this is a binary file. Save it as text, JSON, Parquet or xlsx")
+    # No text has so many different control characters.
+    is_odd = named is None and len(set(re.findall(rb"[\0-\x08\x0e-\x1f]", data[:4096]))) > 4
+    if found is None and (is_odd or (b"\0" in data and kind != "application/octet-stream")):
+        remedy = "Unpack it, or save it as text, JSON, Parquet or xlsx"
+        raise error_at(name, None, f"this is a binary file, of the type {kind}. {remedy}")
     encoding = _USUAL_NAMES.get(found) or str(found)
     if named is not None:
         try:
@@ -208,11 +209,6 @@ def _encoding_of(data: bytes, named: str | None, name: str) -> tuple[str, str | 
     shown = quote(" ".join(data[start : start + 40].decode(encoding, "ignore").split()))
     guess = f"the encoding was guessed to be {encoding}, which gives {shown}"
     return encoding, f"{guess}; if that is wrong, pass {argument('encoding')}"
-
-
-def _is_binary(data: bytes) -> bool:
-    """Whether the start has many different control characters, as no text has."""
-    return len(set(re.findall(rb"[\0-\x08\x0e-\x1f]", data[:4096]))) > 4
 
 
 def _undecodable(error: UnicodeDecodeError, encoding: str, name: str, lines: int) -> InputError:

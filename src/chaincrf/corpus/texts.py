@@ -8,13 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from chaincrf.corpus.containers import cells
-from chaincrf.corpus.containers.json_values import STRINGS, json_values, looks_like_json
-from chaincrf.corpus.containers.records import table
+from chaincrf.corpus.containers.json_values import looks_like_json
+from chaincrf.corpus.containers.records import keyed_rows
 from chaincrf.corpus.containers.source import Source, open_source
-from chaincrf.corpus.formats.words import is_too_long
+from chaincrf.corpus.formats.words import is_phrase
 from chaincrf.corpus.guess.delimiters import is_quoted_tsv
 from chaincrf.corpus.guess.sample import first_lines
-from chaincrf.corpus.notices import NoticeLog, note, quote
+from chaincrf.corpus.notices import note, quote
 from chaincrf.corpus.read import read_source, read_with, tell_notices
 from chaincrf.corpus.sentence import Corpus, Sentence
 from chaincrf.corpus.spec import Spec
@@ -25,7 +25,6 @@ Texts = Iterable[tuple[int, Any]]  # each with its line
 _TEXT_NAME = re.compile("(?i)texts?|text_a|sentences?|content|review|文本|句子|[内內]容|正文")
 _TAGGED_ROW = re.compile(r"\s(?:O|[BIESLUM]-\S+)$|^\S{1,4}\s\d\d?$|^[!-~]+\s\d\d?$")
 _MOST_TITLES = 5  # rows down to the header
-_LONGEST_WORD = 4  # in Chinese characters
 
 
 def read_texts(path: str, reading: Spec) -> Corpus:
@@ -37,7 +36,7 @@ def read_texts(path: str, reading: Spec) -> Corpus:
         return _announced(read_with(path, Spec(encoding=reading.encoding)))
     source = open_source(path, reading.encoding)
     try:
-        corpus = read_source(replace(source, log=NoticeLog()), Spec())
+        corpus = read_source(source.copy(), Spec())
     except InputError as error:
         if texts := _plain_texts(source):
             return texts
@@ -46,7 +45,7 @@ def read_texts(path: str, reading: Spec) -> Corpus:
         raise error from None
     if not _has_tokens(corpus) and (texts := _plain_texts(source)):
         return texts
-    return _announced(replace(corpus, notices=source.log.notices() + corpus.notices))
+    return _announced(corpus)
 
 
 def corpus_of_texts(texts: Texts, name: str) -> Corpus:
@@ -65,27 +64,22 @@ def _plain_texts(source: Source) -> Corpus | None:
     """The texts of records, of a table or of lines. None if the file can only be a corpus."""
     source.clean_text()
     lines = first_lines(source)
-    texts: Texts
     if _most(lines, _TAGGED_ROW.search):
         return None
-    if STRINGS.match(source.text):
-        texts = enumerate((text for _, texts in json_values(source) for text in texts), 1)
-    elif (
-        source.records is not None or looks_like_json(source.text) or _most(lines, looks_like_json)
-    ):
-        names, records = table(source, Spec())
-        rows = [(line, row) for line, _, row in records]
-        if any(map(_TEXT_NAME.fullmatch, names)):
-            rows.insert(0, (0, names))
-        elif not _most(rows, lambda row: any(_is_text(x) and x[0] not in "[{" for x in row[1])):
-            return None
+    texts: Texts = source.lines()
+    if keyed := keyed_rows(source):
+        rows = list(keyed)
+        if not any(map(_TEXT_NAME.fullmatch, rows[0][1])):
+            del rows[0]
+            if not _most(rows, lambda row: any(is_phrase(x) and x[0] not in "[{" for x in row[1])):
+                return None
         texts = _column(rows, source)
+    elif _most(lines, looks_like_json):
+        return None
     elif delimiter := _delimiter(lines, source):
         is_quoted = delimiter != cells.TAB or source.format or is_quoted_tsv(source.text, lines)
         bare = ((number, line.split(delimiter)) for number, line in source.lines())
         texts = _column(cells.csv_rows(source, delimiter) if is_quoted else bare, source)
-    else:
-        texts = source.lines()
     return tell_notices(replace(corpus_of_texts(texts, source.name), notices=source.log.notices()))
 
 
@@ -114,7 +108,8 @@ def _column(table: Iterable[tuple[int, list[str]]], source: Source) -> Texts:
         if len(row) < width or any(row[width:]):
             raise source.error(line, f"the row has not {width} cells. Put its text in quotes")
     at = max(columns, key=lambda n: sum(len(row[n]) for _, row in rows[:1000]))
-    source.log.add("columns", f"only column {at + 1} was read, as the texts")
+    if width > 1:
+        source.log.add("columns", f"only column {at + 1} was read, as the texts")
     return [(line, row[at]) for line, row in rows]
 
 
@@ -128,11 +123,7 @@ def _has_tokens(corpus: Corpus) -> bool:
     if len(corpus) == 1 or (corpus.format == "segmented" and not corpus.tasks):
         return False
     tokens = [token for sentence in corpus[:100] for token in sentence.tokens]
-    return not _most(tokens, _is_text) and _most(corpus, lambda sentence: sentence.tokens[1:])
-
-
-def _is_text(cell: str) -> bool:
-    return " " in cell or (bool(cell) and is_too_long(cell, _LONGEST_WORD))
+    return not _most(tokens, is_phrase) and _most(corpus, lambda sentence: sentence.tokens[1:])
 
 
 def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:

@@ -107,6 +107,7 @@ def test_a_csv_may_have_one_column(tmp_path):
         ("\n\n", ": it has no terms"),
         ('{"LOC": ["Paris"]}', ": its records have no key such as term"),
         ('["Paris", "Oslo"]', "'Paris' has no type"),
+        ('["Paris"]\nnull', "line 2: None is no array of strings"),
         ("LOC\tParis\nMISC\tAda\n", ": its second column holds no types"),
         ("Paris\tLOC\n\nOslo\n", "line 3: 'Oslo' has no type"),
         ("Paris\tLOC\n\tLOC\n", "line 2: the term ''"),
@@ -122,7 +123,7 @@ def test_a_csv_may_have_one_column(tmp_path):
         ("x" * 201 + "\tLOC", "line 1: .* over 200 characters"),
         ("".join(f"a{n}\tT{n // 2}\n" for n in range(2002)), "no types, but 1,001"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_bad_list_of_entities_is_refused(tmp_path, text, message):
     (tmp_path / "terms").write_text(text)
@@ -194,6 +195,22 @@ def test_a_dictionary_loses_its_first_line_only_on_a_sign_of_a_title(
 @pytest.mark.parametrize("head", ["新华词典\n", "云计算\n\n"])
 def test_one_sign_of_a_title_is_too_little_in_a_list_of_bare_words(tmp_path, head):
     assert [*read(tmp_path, f"{head}北京\n上海\n")] == [head.strip(), "北京", "上海"]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.csv"])
+@pytest.mark.parametrize(
+    ("head", "kept"),
+    [("Weekly report\n\n", []), ("三月导出数据\n\n", []), ("Hong Kong\n", ["Hong Kong"])],
+)
+def test_a_phrase_above_the_only_gap_in_a_list_is_a_title(tmp_path, caplog, name, head, kept):
+    terms = ["New York", "Bern", "北京", "Oslo"]
+    assert [*read(tmp_path, head + "\n".join(terms), name)] == kept + terms
+    assert ("was skipped as a title" in caplog.text) == (not kept)
+
+
+def test_a_list_with_gaps_between_its_groups_has_no_title(tmp_path):
+    terms = ["New York", "Bern", "Oslo", "Ada", "Bo"]
+    assert [*read(tmp_path, "New York\n\nBern\nOslo\n\nAda\nBo\n")] == terms
 
 
 def test_a_header_may_be_set_apart_by_spaces(tmp_path, caplog):

@@ -4,12 +4,13 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import count
 
 from chaincrf.corpus.builders.from_spans import sentences_from_spans
 from chaincrf.corpus.builders.from_tags import sentences_from_tags
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.parsed import Content, Rows
-from chaincrf.corpus.formats.tags import NUMBER, PLACEHOLDERS, best_scheme, count_known
+from chaincrf.corpus.formats.parsed import Rows
+from chaincrf.corpus.formats.tags import NUMBER, PLACEHOLDERS, best_scheme
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import QUESTION_MARKS, Corpus, Sentence, stretches, unknown_pos
 from chaincrf.corpus.spec import Spec
@@ -18,10 +19,8 @@ from chaincrf.errors import argument
 _WRITTEN_AS = {"single": "IO", "GROBID": "BIO", "brackets": "BIO"}
 
 
-def name_tags(rows: Content, spec: Spec, source: Source) -> None:
+def name_tags(rows: Rows, spec: Spec, source: Source) -> None:
     """Take the spaces off each tag, and put names in place of integer tags."""
-    if not isinstance(rows, Rows):
-        return
     for column, tags in rows.tags.items():
         counts = rows.counts(column)
         names = {tag: tag.strip() for tag in counts}
@@ -43,23 +42,19 @@ def name_tags(rows: Content, spec: Spec, source: Source) -> None:
             counts.update(tags)
 
 
-def build(content: Content, spec: Spec, source: Source) -> Corpus:
-    scheme, token_count, documents = None, 0, source.documents
-    if isinstance(content, Rows):
-        documents = [bisect_left(content.starts, row) for row in documents]
-        sentences = sentences_from_tags(content, spec, source) if content.tokens else []
-        token_count = len(content.tokens)
-        if content.annotated:
-            tagged, sentences = sentences, sentences_from_spans(content.annotated, spec, source)
-            token_count += sum(len(sentence.tokens) for sentence in sentences)
-            for place, sentence in zip(content.places, tagged, strict=True):
-                sentences.insert(place, sentence)
+def build(rows: Rows, spec: Spec, source: Source) -> Corpus:
+    tagged = sentences_from_tags(rows, spec, source) if rows.tokens else []
+    sentences = sentences_from_spans(rows.annotated, spec, source)
+    scheme, token_count, documents = None, 0, rows.documents
+    if tagged:
+        token_count = len(rows.tokens) + sum(len(sentence.tokens) for sentence in sentences)
+        documents = [bisect_left(rows.starts, row) for row in documents]
+        for place, sentence in zip(rows.places or count(), tagged, strict=False):
+            sentences.insert(place, sentence)
         if spec.named("ner") and any(sentence.entities is not None for sentence in sentences):
             scheme = _WRITTEN_AS.get(str(spec.scheme), spec.scheme)
-        elif sentences and (cuts := spec.named("seg")):
-            scheme = best_scheme(count_known(content.counts(cuts[0])), has_outside=False)
-    else:
-        sentences = sentences_from_spans(content, spec, source)
+        elif cuts := spec.named("seg"):
+            scheme = best_scheme(rows.counts(cuts[0]))
     if not sentences:
         raise source.empty()
     if spec.named("feature") and all(sentence.features is None for sentence in sentences):

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, repeat
 from sys import intern
@@ -10,18 +10,12 @@ from sys import intern
 from chaincrf.corpus.builders.peoples_daily import with_names
 from chaincrf.corpus.builders.tag_spans import Spans, TagColumn
 from chaincrf.corpus.containers.source import Source
+from chaincrf.corpus.formats import tags as spelling
 from chaincrf.corpus.formats.parsed import NO_EXTRA, Rows
-from chaincrf.corpus.formats.tags import (
-    NO_LABEL,
-    PLACEHOLDERS,
-    are_joint_tags,
-    best_scheme,
-    share,
-    span_parts,
-)
+from chaincrf.corpus.formats.tags import NO_LABEL, PLACEHOLDERS, share, span_parts
 from chaincrf.corpus.formats.words import are_characters, are_clauses, vocabulary_of
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.sentence import Entity, Sentence, defer, in_order, stretches
+from chaincrf.corpus.sentence import Sentence, defer, entities_at, in_order, stretches
 from chaincrf.corpus.spacing import spaced_text
 from chaincrf.corpus.spec import OTHER_SCHEMES, Spec
 from chaincrf.errors import argument
@@ -46,7 +40,7 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
         cells = (row[layer] if layer < len(row) else "" for row in rows.inner_tags)
         tags = ["O" if tag in PLACEHOLDERS else tag for tag in cells]
         ner.append(TagColumn(tags, Counter(tags), "ner", rows, source))
-    cuts = seg[0].spans(best_scheme(seg[0].counts, has_outside=False)) if seg else repeat(None)
+    cuts = seg[0].spans(spelling.best_scheme(seg[0].counts)) if seg else repeat(None)
     names = _all_layers([x.spans(spec.scheme or "BIO", strict=spec.strict) for x in ner])
 
     vocabulary = vocabulary_of(rows.tokens)
@@ -61,7 +55,7 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
         seg or ner or rows.compounds or characters
     )
     sentences = []
-    partial = [column for column in ner[:1] if column.unknown_tags]
+    is_partial = ner and ner[0].unknown_tags
     for (start, stop), words, spans in zip(rows.bounds(), cuts, names, strict=False):
         tokens, lines = tuple(rows.tokens[start:stop]), rows.lines[start:stop]
         spelt = characters and _is_spelt_out(tokens)
@@ -77,11 +71,9 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
                 text, offsets = "", ()
             else:
                 text, offsets = join(tokens, unspaced=spelt or None)
-        entities = None
-        if spans is not None:
-            entities = tuple([Entity(offsets[a][0], offsets[b - 1][1], x) for a, b, x in spans])
-            if len(ner) > 1 or spec.scheme in OTHER_SCHEMES:
-                entities = in_order(entities)
+        entities = None if spans is None else entities_at(spans, offsets)
+        if entities and (len(ner) > 1 or spec.scheme in OTHER_SCHEMES):
+            entities = in_order(entities)
         sentence = Sentence(
             text,
             tokens,
@@ -91,12 +83,12 @@ def sentences_from_tags(rows: Rows, spec: Spec, source: Source) -> list[Sentence
             has_words and not spelt and start not in rows.raw,
             lines[0],
             lines,
-            stretches("ner", _unknown_rows(ner[0], start, stop), offsets) if partial else (),
+            stretches("ner", ner[0].unknown_rows(start, stop), offsets) if is_partial else (),
             tuple(rows.features[start:stop]) if rows.features else None,
             rows.extras.get(start, NO_EXTRA),
         )
         if words is not None:
-            sentence = _joined_into(words, _unknown_rows(seg[0], start, stop), sentence, source)
+            sentence = _joined_into(words, seg[0].unknown_rows(start, stop), sentence, source)
         elif rows.compounds and not ner:
             sentence = with_names(sentence, rows.compounds.get(start, []), source)
         sentences.append(defer(sentence, "text", "offsets") if defers else sentence)
@@ -127,7 +119,7 @@ def _all_layers(layers: list[Spans]) -> Spans:
 def _pos_tags(rows: Rows, column: str, *, are_cut: bool) -> list[str]:
     """The POS tags, without the letters by which tags such as B-NN and E-NN cut words."""
     tags, counts = rows.tags[column], rows.counts(column)
-    if not are_cut or not are_joint_tags(counts):
+    if not are_cut or not spelling.are_joint_tags(counts):
         return tags
     plain = {tag: part[1] if (part := span_parts(tag)) else tag for tag in counts}
     return list(map(plain.__getitem__, tags))
@@ -143,12 +135,6 @@ def _pos_of(
             return tags
     source.log.add("unlabelled", "sentences that lack POS tags, left out of that layer", line)
     return None
-
-
-def _unknown_rows(column: TagColumn, start: int, stop: int) -> list[int]:
-    if not column.unknown_tags:
-        return []
-    return [row for row, tag in enumerate(column.tags[start:stop]) if tag in column.unknown_tags]
 
 
 def _joined_into(
@@ -175,7 +161,7 @@ def _joined_into(
                     f"word has one value of each. In {argument('columns')}, leave out the features "
                     "or the tags that join characters into words",
                 )
-    uncut: Iterator[int] = (index for index, row in enumerate(firsts) if row in blanks)
+    uncut = (index for index, row in enumerate(firsts) if row in blanks)
     return replace(
         sentence,
         tokens=tokens,

@@ -14,6 +14,7 @@ from chaincrf.corpus.formats.tags import (
     NO_LABEL,
     PLACEHOLDERS,
     count_known,
+    count_letters,
     other_outside,
     respelt,
 )
@@ -44,6 +45,12 @@ class TagColumn:
             source.log.add("tags", "tags of an unknown type, such as B-?, were read as ?")
             self.unknown_tags |= untyped
 
+    def unknown_rows(self, start: int, stop: int) -> list[int]:
+        """The tokens of a sentence whose tag is unknown, counted from its start."""
+        if not self.unknown_tags:
+            return []
+        return [row for row, tag in enumerate(self.tags[start:stop]) if tag in self.unknown_tags]
+
     def spans(self, scheme: str, *, strict: bool = False) -> Spans:
         if scheme == "brackets":
             return self._bracketed()
@@ -52,7 +59,7 @@ class TagColumn:
         if scheme == "GROBID":
             return self._prefixed({x: _from_grobid(x) for x in self.counts}, "BIO", strict)
         spelling = respelt(self.counts)
-        for tag in self._outside_tags() if self.role == "ner" else ():
+        for tag in self._outside_tags():
             spelling[tag] = "O"
             self.source.log.add("tags", f"the tag {tag!r} was read as O")
         for tag, usual in spelling.items():
@@ -63,6 +70,8 @@ class TagColumn:
 
     def _outside_tags(self) -> list[str]:
         """The tags that this file has in place of O."""
+        if self.role != "ner":
+            return []
         counts = self.counts
         found = {other_outside(counts)} - {"O", "o"}
         if counts["B-O"] + counts["I-O"] > counts["O"]:
@@ -78,10 +87,7 @@ class TagColumn:
 
     def _mend_strays(self, spelling: dict[str, str], scheme: str) -> None:
         """Respell the tags of another scheme, if they are rare."""
-        letters = Counter[str]()
-        for tag, usual in spelling.items():
-            if split_label(usual):
-                letters[usual[0]] += self.counts[tag]
+        letters = count_letters(self.counts, spelling)
         strays = _AS_BIO if scheme in ("BIO", "IOB1") else {}
         if self.role == "seg":
             strays = {"O": "S" if letters["S"] else "B"}

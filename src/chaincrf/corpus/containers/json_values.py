@@ -12,7 +12,6 @@ from chaincrf.corpus.notices import quote
 
 LIST = re.compile(r"""\s*(?:\[\s*(?:[-\d'"([{].*)?\]|\{\s*['"].*\})\s*""", re.DOTALL)
 """A cell that holds a list or an object, as JSON or Python writes it."""
-STRINGS = re.compile(r'\s*\[\s*"')
 
 _START = re.compile(
     r"""\s*(?:\[\s*)?\{\s*(?:["'][^\n]{0,200}?["']\s*:|\})|\s*\[\s*(?:\[\s*["\[{]|\]\s*$)"""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from chaincrf.corpus.containers import cells
-from chaincrf.corpus.containers.json_values import LIST, json_values, list_in_cell
+from chaincrf.corpus.containers.json_values import LIST, json_values, list_in_cell, looks_like_json
 from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.roles import find_column
@@ -52,6 +52,23 @@ def table(source: Source, spec: Spec) -> tuple[list[str], Iterator[cells.Row]]:
     rows = cells.rows(source, spec.delimiter, quoted=spec.format != "conll")
     names, rows = _below(rows, spec.skip_lines)
     return names[1:] if names[:1] == ["#"] and spec.delimiter == cells.SPACES else names, rows
+
+
+def keyed_rows(source: Source) -> Iterator[tuple[int, list[str]]] | None:
+    """JSON or Arrow as rows below a row of the keys, or None for any other file.
+
+    An array of strings is one column, `text`.
+    """
+    if re.match(r'\s*\[\s*"', source.text):
+        source.records = []
+        for line, texts in json_values(source):
+            if not isinstance(texts, list) or not all(isinstance(x, str) for x in texts):
+                raise source.error(line, f"{quote(texts)} is no array of strings. Mend it")
+            source.records += ({"text": text} for text in texts)
+    if source.records is None and not looks_like_json(source.text):
+        return None
+    names, rows = table(source, Spec())
+    return chain([(0, names)], ((line, row) for line, _, row in rows if any(row)))
 
 
 def look_up(value: Any, key: str) -> Any:

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
@@ -23,7 +24,10 @@ class Source:
     format: str | None = None  # set where the container tells it: parquet, arrow, xlsx, records
     records: Iterable[Any] | None = None  # in place of `text`; it can be iterated more than once
     log: NoticeLog = field(default_factory=NoticeLog)
-    documents: list[int] = field(default_factory=list)  # the token or text at which each starts
+
+    def copy(self) -> "Source":
+        """A source for another reading of the same file."""
+        return replace(self, log=deepcopy(self.log))
 
     def error(self, line: int | None, message: str) -> InputError:
         return error_at(self.name, line, message)

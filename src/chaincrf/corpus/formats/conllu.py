@@ -67,7 +67,7 @@ class _Reader:
         """Handle a line that is not plainly the next word. Give its cells if it is a word."""
         if line[:1] == "#":
             if NEW_DOCUMENT.match(line):
-                self.source.documents.append(len(self.rows.lines))
+                self.rows.documents.append(len(self.rows.lines))
             if match := _COMMENT.match(line):
                 if self.words and match[1] == "text":
                     self.close()

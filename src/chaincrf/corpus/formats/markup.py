@@ -7,7 +7,7 @@ from xml.etree.ElementTree import Element
 
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.containers.xml_tree import parse_xml
-from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan, Rows
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.spec import Spec
 from chaincrf.errors import InputError, argument
@@ -74,7 +74,7 @@ def unmarked(line: str, template: str) -> tuple[str, list[GivenSpan]]:
     return text + plain(line[at:]), [span for span in spans if span.start < span.stop]
 
 
-def read_markup(source: Source, spec: Spec) -> list[Annotated]:
+def read_markup(source: Source, spec: Spec) -> Rows:
     texts = []
     for number, line in source.lines():
         if line.strip() and number > (spec.skip_lines or 0):
@@ -82,10 +82,10 @@ def read_markup(source: Source, spec: Spec) -> list[Annotated]:
             if LEFT_OVER.search(text):
                 source.log.add("markup", "lines with other or broken markup, kept as text", number)
             texts.append(Annotated(text, spans, number))
-    return texts
+    return Rows(annotated=texts)
 
 
-def read_xml(source: Source, spec: Spec) -> list[Annotated]:
+def read_xml(source: Source, spec: Spec) -> Rows:
     """A text for each element that `text` names. The elements inside it are its entities."""
     root, lines = parse_xml(source)
     names = spec.named("text")
@@ -102,7 +102,7 @@ def read_xml(source: Source, spec: Spec) -> list[Annotated]:
             texts.append(Annotated(text, filled, lines[record], extra=record.attrib))
     if not texts:
         raise source.error(None, f"no element {quote(', '.join(names))} holds a text")
-    return texts
+    return Rows(annotated=texts)
 
 
 def _with_spans(element: Element, text: str, spans: list[GivenSpan]) -> str:

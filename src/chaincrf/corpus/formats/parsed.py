@@ -18,7 +18,8 @@ NO_EXTRA: Mapping[str, Any] = {}
 class Rows:
     """All the tokens of a file end to end, with a list of tags for each label column.
 
-    `starts` holds the first row of each sentence, which is also its key in the mappings.
+    `starts` holds the first row of each sentence, which is also its key in the mappings. Texts
+    that have spans in place of tags are in `annotated`.
     """
 
     tokens: list[str] = field(default_factory=list)
@@ -36,9 +37,9 @@ class Rows:
     width: int = 0  # the usual number of columns
     uneven: list[int] = field(default_factory=list)  # lines with an unusual number of columns
     first_uneven: str = ""
-    # Where only some records have tags: the others, and each tagged one's place among all.
     annotated: "list[Annotated]" = field(default_factory=list)
-    places: list[int] = field(default_factory=list)
+    places: list[int] = field(default_factory=list)  # of the tagged sentences, among those texts
+    documents: list[int] = field(default_factory=list)  # the row or text at which each starts
     _counts: dict[str, Counter[str]] = field(default_factory=dict)
 
     def add(self, tokens: Iterable[str], line: int) -> None:
@@ -75,6 +76,3 @@ class Annotated(NamedTuple):
     pos: tuple[str, ...] | None = None
     features: Features | None = None
     extra: Mapping[str, Any] = NO_EXTRA
-
-
-Content = Rows | list[Annotated]

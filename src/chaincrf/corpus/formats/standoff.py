@@ -8,7 +8,7 @@ from pathlib import Path
 
 from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.formats.counting import Locator
-from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan, Rows
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.text_files import MAX_LINE, TOO_LONG, unify_line_ends
@@ -22,21 +22,21 @@ _RELATION = re.compile(r"(\S*)\t[^\W\d]")
 _MENTION = re.compile(r"(\S+)\t([0-9]{1,9})\t([0-9]{1,9})\t([^\t]*)\t([^\t]+).*")
 
 
-def read_brat(source: Source, spec: Spec) -> list[Annotated]:
+def read_brat(source: Source, spec: Spec) -> Rows:
     """Read a .txt with its .ann, from either of them, or every such pair below a folder."""
     if not Path(source.name).is_dir():
-        return _read_pair(source, spec)
+        return Rows(annotated=_read_pair(source, spec))
     if not (paths := sorted(Path(source.name).rglob("*.ann"))):
         raise source.error(None, "this is a folder with no brat .ann files in it. Name a file")
-    texts, encodings = list[Annotated](), set()
+    rows, encodings = Rows(), set()
     for path in paths:
         document = open_source(path, spec.encoding)
-        source.documents.append(len(texts))
-        texts += _read_pair(document, spec)
+        rows.documents.append(len(rows.annotated))
+        rows.annotated += _read_pair(document, spec)
         source.log.absorb(document.log, str(path.relative_to(source.name).with_suffix("")))
         encodings.add(document.encoding)
     source.encoding = ", ".join(sorted(encodings))
-    return texts
+    return rows
 
 
 def _read_pair(source: Source, spec: Spec) -> list[Annotated]:
@@ -115,7 +115,7 @@ def _read_spans(text: str, annotations: Source) -> Iterator[tuple[int, int, str]
         yield from found
 
 
-def read_bars(source: Source, spec: Spec) -> list[Annotated]:
+def read_bars(source: Source, spec: Spec) -> Rows:
     """Read lines like `text|||0 1 PER|||`."""
     texts: list[Annotated] = []
     for number, line in source.lines():
@@ -136,10 +136,10 @@ def read_bars(source: Source, spec: Spec) -> list[Annotated]:
                 message = "spans that are empty or outside the text, left out"
                 source.log.add("offsets", message, number)
         texts.append(Annotated(text, spans, number))
-    return texts
+    return Rows(annotated=texts)
 
 
-def read_pubtator(source: Source, spec: Spec) -> list[Annotated]:
+def read_pubtator(source: Source, spec: Spec) -> Rows:
     """Read PubTator, joining each title and its abstract with a space."""
     texts: list[Annotated] = []
     spans: list[GivenSpan] = []
@@ -165,4 +165,4 @@ def read_pubtator(source: Source, spec: Spec) -> list[Annotated]:
                 f"{quote(line)} is no mention in document {document}: an id, a start, an end, the "
                 "text and a type, set apart by tabs. Mend or remove it",
             )
-    return texts
+    return Rows(annotated=texts)

@@ -7,7 +7,7 @@ from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats.conllu import read_conllu
 from chaincrf.corpus.formats.inline import read_segmented, read_tagged
 from chaincrf.corpus.formats.markup import read_markup, read_xml
-from chaincrf.corpus.formats.parsed import Content
+from chaincrf.corpus.formats.parsed import Rows
 from chaincrf.corpus.formats.standoff import read_bars, read_brat, read_pubtator
 from chaincrf.corpus.formats.text_records import read_text_records
 from chaincrf.corpus.formats.token_rows import read_token_rows
@@ -16,11 +16,11 @@ from chaincrf.corpus.spec import ROW, Spec
 
 
 class Format(NamedTuple):
-    read: Callable[[Source, Spec], Content]
+    read: Callable[[Source, Spec], Rows]
     needs: tuple[str, ...] = ()  # the fields of a spec that its reader needs
 
 
-def _read_table(source: Source, spec: Spec) -> Content:
+def _read_table(source: Source, spec: Spec) -> Rows:
     return (read_text_records if spec.sentence_end == ROW else read_token_rows)(source, spec)
 
 

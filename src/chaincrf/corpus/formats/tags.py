@@ -50,14 +50,23 @@ def is_known_pos(tag: str) -> bool:
     return tag in UPOS or bool(_OTHER_POS.fullmatch(tag))
 
 
+def are_pos(counts: Counter[str]) -> bool:
+    """Whether enough of the tags are those of a known set of POS tags."""
+    return share(counts, is_known_pos) >= 0.7
+
+
 def may_be_pos(tag: str) -> bool:
     return is_known_pos(tag) or bool(_CAPITALS.fullmatch(tag))
 
 
+def is_typed(tag: str) -> bool:
+    """Whether `tag` is like `B-PER` or `PER-B`."""
+    return len(tag) > 2 and bool(span_parts(tag))
+
+
 def is_typed_or_outside(tag: str) -> bool:
-    """Whether `tag` is like `B-PER`, `PER-B` or `O`, which unlike a bare `I` is seldom a word."""
-    part = span_parts(tag)
-    return part is not None and (bool(part[1]) or part[0] == "O")
+    """Whether `tag` is typed or `O`, which unlike a bare `I` is seldom a word."""
+    return tag in ("O", "o") or is_typed(tag)
 
 
 def from_suffix_form(tag: str) -> str:
@@ -75,7 +84,7 @@ def span_parts(tag: str) -> tuple[str, str] | None:
 
 def is_bare(tag: str) -> bool:
     """Whether `tag` is a span tag with no type."""
-    return (part := span_parts(tag)) is not None and not part[1]
+    return len(tag) <= 2 and bool(span_parts(tag))
 
 
 def tag_list(cell: str) -> list[str]:
@@ -109,12 +118,18 @@ def respelt(counts: Counter[str]) -> dict[str, str]:
     return spelling | dict.fromkeys(PLACEHOLDERS.intersection(counts), NO_LABEL)
 
 
-def best_scheme(counts: Counter[str], *, has_outside: bool) -> str:
-    """The scheme whose letters fit most tags. Rare letters of another scheme do not count."""
+def count_letters(counts: Counter[str], spelling: dict[str, str]) -> Counter[str]:
+    """How often each letter occurs in the span tags, once they have this spelling."""
     letters = Counter[str]()
-    for tag, usual in respelt(counts).items():
+    for tag, usual in spelling.items():
         if split_label(usual):
             letters[usual[0]] += counts[tag]
+    return letters
+
+
+def best_scheme(counts: Counter[str], *, has_outside: bool = False) -> str:
+    """The scheme whose letters fit most tags. Rare letters of another scheme do not count."""
+    letters = count_letters(counts, respelt(counts))
     if has_outside and sum(letters[x] for x in "SUELM") < (1 - NEARLY_ALL) * letters["B"]:
         return "BIO"
     # Of schemes that fit equally well the first wins. Segmenters, which have no O, say BMES.
@@ -124,4 +139,4 @@ def best_scheme(counts: Counter[str], *, has_outside: bool) -> str:
 
 def are_joint_tags(counts: Counter[str]) -> bool:
     """Whether the tags are like B-NN and E-NN, which both cut words and give their POS tags."""
-    return share(count_known(counts), lambda tag: len(tag) > 2 and span_parts(tag)) > 0.5
+    return share(count_known(counts), is_typed) > 0.5

@@ -1,7 +1,6 @@
 """A record for each text: tokens with lists of tags, or a text with spans."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from itertools import chain
 from sys import intern
 from typing import Any
@@ -10,7 +9,7 @@ from chaincrf.corpus.containers.records import Record, look_up, records
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.features import Features, checked_features
 from chaincrf.corpus.formats import exports
-from chaincrf.corpus.formats.parsed import NO_EXTRA, Annotated, Content, GivenSpan, Rows
+from chaincrf.corpus.formats.parsed import NO_EXTRA, Annotated, GivenSpan, Rows
 from chaincrf.corpus.formats.span_fields import given_spans, span_items, whole_number
 from chaincrf.corpus.formats.tags import NO_LABEL, span_parts, tag_list
 from chaincrf.corpus.notices import quote, quote_first
@@ -24,22 +23,19 @@ from chaincrf.text.tokens import align, count_unspaced, joined_text, raw_tokens
 _WHOLE_TEXT = "the label {} is for the whole text. Give a list of spans or of tags"
 
 
-def read_text_records(source: Source, spec: Spec) -> Content:
+def read_text_records(source: Source, spec: Spec) -> Rows:
     reader = _Reader(source, spec)
     has_tags = not spec.spans and bool(spec.named("token", "feature", *LABEL_ROLES))
-    rows, texts, keys = reader.rows, reader.texts, spec.named("ner", "tag")
+    rows, keys = reader.rows, spec.named("ner", "tag")
     for record, text, tokens in reader.bodies():
-        if has_tags:
-            reader.add_tags(record, text, tokens)
-        elif any(_are_tags(look_up(record, key)) for key in keys):
-            rows.places.append(len(texts) + len(rows.starts))
+        if has_tags or any(_are_tags(look_up(record, key)) for key in keys):
             reader.add_tags(record, text, tokens)
         else:
             reader.add_spans(record, text, tokens)
-    if reader.unseen and (texts or rows.starts):
+    if reader.unseen and (rows.annotated or rows.starts):
         key = reader.unseen[0]
         raise source.error(None, f"{argument('columns')} names {key!r}, a key that no record has")
-    return replace(rows, annotated=texts) if rows.starts else texts
+    return rows
 
 
 def _are_tags(labels: Any) -> bool:
@@ -51,7 +47,6 @@ class _Reader:
     def __init__(self, source: Source, spec: Spec) -> None:
         self.source, self.spec, self.line = source, spec, 0
         self.rows = Rows(tags={key: [] for key in spec.label_columns})
-        self.texts: list[Annotated] = []
         self.unseen = spec.label_columns
         self._keys = {x: spec.named(x) for x in ("text", "token", "pos", "feature")}
         self._keys["spans"] = spec.named("ner", "tag")
@@ -106,6 +101,7 @@ class _Reader:
             if per_token is None and text is not None:
                 rows.raw.add(start)
             tokens = self._cut(tokens or text or "", per_token, is_listed=text is None)
+        rows.places.append(len(rows.annotated) + len(rows.starts))
         rows.starts.append(start)
         rows.add(tokens, self.line)
         for key, labels in lists.items():
@@ -133,7 +129,8 @@ class _Reader:
             pos = tuple(self._tags(tags, len(tokens))) if isinstance(tags, list) else None
             features = self._features(record, tokens)
         spans, extra = self._spans(record), self._extra(record)
-        self.texts.append(Annotated(text or "", spans, self.line, offsets, pos, features, extra))
+        found = Annotated(text or "", spans, self.line, offsets, pos, features, extra)
+        self.rows.annotated.append(found)
 
     def _error(self, message: str) -> InputError:
         return self.source.error(self.line, message)

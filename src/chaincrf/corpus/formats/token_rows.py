@@ -118,7 +118,7 @@ class _Reader:
                 self.source.log.add("features", "tokens whose features are all empty", line)
         for column in spec.named("sentence"):
             documents = [columns[x] for x in spec.named("document")]
-            self.source.documents += (n for x in documents for n in _changes(x) if x[n])
+            rows.documents += (n for x in documents for n in _changes(x) if x[n])
             rows.starts = self._starts_by_id(columns[column], *documents) or rows.starts
         for numbers in (columns[x] for x in spec.named("position")):
             rows.starts = list(compress(count(), map(numbers[0].__eq__, numbers)))
@@ -143,7 +143,7 @@ class _Reader:
     def _token_cells(self, number: int, line: str, cells: list[str]) -> list[str]:
         """The cells of an unusual row, or none if it is no token."""
         if DOCUMENT_MARK in line or NEW_DOCUMENT.match(line):
-            self.source.documents.append(len(self.rows.lines))
+            self.rows.documents.append(len(self.rows.lines))
         if not line or is_break(line, cells) or (cells[0] == self.word and filled(cells) == 1):
             follows_row = self.rows.lines and self.rows.lines[-1] == number - 1
             if line.strip() or not follows_row or self.spec.sentence_end != TWO_BLANKS:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from chaincrf.corpus.containers.source import Source
-from chaincrf.corpus.formats.parsed import Annotated, GivenSpan
+from chaincrf.corpus.formats.parsed import Annotated, GivenSpan, Rows
 from chaincrf.corpus.notices import quote, quote_first
 from chaincrf.corpus.spec import Spec
 from chaincrf.text.tokens import Offsets, align, join
@@ -34,7 +34,7 @@ def columns_of(source: Source) -> dict[str, str]:
     return columns
 
 
-def read_webanno(source: Source, spec: Spec) -> list[Annotated]:
+def read_webanno(source: Source, spec: Spec) -> Rows:
     names = list(columns_of(source))
     for name in spec.named("ner", "pos"):
         if name not in names:
@@ -58,7 +58,7 @@ def read_webanno(source: Source, spec: Spec) -> list[Annotated]:
             source.log.add("overlap", message, rows[0].line)
         tags = tags and tuple(map(_unescaped, tags))
         texts.append(Annotated(text, spans, rows[0].line, offsets, tags))
-    return texts
+    return Rows(annotated=texts)
 
 
 def blocks(source: Source, width: int) -> Iterator[tuple[str, list[_Row]]]:

@@ -13,14 +13,7 @@ from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, 
 from chaincrf.corpus.formats.token_rows import column_index
 from chaincrf.corpus.guess.kinds import is_mostly_marks, is_plainly_tags, kind_of
 from chaincrf.corpus.notices import quote
-from chaincrf.corpus.roles import (
-    LABEL_ROLES,
-    find_column,
-    is_header,
-    plain_name,
-    role_of_name,
-    show_columns,
-)
+from chaincrf.corpus.roles import LABEL_ROLES, find_column, is_header, plain_name, role_of_name
 from chaincrf.corpus.spec import TWO_BLANKS, Spec
 from chaincrf.errors import argument
 from chaincrf.text.tokens import count_unspaced
@@ -55,11 +48,13 @@ def assign_roles(table: Table, spec: Spec, source: Source) -> Spec:
         roles.find_labels()
     if not spec.named("token"):
         roles.refuse_whole_sentences()
+    found = sorted(roles.found, key=lambda pair: pair[0] != "token")
+    columns = tuple(pair for pair in found if pair[0] not in ("_", "text"))
     if not spec.columns and len(table.columns) > 2 and (roles.free or not table.names):
         unused = ", ".join(str(index + 1) for index in roles.free)
-        used = argument("columns", show_columns(roles.spec().columns))
+        used = Spec(columns=columns).shown()
         source.log.add("columns", f"read as {used}" + (unused and f"; not used: {unused}"))
-    return roles.spec()
+    return replace(spec, columns=columns)
 
 
 class _Roles:
@@ -80,10 +75,6 @@ class _Roles:
             self.places[role] = index % width
             self.found.append((role, column))
         self.free = {i: kind_of(self.counts[i]) for i in range(width) if i not in taken}
-
-    def spec(self) -> Spec:
-        found = sorted(self.found, key=lambda pair: pair[0] != "token")
-        return replace(self.given, columns=tuple(x for x in found if x[0] not in ("_", "text")))
 
     def has(self, *roles: str) -> bool:
         return not self.places.keys().isdisjoint(roles)
@@ -153,7 +144,7 @@ class _Roles:
 
     def find_labels(self) -> None:
         known = {index: count_known(self.counts[index]) for index in self.free}
-        bare = [i for i in self.of_kind("span") if share(known[i], _cuts_words) > NEARLY_ALL]
+        bare = [i for i in self.of_kind("span") if _cut_words(known[i])]
         spans = [i for i in self.of_kind("span", "io") if i not in bare]
         spans += [i for i in self.of_kind("brackets") if not any(map(_SYNTAX.search, known[i]))][:1]
         if bare and not self.has("seg"):
@@ -162,7 +153,7 @@ class _Roles:
         if self.has("ner"):
             # A header such as `ner, ner2` names layers.
             spans = [i for i, x in enumerate(self.table.names) if i in spans and x[3:].isdecimal()]
-        spans = [i for i in spans if _share_of_types(known[i], _CHUNK_TYPES) <= 0.5] or spans
+        spans = [i for i in spans if not _are_chunks(known[i])] or spans
         joint = [i for i in spans if _are_cut_pos(known[i])]
         if len(joint) == 1 < len(spans) and not self.has("pos"):
             self.take("pos", spans.pop(spans.index(joint[0])))
@@ -195,12 +186,12 @@ class _Roles:
         """Whether a column that could be POS tags is a class of characters or a word's shape."""
         values, tokens = self.table.columns[index], self.table.columns[self.places["token"]]
         counts = count_known(self.counts[index])
-        is_known = share(counts, is_known_pos) >= 0.7
+        is_known = tags.are_pos(counts)
         is_few = len(counts) < 8 and counts.total() > 200
         if not is_known and (is_few or share(counts, _WORD_SHAPE.search) > 0.5):
             return True
         seg = self.places.get("seg", self.places.get("tag"))
-        if seg is not None and share(count_known(self.counts[seg]), _cuts_words) > NEARLY_ALL:
+        if seg is not None and _cut_words(self.counts[seg]):
             inside = (cut[:1] in "IMEime" for cut in self.table.columns[seg][1:])
             changes = [a != b for (a, b), x in zip(pairwise(values), inside, strict=True) if x]
             if sum(changes) > (1 - NEARLY_ALL) * len(changes):
@@ -283,13 +274,14 @@ def _is_joint(pair: str) -> bool:
     return not pair.isalnum() or count_unspaced(pair) > 0
 
 
-def _cuts_words(tag: str) -> bool:
-    return tags.is_bare(tag) and tag not in "Oo"
+def _cut_words(counts: Counter[str]) -> bool:
+    """Whether the tags are such as B, M, E and S, which join characters into words."""
+    return share(count_known(counts), lambda x: tags.is_bare(x) and x not in "Oo") > NEARLY_ALL
 
 
-def _share_of_types(counts: Counter[str], types: re.Pattern[str]) -> float:
-    typed = Counter({x: n for x, n in counts.items() if len(x) > 2 and tags.span_parts(x)})
-    return share(typed, lambda tag: types.fullmatch(tag[2:]))
+def _are_chunks(counts: Counter[str]) -> bool:
+    chunks = share(counts, lambda tag: tags.is_typed(tag) and _CHUNK_TYPES.fullmatch(tag[2:]))
+    return 2 * chunks > share(counts, tags.is_typed)
 
 
 def _are_cut_pos(counts: Counter[str]) -> bool:

@@ -7,11 +7,11 @@ from chaincrf.corpus.containers.cells import Row, filled
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats.tags import NUMBER, PLACEHOLDERS, may_be_pos, span_parts
 from chaincrf.corpus.formats.token_rows import METADATA, is_break
+from chaincrf.corpus.formats.words import is_phrase
 from chaincrf.corpus.guess.kinds import GROBID_TAG, is_mostly_marks, kind_of
 from chaincrf.corpus.roles import is_header, plain_name, role_of_name
 from chaincrf.corpus.sentence import QUESTION_MARKS
 from chaincrf.corpus.spec import Spec
-from chaincrf.text.tokens import count_unspaced
 
 _MAX_TITLE_ROWS = 20
 
@@ -86,8 +86,7 @@ class _Pattern:
     def is_bad_row(self, cells: list[str], *, is_apart: bool) -> bool:
         """Whether a first row that does not fit is a token with a bad tag, and not a title."""
         if filled(cells) == 1:
-            is_word = " " not in cells[0] and count_unspaced(cells[0]) < 5
-            return is_word and not is_apart and not cells[0].startswith("sep=")
+            return not (is_phrase(cells[0]) or is_apart or cells[0].startswith("sep="))
         types = {part[1] for x in self._values for tag in x if (part := span_parts(tag))} - {""}
         return any(x in ("O", "0", *QUESTION_MARKS) or x.endswith(tuple(types)) for x in cells[1:])
 

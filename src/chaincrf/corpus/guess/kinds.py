@@ -4,22 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from chaincrf.corpus.formats.tags import (
-    BRACKETS,
-    NEARLY_ALL,
-    NUMBER,
-    PLACEHOLDERS,
-    UPOS,
-    count_known,
-    is_bare,
-    is_known_pos,
-    is_typed_or_outside,
-    may_be_pos,
-    other_outside,
-    share,
-    span_parts,
-    tag_list,
-)
+from chaincrf.corpus.formats import tags
+from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_bare, other_outside, share
 from chaincrf.corpus.sentence import QUESTION_MARKS
 
 TAG_KINDS = ("span", "io", "pos", "brackets")
@@ -35,20 +21,20 @@ def kind_of(counts: Counter[str]) -> str:
     A few odd values do not change the kind, so that they are later reported at their lines.
     """
     given = count_known(counts)
-    filled = Counter({tag: n for tag, n in given.items() if tag not in PLACEHOLDERS})
+    filled = Counter({tag: n for tag, n in given.items() if tag not in tags.PLACEHOLDERS})
     if not filled:
         return "blank" if len(given) == len(counts) else "unknown"
     if len(filled) > 100:
         filled = Counter(dict(filled.most_common(_MOST_TAGS + 1)))
     is_few = len(filled) <= _MOST_TAGS
-    typed = share(filled, lambda tag: len(tag) > 2 and span_parts(tag))
+    typed = share(filled, tags.is_typed)
     has_whole_span = any(tag.startswith("B-") and "I" + tag[1:] in filled for tag in filled)
     if typed and is_few and (has_whole_span or other_outside(filled)):
         return "span"
-    if share(filled, NUMBER.fullmatch) > 0.9:
+    if share(filled, tags.NUMBER.fullmatch) > 0.9:
         return "number"
     opens = any(tag[0] == "(" and tag[1:] for tag in filled)
-    if opens and share(filled, BRACKETS.fullmatch) > NEARLY_ALL:
+    if opens and share(filled, tags.BRACKETS.fullmatch) > NEARLY_ALL:
         return "brackets"
     outside = share(filled, lambda tag: tag in ("O", "o"))
     if typed and (typed + outside >= 0.5 or share(filled, GROBID_TAG.fullmatch) > NEARLY_ALL):
@@ -63,14 +49,14 @@ def kind_of(counts: Counter[str]) -> str:
         return "io"
     # Words too can be short or in capitals, but they have more distinct values.
     if is_few and 2 * filled.total() >= given.total():
-        is_capitals = share(filled, may_be_pos) >= 0.9 and any(map(str.isalpha, filled))
-        if is_capitals or share(filled, is_known_pos) >= 0.7:
+        is_capitals = share(filled, tags.may_be_pos) >= 0.9 and any(map(str.isalpha, filled))
+        if is_capitals or tags.are_pos(filled):
             return "pos"
     return "text"
 
 
 def is_plainly_tags(counts: Counter[str]) -> bool:
-    return share(count_known(counts), lambda x: x in UPOS or is_typed_or_outside(x)) > 0.5
+    return share(count_known(counts), lambda x: x in tags.UPOS or tags.is_typed_or_outside(x)) > 0.5
 
 
 def is_mostly_marks(counts: Counter[str]) -> bool:
@@ -80,12 +66,12 @@ def is_mostly_marks(counts: Counter[str]) -> bool:
 
 def kind_of_lists(cells: Sequence[str]) -> str | None:
     """span or unknown if each cell is a whole sentence's tags, and else None."""
-    tags = Counter(tag for cell in cells[:200] for tag in tag_list(cell))
-    if tags.total() < 1.5 * len(cells[:200]) or len(tags) > _MOST_TAGS:
+    counts = Counter(tag for cell in cells[:200] for tag in tags.tag_list(cell))
+    if counts.total() < 1.5 * len(cells[:200]) or len(counts) > _MOST_TAGS:
         return None
-    kind = kind_of(tags)
-    spelt = share(count_known(tags), lambda tag: is_bare(tag) or is_typed_or_outside(tag))
-    return kind if kind == "unknown" or (kind == "span" and spelt > 0.9) else None
+    kind = kind_of(counts)
+    is_spelt = share(count_known(counts), tags.span_parts) > 0.9
+    return kind if kind == "unknown" or (kind == "span" and is_spelt) else None
 
 
 def kind_of_lines(lines: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ from itertools import compress, count, islice, pairwise
 from chaincrf.corpus.containers.cells import SPACES, TAB
 from chaincrf.corpus.containers.source import Source
 from chaincrf.corpus.formats import tags as spelling
-from chaincrf.corpus.formats.parsed import Annotated, Content, Rows
+from chaincrf.corpus.formats.parsed import Annotated, Rows
 from chaincrf.corpus.formats.tags import NEARLY_ALL, count_known, is_known_pos, share, span_parts
 from chaincrf.corpus.formats.words import are_characters, vocabulary_of
 from chaincrf.corpus.guess.keys import ENTITY_KEYS, LABEL_KEYS
@@ -28,13 +28,12 @@ _LANGUAGE = r"^(?:[a-z]{2,3}(?:-[a-z]+){0,2}|simple):(?=.)"
 _POSITION = r"(?<=.)[0-9]{1,3}$"
 
 
-def guess_labels(content: Content, spec: Spec, given: Spec, source: Source) -> Spec:
+def guess_labels(rows: Rows, spec: Spec, given: Spec, source: Source) -> Spec:
     """The spec, with all that it still leaves open. `given` is what the user said."""
-    texts = content.annotated if isinstance(content, Rows) else content
-    if texts and ((spec.spans and spec.columns) or spec.format == "bars"):
+    if (texts := rows.annotated) and ((spec.spans and spec.columns) or spec.format == "bars"):
         _refuse_paths(texts, source)
         spec = replace(spec, offsets=spec.offsets or guess_offsets(texts, spec, source))
-    if not isinstance(rows := content, Rows):
+    if not rows.tokens:
         return spec
     is_stated = given.format or given.columns
     if not is_stated and share(Counter(rows.tokens[:500]), PATH.fullmatch) > 0.5:
@@ -57,15 +56,13 @@ def guess_labels(content: Content, spec: Spec, given: Spec, source: Source) -> S
     return replace(spec, columns=tuple(dict.fromkeys(columns)), scheme=scheme, strip=strip)
 
 
-def refuse_unread_labels(content: Content, spec: Spec, source: Source) -> None:
+def refuse_unread_labels(rows: Rows, spec: Spec, source: Source) -> None:
     """Refuse a record that has its labels under another key than those of the sample."""
     keys = spec.named("ner", "tag")
-    texts = content.annotated if isinstance(content, Rows) else content
-    found = [(text.line, text.extra, text.spans is None) for text in texts if text.extra]
-    if isinstance(content, Rows):
-        for row, extra in content.extras.items():
-            is_bare = all(content.tags[key][row] == spelling.NO_LABEL for key in keys)
-            found.append((content.lines[row], extra, is_bare))
+    found = [(text.line, text.extra, text.spans is None) for text in rows.annotated if text.extra]
+    for row, extra in rows.extras.items():
+        is_bare = all(rows.tags[key][row] == spelling.NO_LABEL for key in keys)
+        found.append((rows.lines[row], extra, is_bare))
     pos_keys = LABEL_KEYS["pos"] if spec.may_hide_keys and not spec.named("pos") else ()
     for line, extra, is_bare in found:
         for key, value in extra.items():
@@ -165,12 +162,12 @@ def _role_of(counts: Counter[str], kind: str, rows: Rows) -> str:
     if share(types, lambda type_: type_.lower() in _SEGMENT_TYPES) > NEARLY_ALL:
         return "seg"
     characters = are_characters(vocabulary_of(rows.tokens), said_to_be_words=False)
-    return "pos" if characters and share(count_known(types), is_known_pos) >= 0.7 else "ner"
+    return "pos" if characters and spelling.are_pos(count_known(types)) else "ner"
 
 
 def _role_of_plain_labels(tags: list[str], counts: Counter[str], spec: Spec, source: Source) -> str:
     """The role of labels with no O: pos, or ner for fields such as those of an address."""
-    if share(counts, is_known_pos) >= 0.7:
+    if spelling.are_pos(counts):
         return "pos"
     if "ner" in spec.tasks and "pos" not in spec.tasks:
         return "ner"
@@ -188,7 +185,7 @@ def _scheme(columns: list[str], rows: Rows, source: Source) -> str:
     counts = count_known(sum(map(rows.counts, columns), Counter[str]()))
     outside = {"O", "o", *spelling.PLACEHOLDERS}
     inside = Counter({tag: n for tag, n in counts.items() if tag not in outside})
-    kind, typed = kind_of(counts), share(inside, lambda tag: len(tag) > 2 and span_parts(tag))
+    kind, typed = kind_of(counts), share(inside, spelling.is_typed)
     if kind == "brackets" or set(counts) == {"*"}:
         return "brackets"
     opened = share(inside, lambda tag: f"I-{tag}" in inside)
@@ -196,7 +193,7 @@ def _scheme(columns: list[str], rows: Rows, source: Source) -> str:
     if typed and is_grobid and not any(tag[:2] == "B-" for tag in inside):
         return "GROBID"
     if inside and typed < 1 - NEARLY_ALL and (typed or kind != "span"):
-        if not counts.keys() & {"O", "o"} and share(counts, is_known_pos) >= 0.7:
+        if not counts.keys() & {"O", "o"} and spelling.are_pos(counts):
             fault = f"the entity tags, such as {quote(next(iter(inside)))}, look like POS tags"
             remedy = f"Name another column, or pass {argument('scheme', 'IO')}"
             raise source.error(rows.lines[0], f"{fault}. {remedy}")

@@ -161,10 +161,12 @@ def _unit_by_vote(texts: list[Annotated], beyond: int, source: Source) -> str:
             leads[unit] = votes[True] - votes[False]
         elif votes[False] <= 2 * votes[True]:
             undecided = {row[0].line: WIDTHS[unit][0] for row in doubtful} | undecided
-    for line, name in () if leads else undecided.items():
+    if leads:
+        return max(leads, key=leads.__getitem__)
+    for line, name in undecided.items():
         message = f"records read in code points, whose spans are shifted if the tool counted {name}"
         source.log.add("offsets", message, line)
-    return max(leads, key=leads.__getitem__, default="characters")
+    return "characters"
 
 
 def _is_unusual(text: str) -> bool:

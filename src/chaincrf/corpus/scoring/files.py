@@ -1,11 +1,11 @@
 """Scoring predictions in a second file or a last column: the work behind `chaincrf score`."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
-from chaincrf.corpus.containers.source import open_source
+from chaincrf.corpus.containers.source import Source, open_source
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.output import text_output
 from chaincrf.corpus.read import read_source, read_with, tell_notices
@@ -33,16 +33,29 @@ def score_files(
     """Score `predicted` against `gold`, or without it the last two columns of `gold`."""
     tasks = parse_tasks(tasks)
     options = replace(options, tasks=tasks)
+    read: Callable[[str, Spec], Corpus] = read_with
     if predicted is not None:
         truth = read_with(gold, options)
-        pair = truth, _read_predictions(predicted, truth, options, predicted_columns)
     elif predicted_columns is None:
-        pair = _read_side_by_side(gold, tasks, options)
+        # The file is opened only once, since it may be a pipe.
+        side = partial(_read_side, cache(open_source))
+        truth, read = side("gold", gold, options), partial(side, "predicted")
     else:
         raise InputError(
             f"{argument('predicted_columns')} is for a second file: give one, or the same twice"
         )
-    truth, guess = map(tell_notices, pair)
+    if predicted_columns:
+        options = replace(options, columns=parse_columns(predicted_columns))
+
+    def read_predictions(path: str) -> Corpus:
+        found = read(path, options)
+        # If gold is BIO, a span that opens with I- is illegal, and not IOB1.
+        if options.scheme is None and (truth.scheme, found.scheme) == ("BIO", "IOB1"):
+            found = read(path, replace(options, scheme="BIO"))
+        return tell_notices(found)
+
+    tell_notices(truth)
+    guess = read_predictions(predicted or gold)
     corpora = [tell_notices(_read_known_words(path, options.encoding)) for path in training]
     known = {token for corpus in corpora for sentence in corpus for token in sentence.tokens}
     tasks = tasks or _shared_tasks(truth, guess)
@@ -50,11 +63,8 @@ def score_files(
         truth, guess, tasks, known_words=known or None, strict=options.strict, relaxed=relaxed
     )
     if against is not None:
-        if predicted is None:
-            other = _read_side_by_side(against, tasks[:1], options)[1]
-        else:
-            other = _read_predictions(against, truth, options, predicted_columns)
-        add_differences(scores, truth, guess, tell_notices(other), tasks)
+        other = read_predictions(against)
+        add_differences(scores, truth, guess, other, tasks)
         corpora.append(replace(other, path=against))
     for task in tasks:
         if count := scores[task].get("unknown"):
@@ -68,37 +78,25 @@ def score_files(
     return scores
 
 
-def _read_predictions(path: str, gold: Corpus, options: Spec, columns: str | None) -> Corpus:
-    if columns:
-        options = replace(options, columns=parse_columns(columns))
-    return _read_like(gold, options, lambda chosen: read_with(path, chosen))
-
-
-def _read_side_by_side(path: str, tasks: Sequence[str], options: Spec) -> tuple[Corpus, Corpus]:
-    """Gold and predicted from the last two columns of one file, as conlleval takes them."""
-    if len(tasks) > 1:
+def _read_side(opened: Callable[..., Source], side: str, path: str, options: Spec) -> Corpus:
+    """Gold or predicted from the last two columns of one file, as conlleval takes them."""
+    if len(options.tasks) > 1:
         raise InputError("two columns hold one task: name one, or give two files")
-    role = TASK_ROLES[tasks[0]] if tasks else "tag"
+    role = TASK_ROLES[options.tasks[0]] if options.tasks else "tag"
+    own, unused = ("-2", "-1") if side == "gold" else ("-1", "-2")
     others = [pair for pair in options.columns if pair[0] not in (*LABEL_ROLES, "_")]
-    source = open_source(path, options.encoding)
-
-    def side(name: str, column: int, chosen: Spec) -> Corpus:
-        columns = ((role, str(column)), ("_", str(-3 - column)), *others)
-        corpus = read_source(
-            replace(source, log=deepcopy(source.log)), replace(chosen, columns=columns)
-        )
-        if corpus.format not in ("conll", "csv", "tsv"):
-            raise InputError(f"{path} is not a table. Give the predictions as a second file")
-        return replace(corpus, path=f"{path} ({name})")
-
+    spec = replace(options, columns=((role, own), ("_", unused), *others))
+    source = opened(path, options.encoding)
     try:
-        truth = side("gold", -2, options)
+        corpus = read_source(source.copy(), spec)
+        if corpus.format not in ("conll", "csv", "tsv"):
+            raise InputError(f"{path} is not a table")
     except InputError as error:
         raise InputError(
             f"{error}. (With one file, each row needs a token, then the gold and the predicted tag "
             "last; otherwise give two files.)"
         ) from None
-    return truth, _read_like(truth, options, lambda chosen: side("predicted", -1, chosen))
+    return replace(corpus, path=f"{path} ({side})")
 
 
 def _read_known_words(path: str, encoding: str | None) -> Corpus:
@@ -122,11 +120,3 @@ def _shared_tasks(gold: Corpus, predicted: Corpus) -> list[str]:
             "holds with chaincrf check, or name the task"
         )
     return tasks
-
-
-def _read_like(gold: Corpus, options: Spec, read: Callable[[Spec], Corpus]) -> Corpus:
-    """Read the predictions. If gold is BIO, a span that opens with I- is illegal, and not IOB1."""
-    predicted = read(options)
-    if options.scheme is None and (gold.scheme, predicted.scheme) == ("BIO", "IOB1"):
-        return read(replace(options, scheme="BIO"))
-    return predicted
