@@ -1,4 +1,4 @@
-"""Score default models on their test text in other letter case, script and encoding.
+"""Score default models on their test text, changed, and on text of another kind.
 
     python benchmarks/variations.py DATA [--jobs wikigold en-pos zh-cws zh-ner zh-traditional]
     python benchmarks/variations.py DATA --jobs --treebank TRAIN.conllu TEST.conllu
@@ -26,6 +26,11 @@ JOBS = {
     "zh-cws": (SIMPLIFIED, "cws"),
     "zh-ner": (SIMPLIFIED, "ner"),
     "zh-traditional": (TRADITIONAL, "cws"),
+}
+OTHER_KINDS = {
+    "zh-cws": "ud_zh_cfl/zh_cfl-ud-test.conllu",
+    "zh-ner": "uner_zh_pud/zh_pud-ud-test.iob2",
+    "zh-traditional": "ud_zh_cfl/zh_cfl-ud-test.conllu",
 }
 CHANGES: dict[str, Callable[[str], str]] = {
     "as given": str,
@@ -71,6 +76,7 @@ def run(name: str, arguments: argparse.Namespace, models: Path) -> None:
     tests["no final stop"] = [changed(s, str, stop=False) for s in gold]
     if tagger.unit == "char":
         tests["other script"] = in_other_script(data, corpus, arguments.split)
+        tests["other kind"] = list(read(data / OTHER_KINDS[name]))
     measure = "accuracy" if task == "pos" else "f1"
     scores = (f"{x} {100 * tagger.evaluate(tests[x])[task][measure]:.2f}" for x in tests)
     print(name, *scores, sep=" | ", flush=True)
