@@ -12,7 +12,8 @@ QUICK_TESTS = $(addprefix tests/,corpus crfsuite numpy spacy tags text test_atom
 QUICK_FILTER = not (avx or triton or jax or test_properties or python_examples)
 KERAS_TESTS = test-keras-tensorflow test-keras-jax test-keras-torch
 
-.PHONY: demo quick test lint docs sanitize check-install check-versions check-aarch64 benchmark clean $(KERAS_TESTS)
+.PHONY: demo quick test lint docs sanitize check-install check-versions check-aarch64 check-spark \
+	benchmark clean $(KERAS_TESTS)
 
 # In an environment of its own, with only what training needs.
 demo: .venv-demo/installed
@@ -61,6 +62,14 @@ check-versions:
 # Needs Debian's g++-aarch64-linux-gnu and qemu-user.
 check-aarch64: .venv/installed
 	.venv/bin/python scripts/check_kernels.py aarch64
+
+# docs/spark.md on two local workers. Needs Java 17. PySpark stays out of .venv and `make test`.
+check-spark: build/spark/installed
+	PYTHONPATH="$(CURDIR)/build/spark" .venv/bin/pytest --quiet tests/spark
+
+build/spark/installed: | .venv/installed
+	.venv/bin/python $(INSTALL) --upgrade --target $(@D) "pyspark==4.3.*" "pandas<3"
+	touch $@
 
 benchmark: .venv/installed
 	.venv/bin/python benchmarks/speed.py

@@ -29,6 +29,7 @@ RUN_ELSEWHERE = {
     "docs/little-data.md": "tests/tagger/features/test_columns.py",
     "docs/tagger.md": "tests/tagger/train/test_training.py",
     "docs/spacy.md": "tests/spacy/test_component.py",
+    "docs/spark.md": "tests/spark/test_recipe.py",
     "docs/corpora.md": "tests/cli/test_corpus_commands.py",
     "docs/switching.md": "tests/torch/test_switching.py",
 }
