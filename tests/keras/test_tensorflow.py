@@ -54,7 +54,7 @@ def likelihood(e, t=T):
     return text.crf_log_likelihood(e, Y, None, t, mask=MASK)[0]
 
 
-@backend.as_written
+@tf.autograph.experimental.do_not_convert
 def answers(e, t, mask, tags, weights):
     mask, tags = map(tf.convert_to_tensor, (mask, tags))
     with tf.GradientTape() as tape:
@@ -249,3 +249,18 @@ def test_keras_weights_get_their_gradients_in_an_eager_step(function):
     for ours, expected in zip(found, gradients(tf.Variable(E), tf.Variable(T)), strict=True):
         assert np.abs(expected).max() > 0
         np.testing.assert_array_equal(ours, expected)
+
+
+def test_autograph_rewrites_the_users_code_and_not_ours(monkeypatch):
+    from tensorflow.python.autograph.impl import api
+
+    convert, modules = api._convert_actual, []
+
+    def watched(function, context):
+        modules.append(function.__module__)
+        return convert(function, context)
+
+    monkeypatch.setattr(api, "_convert_actual", watched)
+    model = make_model()
+    tf.function(lambda e: (likelihood(e), model.compute_loss(X, Y, model(X))))(E)
+    assert set(modules) == {__name__}

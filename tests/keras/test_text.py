@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 
+from chaincrf.engine.library import NotBuiltError
 from chaincrf.keras import text
 from tests.keras.frameworks import BACKEND, INF, MASK, NAN, Y, gradient, in_a_graph, numpy
 
@@ -131,3 +132,14 @@ def test_labels_of_unknown_rank_in_a_graph():
         input_signature=[tf.TensorSpec(None, "int32")],
     )
     assert score(tf.constant([[1, 2]])).numpy().tolist() == [6]
+
+
+def test_viterbi_decode_needs_no_native_back_end(monkeypatch):
+    def unbuilt():
+        raise NotBuiltError("were not built")
+
+    monkeypatch.setattr("chaincrf.numpy.distribution.kernels", unbuilt)
+    tags, score = ADDONS["viterbi_decode"]
+    assert text.viterbi_decode(E[0], T) == (tags, pytest.approx(score, abs=1e-5))
+    with pytest.raises(ValueError, match="rule out every path"):
+        text.viterbi_decode(np.full((2, 3), -INF), T)

@@ -12,7 +12,7 @@ import keras
 from keras import ops
 
 from chaincrf.keras import arguments, compat
-from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.keras.kernels import FRAMEWORK, Tensor
 
 
 def embedding_tables(model: keras.Model) -> list[keras.Variable]:
@@ -32,14 +32,13 @@ def embedding_tables(model: keras.Model) -> list[keras.Variable]:
     return tables
 
 
-@backend.as_written
 def stateful_step(model: keras.Model, epsilon: float, data: Any) -> Any:
     """`train_step` on TensorFlow and torch."""
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     if not model.built:  # on TensorFlow, `fit` leaves that to the first step
         model(x)
     weights, tables = model.trainable_weights, embedding_tables(model)
-    differentiate = _on_torch if keras.backend.backend() == "torch" else _on_tensorflow
+    differentiate = _on_torch if FRAMEWORK == "torch" else _on_tensorflow
 
     def clean_pass() -> tuple[Tensor, Any]:
         outputs = model(x, training=True)
@@ -108,7 +107,6 @@ def _perturbation(gradient: Tensor, epsilon: float) -> Tensor:
     return ops.cast(epsilon * unit, arguments.dtype_of(gradient))
 
 
-@backend.as_written
 def _on_tensorflow(
     forward: Callable[[], tuple[Tensor, Any]], variables: Sequence[keras.Variable]
 ) -> tuple[list[Tensor | None], Any]:

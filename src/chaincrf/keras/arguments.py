@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import numpy as np
 from keras import KerasTensor, ops
 from keras.backend import standardize_dtype
 
@@ -19,11 +20,6 @@ def cast(tensor: Tensor, dtype: str) -> Tensor:
     return tensor if dtype_of(tensor) == dtype else ops.cast(tensor, dtype)
 
 
-def _converted(value: Any) -> Tensor:
-    # On TensorFlow, Keras does not convert its own variables, and `custom_gradient` refuses them.
-    return ops.convert_to_tensor(value.value if isinstance(value, keras.Variable) else value)
-
-
 def as_tensor(name: str, value: Any) -> Tensor:
     if value is None:
         raise ValueError(f"{name} is required, got None")
@@ -32,7 +28,14 @@ def as_tensor(name: str, value: Any) -> Tensor:
             f"{name} is a symbolic KerasTensor: call this function inside a Layer's `call` or a "
             "loss, or use the CRF layer"
         )
-    return _converted(value)
+    # On TensorFlow, Keras does not convert its own variables, and `custom_gradient` refuses them.
+    return ops.convert_to_tensor(value.value if isinstance(value, keras.Variable) else value)
+
+
+def as_array(value: Any) -> Any:
+    """A copy in NumPy of a tensor, a variable or a list."""
+    is_tensor = ops.is_tensor(value) or hasattr(value, "value")
+    return np.array(ops.convert_to_numpy(value) if is_tensor else value)
 
 
 def check_shape(name: str, tensor: Tensor, like: Tensor, rank: int) -> None:
@@ -78,7 +81,7 @@ def as_transitions(value: Any) -> Tensor:
             "transition_params is required: pass a (tags, tags) weight that your model owns and "
             "trains, such as the `trans` that the CRF layer returns"
         )
-    transitions = _converted(value)
+    transitions = as_tensor("transition_params", value)
     checks.transitions_are_square(tuple(transitions.shape))
     return transitions
 
@@ -91,7 +94,18 @@ def as_mask(mask: Any, like: Tensor) -> Tensor:
     return cast(as_shaped("mask", mask, like, 2), "bool")
 
 
-def without_last_axis_of_one(tensor: Tensor, rank: int) -> Tensor:
+def as_labels(y: Any, like: Tensor) -> Tensor:
+    """`y` as a tensor (B, L). Labels (B, L, n), for a subclass's loss, stay as they are."""
+    y = _without_last_axis_of_one(as_tensor("y", y), 2)
+    return y if len(y.shape) == 3 else as_shaped("y", y, like, 2)
+
+
+def as_row_weights(sample_weight: Any, like: Tensor) -> Tensor:
+    weights = _without_last_axis_of_one(ops.convert_to_tensor(sample_weight), 1)
+    return as_shaped("sample_weight, one value a sequence,", weights, like, 1)
+
+
+def _without_last_axis_of_one(tensor: Tensor, rank: int) -> Tensor:
     return tensor[..., 0] if tuple(tensor.shape)[rank:] == (1,) else tensor
 
 

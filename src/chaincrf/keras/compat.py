@@ -1,8 +1,18 @@
-"""The one place that touches Keras's private names. None is looked up at import."""
+"""The one place that touches the private names of Keras and TensorFlow."""
 
 from typing import Any
 
 import keras
+
+
+def skip_autograph() -> None:
+    """List chaincrf beside Keras among the packages that TensorFlow's AutoGraph leaves alone.
+
+    It would take seconds to rewrite our code, which has no branch on a tensor.
+    """
+    from tensorflow.python.autograph.core import config
+
+    config.CONVERSION_RULES += (config.DoNotConvert("chaincrf"),)
 
 
 def attach_mask(tensor: Any, mask: Any) -> None:

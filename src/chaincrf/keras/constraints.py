@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from keras import ops
-from numpy.typing import NDArray
 
 from chaincrf.engine.checks import MASK_NAMES, constraint_masks
+from chaincrf.keras.arguments import as_array
 from chaincrf.keras.kernels import Tensor
 from chaincrf.tags.schemes import TagSet
 
@@ -17,7 +17,7 @@ class Constraints:
 
     def __init__(self, source: TagSet | Sequence[Any]) -> None:
         self.tag_set = source if isinstance(source, TagSet) else None
-        self.masks: list[NDArray[Any]] = constraint_masks(source, _copy_in_numpy)
+        self.masks = constraint_masks(source, as_array)
         self.num_tags = len(self.masks[0])
         numbered = [f"tag {tag}" for tag in range(self.num_tags)]
         self.labels = numbered if self.tag_set is None else list(self.tag_set.labels)
@@ -39,7 +39,3 @@ class Constraints:
         allowed = np.ones((edge + 1, edge + 1), bool)
         allowed[:edge, :edge], allowed[edge, :edge], allowed[:edge, edge] = self.masks
         return ops.take(ops.convert_to_tensor(~allowed.ravel()), previous * (edge + 1) + tags)
-
-
-def _copy_in_numpy(mask: Any) -> NDArray[Any]:
-    return np.array(ops.convert_to_numpy(mask) if ops.is_tensor(mask) else mask)

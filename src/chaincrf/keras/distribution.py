@@ -7,20 +7,18 @@ import numpy as np
 from keras import ops
 
 from chaincrf.keras import compat
-from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.keras.kernels import Tensor
 from chaincrf.keras.layer import crf_layers
 from chaincrf.numpy import LinearChain
 
 
-class _Scores(keras.Model):  # type: ignore[misc]
+class Scores(keras.Model):  # type: ignore[misc]
     """Returns the base's potentials, transitions and mask. Being a model gets it compiled."""
 
-    def __init__(self, base: keras.Model) -> None:
+    def __init__(self, base: keras.Model, run_eagerly: bool, jit_compile: bool) -> None:
         super().__init__(name="scores", autocast=False)
-        self.base = base
-        self.supports_masking = True
+        self.base, self.run_eagerly, self.jit_compile = base, run_eagerly, jit_compile
 
-    @backend.as_written
     def call(self, inputs: Any) -> tuple[Tensor, ...]:
         tags, potentials, lengths, trans = keras.tree.flatten(self.base(inputs, training=False))
         # A row with no best path has only tags of -1. Take Keras's mask, or it would look empty.
@@ -32,21 +30,9 @@ class _Scores(keras.Model):  # type: ignore[misc]
     def compute_mask(self, inputs: Any, previous_mask: Any) -> None:
         """Return None: the mask is one of the results."""
 
-
-class Scorer:
-    """Holds the `_Scores` models where Keras does not track them, or it would save two bases."""
-
-    def __init__(self, base: keras.Model) -> None:
-        self._base = base
-        self._models: dict[tuple[bool, bool], _Scores] = {}
-
-    def distribution(self, x: Any, run_eagerly: bool, jit_compile: bool) -> LinearChain:
-        if (mode := (run_eagerly, jit_compile)) not in self._models:
-            model = self._models[mode] = _Scores(self._base)
-            model.run_eagerly, model.jit_compile = mode
-        potentials, trans, mask = self._models[mode].predict_on_batch(x)
-
-        layers = crf_layers(self._base)
+    def distribution(self, x: Any) -> LinearChain:
+        potentials, trans, mask = self.predict_on_batch(x)
+        layers = crf_layers(self.base)
         missing = [c for crf in layers if (c := crf._constraints) and not crf.constrain_loss]
         if not missing:
             return LinearChain(potentials, trans, mask=mask)

@@ -14,19 +14,29 @@ from keras import ops
 
 from chaincrf.keras import compat, labels
 from chaincrf.keras.constraints import Constraints
-from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.keras.kernels import FRAMEWORK, Tensor, backend
+from chaincrf.keras.layer import crf_layers
 
 Function = Callable[..., Any]
+# Only torch has this decorator, which breaks the graph of `torch.compile`.
+_eagerly = getattr(backend, "eagerly", lambda function: function)
 
 
 class Guard:
-    """Keeps a `BadLabel` in `variable`, which must be a metric's so that JAX's steps carry it."""
+    """Keeps a `BadLabel` in a variable of `metric`, since JAX's steps carry the metrics' state."""
 
-    def __init__(self, variable: Any, constraints: Callable[[], Constraints | None]) -> None:
-        self._variable, self._constraints = variable, constraints
+    def __init__(self, metric: keras.Metric, base: keras.Model) -> None:
+        size = len(labels.BadLabel._fields)
+        self._variable = metric.add_variable((size,), "zeros", "float32", name="bad_label")
+        self._base = base
         self._will_be_read = False
 
-    @backend.outside_torch_graph
+    def _constraints(self) -> Constraints | None:
+        """The constraints that hold in the loss, if it is known whose they are."""
+        layers = crf_layers(self._base)
+        return layers[0]._constraints if len(layers) == 1 and layers[0].constrain_loss else None
+
+    @_eagerly
     def check(self, losses: Tensor, y: Tensor, mask: Tensor, num_tags: int) -> Tensor | None:
         """Raise for the first row that has positions, but no finite loss.
 
@@ -88,4 +98,4 @@ class Guard:
             return logs, state
 
         wrappers: dict[str, Function] = {"tensorflow": on_tensorflow, "jax": on_jax}
-        return wrappers.get(keras.backend.backend(), function)
+        return wrappers.get(FRAMEWORK, function)

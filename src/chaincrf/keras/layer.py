@@ -3,7 +3,8 @@
 import contextlib
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 import keras
 import numpy as np
@@ -20,12 +21,6 @@ _NO_MASK = (
     "Embedding(..., mask_zero=True) or a Masking layer. Some layers drop the mask on the way: "
     "Conv1D does. If the data has no padding, say so with CRF(require_mask=False)."
 )
-
-
-class _Transitions(NamedTuple):
-    transitions: Tensor
-    start: Tensor | None
-    end: Tensor | None
 
 
 @keras.saving.register_keras_serializable(package="chaincrf")
@@ -75,7 +70,6 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         self.use_boundary = use_boundary
         self.constrain_loss = constrain_loss
         self.require_mask = require_mask
-        self.supports_masking = True
         self._constraints = None if constraints is None else Constraints(constraints)
 
     def build(self, input_shape: Any) -> None:
@@ -92,22 +86,18 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
                 "before the CRF"
             )
         self.input_spec = keras.InputSpec(ndim=3, axes={2: num_tags})
-        options = {"dtype": "float64" if self.variable_dtype == "float64" else "float32"}
+        precision = "float64" if self.variable_dtype == "float64" else "float32"
+        weight = partial(self.add_weight, dtype=precision, autocast=False)
 
         def divided(shape: tuple[int, ...], dtype: str | None = None) -> Tensor:
             drawn = ops.convert_to_tensor(self.trans_initializer(shape, dtype=dtype), dtype)
             return drawn / self.lr_multiplier
 
-        def weight(name: str, shape: tuple[int, ...], initializer: Any) -> Any:
-            return self.add_weight(
-                shape=shape, initializer=initializer, name=name, autocast=False, **options
-            )
-
         # Saved models hold the weights in this order.
-        self._transitions = weight("transitions", (num_tags, num_tags), divided)
+        self._transitions = weight((num_tags, num_tags), divided, name="transitions")
         if self.use_boundary:
-            self._start = weight("start_transitions", (num_tags,), "zeros")
-            self._end = weight("end_transitions", (num_tags,), "zeros")
+            self._start = weight((num_tags,), "zeros", name="start_transitions")
+            self._end = weight((num_tags,), "zeros", name="end_transitions")
 
     @property
     def trans(self) -> Tensor:
@@ -117,14 +107,13 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         """
         if not self.built:
             raise AttributeError("CRF has no `trans` until it is built: call it on an input first")
-        trans = self._chain_scores(self.constrain_loss).transitions
+        trans = self._chain_scores(self.constrain_loss)[0]
         with contextlib.suppress(AttributeError):  # JAX's tracers take no attributes
             trans.assign = self._assign
             trans.assign_add = lambda delta: self._assign(ops.add(self.trans, delta))
             trans.assign_sub = lambda delta: self._assign(ops.subtract(self.trans, delta))
         return trans
 
-    @backend.as_written
     def call(self, inputs: Tensor, mask: Tensor | None = None) -> tuple[Tensor, ...]:
         self._check_for_mask(mask)
         if mask is None:
@@ -185,7 +174,8 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
         if mask is None and self.require_mask:
             raise ValueError(_NO_MASK)
 
-    def _chain_scores(self, constrained: bool) -> _Transitions:
+    def _chain_scores(self, constrained: bool) -> list[Tensor]:
+        """The transitions, and then the start and end scores if there are any."""
         weights = [self._transitions, *((self._start, self._end) if self.use_boundary else ())]
         scores = [ops.convert_to_tensor(weight) * self.lr_multiplier for weight in weights]
         if constrained and self._constraints is not None:
@@ -193,24 +183,24 @@ class CRF(keras.layers.Layer):  # type: ignore[misc]
                 scores += [ops.zeros_like(scores[0][0])] * 2
             pairs = zip(self._constraints.masks, scores, strict=True)
             scores = [ops.where(allowed, part, -math.inf) for allowed, part in pairs]
-        return _Transitions(*scores) if len(scores) == 3 else _Transitions(scores[0], None, None)
+        return scores
 
     def _scores(self, inputs: Tensor, mask: Tensor, constrained: bool) -> tuple[Tensor, Tensor]:
         """The potentials, which include the start and end scores, and the transitions."""
-        transitions, start, end = self._chain_scores(constrained)
+        transitions, *ends = self._chain_scores(constrained)
         potentials, transitions = arguments.as_scores(inputs, transitions, "inputs")
-        if start is not None:
-            potentials = _add_boundaries(potentials, start, end, *_first_and_last(mask))
+        if ends:
+            potentials = _add_boundaries(potentials, ends, *_first_and_last(mask))
         return potentials, transitions
 
     def _narrow(self, potentials: Tensor, mask: Tensor, kept: Tensor) -> Tensor:
         """Fit potentials that were made under `mask` to its subset `kept`: where a row now begins
         or ends at another position, add the start or end scores there."""
-        _, start, end = self._chain_scores(self.constrain_loss)
-        if start is None:
+        _, *ends = self._chain_scores(self.constrain_loss)
+        if not ends:
             return potentials
         pairs = zip(_first_and_last(kept), _first_and_last(mask), strict=True)
-        return _add_boundaries(potentials, start, end, *(new & ~old for new, old in pairs))
+        return _add_boundaries(potentials, ends, *(new & ~old for new, old in pairs))
 
 
 def crf_layers(model: keras.Model) -> list[CRF]:
@@ -223,9 +213,8 @@ def _first_and_last(mask: Tensor) -> tuple[Tensor, Tensor]:
     return mask & (ranks == 1), mask & (ranks == ranks[:, -1:])
 
 
-def _add_boundaries(
-    potentials: Tensor, start: Tensor, end: Tensor, first: Tensor, last: Tensor
-) -> Tensor:
+def _add_boundaries(potentials: Tensor, ends: list[Tensor], first: Tensor, last: Tensor) -> Tensor:
+    start, end = ends
     # A look-up makes one pass over the potentials, forwards and backwards.
     table = ops.stack([ops.zeros_like(start), start, end, start + end])
     table = arguments.cast(table, arguments.dtype_of(potentials))

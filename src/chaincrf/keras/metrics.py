@@ -7,6 +7,7 @@ from keras import ops
 
 from chaincrf.keras import arguments, labels
 from chaincrf.keras.compat import set_direction
+from chaincrf.keras.guard import Guard
 from chaincrf.keras.kernels import Tensor
 
 # For these names Keras would choose a metric of probabilities, but the model gives tags.
@@ -19,7 +20,6 @@ class _FedMean(keras.metrics.Mean):  # type: ignore[misc]
 
     def __init__(self, name: str, direction: str) -> None:
         super().__init__(name, "float32")
-        self.direction = direction
         set_direction(self, direction)
 
     def add(self, total: Tensor, count: Tensor) -> None:
@@ -29,23 +29,19 @@ class _FedMean(keras.metrics.Mean):  # type: ignore[misc]
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
         """Does nothing: the model updates this metric through `add`."""
 
-    def get_config(self) -> dict[str, Any]:
-        return {"name": self.name, "direction": self.direction}
-
 
 class _Accuracy(_FedMean):
     """The accuracy over the positions that have a tag, and a label other than -100."""
 
     def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> None:
         tags = arguments.as_tensor("the tags", y_pred)
-        y = arguments.without_last_axis_of_one(arguments.as_tensor("y", y_true), 2)
+        y = arguments.as_labels(y_true, tags)
         if len(y.shape) == 3:  # a subclass's labels: the tags that each position may take
             arguments.check_shape("y", y[:, :, 0], tags, 2)
             every = ops.arange(ops.shape(y)[2], dtype="int32")
             right = ops.any((tags[:, :, None] == every) & ops.cast(y, "bool"), axis=2)
             counted = tags >= 0
         else:
-            arguments.check_shape("y", y, tags, 2)
             y = ops.cast(y, "float32")
             right, counted = y == ops.cast(tags, "float32"), (tags >= 0) & (y != labels.IGNORED)
         weights = ops.cast(counted, "float32")
@@ -58,10 +54,9 @@ class _Accuracy(_FedMean):
 class OwnMetrics:
     """Holds the model's metrics where Keras does not track them, or it would list each twice."""
 
-    def __init__(self) -> None:
+    def __init__(self, base: keras.Model) -> None:
         self.crf_loss, self.accuracy = _FedMean("crf_loss", "down"), _Accuracy("accuracy", "up")
-        size = len(labels.BadLabel._fields)
-        self.bad_label = self.crf_loss.add_variable((size,), "zeros", "float32", name="bad_label")
+        self.guard = Guard(self.crf_loss, base)
 
 
 def user_metrics(metrics: Any, weighted_metrics: Any) -> tuple[list[Any], list[Any]]:

@@ -1,5 +1,6 @@
 """A model that trains on the CRF's loss and predicts its tags."""
 
+import functools
 import math
 import numbers
 from typing import Any
@@ -10,10 +11,8 @@ from keras import ops
 
 from chaincrf.keras import arguments, compat, labels, unwrapped
 from chaincrf.keras.adversarial import stateful_step, stateless_step
-from chaincrf.keras.constraints import Constraints
-from chaincrf.keras.distribution import Scorer
-from chaincrf.keras.guard import Guard
-from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.keras.distribution import Scores
+from chaincrf.keras.kernels import FRAMEWORK, Tensor, backend
 from chaincrf.keras.layer import crf_layers
 from chaincrf.keras.metrics import OwnMetrics, user_metrics
 from chaincrf.numpy import LinearChain
@@ -68,9 +67,9 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         super().__init__(**{**kwargs, "autocast": False})
         self.base = base  # saved models hold their weights under this name
         self.adversarial = None if adversarial is None else float(adversarial)
-        self._scorer = Scorer(base)
-        self._make_metrics()
-        self.supports_masking = True
+        # Behind a function, where Keras does not track it, or it would save two bases.
+        self._scores = functools.cache(functools.partial(Scores, base))
+        self._own_metrics = OwnMetrics(base)
         self.built = base.built
         unwrapped.BASES.add(base)
 
@@ -83,7 +82,6 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     def accuracy_fn(self, metric: Any) -> None:
         self.__dict__["accuracy_fn"] = metric
 
-    @backend.as_written
     def call(self, inputs: Any, training: bool | None = None) -> tuple[Tensor, ...]:
         outputs = self.base(inputs, training=training)
         if not _are_results(outputs):  # on torch, flattening takes as long as a small kernel
@@ -99,9 +97,8 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
 
         The constraints always hold in it, so its best path is what `predict` gives.
         """
-        return self._scorer.distribution(x, self.run_eagerly, self.jit_compile)
+        return self._scores(self.run_eagerly, self.jit_compile).distribution(x)
 
-    @backend.as_written
     def crf_loss(self, y: Tensor, potentials: Tensor, trans: Tensor, mask: Tensor) -> Tensor:
         """(B,): each sequence's negative log-likelihood. Override it to change the loss.
 
@@ -110,14 +107,13 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         """
         potentials, trans = arguments.as_scores(potentials, trans, "potentials")
         mask = arguments.as_mask(mask, potentials)
-        y = arguments.without_last_axis_of_one(arguments.as_tensor("y", y), 2)
-        tags = labels.as_tags(arguments.as_shaped("y", y, mask, 2))
-        losses = -backend.log_likelihood(potentials, trans, mask, tags)
+        y = arguments.as_labels(y, mask)
+        arguments.check_shape("y", y, mask, 2)  # only an override takes labels (B, L, n)
+        losses = -backend.log_likelihood(potentials, trans, mask, labels.as_tags(y))
         if backend.to_list(losses) is None:  # an override's gradient at such a loss may be NaN
             losses = ops.where(ops.isfinite(losses), losses, ops.stop_gradient(losses))
         return losses
 
-    @backend.as_written
     def compute_loss(
         self,
         x: Any = None,
@@ -143,15 +139,15 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         # Keras's own mask does not get here on every back end, so it is read from the tags.
         mask = tags >= 0
         undecoded = (lengths > 0) & ~ops.any(mask, axis=1)
-        given = _labels(y, mask)
+        given = arguments.as_labels(y, mask)
         narrowed, mask = self._cut_ignored(given, potentials, mask)
         rows = self.crf_loss(arguments.as_tensor("y", y), narrowed, trans, mask)
         rows = arguments.as_shaped("the result of crf_loss", rows, lengths, 1)
         dtype = arguments.compute_dtype(rows)
         rows = arguments.cast(rows, dtype)
-        has_failed = self._guard.check(rows, given, mask, trans.shape[0])
+        has_failed = self._own_metrics.guard.check(rows, given, mask, trans.shape[0])
         if sample_weight is not None:
-            weights = ops.cast(_row_weights(sample_weight, lengths), dtype)
+            weights = ops.cast(arguments.as_row_weights(sample_weight, lengths), dtype)
             undecoded &= weights != 0
             rows = weights * ops.where(ops.isfinite(rows) | (weights != 0), rows, 0.0)
         if _may_be_any(undecoded):
@@ -176,13 +172,12 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
         is_unknown = any(layer.use_boundary or layer._constraints for layer in layers)
         return potentials, mask if is_unknown else kept
 
-    @backend.as_written
     def compute_metrics(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
     ) -> dict[str, Any]:
         tags, potentials, lengths, _ = y_pred
         mask = tags >= 0
-        y = _labels(y, potentials)
+        y = arguments.as_labels(y, potentials)
         # A row with no best path has no tags, so count its positions as wrong here.
         untagged = ops.sum(lengths) - ops.sum(ops.cast(mask, "int32"))
         self._own_metrics.accuracy.count.assign_add(ops.cast(untagged, "float32"))
@@ -191,14 +186,14 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
             mask = mask & (labels.as_tags(y) != labels.IGNORED)
         compat.attach_mask(tags, mask)
         if sample_weight is not None:
-            weights = ops.cast(_row_weights(sample_weight, lengths), "float32")
+            weights = ops.cast(arguments.as_row_weights(sample_weight, lengths), "float32")
             sample_weight = weights[:, None] * ops.cast(mask, "float32")
         return dict(super().compute_metrics(x, y, tags, sample_weight))
 
     def jax_state_sync(self) -> None:
         """Keras calls this after the last step on JAX, so it also raises for a bad label."""
         super().jax_state_sync()
-        self._guard.raise_if_set()
+        self._own_metrics.guard.raise_if_set()
 
     def compile(
         self,
@@ -217,7 +212,7 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
                 "`loss_weights`. To change the loss, override `crf_loss` in a subclass"
             )
         plain, weighted = user_metrics(metrics, weighted_metrics)
-        self._make_metrics()
+        self._own_metrics = OwnMetrics(self.base)
         metrics = [self._own_metrics.crf_loss, self._own_metrics.accuracy, *plain]
         super().compile(optimizer, None, None, metrics, weighted or None, *args, **kwargs)
         compat.build_metrics(self)
@@ -247,24 +242,23 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     def make_train_function(self, force: bool = False) -> None:
         if force or self.train_function is None:
             super().make_train_function(force=True)
-            self.train_function = self._guard.raising(self, self.train_function)
+            self.train_function = self._own_metrics.guard.raising(self, self.train_function)
 
     def make_test_function(self, force: bool = False) -> None:
         if force or self.test_function is None:
             super().make_test_function(force=True)
-            self.test_function = self._guard.raising(self, self.test_function)
+            self.test_function = self._own_metrics.guard.raising(self, self.test_function)
 
-    @backend.as_written
     def train_step(self, *args: Any, **kwargs: Any) -> Any:
         if not self.adversarial:
             return super().train_step(*args, **kwargs)
-        step: Any = stateless_step if keras.backend.backend() == "jax" else stateful_step
+        step: Any = stateless_step if FRAMEWORK == "jax" else stateful_step
         return step(self, self.adversarial, *args, **kwargs)
 
     def predict_step(self, *args: Any) -> Any:
         """The flattened tags and each row's width: Keras cannot join batches of unequal width."""
         result = super().predict_step(*args)
-        stateless = keras.backend.backend() == "jax"
+        stateless = FRAMEWORK == "jax"
         tags, _, lengths, _ = result[0] if stateless else result
         widths = ops.zeros_like(lengths) + ops.shape(tags)[1]
         flat = {"flat_tags": ops.reshape(tags, (-1,)), "widths": widths}
@@ -300,20 +294,6 @@ class ModelWithCRFLoss(keras.Model):  # type: ignore[misc]
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "ModelWithCRFLoss":
         base = keras.saving.deserialize_keras_object(config["base"], custom_objects)
         return cls(**{**config, "base": base})
-
-    def _make_metrics(self) -> None:
-        self._own_metrics = OwnMetrics()
-        self._guard = Guard(self._own_metrics.bad_label, self._constraints_on_the_loss)
-
-    def _constraints_on_the_loss(self) -> Constraints | None:
-        layers = crf_layers(self.base)
-        return layers[0]._constraints if len(layers) == 1 and layers[0].constrain_loss else None
-
-
-def _labels(y: Any, like: Tensor) -> Tensor:
-    """`y` as a tensor (B, L). Labels (B, L, n), for a subclass's loss, stay as they are."""
-    y = arguments.without_last_axis_of_one(arguments.as_tensor("y", y), 2)
-    return y if len(y.shape) == 3 else arguments.as_shaped("y", y, like, 2)
 
 
 def _may_be_any(flags: Tensor) -> bool:
@@ -351,11 +331,6 @@ def _are_results(y_pred: Any) -> bool:
     """Whether this is the CRF layer's four results, and not a list of four sample weights."""
     is_four = isinstance(y_pred, list | tuple) and len(y_pred) == 4
     return is_four and len(getattr(y_pred[1], "shape", ())) == 3
-
-
-def _row_weights(sample_weight: Any, lengths: Tensor) -> Tensor:
-    weights = arguments.without_last_axis_of_one(ops.convert_to_tensor(sample_weight), 1)
-    return arguments.as_shaped("sample_weight, one value a sequence,", weights, lengths, 1)
 
 
 def _loss_without_a_path(potentials: Tensor, trans: Tensor, undecoded: Tensor) -> Tensor:

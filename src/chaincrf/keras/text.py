@@ -9,12 +9,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from keras import ops
 
+from chaincrf.engine import checks
+from chaincrf.errors import BackendError
 from chaincrf.keras import arguments, labels
 from chaincrf.keras.compat import attached_mask
 from chaincrf.keras.kernels import Tensor, backend
+from chaincrf.numpy import LinearChain
 
 __all__ = [
     "crf_binary_score",
@@ -30,7 +32,6 @@ __all__ = [
 ]
 
 
-@backend.as_written
 def crf_log_likelihood(
     inputs: Any,
     tag_indices: Any,
@@ -45,7 +46,6 @@ def crf_log_likelihood(
     return _of_tags(backend.log_likelihood, tag_indices, *chain), transition_params
 
 
-@backend.as_written
 def crf_log_norm(
     inputs: Any, sequence_lengths: Any, transition_params: Any, *, mask: Any = None
 ) -> Tensor:
@@ -53,7 +53,6 @@ def crf_log_norm(
     return backend.log_partition(*_chain(inputs, transition_params, sequence_lengths, mask))
 
 
-@backend.as_written
 def crf_marginals(
     inputs: Any, sequence_lengths: Any, transition_params: Any, *, mask: Any = None
 ) -> Tensor:
@@ -61,7 +60,6 @@ def crf_marginals(
     return backend.marginals(*_chain(inputs, transition_params, sequence_lengths, mask))
 
 
-@backend.as_written
 def crf_sequence_score(
     inputs: Any,
     tag_indices: Any,
@@ -75,7 +73,6 @@ def crf_sequence_score(
     return _of_tags(backend.path_score, tag_indices, *chain)
 
 
-@backend.as_written
 def crf_unary_score(
     tag_indices: Any, sequence_lengths: Any, inputs: Any, *, mask: Any = None
 ) -> Tensor:
@@ -87,7 +84,6 @@ def crf_unary_score(
     return crf_sequence_score(inputs, tag_indices, sequence_lengths, transitions, mask=mask)
 
 
-@backend.as_written
 def crf_binary_score(
     tag_indices: Any, sequence_lengths: Any, transition_params: Any, *, mask: Any = None
 ) -> Tensor:
@@ -100,7 +96,6 @@ def crf_binary_score(
     return crf_sequence_score(inputs, tags, sequence_lengths, transitions, mask=mask)
 
 
-@backend.as_written
 def crf_multitag_sequence_score(
     inputs: Any,
     tag_bitmap: Any,
@@ -114,7 +109,6 @@ def crf_multitag_sequence_score(
     return backend.log_partition(_restrict(emissions, tag_bitmap), *rest)
 
 
-@backend.as_written
 def crf_decode(
     potentials: Any, transition_params: Any, sequence_length: Any, *, mask: Any = None
 ) -> tuple[Tensor, Tensor]:
@@ -125,7 +119,6 @@ def crf_decode(
     return _decode(*_chain(potentials, transition_params, sequence_length, mask, "potentials"))
 
 
-@backend.as_written
 def crf_constrained_decode(
     potentials: Any,
     tag_bitmap: Any,
@@ -142,34 +135,22 @@ def crf_constrained_decode(
 def viterbi_decode(score: Any, transition_params: Any) -> tuple[list[int], Any]:
     """The best path through one sequence (L, T), as a list, and its score.
 
-    It runs in NumPy, so a loop over sentences does not compile for each new length. A sequence with
-    NaN or no possible path is an error.
+    It calls the native back end directly, so a loop over sentences does not compile for each new
+    length. A sequence with NaN or no possible path is an error.
     """
-    emissions, transitions = (
-        ops.convert_to_numpy(x) if ops.is_tensor(x) or hasattr(x, "value") else np.asarray(x)
-        for x in (score, transition_params)
-    )
+    emissions, transitions = map(arguments.as_array, (score, transition_params))
     if emissions.ndim != 2 or transitions.shape != emissions.shape[1:] * 2 or not transitions.size:
         raise ValueError(
             "score must have shape (length, T) and transition_params (T, T), "
             f"got {emissions.shape} and {transitions.shape}"
         )
-    number = np.dtype(arguments.compute_dtype(emissions, transitions)).type
-    emissions, transitions = emissions.astype("float64"), transitions.astype("float64")
-    if not ((emissions < math.inf).all() and (transitions < math.inf).all()):
-        raise ValueError("cannot decode: score or transition_params holds NaN or +inf")
-    total, prior, best_before = 0.0, np.zeros(len(transitions)), []
-    for step in emissions:
-        if (prior + step).max() == -math.inf:
-            raise ValueError("cannot decode: -inf scores rule out every path")
-        delta = prior + (step - step.max())
-        total += step.max() + delta.max()
-        best_before.append(delta - delta.max())
-        prior = (best_before[-1][:, None] + transitions).max(0)
-    path: list[int] = []
-    for delta in reversed(best_before):
-        path.append(int(np.argmax(delta + transitions[:, path[-1]] if path else delta)))
-    return path[::-1], number(total)
+    try:
+        tags, best = LinearChain(emissions[None], transitions).viterbi()
+    except BackendError:  # it was not built, or another is forced
+        found = crf_decode(emissions[None], transitions, [len(emissions)])
+        tags, best = map(arguments.as_array, found)
+    checks.every_row_has_a_path(best)
+    return tags[0].tolist(), best[0]
 
 
 def _chain(

@@ -12,14 +12,14 @@ import tensorflow as tf
 
 from chaincrf.engine.checks import NO_HIGHER_DERIVATIVE
 from chaincrf.errors import warn
-from chaincrf.keras.kernels import Tensor, unchanged
+from chaincrf.keras import compat
+from chaincrf.keras.kernels import Tensor
 from chaincrf.keras.kernels import tensorflow_engine as native
 from chaincrf.keras.kernels import tensorflow_sweeps as sweeps
 from chaincrf.keras.kernels.tensorflow_xla import Kernel
 
-# AutoGraph would take seconds to rewrite code that has no branch on a tensor.
-as_written = tf.autograph.experimental.do_not_convert
-outside_torch_graph = unchanged
+compat.skip_autograph()
+
 # A weight of 0 gives 0, even times NaN.
 _times = tf.math.multiply_no_nan
 
@@ -141,6 +141,7 @@ def to_list(tensor: Tensor) -> Any:
 
 
 def assert_in_graph(failed: Tensor, data: Callable[[], list[Any]]) -> None:
+    """Make a graph fail with the message `data()`. Under XLA it cannot."""
     tf.cond(failed, lambda: tf.raw_ops.Assert(condition=False, data=data(), summarize=-1), tf.no_op)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.autograd import Function
 
 from chaincrf.engine.interface import Chain, Objective
-from chaincrf.keras.kernels import do_nothing, unchanged
+from chaincrf.keras.kernels import do_nothing
 from chaincrf.torch import compat
 from chaincrf.torch.chains import path_scores, scores_of
 from chaincrf.torch.operators import marginals as marginals_operator
@@ -111,5 +111,5 @@ def to_list(tensor: Tensor) -> Any:
         return None
 
 
-as_written, outside_torch_graph = unchanged, torch.compiler.disable
+eagerly = torch.compiler.disable
 assert_in_graph = warn_if_untracked = do_nothing
