@@ -85,8 +85,9 @@ class _Component:
     def __setstate__(self, state: dict[str, Any]) -> None:
         tagger = object.__new__(import_module("chaincrf.tagger").Tagger)
         tagger.__setstate__(state)
-        component = import_module("chaincrf.spacy.component").Component(tagger)
-        self.__class__, self.__dict__ = type(component), vars(component)
+        kind = import_module("chaincrf.spacy.component").Component
+        fresh = kind("", "chaincrf", None, segment=False)
+        self.__class__, self.__dict__ = kind, {**vars(fresh), "tagger": tagger}
 
 
 def old_class(name: str) -> type:

@@ -8,9 +8,6 @@ from chaincrf.errors import InputError
 from chaincrf.hf.adapters import copy_default_targets
 from chaincrf.tags.schemes import TagSet
 
-_UNITS = ("word", "char")
-_POOLINGS = ("first", "last", "mean")
-
 
 class CRFConfig(PretrainedConfig):  # type: ignore[no-untyped-call]
     """The config of a `CRFForTokenClassification`. The labels are in `id2label`, as usual.
@@ -93,14 +90,14 @@ def tagset_of(config: Any) -> TagSet:
 
 
 def pooling_of(config: Any) -> str:
+    # Another model's config may mean something else by this name.
     pooling = config.pooling if isinstance(config, CRFConfig) else "first"
-    if pooling not in _POOLINGS:
+    if pooling not in ("first", "last", "mean"):
         raise InputError(f"pooling must be 'first', 'last' or 'mean', got {pooling!r}")
     return pooling
 
 
 def unit_of(config: Any) -> str:
-    unit: str = getattr(config, "unit", "word")
-    if unit not in _UNITS:
+    if (unit := getattr(config, "unit", "word")) not in ("word", "char"):
         raise InputError(f"unit must be 'word' or 'char', got {unit!r}")
     return unit

@@ -72,7 +72,7 @@ def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> Pretr
         name, trust_remote_code=False, **where
     )
     require_known(config.model_type)
-    if isinstance(config, CRFConfig):
+    if is_ours := isinstance(config, CRFConfig):
         options = _for_inner_encoder(options, config.text_config)
     defaults = {"trust_remote_code": False, **_without_pooler(config)}
     if "torch_dtype" not in options:
@@ -80,14 +80,11 @@ def load_encoder(name: str | os.PathLike[str], options: dict[str, Any]) -> Pretr
         defaults["dtype"] = torch.float32
     model, report = AutoModel.from_pretrained(name, **defaults | options, output_loading_info=True)
     missing = {weight for key, weight in model.named_parameters() if key in report["missing_keys"]}
-    if isinstance(config, CRFConfig):
-        copy_placement(model, model.encoder)
-        return Pretrained(model.encoder, model.config.text_config, missing)
     if model.main_input_name != "input_ids":
         raise InputError(f"{name} is no text encoder: it reads {model.main_input_name}")
-    encoder = _without_decoder(model)
+    encoder = model.encoder if is_ours else _without_decoder(model)
     copy_placement(model, encoder)
-    return Pretrained(encoder, model.config, missing)
+    return Pretrained(encoder, model.config.text_config if is_ours else model.config, missing)
 
 
 def copy_placement(source: nn.Module, target: nn.Module) -> None:

@@ -148,17 +148,13 @@ class CRFPipeline(ChunkPipeline):
     ) -> list[dict[str, Any]]:
         text, units = windows[0]["source"].text, windows[0]["source"].units
         emissions = torch.cat([window["logits"][window["word_mask"] != 0] for window in windows])
-        return [
-            {
-                "entity_group": group,
-                "score": score,
-                "word": text[units[start][0] : units[stop - 1][1]],
-                "start": units[start][0],
-                "end": units[stop - 1][1],
-            }
-            for start, stop, group, score in self._decode(emissions)
-            if group not in ignore_labels
-        ]
+        entities = []
+        for first, stop, group, score in self._decode(emissions):
+            if group not in ignore_labels:
+                start, end = units[first][0], units[stop - 1][1]
+                place = {"word": text[start:end], "start": start, "end": end}
+                entities.append({"entity_group": group, "score": score, **place})
+        return entities
 
     @torch.no_grad()
     def _decode(self, emissions: Tensor) -> list[tuple[int, int, str, float]]:

@@ -22,4 +22,4 @@ def make_component(
 ) -> "Component":
     from chaincrf.spacy.component import Component
 
-    return Component(model, name=name, device=device, segment=segment)
+    return Component(model, name, device, segment=segment)

@@ -42,11 +42,8 @@ def annotate(doc: Doc, found: Sequence[tuple[int, Prediction]], key: str, *, seg
     if has_earlier := doc.has_annotation("ENT_IOB"):
         free = [x for x in entities if not any(map(_is_taken, _widened(doc, *x)))]
     if segment:
-        places = [
-            *words,
-            *(x[:2] for x in free),
-            *((x.start_char, x.end_char) for x in doc.ents),
-        ]
+        earlier = [(x.start_char, x.end_char) for x in doc.ents]
+        places = words + earlier + [x[:2] for x in free]
         _retokenize(doc, sorted({edge for place in places for edge in place}))
     if tags := [tag for _, x in found for tag in x.pos or ()]:
         _set_tags(doc, [start for start, _ in words], tags)

@@ -19,6 +19,7 @@ from chaincrf.tagger.api import Tagger
 from chaincrf.tagger.model_folder import read_manifest
 from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.model_writer import replace_model
+from chaincrf.tagger.pickling import pack, unpack
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.storage import write_predictor
 
@@ -30,20 +31,10 @@ class Component:
     by then the folder that the config names may be gone.
     """
 
-    def __init__(
-        self,
-        model: Tagger | str,
-        *,
-        name: str = "chaincrf",
-        device: str | None = None,
-        segment: bool = False,
-    ) -> None:
+    def __init__(self, model: str, name: str, device: str | None, *, segment: bool) -> None:
         self.name, self._device, self._segment = name, device, segment
+        self._folder = os.path.abspath(model) if os.path.isdir(model) else model
         self._on_error: Callable[..., Any] = raise_error
-        if isinstance(model, Tagger):
-            self.tagger = model
-        else:
-            self._folder = os.path.abspath(model) if os.path.isdir(model) else model
 
     @cached_property
     def tagger(self) -> Tagger:
@@ -112,22 +103,19 @@ class Component:
         self, path: str | os.PathLike[str], *, exclude: Iterable[str] = ()
     ) -> "Component":
         # A pipeline that was saved with no model holds only the path in its config.
-        self.tagger = Tagger.load(
-            path if os.path.exists(path) else self._folder, device=self._device
-        )
+        folder = path if os.path.exists(path) else self._folder
+        self.tagger = Tagger.load(folder, device=self._device)
         return self
 
     def to_bytes(self, *, exclude: Iterable[str] = ()) -> bytes:
         """The model folder's files, and not a pickle, so that loading them runs no code."""
-        return bytes(srsly.msgpack_dumps(self.tagger.__getstate__()["files"]))
+        return bytes(srsly.msgpack_dumps(pack(self.tagger._predictor)["files"]))
 
     def from_bytes(self, data: bytes, *, exclude: Iterable[str] = ()) -> "Component":
         files = srsly.msgpack_loads(data)
         if any(Path(name).anchor or ".." in Path(name).parts for name in files):
             raise InputError("The saved component is damaged: it names a file outside its model.")
-        tagger = Tagger.__new__(Tagger)
-        tagger.__setstate__({"files": files, "device": self._device})
-        self.tagger = tagger
+        self.tagger = Tagger(unpack({"files": files, "device": self._device}))
         return self
 
     def __getstate__(self) -> dict[str, Any]:

@@ -21,10 +21,8 @@ def infer(kind: str, encoder: Path, *, has_entities: bool) -> tuple[TextRules, s
         pieces = files[0].read_text(encoding="utf-8") if files else ""
         return TextRules(chinese=is_chinese(Counter(pieces))), ""
     values = json.loads((encoder / "features.json").read_bytes())["values"]
-    units, features = (
-        [""] * _RESERVED + values["lower"],
-        read_arrays(encoder / "features.safetensors"),
-    )
+    units = [""] * _RESERVED + values["lower"]
+    features = read_arrays(encoder / "features.safetensors")
     rules = TextRules.for_vocabulary({units[key]: n for key, n in _counts(features, "lower 0")})
     return rules, _inner_marks(units, _counts(features, "lower 0 1")) if has_entities else ""
 
