@@ -19,7 +19,7 @@ from chaincrf.keras.layer import crf_layers
 
 Function = Callable[..., Any]
 # Only torch has this decorator, which breaks the graph of `torch.compile`.
-_eagerly = getattr(backend, "eagerly", lambda function: function)
+_eagerly: Callable[[Function], Function] = getattr(backend, "eagerly", lambda function: function)
 
 
 class Guard:
