@@ -3,11 +3,14 @@
 Usage: python -m tests.gpu.ahead_of_time [--arch N...] [--tags N...] [--float64] [--json]
 
 The kernels are reached through their real launchers, so these are the variants that users get.
+For the seconds of a first compile, set TRITON_CACHE_DIR to an empty folder.
 """
 
 import argparse
 import inspect
+import itertools
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -23,19 +26,26 @@ from chaincrf.torch.triton import launch, sweep
 KERNELS = launch.likelihood_rows, launch.likelihood_sums, launch.best_paths, launch.span_rows
 
 
+def cpu_seconds():
+    """Those of this process and of its children, such as ptxas."""
+    return sum(os.times()[:4])
+
+
 def compile_only(arch):
-    """Stand in for the driver, and return the list that each launch's kernel is added to."""
+    """Stand in for the driver, and return a dict that gains each kernel with its CPU seconds."""
     driver = SimpleNamespace(
         get_current_device=lambda: arch,
         get_current_stream=lambda device: 0,
         get_current_target=lambda: GPUTarget("cuda", arch, 32),
     )
     triton.runtime.driver.set_active(driver)
-    compiled = []
+    compiled = {}
     for kernel in KERNELS:
 
         def run(*args, kernel=kernel, **options):
-            compiled.append(type(kernel).run(kernel, *args, **{**options, "warmup": True}))
+            before = cpu_seconds()
+            variant = type(kernel).run(kernel, *args, **{**options, "warmup": True})
+            compiled.setdefault(variant, cpu_seconds() - before)
 
         kernel.run = run
     return compiled
@@ -81,6 +91,12 @@ def lopsided_sums(code):
     return count
 
 
+def is_unfenced(function):
+    """Whether shared memory is used with no barrier after the entry, or before the return."""
+    events = re.findall(r"\b(?:bar|barrier|shared|ret)\b", function)
+    return events[:1] == ["shared"] or ("shared", "ret") in itertools.pairwise(events)
+
+
 def inspect_binary(kernel, tool, *options):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
         cubin.write(kernel.asm["cubin"])
@@ -114,21 +130,27 @@ def in_float64(instructions):
     return sum(bool(re.match(r"D(ADD|MUL|FMA|SETP|MNMX)|.*F64", name)) for name in instructions)
 
 
-def describe(kernel):
+def describe(kernel, seconds):
     usage = inspect_binary(kernel, "cuobjdump", "--dump-resource-usage")
     step = step_of_the_sweep(kernel)
     ptx = kernel.asm["ptx"]
     code = "\n".join(line for line in ptx.splitlines() if not re.match(r"\s*(//|\.)", line))
+    # Each function numbers its registers afresh.
+    functions = re.split(r"^\}", code, flags=re.M)
     return {
         "kernel": kernel.name,
+        "CPU seconds": round(seconds, 1),
         "warps": kernel.metadata.num_warps,
         "registers": int(re.search(r"REG:(\d+)", usage)[1]),
+        "stack bytes": int(re.search(r"STACK:(\d+)", usage)[1]),
         "shared bytes": kernel.metadata.shared,
         "instructions a step": len(step),
         "in float64": in_float64(step),
         "spills": sum(name.startswith(("LDL", "STL")) for name in step),
         "barriers": sum(name.startswith("BAR") for name in step),
-        "lopsided sums": lopsided_sums(code),
+        "lopsided sums": sum(map(lopsided_sums, functions)),
+        # See `language.separate`. The kernel itself comes first, and has no caller.
+        "unfenced": sum(map(is_unfenced, functions[1:])),
         # Tensor cores, asserts, and loads that would not see the kernel's own writes.
         "unwanted": sorted(set(re.findall(r"tf32|mma|__assertfail|\btrap\b|global\.nc", code))),
     }
@@ -147,8 +169,8 @@ def main():
         for num_tags in options.tags:
             compiled.clear()
             launch_every_way(num_tags, torch.float64 if options.float64 else torch.float32)
-            for kernel in dict.fromkeys(compiled):
-                reports.append({"target": f"sm_{arch}", "tags": num_tags, **describe(kernel)})
+            where = {"target": f"sm_{arch}", "tags": num_tags}
+            reports += [where | describe(*pair) for pair in compiled.items()]
     if options.json:
         print(json.dumps(reports))
         return

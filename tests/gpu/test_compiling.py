@@ -24,9 +24,8 @@ def test_each_kernel_is_compiled_once_and_steps_in_float32_registers(monkeypatch
     assert [report["kernel"] for report in reports] == kernels
     for report in reports:
         assert (report["instructions a step"] > 50) == (report["kernel"] != "likelihood_sums")
-        assert report["in float64"] == report["lopsided sums"] == 0, report
-        # Holding 128 tags' transitions in registers costs a few, and still halves the time.
-        assert report["spills"] <= (4 if tags == "73" else 0), report
+        assert report["in float64"] == report["lopsided sums"] == report["unfenced"] == 0, report
+        assert report["spills"] == 0, report
         assert report["unwanted"] == [], report
         # What every GPU gives a block unasked.
         assert report["shared bytes"] <= 48 * 1024, report

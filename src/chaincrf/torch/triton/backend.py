@@ -58,7 +58,7 @@ def _free_to_wait(tensor: Tensor) -> Iterator[None]:
 def _announced_if_slow(num_tags: int) -> Iterator[None]:
     message = (
         f"note: chaincrf is compiling a GPU kernel for up to {num_tags} tags. "
-        "That can take a minute, and Triton keeps the result for later runs."
+        "That can take half a minute, and Triton keeps the result for later runs."
     )
     timer = threading.Timer(_SILENT_SECONDS, logging.getLogger("chaincrf").warning, [message])
     timer.start()

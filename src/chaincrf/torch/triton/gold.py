@@ -2,8 +2,8 @@
 
 import triton.language as tl
 
-from chaincrf.torch.triton.inputs import Grid, Line, Parameters, Row, Tables, read_allowed
-from chaincrf.torch.triton.language import POSITIONS, jit
+from chaincrf.torch.triton.inputs import Grid, Line, Parameters, Row, Shifts, read_allowed
+from chaincrf.torch.triton.language import POSITIONS, jit, separate
 
 
 @jit
@@ -14,11 +14,12 @@ def tags_at(gold: Line, row: Row, steps: tl.tensor) -> tl.tensor:
     return tl.where((tags >= 0) & (tags < row.num_tags), tags, -1).to(tl.int32)
 
 
-@jit
+@separate
 def score_path(
-    gold: Line, emissions: Grid, shared: Parameters, row: Row, tables: Tables
+    gold: Line, emissions: Grid, shared: Parameters, row: Row, shifts: Shifts
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """The path's shifted score, and two flags: a tag out of range, and a forbidden transition."""
+    tl.debug_barrier()
     score = tl.zeros((POSITIONS,), tl.float64)
     bad_tags = tl.zeros((POSITIONS,), tl.int32)
     forbidden = tl.zeros((POSITIONS,), tl.int32)
@@ -33,7 +34,7 @@ def score_path(
         positions = tl.load(row.order + steps, usable, 0)
         at = positions * emissions.position_stride + tags.to(tl.int64) * emissions.tag_stride
         emission = tl.load(emissions.first + at, usable, 0.0).to(tl.float64)
-        score += emission - tl.load(row.peaks + steps, usable, 0.0) * tables.unit
+        score += emission - tl.load(row.peaks + steps, usable, 0.0)
 
         # The transition into each step. In the constraints, the start and end are two more rows.
         square = row.num_tags * row.num_tags
@@ -42,11 +43,13 @@ def score_path(
         between, free = read_allowed(shared.transitions, shared.allowed, 0, cells, inner)
         start, may_start = read_allowed(shared.start, shared.allowed, square, tags, opening)
         end, may_end = read_allowed(shared.end, shared.allowed, square + row.num_tags, tags, last)
-        score += tl.where(inner, between - tables.each_shift, 0.0)
-        score += tl.where(opening, start - tables.start_shift, 0.0)
-        score += tl.where(last, end - tables.end_shift, 0.0)
+        score += tl.where(inner, between - shifts.transitions, 0.0)
+        score += tl.where(opening, start - shifts.start, 0.0)
+        score += tl.where(last, end - shifts.end, 0.0)
         forbidden |= (~(free & may_start & may_end)).to(tl.int32)
-    return tl.sum(score, 0), tl.sum(bad_tags, 0), tl.sum(forbidden, 0)
+    total, out_of_range, not_allowed = tl.sum(score, 0), tl.sum(bad_tags, 0), tl.sum(forbidden, 0)
+    tl.debug_barrier()
+    return total, out_of_range, not_allowed
 
 
 @jit

@@ -2,6 +2,9 @@
 
 Every group of scores is shifted to a maximum near 0, which changes no probability. NaN is read as
 +inf, so either makes the sum of the shifts non-finite, and such a row goes no further.
+
+A tier's `matrices` are two, in the recursion's semiring: the transitions with the start below them,
+and then the mirrored chain, which is the transposed transitions with the end below them.
 """
 
 from typing import NamedTuple
@@ -35,15 +38,12 @@ class Parameters(NamedTuple):
     workspace: tl.tensor
 
 
-class Tables(NamedTuple):
-    """Two matrices in the recursion's semiring: the transitions with the start below them, and then
-    the mirrored chain, which is the transposed transitions with the end below them."""
+class Shifts(NamedTuple):
+    """What was taken from each of the parameters, in nats."""
 
-    matrices: tl.tensor
-    each_shift: tl.tensor  # what was taken from each transition
-    start_shift: tl.tensor
-    end_shift: tl.tensor
-    unit: tl.tensor  # the nats in one unit of the row's peaks
+    transitions: tl.tensor
+    start: tl.tensor
+    end: tl.tensor
 
 
 class Line(NamedTuple):
@@ -70,7 +70,7 @@ class Row(NamedTuple):
     num_tags: tl.tensor
     order: tl.tensor  # (L,) int64: the position of each step, and then the positions that are off
     ranks: tl.tensor  # (L,) int64: the steps before each position
-    peaks: tl.tensor  # (L,): what was taken from each step's emissions
+    peaks: tl.tensor  # (L,) float64: what was taken from each step's emissions, in nats
     scratch: tl.tensor  # (2, T): the next vectors, while they are put together from tiles
     scores: tl.tensor  # (L, T): the shifted emissions, or their exponentials
     sweeps: tl.tensor  # (L, T) for each sweep
@@ -102,6 +102,12 @@ def _shift_for(peak: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
 
 
 @jit
+def _in_nats(shift: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
+    unit = float64(LN2 if SEMIRING == SCALED and shift.dtype == tl.float32 else 1)
+    return shift.to(tl.float64) * unit
+
+
+@jit
 def _shifted(values: tl.tensor, shift: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
     if SEMIRING != SCALED:
         values -= shift
@@ -118,14 +124,14 @@ def _as_float32(pointer: tl.tensor) -> tl.tensor:
 
 
 @jit
-def _read_tables(
+def _read_parameters(
     shared: Parameters,
     matrices: tl.tensor,
     num_tags: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
     C: tl.constexpr,
-) -> Tables:
+) -> Shifts:
     """Copy the transitions into the workspace. Rows T to N - 1 of a matrix may stay unwritten.
 
     All programs share the one copy, so that it stays in the cache. Each writes the whole of it,
@@ -157,10 +163,9 @@ def _read_tables(
         opening = edge.to(each_shift.dtype)
         shift = _shift_for(tl.max(opening, 0), SEMIRING)
         tl.store(matrices + (side * (N + 1) + N) * N + tags, _shifted(opening, shift, SEMIRING))
-        start_shift, end_shift = end_shift, shift.to(tl.float64)
+        start_shift, end_shift = end_shift, _in_nats(shift, SEMIRING)
     tl.debug_barrier()
-    unit = float64(LN2 if SEMIRING == SCALED and each_shift.dtype == tl.float32 else 1)
-    return Tables(matrices, each_shift * unit, start_shift * unit, end_shift * unit, unit)
+    return Shifts(_in_nats(each_shift, SEMIRING), start_shift, end_shift)
 
 
 @jit
@@ -225,27 +230,25 @@ def read_scores(
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
     C: tl.constexpr,
-) -> tuple[Row, Tables, tl.tensor]:
-    """The row and the tables in this tier, and what all the shifts take from each path's score."""
+) -> tuple[Row, tl.tensor, Shifts, tl.tensor]:
+    """The row and the matrices in this tier, the shifts, and all that is taken from a path."""
     matrices = shared.workspace + TIER * 2 * (N + 1) * N
     if TIER == IN_FLOAT32:
         matrices = _as_float32(matrices)
         row = Row(
-            row.length, row.steps, row.num_tags, row.order, row.ranks, _as_float32(row.peaks),
+            row.length, row.steps, row.num_tags, row.order, row.ranks, row.peaks,
             _as_float32(row.scratch), _as_float32(row.scores), _as_float32(row.sweeps),
         )  # fmt: skip
-    tables = _read_tables(shared, matrices, row.num_tags, SEMIRING, N, C)
+    shifts = _read_parameters(shared, matrices, row.num_tags, SEMIRING, N, C)
+    taken = tl.zeros((C, 1), tl.float64)
     for first in range(0, row.steps, C):
         steps, at, inside = tile(row, first, row.steps, N, C)
         values = _read(places(emissions, row, steps, N), inside, matrices)
-        shifts = _shift_for(tl.max(values, 1, keep_dims=True), SEMIRING)
-        tl.store(row.scores + at, _shifted(values, shifts, SEMIRING), inside)
-        tl.store(row.peaks + steps, shifts, steps < row.steps)
+        peaks = _shift_for(tl.max(values, 1, keep_dims=True), SEMIRING)
+        tl.store(row.scores + at, _shifted(values, peaks, SEMIRING), inside)
+        tl.store(row.peaks + steps, _in_nats(peaks, SEMIRING), steps < row.steps)
+        taken += _in_nats(peaks, SEMIRING)
     tl.debug_barrier()
-    peaks = tl.zeros((POSITIONS,), tl.float64)
-    for first in range(0, row.steps, POSITIONS):
-        stretch = first + tl.arange(0, POSITIONS).to(tl.int64)
-        peaks += tl.load(row.peaks + stretch, stretch < row.steps, 0.0)
-    total = tl.sum(peaks, 0) * tables.unit + tables.each_shift * (row.steps - 1)
-    total += tables.start_shift + tables.end_shift
-    return row, tables, tl.where(row.steps > 0, total, 0.0)
+    total = tl.sum(tl.sum(taken, 1), 0) + shifts.transitions * (row.steps - 1)
+    total += shifts.start + shifts.end
+    return row, matrices, shifts, tl.where(row.steps > 0, total, 0.0)

@@ -16,8 +16,9 @@ from typing import Any, TypeVar, cast
 import triton
 import triton.language as tl
 
+_VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 # An older one cannot compile tuples, and its own message does not say that it is too old.
-if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 3):
+if _VERSION < (3, 3):
     raise ImportError(
         f"they need Triton 3.3 or later, which comes with torch 2.7; found {triton.__version__}"
     )
@@ -40,6 +41,16 @@ IN_FLOAT32, IN_FLOAT64, IN_LOGS = tl.constexpr(0), tl.constexpr(1), tl.constexpr
 def jit(function: _Function) -> _Function:
     """A function for kernels to call."""
     return cast(_Function, triton.jit(function))
+
+
+def separate(function: _Function) -> _Function:
+    """A function that is compiled on its own, and not inlined. It takes and returns only scalars.
+
+    Triton's coalescing pass takes a time that is about cubic in a function's size. The function
+    must start and end with a barrier, since Triton does not see its shared memory from outside.
+    """
+    # Earlier releases may refuse to pass it tuples.
+    return cast(_Function, triton.jit(function, noinline=_VERSION >= (3, 6)))
 
 
 def kernel(function: Callable[..., None]) -> Any:

@@ -25,7 +25,8 @@ _SPARE_VALUES = 1 << 24
 _SUMMING_WARPS = 4
 # One stage, because the loops prefetch by hand: the compiler might do so across a barrier.
 # Unless it is offered every register, ptxas may spill a few to fit one more block on a core.
-_OPTIONS = {"num_stages": 1, "maxnreg": 255, "enable_fp_fusion": True}
+# Checks for overflow run only when debugging, but would always be generated.
+_OPTIONS = {"num_stages": 1, "maxnreg": 255, "enable_fp_fusion": True, "sanitize_overflow": False}
 
 
 class Tiles(NamedTuple):

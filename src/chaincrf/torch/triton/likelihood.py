@@ -30,6 +30,7 @@ from chaincrf.torch.triton.language import (
     jit,
     kernel,
     not_a_number,
+    separate,
 )
 from chaincrf.torch.triton.posterior import count_transitions, write_marginals
 from chaincrf.torch.triton.precision import checked_sweep
@@ -59,7 +60,7 @@ def _fill_rest(
         tl.store(places(out, row, steps, N), tl.where(steps < row.steps, value, 0.0), inside)
 
 
-@jit
+@separate
 def _answer(
     source: Grid,
     gold: Line,
@@ -81,10 +82,11 @@ def _answer(
     and its counts of bad tags and of forbidden transitions.
     """
     SEMIRING: tl.constexpr = LOGS if TIER == IN_LOGS else SCALED
-    row, tables, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
-    score, bad_tags, forbidden = score_path(gold, source, shared, row, tables)
+    tl.debug_barrier()
+    row, matrices, shifts, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
+    score, bad_tags, forbidden = score_path(gold, source, shared, opened, shifts)
     usable = (offset < INF) & (bad_tags == 0)
-    trusted, log_partition, risk = checked_sweep(row, tables, usable, SEMIRING, N, W, C)
+    trusted, log_partition, risk = checked_sweep(row, matrices, usable, SEMIRING, N, W, C)
     # People take the marginals' logarithm, so small ones matter there as they do not in a gradient.
     noise = 4 * risk
     trusted &= ~writing | counting | (noise < float64(1e-20))
@@ -97,7 +99,7 @@ def _answer(
         sign = tl.where(gold.present, -weight, weight)
         write_marginals(out, gold, row, counts, counting, sign, noise, SEMIRING, N, C)
         if counting:
-            count_transitions(row, tables, counts, sign, noise, SEMIRING, N, W)
+            count_transitions(row, matrices, counts, sign, noise, SEMIRING, N, W)
     tl.debug_barrier()
     return trusted, live, value, bad_tags, forbidden
 

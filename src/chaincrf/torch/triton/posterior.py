@@ -3,8 +3,8 @@
 import triton.language as tl
 
 from chaincrf.torch.triton.gold import tags_at
-from chaincrf.torch.triton.inputs import Grid, Line, Row, Tables, places, tile
-from chaincrf.torch.triton.language import POSITIONS, SCALED, as_shift, flag, inner, jit
+from chaincrf.torch.triton.inputs import Grid, Line, Row, places, tile
+from chaincrf.torch.triton.language import POSITIONS, SCALED, as_shift, flag, inner, jit, separate
 from chaincrf.torch.triton.precision import reciprocal
 from chaincrf.torch.triton.sweep import backward_table, load, normalise, times
 
@@ -69,10 +69,10 @@ def _denoised(probabilities: tl.tensor, noise: tl.tensor) -> tl.tensor:
     return tl.where(probabilities > noise.to(probabilities.dtype), probabilities, 0.0)
 
 
-@jit
+@separate
 def count_transitions(
     row: Row,
-    tables: Tables,
+    matrices: tl.tensor,
     counts: tl.tensor,
     weight: tl.tensor,
     noise: tl.tensor,
@@ -85,30 +85,40 @@ def count_transitions(
     When scaled, each term is alpha[t - 1, i] transitions[i, j] gain[t, j]. The steps are added a
     block at a time, since one long float32 sum would drift.
     """
-    tags = tl.arange(0, N)[:, None]
+    tl.debug_barrier()
+    # Threads lie along the last axes first. With the columns in groups, each thread holds a few
+    # rows of a few columns, and not a whole column, for which it would load all of alpha.
+    WIDTH: tl.constexpr = W if W < 8 else 8
+    GROUPS: tl.constexpr = W // WIDTH
+    tags, within = tl.arange(0, N)[None, :, None], tl.arange(0, WIDTH)[None, :]
     real = tags < row.num_tags
+    # In memory the groups are stacked: Triton's releases lay out an access on three axes unalike.
+    stacked = tl.arange(0, GROUPS * N)[:, None]
     for first in range(0, row.num_tags, W):
-        columns = first + tl.arange(0, W)[None, :]
+        columns = first + tl.arange(0, GROUPS)[:, None, None] * WIDTH + within[None, :, :]
         real_columns = columns < row.num_tags
+        i, j = stacked % N, first + stacked // N * WIDTH + within
+        inside = (i < row.num_tags) & (j < row.num_tags)
         for begin in range(1, row.steps, POSITIONS):
             alphas = row.sweeps + (begin - 1) * row.num_tags.to(tl.int64)
             gains = backward_table(row) + begin * row.num_tags.to(tl.int64)
             alpha = load(alphas + tags, real, SEMIRING)
             gain = tl.load(gains + columns, real_columns, 0.0)
-            sums = tl.zeros((N, W), gain.dtype)
+            sums = tl.zeros((GROUPS, N, WIDTH), gain.dtype)
             if SEMIRING != SCALED:
-                logs = load(tables.matrices + tags * N + columns, real, SEMIRING)
+                logs = load(matrices + i * N + j, inside, SEMIRING).reshape(GROUPS, N, WIDTH)
             for step in range(begin, tl.minimum(begin + POSITIONS, row.steps)):
                 alphas += row.num_tags
                 gains += row.num_tags
                 next_alpha = load(alphas + tags, real, SEMIRING)
                 next_gain = tl.load(gains + columns, real_columns & flag(row.steps > step + 1), 0.0)
-                sums += (alpha if SEMIRING == SCALED else _softmax(alpha + logs, 0)) * gain
+                sums += (alpha if SEMIRING == SCALED else _softmax(alpha + logs, 1)) * gain
                 alpha = next_alpha
                 gain = next_gain
+            added = sums.reshape(GROUPS * N, WIDTH)
             if SEMIRING == SCALED:
-                factors = load(tables.matrices + tags * N + columns, real, SEMIRING)
-                sums = _denoised(sums * factors, noise)
-            cells = counts + (tags * row.num_tags + columns)
-            tl.atomic_add(cells, weight * sums, real & real_columns, sem="relaxed")
+                factors = load(matrices + i * N + j, inside, SEMIRING)
+                added = _denoised(added * factors, noise)
+            tl.atomic_add(counts + i * row.num_tags + j, weight * added, inside, sem="relaxed")
             tl.debug_barrier()
+    tl.debug_barrier()

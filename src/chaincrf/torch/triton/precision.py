@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import triton.language as tl
 
-from chaincrf.torch.triton.inputs import Row, Tables, tile
-from chaincrf.torch.triton.language import SCALED, flag, float64, inner, jit
+from chaincrf.torch.triton.inputs import Row, tile
+from chaincrf.torch.triton.language import SCALED, flag, float64, inner, jit, separate
 from chaincrf.torch.triton.sweep import (
     advance,
     backward_table,
@@ -56,7 +56,7 @@ def _risk(row: Row, N: tl.constexpr, C: tl.constexpr) -> tl.tensor:
 
 
 @jit
-def _keeps_forgetting(row: Row, tables: Tables, N: tl.constexpr, W: tl.constexpr) -> tl.tensor:
+def _keeps_forgetting(row: Row, matrices: tl.tensor, N: tl.constexpr, W: tl.constexpr) -> tl.tensor:
     """Whether the row forgets disturbances quickly, so that rounding errors cannot add up.
 
     Each probe gives the tags of one step random weights, and follows them forward until they
@@ -70,7 +70,7 @@ def _keeps_forgetting(row: Row, tables: Tables, N: tl.constexpr, W: tl.constexpr
         felt = forgets
         while felt & (step < first + _PROBE_WITHIN):
             alpha, _ = normalise(probe * scores, SCALED)
-            probe = advance(alpha, row, tables, SCALED, W)
+            probe = advance(alpha, row, matrices, SCALED, W)
             step += 1
             arriving, scores, onward = step_of(row, step, SCALED, N)
             onward *= scores
@@ -82,10 +82,10 @@ def _keeps_forgetting(row: Row, tables: Tables, N: tl.constexpr, W: tl.constexpr
     return forgets
 
 
-@jit
+@separate
 def checked_sweep(
     row: Row,
-    tables: Tables,
+    matrices: tl.tensor,
     usable: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
@@ -97,14 +97,16 @@ def checked_sweep(
     A row that float32 cannot use may still fit float64, so it is passed on as not trusted.
     """
     IS_FLOAT32: tl.constexpr = row.scores.dtype.element_ty == tl.float32
+    tl.debug_barrier()
     log_partition, risk = float64(0), float64(0)
     trusted = flag(usable) | (not IS_FLOAT32)
     if usable & (row.steps > 0):
-        log_partition = sweep(row, tables, SEMIRING, N, W)
+        log_partition = sweep(row, matrices, SEMIRING, N, W)
         if SEMIRING == SCALED:
             risk = _risk(row, N, C)
             trusted = risk < float64(2.0**-26 if IS_FLOAT32 else 2.0**-542)
         if IS_FLOAT32:  # noqa: SIM102 (decided at compile time, and the next at run time)
             if trusted & (row.steps > SHORT_ROW):
-                trusted = _keeps_forgetting(row, tables, N, W)
+                trusted = _keeps_forgetting(row, matrices, N, W)
+    tl.debug_barrier()
     return SweepResult(trusted, log_partition, risk)

@@ -11,7 +11,6 @@ from chaincrf.torch.triton.inputs import (
     Line,
     Parameters,
     Row,
-    Tables,
     open_row,
     read_scores,
 )
@@ -28,6 +27,7 @@ from chaincrf.torch.triton.language import (
     jit,
     kernel,
     not_a_number,
+    separate,
 )
 from chaincrf.torch.triton.precision import checked_sweep
 from chaincrf.torch.triton.sweep import advance, in_nats, log_inner, normalise, step_of, times
@@ -53,7 +53,7 @@ def _log_prob(
     spans: Spans,
     n: tl.tensor,
     row: Row,
-    tables: Tables,
+    matrices: tl.tensor,
     fallback: tl.tensor,
     SEMIRING: tl.constexpr,
     N: tl.constexpr,
@@ -78,7 +78,7 @@ def _log_prob(
             kept = tl.load(side + n * row.num_tags + tags, real & given(side) & ~within, 1) != 0
             kept &= (tags == tag) | ~within
             arriving, scores, onward = step_of(row, step, SEMIRING, N)
-            held = arriving if first == step else advance(held, row, tables, SEMIRING, W)
+            held = arriving if first == step else advance(held, row, matrices, SEMIRING, W)
             held = tl.where(
                 kept, times(held, scores, SEMIRING), 0.0 if SEMIRING == SCALED else -INF
             )
@@ -91,7 +91,7 @@ def _log_prob(
     return tl.where(bad_tags, not_a_number(), tl.where(swept, log_prob, fallback))
 
 
-@jit
+@separate
 def _answer(
     source: Grid,
     shared: Parameters,
@@ -105,9 +105,10 @@ def _answer(
 ) -> tl.tensor:
     """Compute the row's spans in one tier, and return whether it was accurate enough for all."""
     SEMIRING: tl.constexpr = LOGS if TIER == IN_LOGS else SCALED
-    row, tables, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
+    tl.debug_barrier()
+    row, matrices, _shifts, offset = read_scores(source, shared, opened, TIER, SEMIRING, N, C)
     usable = offset < INF
-    trusted, log_partition, risk = checked_sweep(row, tables, usable, SEMIRING, N, W, C)
+    trusted, log_partition, risk = checked_sweep(row, matrices, usable, SEMIRING, N, W, C)
     fallback = tl.where(usable, tl.where(log_partition > -INF, float64(0), -INF), not_a_number())
     least_exact = tl.log(risk * float64(2.0**26 if TIER == IN_FLOAT32 else 2.0**55))
 
@@ -120,7 +121,7 @@ def _answer(
         for _span in range(tl.sum(ours, 0)):
             n = first + tl.argmax(ours, 0, tie_break_left=True).to(tl.int64)
             ours = tl.where(numbers == n, 0, ours)
-            log_prob = _log_prob(spans, n, row, tables, fallback, SEMIRING, N, W)
+            log_prob = _log_prob(spans, n, row, matrices, fallback, SEMIRING, N, W)
             tl.store(spans.log_probs + n, log_prob.to(spans.log_probs.dtype.element_ty))
             trusted &= ~(log_prob < least_exact)
     tl.debug_barrier()

@@ -5,7 +5,7 @@ An (S, N) tensor holds one vector for each of the S sweeps that run side by side
 
 import triton.language as tl
 
-from chaincrf.torch.triton.inputs import Row, Tables
+from chaincrf.torch.triton.inputs import Row
 from chaincrf.torch.triton.language import (
     BEST,
     INF,
@@ -87,7 +87,7 @@ def in_nats(shift: tl.tensor, SEMIRING: tl.constexpr) -> tl.tensor:
 
 @jit
 def _columns(
-    tables: Tables,
+    matrices: tl.tensor,
     columns: tl.tensor,
     row: Row,
     SEMIRING: tl.constexpr,
@@ -96,8 +96,8 @@ def _columns(
 ) -> tl.tensor:
     """(N, S, W): W columns of each side's matrix. In this order a thread sums a whole column."""
     lines, sides = tl.arange(0, N)[:, None, None], tl.arange(0, S)[None, :, None]
-    at = (sides * (N + 1) + lines) * N + columns[None, None, :]
-    return load(tables.matrices + at, lines < row.num_tags, SEMIRING)
+    tops = matrices + (sides * (N + 1) * N + columns[None, None, :])
+    return load(tops + lines.to(tl.int64) * N, lines < row.num_tags, SEMIRING)
 
 
 @jit
@@ -117,15 +117,20 @@ def _product(alpha: tl.tensor, columns: tl.tensor, SEMIRING: tl.constexpr) -> tl
 
 @jit
 def advance(
-    alpha: tl.tensor, row: Row, tables: Tables, SEMIRING: tl.constexpr, W: tl.constexpr
+    alpha: tl.tensor, row: Row, matrices: tl.tensor, SEMIRING: tl.constexpr, W: tl.constexpr
 ) -> tl.tensor:
-    """One step over the transitions, which are read from the tables W columns at a time."""
+    """One step over the transitions, which are read from memory up to W columns at a time."""
     S: tl.constexpr = alpha.shape[0]
     N: tl.constexpr = alpha.shape[1]
+    # A lone sweep runs among other work, beside which a wide tile would spill. On logarithms it
+    # would be slow to compile, since each exponential is a long stretch of code.
+    ALONE: tl.constexpr = 64 if alpha.dtype == tl.float32 else 32
+    WIDEST: tl.constexpr = 16 if SEMIRING == LOGS else ALONE if S == 1 else W
+    WIDTH: tl.constexpr = W if W < WIDEST else WIDEST
     scratch = row.scratch + tl.arange(0, S)[:, None] * row.num_tags
-    for first in range(0, row.num_tags, W):
-        columns = first + tl.arange(0, W)
-        part = _product(alpha, _columns(tables, columns, row, SEMIRING, S, N), SEMIRING)
+    for first in range(0, row.num_tags, WIDTH):
+        columns = first + tl.arange(0, WIDTH)
+        part = _product(alpha, _columns(matrices, columns, row, SEMIRING, S, N), SEMIRING)
         tl.store(scratch + columns[None, :], part, columns[None, :] < row.num_tags)
     tl.debug_barrier()
     tags = tl.arange(0, N)[None, :]
@@ -136,7 +141,7 @@ def advance(
 
 @jit
 def sweep(
-    row: Row, tables: Tables, SEMIRING: tl.constexpr, N: tl.constexpr, W: tl.constexpr
+    row: Row, matrices: tl.tensor, SEMIRING: tl.constexpr, N: tl.constexpr, W: tl.constexpr
 ) -> tl.tensor:
     """The forward algorithm, and for sums the backward one beside it, which is its mirror image.
 
@@ -155,9 +160,9 @@ def sweep(
     at = (row.steps - 1) * side * row.num_tags + tags
     stride = (1 - 2 * side) * row.num_tags
     if W == N:
-        transitions = _columns(tables, tl.arange(0, N), row, SEMIRING, S, N)
+        transitions = _columns(matrices, tl.arange(0, N), row, SEMIRING, S, N)
 
-    arriving = tl.load(tables.matrices + (side * (N + 1) + N) * N + tags)
+    arriving = tl.load(matrices + (side * (N + 1) + N) * N + tags)
     scores = load(row.scores + at, real, SEMIRING)
     alpha = arriving
     total = tl.zeros((S, 1), tl.int64 if SEMIRING == SCALED else arriving.dtype)
@@ -170,13 +175,13 @@ def sweep(
         if W == N:
             arriving = _product(alpha, transitions, SEMIRING)
         else:
-            arriving = advance(alpha, row, tables, SEMIRING, W)
+            arriving = advance(alpha, row, matrices, SEMIRING, W)
         total = tl.minimum(total, shift) if SEMIRING == BEST else total + shift
         scores = upcoming
         at += stride
     tl.debug_barrier()
 
-    ending = tl.load(tables.matrices + ((1 - side) * (N + 1) + N) * N + tags)
+    ending = tl.load(matrices + ((1 - side) * (N + 1) + N) * N + tags)
     closing, taken = log_inner(alpha, ending, SEMIRING), in_nats(total, SEMIRING)
     result = tl.minimum(taken, closing) if SEMIRING == BEST else taken + closing
     return tl.max(tl.max(tl.where(side == 0, result, -INF), 1), 0)

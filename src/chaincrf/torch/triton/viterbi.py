@@ -10,7 +10,6 @@ from chaincrf.torch.triton.inputs import (
     Line,
     Parameters,
     Row,
-    Tables,
     open_row,
     read_scores,
     starts_late,
@@ -27,6 +26,7 @@ from chaincrf.torch.triton.language import (
     jit,
     kernel,
     not_a_number,
+    separate,
 )
 from chaincrf.torch.triton.precision import SHORT_ROW
 from chaincrf.torch.triton.sweep import sweep
@@ -45,9 +45,9 @@ def _alpha(row: Row, step: tl.tensor, N: tl.constexpr) -> tl.tensor:
 
 
 @jit
-def _into(tables: Tables, tag: tl.tensor, N: tl.constexpr) -> tl.tensor:
+def _into(matrices: tl.tensor, tag: tl.tensor, N: tl.constexpr) -> tl.tensor:
     """The transitions into a tag, or with N for a tag into the end."""
-    return tl.load(tables.matrices + (N + 1 + tag) * N + tl.arange(0, N))
+    return tl.load(matrices + (N + 1 + tag) * N + tl.arange(0, N))
 
 
 @jit
@@ -57,7 +57,7 @@ def _follow_rivals(
     step: tl.tensor,
     budget: tl.tensor,
     row: Row,
-    tables: Tables,
+    matrices: tl.tensor,
     N: tl.constexpr,
 ) -> tl.tensor:
     """Follow back each path that rounding could have favoured, until it joins the best one.
@@ -72,42 +72,42 @@ def _follow_rivals(
         while (ours != theirs) & (at > 0) & (budget >= 0):
             at -= 1
             alpha = _alpha(row, at, N)
-            ours = tl.argmax(alpha + _into(tables, ours, N), 0, tie_break_left=True)
-            theirs = tl.argmax(alpha + _into(tables, theirs, N), 0, tie_break_left=True)
+            ours = tl.argmax(alpha + _into(matrices, ours, N), 0, tie_break_left=True)
+            theirs = tl.argmax(alpha + _into(matrices, theirs, N), 0, tie_break_left=True)
             budget = tl.where(step - at > SHORT_ROW, -1, budget - 1)
     return budget
 
 
 @jit
 def _trace_back(
-    path: tl.tensor, aligned: tl.tensor, row: Row, tables: Tables, N: tl.constexpr
+    path: tl.tensor, aligned: tl.tensor, row: Row, matrices: tl.tensor, N: tl.constexpr
 ) -> tl.tensor:
     """Write the best path, and return whether float32 was accurate enough to choose it.
 
     Ties go to the lowest last tag, and then to the lowest predecessor.
     """
     step, budget = row.steps - 1, 4 * row.steps
-    alpha, onward = _alpha(row, step, N), _into(tables, N, N)
+    alpha, onward = _alpha(row, step, N), _into(matrices, N, N)
     while step >= 0:
         earlier = _alpha(row, step - 1, N)
         position = tl.load(row.order + step)
         scores = alpha + onward
         best, tag = tl.max(scores, 0, return_indices=True, return_indices_tie_break_left=True)
-        onward = _into(tables, tag, N)
+        onward = _into(matrices, tag, N)
         tl.store(path + tl.where(aligned, position, step), tag.to(tl.int64))
         if scores.dtype == tl.float32:
             budget = tl.where(best < _LOWEST_IN_FLOAT32, -1, budget)
             if row.steps > SHORT_ROW:
                 close = scores >= best - _ROUNDING * step.to(tl.int32).to(tl.float32)
                 rivals = (close & (tl.arange(0, N) != tag)).to(tl.int32)
-                budget = _follow_rivals(rivals, tag, step, budget, row, tables, N)
+                budget = _follow_rivals(rivals, tag, step, budget, row, matrices, N)
         alpha = earlier
         step -= 1
     tl.debug_barrier()
     return budget >= 0
 
 
-@jit
+@separate
 def _answer(
     source: Grid,
     shared: Parameters,
@@ -120,17 +120,18 @@ def _answer(
     C: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Whether float32 is fine enough for the row, whether it has a path, and that path's score."""
-    row, tables, offset = read_scores(source, shared, opened, TIER, BEST, N, C)
+    tl.debug_barrier()
+    row, matrices, shifts, offset = read_scores(source, shared, opened, TIER, BEST, N, C)
     usable = offset < INF
     lowest = float64(0)
     if usable & (row.steps > 0):
-        lowest = sweep(row, tables, BEST, N, W)
+        lowest = sweep(row, matrices, BEST, N, W)
     found = usable & (lowest > -INF)
     trusted = flag(lowest >= _LOWEST_IN_FLOAT32) | (TIER != IN_FLOAT32)
     if trusted & found & (row.steps > 0):
-        trusted = _trace_back(path, aligned, row, tables, N)
-    score, _, _ = score_path(Line(path, 1, aligned & found & trusted), source, shared, row, tables)
-    tl.debug_barrier()
+        trusted = _trace_back(path, aligned, row, matrices, N)
+    best = Line(path, 1, aligned & found & trusted)
+    score, _, _ = score_path(best, source, shared, opened, shifts)
     return trusted, found, tl.where(usable, tl.where(found, score + offset, -INF), not_a_number())
 
 
