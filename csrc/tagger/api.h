@@ -93,23 +93,24 @@ struct TagArgs {
   const int64_t* bounds;   // (rows + 1,)
   int64_t rows;
   const Dictionary* dictionary;  // or null
-  // The results, with room for `found_each` numbers for each unit. Each sentence gets the counts
-  // of its words and entities; each word's start, stop and POS tag; and each entity's start, stop,
-  // label and log-probability, which is a float.
+  int64_t top_k, entropy;        // how many alternatives, and whether the entropy, are wanted
+  // The results, with `room` numbers for each unit of a sentence and for kSpareUnits more. Each
+  // head writes its best result; any entropy; and any alternatives, as their count and each one's
+  // log-probability and result. A result is a count of numbers, and then each word's start and
+  // stop, each POS tag, or each entity's start, stop, label and log-probability. Entropies and
+  // log-probabilities are floats.
   int32_t* found;
+  int64_t room;
   float* emissions;  // if not null, all heads' emissions are written here instead
   Threads threads;
 };
 
-// The numbers in TagArgs::found for each unit: 5, and 4 for each layer of entities.
-inline int64_t found_each(const Tagger& model) {
-  return 5 + (model.ner ? 4 * model.ner->outputs / model.ner->tags : 0);
-}
+constexpr int64_t kSpareUnits = 2;
 
 // A unit's place in a word or an entity. Its allowed tags (`limits`) are a bit for each place that
 // it may take in a word, the same four for an entity, and these flags: see allowed_tags.py.
 enum Place { kBegin, kMiddle, kEnd, kSingle };
-enum UnitFlags { kSpace = 1 << 8, kUnusual = 1 << 9 };
+enum UnitFlags { kSpace = 1 << 8, kUnusual = 1 << 9, kListed = 1 << 10 };
 
 // More values of Status: a unit's row is not filled in; a sentence is left to the reference
 // decoder, since it holds a banned word or its scores are not finite.

@@ -1,8 +1,9 @@
 // The entry points: they sort sentences into groups, run the encoder and decode each head.
 #include <numeric>
+#include <optional>
 
-#include "tagger/heads.h"
 #include "tagger/networks.h"
+#include "tagger/results.h"
 #include "threads.h"
 
 namespace chaincrf::tagger {
@@ -69,39 +70,35 @@ void write_emissions(const Tagger& model, const Group& group, int64_t r, float* 
   }
 }
 
-bool find_words(const Tagger& model, const TagArgs& args, int64_t first, const Emissions& emissions,
-                const uint16_t* allowed, int32_t* places) {
-  if (!args.dictionary) return best_places(*model.cws, emissions, allowed, nullptr, places);
-  const ListedWords listed(*args.dictionary, args.table, model.columns, args.units + first,
-                           emissions.length);
-  return !listed.has_banned && best_places(*model.cws, emissions, allowed, &listed, places);
+std::optional<ListedWords> listed_words(const Tagger& model, const TagArgs& args, int64_t row) {
+  if (!args.dictionary) return {};
+  const int64_t first = args.bounds[row], length = args.bounds[row + 1] - first;
+  return std::make_optional<ListedWords>(*args.dictionary, args.table, model.columns,
+                                         args.units + first, length);
 }
 
-bool decode_sentence(const Tagger& model, const TagArgs& args, const Group& group, int64_t r,
+void decode_sentence(const Tagger& model, const TagArgs& args, const Group& group, int64_t r,
                      int64_t row) {
   const int64_t first = args.bounds[row], length = args.bounds[row + 1] - first;
-  if (args.emissions) return write_emissions(model, group, r, args.emissions, first), true;
+  if (args.emissions) return write_emissions(model, group, r, args.emissions, first);
   const Buffer<uint16_t> allowed(length);
   for (int64_t t = 0; t < length; ++t) {
     const int64_t at = first + t;
     allowed[t] =
         args.limits ? args.limits[at] : uint16_t(args.table[args.units[at] * model.columns]);
   }
-  ResultWriter results(args.found + found_each(model) * first);
+  ResultWriter results(args, args.found + args.room * (first + kSpareUnits * row), &allowed[0],
+                       length);
   const Buffer<int32_t> places(length);
   if (model.cws) {
-    if (!find_words(model, args, first, group.emissions(*model.cws, r), &allowed[0], &places[0]))
-      return false;
-    results.add_words(&places[0], &allowed[0], length);
+    const auto listed = listed_words(model, args, row);
+    results.put_words(*model.cws, group.emissions(*model.cws, r), listed ? &*listed : nullptr,
+                      &places[0]);
   }
   if (model.pos) {
-    const Emissions emissions = group.emissions(*model.pos, r);
-    if (model.by_character) results.sum_by_word(emissions, &places[0], model.pos->tags);
-    for (int32_t t = 0; !model.by_character && t < length; ++t) results.add_word(t, t + 1);
-    if (!results.tag_words(*model.pos, emissions)) return false;
+    results.put_pos(*model.pos, group.emissions(*model.pos, r), model.cws ? &places[0] : nullptr);
   }
-  return !model.ner ||
-         results.find_entities(*model.ner, group.emissions(*model.ner, r), &allowed[0]);
+  if (model.ner) results.put_entities(*model.ner, group.emissions(*model.ner, r));
 }
 
 int64_t tag(const Tagger& model, const TagArgs& args) {
@@ -118,11 +115,13 @@ int64_t tag(const Tagger& model, const TagArgs& args) {
   starts.push_back(args.rows);
   std::atomic<int64_t> next{0}, status{0};
   parallel(args.threads, std::min(groups, args.threads.count), [&](int64_t, int64_t) {
-    for (int64_t g; (g = next++) < groups;) {
+    for (int64_t g; !status && (g = next++) < groups;) {
       const int64_t *members = &rows[starts[g]], count = starts[g + 1] - starts[g];
       const Group group(model, args, members, count);
-      for (int64_t r = 0; r < count; ++r) {
-        if (!decode_sentence(model, args, group, r, members[r])) status = kNotDecoded;
+      try {
+        for (int64_t r = 0; r < count; ++r) decode_sentence(model, args, group, r, members[r]);
+      } catch (NotDecoded) {
+        status = kNotDecoded;
       }
     }
   });
@@ -137,10 +136,12 @@ int segment(const Tagger& model, const Dictionary* dictionary, const int32_t* ta
   if (flags & kUnusual || !are_known(model, table, points, count)) return 0;
   const int64_t bounds[] = {0, count}, row = 0;
   const FlushDenormals mode;
-  const TagArgs args{table, points, nullptr, bounds, 1, dictionary, nullptr, nullptr, {}};
+  const TagArgs args{table, points, nullptr, bounds, 1, dictionary};
   const Group group(model, args, &row, 1);
   const Buffer<int32_t> places(count);
-  if (!find_words(model, args, 0, group.emissions(*model.cws, 0), &allowed[0], &places[0]))
+  const auto listed = listed_words(model, args, row);
+  const Emissions emissions = group.emissions(*model.cws, 0);
+  if (!best_places(*model.cws, emissions, &allowed[0], listed ? &*listed : nullptr, &places[0]))
     return 0;
   int written = 0;
   for (int t = 0; t < count; ++t) {

@@ -78,7 +78,9 @@ Tagger = Struct(
     entry=Embedding,
 )
 TagArgs = Struct(
-    "TagArgs", "table units limits bounds rows dictionary found emissions threads", threads=Threads
+    "TagArgs",
+    "table units limits bounds rows dictionary top_k entropy found room emissions threads",
+    threads=Threads,
 )
 
 # Those of csrc/sparse/api.h.

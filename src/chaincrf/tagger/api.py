@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from operator import is_
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from chaincrf.corpus.notices import note
 from chaincrf.corpus.tasks import parse_tasks
 from chaincrf.errors import InputError, argument
-from chaincrf.keywords import with_keywords
+from chaincrf.keywords import checked, with_keywords
 from chaincrf.options import (
     EvaluationOptions,
     ExportOptions,
@@ -25,13 +26,14 @@ from chaincrf.tagger import lists, sending
 from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Prediction, Predictor
-from chaincrf.tagger.predict.results import as_json
+from chaincrf.tagger.predict.results import as_json, words_as_json
 from chaincrf.tagger.predict.search import search_spans
 from chaincrf.tagger.storage import load_predictor
 from chaincrf.tagger.terms.sources import Compiled, WordList
 from chaincrf.tagger.text.given import list_texts
-from chaincrf.tagger.text.units import Text, view_text
+from chaincrf.tagger.text.units import Text, View, view_text
 from chaincrf.text.tokens import is_unspaced
+from chaincrf.text.tokens import locate as locate_words
 
 # Training, scoring and torch are imported where they are needed, so that tagging starts at once.
 if TYPE_CHECKING:
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     from chaincrf.tagger.network.model import Model
 
 Texts = Iterable[Text]
+
+_DEFAULTS = checked(TaggingOptions, {})
 
 
 class Tagger:
@@ -55,7 +59,7 @@ class Tagger:
         self._predictor = model
         self._dictionaries = Compiled(partial(lists.dictionary_for, model))
         self._entity_lists = Compiled(partial(lists.entity_list_for, model))
-        self._with_lexicons = Compiled(partial(lists.with_lexicon, model))
+        self._with_lexicons = Compiled(lambda source: Tagger(lists.with_lexicon(model, source)))
         self._warned_of_script = False
         sending.register(self)
 
@@ -132,8 +136,15 @@ class Tagger:
             dictionary, lexicon, entities: a file, a collection of terms or of (term, type) pairs,
                 or a dict of types.
         """
-        alternatives = options["top_k"] is not None
-        return [as_json(x, alternatives=alternatives) for x in self._predict(texts, options)]
+        model, texts = self._predictor, list_texts(texts)
+        if not all(map(is_, options.values(), _DEFAULTS.values())):
+            alternatives = options["top_k"] is not None
+            return [as_json(x, alternatives=alternatives) for x in self._predict(texts, options)]
+        # A segmenter's one short text takes less time than the pipeline around it would.
+        is_line = len(texts) == 1 and model.tasks == ("cws",) and isinstance(text := texts[0], str)
+        if is_line and (words := model.segment(text, model.query)):
+            return [words_as_json(text, words)]
+        return [*map(as_json, predict(model, self._views(texts), model.query))]
 
     def segment(
         self,
@@ -152,12 +163,15 @@ class Tagger:
             raise InputError(f"`segment` takes one string, and `tag` takes many; got {text!r:.80}.")
         model = self._predictor
         query = model.query.with_lists(self._dictionaries.get(dictionary), force=force_dictionary)
-        needs_pipeline = search or query.force_dictionary
-        if not needs_pipeline and (words := model.segment(text, query.dictionary)):
+        words = model.segment(text, query)
+        if words and not search:
             return words
-        query = query._replace(tasks=self._some_of(("cws",)))
         view = view_text(text, self.unit, model.rules)
-        spans = predict(model, [replace(view, typed=None)], query)[0].words or []
+        if words:
+            spans: Sequence[tuple[int, int]] = locate_words(text, words)
+        else:
+            query = query._replace(tasks=self._some_of(("cws",)))
+            spans = predict(model, [replace(view, typed=None)], query)[0].words or []
         if search:
             spans = search_spans(model, view, spans, query.dictionary)
         if view.typed:
@@ -180,7 +194,7 @@ class Tagger:
         """
         own = self._predictor
         model = copy(own) if lexicon is None else lists.with_lexicon(own, lexicon)
-        model.query = own.query.with_lists(
+        model.query = model.query.with_lists(
             None if dictionary is None else lists.dictionary_for(model, dictionary),
             None if entities is None else lists.entity_list_for(model, entities),
             force=force_dictionary,
@@ -257,7 +271,9 @@ class Tagger:
 
     def _predict(self, texts: Texts, options: TaggingOptions) -> list[Prediction]:
         """The predictions, for options whose values have been checked."""
-        texts = list_texts(texts)
+        if other := self._with_lexicons.get(options.get("lexicon")):
+            return other._predict(texts, {**options, "lexicon": None})
+        model, texts = self._predictor, list_texts(texts)
         dictionary, entities = options.get("dictionary"), options.get("entities")
         min_score = options.get("min_score")
         pretokenized, asked = options.get("pretokenized", False), options.get("tasks")
@@ -271,8 +287,7 @@ class Tagger:
                 )
         if entities is not None or min_score is not None:
             lists.require_task("min_score" if entities is None else "entities", "ner", tasks)
-        model = self._with_lexicons.get(options.get("lexicon")) or self._predictor
-        query = self._predictor.query.with_lists(
+        query = model.query.with_lists(
             self._dictionaries.get(dictionary),
             self._entity_lists.get(entities),
             force=options.get("force_dictionary", False),
@@ -282,12 +297,13 @@ class Tagger:
             min_score=min_score or 0.0,
             entropy=options.get("entropy", False),
         )
-        if self.unit == "word" and not pretokenized:
+        return predict(model, self._views(texts, pretokenized=pretokenized), query)
+
+    def _views(self, texts: list[Text], *, pretokenized: bool = False) -> list[View]:
+        unit, rules = self._predictor.unit, self._predictor.rules
+        if unit == "word" and not pretokenized:
             self._warn_of_unspaced(texts)
-        views = [
-            view_text(text, self.unit, model.rules, pretokenized=pretokenized) for text in texts
-        ]
-        return predict(model, views, query)
+        return [view_text(text, unit, rules, pretokenized=pretokenized) for text in texts]
 
     def _some_of(self, tasks: tuple[str, ...]) -> tuple[str, ...]:
         """The heads to run for these tasks, which must be the model's."""

@@ -36,7 +36,7 @@ def entity_list_for(model: Predictor, source: WordList) -> EntityList:
 
 
 def with_lexicon(model: Predictor, source: WordList) -> Predictor:
-    """A copy of the model with another lexicon in place of the one that it was trained with."""
+    """A copy of the model and its lists, with another lexicon in place of its own."""
     if not (own := model.features and model.features.lexicon):
         raise InputError(
             f"This model was trained without {argument('lexicon')}, so it has not learnt to weigh "
@@ -48,7 +48,10 @@ def with_lexicon(model: Predictor, source: WordList) -> Predictor:
         note(f"types that the model has not learnt count as no type: {quote_first(new, 5)}")
     if not own.has_untyped and lexicon.has_untyped:
         note("terms with no type count for little, since all that the model was trained on had one")
-    return model.with_lexicon(lexicon)
+    other = model.with_lexicon(lexicon)
+    held = model.query.dictionary  # Its bonuses depend on the lexicon.
+    other.query = model.query._replace(dictionary=held and _compiled(held.terms, other))
+    return other
 
 
 def to_json(query: Query) -> dict[str, Any]:

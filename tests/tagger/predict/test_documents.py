@@ -98,13 +98,13 @@ def test_windows_change_no_result_of_an_encoder_that_sees_less_than_their_overla
 def test_a_line_with_no_end_is_decoded_in_parts_that_cut_nothing(monkeypatch, unit):
     monkeypatch.setattr(pipeline, "_UNITS_A_CHAIN", 130)
     tagger, lengths = eager(unit, False), []
-    chain = tagger._predictor.chain
+    best = tagger._predictor.best
 
-    def measured(task, emissions, *rest):
-        lengths.append(emissions.shape[1])
-        return chain(task, emissions, *rest)
+    def measured(views, query):
+        lengths.extend(len(view.units) for view in views)
+        return best(views, query)
 
-    monkeypatch.setattr(tagger._predictor, "chain", measured)
+    monkeypatch.setattr(tagger._predictor, "best", measured)
     pieces = ["北", "🇫🇷", "http://a.org/1,2", "京", "大", "桥"] * 150
     (result,) = tagger.tag(["".join(pieces)], entities={"京大桥": "LOC"}, top_k=1)
     assert words(result) == pieces and 100 < max(lengths) < 260
@@ -160,7 +160,7 @@ def test_nothing_crosses_a_break_unless_the_training_data_did(unit, kept, top_k)
 
 def test_training_records_what_its_texts_were_like(tmp_path):
     sentences = toy.sentences("zh", 40)
-    assert Passages.of(sentences) == Passages()
+    assert Passages.of(sentences) == Passages(heeds_words=True)
     abstract = Sentence("李华去上海。\t书。" * 50, (), (), (), has_words=False)
     assert Passages.of([abstract] * 3) == Passages(900, 450, "\t", "")
     titles = [Sentence("看你好！李华。", (), (), (Entity(1, 6, "FILM"),), has_words=False)]

@@ -47,9 +47,9 @@ def random_model(kind, unit, types=2, vectors=None):
     return model.eval()
 
 
-def has_a_tie(result):
+def has_a_tie(result, ratio=0.999):
     pairs = pairwise(result["alternatives"])
-    return any(a["task"] == b["task"] and b["score"] >= 0.999 * a["score"] for a, b in pairs)
+    return any(a["task"] == b["task"] and b["score"] >= ratio * a["score"] for a, b in pairs)
 
 
 @pytest.mark.parametrize("unit", ["char", "word"])
@@ -107,6 +107,34 @@ def test_its_decoder_agrees_with_the_reference(native_backend, monkeypatch, unit
         monkeypatch.delattr(native.NativePredictor, shortcut)
     assert (words, near(tagged)) == results()
     assert sum(len(result["entities"]) for result in tagged) > 30
+
+
+@pytest.mark.parametrize(
+    ("unit", "lists"),
+    [
+        ("char", {}),
+        ("word", {}),
+        ("char", {"entities": {"北京": "T0", "喜欢": "X"}}),
+        ("word", {"entities": {"New York": "T0", "sees": "X"}}),
+        ("char", {"dictionary": ["北京大", "喜欢北", "去", "朋友喜欢", "喜欢", "15书", "n L"]}),
+    ],
+    ids=["char", "word", "char entities", "word entities", "dictionary"],
+)
+@pytest.mark.parametrize("options", [{"top_k": 12}, {"entropy": True}], ids=str)
+def test_its_alternatives_and_entropy_agree_with_the_reference(
+    native_backend, monkeypatch, unit, lists, options
+):
+    tagger = Tagger(random_model("bilstm", unit, types=3)).with_terms(**lists)
+    with monkeypatch.context() as patch:
+        patch.delattr(decoding, "decode")
+        tagged = tagger.tag(TEXTS[unit], **options)
+    monkeypatch.delattr(native.NativePredictor, "best")
+    pairs = zip(tagged, tagger.tag(TEXTS[unit], **options), strict=True)
+    untied = [(a, b) for a, b in pairs if "entropy" in a or not has_a_tie(a, 0.99999)]
+    assert len(untied) > 25
+    for ours, theirs in untied:
+        entropy = pytest.approx(theirs.pop("entropy", {}), rel=1e-4, abs=1e-6)
+        assert ours.pop("entropy", {}) == entropy and ours == near(theirs)
 
 
 def test_saturated_gates_stay_finite(native_backend):

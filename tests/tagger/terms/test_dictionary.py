@@ -268,3 +268,19 @@ def test_a_word_of_the_models_lexicon_is_not_counted_twice(tmp_path, options):
     # The model is nearly untrained, so the larger bonus decides.
     assert "甲乙丙" in words(["甲乙", "甲乙丙子", "乙丙"])
     assert "丙丁" in words(["甲乙", "甲乙丙", "乙丙"])
+
+
+def test_a_dictionary_is_weighed_against_the_lexicon_in_use_however_they_are_given(tmp_path):
+    settings = {"encoder": "linear", "epochs": 1, "head_lr": 0.001, "lexicon": ["甲乙"]}
+    tagger = Tagger.train(toy.sentences("zh", 24), tmp_path, tasks="cws", **settings)
+    texts, words, terms = (
+        ["甲乙丙丁戊"],
+        {"dictionary": ["甲乙丙", "丙丁"]},
+        {"lexicon": ["甲乙丙"]},
+    )
+    expected = tagger.with_terms(**words, **terms).tag(texts)
+    assert expected != tagger.tag(texts, **words)
+    assert tagger.tag(texts, **words, **terms) == expected
+    for first, second in ((words, terms), (terms, words)):
+        assert tagger.with_terms(**first).tag(texts, **second) == expected
+        assert tagger.with_terms(**first).with_terms(**second).tag(texts) == expected

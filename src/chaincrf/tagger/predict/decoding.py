@@ -1,6 +1,6 @@
 """The reference decoder: from any model's emissions to words, POS tags and entities.
 
-csrc/tagger/heads.h is a faster one for the best paths alone, and is tested against this.
+csrc/tagger/results.h is a faster one for the usual queries, and is tested against this.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -157,13 +157,21 @@ class _Batch:
 
     def _find_entities(self, predictions: Sequence[Prediction]) -> None:
         chain = self._entity_chain(0, self.allowed >> 4)
+        if (is_listed := self.allowed & allowed_tags.LISTED != 0).any():
+            fixed = np.where(is_listed, _top_k(chain, 1)[0][:, 0], -1)
+            chain = self._entity_chain(0, self.allowed >> 4, fixed[:, :, None])
         self._best("ner", chain, predictions, partial(self._put_layers, chain))
 
-    def _entity_chain(self, layer: int, places: Array) -> Any:
-        """One layer's distribution. `places` has a bit for each place that a unit may take."""
+    def _entity_chain(self, layer: int, places: Array, fixed: Array | None = None) -> Any:
+        """One layer's distribution. `places` has a bit for each place that a unit may take.
+
+        `fixed` (B, L, 1) has the only tag of some units, and -1 for the others.
+        """
         emissions = np.split(self.emissions["ner"], self.model.nesting.layers, 2)[layer]
         tags = np.arange(emissions.shape[2])
         allowed = (tags == 0) | (places[:, :, None] & (1 << (tags - 1) % 4).astype(np.uint16) != 0)
+        if fixed is not None:
+            allowed &= (fixed < 0) | (fixed == tags)
         return self.model.chain(self.model.moves["ner"], emissions, self.mask, allowed)
 
     def _put_layers(self, chain: Any, predictions: Sequence[Prediction], tags: Array) -> None:
@@ -203,9 +211,7 @@ class _Batch:
         if self.query.top_k:
             log_probs = np.minimum(scores - chain.log_partition()[:, None], 0).T.tolist()
             for rank, column in enumerate(log_probs):
-                others = [
-                    Prediction(x.text, x.words if task == "pos" else None) for x in predictions
-                ]
+                others = [Prediction(x.text) for x in predictions]
                 put(others, paths[:, rank])
                 for prediction, other, value in zip(predictions, others, column, strict=True):
                     if value > -PENALTY / 2:  # Below that, it is one that is forbidden.

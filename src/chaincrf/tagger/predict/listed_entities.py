@@ -8,6 +8,7 @@ from typing import cast
 from chaincrf.corpus.sentence import Entity
 from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
 from chaincrf.tagger.terms.entity_list import EntityList
+from chaincrf.tagger.text.nesting import Nesting
 from chaincrf.tagger.text.units import View
 
 Predict = Callable[[Predictor, Sequence[View], Query], list[Prediction]]
@@ -19,41 +20,44 @@ def with_listed_entities(
     """The predictions, with the entities of the query's list.
 
     The model's words and entities decide which matches are kept. The text is tagged again around
-    those if one takes part of a model's entity, or if more than the best path is wanted.
+    those if one takes part of a model's entity, or for its alternatives or entropy.
     """
     terms = cast(EntityList, query.entities)
-    needs_words = "cws" in model.tasks and "cws" not in query.tasks
-    is_plain = not (query.top_k or query.entropy or query.confidence)
-    first = query if is_plain else query._replace(top_k=None, entropy=False, confidence=False)
-    found = predict(model, views, first._replace(tasks=("cws", "ner")) if needs_words else first)
+    found = predict(model, views, query)
     matches = model.find(terms.matcher, [view.units for view in views])
-    again: dict[int, list[Entity]] = {}
-    for index, (view, result) in enumerate(zip(views, found, strict=True)):
+    again: list[tuple[View, Prediction, list[Entity]]] = []
+    for view, result, candidates in zip(views, found, matches, strict=True):
         own = result.entities or []
-        listed = terms.choose(view, matches[index], result.words, own) if matches[index] else []
-        if needs_words and view.words is None:
-            result.words = None
-        if is_plain and not listed:
-            continue
-        if is_plain and not _splits_any(own, listed):
-            result.entities = model.nesting.select(listed + own)
-        else:
-            again[index] = listed
+        if listed := candidates and terms.choose(view, candidates, result.words, own):
+            if query.top_k or query.entropy or _splits_any(own, listed):
+                again.append((_around(view, listed), result, listed))
+            else:
+                result.entities = model.nesting.select(listed + own)
     if again:
-        around = [_around(views[index], listed) for index, listed in again.items()]
-        results = predict(model, around, query)
-        for (index, listed), result in zip(again.items(), results, strict=True):
-            # An entity keeps its first score, so that the list does not change it.
-            scored = {entity[:3]: entity for entity in found[index].entities or ()}
-            inner = [entity for entity in scored.values() if _is_in(entity, listed)]
-            if not query.top_k and not _splits_any(scored.values(), listed):
-                # Asking for entropy or confidence must not change the entities.
-                result.entities = [x for x in scored.values() if not _is_in(x, listed)]
-            for one in (result, *(other for _, other in result.alternatives.get("ner", ()))):
-                others = [scored.get(x[:3], x) for x in one.entities or ()]
-                one.entities = model.nesting.select(listed + inner + others)
-            found[index] = result
+        seconds = predict(model, [view for view, _, _ in again], query)
+        for (_, result, listed), second in zip(again, seconds, strict=True):
+            _merge(result, second, listed, model.nesting)
     return found
+
+
+def _merge(first: Prediction, second: Prediction, listed: list[Entity], nesting: Nesting) -> None:
+    """Give the first prediction the listed entities, and what the second found around them."""
+    own = first.entities or []
+    inner = [entity for entity in own if _is_in(entity, listed)]
+    # An entity keeps its first score, so that the list does not change it.
+    scored = {entity[:3]: entity for entity in own}
+
+    def with_listed(entities: list[Entity] | None) -> list[Entity]:
+        others = [scored.get(x[:3], x) for x in entities or () if not _is_in(x, listed)]
+        return nesting.select(listed + inner + others)
+
+    first.entities = with_listed(second.entities if _splits_any(own, listed) else own)
+    if ranked := second.alternatives.get("ner"):
+        first.alternatives["ner"] = ranked
+        for _, other in ranked:
+            other.entities = with_listed(other.entities)
+    if first.entropy and second.entropy:
+        first.entropy["ner"] = second.entropy["ner"]
 
 
 def _splits_any(entities: Iterable[Entity], listed: Sequence[Entity]) -> bool:
@@ -71,7 +75,7 @@ def _is_in(entity: Entity, listed: Sequence[Entity]) -> bool:
 
 
 def _around(view: View, listed: Sequence[Entity]) -> View:
-    """The view in which the model's entities must avoid these."""
+    """The view in which the model's entities must not cross the ends of these."""
     return replace(
         view, listed=tuple([(view.unit_at(x.start), view.unit_at(x.stop)) for x in listed])
     )

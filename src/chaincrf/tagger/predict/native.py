@@ -30,12 +30,12 @@ from chaincrf.tagger.terms.matcher import Match, Matcher
 from chaincrf.tagger.text import allowed_tags
 from chaincrf.tagger.text.units import Units, View, columns_of
 
-_UNKNOWN_UNIT, _FOUND_EACH, _FOUND_A_LAYER = 4, 5, 4  # as in csrc/tagger/api.h
+_UNKNOWN_UNIT, _SPARE_UNITS = 4, 2  # as in csrc/tagger/api.h
 _FOR_THREADS = 1000  # On fewer units, one thread is as fast as several.
 _MOST_WORDS_KEPT = 100_000
 _SHORT = 256  # No model cuts a line of up to this many characters into passages.
 _Output: Any = ctypes.c_char * (8 * _SHORT)
-_MATCH = Struct("3i")
+_MATCH, _ENTITY, _FLOAT = Struct("3i"), Struct("3if"), Struct("f")
 
 
 def runs() -> bool:
@@ -90,13 +90,13 @@ class NativePredictor(Predictor):
         spec = self._spec._replace(features=self.features.with_lexicon(lexicon))
         return NativePredictor(self.info, spec, self.weights)
 
-    def segment(self, text: str, dictionary: Dictionary | None = None) -> list[str] | None:
-        if self._segmenter is None or len(text) > _SHORT:
+    def segment(self, text: str, query: Query) -> list[str] | None:
+        if self._segmenter is None or len(text) > _SHORT or query.force_dictionary:
             return None
         points, out = utf_32_le_encode(text, "surrogatepass")[0], _Output()
         count = self._library.chaincrf_segment(
             self._segmenter,
-            dictionary and dictionary.address,
+            query.dictionary and query.dictionary.address,
             self._address,
             points,
             len(text),
@@ -119,33 +119,28 @@ class NativePredictor(Predictor):
         return found
 
     def best(self, views: Sequence[View], query: Query) -> list[Prediction] | None:
-        dictionary, tasks, is_forced = query.dictionary, query.tasks, query.force_dictionary
-        if query.top_k or query.confidence or query.entropy:
-            return None
-        if dictionary and (
-            (dictionary.has_tags and "pos" in tasks)
-            or (dictionary.has_banned and is_forced)
-            or any(view.words is not None for view in views)
-        ):
+        if query.confidence or (query.dictionary and not _takes_dictionary(views, query)):
             return None
         bounds = array("q", accumulate([len(view.units) for view in views], initial=0))
-        each = _FOUND_EACH + _FOUND_A_LAYER * (self.nesting.layers if "ner" in tasks else 0)
-        found, allowed = array("i", bytes(4 * each * bounds[-1])), None
-        has_listed = query.entities and any(view.listed for view in views)
-        if is_forced or has_listed or not all(map(allowed_tags.is_plain, views)):
+        # A unit may be a word with its tag, and an entity in each layer.
+        room = (1 + (query.top_k or 0)) * (3 + 4 * self.nesting.layers)
+        found = array("i", [0]) * (room * (bounds[-1] + _SPARE_UNITS * len(views)))
+        allowed = None
+        if query.force_dictionary or not all(map(allowed_tags.is_plain, views)):
             allowed = self.allowed_tags(views, query)
-        words = dictionary.address.value if dictionary and not is_forced else None
-        if not self._run(views, tasks, bounds, allowed, words, found=found.buffer_info()[0]):
+        if not self._run(views, query, bounds, allowed, found=found.buffer_info()[0], room=room):
             return None
-        pairs = zip(views, bounds, strict=False)
-        return [self._prediction(view, tasks, found, each * first) for view, first in pairs]
+        return [
+            self._prediction(view, query, found, room * (bounds[row] + _SPARE_UNITS * row))
+            for row, view in enumerate(views)
+        ]
 
     def emissions(self, views: Sequence[View], tasks: Sequence[str]) -> dict[str, Array]:
         lengths = np.array([len(view.units) for view in views])
         ends = np.cumsum([self._packed.outputs[task] for task in tasks])
         flat = np.empty((lengths.sum(), ends[-1]), np.float32)
         bounds = array("q", [0, *lengths.cumsum()])
-        self._run(views, tasks, bounds, None, emissions=flat.ctypes.data)
+        self._run(views, Query(tuple(tasks)), bounds, None, emissions=flat.ctypes.data)
         padded = np.zeros((len(views), lengths.max(), ends[-1]), np.float32)
         padded[np.arange(lengths.max()) < lengths[:, None]] = flat
         return dict(zip(tasks, np.split(padded, ends[:-1], 2), strict=True))
@@ -153,12 +148,12 @@ class NativePredictor(Predictor):
     def _run(
         self,
         views: Sequence[View],
-        tasks: Sequence[str],
+        query: Query,
         bounds: array[int],
         allowed: Array | None,
-        dictionary: int | None = None,
         *,
         found: int = 0,
+        room: int = 0,
         emissions: int = 0,
     ) -> bool:
         """Call the library, with the addresses of `TagArgs`. Return whether it did all views."""
@@ -180,46 +175,59 @@ class NativePredictor(Predictor):
                 column = 1 + self.features.attributes.index(name)
                 own[:, column] = self.features.numbers(name, values) + 1
             table = own.ctypes.data
+        dictionary = None if query.force_dictionary else query.dictionary
         arguments = structs.TagArgs.pack(
             table=table,
             units=units.buffer_info()[0],
             limits=0 if allowed is None else allowed.ctypes.data,
             bounds=bounds.buffer_info()[0],
             rows=len(views),
-            dictionary=dictionary or 0,
+            dictionary=dictionary.address.value if dictionary else 0,
+            top_k=query.top_k or 0,
+            entropy=query.entropy,
             found=found,
+            room=room,
             emissions=emissions,
             threads=(0, library.own_threads() if len(units) > _FOR_THREADS else 1),
         )
-        tagger = self._packed.tagger(tasks)
+        tagger = self._packed.tagger(query.tasks)
         while (status := self._library.chaincrf_tag(tagger, arguments)) == _UNKNOWN_UNIT:
             self._learn_characters(text)
         if status < 0:
             raise MemoryError(f"no memory to tag {len(units):,} units")
         return not status
 
-    def _prediction(
-        self, view: View, tasks: Sequence[str], found: array[int], at: int
-    ) -> Prediction:
+    def _prediction(self, view: View, query: Query, found: array[int], at: int) -> Prediction:
         """Read one sentence's part of `TagArgs::found`, which starts at `at`."""
-        prediction, stop = Prediction(view.text), at + 2 + 3 * found[at]
-        if "cws" in tasks:
-            prediction.words = view.locate_all(found[at + 2 : stop : 3], found[at + 3 : stop : 3])
-        if "pos" in tasks:
-            labels = self.labels["pos"]
-            prediction.pos = [labels[tag] for tag in found[at + 4 : stop : 3]]
-        if "ner" in tasks:
-            numbers, labels = found[stop : stop + 4 * found[at + 1]], self.labels["ner"]
-            log_probs = array("f", numbers.tobytes())
-            prediction.entities = [
-                Entity(
-                    *view.locate(*numbers[n : n + 2]),
-                    labels[numbers[n + 2]],
-                    rounded(log_probs[n + 3]),
-                )
-                for n in range(0, len(numbers), 4)
+        best = Prediction(view.text, entropy={} if query.entropy else None)
+        for task in query.tasks:
+            at = self._read_result(best, task, view, found, at)
+            if best.entropy is not None:
+                best.entropy[task] = _float_at(found, at)
+                at += 1
+            if query.top_k:
+                count, at = found[at], at + 1
+                ranked = best.alternatives[task] = []
+                for _ in range(count):
+                    ranked.append((_float_at(found, at), other := Prediction(view.text)))
+                    at = self._read_result(other, task, view, found, at + 1)
+        return best
+
+    def _read_result(
+        self, into: Prediction, task: str, view: View, found: array[int], at: int
+    ) -> int:
+        """Read the words, POS tags or entities that start at `at`, and return where they stop."""
+        first, stop, labels = at + 1, at + 1 + found[at], self.labels[task]
+        if task == "cws":
+            into.words = view.locate_all(found[first:stop:2], found[first + 1 : stop : 2])
+        elif task == "pos":
+            into.pos = [labels[tag] for tag in found[first:stop]]
+        else:
+            into.entities = [
+                Entity(*view.locate(start, end), labels[label], rounded(log_prob))
+                for start, end, label, log_prob in _ENTITY.iter_unpack(found[first:stop])
             ]
-        return prediction
+        return stop
 
     def _learn_characters(self, text: str) -> None:
         """Fill in the table's rows for those of these characters that have none."""
@@ -252,3 +260,16 @@ class NativePredictor(Predictor):
             values.append(self._spec.vector_rows.find(units))
         values.append(np.array([ord(unit[0]) for unit in units]))
         return np.column_stack([allowed, *(column + 1 for column in values)]).astype(np.int32)
+
+
+def _takes_dictionary(views: Sequence[View], query: Query) -> bool:
+    """Whether the library can decode these views with the query's dictionary."""
+    dictionary = cast(Dictionary, query.dictionary)
+    sets_tags = dictionary.has_tags and "pos" in query.tasks
+    hides_bans = dictionary.has_banned and query.force_dictionary
+    return not (sets_tags or hides_bans or any(view.words is not None for view in views))
+
+
+def _float_at(numbers: array[int], index: int) -> float:
+    value: float = _FLOAT.unpack_from(numbers, index * numbers.itemsize)[0]
+    return value

@@ -16,7 +16,7 @@ from chaincrf.tagger.features.spec import EncoderSpec
 from chaincrf.tagger.features.templates import Template
 from chaincrf.tagger.predict.predictor import Array
 from chaincrf.tagger.terms.lexicon import TERM_ATTRIBUTES
-from chaincrf.tagger.text.numbering import KeyTable
+from chaincrf.tagger.text.numbering import pack_gram
 
 _LANES, _PANEL = 16, 128  # floats in the widest vector, and in a panel of a matrix
 # An input table of up to this many rows is multiplied by the first layer's weights in advance.
@@ -57,7 +57,7 @@ class PackedWeights:
         first = 1 + len(features.attributes) + (lexicon is not None)
         last = first + (vectors.rows_a_unit if vectors else 0)  # the column of code points
         self.columns = last + 1
-        grams = [*map(self._gram, self._grams), *map(_gram, range(first, last))]
+        grams = [*map(self._gram, self._grams), *map(pack_gram, range(first, last))]
         # Each direction of an LSTM is padded to whole panels of gates.
         self._half = _round_up(recipe.width // 2, _PANEL // 4)
         self._first_layer = structs.flat(bytes(structs.Embedding.size))
@@ -96,7 +96,7 @@ class PackedWeights:
             column = self.columns + TERM_ATTRIBUTES.index(gram.attribute)
         else:
             column = 1 + features.attributes.index(gram.attribute)
-        return _gram(column, features.tables[gram], *gram.offsets[1:])
+        return pack_gram(column, features.tables[gram], *gram.offsets[1:])
 
     def _bilstm(self) -> dict[str, int]:
         size, inputs = self._spec.recipe.width // 2, self._inputs()
@@ -271,15 +271,6 @@ def _side_by_side(tables: list[_Rows]) -> list[_Rows]:
     return [
         rows._replace(values=all_[:, n]) for group, all_ in pairs for n, rows in enumerate(group)
     ]
-
-
-def _gram(column: int, table: KeyTable | None = None, second: int = 0, third: int = 0) -> bytes:
-    bits = slots = keys = 0
-    if table is not None:
-        bits, slots, keys = table.bits, table.slots.ctypes.data, table.key_of.ctypes.data
-    return structs.Gram.pack(
-        column=column, second=second, third=third, bits=bits, slots=slots, keys=keys
-    )
 
 
 def _round_up(size: int, step: int) -> int:

@@ -7,8 +7,9 @@ from typing import Any
 from chaincrf.corpus.notices import quote
 from chaincrf.corpus.sentence import Entity
 from chaincrf.errors import InputError, argument
+from chaincrf.tagger.predict.chance_entities import undo_chance_entities
 from chaincrf.tagger.predict.listed_entities import with_listed_entities
-from chaincrf.tagger.predict.predictor import Prediction, Predictor, Query
+from chaincrf.tagger.predict.predictor import LAYER_OF, Prediction, Predictor, Query
 from chaincrf.tagger.predict.windows import decode_passages, split_between_spans
 from chaincrf.tagger.text.composing import Typed
 from chaincrf.tagger.text.units import View
@@ -26,14 +27,21 @@ _Choices = tuple[float, Prediction | None, Any]
 def predict(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:
     """The prediction for each view, in order."""
     _check_columns(model, views)
+    # Words bear on entities, which must not depend on the tasks that are asked for.
+    hides_words = "cws" not in query.tasks and "cws" in model.tasks
+    if hides_words:
+        query = query._replace(tasks=("cws", *query.tasks))
     if query.entities and "ner" in query.tasks:
         wholes = with_listed_entities(_predict, model, views, query)
     else:
         wholes = _predict(model, views, query)
-    if least := query.min_score:
-        for whole in wholes:
-            whole.entities = [x for x in whole.entities or () if (x.score or 0.0) >= least]
     for whole, view in zip(wholes, views, strict=True):
+        if least := query.min_score:
+            whole.entities = [x for x in whole.entities or () if (x.score or 0.0) >= least]
+        if hides_words:
+            whole.words = _given_words(model, view)
+            for by_task in (whole.confidence, whole.alternatives, whole.entropy or {}):
+                by_task.pop("cws", None)
         if view.typed:
             _restore(whole, view.typed)
     return wholes
@@ -53,19 +61,33 @@ def _restore(prediction: Prediction, typed: Typed) -> None:
 
 def _predict(model: Predictor, views: Sequence[View], query: Query) -> list[Prediction]:
     """The model's own predictions, with calibrated scores."""
-    wholes = [_empty(model, view, query) for view in views]
+    found: dict[int, Prediction] = {}
     ranked: dict[tuple[int, str], list[_Choices]] = {}
     for owners, passages in _batches(model, views, query):
         parts = decode_passages(model, passages, query)
-        for index, part in zip(owners, parts, strict=True):
-            wholes[index].extend(part)
+        if model.passages.heeds_words and "cws" in query.tasks:
+            undo_chance_entities(model, passages, parts, query)
+        for index, passage, part in zip(owners, passages, parts, strict=True):
+            if passage is views[index]:
+                found[index] = part
+                continue
+            if index not in found:
+                found[index] = _empty(passage.text, query)
+            found[index].extend(part)
             for task, options in part.alternatives.items():
                 earlier = ranked.get((index, task), [(0.0, None, None)])
                 ranked[index, task] = _best_pairs(earlier, options, query.top_k or 1)
     for (index, task), best in ranked.items():
-        wholes[index].alternatives[task] = [(x[0], _joined(x, wholes[index], task)) for x in best]
-    if "ner" in query.tasks:
-        for whole in wholes:
+        text = views[index].text
+        found[index].alternatives[task] = [(x[0], _joined(x, text, task)) for x in best]
+    wholes = []
+    for index, view in enumerate(views):
+        wholes.append(whole := found.get(index) or _empty(view.text, query))
+        if "cws" not in query.tasks:
+            whole.words = _given_words(model, view)
+        for _, other in whole.alternatives.get("pos", ()):
+            other.words = whole.words
+        if "ner" in query.tasks:
             _finish_entities(whole, model)
     return wholes
 
@@ -95,20 +117,18 @@ def _finish_entities(prediction: Prediction, model: Predictor) -> None:
         _finish_entities(other, model)
 
 
-def _empty(model: Predictor, view: View, query: Query) -> Prediction:
-    """A prediction to add passages to. It has the view's words, unless cws is to find them."""
-    words: list[tuple[int, int]] | None = None
-    if "cws" in (tasks := query.tasks):
-        words = []
-    elif model.unit == "word":
-        words = list(view.offsets or ())
-    elif view.words is not None:
-        words = [view.locate(*word) for word in view.words]
-    empty = Prediction(
-        view.text, words, [] if "pos" in tasks else None, [] if "ner" in tasks else None
-    )
-    if query.entropy:
-        empty.entropy = dict.fromkeys(tasks, 0.0)
+def _given_words(model: Predictor, view: View) -> list[tuple[int, int]] | None:
+    """The words that a view has without a segmenter."""
+    if model.unit == "word":
+        return list(view.offsets or ())
+    return None if view.words is None else [view.locate(*word) for word in view.words]
+
+
+def _empty(text: str, query: Query) -> Prediction:
+    """A prediction to add passages to."""
+    empty = Prediction(text, entropy=dict.fromkeys(query.tasks, 0.0) if query.entropy else None)
+    for task in query.tasks:
+        setattr(empty, LAYER_OF[task], [])
     return empty
 
 
@@ -144,16 +164,13 @@ def _best_pairs(
     return heapq.nlargest(k, pairs, key=lambda pair: pair[0])
 
 
-def _joined(choices: _Choices, whole: Prediction, task: str) -> Prediction:
+def _joined(choices: _Choices, text: str, task: str) -> Prediction:
     """One alternative for the whole text, from the alternatives chosen for its passages."""
     parts = []
     while choices[1] is not None:
         parts.append(choices[1])
         choices = choices[2]
-    joined = Prediction(whole.text)
-    setattr(joined, {"cws": "words", "pos": "pos", "ner": "entities"}[task], [])
+    joined = _empty(text, Query((task,)))
     for part in reversed(parts):
         joined.extend(part)
-    if task == "pos":
-        joined.words = whole.words
     return joined

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 Array = np.ndarray[Any, Any]
 
+LAYER_OF = {"cws": "words", "pos": "pos", "ner": "entities"}
+"""The field of a `Prediction` that each task fills."""
+
 
 class Query(NamedTuple):
     """What to predict. For a character model, `tasks` must have cws if it has pos."""
@@ -75,7 +78,7 @@ class Prediction:
 
     def extend(self, other: Prediction) -> None:
         """Append the next passage's result, without its alternatives."""
-        for layer in ("words", "pos", "entities"):
+        for layer in LAYER_OF.values():
             if (items := getattr(self, layer)) is not None:
                 items += getattr(other, layer) or ()
         for task, values in other.confidence.items():
@@ -175,7 +178,7 @@ class Predictor(ABC):
         """What `decoding.decode` would give, or None if there is no faster way for this query."""
         return None
 
-    def segment(self, text: str, dictionary: Dictionary | None = None) -> list[str] | None:
+    def segment(self, text: str, query: Query) -> list[str] | None:
         """The words of one text, or None if they need the whole pipeline."""
         return None
 

@@ -18,15 +18,14 @@ _LEAST_WINDOW, _LEAST_OVERLAP = 64, 16  # in units
 
 def decode_passages(model: Predictor, passages: Sequence[View], query: Query) -> list[Prediction]:
     """The prediction for each passage, in order."""
-    # An encoder that sees only the nearest units gives the same scores without windows.
-    if model.kind in ("linear", "cnn") and (best := model.best(passages, query)) is not None:
-        return best
     is_long = [len(x.units) > _LEAST_WINDOW and _is_long(model, x) for x in passages]
+    # An encoder that sees only the nearest units gives the same scores without windows.
+    needs_windows = any(is_long) and model.kind not in ("linear", "cnn")
+    if not needs_windows and (best := model.best(passages, query)) is not None:
+        return best
     short = [x for x, skipped in zip(passages, is_long, strict=True) if not skipped]
     long = [x for x, chosen in zip(passages, is_long, strict=True) if chosen]
-    found = model.best(short, query) if short else []
-    if found is not None and not long:
-        return found
+    found = model.best(short, query) if short and needs_windows else None
     from chaincrf.tagger.predict.decoding import decode
 
     of_short = iter(decode(model, short, query) if found is None else found)

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chaincrf.engine import structs
-from chaincrf.tagger.text.numbering import Integers, KeyTable
+from chaincrf.tagger.text.numbering import Integers, KeyTable, pack_gram
 from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.text.units import Units
 
@@ -50,8 +50,7 @@ class Matcher:
         return self.pack(self.terms)
 
     def pack(self, kinds: Numbers, column: int = 0) -> bytes:
-        table = self.table
-        edges = column, 0, 0, table.bits, table.slots.ctypes.data, table.key_of.ctypes.data
+        edges = structs.flat(pack_gram(column, self.table))
         return structs.Trie.pack(edges=edges, kinds=kinds.ctypes.data)
 
     def numbers(self, units: Iterable[str]) -> Integers:

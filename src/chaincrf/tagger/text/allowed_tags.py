@@ -1,7 +1,7 @@
 """The tags that each unit may take, whatever the model's scores.
 
 A unit's allowed tags are the bits of one number, as in csrc/tagger/api.h: four for the places that
-it may take in a word, the same four for an entity, and two flags. The tag O is always allowed.
+it may take in a word, the same four for an entity, and three flags. The tag O is always allowed.
 """
 
 import re
@@ -23,8 +23,10 @@ BEGIN, MIDDLE, END, SINGLE = range(4)
 
 _B, _M, _E, _S = (1 << place for place in range(4))
 WORD, ENTITY, SPACE, UNUSUAL = 0x00F, 0x0F0, 0x100, 0x200
-# Multiply _B, _M, _E or _S by one of these to get its bit for a word, for an entity, or both bits.
-_IN_WORD, _IN_ENTITY, _IN_BOTH = 0x01, 0x10, 0x11
+LISTED = 0x400
+"""The flag of a unit in a listed entity. It keeps its best tag, so no alternatives differ there."""
+# Multiply _B, _M, _E or _S by one of these to get its bit for an entity, or a word's bit too.
+_IN_ENTITY, _IN_BOTH = 0x10, 0x11
 
 # Characters that may belong to a longer grapheme or an address, or that break a line.
 _UNUSUAL = re.compile(f"[^{SIMPLE}]|[@#/wW\t{LINE_BREAKS}]")
@@ -45,9 +47,11 @@ def of_characters(text: str, spaces_in_words: bool) -> Allowed:
 
 def is_plain(view: View) -> bool:
     """Whether each unit's allowed tags depend on that unit alone."""
-    if view.breaks or not isinstance(view.units, str):
-        return not view.breaks
-    return view.words is None and not _UNUSUAL.search(view.units)
+    if view.breaks or view.listed or view.uncut:
+        return False
+    return not isinstance(view.units, str) or (
+        view.words is None and not _UNUSUAL.search(view.units)
+    )
 
 
 def of_views(views: Sequence[View], spaces_in_words: bool) -> Allowed:
@@ -59,26 +63,24 @@ def of_views(views: Sequence[View], spaces_in_words: bool) -> Allowed:
             parts.append(of_characters("".join(units), spaces_in_words))
         else:
             parts += [_of_view(view, spaces_in_words) for view in run]
-    allowed, first, listed = np.concatenate(parts), 0, list[int]()
-    for view in views:
-        for start, stop in view.listed:
-            listed += range(first + start, first + stop)
-        first += len(view.units)
-    if listed:
-        allowed[listed] &= ~np.uint16(ENTITY)
-    return allowed
+    return np.concatenate(parts)
 
 
 def _of_view(view: View, spaces_in_words: bool) -> Allowed:
     if isinstance(view.units, str):
         bits = of_characters(view.units, spaces_in_words).tolist()
         for at in joints(view.units):
-            bits[at - 1] &= ~(_IN_BOTH * (_E | _S))
-            bits[at] &= ~(_IN_BOTH * (_B | _S))
+            _join(bits, at, _IN_BOTH)
     else:
         bits = [WORD | ENTITY] * len(view.units)
     for at in view.breaks:
-        cut(bits, at, _IN_BOTH)
+        _cut(bits, at, _IN_BOTH)
+    for at in view.uncut:
+        _join(bits, at, _IN_ENTITY)
+    for start, stop in view.listed:
+        bits[start:stop] = [own | LISTED for own in bits[start:stop]]
+        _cut(bits, start, _IN_ENTITY)
+        _cut(bits, stop, _IN_ENTITY)
     words: Sequence[tuple[int, int]] = ()
     if view.words is not None:
         bits, words = [own & ~WORD | _S for own in bits], view.words
@@ -99,8 +101,14 @@ def can_be_a_word(bits: list[int], start: int, stop: int) -> bool:
     return bool(bits[start] & (_B | _S) and bits[stop - 1] & (_E | _S))
 
 
-def cut(bits: list[int], at: int, spans: int = _IN_WORD) -> None:
-    """Let no word hold both this unit and the one before."""
+def _join(bits: list[int], at: int, spans: int) -> None:
+    """Let none of these kinds of span start at this unit, or stop before it."""
+    bits[at - 1] &= ~(spans * (_E | _S))
+    bits[at] &= ~(spans * (_B | _S))
+
+
+def _cut(bits: list[int], at: int, spans: int) -> None:
+    """Let none of these kinds of span hold both this unit and the one before."""
     if at:
         bits[at - 1] &= ~(spans * (_B | _M))
     if at < len(bits):
@@ -109,9 +117,6 @@ def cut(bits: list[int], at: int, spans: int = _IN_WORD) -> None:
 
 def force_word(bits: list[int], start: int, stop: int) -> None:
     """Make these units one word."""
-    if stop - start == 1:
-        bits[start] = bits[start] & ENTITY | _S
-        return
-    bits[start], bits[stop - 1] = bits[start] & ENTITY | _B, bits[stop - 1] & ENTITY | _E
-    for at in range(start + 1, stop - 1):
-        bits[at] = bits[at] & ENTITY | _M
+    places = [_B, *[_M] * (stop - start - 2), _E] if stop - start > 1 else [_S]
+    for at, place in enumerate(places, start):
+        bits[at] = bits[at] & (ENTITY | LISTED) | place

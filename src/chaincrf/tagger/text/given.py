@@ -1,6 +1,7 @@
 """Checks the texts that a caller passes in memory."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 from chaincrf.corpus.sentence import Sentence
@@ -15,6 +16,8 @@ def is_table(item: object) -> bool:
 
 def list_texts(texts: Any) -> list[Any]:
     """The texts of any iterable, such as an Arrow array or a series, as a list."""
+    if type(texts) is list and all(map(isinstance, texts, repeat(str))):
+        return texts  # The checks below take as long as tagging a short text.
     if isinstance(texts, str | bytes):
         raise InputError("Give a list of texts, such as tagger.tag([text]), not one string.")
     if is_table(texts) or isinstance(texts, Mapping) or getattr(texts, "ndim", 1) != 1:

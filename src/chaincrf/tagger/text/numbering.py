@@ -7,6 +7,7 @@ from itertools import chain, count
 import numpy as np
 from numpy.typing import NDArray
 
+from chaincrf.engine import structs
 from chaincrf.tagger.text.units import Units
 
 Integers = NDArray[np.int64]
@@ -50,6 +51,16 @@ class KeyTable:
     def _first_slot(self, keys: Integers) -> Integers:
         mixed = keys.view(np.uint64) * _GOLDEN_RATIO
         return (mixed >> np.uint64(64 - self.bits)).view(np.int64)
+
+
+def pack_gram(column: int, table: KeyTable | None = None, second: int = 0, third: int = 0) -> bytes:
+    """The struct `Gram`, through which the native library probes a table."""
+    bits = slots = keys = 0
+    if table is not None:
+        bits, slots, keys = table.bits, table.slots.ctypes.data, table.key_of.ctypes.data
+    return structs.Gram.pack(
+        column=column, second=second, third=third, bits=bits, slots=slots, keys=keys
+    )
 
 
 def distinct(sentences: Sequence[Units]) -> tuple[Sequence[str], Integers]:

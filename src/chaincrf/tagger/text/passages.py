@@ -42,11 +42,14 @@ class Passages:
     """Those of the `kept` breaks that may lie inside a word or an entity."""
     crossed_marks: str = ""
     """The end marks at which a line is not cut, since spans in the training texts cross them."""
+    heeds_words: bool = False
+    """Whether the training entities came with words, so that an unsure one yields to the words."""
 
     def __post_init__(self) -> None:
         has_lengths = all(type(x) is int and x >= 0 for x in (self.longest, self.size))
         has_breaks = {*self.crossed} <= {*self.kept} <= {*_KINDS}
-        if not (has_lengths and has_breaks and isinstance(self.crossed_marks, str)):
+        has_types = isinstance(self.crossed_marks, str) and isinstance(self.heeds_words, bool)
+        if not (has_lengths and has_breaks and has_types):
             raise ValueError(f"no model has {self}")
 
     @classmethod
@@ -65,6 +68,7 @@ class Passages:
             "".join(sorted({*crossed, *common})),
             "".join(sorted(crossed)),
             _crossed_marks(texts),
+            heeds_words={s.has_words for s in texts if s.entities} == {True},
         )
 
     def merged(self, other: Passages) -> Passages:
@@ -75,6 +79,7 @@ class Passages:
             "".join(sorted({*self.kept, *other.kept})),
             "".join(sorted({*self.crossed, *other.crossed})),
             "".join(sorted({*self.crossed_marks, *other.crossed_marks})),
+            heeds_words=self.heeds_words and other.heeds_words,
         )
 
     def cut(self, view: View, straddles: Straddles | None = None) -> Iterator[View]:

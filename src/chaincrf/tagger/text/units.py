@@ -41,7 +41,9 @@ class View:
     """Units before which every word and entity must end, such as those around a line break."""
     values: Values | None = None
     listed: Offsets = ()
-    """The spans of units that an entity list matched. The model's entities must avoid them."""
+    """The spans of units that an entity list matched. No entity may cross their ends."""
+    uncut: tuple[int, ...] = ()
+    """Units before which no entity may start or end."""
     typed: Typed | None = None
     """The text as it was given, if composing changed it."""
 
@@ -52,9 +54,10 @@ class View:
         return self.offsets[start][0], self.offsets[stop - 1][1]
 
     def locate_all(self, starts: Iterable[int], stops: Iterable[int]) -> list[tuple[int, int]]:
-        if self.offsets is None and not self.first:
-            return list(zip(starts, stops, strict=True))
-        return list(map(self.locate, starts, stops))
+        if self.offsets is not None:
+            return list(map(self.locate, starts, stops))
+        spans, first = zip(starts, stops, strict=True), self.first
+        return [(first + start, first + stop) for start, stop in spans] if first else list(spans)
 
     def unit_at(self, offset: int) -> int:
         """The first unit that starts at or after this offset of `text`."""
