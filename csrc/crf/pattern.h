@@ -1,12 +1,12 @@
 // Which transitions can occur: one dense block, and a few edges beside it.
 #pragma once
 
-#include <cstring>
+#include <array>
 #include <numeric>
 
 #include "api.h"
 #include "simd/buffer.h"
-#include "simd/simd.h"
+#include "simd/lanes.h"
 
 namespace chaincrf {
 
@@ -106,47 +106,64 @@ class Pattern {
     int32_t to[kMaxEdges] = {-1, -1, -1, -1}, from[kMaxEdges] = {}, edges_in = 0;
   };
 
+  // Bit k says whether tag `first` + k may follow tag i, for up to 64 tags.
+  template <class IO>
+  CHAINCRF_INLINE uint64_t successors(const Chain& chain, int64_t i, int first) const {
+    const int count = std::min(tags - first, 64);
+    uint64_t forbidden = 0;
+    if (chain.constraints) {
+      using Bytes = Simd<uint8_t, 16>;
+      const uint8_t* const allowed = chain.constraints + i * tags + first;
+      // The last load may run on into the next line. Even the last tag's has one: the start's.
+      for (int k = 0; k < count; k += 16) {
+        forbidden |= Bytes::at_least(Bytes::V{}, Bytes::load(allowed + k)) << k;
+      }
+    } else {
+      // Without constraints, -inf is what forbids a transition.
+      using X = Simd<IO>;
+      const IO* const scores = chain.scores.transitions.at<IO>(0) + i * tags + first;
+      Lanes<IO>(count).read(scores, 0, [&](int k, auto v) {
+        forbidden |= X::at_least(X::splat(-kInf), v) << k;
+      });
+    }
+    return ~forbidden & ~uint64_t{0} >> (64 - count);
+  }
+
   template <class IO>
   bool find_block(const Chain& chain) {
-    const int count = tags;
-    const Buffer<uint8_t> flags(count), is_target(count);
-    // Without constraints, -inf is what forbids a transition.
-    const auto allowed_from = [&](int64_t i) -> const uint8_t* {
-      if (chain.constraints) return chain.constraints + i * count;
-      const IO* scores = chain.scores.transitions.at<IO>(0) + i * count;
-      uint8_t* const allowed = flags.data();
-      CHAINCRF_VECTORISE() for (int j = 0; j < count; ++j) allowed[j] = scores[j] != IO(-kInf);
-      return allowed;
-    };
-    const Buffer<int32_t> predecessors(count, 0);
-    for (int i = 0; i < count; ++i) {
-      const uint8_t* const allowed = allowed_from(i);
-      int32_t successors = 0, *const into = predecessors.data();
-      CHAINCRF_VECTORISE(reduction(+ : successors)) for (int j = 0; j < count; ++j) {
-        successors += allowed[j] != 0;
-        into[j] += allowed[j] != 0;
+    const int count = tags, words = (count + 63) / 64;
+    const Buffer<uint64_t> allowed(int64_t{count} * words);
+    // over[w][n] has a bit for each of 64 tags that has more than n predecessors.
+    std::vector<std::array<uint64_t, kMaxEdges + 1>> over(words);
+    for (int64_t i = 0; i < count; ++i) {
+      int total = 0;
+      for (int w = 0; w < words; ++w) {
+        const uint64_t bits = allowed[i * words + w] = successors<IO>(chain, i, 64 * w);
+        total += __builtin_popcountll(bits);
+        CHAINCRF_UNROLL for (int n = kMaxEdges; n > 0; --n) over[w][n] |= over[w][n - 1] & bits;
+        over[w][0] |= bits;
       }
-      if (successors > kMaxEdges || (i == count - 1 && sources.empty())) sources.push_back(i);
+      if (total > kMaxEdges || (i == count - 1 && sources.empty())) sources.push_back(int32_t(i));
     }
     for (int j = 0; j < count; ++j) {
-      is_target[j] = predecessors[j] > kMaxEdges || (j == count - 1 && targets.empty());
-      if (is_target[j]) targets.push_back(j);
-      predecessors[j] = 0;
+      uint64_t &is_target = over[j / 64][kMaxEdges], bit = uint64_t{1} << j % 64;
+      if (j == count - 1 && targets.empty()) is_target |= bit;
+      if (is_target & bit) targets.push_back(j);
     }
     if (int64_t(sources.size() * targets.size()) > int64_t(count) * (count - kMinSaved)) {
       return false;
     }
-    for (int i = 0; i < count; ++i) {
-      const uint8_t *const allowed = allowed_from(i), *const in_block = is_target.data();
-      const uint8_t is_source = std::binary_search(sources.begin(), sources.end(), i);
-      uint8_t *const outside = flags.data(), *const stop = outside + count;
-      CHAINCRF_VECTORISE() for (int j = 0; j < count; ++j) {
-        outside[j] = (allowed[j] != 0) & ~(is_source & in_block[j]);
-      }
-      int successors = 0;
-      for (auto* p = outside; (p = static_cast<uint8_t*>(std::memchr(p, 1, stop - p))); ++p) {
-        if (++successors > kMaxEdges || ++predecessors[p - outside] > kMaxEdges) return false;
-        edges.push_back({i, int32_t(p - outside)});
+    const Buffer<int32_t> edges_in(count, 0);
+    for (int64_t i = 0, next_source = 0; i < count; ++i) {
+      const bool is_source = next_source < int64_t(sources.size()) && sources[next_source] == i;
+      next_source += is_source;
+      for (int w = 0, edges_out = 0; w < words; ++w) {
+        uint64_t outside = allowed[i * words + w] & ~(is_source ? over[w][kMaxEdges] : 0);
+        for (; outside; outside &= outside - 1) {
+          const int32_t j = 64 * w + __builtin_ctzll(outside);
+          if (++edges_out > kMaxEdges || ++edges_in[j] > kMaxEdges) return false;
+          edges.push_back({int32_t(i), j});
+        }
       }
     }
     return true;

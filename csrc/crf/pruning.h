@@ -11,17 +11,16 @@ namespace chaincrf {
 template <class S, int W>
 struct Extremes {
   const Table<S>& table;
-  const Lanes<S, W> sources, targets;
+  const Lanes<S, W> targets, sources;  // no sources if the block is not large
   const Buffer<S> lowest, highest;
 
   Extremes(const Threads& threads, const Table<S>& table)
       : table(table),
-        sources(int(table.pattern.sources.size())),
         targets(int(table.pattern.targets.size())),
+        sources(is_large(table.pattern) ? int(table.pattern.sources.size()) : 0),
         lowest(sources.size(), -kInf),
         highest(sources.size(), -kInf) {
     using X = Simd<S, W>;
-    if (!are_useful()) return;
     in_parts(threads, sources.tags, targets.tags, [&](int64_t i, int64_t end) {
       for (; i < end; ++i) {
         const S* const line = &table[i * table.pattern.pitch];
@@ -35,9 +34,9 @@ struct Extremes {
   }
 
   // A small block is multiplied in less time than it takes to choose among its lines.
-  bool are_useful() const {
+  bool is_large(const Pattern& pattern) const {
     constexpr int kFewestVectors = 96;
-    return sources.tags * targets.size() >= kFewestVectors * W;
+    return int64_t(pattern.sources.size()) * targets.size() >= kFewestVectors * W;
   }
 };
 
@@ -54,7 +53,7 @@ class PrunedProduct {
 
   // Computes m.c, unless it returns false because the full product is faster.
   CHAINCRF_INLINE bool apply(int64_t rows, const Operands<S>& m) {
-    if (!extremes_.are_useful() || --pause_ >= 0) return false;
+    if (extremes_.sources.tags == 0 || --pause_ >= 0) return false;
     if (choose(rows, m)) return next_pause_ = 0, multiply(rows, m), true;
     // Scores that are too even tend to stay so, and each look at them costs time.
     pause_ = std::exchange(next_pause_, std::min(2 * next_pause_ + 1, kLongestPause));

@@ -96,17 +96,17 @@ struct Simd {
   // Bit i says whether a[i] >= b[i].
   static CHAINCRF_INLINE uint64_t at_least(V a, V b) {
 #if defined(__x86_64__)
-    constexpr bool kFloat = std::is_same_v<S, float>;
-    if constexpr (sizeof(V) == 16 && kFloat) return _mm_movemask_ps(V(a >= b));
-    if constexpr (sizeof(V) == 16 && !kFloat) return _mm_movemask_pd(V(a >= b));
+    if constexpr (W == 16 && sizeof(S) == 1) return _mm_movemask_epi8(__m128i(a >= b));
+    if constexpr (W == 4 && sizeof(S) == 4) return _mm_movemask_ps(V(a >= b));
+    if constexpr (W == 2 && sizeof(S) == 8) return _mm_movemask_pd(V(a >= b));
 #endif
 #if defined(__AVX2__)
-    if constexpr (sizeof(V) == 32 && kFloat) return _mm256_movemask_ps(V(a >= b));
-    if constexpr (sizeof(V) == 32 && !kFloat) return _mm256_movemask_pd(V(a >= b));
+    if constexpr (W == 8 && sizeof(S) == 4) return _mm256_movemask_ps(V(a >= b));
+    if constexpr (W == 4 && sizeof(S) == 8) return _mm256_movemask_pd(V(a >= b));
 #endif
 #if defined(__AVX512F__)
-    if constexpr (sizeof(V) == 64 && kFloat) return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
-    if constexpr (sizeof(V) == 64 && !kFloat) return _mm512_cmp_pd_mask(a, b, _CMP_GE_OQ);
+    if constexpr (W == 16 && sizeof(S) == 4) return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
+    if constexpr (W == 8 && sizeof(S) == 8) return _mm512_cmp_pd_mask(a, b, _CMP_GE_OQ);
 #endif
     uint64_t bits = 0;
     CHAINCRF_UNROLL for (int i = 0; i < W; ++i) bits |= uint64_t(a[i] >= b[i]) << i;

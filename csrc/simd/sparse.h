@@ -22,7 +22,7 @@ class Sparse {
   Sparse(int64_t outputs, size_t count, Entry entry) : ends_((outputs + W - 1) / W) {
     std::vector<std::pair<int32_t, int32_t>> order(count);
     for (size_t n = 0; n < count; ++n) order[n] = {std::get<1>(entry(n)) / W, int32_t(n)};
-    std::sort(order.begin(), order.end());
+    if (!std::is_sorted(order.begin(), order.end())) std::sort(order.begin(), order.end());
     terms_.reserve(4 * ends_.size());
     auto next = order.begin();
     for (size_t vector = 0; vector < ends_.size(); ends_[vector++] = terms_.size()) {
