@@ -7,6 +7,7 @@ from torch.nn import Parameter
 from chaincrf.engine import checks
 from chaincrf.engine.interface import Chain
 from chaincrf.torch import compat
+from chaincrf.torch.chains import scores_of, with_dtype
 
 
 def require_tensor(name: str, value: object) -> None:
@@ -69,7 +70,7 @@ def make_chain(
     mask: Tensor | None,
     constraints: Tensor | None,
 ) -> Chain:
-    """Bring the scores to float32, or to float64 if any of them has it."""
+    """Check the weights against the emissions, and bring all scores to one dtype."""
     if compat.is_jit_tracing():
         raise RuntimeError(
             "torch.jit.trace cannot record a CRF: it would keep the example's tags and mask; "
@@ -84,19 +85,22 @@ def make_chain(
         and start.shape == end.shape == (num_tags,)
         and transitions.shape == (num_tags, num_tags)
     )  # fmt: skip
+    chain = Chain(emissions, transitions, start, end, mask, constraints)
     if usual:
-        return Chain(emissions, transitions, start, end, mask, constraints)
+        return chain
     # A parameter can be replaced by anything, and the kernels trust these sizes.
     check_shape("transitions", transitions, (num_tags, num_tags), emissions)
     check_shape("start", start, (num_tags,), emissions)
     check_shape("end", end, (num_tags,), emissions)
-    dtypes = emissions.dtype, transitions.dtype, start.dtype, end.dtype
-    if dtypes != (torch.float32,) * 4:
-        dtype = torch.float64 if checks.needs_float64(*dtypes) else torch.float32
-        emissions, transitions, start, end = (
-            part.to(dtype) for part in (emissions, transitions, start, end)
-        )
-    return Chain(emissions, transitions, start, end, mask, constraints)
+    return in_one_dtype(chain)
+
+
+def in_one_dtype(chain: Chain) -> Chain:
+    """Bring the scores to float32, or to float64 if any of them has it."""
+    dtypes = tuple([part.dtype for part in scores_of(chain)])
+    if dtypes == (torch.float32,) * 4:
+        return chain
+    return with_dtype(chain, torch.float64 if checks.needs_float64(*dtypes) else torch.float32)
 
 
 def check_varying(name: str, transitions: Tensor, emissions: Tensor) -> None:
@@ -105,17 +109,9 @@ def check_varying(name: str, transitions: Tensor, emissions: Tensor) -> None:
     check_device(name, transitions, emissions)
 
 
-def with_varying(chain: Chain, transitions: Tensor) -> Chain:
-    """The chain with these transitions. It becomes float64 if they are float64."""
-    is_double = checks.needs_float64(chain.emissions.dtype, transitions.dtype)
-    scores = chain.emissions, transitions, chain.start, chain.end
-    dtype = torch.float64 if is_double else torch.float32
-    return chain.with_scores(*[part.to(dtype) for part in scores])
-
-
 def add_transitions(chain: Chain, extra: Tensor) -> Chain:
     check_varying("extra_transitions", extra, chain.emissions)
-    return with_varying(chain, chain.transitions + extra)
+    return in_one_dtype(chain.with_scores(transitions=chain.transitions + extra))
 
 
 def restrict(chain: Chain, allowed: Tensor) -> Chain:

@@ -56,6 +56,10 @@ def scores_of(chain: Chain) -> Scores:
     return Scores(chain.emissions, chain.transitions, chain.start, chain.end)
 
 
+def with_dtype(chain: Chain, dtype: torch.dtype) -> Chain:
+    return chain.with_scores(*[part.to(dtype) for part in scores_of(chain)])
+
+
 def has_rows(transitions: Tensor) -> bool:
     return transitions.dim() == 4 and len(transitions) != 1
 

@@ -15,6 +15,7 @@ from chaincrf.torch.chains import (
     positions_on,
     precise_dtype,
     scores_of,
+    with_dtype,
     without_shifts,
 )
 from chaincrf.torch.compat import is_traced
@@ -75,7 +76,7 @@ class LinearChain:
         chain = arguments.make_chain(emissions, plain, start, end, mask, None)
         if plain is not transitions:
             arguments.check_varying("transitions", transitions, emissions)
-            chain = arguments.with_varying(chain, transitions)
+            chain = arguments.in_one_dtype(chain.with_scores(transitions=transitions))
         self._adopt(chain, allowed)
         self._validate = True
 
@@ -176,7 +177,7 @@ class LinearChain:
         p, q, dtype = self._chain, other._chain, torch.promote_types(self._dtype, other._dtype)
         arguments.check_shape("other", q.emissions, p.emissions.shape, p.emissions)
         if self._dtype != other._dtype:
-            p, q = (x.with_scores(*[part.to(dtype) for part in scores_of(x)]) for x in (p, q))
+            p, q = with_dtype(p, dtype), with_dtype(q, dtype)
         p, q = varying.alike(torch, p, q)
         if p.mask is q.mask:
             return kl(p, q).to(dtype)

@@ -20,12 +20,11 @@ def describe() -> dict[str, str]:
         kernels = native.default()
     except library.NotBuiltError as error:
         facts["back ends"] = f"portable ({error})"
-        facts["threads"] = str(torch.get_num_threads())
     else:
         facts["back ends"] = "native, portable"
         supported = ", ".join(library.instruction_sets())
         facts["instruction set"] = f"{kernels.instruction_set} (of {supported})"
-        facts["threads"] = str(torch.get_num_threads())
+    facts["threads"] = str(torch.get_num_threads())
     if triton := _triton_version():
         facts["back ends"] = f"triton, {facts['back ends']}"
         facts["triton"] = triton

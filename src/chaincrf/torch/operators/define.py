@@ -32,7 +32,7 @@ class Operator:
     """A function of a chain and further arguments, by name, that returns a tuple of new tensors."""
 
     name: ClassVar[str]
-    arguments: ClassVar[str]  # in schema form, those after the chain
+    arguments: ClassVar[str] = ""  # in schema form, those after the chain
     results: ClassVar[int] = 1
     # Names for the last results, which `backward` gets beside the arguments.
     saved_results: ClassVar[tuple[str, ...]] = ()

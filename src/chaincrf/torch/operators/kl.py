@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from chaincrf.engine.interface import Chain, Objective, Scores
-from chaincrf.torch.chains import is_ordinary, precise_dtype, rows_of, scores_of, without_shifts
+from chaincrf.torch.chains import (
+    is_ordinary,
+    precise_dtype,
+    rows_of,
+    scores_of,
+    with_dtype,
+    without_shifts,
+)
 from chaincrf.torch.dispatch import backend_for
 from chaincrf.torch.operators.covariance import covariance
 from chaincrf.torch.operators.define import (
@@ -80,14 +87,9 @@ def _of_ordinary_scores(p: Chain, q: Chain) -> Tensors:
     lengths = p.emissions.shape[1] if p.mask is None else p.mask.sum(1)
     (close,) = (values < _LEAST_IN_FLOAT32 * lengths).nonzero(as_tuple=True)
     if len(close) and p.emissions.dtype is torch.float32:
-        p, q = (_in_float64(chain, close) for chain in (p, q))
+        p, q = (with_dtype(rows_of(chain, close), torch.float64) for chain in (p, q))
         values[close] = _divergence(p, q, Scores._make(map(torch.sub, scores_of(p), scores_of(q))))
     return values.clamp_(min=0), torch.ones_like(values, dtype=torch.bool), *difference
-
-
-def _in_float64(chain: Chain, rows: Tensor) -> Chain:
-    own = rows_of(chain, rows)
-    return own.with_scores(*[part.double() for part in scores_of(own)])
 
 
 def _of_any_scores(p: Chain, q: Chain) -> Tensors:

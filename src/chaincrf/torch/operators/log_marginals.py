@@ -16,7 +16,6 @@ from chaincrf.torch.operators.define import (
 
 class _LogMarginals(Operator):
     name = "log_marginals"
-    arguments = ""
     results = 2
     saved_results = ("impossible",)
     differentiable = 0

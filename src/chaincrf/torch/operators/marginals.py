@@ -1,5 +1,7 @@
 """The probability of each tag at each position, and of each transition at each step."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -13,7 +15,6 @@ from chaincrf.torch.operators.define import Gradients, Operator, Tensors, define
 
 class _Marginals(Operator):
     name = "marginals"
-    arguments = ""
 
     @staticmethod
     def compute(chain: Chain) -> Tensors:
@@ -25,16 +26,13 @@ class _Marginals(Operator):
 
     @staticmethod
     def backward(grad: Tensor, *, chain: Chain) -> Gradients:
-        with torch.no_grad():
-            possible = marginals(chain) != 0
-        return _along("emissions", grad, possible, chain)
+        return _along("emissions", grad, marginals, chain)
 
 
 class _PairMarginals(Operator):
     """Takes a chain that has its own matrix of transitions for each step."""
 
     name = "pair_marginals"
-    arguments = ""
 
     @staticmethod
     def compute(chain: Chain) -> Tensors:
@@ -47,14 +45,14 @@ class _PairMarginals(Operator):
 
     @staticmethod
     def backward(grad: Tensor, *, chain: Chain) -> Gradients:
-        with torch.no_grad():
-            possible = pair_marginals(chain) != 0
-        return _along("transitions", grad, possible, chain)
+        return _along("transitions", grad, pair_marginals, chain)
 
 
-def _along(part: str, grad: Tensor, possible: Tensor, chain: Chain) -> Gradients:
+def _along(part: str, grad: Tensor, query: Callable[[Chain], Tensor], chain: Chain) -> Gradients:
     # The marginal of an impossible tag is constant. Drop its gradient, which the log(0) in the
     # usual losses makes NaN or inf.
+    with torch.no_grad():
+        possible = query(chain) != 0
     grad = grad.where(possible, 0)
     is_used = (grad != 0).flatten(1).any(1)
     zeros = Scores._make(x.new_zeros(x.shape[-2:]).expand(x.shape) for x in scores_of(chain))
