@@ -9,11 +9,9 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from unittest.mock import Mock
 
 import pytest
 
-from chaincrf.tagger import workers
 from tests.tagger import toy
 
 pytestmark = pytest.mark.skipif(os.name == "nt", reason="uses POSIX signals and process groups")
@@ -181,12 +179,17 @@ def test_only_a_few_blocks_are_read_ahead(start, tmp_path):
             assert process.workers() and file.tell() < 2 * len(LINES)
 
 
-def pids(job):
-    yield os.getpid()
-
-
-def test_one_process_does_all_where_the_system_allows_no_other(monkeypatch):
-    monkeypatch.setattr(workers, "_SECONDS_ALONE", 0)
-    monkeypatch.setattr("multiprocessing.process.BaseProcess.start", Mock(side_effect=OSError))
-    results = workers.map_in_order(pids, range(20), processes=2, is_ready=lambda: True)
-    assert [(job, *found) for job, found in results] == [(n, os.getpid()) for n in range(20)]
+@pytest.mark.parametrize("allowed", [0, 1])
+def test_one_process_does_all_if_the_system_denies_a_worker(tag, tmp_path, allowed):
+    expected = tag("in.jsonl", alone=PATIENCE)
+    limit = f"""
+import os
+forks = [os.fork] * {allowed}
+def fork():
+    if not forks:
+        raise BlockingIOError
+    return forks.pop()()
+os.fork = fork
+"""
+    (tmp_path / "program.py").write_text(limit + PROGRAM)
+    assert tag("in.jsonl") == expected

@@ -109,9 +109,15 @@ class _Pool:
 
 @contextmanager
 def _ctrl_c_deferred() -> Iterator[None]:
-    """A process that starts here inherits the mask, so Ctrl-C does not interrupt its imports."""
-    with ExitStack() as stack:
-        if hasattr(signal, "pthread_sigmask"):
+    """Keep Ctrl-C from cutting short a worker's start, which would print a traceback."""
+
+    def defer(number: int, _: object) -> None:
+        at_end.callback(signal.raise_signal, number)
+
+    with ExitStack() as at_end, ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, defer))
+        if hasattr(signal, "pthread_sigmask"):  # The worker inherits the mask.
             mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
             stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
         yield
