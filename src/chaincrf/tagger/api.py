@@ -26,7 +26,7 @@ from chaincrf.tagger import lists, sending
 from chaincrf.tagger.model_names import locate
 from chaincrf.tagger.predict.pipeline import predict
 from chaincrf.tagger.predict.predictor import Prediction, Predictor
-from chaincrf.tagger.predict.results import as_json, words_as_json
+from chaincrf.tagger.predict.results import all_as_json, words_as_json
 from chaincrf.tagger.predict.search import search_spans
 from chaincrf.tagger.storage import load_predictor
 from chaincrf.tagger.terms.sources import Compiled, WordList
@@ -138,13 +138,22 @@ class Tagger:
         """
         model, texts = self._predictor, list_texts(texts)
         if not all(map(is_, options.values(), _DEFAULTS.values())):
-            alternatives = options["top_k"] is not None
-            return [as_json(x, alternatives=alternatives) for x in self._predict(texts, options)]
-        # A segmenter's one short text takes less time than the pipeline around it would.
-        is_line = len(texts) == 1 and model.tasks == ("cws",) and isinstance(text := texts[0], str)
-        if is_line and (words := model.segment(text, model.query)):
-            return [words_as_json(text, words)]
-        return [*map(as_json, predict(model, self._views(texts), model.query))]
+            return all_as_json(self._predict(texts, options), alternatives=bool(options["top_k"]))
+        # The pipeline costs more than a short text's words do, unless a network gains from batches.
+        if model.tasks != ("cws",) or (len(texts) > 1 and model.kind != "linear"):
+            return all_as_json(predict(model, self._views(texts), model.query))
+        results: list[dict[str, Any]] = [{}] * len(texts)
+        others = {}
+        for index, text in enumerate(texts):
+            if isinstance(text, str) and (words := model.segment(text, model.query)):
+                results[index] = words_as_json(text, words)
+            else:
+                others[index] = text
+        if others:
+            found = predict(model, self._views([*others.values()]), model.query)
+            for index, result in zip(others, all_as_json(found), strict=True):
+                results[index] = result
+        return results
 
     def segment(
         self,

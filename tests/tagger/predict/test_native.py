@@ -28,7 +28,7 @@ from chaincrf.tagger.text.units import view_text
 from tests.cli.running import run
 from tests.tagger import toy
 from tests.tagger.test_api import AWKWARD
-from tests.tagger.test_saved import near
+from tests.tagger.test_saved import SAVED, near
 
 TEXTS = {
     unit: [*(s.text for s in toy.sentences(language, 30)), *AWKWARD, "Ｑ龘 lyon Lyon www.a.org"]
@@ -117,14 +117,18 @@ def test_its_decoder_agrees_with_the_reference(native_backend, monkeypatch, unit
         ("char", {"entities": {"北京": "T0", "喜欢": "X"}}),
         ("word", {"entities": {"New York": "T0", "sees": "X"}}),
         ("char", {"dictionary": ["北京大", "喜欢北", "去", "朋友喜欢", "喜欢", "15书", "n L"]}),
+        ("nested", {}),
     ],
-    ids=["char", "word", "char entities", "word entities", "dictionary"],
+    ids=["char", "word", "char entities", "word entities", "dictionary", "nested"],
 )
 @pytest.mark.parametrize("options", [{"top_k": 12}, {"entropy": True}], ids=str)
 def test_its_alternatives_and_entropy_agree_with_the_reference(
     native_backend, monkeypatch, unit, lists, options
 ):
-    tagger = Tagger(random_model("bilstm", unit, types=3)).with_terms(**lists)
+    if unit == "nested":
+        tagger, unit = Tagger.load(SAVED / "v3-nested-word"), "word"
+    else:
+        tagger = Tagger(random_model("bilstm", unit, types=3)).with_terms(**lists)
     with monkeypatch.context() as patch:
         patch.delattr(decoding, "decode")
         tagged = tagger.tag(TEXTS[unit], **options)
@@ -135,6 +139,19 @@ def test_its_alternatives_and_entropy_agree_with_the_reference(
     for ours, theirs in untied:
         entropy = pytest.approx(theirs.pop("entropy", {}), rel=1e-4, abs=1e-6)
         assert ours.pop("entropy", {}) == entropy and ours == near(theirs)
+
+
+@pytest.mark.parametrize("kind", ["bilstm", "linear"])
+@pytest.mark.parametrize("dictionary", [None, ["喜欢北", "n L"]])
+def test_a_segmenter_gives_the_same_with_and_without_the_pipeline(kind, dictionary):
+    encoder = build_encoder(kind, TEXTS["char"][:20], unit="char")
+    model = Model(encoder, "char", {"cws": []}).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    tagger = Tagger(model).with_terms(dictionary=dictionary)
+    texts = [["北京", "去"], *TEXTS["char"], " 去 北京\u3000去 "]
+    expected = tagger.tag(texts, tasks="cws")
+    assert tagger.tag(texts) == [tagger.tag([text])[0] for text in texts] == expected
 
 
 def test_saturated_gates_stay_finite(native_backend):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from array import array
 from bisect import bisect
-from codecs import utf_32_le_encode
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
@@ -17,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from chaincrf.engine import structs
-from chaincrf.tagger.text.numbering import Integers, KeyTable, pack_gram
+from chaincrf.tagger.text.numbering import Integers, KeyTable, code_points, pack_gram
 from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.text.units import Units
 
@@ -28,7 +27,6 @@ Numbers = NDArray[np.int32]
 _LATIN_OR_DIGITS = re.compile("[A-Za-z]{2}|[0-9]{2}")
 _ODD_SPACE = re.compile(r"[^\S \n]|  ")
 _CHARACTERS_AT_ONCE = 2**16
-_POINT = np.dtype("<u4")
 
 
 class Matcher:
@@ -67,8 +65,7 @@ class Matcher:
     def packed_numbers(self, units: Units) -> bytes:
         """The `numbers` of one sentence, as the native library takes them."""
         if isinstance(units, str):
-            points = np.frombuffer(utf_32_le_encode(units, "surrogatepass")[0], _POINT)
-            return self.number_of_point.take(points).tobytes()
+            return self.number_of_point.take(code_points(units)).tobytes()
         return array("i", [*map(self.units.get, units, repeat(0))]).tobytes()
 
     def walk(self, numbers: Integers) -> Iterator[tuple[int, Integers, Integers]]:
@@ -190,8 +187,7 @@ def _characters(text: str, size: int) -> tuple[Iterable[str], Numbers, Numbers]:
 
     def pieces() -> Iterator[NDArray[np.uint32]]:
         for at in range(0, len(text), _CHARACTERS_AT_ONCE):
-            piece = text[at : at + _CHARACTERS_AT_ONCE]
-            yield np.frombuffer(utf_32_le_encode(piece, "surrogatepass")[0], _POINT)
+            yield code_points(text[at : at + _CHARACTERS_AT_ONCE])
 
     is_used = np.zeros(0x110000, bool)
     for points in pieces():

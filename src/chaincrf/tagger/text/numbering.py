@@ -1,5 +1,6 @@
 """Numbers the distinct units of a text, and integer keys, at NumPy's speed."""
 
+from codecs import utf_32_le_encode
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, count
@@ -15,6 +16,7 @@ Integers = NDArray[np.int64]
 _GOLDEN_RATIO = np.uint64(0x9E3779B97F4A7C15)
 _ROOMY_SLOTS = 2**22  # From this size on, a table may be two thirds full, and not an eighth.
 _KEYS_AT_ONCE = 2**15
+_POINT = np.dtype("<u4")
 
 
 class KeyTable:
@@ -63,11 +65,15 @@ def pack_gram(column: int, table: KeyTable | None = None, second: int = 0, third
     )
 
 
+def code_points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(utf_32_le_encode(text, "surrogatepass")[0], _POINT)
+
+
 def distinct(sentences: Sequence[Units]) -> tuple[Sequence[str], Integers]:
     """The distinct units, and the index among them of each unit of the sentences."""
     strings = [sentence for sentence in sentences if isinstance(sentence, str)]
     if strings and len(strings) == len(sentences):  # characters need no Python object each
-        points = np.frombuffer("".join(strings).encode("utf-32-le", "surrogatepass"), "<u4")
+        points = code_points("".join(strings))
         present = np.unique(points)
         index = np.empty(points.max(initial=0) + 1, np.int64)
         index[present] = np.arange(len(present))
