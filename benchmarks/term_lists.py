@@ -93,6 +93,27 @@ def entities(models: Models, train: list[Sentence], gold: list[Sentence]) -> Non
             print_row(folder.name, name, *(f"{100 * len(found & truth) / x:.1f}" for x in totals))
 
 
+def limits_of_a_set(words: set[str], segment: Callable[[str], object]) -> dict[str, Callable]:
+    """`segment` after the least work that would notice a change in the set.
+
+    A set keeps no count of its changes. So a call must read all of its table, or else look up all
+    of the text's substrings, which would still miss a word that is listed in another spelling.
+    """
+    table = os.urandom(sys.getsizeof(words))
+    same = bytearray(table)
+
+    def substrings(text: str) -> list[str]:
+        return [text[start:stop] for stop in range(len(text) + 1) for start in range(stop)]
+
+    return {
+        "no list, and a `memcmp` of the set's size": lambda x: (same == table, segment(x)),
+        "no list, and each substring looked up": lambda x: (
+            words.intersection(substrings(x)),
+            segment(x),
+        ),
+    }
+
+
 def speed(models: Models, _: list[Sentence], gold: list[Sentence]) -> None:
     rng, entries = random.Random(0), jieba_entries()
     some = {word for word, *_ in rng.sample(entries, 50_000)}
@@ -114,9 +135,8 @@ def speed(models: Models, _: list[Sentence], gold: list[Sentence]) -> None:
                 "the same, a `frozenset`": lambda x, t=tagger: t.segment(x, dictionary=frozen),
                 "the same, a `set`": lambda x, t=tagger: t.segment(x, dictionary=some),
                 "jieba's list, `with_terms`": tagger.with_terms(dictionary=JIEBA).segment,
-                "`search=True`": lambda x, t=tagger: t.segment(x, search=True),
             }
-            time_calls(folder.name, calls)
+            time_calls(folder.name, calls | limits_of_a_set(some, tagger.segment))
         if "ner" in tagger.tasks:
             holder = tagger.with_terms(entities=typed)
             calls = {
