@@ -35,7 +35,23 @@ struct Python {
   Object* (*PyErr_NoMemory)();
 };
 
-// A cache that chaincrf_loss fills on its first call, for later ones on the same rows and features.
+// How the objects of one exact type are read. native.py lists the types beyond those of `Python`.
+struct PlainType {
+  enum Kind : int64_t { kAny, kStr, kBytes, kInt, kFloat, kDict, kList, kSet };
+
+  Object* type;
+  Kind kind;        // of the object, or of what `convert` makes of it; kAny if that varies
+  Object* convert;  // null, or a callable that is written in C and runs no Python code
+};
+
+// The functions that call a `convert`, as in `Python`.
+struct Converting {
+  int (*PyGC_Disable)();
+  int (*PyGC_Enable)();
+  Object* (*PyObject_CallFunctionObjArgs)(Object* callable, ...);
+};
+
+// A cache for one training. Either chaincrf_loss or chaincrf_epoch fills it, for their later calls.
 struct Matrices;
 
 // One occurrence of an attribute.
@@ -137,7 +153,8 @@ struct Search {
 // thread can change their arguments. Those that return an object return null if they have raised.
 //
 // Call this first.
-CHAINCRF_API int64_t chaincrf_use_python(const chaincrf::Python*);
+CHAINCRF_API int64_t chaincrf_set_up(const chaincrf::Python*, const chaincrf::Converting*,
+                                     const chaincrf::PlainType* types, int64_t count);
 // A capsule with an empty table of attribute names, which are numbered as they are added.
 CHAINCRF_API chaincrf::Object* chaincrf_attributes_new(uint64_t seed);
 // Add the names text[starts[n]:stops[n]], and write the number of each.
@@ -147,9 +164,10 @@ CHAINCRF_API int64_t chaincrf_attributes_add(chaincrf::Object* attributes, const
 // Bytes that hold the count of the names, their (count + 1) bounds, and the names end to end.
 CHAINCRF_API chaincrf::Object* chaincrf_attributes_names(chaincrf::Object* attributes);
 // The record of a list of tokens, as bytes. New names are added to `attributes`. The bytes are
-// empty if the list is not plain, as items.py defines that, or if a value is not finite.
+// empty if the list is not plain (see items.py), or if a value must be finite and is not.
 CHAINCRF_API chaincrf::Object* chaincrf_read_tokens(chaincrf::Object* attributes,
-                                                    chaincrf::Object* list, int64_t length);
+                                                    chaincrf::Object* list, int64_t length,
+                                                    int64_t must_be_finite);
 // Write the emissions (length, pitch) of a list of tokens, and their best path. Returns kNotPlain
 // if the list is not plain, and kNotFinite if there is no best path.
 CHAINCRF_API int64_t chaincrf_tag_tokens(chaincrf::Object* attributes, chaincrf::Object* list,
@@ -166,7 +184,8 @@ CHAINCRF_API int64_t chaincrf_pairs(const chaincrf::PairsArgs*);
 CHAINCRF_API chaincrf::Matrices* chaincrf_matrices_new();
 CHAINCRF_API void chaincrf_matrices_free(chaincrf::Matrices*);
 CHAINCRF_API int64_t chaincrf_loss(const chaincrf::Features*, const chaincrf::LossArgs*);
-CHAINCRF_API int64_t chaincrf_epoch(const chaincrf::Features*, const chaincrf::EpochArgs*);
+CHAINCRF_API int64_t chaincrf_epoch(const chaincrf::Features*, const chaincrf::EpochArgs*,
+                                    chaincrf::Matrices*);
 // Write the best path of each of the `rows` to `paths`, which is indexed as Sequences::labels is.
 CHAINCRF_API int64_t chaincrf_best_paths(const chaincrf::Features*, const chaincrf::Sequences*,
                                          const int64_t* rows, int64_t count, const double* weights,

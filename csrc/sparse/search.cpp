@@ -1,6 +1,8 @@
 // The vector arithmetic of L-BFGS. src/chaincrf/crfsuite/training/lbfgs.py has the algorithm.
 #include <cmath>
+#include <vector>
 
+#include "simd/simd.h"
 #include "sparse/chains.h"
 #include "threads.h"
 

@@ -1,14 +1,18 @@
 // Reads the tokens of a Python list, for training or for tagging.
+#include <charconv>
 #include <cmath>
 
 #include "sparse/attributes.h"
 #include "sparse/chains.h"
+#include "sparse/one_row.h"
 #include "sparse/products.h"
 
 namespace chaincrf::sparse {
 namespace {
 
 Python python;
+Converting converting;
+std::vector<PlainType> plain_types;
 
 Attributes& table_in(Object* capsule) {
   return *static_cast<Attributes*>(python.PyCapsule_GetPointer(capsule, nullptr));
@@ -33,7 +37,52 @@ Object* raising(Body body) {
   }
 }
 
-// Lists the attributes of plain tokens, as src/chaincrf/crfsuite/items.py defines them. It builds
+// The entry for an object's type. For a type that is not plain, it is kAny with no `convert`.
+CHAINCRF_INLINE PlainType type_of(Object* object) {
+  Object* const type = python.PyObject_Type(object);
+  python.Py_DecRef(type);  // the object keeps it alive
+  for (const PlainType& plain : plain_types) {
+    if (plain.type == type) return plain;
+  }
+  return {};
+}
+
+// An object and its kind, after any conversion. The kind is kAny if it cannot be read.
+class Value {
+ public:
+  Object* object;
+  PlainType::Kind kind;
+
+  CHAINCRF_INLINE explicit Value(Object* given) : object(given) {
+    const PlainType type = type_of(given);
+    kind = type.kind;
+    if (type.convert) convert(type.convert);
+  }
+  Value(const Value&) = delete;
+  ~Value() {
+    if (converted_) python.Py_DecRef(converted_);
+  }
+
+  bool is_number() const { return kind == PlainType::kInt || kind == PlainType::kFloat; }
+
+ private:
+  // The collector is paused, since making a list could start it, and finalisers are Python code.
+  void convert(Object* callable) {
+    const bool was_enabled = converting.PyGC_Disable();
+    object = converted_ = converting.PyObject_CallFunctionObjArgs(callable, object, nullptr);
+    if (was_enabled) converting.PyGC_Enable();
+    if (!converted_) {
+      kind = PlainType::kAny;
+    } else if (kind == PlainType::kAny) {
+      const PlainType type = type_of(converted_);
+      if (!type.convert) kind = type.kind;
+    }
+  }
+
+  Object* converted_ = nullptr;
+};
+
+// Lists the attributes of plain tokens, as ItemSequence in items.py defines them. It builds
 // all names before any is looked up, so that the look-ups' cache misses overlap.
 //
 // It borrows its references, which is safe while no Python code runs. Raising an exception can run
@@ -56,8 +105,7 @@ class Reader {
     attributes.reserve(24 * length);
     text_.resize(512 * length);
     for (token_ = 0; token_ < length; ++token_) {
-      Object* const token = python.PyList_GetItem(list, token_);
-      if (read_group(token, type_of(token), 0)) continue;
+      if (read_group(Value(python.PyList_GetItem(list, token_)), 0)) continue;
       python.PyErr_Clear();
       return false;
     }
@@ -78,20 +126,6 @@ class Reader {
     std::string_view text;
   };
 
-  static Object* type_of(Object* object) {
-    Object* const type = python.PyObject_Type(object);
-    python.Py_DecRef(type);  // the object keeps it alive
-    return type;
-  }
-
-  static bool is_text(Object* type) {
-    return type == python.PyUnicode_Type || type == python.PyBytes_Type;
-  }
-
-  static bool is_number(Object* type) {
-    return type == python.PyFloat_Type || type == python.PyBool_Type || type == python.PyLong_Type;
-  }
-
   // Returns the text, after noting whether it holds a NUL.
   std::string_view scanned(const char* text, int64_t size) {
     has_nul_ |= std::memchr(text, 0, size) != nullptr;
@@ -105,65 +139,73 @@ class Reader {
     return scanned(data, size);
   }
 
-  // A dict, or a list of names. Each name gets `prefix_` before it.
-  bool read_group(Object* group, Object* type, int depth) {
+  // A dict, or a list or set of names. Each name gets `prefix_` before it.
+  bool read_group(const Value& group, int depth) {
     if (depth > kMaxDepth) return false;
-    if (type == python.PyList_Type) {
-      for (int64_t n = 0, count = python.PyList_Size(group); n < count; ++n) {
-        Object* const name = python.PyList_GetItem(group, n);
-        begin_name({});
-        if (!finish_with_text(name, type_of(name))) return false;
-      }
-      return true;
+    if (group.kind == PlainType::kDict) return read_dict(group.object, depth);
+    if (group.kind != PlainType::kList && group.kind != PlainType::kSet) return false;
+    const int64_t count = python.PyList_Size(group.object);
+    for (int64_t n = 0; n < count; ++n) {
+      Object* const name = python.PyList_GetItem(group.object, n);
+      begin_name({});
+      if (!finish_with_text(name, type_of(name).kind)) return false;
     }
-    if (type != python.PyDict_Type) return false;
+    // A set's order changes from process to process, and the model's would with it.
+    if (group.kind == PlainType::kSet) {
+      std::sort(attributes.end() - count, attributes.end(),
+                [this](const Attribute& a, const Attribute& b) { return name(a) < name(b); });
+    }
+    return true;
+  }
+
+  bool read_dict(Object* dict, int depth) {
     Object *key, *value;
-    for (int64_t position = 0; python.PyDict_Next(group, &position, &key, &value);) {
+    for (int64_t position = 0; python.PyDict_Next(dict, &position, &key, &value);) {
       // Tokens mostly share their keys.
       Key& cached = keys_[reinterpret_cast<uintptr_t>(key) / 16 % std::size(keys_)];
       if (cached.object != key && !read_key(key, cached)) return false;
-      if (!read_value(cached.text, value, depth)) return false;
+      if (!read_value(cached.text, Value(value), depth)) return false;
     }
     return true;
   }
 
   bool read_key(Object* key, Key& out) {
-    Object* const type = type_of(key);
-    if (type == python.PyBytes_Type) return out = {key, contents(key)}, true;
-    if (type != python.PyUnicode_Type) return false;
+    const PlainType::Kind kind = type_of(key).kind;
+    if (kind == PlainType::kBytes) return out = {key, contents(key)}, true;
+    if (kind != PlainType::kStr) return false;
     int64_t size;
     const char* const text = python.PyUnicode_AsUTF8AndSize(key, &size);
     if (text) out = {key, scanned(text, size)};
     return text != nullptr;
   }
 
-  bool read_value(std::string_view key, Object* value, int depth) {
-    Object* const type = type_of(value);
-    if (is_text(type)) {
+  bool read_value(std::string_view key, const Value& value, int depth) {
+    if (value.kind == PlainType::kStr || value.kind == PlainType::kBytes) {
       begin_name(key);
       text_[stop_++] = ':';
-      return finish_with_text(value, type);
+      return finish_with_text(value.object, value.kind);
     }
-    if (is_number(type)) {
+    if (value.is_number()) {
       begin_name(key);
-      return finish_with_number(value, type, /*is_in_vector=*/false);
+      return finish_with_number(value, /*is_in_vector=*/false);
     }
-    const bool is_vector = type == python.PyList_Type && python.PyList_Size(value) > 0 &&
-                           is_number(type_of(python.PyList_GetItem(value, 0)));
-    if (is_vector) return read_vector(key, value);
+    const bool is_vector = value.kind == PlainType::kList && python.PyList_Size(value.object) > 0 &&
+                           Value(python.PyList_GetItem(value.object, 0)).is_number();
+    if (is_vector) return read_vector(key, value.object);
     const size_t before = prefix_.size();
     prefix_.append(key).push_back(':');
-    const bool is_read = read_group(value, type, depth + 1);
+    const bool is_read = read_group(value, depth + 1);
     prefix_.resize(before);
     return is_read;
   }
 
+  // python-crfsuite takes an array of one number as that number, so its name has no index.
   bool read_vector(std::string_view key, Object* list) {
     for (int64_t n = 0, count = python.PyList_Size(list); n < count; ++n) {
-      Object* const number = python.PyList_GetItem(list, n);
+      const Value number(python.PyList_GetItem(list, n));
       begin_name(key);
-      if (count > 1) append(":"), append(std::to_string(n));
-      if (!finish_with_number(number, type_of(number), /*is_in_vector=*/true)) return false;
+      if (count > 1) append_index(n);
+      if (!number.is_number() || !finish_with_number(number, /*is_in_vector=*/true)) return false;
     }
     return true;
   }
@@ -179,6 +221,13 @@ class Reader {
   void append(std::string_view text) {
     std::copy(text.begin(), text.end(), room_for(text.size()));
     stop_ += text.size();
+  }
+
+  void append_index(int64_t index) {
+    constexpr int kRoom = 21;
+    char* const out = room_for(kRoom);
+    *out = ':';
+    stop_ += std::to_chars(out + 1, out + kRoom, index).ptr - out;
   }
 
   // Python's own UTF-8 would stay cached in each of the caller's strings, and take their memory.
@@ -203,17 +252,16 @@ class Reader {
     return true;
   }
 
-  bool finish_with_text(Object* text, Object* type) {
-    if (type == python.PyBytes_Type) append(contents(text));
-    else if (type != python.PyUnicode_Type || !append_utf8(text)) return false;
+  bool finish_with_text(Object* text, PlainType::Kind kind) {
+    if (kind == PlainType::kBytes) append(contents(text));
+    else if (kind != PlainType::kStr || !append_utf8(text)) return false;
     finish(1, /*is_in_vector=*/false);
     return true;
   }
 
-  bool finish_with_number(Object* number, Object* type, bool is_in_vector) {
-    if (!is_number(type)) return false;
-    const double value = type == python.PyFloat_Type ? python.PyFloat_AsDouble(number)
-                                                     : python.PyLong_AsDouble(number);
+  bool finish_with_number(const Value& number, bool is_in_vector) {
+    const double value = number.kind == PlainType::kInt ? python.PyLong_AsDouble(number.object)
+                                                        : python.PyFloat_AsDouble(number.object);
     if (value == -1 && python.PyErr_Occurred()) return false;
     finish(value, is_in_vector);
     return true;
@@ -242,11 +290,12 @@ class Reader {
   bool has_nul_ = false;  // in any text so far
 };
 
-Object* read_tokens(Attributes& table, Object* list, int64_t length) {
+Object* read_tokens(Attributes& table, Object* list, int64_t length, bool must_be_finite) {
   Reader reader(table);
   const auto& found = reader.attributes;
   const auto is_finite = [](const Reader::Attribute& x) { return std::isfinite(x.value); };
-  if (!reader.read(list, length) || !std::all_of(found.begin(), found.end(), is_finite)) {
+  if (!reader.read(list, length) ||
+      (must_be_finite && !std::all_of(found.begin(), found.end(), is_finite))) {
     return python.PyBytes_FromStringAndSize(nullptr, 0);
   }
   const int64_t count = int64_t(found.size());
@@ -281,7 +330,7 @@ int64_t tag_tokens(const Attributes& table, Object* list, int64_t length, const 
     each_feature(features, numbers[n],
                  [=](int64_t at, int32_t label) { line[label] += value * weights[at]; });
   }
-  return Chains(features).best_path(weights, emissions, length, path);
+  return OneRow(features).best_path(weights, emissions, length, path);
 }
 
 }  // namespace
@@ -289,9 +338,19 @@ int64_t tag_tokens(const Attributes& table, Object* list, int64_t length, const 
 
 using namespace chaincrf;
 
-int64_t chaincrf_use_python(const Python* given) {
-  sparse::python = *given;
-  return 0;
+int64_t chaincrf_set_up(const Python* python, const Converting* converting,
+                        const PlainType* types, int64_t count) {
+  return sparse::guarded([&] {
+    std::vector<PlainType> all{
+        {python->PyUnicode_Type, PlainType::kStr}, {python->PyFloat_Type, PlainType::kFloat},
+        {python->PyBool_Type, PlainType::kInt},    {python->PyDict_Type, PlainType::kDict},
+        {python->PyLong_Type, PlainType::kInt},    {python->PyList_Type, PlainType::kList},
+        {python->PyBytes_Type, PlainType::kBytes}};
+    all.insert(all.end(), types, types + count);
+    sparse::python = *python, sparse::converting = *converting;
+    sparse::plain_types = std::move(all);
+    return 0;
+  });
 }
 
 // A capsule lives until its last reference goes. A weak reference's callback would free the table
@@ -328,9 +387,11 @@ Object* chaincrf_attributes_names(Object* attributes) {
   });
 }
 
-Object* chaincrf_read_tokens(Object* attributes, Object* list, int64_t length) {
-  return sparse::raising(
-      [&] { return sparse::read_tokens(sparse::table_in(attributes), list, length); });
+Object* chaincrf_read_tokens(Object* attributes, Object* list, int64_t length,
+                             int64_t must_be_finite) {
+  return sparse::raising([&] {
+    return sparse::read_tokens(sparse::table_in(attributes), list, length, must_be_finite);
+  });
 }
 
 int64_t chaincrf_tag_tokens(Object* attributes, Object* list, int64_t length,

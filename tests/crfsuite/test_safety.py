@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from chaincrf import crfsuite
@@ -110,6 +111,17 @@ def test_a_feature_may_append_while_it_is_read(tmp_path):
     trainer.append([{"a": Weight()}], ["P"])
     trainer.train(tmp_path / "model")
     assert opened(crfsuite, tmp_path / "model").tag([["a"], ["b"]]) == ["P", "Q"]
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_reading_an_array_leaves_the_collector_as_it_was(is_collecting):
+    try:
+        if not is_collecting:
+            gc.disable()
+        crfsuite.Trainer().append([{"v": np.ones(3)}], ["P"])
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
 
 
 def test_a_dict_that_holds_itself_is_an_error():

@@ -3,7 +3,9 @@
 import random
 import struct
 import tracemalloc
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict
+from fractions import Fraction
+from types import MappingProxyType
 
 import numpy as np
 import pycrfsuite
@@ -13,6 +15,8 @@ from hypothesis import strategies as st
 
 from chaincrf import crfsuite
 from chaincrf.crfsuite import model_file
+from chaincrf.crfsuite.items import as_plain
+from chaincrf.crfsuite.native import Attributes
 from tests.crfsuite.corpus import (
     LABELS,
     assert_same_weights,
@@ -48,6 +52,79 @@ TOKENS = st.recursive(
         NAMES, NAMES | NUMBERS | st.lists(NUMBERS, max_size=12) | inner, max_size=4
     ),
 )
+
+
+def attributes(group, prefix=b""):
+    """Each name and weight, as the docstring of ItemSequence defines them."""
+
+    def utf8(text):
+        return text.encode() if isinstance(text, str) else text
+
+    for key, value in group.items() if isinstance(group, dict) else ((x, 1) for x in group):
+        name = prefix + utf8(key)
+        if isinstance(value, int | float):
+            yield name, value
+        elif isinstance(value, str | bytes):
+            yield name + b":" + utf8(value), 1
+        elif isinstance(value, dict) or not value or isinstance(value[0], str | bytes):
+            yield from attributes(value, name + b":")
+        elif len(value) == 1:
+            yield name, value[0]
+        else:
+            yield from ((b"%s:%d" % (name, n), x) for n, x in enumerate(value))
+
+
+@given(TOKENS)
+def test_a_token_has_the_attributes_that_are_documented(token):
+    expected = defaultdict(float)
+    for name, weight in attributes(token):
+        expected[name.partition(b"\0")[0].decode(errors="surrogateescape")] += weight
+    assert crfsuite.ItemSequence([token]).items() == [expected]
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        *({"a": np.array(3, code)[()], "v": [*np.ones(2, code), 0.5]} for code in "fdebhilqBHILQ?"),
+        {np.str_("é"): np.str_("北"), np.bytes_(b"k"): np.bytes_(b"v"), "no": np.False_},
+        {"v": np.arange(24, dtype=">f4")[::-2], "one": np.array(2), "s": np.array(["p", "q"])},
+        {"v": (1, np.float32(0.1)), "s": set("fedcba"), "f": frozenset(["é", b"z", "北"]), "e": ()},
+        defaultdict(float, a=Counter("abb"), b=OrderedDict(c=np.array([]))),
+        np.array(["p", "q"]),
+        ("q", "p"),
+        set("fedcba"),
+    ],
+    ids=lambda token: type(token).__name__,
+)
+def test_common_types_are_read_with_no_copy_and_as_their_copies_are(token):
+    own, copied = Attributes(), Attributes()
+    assert own.read([token]) == copied.read(as_plain([token])) != b""
+    assert own.names().split() == copied.names().split()
+
+
+def test_other_types_are_converted(tmp_path):
+    X = [[MappingProxyType({"a": Fraction(1, 2)}), {"b": np.longdouble(2)}]]
+    train(crfsuite, tmp_path / "found", data=(X, ["PQ"]))
+    train(crfsuite, tmp_path / "expected", data=([[{"a": 0.5}, {"b": 2}]], ["PQ"]))
+    assert (tmp_path / "found").read_bytes() == (tmp_path / "expected").read_bytes()
+    assert opened(crfsuite, tmp_path / "found").tag(X[0]) == ["P", "Q"]
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 8, 17, 70])
+@pytest.mark.parametrize("constraints", [None, "BIO"])
+def test_the_best_path_is_the_engines_ties_included(native_backend, count, constraints):
+    """PA always takes its largest step here, so the weights are multiples of it, and often tie."""
+    rng = random.Random(count)
+    names = ["O", *(f"{prefix}-{n}" for n in range(count) for prefix in "BI")][:count]
+    y = [[name.replace("I", "B"), name] for name in names * 3]
+    X = [
+        [[rng.choice("abcdef")] for _ in range(length)] for length in [2] * len(y) + [1, 3, 40] * 9
+    ]
+    crf = crfsuite.CRF("pa", c=2**-6, averaging=False, max_iterations=1, constraints=constraints)
+    crf.fit(X[: len(y)], y)
+    for xseq in X[len(y) :]:
+        expected = crf.distribution(xseq).top_k(1).tags[0, 0]
+        assert crf.predict_single(xseq) == [crf.classes_[tag] for tag in expected]
 
 
 @given(TOKENS)
@@ -121,6 +198,8 @@ def test_an_empty_sequence_has_probability_zero(package, tmp_path):
         ({"a": [1, "b"]}, TypeError, "only numbers or only strings"),
         ({"a": ["b", 1]}, TypeError, "expected a string, got 1"),
         ({"a": np.ones((2, 2))}, TypeError, "'a' must be a number"),
+        ({"a": {1, 2}}, TypeError, "expected names"),
+        ({"a": np.float32("nan")}, ValueError, "'a' of token 1 is nan"),
         ([0.5, 1.5], TypeError, "'vector': row"),
         ({"a": [1, np.inf]}, ValueError, "'a:1' of token 1 is inf"),
         (None, TypeError, "token 1"),

@@ -8,7 +8,7 @@ import numpy as np
 import pycrfsuite
 import pytest
 
-from chaincrf import crfsuite
+from chaincrf import TagSet, crfsuite
 from tests.crfsuite.corpus import assert_same_weights, both, opened, sequences, train, weights
 
 CONVERGED = {"epsilon": 1e-8, "delta": 1e-13, "max_iterations": 3000}
@@ -76,6 +76,43 @@ def test_a_mistake_moves_the_weights_as_in_crfsuite(tmp_path, algorithm, params)
     assert_same_weights(weights(tmp_path / "ours"), weights(tmp_path / "theirs"), 2e-6)
     for key in ("loss", "feature_norm"):
         assert ours.iterations[0][key] == pytest.approx(theirs.iterations[0][key], abs=1e-5)
+
+
+@pytest.mark.parametrize(("count", "rate"), [(1, 0.1), (3, 0.1), (8, 0.1), (29, 0.1), (3, 300)])
+def test_sgd_takes_the_steps_that_the_engine_gives(native_backend, count, rate):
+    """Any constraints send a sequence to the engine, and so do huge weights."""
+    rng, names = np.random.default_rng(0), [f"L{n}" for n in range(count)]
+    y = [rng.choice(names, length).tolist() for length in (1, 2, 7, 400, 1, 30)]
+    X = [[{"word": str(rng.integers(9)), "x": rng.random()} for _ in labels] for labels in y]
+    options = {
+        "c2": 1e-4,
+        "max_iterations": 1,
+        "calibration_eta": rate,
+        "calibration_max_trials": 1,
+    }
+    found, expected = (
+        crfsuite.CRF("l2sgd", constraints=constraints, **options).fit(
+            X, y, sample_weight=[1, 2, 1, 0.1, 3, 1]
+        )
+        for constraints in (None, TagSet(names, "none"))
+    )
+    assert_same_weights(found.state_features_, expected.state_features_, 1e-5)
+    assert_same_weights(found.transition_features_, expected.transition_features_, 1e-5)
+    losses = [crf.training_log_.last_iteration["loss"] for crf in (found, expected)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-9, abs=1e-9)
+
+
+@pytest.mark.parametrize("algorithm", ["l2sgd", "ap"])
+def test_a_frequent_attribute_gets_no_weight_for_a_label_that_it_never_had(algorithm):
+    X, y = sequences(300)
+    X = [
+        [t | {"own": label[0]} for t, label in zip(*pair, strict=True)]
+        for pair in zip(X, y, strict=True)
+    ]
+    pairs = crfsuite.CRF(algorithm, max_iterations=3).fit(X, y).state_features_
+    assert {(name[-1], label[0]) for name, label in pairs if name.startswith("own")} == {
+        (prefix, prefix) for prefix in "BIO"
+    }
 
 
 @pytest.mark.parametrize("c2", [1, 20])

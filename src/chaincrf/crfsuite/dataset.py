@@ -55,12 +55,7 @@ class Dataset:
             return record
         record = self.attributes.read(plain := as_plain(tokens))
         if not record:
-            position, name, value = next(
-                (position, name, value)
-                for position, token in enumerate(plain)
-                for name, value in attributes_of(token)
-                if not math.isfinite(value)
-            )
+            position, name, value = next(x for x in attributes_of(plain) if not math.isfinite(x[2]))
             raise ValueError(f"the feature {name!r} of token {position} is {value}")
         return record
 

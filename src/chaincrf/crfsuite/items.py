@@ -1,13 +1,17 @@
 """The forms that a token's features may take, and the attributes that they stand for.
 
-csrc/sparse/tokens.cpp reads tokens that are *plain*: made only of exact dicts, lists, strings,
-bytes and Python numbers. `as_plain` converts all others, and names what is wrong with a bad one.
+csrc/sparse/tokens.cpp reads tokens that are *plain*: made only of Python's own dicts, lists,
+strings, bytes and numbers, and of the types that native.py lists, such as NumPy's. `as_plain`
+converts all others, and names what is wrong with a bad one.
 """
 
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
+from itertools import pairwise
 from numbers import Number
 from typing import Any
+
+from chaincrf.crfsuite.native import Attributes, parts_of
 
 _TEXT = str | bytes | bytearray
 _MAX_DEPTH = 64  # of nested dicts, as in csrc/sparse/tokens.cpp
@@ -31,12 +35,9 @@ class ItemSequence:
 
     def items(self) -> list[dict[str, float]]:
         """For each token, a dict from name to weight. A repeated name's weights add up."""
-        items = []
-        for token in self._items:
-            item: dict[str, float] = {}
-            for name, weight in attributes_of(token):
-                item[name] = item.get(name, 0.0) + weight
-            items.append(item)
+        items: list[dict[str, float]] = [{} for _ in self._items]
+        for position, name, weight in attributes_of(self._items):
+            items[position][name] = items[position].get(name, 0.0) + weight
         return items
 
     def __len__(self) -> int:
@@ -79,34 +80,22 @@ def decode_name(name: bytes) -> str:
     return name.decode(errors="surrogateescape")
 
 
-def attributes_of(token: Any) -> Iterator[tuple[str, float]]:
-    """The name and weight of each attribute of a plain token."""
-    for name, weight in _attributes(token, b""):
-        yield decode_name(name.partition(b"\0")[0]), weight  # as in CRFsuite, a name ends at a NUL
-
-
-def _attributes(group: Any, prefix: bytes) -> Iterator[tuple[bytes, float]]:
-    if isinstance(group, list):
-        yield from ((prefix + _encode(name), 1.0) for name in group)
-        return
-    for key, value in group.items():
-        name = prefix + _encode(key)
-        if isinstance(value, float):
-            yield name, value
-        elif isinstance(value, _TEXT):
-            yield name + b":" + _encode(value), 1.0
-        elif not _is_vector(value):
-            yield from _attributes(value, name + b":")
-        elif len(value) == 1:  # python-crfsuite takes an array of one number as that number
-            yield name, value[0]
-        else:
-            yield from ((b"%s:%d" % (name, n), number) for n, number in enumerate(value))
+def attributes_of(tokens: list[Any]) -> list[tuple[int, str, float]]:
+    """The token's position, the name and the weight of each attribute of plain tokens."""
+    table = Attributes()
+    firsts, weights, numbers = parts_of(table.read(tokens, must_be_finite=False), len(tokens))
+    names = list(map(decode_name, table.names().split()))
+    return [
+        (position, names[numbers[n]], weights[n])
+        for position, bounds in enumerate(pairwise(firsts))
+        for n in range(*bounds)
+    ]
 
 
 def _plain_group(group: Any, depth: int) -> Any:
     if depth > _MAX_DEPTH:
         raise TypeError(f"they are nested more than {_MAX_DEPTH} deep")
-    if isinstance(group, Mapping):
+    if isinstance(group, (dict, Mapping)):
         return {_plain_text(key): _plain_value(key, value, depth) for key, value in group.items()}
     if _is_vector(names := list(group)):
         raise TypeError(f"expected names, got {names!r:.60}. {ASK_FOR_SEQUENCES}")
@@ -116,6 +105,10 @@ def _plain_group(group: Any, depth: int) -> Any:
 
 
 def _plain_value(key: object, value: Any, depth: int) -> Any:
+    if type(value) is str:  # the usual values first, for speed
+        return _plain_text(value)
+    if type(value) in (float, bool, int):
+        return float(value)
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, _TEXT):
@@ -131,6 +124,8 @@ def _plain_value(key: object, value: Any, depth: int) -> Any:
 
 
 def _plain_text(text: object) -> str | bytes:
+    if type(text) is str and text.isascii():
+        return text
     if isinstance(text, str):
         return str.encode(text).decode()  # half of a surrogate pair fails here
     if isinstance(text, bytes | bytearray):
@@ -142,5 +137,5 @@ def _is_vector(value: object) -> bool:
     return isinstance(value, (list, tuple)) and len(value) > 0 and not isinstance(value[0], _TEXT)
 
 
-def _encode(text: str | bytes | bytearray) -> bytes:
-    return text.encode() if isinstance(text, str) else bytes(text)
+def _encode(text: str | bytes) -> bytes:
+    return text.encode() if isinstance(text, str) else text

@@ -6,7 +6,6 @@ iteration reads the vectors themselves only twice, on the engine's threads.
 
 import math
 import warnings
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -77,8 +76,6 @@ class _Search:
         threads = 0, min(library.own_threads(), 1 + int(lengths.sum()) // _TOKENS_PER_THREAD)
         self.origin = problem.start()
         self._sums, self._loss = np.zeros(2 + 4 * memories), np.zeros(1)
-        matrices = checked(self._run.matrices_new() or -1)
-        weakref.finalize(self, self._run.matrices_free, matrices).atexit = False
         vectors = {
             name: np.zeros(size) for name in ("point", "origin_gradient", "steepest", "direction")
         }
@@ -98,7 +95,7 @@ class _Search:
                 count=len(rows),
                 weights=addresses["point"],
                 c2=self._options["c2"],
-                matrices=matrices,
+                matrices=problem.matrices,
                 gradients=addresses["gradient"],
                 loss=address(self._loss),
                 threads=threads,

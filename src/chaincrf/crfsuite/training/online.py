@@ -96,6 +96,6 @@ def _epoch(
         loss=address(loss),
         **(defaults | given),
     )
-    if checked(native.functions().epoch(problem.features.packed(), arguments)):
+    if checked(native.functions().epoch(problem.features.packed(), arguments, problem.matrices)):
         raise OverflowError("a score is not finite")
     return float(loss[0])

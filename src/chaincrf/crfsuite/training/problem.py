@@ -1,5 +1,6 @@
 """What an algorithm trains: the features that the data gives, and the sequences to fit."""
 
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,6 +31,8 @@ class Problem:
         pairs, full = self._state_features()
         self.features = Features(self._count, self._attributes, pairs, self._moves(), full)
         self.features.constraints = allowed
+        self.matrices = checked(native.functions().matrices_new() or -1)
+        weakref.finalize(self, native.functions().matrices_free, self.matrices).atexit = False
 
     def start(self) -> Array:
         """The first weights: 0, or those of the model to go on from."""
@@ -54,7 +57,7 @@ class Problem:
         checked(native.functions().best_paths(*given, address(vector), address(paths)))
         return paths
 
-    def _state_features(self) -> tuple[Array, Array | None]:
+    def _state_features(self) -> tuple[Array, Array]:
         """The arguments `pairs` and `full` of `Features`."""
         # An upper bound. Only the pages that are written take memory.
         room = min(self.data.max_occurrences, self._attributes * self._count)
@@ -76,10 +79,7 @@ class Problem:
         if self.data.base is not None:
             states, _ = self.data.base
             kept = np.union1d(kept, states.sources << 32 | states.labels)
-        if "num_memories" not in self.options:
-            return kept, None
-        # A frequent attribute with several labels is faster with a place for every label. This is
-        # for L-BFGS only: an online algorithm would have to skip the unused places at every step.
+        # A frequent attribute with several labels is faster with a place for every label.
         is_common = np.bincount(pairs >> 32, abs(sums), self._attributes) >= 4 * self._count
         has_several = np.bincount(kept >> 32, minlength=self._attributes) > self._count // 16
         return kept, is_common & has_several
