@@ -59,20 +59,21 @@ class NoticeLog:
     """Collects events, and merges those with the same message into one notice."""
 
     def __init__(self) -> None:
-        self._events: dict[tuple[str, str], list[int]] = {}
+        self._events: dict[tuple[str, str], tuple[int, tuple[int, ...]]] = {}
 
     def add(self, kind: str, message: str, line: int | None = None) -> None:
-        lines = self._events.setdefault((kind, message), [])
-        if line is not None:
-            lines.append(line)
+        lines = () if line is None else (line,)
+        self._count((kind, message), len(lines), lines)
 
-    def absorb(self, other: "NoticeLog", name: str) -> None:
-        """Add the events of `other`, with the name of its file before each message."""
-        for (kind, message), lines in other._events.items():
-            self._events[kind, f"{name}: {message}"] = lines
+    def absorb(self, other: "NoticeLog", name: str = "") -> None:
+        """Add the events of `other`, with any name of its file before each message."""
+        for (kind, message), (count, lines) in other._events.items():
+            self._count((kind, f"{name}: {message}" if name else message), count, lines)
 
     def notices(self) -> tuple[Notice, ...]:
-        return tuple(
-            Notice(kind, message, len(lines), tuple(sorted(set(lines))[:_LINES_SHOWN]))
-            for (kind, message), lines in self._events.items()
-        )
+        return tuple(Notice(*event, *found) for event, found in self._events.items())
+
+    def _count(self, event: tuple[str, str], count: int, lines: tuple[int, ...]) -> None:
+        """Only the first lines are kept, so that an endless stream takes constant memory."""
+        before, first = self._events.get(event, (0, ()))
+        self._events[event] = before + count, tuple(sorted({*first, *lines})[:_LINES_SHOWN])

@@ -98,7 +98,7 @@ def tag_stream(
                 if isinstance(piece, str):
                     stream.write(piece)
                 else:
-                    log.add(*piece)
+                    log.absorb(piece)
             stream.flush()
 
 
@@ -113,16 +113,6 @@ def _check_format(format: str, out: TextIO | Path, options: TaggingOptions) -> N
             )
     if format == "parquet" and not isinstance(out, Path):
         raise InputError(f"Parquet goes to a file: name one with {argument('out')}.")
-
-
-class _Events(NoticeLog):
-    """Keeps the arguments of each `add`, for the log of another process."""
-
-    def __init__(self) -> None:
-        self.added: list[tuple[str, str, int | None]] = []
-
-    def add(self, kind: str, message: str, line: int | None = None) -> None:
-        self.added.append((kind, message, line))
 
 
 @dataclass
@@ -170,9 +160,9 @@ class _Work:
         results = map(self.columns, self._predict(texts))
         yield tables.arrow_table(list(results), self.columns(self.sample))
 
-    def text(self, job: tuple[int, Sequence[Row]]) -> Iterator[str | tuple[str, str, int | None]]:
+    def text(self, job: tuple[int, Sequence[Row]]) -> Iterator[str | NoticeLog]:
         """The output for a block that follows some number of rows, and then its notices."""
-        (before, block), log = job, _Events()
+        (before, block), log = job, NoticeLog()
         found = self._predict(_texts(block))
         pairs = zip(block, found, strict=True)
 
@@ -189,7 +179,7 @@ class _Work:
             out = Output(Layout(ner=layers, pos=bool(self.sample.pos)), "BIO", log, before)
             sentences = (self._sentence(*pair) for pair in pairs)
             yield from rendered(sentences, self.format, out)
-        yield from log.added
+        yield log
 
     def _predict(self, texts: list[Any]) -> list[Prediction]:
         # The last digit of an alternative's score depends on the number of threads.
