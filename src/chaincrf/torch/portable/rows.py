@@ -4,7 +4,6 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from chaincrf.engine.interface import Chain, Scores
 from chaincrf.torch.chains import constrained_scores, precise_dtype, rows_of
@@ -14,6 +13,13 @@ def take(values: Tensor, first: Tensor, second: Tensor) -> Tensor:
     """values[first, second], which a CPU copies several times as fast by whole lines."""
     places = second.add(first, alpha=values.shape[1])
     lines = values.flatten(0, 1).index_select(0, places.flatten())
+    return lines.view(places.shape + values.shape[2:])
+
+
+def _take_or_fill(values: Tensor, places: Tensor, fill: float) -> Tensor:
+    """The lines of `values.flatten(0, 1)` at `places`, which count from 1. Place 0 gives `fill`."""
+    filler = values.new_full((1, *values.shape[2:]), fill)
+    lines = torch.cat([filler, values.flatten(0, 1)]).index_select(0, places.flatten())
     return lines.view(places.shape + values.shape[2:])
 
 
@@ -33,9 +39,12 @@ class Rows:
         self.varies = len(self.given_shape) == 4
         self.precise = precise_dtype(on.device)
         self.index, self._given = torch.arange(self.batch, device=on.device), (chain, on)
-        is_off, order = (~self._at_least_one_step(on)).byte().sort(dim=1, stable=True)
-        self.on, self.order = (is_off == 0).T.contiguous(), order.T.contiguous()  # (L, B)
-        self.lengths = on.sum(1)
+        self.lengths, self._ranks = on.sum(1), on.cumsum(1).mul_(on)
+        # Each position that is on sends its place to its rank. The others go to a spare step 0.
+        places = torch.arange(1, on.numel() + 1, device=on.device).view(on.shape)
+        sources = places.new_zeros(max(self.width, 1) + 1, self.batch)
+        self._sources = sources.scatter_(0, self._ranks.T, places.T)[1:]
+        self.on = self._sources > 0  # (L, B)
         self.last, self.filled = (self.lengths - 1).clamp_(min=0), self.lengths > 0
 
         emissions, transitions, *ends = self.gather_scores(constrained_scores(chain))
@@ -44,11 +53,12 @@ class Rows:
         moved = tops[1][..., 0, 0].where(self.has_step, 0) if self.varies else tops[1]
         highest = tops[0][..., 0].maximum(moved.maximum(tops[2].max())).amax(0)
         self.broken = self.filled & ~(highest < torch.inf)
-        shifts = [top.nan_to_num_(0.0, 0.0, 0.0) for top in tops]
+        # Subtracting a top that is NaN or +inf leaves only NaN and -inf.
         emissions, transitions, both = (
-            part.sub_(shift).nan_to_num_(0.0, 0.0, -torch.inf).clamp_(max=0)
-            for part, shift in zip(parts, shifts, strict=True)
+            part.sub_(top.nan_to_num(torch.nan, torch.inf, 0)).nan_to_num_(0, 0, -torch.inf)
+            for part, top in zip(parts, tops, strict=True)
         )
+        shifts = [top.nan_to_num_(0.0, 0.0, 0.0) for top in tops]
         self.shifts = Scores(*shifts[:2], *shifts[2].unbind())
         self.scores = Scores(emissions, transitions, *both.unbind())
 
@@ -82,13 +92,9 @@ class Rows:
     def by_step(self, transitions: Tensor) -> Tensor:
         return transitions.expand(*self.on.shape, -1, -1)
 
-    def _at_least_one_step(self, values: Tensor) -> Tensor:
-        return values if self.width else pad(values, (0, 0) * (values.dim() - 2) + (0, 1))
-
     def gather(self, values: Tensor) -> Tensor:
         """(B, L, ...) as given -> (L, B, ...) compacted, with 0 past each row's end."""
-        taken = take(self._at_least_one_step(values), self.index, self.order)
-        return taken.masked_fill_(~self._spread(self.on, taken), 0)
+        return _take_or_fill(values, self._sources, 0)
 
     def gather_scores(self, scores: Scores) -> Scores:
         emissions, transitions, start, end = scores
@@ -101,17 +107,17 @@ class Rows:
 
     def scatter(self, values: Tensor, fill: float) -> Tensor:
         """(L, B, ...) compacted -> (B, L, ...) as given, with `fill` where the mask is off."""
-        on = self._given[1]
-        taken = take(values, (on.cumsum(1) - 1).clamp_(min=0), self.index[:, None])
-        return taken.masked_fill_(self._spread(~on, taken), fill)
+        places = (self.index[:, None] + (1 - self.batch)).add(self._ranks, alpha=self.batch)
+        return _take_or_fill(values, places.clamp_(min=0), fill)
 
     def scatter_gradient(self, gradient: Scores, gives_nan: Tensor) -> Scores:
         """The gradient in the caller's layout. Each score that a `gives_nan` row reads gets NaN."""
         emissions, transitions, start, end = gradient
         emissions = emissions.to(self.dtype).add_(torch.where(gives_nan, torch.nan, 0)[:, None])
-        start, end = (part.masked_fill(gives_nan.any(), torch.nan) for part in (start, end))
+        any_nan = gives_nan.any()
+        start, end = start.masked_fill(any_nan, torch.nan), end.masked_fill(any_nan, torch.nan)
         if not self.varies:
-            transitions = transitions.masked_fill(gives_nan.any(), torch.nan)
+            transitions = transitions.masked_fill(any_nan, torch.nan)
         else:
             is_shared, reads = self.given_shape[1] == 1, self.has_step & gives_nan
             reads = reads.any(0, keepdim=True) if is_shared else reads
@@ -152,7 +158,3 @@ class Rows:
         emissions, transitions, start, _ = self.scores
         weights = torch.cat([start[path[:1]], transitions[self.places(path)]])
         return (emissions.gather(2, path[..., None])[..., 0] + weights).where(self.on, 0)
-
-    @staticmethod
-    def _spread(flags: Tensor, like: Tensor) -> Tensor:
-        return flags.view(*flags.shape, *[1] * (like.dim() - 2))

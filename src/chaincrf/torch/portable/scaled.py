@@ -8,7 +8,7 @@ from chaincrf.torch.portable.posterior import Posterior
 from chaincrf.torch.portable.rows import Rows, take
 
 # float64 has the range to go several steps unscaled, and to keep clear of slow subnormal numbers.
-_DOUBLE_FLOOR, _DOUBLE_STEPS = 1e-250, 8
+_DOUBLE_FLOOR, _DOUBLE_STEPS = 1e-250, 16
 
 
 def posterior_of(rows: Rows, tolerated: float = 1.0) -> "Posterior | Scaled":
@@ -18,6 +18,7 @@ def posterior_of(rows: Rows, tolerated: float = 1.0) -> "Posterior | Scaled":
     return Scaled(rows, min(tolerated, torch.finfo(rows.precise).eps / 8))
 
 
+@torch.inference_mode()  # which makes each of the many small operators cheaper
 def _sweeps(alpha: Tensor, moves: Tensor, first: Tensor, floor: float) -> tuple[Tensor, Tensor]:
     """Multiply each alpha[t] by arriving[t] = alpha[t - 1] @ moves / scales[t - 1], in two lanes.
 
@@ -45,26 +46,29 @@ class Scaled:
     def __init__(self, rows: Rows, tolerated: float) -> None:
         emissions, transitions, *ends = rows.scores
         self.rows, self._moves = rows, transitions.exp()
-        floor = max(_DOUBLE_FLOOR, 4 * rows.num_tags * torch.finfo(rows.precise).tiny)
+        # What underflow takes can grow by T with each step until the next rescaling.
+        steps = _DOUBLE_STEPS if rows.precise == torch.float64 else 1
+        floor = max(_DOUBLE_FLOOR, 4 * rows.num_tags**steps * torch.finfo(rows.precise).tiny)
         # The backward algorithm is the forward one on the mirrored chain, in a second lane.
         mirror, index = rows.mirror, rows.index
         alpha = take(emissions.exp(), torch.stack([rows.positions, mirror], 1), index)
         moves, first = torch.stack([self._moves, self._moves.T]), torch.stack(ends).exp_()[:, None]
         arriving, scales = _sweeps(alpha, moves, first, floor)
         joint = take(alpha.flatten(0, 1), 2 * mirror + 1, index).mul_(arriving[:, 0])
-        overlap, (ahead, behind) = joint.sum(2), arriving.sum(3).unbind(1)
+        overlap = joint.sum(2)
+        inverse = overlap.reciprocal().where(rows.on, 0)
 
         # The floor exceeds what underflow takes, and `risk` bounds the probability that it added.
-        risk = ((ahead + behind.gather(0, mirror) + 1) / overlap).where(rows.on, 0).sum(0) * floor
+        risk = inverse.sum(0) * ((2 * rows.num_tags * arriving.amax() + 1) * floor)
         self.alive = rows.filled & ~rows.broken
         is_trusted = self.alive & (risk < tolerated / 2)
         self._failed = (self.alive ^ is_trusted).nonzero()[:, 0]
-        joint *= overlap.reciprocal().where(rows.on & is_trusted, 0)[..., None]
+        joint *= inverse.where(is_trusted, 0)[..., None]
         # A tag that only the floor has reached gets exactly 0.
         self.marginals = torch.threshold_(joint, 2 * risk.where(is_trusted, 0).max().item(), 0)
         # P(i at t - 1 | j at t) = before[t - 1, i] moves[i, j] / arriving[t, j]
         self._before = alpha[:-1, 0] / scales[:-1, 0]
-        self._arriving = arriving[1:, 0].clamp_(min=floor)
+        self._arriving = arriving[1:, 0].clamp(min=floor)
         self.terms = overlap.where(rows.positions == rows.last, scales[:, 0, :, 0])
         self.terms = self.terms.where(rows.on, 1).log_()
 
