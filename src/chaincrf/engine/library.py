@@ -16,7 +16,6 @@ KERNELS = (
     "likelihood", "marginals", "expectation", "covariance", "top_k", "decode", "sample", "spans",
     "log_marginals",
 )  # fmt: skip
-_ENCODED_NAME = "CHAINCRF_BACKEND" if os.name == "nt" else b"CHAINCRF_BACKEND"
 
 
 class NotBuiltError(BackendError):
@@ -37,9 +36,6 @@ class StaleBuildError(BackendError):
 
 def forced_backend(framework: str, *offered: str) -> str | None:
     """The back end that `CHAINCRF_BACKEND` names, which must be one that the framework has."""
-    # `os.environ.get` raises and catches two errors for an unset name: 3% of a short row's loss.
-    if _ENCODED_NAME not in getattr(os.environ, "_data", [_ENCODED_NAME]):
-        return None
     forced = os.environ.get("CHAINCRF_BACKEND")
     if not forced or forced in offered:
         return forced or None
