@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from chaincrf.corpus.spec import Spec
 from chaincrf.corpus.tasks import LAYER_NAMES, parse_tasks
 from chaincrf.errors import InputError, argument
 from chaincrf.tagger.text.given import is_table
+from chaincrf.tagger.text.rules import TextRules
 
 File = str | os.PathLike[str] | Sequence[Sentence] | Iterable[Mapping[str, Any]]
 Files = File | Iterable[File]
@@ -43,9 +44,11 @@ class Dataset:
     def with_sentences(self, sentences: Iterable[Sentence]) -> Dataset:
         return replace(self, corpus=replace(self.corpus, sentences=tuple(sentences)))
 
-    def without(self, texts: Container[str]) -> Dataset:
-        """The dataset less these texts, which are given without their white space."""
-        return self.with_sentences(s for s in self.corpus if squeezed(s) not in texts)
+    def without(self, others: Iterable[Sentence], rules: TextRules) -> Dataset:
+        """The dataset less the texts that equal any of `others` in normal form, spaces aside."""
+        if not (texts := {rules.normal(squeezed(sentence)) for sentence in others}):
+            return self
+        return self.with_sentences(s for s in self.corpus if rules.normal(squeezed(s)) not in texts)
 
     def offers(self, task: str, unit: str) -> bool:
         return any(has_labels(sentence, task, unit) for sentence in self.corpus)

@@ -169,3 +169,14 @@ def test_a_sentence_that_is_tagged_as_empty_stays(tmp_path):
     path = toy.write_entities(tmp_path / "bare.txt", bare, by_character=True)
     made = plan([path, CHINESE], dev=CHINESE, tasks=["ner"])
     assert [len(dataset.corpus) for dataset in made.train] == [60, 60]
+
+
+def test_a_held_out_text_is_not_trained_on_in_another_normal_form():
+    made = plan(
+        [
+            [Sentence.from_tokens([name, str(n)], pos=["PROPN", "NUM"]) for n in range(30)]
+            for name in ("Zo\u00eb", "Zoe\u0308")
+        ]
+    )
+    train, dev = ({s.tokens[1] for x in sets for s in x.corpus} for sets in (made.train, made.dev))
+    assert train and dev and train.isdisjoint(dev)

@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,9 @@ from chaincrf.corpus import Corpus, Sentence
 from chaincrf.errors import InputError
 from chaincrf.tagger.datasets import Dataset
 from chaincrf.tagger.features.templates import UNIT
-from chaincrf.tagger.network.storage import load_model
+from chaincrf.tagger.network.storage import load_model, save_model
 from chaincrf.tagger.predict.on_torch import TorchPredictor, predictor_of
+from chaincrf.tagger.text.rules import TextRules
 from chaincrf.tagger.train import building
 from chaincrf.tagger.train.batches import TrainingSet
 from chaincrf.tagger.train.examples import gather_examples
@@ -175,3 +177,46 @@ def test_a_student_does_not_cut_texts_at_a_mark_that_its_teachers_spans_cross(tm
     raw = [sentence.text for sentence in quotations(60, 1, 0.3)]
     Tagger.train(None, tmp_path, teacher=teacher, unlabelled=raw, encoder="linear", epochs=1)
     assert "。" in load_model(tmp_path).passages.crossed_marks
+
+
+@pytest.mark.parametrize("typed", [unicodedata.normalize("NFD", "Zoë 's café"), "Zoë ’s ｃafé"])
+def test_a_dev_text_is_not_taught_however_it_is_typed(tmp_path_factory, tmp_path, typed):
+    dev = [*toy.sentences("en", 5), Sentence.from_tokens(typed.split(), [(0, 1, "PER")])]
+    options = {"teacher": toy.model_folder(tmp_path_factory, "en"), "tasks": "ner", "epochs": 1}
+    Tagger.train(None, tmp_path, dev=dev, unlabelled=["Zoë's café", "Zoë sings"], **options)
+    files = json.loads((tmp_path / "training.json").read_bytes())["files"]
+    assert [x["sentences"] for x in files if x["role"] == "raw"] == [1]
+
+
+def with_rules(source, out, rules):
+    model = load_model(source)
+    model.rules = rules
+    out.mkdir()
+    save_model(model, out, {})
+    return out
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "rules"),
+    [
+        ("zh", "陳靜訪問圖書館。", (TextRules(), TextRules(chinese=True))),
+        ("en", "Grace likes Oslo .", (TextRules(), TextRules("NFD", spellings={"O": "0"}))),
+    ],
+)
+def test_a_teacher_reads_in_its_own_normal_form(
+    tmp_path_factory, tmp_path, monkeypatch, language, text, rules
+):
+    source, read, attach = toy.model_folder(tmp_path_factory, language), [], Teacher.attach
+    teacher, base = (with_rules(source, tmp_path / str(n), x) for n, x in enumerate(rules))
+    monkeypatch.setattr(Teacher, "attach", lambda *x: read.append(x[2][0]["ner"]) or attach(*x))
+    options = {"teacher": teacher, "unlabelled": [text], "dev": toy.sentences(language, 5)}
+    Tagger.train(None, tmp_path / "new", epochs=1, **options)
+    Tagger.train(None, tmp_path / "further", epochs=1, init_from=base, **options)
+    assert read[0].tolist() == read[1].tolist()
+
+
+def test_a_teacher_of_other_characters_is_refused(tmp_path_factory, tmp_path):
+    teacher = toy.model_folder(tmp_path_factory, "zh")
+    base = with_rules(teacher, tmp_path / "base", TextRules("NFD"))
+    with pytest.raises(InputError, match="reads NFC and the model of `init_from` NFD"):
+        Tagger.train(None, tmp_path / "out", teacher=teacher, init_from=base, unlabelled=["é"])

@@ -7,13 +7,14 @@ from dataclasses import replace
 from chaincrf.corpus.sentence import squeezed
 from chaincrf.options import TrainingOptions
 from chaincrf.tagger.datasets import Dataset, labelled
+from chaincrf.tagger.text.rules import TextRules
 
 _HANDFUL = {"ner": 100, "cws": 1000, "pos": 1000}
 """With fewer entities or words than this, chance moves a dev score more than an epoch does."""
 
 
 def hold_out(
-    train: Sequence[Dataset], dev: Sequence[Dataset], unit: str, options: TrainingOptions
+    train: list[Dataset], dev: list[Dataset], unit: str, rules: TextRules, options: TrainingOptions
 ) -> tuple[list[Dataset], list[Dataset]]:
     """The training sets without the held-out sentences, and the dev sets with them."""
     scored = {task for dataset in dev for task in dataset.tasks}
@@ -24,9 +25,8 @@ def hold_out(
             part = dataset.with_sentences(s for s in dataset.corpus if squeezed(s) in chosen)
             held.append(replace(part, tasks=tasks, held_out=True))
     # What one file holds out, no other file may train on.
-    keys = {squeezed(sentence) for dataset in held for sentence in dataset.corpus}
-    kept = [dataset.without(keys) if keys else dataset for dataset in train]
-    return kept, [*dev, *held]
+    sentences = [sentence for dataset in held for sentence in dataset.corpus]
+    return [dataset.without(sentences, rules) for dataset in train], [*dev, *held]
 
 
 def is_handful(datasets: Sequence[Dataset], unit: str) -> bool:

@@ -124,7 +124,7 @@ def make_plan(
     if "ner" in tasks and not options["flat"]:
         models = [model.nesting for model in (base, teacher) if model]
         nesting = Nesting.of(labelled(train, "ner", unit), models)
-    kept, dev = hold_out(train, dev, unit, options)
+    kept, dev = hold_out(train, dev, unit, rules, options)
     return Plan(
         unit, tasks, kept, dev, whole=train, inherited=inherited, rules=rules, nesting=nesting
     )

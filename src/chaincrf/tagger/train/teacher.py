@@ -78,19 +78,19 @@ class Teacher:
         if not raw:
             return plan
         taught = self._tasks_to_teach(plan)
-        # Training on the teacher's labels for a dev text would flatter the student.
         dev, raw = plan.dev, [in_passages(x, self.model) for x in raw]
-        in_dev = {squeezed(sentence) for dataset in dev for sentence in dataset.corpus}
-        raw = [replace(x.without(in_dev), tasks=taught) for x in raw]
+        # Training on the teacher's labels for a dev text would flatter the student.
+        in_dev = [sentence for dataset in dev for sentence in dataset.corpus]
+        raw = [replace(x.without(in_dev, plan.rules), tasks=taught) for x in raw]
         if unscored := tuple(task for task in taught if not any(task in x.tasks for x in dev)):
             texts = {squeezed(sentence): sentence for x in raw for sentence in x.corpus}
-            held = held_out_texts(texts, options)[:_MOST_HELD_OUT]
-            views = [view_sentence(texts[key], plan.unit, self.model.rules) for key in held]
+            held = [texts[key] for key in held_out_texts(texts, options)[:_MOST_HELD_OUT]]
+            views = [view_sentence(sentence, plan.unit, self.model.rules) for sentence in held]
             found = predict(self.model, views, Query(taught))
             tagged = tuple(plan.nesting.learnable(x.sentence()) for x in found)
             corpus = Corpus(tagged, "the unlabelled text, as the teacher tags it")
             dev = [*dev, Dataset(corpus, unscored, held_out=True, is_model_labelled=True)]
-            raw = [x.without(set(held)) for x in raw]
+            raw = [x.without(held, plan.rules) for x in raw]
         if empty := [x.name for x in raw if not x.corpus]:
             raise InputError(f"{empty[0]} has no text left, once the dev texts are taken out.")
         return replace(plan, dev=dev, unlabelled=raw)
@@ -100,6 +100,12 @@ class Teacher:
             raise InputError(
                 f"{self.name} reads feature columns, which the text of {argument('unlabelled')} "
                 "does not have."
+            )
+        if plan.unit == "char" and plan.rules.form != self.model.rules.form:
+            raise InputError(
+                f"{self.name} reads {self.model.rules.form} and the model of "
+                f"{argument('init_from')} {plan.rules.form}, so their characters do not match. "
+                "Leave out one of the two."
             )
         if not (taught := tuple(task for task in plan.tasks if task in self.model.tasks)):
             raise InputError(
@@ -138,15 +144,19 @@ class Teacher:
     def read(
         self, views: Sequence[View], tasks: tuple[str, ...], advance: Callable[[int], None]
     ) -> list[Emissions]:
-        if not self.model.column_count:  # a student may have feature columns that its teacher lacks
-            views = [replace(view, values=None) for view in views]
         emissions: list[Emissions] = [{} for _ in views]
-        for index, found in self.model.emissions_of_each(views, Query(tasks)):
+        for index, found in self.model.emissions_of_each([*map(self._own, views)], Query(tasks)):
             if not all(np.abs(x).max() < np.finfo(np.float16).max for x in found.values()):
                 raise not_finite()
             emissions[index] = {task: x.astype(np.float16) for task, x in found.items()}
             advance(1)
         return emissions
+
+    def _own(self, view: View) -> View:
+        """The student's view in the teacher's normal form, with only the columns that it reads."""
+        rules, text, words = self.model.rules, view.text, view.offsets
+        units = rules.fold(text) if words is None else [rules.normal(text[a:b]) for a, b in words]
+        return replace(view, units=units, values=view.values if self.model.column_count else None)
 
     def attach(self, examples: Sequence[Example], emissions: Sequence[Emissions]) -> list[Example]:
         """Add the emissions to the examples. Raw text also gets the best paths as its labels."""
