@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
 from chaincrf.errors import InputError, argument
-from chaincrf.tagger.arrays import SCALE, quantized
+from chaincrf.tagger.arrays import SCALE, in_float32, quantized, read_arrays
 from chaincrf.tagger.features.templates import UNIT
 from chaincrf.tagger.model_folder import Stored, is_hf_model, open_model
 from chaincrf.tagger.model_writer import replace_model, write_model
@@ -53,16 +53,16 @@ def load_model(folder: Path) -> Model:
 
 
 def build_model(stored: Stored) -> Model:
-    info = stored.info
-    weights = load(stored.weights.read_bytes())  # not mapped: see `read_arrays`
-    for name in [name for name, x in weights.items() if x.dtype == torch.int8]:
-        weights[name] = weights[name] * weights.pop(name + SCALE)
+    info, weights = stored.info, read_arrays(stored.weights)
+    for name in [name for name, x in weights.items() if x.dtype == "int8"]:
+        weights[name] = in_float32(weights, name)
+        del weights[name + SCALE]
     # Building draws initial weights, which must not disturb the caller's random numbers.
     with torch.random.fork_rng(devices=[]):
         encoder = load_encoder(info.kind, stored.encoder)
         model = Model(encoder, info.unit, info.labels, info.words, info.nesting)
     model.passages, model.calibration, model.rules = info.passages, info.calibration, info.rules
-    model.load_state_dict(weights)
+    model.load_state_dict({name: torch.from_numpy(x) for name, x in weights.items()})
     return model.eval()
 
 
