@@ -5,7 +5,7 @@ A saved model carries its own copy of `Recipe`, so that these values can change.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -79,6 +79,9 @@ class Recipe:
     """The network's output width, or 0 if there is no network."""
     dropout: float = 0.25
     linear_reads_vectors: bool = False
+    neighbours: int = 256
+    """The classes of the BiLSTM's language-model loss: the commonest units, and one for the rest.
+    The default is for a saved recipe that lacks it."""
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Recipe:
@@ -109,10 +112,13 @@ class Recipe:
 
 
 _UNITS_A_RUN = 2_400_000
-"""The units to train on over all epochs, which takes a few minutes on a CPU."""
+"""The units to train on over all epochs, counting each sentence's two ends: a minute on a CPU."""
 
 _WIDTH = 128
 """The network's width. A wider one would slow down training and tagging."""
+
+_NEIGHBOURS = 64
+"""The language-model loss's classes. 256 score no better, and take a seventh of a step."""
 
 _BIGRAMS = ["lower -1 0", "lower 0 1"]
 _WINDOW = [*(f"lower {at}" for at in range(-2, 3)), *_BIGRAMS, "shape 0", "outline -1 0 1"]
@@ -132,11 +138,12 @@ def recipe_for(unit: str, kind: str) -> Recipe:
     if kind == "linear":
         return Recipe(unit, [], replace(window, width=40), 0)
     inputs = [Table(["lower 0"], 64, 0.05, 2.0), detail, Table(["shape 0"], 16, 0.05, 2.0)]
-    return Recipe(unit, inputs, window, _WIDTH)
+    return Recipe(unit, inputs, window, _WIDTH, neighbours=_NEIGHBOURS)
 
 
-def training_defaults(unit: str, units: int) -> TrainingDefaults:
-    """A built-in encoder's settings, for a training text of this many units."""
+def training_defaults(unit: str, sentences: Sequence[Sized]) -> TrainingDefaults:
+    """A built-in encoder's settings, for these training sentences."""
+    units = sum(len(sentence) + 2 for sentence in sentences)
     # With either unit, a step has about a thousand units.
     batch_size, lr = (32, 0.015) if unit == "char" else (64, 0.02)
     return TrainingDefaults(

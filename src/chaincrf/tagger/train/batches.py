@@ -21,7 +21,7 @@ from chaincrf.text.batching import padded, sorted_batches
 from chaincrf.torch.distribution import LinearChain
 
 # Lengths get this much relative noise before sorting, so that each epoch has different batches.
-_NOISE = 0.1
+_NOISE = 0.03
 
 
 class _Labels(NamedTuple):

@@ -116,7 +116,7 @@ class Learner:
         return min((number + 1) / warmup, (total - number) / max(1, total - warmup))
 
     def state(self) -> dict[str, Tensor]:
-        parts = {"model": self.model.state_dict(), "optimizer": self._optimizer.state()}
+        parts = {"model": self.model.state_dict(), "optimizer": self._optimizer.state}
         parts["keys"] = self._feature_keys()
         return {f"{part}/{name}": t for part, state in parts.items() for name, t in state.items()}
 

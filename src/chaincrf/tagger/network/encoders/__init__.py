@@ -40,7 +40,7 @@ def build_encoder(
             recipe = recipe.with_dropout(dropout)
         recipe, features = collect_features(recipe, sentences, evidence or Evidence())
         encoder = BuiltInEncoder(name, recipe, features, vectors)
-        encoder.defaults = training_defaults(unit, sum(map(len, sentences)))
+        encoder.defaults = training_defaults(unit, sentences)
         return encoder
     if vectors is not None:
         raise InputError(

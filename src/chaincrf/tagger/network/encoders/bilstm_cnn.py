@@ -8,7 +8,7 @@ from chaincrf.tagger.features.recipe import DILATIONS
 
 
 class Dropout(nn.Module):
-    """Dropout. On a CPU, `nn.Dropout` takes three times as long to draw its mask."""
+    """Dropout. On a CPU it cuts four draws from each random number, which is far faster."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
@@ -17,7 +17,11 @@ class Dropout(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if not self.training or not self.rate:
             return x
-        return x * torch.rand(x.shape, device=x.device).ge_(self.rate).div_(1 - self.rate)
+        if not x.is_cpu:
+            return nn.functional.dropout(x, self.rate)
+        bits = torch.empty(x.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: x.numel()].view(x.shape).float()
+        return x * draws.ge_((self.rate - 0.5) * 2**16).mul_(1 / (1 - self.rate))
 
 
 class BiLstm(nn.Module):

@@ -31,9 +31,9 @@ from chaincrf.tagger.text.units import Columns, Units
 from chaincrf.text.batching import padded
 
 _EMBEDDING_STD = 0.1
-_NEIGHBOURS = 256
-"""The classes of the BiLSTM's language-model loss: the commonest units, and one for the rest."""
 _NEIGHBOUR_WEIGHT = 0.1
+_NO_UNIT = -100
+"""The class that `cross_entropy` ignores."""
 
 
 class Evidence(NamedTuple):
@@ -73,8 +73,8 @@ class BuiltInEncoder(Encoder):
             self.network: nn.Module = DilatedCnn(inputs, self.width, recipe.dropout)
         elif kind == "bilstm":
             self.network = BiLstm(inputs, self.width)
-            self.next_unit = nn.Linear(self.width // 2, _NEIGHBOURS)
-            self.previous_unit = nn.Linear(self.width // 2, _NEIGHBOURS)
+            self.next_unit = nn.Linear(self.width // 2, recipe.neighbours)
+            self.previous_unit = nn.Linear(self.width // 2, recipe.neighbours)
 
     def grown(self, sentences: Sequence[Units], evidence: Evidence) -> BuiltInEncoder:
         """A new, untrained encoder that has these sentences' features as well as its own."""
@@ -82,8 +82,7 @@ class BuiltInEncoder(Encoder):
         recipe, features = collect_features(self.recipe, sentences, evidence, self.features)
         grown = BuiltInEncoder(self.kind, recipe, features, self.vectors)
         # Decay would wear away the features that only the earlier text had.
-        defaults = training_defaults(self.recipe.unit, sum(map(len, sentences)))
-        grown.defaults = replace(defaults, weight_decay=0.0)
+        grown.defaults = replace(training_defaults(recipe.unit, sentences), weight_decay=0.0)
         return grown
 
     def random_sentences(self, count: int, longest: int, random: Random) -> Sequence[Units]:
@@ -133,18 +132,13 @@ class BuiltInEncoder(Encoder):
         if self.kind != "bilstm":
             return super().auxiliary_loss(hidden, batch)
         numbers = batch.tensors["features"][:, :, self.features.templates.index(UNIT)]
-        units = numbers.clamp(max=_NEIGHBOURS - 1).long()
-        ahead, behind = hidden.chunk(2, -1)
-        scores = self.next_unit(ahead[:, :-1]), self.previous_unit(behind[:, 1:])
-        losses = [
-            nn.functional.cross_entropy(
-                score.flatten(0, 1),
-                gold.masked_fill(~batch.mask[:, 1:], -100).flatten(),
-                reduction="sum",
-            )
-            for score, gold in zip(scores, (units[:, 1:], units[:, :-1]), strict=True)
-        ]
-        return _NEIGHBOUR_WEIGHT * (losses[0] + losses[1])
+        units = numbers.clamp(max=self.recipe.neighbours - 1).long()
+        around = nn.functional.pad(units.masked_fill(~batch.mask, _NO_UNIT), (1, 1), value=_NO_UNIT)
+        gold = torch.cat([around[:, 2:], around[:, :-2].masked_fill(~batch.mask, _NO_UNIT)])
+        ahead, behind = hidden.flatten(0, 1).chunk(2, 1)
+        scores = torch.cat([self.next_unit(ahead), self.previous_unit(behind)])
+        loss = nn.functional.cross_entropy(scores, gold.ravel(), reduction="sum")
+        return _NEIGHBOUR_WEIGHT * loss
 
 
 class _TwoExperts(Projection):

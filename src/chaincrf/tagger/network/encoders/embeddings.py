@@ -47,10 +47,11 @@ class FeatureSum(nn.Module):
     def forward(self, numbers: Tensor) -> Tensor:
         """Map feature numbers (B, L, all templates) to vectors (B, L, width)."""
         own = numbers.flatten(0, 1).index_select(1, self.columns)
-        rows = own * (own < self.sizes) + self.starts
+        own *= own < self.sizes
         if self.training and self.drops:
-            shown = torch.rand(rows.shape, device=rows.device) < self.kept[rows]
-            rows = torch.where(shown, rows, self.starts)
+            chances = self.kept.index_select(0, (own + self.starts).ravel()).view_as(own)
+            own *= torch.rand_like(chances) < chances
+        rows = own + self.starts
         if rows.is_cuda:  # there `_SumRows` would add in no fixed order, and is no faster
             summed = nn.functional.embedding_bag(rows, self.weight, mode="sum")
         else:
