@@ -40,8 +40,8 @@ class Split(NamedTuple):
 
     def carried(self) -> "Split":
         """Move what has built up in the fine part to the coarse part."""
-        carry = Split.of(self.fine)
-        return Split(self.coarse + carry.coarse, carry.fine)
+        carry = jax.lax.stop_gradient(jnp.round(self.fine * _GRID) / _GRID)
+        return Split(self.coarse + carry, self.fine - carry)
 
     def below_peak(self, axis: int) -> Array:
         """Subtract the largest coarse part along `axis`, and round to one array."""

@@ -5,6 +5,7 @@ Time comes first here. A row has L + 1 steps: one into each position, and one in
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +18,6 @@ from chaincrf.jax.scores import (
     has_step,
     huge_shifts,
     is_broken,
-    logsumexp,
     mask_of,
     or_zero,
     scores_of,
@@ -111,7 +111,8 @@ def sweep(
 
     # The checkpoint keeps autodiff from storing T x T values for each step.
     checkpointed = jax.checkpoint(step, prevent_cse=False)
-    last, (peaks, kept) = jax.lax.scan(checkpointed, Split.of(first), (emissions, places, on))
+    start = Split(first, zeros_like(first))
+    last, (peaks, kept) = jax.lax.scan(checkpointed, start, (emissions, places, on))
     return last, peaks, kept
 
 
@@ -123,7 +124,7 @@ def _logsumexp(ways: Split) -> tuple[Split, Split]:
     """
     coarse = ways.coarse.max(1)
     near = (ways.coarse - or_zero(coarse)[:, None]) + ways.fine
-    fine = or_zero(near.max(1))
+    fine = near.max(1, initial=-1)  # near 0, unless no way leads here
     is_top = near == fine[:, None]
     rest = jnp.where(is_top, 0, jnp.exp(near - fine[:, None])).sum(1)
     ties = jnp.maximum(is_top.sum(1, dtype=rest.dtype) - 1, 0)
@@ -131,24 +132,10 @@ def _logsumexp(ways: Split) -> tuple[Split, Split]:
     return total, total
 
 
-def _forward(emissions: Array, *rest: Any) -> tuple[Split, Array, Any]:
-    return sweep(_logsumexp, emissions[-1], emissions, *rest)
-
-
-def log_partition_by_step(rows: Rows) -> Split:
-    """(B, L + 1): terms that add up to the log-partition, less the offset."""
-    last, peaks, _ = _forward(rows.emissions, rows.transitions, rows.places, rows.on)
-    return _by_step(last, peaks)
-
-
-def _by_step(last: Split, peaks: Array) -> Split:
-    return Split(peaks.T, zeros_like(peaks.T).at[:, -1].set(last.fine[:, -1]))
-
-
 class Expected(NamedTuple):
     """What the loss and its gradient need of each row."""
 
-    log_partition: Split  # as from `log_partition_by_step`
+    log_partition: Split  # (B, L + 1): terms that add up to it, less the offset
     marginals: Array  # (L + 1, B, T + 1)
     counts: Array  # (B, T + 1, T + 1), of the transitions
 
@@ -170,7 +157,8 @@ class Posterior:
         def both_ways(forward: Array, backward: Array) -> Array:
             return jnp.stack([forward, mirrored(backward)], 1)
 
-        last, peaks, (before, arriving) = jax.vmap(_forward, (1, 0, 1, 1), (0, 1, 1))(
+        lanes = jax.vmap(partial(sweep, _logsumexp, rows.emissions[-1]), (1, 0, 1, 1), (0, 1, 1))
+        last, peaks, (before, arriving) = lanes(
             both_ways(rows.emissions, rows.emissions),
             jnp.stack([rows.transitions, rows.transitions.mT]),
             jax.tree.map(both_ways, rows.places, rows.next_places()),
@@ -179,9 +167,11 @@ class Posterior:
         beta = Split._make(mirrored(part[:, 1]).at[-1].set(0) for part in arriving)
         before, arriving, peaks = jax.tree.map(lambda x: x[:, 0], (before, arriving, peaks))
         joint = arriving.plus(Split.of(rows.emissions)).plus(beta).below_peak(2)
-        joint -= or_zero(logsumexp(joint, 2))
-        self.transitions, self.log_partition = rows.transitions, _by_step(last.at(0), peaks)
-        self.alive = (peaks > -jnp.inf).all(0) & ~rows.broken
+        # The sum is at least about 1, or 0 in a row with no path.
+        joint -= jnp.log(jnp.maximum(jnp.exp(joint).sum(2, keepdims=True), 0.5))
+        closing = jnp.pad(last.fine[0, :, -1:], ((0, 0), (rows.mask.shape[1], 0)))
+        self.transitions, self.log_partition = rows.transitions, Split(peaks.T, closing)
+        self.alive = (peaks.min(0) > -jnp.inf) & ~rows.broken
         counts = (rows.on & self.alive)[:, :, None]
         self.steps = Step(before, arriving, jnp.where(counts, joint, -jnp.inf), rows.places)
 
@@ -203,7 +193,8 @@ def sum_over_steps(term: Callable[..., Array], *steps: Any) -> Array:
     """The compensated sum of `term` over the steps. A scan avoids arrays of B L T^2 entries."""
 
     def add(total: Split, here: Any) -> tuple[Split, None]:
-        return total.plus(Split.of(term(*here))).carried(), None
+        coarse, fine = Split.of(total.fine + term(*here))
+        return Split(total.coarse + coarse, fine), None
 
     zero = zeros_like(term(*jax.tree.map(lambda x: x[0], steps)))
     return jax.lax.scan(add, Split(zero, zero), steps)[0].rounded()

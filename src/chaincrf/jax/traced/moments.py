@@ -28,7 +28,6 @@ from chaincrf.jax.traced.forward import (
     at_place,
     by_step,
     listed,
-    log_partition_by_step,
     sum_over_steps,
 )
 
@@ -44,7 +43,7 @@ def likelihood_ahead(chain: Chain, tags: Array | None) -> tuple[Array, Ahead]:
         log_z, marginals, counts = _expected(rows)
         ahead = Ahead(ahead.gradient._replace(emissions=rows.by_tag(marginals)), counts)
     else:
-        log_z = log_partition_by_step(rows)
+        log_z = Posterior(rows).log_partition
     if tags is None:
         return rows.unless_broken(log_z.coarse.sum(1) + log_z.fine.sum(1) + rows.offset), ahead
     gold = step_scores(rows.scores, tags[:, None], rows.mask).at((slice(None), 0))
@@ -88,6 +87,9 @@ def gradient(chain: Chain, tags: Array | None, weights: Array, ahead: Ahead | No
     counts, invalid = _as_scores(rows, marginals * live[:, None, None], moved), rows.broken
     if tags is not None:
         (gold,) = jax.vjp(lambda scores: path_score(scores, tags, rows.mask), rows.scores)[1](live)
+        # A comparison joins the kernel that uses it, where a scatter would take four of its own.
+        is_gold = rows.mask[:, :, None] & (tags[:, :, None] == jnp.arange(len(chain.start)))
+        gold = gold._replace(emissions=jnp.where(is_gold, live[:, None, None], 0))
         counts = Scores._make(map(jnp.subtract, gold, counts))
         invalid |= (rows.mask & out_of_range(tags, len(chain.start))).any(1)
     return _with_nan(rows, counts, invalid & (weights != 0))
@@ -98,9 +100,7 @@ def _count(counts: Array, step: Step, pairs: Array) -> Array:
 
 
 def marginals(chain: Chain) -> Array:
-    rows = Rows(chain)
-    found = jnp.exp(Posterior(rows).steps.log_marginals)
-    return rows.by_tag(jnp.where(rows.broken[:, None], jnp.nan, found))
+    return jnp.exp(log_marginals(chain))
 
 
 def log_marginals(chain: Chain) -> Array:
