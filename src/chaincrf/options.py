@@ -29,8 +29,8 @@ class ReadingOptions(TypedDict, total=False):
     format: Annotated[
         str | None,
         Option(
-            "The files' format: conll, conllu, csv, tsv, json, jsonl, segmented, tagged "
-            "(word/TAG), markup, xml, brat, webanno, pubtator, bars or paired."
+            "The files' format: conll, conllu, csv, tsv, json, jsonl, parquet, arrow, xlsx, "
+            "segmented, tagged (word/TAG), markup, xml, brat, webanno, pubtator, bars or paired."
         ),
     ]
     encoding: Annotated[str | None, Option("The files' encoding, such as gb18030 or big5hkscs.")]
