@@ -144,8 +144,10 @@ def test_its_alternatives_and_entropy_agree_with_the_reference(
 @pytest.mark.parametrize("kind", ["bilstm", "linear"])
 @pytest.mark.parametrize("dictionary", [None, ["喜欢北", "n L"]])
 def test_a_segmenter_gives_the_same_with_and_without_the_pipeline(kind, dictionary):
-    encoder = build_encoder(kind, TEXTS["char"][:20], unit="char")
-    model = Model(encoder, "char", {"cws": []}).eval()
+    # The model knows every unit. Unknown ones all score alike, so that paths would tie.
+    seen = [view_text(text + end, "char").units for text in TEXTS["char"] for end in "。！"]
+    torch.manual_seed(0)
+    model = Model(build_encoder(kind, seen, unit="char"), "char", {"cws": []}).eval()
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     tagger = Tagger(model).with_terms(dictionary=dictionary)

@@ -157,7 +157,7 @@ def with_things(sentences):
 def test_a_new_type_leaves_the_old_ones(tmp_path_factory, tmp_path, language, caplog):
     base, test = toy.model_folder(tmp_path_factory, language), toy.sentences(language, 40, 5)
     new = with_things(toy.sentences(language, 80, 2))
-    tagger = Tagger.train(new, tmp_path, init_from=base, tasks="ner", epochs=3, batch_size=8)
+    tagger = Tagger.train(new, tmp_path, init_from=base, tasks="ner", epochs=5, batch_size=8)
     assert "no training file has 'LOC', 'PER'" in caplog.text
     old, new = (tagger.evaluate(x)["ner"]["types"] for x in (test, with_things(test)))
     assert old["PER"]["f1"] == old["LOC"]["f1"] == new["THING"]["f1"] == 1

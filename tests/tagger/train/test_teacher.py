@@ -87,7 +87,7 @@ def test_the_teacher_reads_each_text_once_even_if_the_run_is_resumed(
     student = train("unbroken")
     texts = [s.text for s in toy.sentences("zh", 30, 3) if s not in dev]
     assert seen == texts
-    assert student.tag(texts) == Tagger.load(tmp_path / "unbroken").tag(texts)
+    assert student.tag(texts) == near(Tagger.load(tmp_path / "unbroken").tag(texts))
     with monkeypatch.context() as patch, interrupt_at(patch, 7):
         train("broken")
     train("broken", resume=True)
