@@ -98,7 +98,11 @@ class _SumRows(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         (rows,) = ctx.saved_tensors
         gradient = gradient.contiguous()
-        total = gradient.new_zeros(ctx.shape)
+        if gradient.is_cpu:
+            # NumPy asks for huge pages. Without them, page faults take a third of a large step.
+            total = torch.from_numpy(np.empty(ctx.shape, gradient.numpy().dtype)).zero_()
+        else:
+            total = gradient.new_zeros(ctx.shape)
         for column in rows.T.contiguous().long():
             total.index_add_(0, column, gradient)
         return total, None
