@@ -23,7 +23,7 @@ from check_install import ROOT, UNSET, expect, new_environment, run
 PYPROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 PROJECT = PYPROJECT["project"]
 EXTRAS = PROJECT["optional-dependencies"]
-TEST_TOOLS = ("pytest", "hypothesis", "pytorch-crf", "python-crfsuite")
+TEST_TOOLS = ("pytest", "hypothesis", "optuna", "pytorch-crf", "python-crfsuite")
 CONDA_FORGE = ("--override-channels", "--channel", "conda-forge")
 
 
