@@ -42,7 +42,7 @@ def near(value):
 def test_none_has_gone():
     released = {"v1-bert-char", "v1-bilstm-char", "v1-cnn-word", "v1-linear-char"}
     released |= {"v2-columns-word", "v2-student-char", "v3-nested-word"}
-    released |= {"v3-student-char", "v3-cuts-word"}
+    released |= {"v3-student-char", "v3-cuts-word", "v3-bilstm-char"}
     assert released <= {folder.name for folder in FOLDERS}
     assert len(PICKLES) >= 10
 
