@@ -125,7 +125,7 @@ class ResultWriter {
     for (count = 0; count < args_.top_k; ++count) {
       if (scores[count] - total <= -kPenalty / 2) break;  // It is one that is forbidden.
       put_float(std::min(scores[count] - total, 0.0));
-      std::copy_n(&paths[count * chain.length], chain.length, path.data());
+      std::copy_n(paths.data() + count * chain.length, chain.length, path.data());
       put_result([&] { put(path.data()); });
     }
   }
