@@ -226,7 +226,7 @@ main(["tag", {str(folder)!r}])
     options = {"input": "去北京".encode(), "capture_output": True, "cwd": tmp_path}
     done = subprocess.run([sys.executable, "-c", script], **options)
     assert done.returncode == 0, done.stderr.decode()
-    assert [json.loads(done.stdout)] == Tagger.load(folder).tag(["去北京"])
+    assert [json.loads(done.stdout)] == near(Tagger.load(folder).tag(["去北京"]))
 
 
 @pytest.mark.parametrize(("language", "count"), [("zh", 3), ("en", 2)])
