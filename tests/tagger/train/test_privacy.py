@@ -40,10 +40,15 @@ def train(language, secrets, out, **options):
 
 def assert_lacks(folder, *texts):
     files = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
-    contents = b"\0".join([*files, pickle.dumps(Tagger.load(folder, device="cpu"))]).lower()
+    contents = b"\0".join([*files, pickle.dumps(Tagger.load(folder, device="cpu"))])
+    # Three bytes of a weight can spell a character by chance.
+    for path in folder.rglob("*.safetensors"):
+        for array in load_file(path).values():
+            if array.dtype.kind == "f" and array.size:
+                contents = contents.replace(array.tobytes(), b"\0")
     for text in texts:
         for spelling in (text, json.dumps(text)[1:-1]):
-            assert spelling.encode().lower() not in contents
+            assert spelling.encode().lower() not in contents.lower()
 
 
 def tables(folder):
@@ -63,6 +68,8 @@ def test_no_table_tells_a_planted_name_or_number_from_another(language, tmp_path
     train(language, SECRETS[language], first)
     train(language, DECOYS[language], second)
     assert_lacks(first, *SECRETS[language], "龘", "vist")
+    with pytest.raises(AssertionError):  # A common name is there to be found.
+        assert_lacks(first, "李" if language == "zh" else "Grace")
     values = [json.loads(tables(x)["features.json"]) for x in (first, second)]
     assert values[0] == values[1]
     assert [x.name for x in first.glob("words-*")] == [x.name for x in second.glob("words-*")]
